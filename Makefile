@@ -1,0 +1,110 @@
+# Targets: all, check, lint, bench, install, uninstall, clean. Everything made goes under $(B).
+# WERROR=1 makes warnings errors. SANITIZE=1 builds the host tools with ASan and UBSan.
+
+B ?= build$(if $(SANITIZE),/sanitize)
+PREFIX ?= $(or $(CONFIGURED_PREFIX),/usr/local)
+BINDIR ?= $(PREFIX)/bin
+MANDIR ?= $(PREFIX)/share/man
+
+all:
+.PHONY: all check lint bench install uninstall clean test-programs
+.DELETE_ON_ERROR:
+.SECONDARY:
+.SECONDEXPANSION:
+
+ifneq ($(filter-out clean uninstall,$(or $(MAKECMDGOALS),all)),)
+include build/config.mk
+else
+-include $(if $(filter clean,$(MAKECMDGOALS)),,$(wildcard build/config.mk))
+endif
+
+build/config.mk: configure.ac config.mk.in
+	@command -v autoconf >/dev/null || { echo 'autoconf is missing: Debian package autoconf' >&2; exit 1; }
+	@mkdir -p build
+	cd build && autoconf -o configure ../configure.ac && ./configure -q --srcdir=.. $(CONFIGURE_FLAGS)
+
+WARNINGS = -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
+	-Wvla -Wno-unused-parameter $(if $(WERROR),-Werror)
+LANGUAGE = -std=c17 -D_GNU_SOURCE -Ilib -I$(B)/gen $(CPPFLAGS)
+SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -fPIE -ffunction-sections -fdata-sections \
+	-U_FORTIFY_SOURCE $(if $(SANITIZE),$(SANITIZERS),-D_FORTIFY_SOURCE=2) $(CFLAGS)
+LINK = $(CC) $(CFLAGS) $(if $(SANITIZE),$(SANITIZERS)) -Wl,-z,relro,-z,now,--gc-sections $(LDFLAGS)
+# From static archives a tool takes only what it uses, and loading shared ones would cost more than
+# the tool's own work.
+LIBS = -l:libarchive.a -l:libjson-c.a -l:libcrypto.a
+
+objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
+LIB_SOURCES = $(wildcard lib/*/*.c)
+SOURCES = $(LIB_SOURCES) $(wildcard lib/*/gen/*.c guest/*.c bin/*.c bin/*/*.c)
+TEST_SOURCES = $(wildcard tests/*/*.c)
+TOOLS = $(basename $(notdir $(wildcard bin/*.c))) $(notdir $(patsubst %/main.c,%,$(wildcard bin/*/main.c)))
+SCRIPTS = $(basename $(notdir $(wildcard bin/*.sh)))
+PROGRAMS = $(TOOLS) $(SCRIPTS) sbx-agent
+PAGES = $(notdir $(wildcard man/*.[1-8]))
+
+all: $(PROGRAMS:%=$(B)/bin/%)
+
+$(B)/obj/%.o: %.c Makefile build/config.mk | $(B)/gen/config.h
+	@mkdir -p $(@D)
+	@echo CC $<
+	@$(COMPILE) -MMD -MP -c -o $@ $<
+
+$(B)/gen/config.h: build/config.mk
+	@mkdir -p $(@D)
+	@echo '#define PACKAGE_VERSION "$(VERSION)"' >$@
+
+$(B)/gen/filters.h: $(B)/obj/lib/jail/gen/filters.o
+	@$(LINK) -o $(B)/gen/filters $< -lseccomp
+	ASAN_OPTIONS=detect_leaks=0 $(B)/gen/filters >$@
+$(B)/obj/lib/jail/privilege.o: $(B)/gen/filters.h
+
+$(B)/libsbx.a: $(call objects,$(LIB_SOURCES))
+	@rm -f $@
+	@$(AR) qcs $@ $^
+
+# link FLAGS. A running sandbox keeps its old agent, so the file is replaced, not rewritten. Inside a
+# sandbox the agent runs under another uid, hence the mode.
+define link
+	@mkdir -p $(@D)
+	@echo LINK $@
+	@$(LINK) $(1) -o $@.new $^ $(LIBS) && chmod 755 $@.new && mv $@.new $@
+endef
+
+$(TOOLS:%=$(B)/bin/%): $(B)/bin/%: $$(call objects,$$(wildcard bin/$$*.c bin/$$*/*.c)) $(B)/libsbx.a
+	$(call link,-pie)
+
+ifdef SANITIZE
+# Sanitizers cannot be linked statically.
+$(B)/bin/sbx-agent: build/bin/sbx-agent
+	@mkdir -p $(@D)
+	cp -p --remove-destination $< $@
+.PHONY: build/bin/sbx-agent
+build/bin/sbx-agent:
+	@$(MAKE) --no-print-directory SANITIZE= $@
+else
+$(B)/bin/sbx-agent: $(call objects,$(wildcard guest/*.c)) $(B)/libsbx.a
+	$(call link,-static-pie)
+endif
+
+$(SCRIPTS:%=$(B)/bin/%): $(B)/bin/%: bin/%.sh build/config.mk
+	@mkdir -p $(@D)
+	@sed 's/@VERSION@/$(VERSION)/' $< >$@.new && chmod 755 $@.new && mv $@.new $@
+
+include tests/tests.mk
+
+install: all
+	install -d '$(DESTDIR)$(BINDIR)'
+	install -m 755 $(PROGRAMS:%=$(B)/bin/%) '$(DESTDIR)$(BINDIR)'
+	for page in $(PAGES); do \
+		install -D -m 644 "man/$$page" '$(DESTDIR)$(MANDIR)'"/man$${page##*.}/$$page" || exit; \
+	done
+
+uninstall:
+	for program in $(PROGRAMS); do rm -f '$(DESTDIR)$(BINDIR)'"/$$program"; done
+	for page in $(PAGES); do rm -f '$(DESTDIR)$(MANDIR)'"/man$${page##*.}/$$page"; done
+
+clean:
+	rm -rf build
+
+-include $(patsubst %.o,%.d,$(call objects,$(SOURCES) $(TEST_SOURCES)))

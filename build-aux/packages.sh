@@ -1,0 +1,33 @@
+# shellcheck shell=sh
+# Sourced by the scripts that install what they need. Package names are Debian's.
+
+# shellcheck disable=SC2034 # for those scripts
+BUILD_PACKAGES='gcc make autoconf libc6-dev libjson-c-dev libarchive-dev libssl-dev libseccomp-dev
+	busybox-static e2fsprogs'
+
+# need_packages PACKAGE... installs those that are missing, and says which.
+need_packages() {
+	if ! command -v dpkg-query >/dev/null; then
+		echo "This is not Debian. Make sure of your system's equivalents of: $*" >&2
+		return 0
+	fi
+	missing=''
+	for package; do
+		case $(dpkg-query -W -f '${db:Status-Status} ' "$package" 2>/dev/null) in
+		installed* | *' installed'*) ;;
+		*) missing="$missing $package" ;;
+		esac
+	done
+	[ -n "$missing" ] || return 0
+
+	echo "Installing:$missing" >&2
+	sudo=''
+	[ "$(id -u)" = 0 ] || sudo=sudo
+	# shellcheck disable=SC2086 # the list is meant to be split
+	if ! { $sudo apt-get update -qq &&
+		$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+			$missing >/dev/null; }; then
+		echo "That failed. Have root run: apt-get install$missing" >&2
+		return 1
+	fi
+}

@@ -1,0 +1,41 @@
+AC_INIT([sbx], [0.1.0])
+AC_CONFIG_SRCDIR([guest/agent.h])
+: "${CFLAGS=-O2 -g}"
+AC_PROG_CC
+
+# sbx_flag FLAG: adds a hardening flag if the compiler has it.
+AC_DEFUN([SBX_FLAG], [
+	AC_MSG_CHECKING([whether $CC takes $1])
+	sbx_saved=$CFLAGS
+	CFLAGS="$CFLAGS -Werror $1"
+	AC_COMPILE_IFELSE([AC_LANG_PROGRAM()], [HARDENING="$HARDENING $1"; sbx_answer=yes], [sbx_answer=no])
+	CFLAGS=$sbx_saved
+	AC_MSG_RESULT([$sbx_answer])
+])
+SBX_FLAG([-fstack-protector-strong])
+SBX_FLAG([-fstack-clash-protection])
+SBX_FLAG([-fcf-protection])
+SBX_FLAG([-mbranch-protection=standard])
+AC_SUBST([HARDENING])
+
+# SBX_NEED(what, Debian package, link flags, header, call): all that is missing is named at once.
+AC_DEFUN([SBX_NEED], [
+	AC_MSG_CHECKING([for $1])
+	sbx_saved=$LIBS
+	LIBS="$3 $LIBS"
+	AC_LINK_IFELSE([AC_LANG_PROGRAM([[#define _GNU_SOURCE
+#include <$4>]], [[$5;]])], [sbx_answer=yes], [sbx_answer=no
+		sbx_missing="$sbx_missing
+  $1: Debian package $2"])
+	LIBS=$sbx_saved
+	AC_MSG_RESULT([$sbx_answer])
+])
+SBX_NEED([static glibc 2.36 or later], [libc6-dev], [-static-pie], [sys/mount.h], [fsopen("", FSOPEN_CLOEXEC)])
+SBX_NEED([static json-c], [libjson-c-dev], [-l:libjson-c.a], [json-c/json.h], [json_object_new_object()])
+SBX_NEED([static libarchive], [libarchive-dev], [-l:libarchive.a], [archive.h], [archive_read_support_format_tar(0)])
+SBX_NEED([static libcrypto], [libssl-dev], [-l:libcrypto.a], [openssl/sha.h], [SHA256_Init(0)])
+SBX_NEED([libseccomp], [libseccomp-dev], [-lseccomp], [seccomp.h], [seccomp_init(0)])
+AS_IF([test -n "$sbx_missing"], [AC_MSG_ERROR([these are missing:$sbx_missing])])
+
+AC_CONFIG_FILES([config.mk])
+AC_OUTPUT

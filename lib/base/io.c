@@ -1,0 +1,313 @@
+#include "base/io.h"
+
+#include <limits.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+int
+sbx_wait_fd(int fd, short events, int64_t deadline)
+{
+	struct pollfd p = { .fd = fd, .events = events };
+
+	for (;;) {
+		int n = poll(&p, 1, sbx_poll_timeout(deadline));
+
+		if (n > 0)
+			return 0;
+		if (n == -1 && errno != EINTR)
+			return -1;
+		if (sbx_now() >= deadline) {
+			errno = ETIMEDOUT;
+			return -1;
+		}
+	}
+}
+
+bool
+sbx_should_retry(int fd, short events)
+{
+	return errno == EINTR || (errno == EAGAIN && sbx_wait_fd(fd, events, SBX_NEVER) == 0);
+}
+
+ssize_t
+sbx_read_some(int fd, void *dst, size_t len)
+{
+	ssize_t n;
+
+	while ((n = read(fd, dst, len)) == -1 && sbx_should_retry(fd, POLLIN))
+		continue;
+	return n;
+}
+
+ssize_t
+sbx_read_full(int fd, void *dst, size_t len)
+{
+	size_t have = 0;
+
+	while (have < len) {
+		ssize_t n = sbx_read_some(fd, (char *)dst + have, len - have);
+
+		if (n == -1)
+			return -1;
+		if (n == 0)
+			break;
+		have += (size_t)n;
+	}
+	return (ssize_t)have;
+}
+
+int
+sbx_write_all(int fd, const void *data, size_t len)
+{
+	for (size_t done = 0; done < len;) {
+		ssize_t n = write(fd, (const char *)data + done, len - done);
+
+		if (n >= 0)
+			done += (size_t)n;
+		else if (!sbx_should_retry(fd, POLLOUT))
+			return -1;
+	}
+	return 0;
+}
+
+int
+sbx_read_fd(int fd, const char *what, size_t max, struct sbx_buf *out, struct sbx_error *e)
+{
+	for (;;) {
+		size_t step = out->len + 4096;
+		ssize_t n = read(fd, sbx_buf_room(out, step), step);
+
+		if (n == -1)
+			return sbx_fail(e, errno, "read %s", what);
+		if (n == 0)
+			return 0;
+		sbx_buf_resize(out, out->len + (size_t)n);
+		if (out->len > max)
+			return sbx_refuse(e, SBX_LIMIT, "%s is larger than %zu bytes", what, max);
+	}
+}
+
+int
+sbx_read_file(int dir, const char *path, size_t max, struct sbx_buf *out, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int fd = openat(dir, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+
+	if (fd == -1)
+		return sbx_fail(e, errno, "open %s", path);
+	return sbx_read_fd(fd, path, max, out, e);
+}
+
+int
+sbx_write_control(int dir, const char *path, struct sbx_error *e, const char *fmt, ...)
+{
+	SBX_AUTOCLOSE int fd = openat(dir, path, O_WRONLY | O_CLOEXEC);
+	char text[256];
+	va_list ap;
+
+	if (fd == -1)
+		return sbx_fail(e, errno, "open %s", path);
+	va_start(ap, fmt);
+	vsnprintf(text, sizeof(text), fmt, ap);
+	va_end(ap);
+	if (write(fd, text, strlen(text)) == -1)
+		return sbx_fail(e, errno, "write %s", path);
+	return 0;
+}
+
+static int
+create(int dir, const char *path, mode_t mode, const char *text, bool sync)
+{
+	SBX_AUTOCLOSE int fd = openat(dir, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+
+	if (fd == -1)
+		return -1;
+	if (fchmod(fd, mode) == -1 || sbx_write_all(fd, text, strlen(text)) == -1 ||
+	    (sync && fsync(fd) == -1)) {
+		int saved = errno;
+
+		unlinkat(dir, path, 0);
+		errno = saved;
+		return -1;
+	}
+	return 0;
+}
+
+int
+sbx_create_file(int dir, const char *path, mode_t mode, const char *text, struct sbx_error *e)
+{
+	return create(dir, path, mode, text, false) == 0 ? 0 : sbx_fail(e, errno, "write %s", path);
+}
+
+int
+sbx_publish(int dir, const char *name, const char *text, int flags, struct sbx_error *e)
+{
+	char temp[] = ".new-0123456789";
+	bool fresh = flags & SBX_PUBLISH_NEW, sync = flags & SBX_PUBLISH_SYNC;
+
+	sbx_random_name(temp + 5, sizeof(temp) - 6);
+	if (create(dir, temp, 0600, text, sync) == -1)
+		return sbx_fail(e, errno, "write %s", name);
+	if (renameat2(dir, temp, dir, name, fresh ? RENAME_NOREPLACE : 0) == -1) {
+		sbx_error_sys(e, errno, "publish %s", name);
+		unlinkat(dir, temp, 0);
+		return -1;
+	}
+	if (sync && fsync(dir) == -1)
+		return sbx_fail(e, errno, "sync %s", name);
+	return 0;
+}
+
+int
+sbx_make_dirs(int dir, const char *path, mode_t mode, struct sbx_error *e)
+{
+	SBX_AUTOFREE char *copy = sbx_must(strdup(path));
+	struct stat st;
+
+	for (char *end = copy; *end != '\0';) {
+		end += strspn(end, "/");
+		end += strcspn(end, "/");
+
+		char saved = *end;
+		*end = '\0';
+		if (fstatat(dir, copy, &st, 0) == 0) {
+			if (!S_ISDIR(st.st_mode))
+				return sbx_fail(
+				    e, saved != '\0' ? ENOTDIR : EEXIST, "mkdir %s", copy);
+		} else if (mkdirat(dir, copy, mode) == -1) {
+			int why = errno;
+
+			if (why != EEXIST || fstatat(dir, copy, &st, 0) == -1)
+				return sbx_fail(e, why, "mkdir %s", copy);
+		}
+		*end = saved;
+	}
+	return 0;
+}
+
+DIR *
+sbx_open_dir(int dir, const char *path)
+{
+	SBX_AUTOCLOSE int fd = openat(dir, path, SBX_O_DIR);
+	DIR *d = fd == -1 ? NULL : fdopendir(fd);
+
+	if (d != NULL)
+		sbx_take_fd(&fd);
+	return d;
+}
+
+struct dirent *
+sbx_next_entry(DIR *d)
+{
+	struct dirent *entry;
+
+	do {
+		errno = 0;
+		entry = readdir(d);
+	} while (
+	    entry != NULL && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
+	return entry;
+}
+
+int
+sbx_list_dir(int dir, const char *path, struct sbx_list *out, struct sbx_error *e)
+{
+	SBX_AUTODIR DIR *d = sbx_open_dir(dir, path);
+
+	if (d == NULL)
+		return sbx_fail(e, errno, "open %s", path);
+	for (struct dirent *entry; (entry = sbx_next_entry(d)) != NULL;)
+		sbx_list_add(out, entry->d_name);
+	if (errno != 0)
+		return sbx_fail(e, errno, "read %s", path);
+	sbx_list_sort(out);
+	return 0;
+}
+
+int
+sbx_lock(int fd, int operation, struct sbx_error *e)
+{
+	while (flock(fd, operation) == -1)
+		if (errno != EINTR)
+			return sbx_fail(e, errno, "take a lock");
+	return 0;
+}
+
+void
+sbx_set_nonblocking(int fd)
+{
+	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+}
+
+static void
+close_span(unsigned first, unsigned last)
+{
+	if (first > last || close_range(first, last, 0) == 0)
+		return;
+
+	/* Without close_range(2), every possible descriptor is tried. */
+	unsigned limit = (unsigned)sysconf(_SC_OPEN_MAX);
+	for (unsigned fd = first; fd <= last && fd < limit; fd++)
+		close((int)fd);
+}
+
+void
+sbx_close_others(const int *keep, size_t count)
+{
+	for (int from = 3;;) {
+		int next = INT_MAX;
+
+		for (size_t i = 0; i < count; i++)
+			if (keep[i] >= from && keep[i] < next)
+				next = keep[i];
+		close_span((unsigned)from, (unsigned)next - 1);
+		if (next == INT_MAX)
+			return;
+		from = next + 1;
+	}
+}
+
+void
+sbx_reserve_stdio(void)
+{
+	for (int fd = 0; fd <= 2; fd++)
+		if (fcntl(fd, F_GETFD) == -1 && open("/dev/null", O_RDWR) != fd)
+			abort();
+}
+
+int
+sbx_drop_stdio(struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+
+	for (int fd = 0; fd <= 2; fd++)
+		if (null == -1 || dup2(null, fd) == -1)
+			return sbx_fail(e, errno, "open /dev/null");
+	return 0;
+}
+
+int
+sbx_copy_sparse(int from, int to)
+{
+	off_t size = lseek(from, 0, SEEK_END), at = 0;
+
+	if (size == -1 || ftruncate(to, size) == -1)
+		return -1;
+	while ((at = lseek(from, at, SEEK_DATA)) != -1) {
+		off_t end = lseek(from, at, SEEK_HOLE);
+
+		if (end == -1 || lseek(to, at, SEEK_SET) == -1)
+			return -1;
+		while (at < end)
+			if (sendfile(to, from, &at, (size_t)(end - at)) <= 0)
+				return -1;
+	}
+	return errno == ENXIO ? 0 : -1;
+}

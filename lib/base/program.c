@@ -1,0 +1,188 @@
+#include "base/program.h"
+
+#include <linux/sched.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+#include "base/text.h"
+
+int
+sbx_find_sibling(const char *name, char path[PATH_MAX], struct sbx_error *e)
+{
+	char self[PATH_MAX];
+	ssize_t n = readlink("/proc/self/exe", self, sizeof(self));
+
+	if (n <= 0)
+		return sbx_fail(e, errno, "read /proc/self/exe");
+	while (n > 1 && self[n - 1] != '/')
+		n--;
+	return sbx_format(path, PATH_MAX, e, "%.*s%s", (int)n, self, name);
+}
+
+static bool
+search(const char *dirs, const char *name, char path[PATH_MAX])
+{
+	struct stat st;
+
+	while (dirs != NULL && *dirs != '\0') {
+		int len = (int)strcspn(dirs, ":");
+
+		if (dirs[0] == '/' &&
+		    snprintf(path, PATH_MAX, "%.*s/%s", len, dirs, name) < PATH_MAX &&
+		    stat(path, &st) == 0 && S_ISREG(st.st_mode) && access(path, X_OK) == 0)
+			return true;
+		dirs += len + (dirs[len] == ':');
+	}
+	return false;
+}
+
+bool
+sbx_find_program(const char *name, char path[PATH_MAX])
+{
+	return search(getenv("PATH"), name, path) ||
+	    search("/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", name, path);
+}
+
+static int
+start(struct sbx_child *c, const char *path, char *const argv[], bool ours, struct sbx_error *e)
+{
+	static char *const plain[] = { "LC_ALL=C", NULL };
+	posix_spawn_file_actions_t actions;
+	int out[2];
+
+	if (pipe2(out, O_CLOEXEC) == -1)
+		return sbx_fail(e, errno, "run %s", path);
+	posix_spawn_file_actions_init(&actions);
+	posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDWR, 0);
+	posix_spawn_file_actions_adddup2(&actions, out[1], 1);
+	posix_spawn_file_actions_adddup2(&actions, ours ? 0 : 1, 2);
+
+	int why = posix_spawn(&c->pid, path, &actions, NULL, argv, ours ? environ : plain);
+	posix_spawn_file_actions_destroy(&actions);
+	close(out[1]);
+	if (why != 0) {
+		close(out[0]);
+		return sbx_fail(e, why, "run %s", path);
+	}
+	c->output = out[0];
+	c->name = argv[0];
+	return 0;
+}
+
+int
+sbx_program_start(struct sbx_child *c, const char *package, char *const argv[], struct sbx_error *e)
+{
+	char path[PATH_MAX];
+
+	if (!sbx_find_program(argv[0], path))
+		return sbx_refuse(e, SBX_UNSUPPORTED, "%s is not installed (Debian package %s)",
+		    argv[0], package);
+	return start(c, path, argv, false, e);
+}
+
+int
+sbx_tool_start(struct sbx_child *c, char *const argv[], struct sbx_error *e)
+{
+	char path[PATH_MAX];
+
+	return sbx_find_sibling(argv[0], path, e) == 0 ? start(c, path, argv, true, e) : -1;
+}
+
+int
+sbx_program_finish(struct sbx_child *c, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf said = { 0 };
+
+	sbx_read_fd(c->output, c->name, 1 << 20, &said, e);
+	sbx_closep(&c->output);
+	if (sbx_wait(c->pid) == 0)
+		return 0;
+	while (said.len > 0 && said.data[said.len - 1] == '\n')
+		sbx_buf_resize(&said, said.len - 1);
+	return sbx_refuse(e, SBX_INTERNAL, "%s failed: %s", c->name, said.data);
+}
+
+int
+sbx_wait(pid_t pid)
+{
+	int status;
+
+	while (waitpid(pid, &status, 0) == -1)
+		if (errno != EINTR)
+			return -1;
+	return status;
+}
+
+int
+sbx_pidfd_open(pid_t pid)
+{
+	return (int)syscall(SYS_pidfd_open, pid, 0);
+}
+
+int
+sbx_pidfd_signal(int pidfd, int sig)
+{
+	return (int)syscall(SYS_pidfd_send_signal, pidfd, sig, NULL, 0);
+}
+
+pid_t
+sbx_clone(uint64_t flags, int cgroup, int *pidfd)
+{
+	if (pidfd != NULL)
+		flags |= CLONE_PIDFD;
+	/* Container filters tend to refuse clone3(2), so it is used only where it is needed. */
+	if (cgroup == -1)
+		return (pid_t)syscall(SYS_clone, flags | SIGCHLD, NULL, pidfd, NULL, NULL);
+
+	struct clone_args args = { .flags = flags | CLONE_INTO_CGROUP,
+		.pidfd = (uintptr_t)pidfd,
+		.exit_signal = SIGCHLD,
+		.cgroup = (unsigned)cgroup };
+	return (pid_t)syscall(SYS_clone3, &args, sizeof(args));
+}
+
+bool
+sbx_process_stat(pid_t pid, struct sbx_process_stat *st)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	struct sbx_error e;
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+	if (sbx_read_file(AT_FDCWD, path, 4096, &text, &e) == -1)
+		return false;
+
+	/* The second field is the process's name, which may hold spaces and parentheses. */
+	const char *at = strrchr(text.data, ')');
+	*st = (struct sbx_process_stat){ 0 };
+	for (int field = 3; at != NULL && (at = strchr(at + 1, ' ')) != NULL; field++) {
+		int64_t value = strtoll(at, NULL, 10);
+
+		if (field >= 14 && field <= 17)
+			st->cpu_ticks += value;
+		if (field == 22)
+			st->start_ticks = value;
+		if (field == 24) {
+			st->rss_pages = value;
+			return true;
+		}
+	}
+	return false;
+}
+
+void
+sbx_reset_signals(void)
+{
+	sigset_t none;
+
+	for (int sig = 1; sig < NSIG; sig++)
+		signal(sig, SIG_DFL);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+}

@@ -1,0 +1,49 @@
+/* Finding and running other programs, and reading about processes. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+/* The path of name in the directory that holds the running program. */
+int sbx_find_sibling(const char *name, char path[PATH_MAX], struct sbx_error *e);
+/* Searches PATH's absolute entries and then the system directories, which cron's PATH omits. */
+bool sbx_find_program(const char *name, char path[PATH_MAX]);
+
+struct sbx_child {
+	pid_t pid;
+	int output;
+	const char *name;
+};
+
+/* Starts argv[0] as sbx_find_program finds it. If it is missing, the error names package. */
+int sbx_program_start(
+    struct sbx_child *c, const char *package, char *const argv[], struct sbx_error *e);
+/* Starts one of sbx's own tools. Its errors are in its records, so its stderr is dropped. */
+int sbx_tool_start(struct sbx_child *c, char *const argv[], struct sbx_error *e);
+/* Waits for it. On failure the error holds what it printed. */
+int sbx_program_finish(struct sbx_child *c, struct sbx_error *e);
+/* waitpid(2) that outlasts signals. Returns the wait status, or -1. */
+int sbx_wait(pid_t pid);
+
+int sbx_pidfd_open(pid_t pid);
+int sbx_pidfd_signal(int pidfd, int sig);
+/*
+ * fork(2) with clone flags. With a cgroup descriptor other than -1 the child starts in that
+ * cgroup. Only for single-threaded callers: the C library's fork handlers do not run.
+ */
+pid_t sbx_clone(uint64_t flags, int cgroup, int *pidfd);
+
+struct sbx_process_stat {
+	int64_t cpu_ticks; /* with those of the children that it waited for */
+	int64_t start_ticks;
+	int64_t rss_pages;
+};
+/* Reads /proc/PID/stat. */
+bool sbx_process_stat(pid_t pid, struct sbx_process_stat *st);
+
+/* Gives every signal its default action and unblocks it. */
+void sbx_reset_signals(void);

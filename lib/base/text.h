@@ -1,0 +1,33 @@
+/* UTF-8, and the encodings that turn bytes into text. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/buf.h"
+
+/* The length of the well-formed character that starts at s, or 0. */
+size_t sbx_utf8_length(const char *s, size_t len);
+bool sbx_utf8_valid(const char *s, size_t len);
+void sbx_utf8_add(struct sbx_buf *out, uint32_t codepoint);
+
+/* Copies as much as fits, with \xNN for control characters and stray bytes. Returns the length. */
+size_t sbx_escape(char *dst, size_t size, const char *s, size_t len);
+
+/* dst takes 2 * len + 1 bytes. */
+void sbx_hex(char *dst, const unsigned char *bytes, size_t len);
+
+void sbx_base64_encode(struct sbx_buf *out, const void *bytes, size_t len);
+/* Padding is optional. Returns false for anything else that is not base64. */
+bool sbx_base64_decode(struct sbx_buf *out, const char *s, size_t len);
+
+/* What follows prefix in s, or NULL if s starts otherwise. */
+const char *sbx_after(const char *s, const char *prefix);
+
+/* snprintf that treats truncation as an error. */
+int sbx_format(char *dst, size_t size, struct sbx_error *e, const char *fmt, ...) SBX_PRINTF(4, 5);
+
+/* Fills dst with len random characters of [a-z0-9] and a NUL. */
+void sbx_random_name(char *dst, size_t len);
+void sbx_random(void *dst, size_t len);

@@ -1,0 +1,297 @@
+#include "record/reader.h"
+
+#include <string.h>
+
+#include "base/io.h"
+#include "base/text.h"
+#include "json/json.h"
+
+enum { END = -1, CHUNK = 65536, MAX_BARE = 65536 };
+
+static const char bom[] = "\xef\xbb\xbf";
+
+static uint32_t
+unit_at(const struct sbx_reader *r, size_t at)
+{
+	const unsigned char *p = (const unsigned char *)r->raw.data + at;
+
+	return r->encoding == SBX_UTF16LE ? (uint32_t)p[1] << 8 | p[0] : (uint32_t)p[0] << 8 | p[1];
+}
+
+/* A lone surrogate or a final odd byte becomes invalid UTF-8, which is then refused as such. */
+static void
+decode_utf16(struct sbx_reader *r)
+{
+	size_t at = 0;
+
+	for (; r->raw.len - at >= 2; at += 2) {
+		uint32_t unit = unit_at(r, at);
+
+		if ((unit & 0xfc00) == 0xd800 && r->raw.len - at < 4 && !r->ended)
+			break;
+		if ((unit & 0xfc00) == 0xd800 && r->raw.len - at >= 4 &&
+		    (unit_at(r, at + 2) & 0xfc00) == 0xdc00) {
+			at += 2;
+			unit = 0x10000 + ((unit & 0x3ff) << 10) + (unit_at(r, at) & 0x3ff);
+		}
+		sbx_utf8_add(&r->text, unit);
+	}
+	sbx_buf_drop(&r->raw, at);
+	if (r->ended && r->raw.len > 0)
+		sbx_buf_puts(&r->text, "\xff");
+}
+
+static void
+decode(struct sbx_reader *r)
+{
+	if (r->encoding == SBX_ENCODING_UNKNOWN) {
+		if (r->raw.len < 2 && !r->ended)
+			return;
+		r->encoding = sbx_after(r->raw.data, "\xff\xfe") != NULL ? SBX_UTF16LE :
+		    sbx_after(r->raw.data, "\xfe\xff") != NULL		 ? SBX_UTF16BE :
+									   SBX_UTF8;
+	}
+	if (r->encoding != SBX_UTF8) {
+		decode_utf16(r);
+		return;
+	}
+	sbx_buf_add(&r->text, r->raw.data, r->raw.len);
+	sbx_buf_resize(&r->raw, 0);
+}
+
+static bool
+more(struct sbx_json_source *src)
+{
+	struct sbx_reader *r = (struct sbx_reader *)src;
+
+	while (r->text.len == src->len && !r->ended) {
+		ssize_t n = sbx_read_some(r->fd, sbx_buf_room(&r->raw, CHUNK), CHUNK);
+
+		if (n == -1)
+			r->read_errno = errno;
+		if (n > 0)
+			sbx_buf_resize(&r->raw, r->raw.len + (size_t)n);
+		r->ended = n <= 0;
+		decode(r);
+	}
+
+	bool grew = r->text.len > src->len;
+	src->data = r->text.data;
+	src->len = r->text.len;
+	return grew;
+}
+
+static int
+peek_at(struct sbx_reader *r, size_t ahead)
+{
+	while (r->src.len - r->src.pos <= ahead)
+		if (!more(&r->src))
+			return END;
+	return (unsigned char)r->src.data[r->src.pos + ahead];
+}
+
+static size_t
+line_at(const struct sbx_reader *r, size_t pos)
+{
+	size_t line = r->line;
+
+	for (size_t i = r->counted; i < pos; i++)
+		line += r->text.data[i] == '\n';
+	return line;
+}
+
+/* Forgets what has been consumed, so that memory stays flat. */
+static void
+forget(struct sbx_reader *r)
+{
+	r->line = line_at(r, r->src.pos);
+	r->counted = r->src.pos;
+	if (r->src.pos < CHUNK || r->src.pos < r->text.len / 2)
+		return;
+	sbx_buf_drop(&r->text, r->src.pos);
+	r->src.len = r->text.len;
+	r->src.pos = r->counted = 0;
+}
+
+/* A byte order mark counts as space, since cat(1) leaves one where each file began. */
+static int
+skip_space(struct sbx_reader *r)
+{
+	for (;; forget(r)) {
+		int ch = peek_at(r, 0);
+
+		if (ch == ' ' || ch == '\t' || ch == '\r' || ch == '\n')
+			r->src.pos++;
+		else if (ch == 0xef && peek_at(r, 2) != END &&
+		    sbx_after(r->src.data + r->src.pos, bom) != NULL)
+			r->src.pos += 3;
+		else
+			return ch;
+	}
+}
+
+static void
+skip_line(struct sbx_reader *r)
+{
+	while (peek_at(r, 0) != END) {
+		const char *from = r->src.data + r->src.pos;
+		const char *newline = memchr(from, '\n', r->src.len - r->src.pos);
+
+		r->src.pos = newline != NULL ? (size_t)(newline + 1 - r->src.data) : r->src.len;
+		forget(r);
+		if (newline != NULL)
+			return;
+	}
+}
+
+/* Skips a broken record's line, and the lines that can only continue it. */
+static void
+skip_debris(struct sbx_reader *r)
+{
+	int ch;
+
+	do
+		skip_line(r);
+	while ((ch = peek_at(r, 0)) > 0 && strchr(" \t\"}],", ch) != NULL);
+}
+
+static int
+refuse_at(const struct sbx_reader *r, size_t pos, struct sbx_error *e)
+{
+	return sbx_refuse(e, e->code, "line %zu: %s", line_at(r, pos), e->msg);
+}
+
+static int
+bare_record(
+    struct sbx_reader *r, const char *text, size_t len, json_object **record, struct sbx_error *e)
+{
+	if (memchr(text, '\0', len) != NULL)
+		return sbx_refuse(e, SBX_INVALID, "NUL byte (UTF-16 needs a byte order mark)");
+	if (!sbx_utf8_valid(text, len))
+		return sbx_refuse(e, SBX_INVALID, "invalid UTF-8");
+	*record = sbx_json_object();
+	sbx_json_set_bytes(*record, r->bare_key, text, len);
+	return 1;
+}
+
+static int
+read_bare_line(struct sbx_reader *r, json_object **record, struct sbx_error *e)
+{
+	size_t len = 0;
+	int result;
+
+	for (int ch; len <= MAX_BARE && (ch = peek_at(r, len)) != END && ch != '\n';)
+		len++;
+
+	const char *text = r->src.data + r->src.pos;
+	if (len > MAX_BARE) {
+		result = sbx_refuse(e, SBX_LIMIT, "not JSON, and longer than %d bytes", MAX_BARE);
+	} else {
+		while (text[len - 1] == '\r' || text[len - 1] == ' ' || text[len - 1] == '\t')
+			len--;
+		result = bare_record(r, text, len, record, e);
+	}
+	if (result == -1)
+		refuse_at(r, r->src.pos, e);
+	skip_line(r);
+	return result;
+}
+
+/* Reads an object, or a string that stands for a bare line. */
+static int
+read_value(struct sbx_reader *r, json_object **record, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *value = NULL;
+	size_t start = r->src.pos;
+
+	if (sbx_json_read(&r->src, &value, e) == 0) {
+		const char *text = sbx_json_as_str(value);
+
+		if (text != NULL)
+			return bare_record(r, text, strlen(text), record, e);
+		if (json_object_is_type(value, json_type_object)) {
+			*record = json_object_get(value);
+			return 1;
+		}
+		sbx_error_set(e, SBX_INVALID, "a record must be a JSON object");
+		return refuse_at(r, start, e);
+	}
+
+	size_t first = line_at(r, start), faulty = line_at(r, r->src.fault);
+	if (faulty != first)
+		sbx_error_set(e, e->code, "line %zu: %s (on line %zu)", first, e->msg, faulty);
+	else
+		refuse_at(r, start, e);
+	if (!r->src.complete) {
+		/* A cut-off line may have swallowed the next, so go back to where it began. */
+		r->src.pos = start;
+		r->state = r->state == SBX_AT_TOP ? SBX_IN_DEBRIS : SBX_AT_END;
+		if (r->state == SBX_AT_END)
+			sbx_error_set(e, e->code, "%s; the rest of the input is not read", e->msg);
+	}
+	return -1;
+}
+
+static int
+next(struct sbx_reader *r, json_object **record, struct sbx_error *e)
+{
+	if (r->state == SBX_IN_DEBRIS) {
+		skip_debris(r);
+		r->state = SBX_AT_TOP;
+	}
+	while (r->state != SBX_AT_END) {
+		forget(r);
+
+		int ch = skip_space(r);
+		if (r->state == SBX_AT_TOP) {
+			if (ch == END)
+				return 0;
+			if (ch == '{' || ch == '"')
+				return read_value(r, record, e);
+			if (ch != '[')
+				return read_bare_line(r, record, e);
+			r->src.pos++;
+			r->state = SBX_AT_FIRST_ITEM;
+		} else if (ch == ']') {
+			r->src.pos++;
+			r->state = SBX_AT_TOP;
+		} else if (r->state == SBX_AT_FIRST_ITEM || ch == ',') {
+			r->src.pos += r->state == SBX_AFTER_ITEM;
+			r->state = SBX_AFTER_ITEM;
+			skip_space(r);
+			return read_value(r, record, e);
+		} else {
+			r->state = SBX_AT_END;
+			sbx_error_set(
+			    e, SBX_INVALID, "expected ',' or ']' after a record in an array");
+			return refuse_at(r, r->src.pos, e);
+		}
+	}
+	return 0;
+}
+
+int
+sbx_reader_next(struct sbx_reader *r, json_object **record, struct sbx_error *e)
+{
+	*record = NULL;
+
+	int result = next(r, record, e);
+	if (result == 0 && r->read_errno != 0) {
+		result = sbx_fail(e, r->read_errno, "read records");
+		r->read_errno = 0;
+	}
+	return result;
+}
+
+void
+sbx_reader_init(struct sbx_reader *r, int fd, const char *bare_key)
+{
+	*r = (struct sbx_reader){ .src.more = more, .fd = fd, .bare_key = bare_key, .line = 1 };
+}
+
+void
+sbx_reader_free(struct sbx_reader *r)
+{
+	sbx_buf_free(&r->raw);
+	sbx_buf_free(&r->text);
+}

@@ -1,0 +1,19 @@
+/* A pipeline stage: records in, an action on each, records out in the same order. */
+#pragma once
+
+#include "base/buf.h"
+#include "record/cli.h"
+#include "json/json.h"
+
+struct sbx_stage {
+	/* May run in several threads at once. A return of -1 becomes the record's error. */
+	int (*action)(json_object *record, void *arg, struct sbx_error *e);
+	void *arg;
+	/* The fields that the action sets afresh, ending in NULL. May be NULL. */
+	const char *const *results;
+	/* Sandboxes to work on in place of stdin's records. Overridden by -s. */
+	const struct sbx_list *ids;
+};
+
+/* Returns the tool's exit status. */
+int sbx_stage_run(const struct sbx_cli *cli, const struct sbx_stage *stage);

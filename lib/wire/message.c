@@ -1,0 +1,140 @@
+#include "wire/message.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "base/units.h"
+#include "wire/unix.h"
+
+int
+sbx_wire_lost(struct sbx_error *e, int errnum)
+{
+	if (errnum == ETIMEDOUT)
+		return sbx_refuse(e, SBX_TIMEOUT, "the sandbox did not answer in time");
+	if (errnum == 0 || errnum == EPIPE || errnum == ECONNRESET)
+		return sbx_refuse(e, SBX_DISCONNECTED, "the connection to the sandbox was lost");
+	return sbx_fail(e, errnum, "talk to the sandbox");
+}
+
+int
+sbx_line_poll(int fd, struct sbx_buf *line, size_t max, int *passed, struct sbx_error *e)
+{
+	for (;;) {
+		size_t step = line->len + 1024;
+		char *end = sbx_buf_room(line, step);
+		ssize_t n = recv(fd, end, step, MSG_PEEK | MSG_DONTWAIT);
+
+		if (n == -1 && (errno == EAGAIN || errno == EINTR))
+			return 0;
+		if (n <= 0)
+			return sbx_wire_lost(e, n == 0 ? 0 : errno);
+
+		const char *newline = memchr(end, '\n', (size_t)n);
+		size_t wanted = newline != NULL ? (size_t)(newline + 1 - end) : (size_t)n;
+		n = sbx_recv_fds(fd, end, wanted, passed, passed != NULL && *passed == -1);
+		if (n <= 0)
+			return sbx_wire_lost(e, n == 0 ? 0 : errno);
+		sbx_buf_resize(line, line->len + (size_t)n);
+		if (line->len > max)
+			return sbx_refuse(e, SBX_LIMIT, "a message is longer than %zu bytes", max);
+		if (line->data[line->len - 1] == '\n')
+			return 1;
+	}
+}
+
+json_object *
+sbx_request_new(const char *op)
+{
+	json_object *request = sbx_json_object();
+
+	sbx_json_set_int(request, "v", SBX_PROTOCOL);
+	sbx_json_set_str(request, "op", op);
+	return request;
+}
+
+json_object *
+sbx_request_parse(const char *text, size_t len, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_json_parse(text, len, e);
+
+	if (request == NULL)
+		return NULL;
+	if (sbx_json_int(request, "v", 0) != SBX_PROTOCOL)
+		sbx_error_set(e, SBX_UNSUPPORTED, "this sandbox speaks protocol version %d only",
+		    SBX_PROTOCOL);
+	else if (sbx_json_str(request, "op") == NULL)
+		sbx_error_set(e, SBX_INVALID, "the request has no \"op\"");
+	else
+		return json_object_get(request);
+	return NULL;
+}
+
+int
+sbx_message_send(int fd, json_object *message, int passed, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf line = { 0 };
+
+	sbx_buf_puts(&line, sbx_json_text(message, NULL));
+	sbx_buf_puts(&line, "\n");
+	if (line.len >= SBX_MAX_REQUEST)
+		return sbx_refuse(e, SBX_LIMIT, "the request is larger than 8 MiB");
+	for (size_t done = 0; done < line.len;) {
+		ssize_t n = sbx_send_fds(
+		    fd, line.data + done, line.len - done, &passed, passed != -1 && done == 0);
+
+		if (n == -1)
+			return sbx_wire_lost(e, errno);
+		done += (size_t)n;
+	}
+	return 0;
+}
+
+json_object *
+sbx_reply_read(int fd, int64_t deadline, int *passed, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf line = { 0 };
+	SBX_AUTOPUT json_object *reply = NULL;
+	int whole = 0;
+
+	while (whole == 0)
+		whole = sbx_wait_fd(fd, POLLIN, deadline) == -1 ?
+		    sbx_wire_lost(e, errno) :
+		    sbx_line_poll(fd, &line, SBX_MAX_REPLY, passed, e);
+	if (whole == -1)
+		return NULL;
+	if ((reply = sbx_json_parse(line.data, line.len, e)) == NULL) {
+		sbx_error_set(e, SBX_CORRUPT, "bad reply from the sandbox: %s", e->msg);
+		return NULL;
+	}
+	return sbx_json_error(reply, e) == 0 ? json_object_get(reply) : NULL;
+}
+
+json_object *
+sbx_call(int fd, json_object *request, int *passed, struct sbx_error *e)
+{
+	/* A peer that refuses early closes first; its reason is still there to be read. */
+	if (sbx_message_send(fd, request, -1, e) == -1 && e->code != SBX_DISCONNECTED)
+		return NULL;
+	return sbx_reply_read(fd, sbx_now() + SBX_REPLY_MS, passed, e);
+}
+
+void
+sbx_reply(int fd, json_object *fields)
+{
+	SBX_AUTOPUT json_object *reply = fields != NULL ? json_object_get(fields) :
+							  sbx_json_object();
+	struct sbx_error ignored;
+
+	sbx_message_send(fd, reply, -1, &ignored);
+}
+
+void
+sbx_reply_error(int fd, const struct sbx_error *failure)
+{
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
+
+	sbx_json_set_error(reply, failure);
+	sbx_reply(fd, reply);
+}
