@@ -1,0 +1,66 @@
+/*
+ * sbx-agent, PID 1 of a sandbox. It reads each connection's request and forks a helper to serve it.
+ * Commands run in a pid namespace nested below, from where neither it nor its helpers can be seen.
+ */
+#pragma once
+
+#include <sys/resource.h>
+
+#include "jail/cgroup.h"
+#include "json/json.h"
+
+struct agent {
+	int channel; /* each message brings a connection */
+
+	/* The workload's limits, as the provider hands them over. */
+	int tasks[SBX_MAX_HIERARCHIES]; /* v1 cgroups to join */
+	size_t task_files;
+	int cgroup;    /* a v2 cgroup to start in, or -1 */
+	int oom;       /* a file with an oom_kill count, or -1 */
+	int64_t nproc; /* a pid limit to enforce without a cgroup, or 0 */
+
+	bool one_id;	     /* root and user are the same account underneath */
+	int init;	     /* a pidfd for the nested namespace's PID 1 */
+	bool nested_users;   /* commands also enter that process's user namespace */
+	struct rlimit files; /* the limit on open files before the agent raised its own */
+
+	/* Set by "claim". */
+	char *fs_root;
+	struct sbx_list env;
+
+	int64_t finished_cpu_ms;
+};
+
+extern struct agent agent;
+
+/* One connection, with its request read. */
+struct call {
+	int conn;
+	json_object *request;
+	int control; /* a command's line to the agent, else -1 */
+};
+
+/* An operation answers the call itself. If it returns -1, the error is sent as the reply. */
+typedef int operation(struct call *call, struct sbx_error *e);
+
+operation op_claim, op_suspend, op_stats, op_exec, op_list, op_forward, op_files;
+
+/* Serves the channel until the keeper is gone. */
+int serve(struct sbx_error *e);
+/* Runs, or forks a helper for, what the line asks. Its first byte is the role. */
+void dispatch(int conn, const struct sbx_buf *line);
+void reap_helpers(void);
+/* A descriptor that is readable once a child has changed state. */
+int child_signals(void);
+
+int nest_start(struct sbx_error *e);
+/* fork(2) into the nested pid namespace, and with workload into the v2 cgroup. */
+pid_t nest_fork(bool workload, struct sbx_error *e);
+
+/* Adds a command to the table, and returns its helper's end of the control line. */
+int jobs_add(struct sbx_error *e);
+/* Reads what helpers have announced, and forgets those that are gone. */
+void jobs_update(void);
+
+/* Reports changes at path until the client leaves. */
+int watch_files(struct call *call, const char *path, struct sbx_error *e);

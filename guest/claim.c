@@ -1,0 +1,73 @@
+/* Gives the guest its identity. This may repeat, so nothing that it finds is trusted. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "account.h"
+#include "agent.h"
+#include "base/io.h"
+#include "wire/message.h"
+
+static int
+replace_file(const char *path, const char *text, struct sbx_error *e)
+{
+	unlink(path);
+	return sbx_create_file(AT_FDCWD, path, 0644, text, e);
+}
+
+static int
+write_identity(const char *hostname, const char *entropy, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf name = { 0 }, hosts = { 0 }, machine = { 0 };
+
+	if (sethostname(hostname, strlen(hostname)) == -1)
+		return sbx_fail(e, errno, "set the host name");
+	sbx_buf_printf(&name, "%s\n", hostname);
+	sbx_buf_printf(&hosts, "127.0.0.1\tlocalhost\n::1\tlocalhost\n127.0.1.1\t%s\n", hostname);
+	sbx_buf_printf(&machine, "%.32s\n", entropy);
+	if (sbx_make_dirs(AT_FDCWD, "/etc", 0755, e) == -1 ||
+	    replace_file("/etc/hostname", name.data, e) == -1 ||
+	    replace_file("/etc/hosts", hosts.data, e) == -1)
+		return -1;
+	return replace_file("/etc/machine-id", machine.data, e);
+}
+
+/* The path is kept with its links resolved, so that a link found in it later can be refused. */
+static int
+set_fs_root(const char *path, struct sbx_error *e)
+{
+	struct account user;
+	bool fresh = access(path, F_OK) == -1;
+
+	if (sbx_make_dirs(AT_FDCWD, path, 0755, e) == -1)
+		return sbx_refuse(e, e->code, "--fs-root: %s", e->msg);
+
+	char *resolved = realpath(path, NULL);
+	if (resolved == NULL)
+		return sbx_fail(e, errno, "--fs-root %s", path);
+	free(agent.fs_root);
+	agent.fs_root = resolved;
+	if (fresh && account_find(NULL, &user, e) == 0) {
+		SBX_AUTOCLOSE int dir = open(resolved, SBX_O_DIR | O_NOFOLLOW);
+
+		account_give(&user, dir);
+	}
+	return 0;
+}
+
+int
+op_claim(struct call *call, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf fs_root = { 0 };
+	const char *hostname = sbx_json_str(call->request, "hostname");
+	const char *entropy = sbx_json_str(call->request, "entropy");
+
+	if (hostname == NULL || entropy == NULL)
+		return sbx_refuse(e, SBX_INVALID, "a claim needs \"hostname\" and \"entropy\"");
+	sbx_list_free(&agent.env);
+	if (sbx_json_words(call->request, "env", &agent.env, e) == -1 ||
+	    sbx_json_path(call->request, "fs_root", &fs_root, e) == -1 ||
+	    write_identity(hostname, entropy, e) == -1 || set_fs_root(fs_root.data, e) == -1)
+		return -1;
+	sbx_reply(call->conn, NULL);
+	return 0;
+}

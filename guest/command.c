@@ -1,0 +1,285 @@
+/* The "exec" operation, and what supervising a command involves whether or not it is detached. */
+#include "command.h"
+
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "base/io.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "boot/env.h"
+#include "wire/message.h"
+#include "wire/unix.h"
+
+/* Even with every byte escaped, this much of argv fits in an announcement. */
+enum { LISTED_WORDS = 32, LISTED_WORD_BYTES = 256 };
+/* More than a terminal holds. A background writer could otherwise keep it from ever running dry. */
+enum { TERMINAL_BACKLOG = 256 << 10 };
+
+static void
+put_variable(struct sbx_list *env, const char *name, const char *value)
+{
+	SBX_AUTOBUF struct sbx_buf assignment = { 0 };
+
+	sbx_buf_printf(&assignment, "%s=%s", name, value);
+	sbx_env_put(env, assignment.data);
+}
+
+static int
+build_env(struct program *p, json_object *request, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list own = { 0 };
+
+	sbx_env_put(&p->env, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+	sbx_env_put(&p->env, "LANG=C.UTF-8");
+	put_variable(&p->env, "HOME", p->account.pw.home);
+	put_variable(&p->env, "USER", p->account.pw.name);
+	put_variable(&p->env, "LOGNAME", p->account.pw.name);
+	if (p->tty)
+		sbx_env_put(&p->env, "TERM=xterm");
+	if (sbx_json_words(request, "env", &own, e) == -1)
+		return -1;
+	for (size_t i = 0; i < agent.env.len; i++)
+		sbx_env_put(&p->env, agent.env.items[i]);
+	for (size_t i = 0; i < own.len; i++)
+		sbx_env_put(&p->env, own.items[i]);
+	return 0;
+}
+
+static unsigned short
+dimension(json_object *o, const char *key, unsigned short otherwise)
+{
+	int64_t n = sbx_json_int(o, key, 0);
+
+	return n > 0 && n <= USHRT_MAX ? (unsigned short)n : otherwise;
+}
+
+static int
+read_program(struct program *p, json_object *request, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf cwd = { 0 };
+	json_object *tty = sbx_json_get(request, "tty");
+
+	p->detached = sbx_json_bool(request, "detach");
+	p->tty = tty != NULL;
+	p->rows = dimension(tty, "rows", 24);
+	p->cols = dimension(tty, "cols", 80);
+	if (sbx_json_words(request, "argv", &p->argv, e) == -1 ||
+	    sbx_json_bytes(request, "cwd", &cwd, e) == -1)
+		return -1;
+	if (p->argv.len == 0)
+		return sbx_refuse(e, SBX_INVALID, "there is no command to run");
+	if (cwd.len == 0 || cwd.data[0] != '/')
+		sbx_buf_printf(&p->cwd, "%s/", agent.fs_root);
+	sbx_buf_add(&p->cwd, cwd.data, cwd.len);
+	if (account_find(sbx_json_str(request, "user"), &p->account, e) == -1)
+		return -1;
+	return build_env(p, request, e);
+}
+
+static int64_t
+oom_kills(void)
+{
+	char text[512] = "";
+	const char *count = agent.oom != -1 && pread(agent.oom, text, sizeof(text) - 1, 0) > 0 ?
+	    strstr(text, "\noom_kill ") :
+	    NULL;
+
+	return count != NULL ? strtoll(count + strlen("\noom_kill "), NULL, 10) : 0;
+}
+
+static void
+announce(const struct command *c)
+{
+	size_t len;
+	const char *text = sbx_json_text(c->info, &len);
+
+	sbx_send_fds(c->control, text, len, NULL, 0);
+}
+
+static json_object *
+describe(const struct command *c, const struct program *p)
+{
+	json_object *info = sbx_json_object(), *argv = sbx_json_array();
+	char word[LISTED_WORD_BYTES];
+
+	for (size_t i = 0; i < p->argv.len && i < LISTED_WORDS; i++) {
+		sbx_escape(word, sizeof(word), p->argv.items[i], strlen(p->argv.items[i]));
+		sbx_json_add_word(argv, word);
+	}
+	sbx_json_set_int(info, "pid", c->inner_pid);
+	sbx_json_set(info, "argv", argv);
+	sbx_json_set_str(info, "user", p->account.pw.name);
+	sbx_json_set_time(info, "started", sbx_wall_clock() / 1000);
+	sbx_json_set_bool(info, "detached", p->detached);
+	sbx_json_set_str(info, "state", "running");
+	return info;
+}
+
+int
+op_exec(struct call *call, struct sbx_error *e)
+{
+	static struct program p;
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
+	int64_t timeout = sbx_json_int(call->request, "timeout_ms", 0);
+	struct command c = { .tag = -1,
+		.input = -1,
+		.output = { -1, -1 },
+		.terminal = -1,
+		.children = child_signals(),
+		.control = call->control,
+		.started = sbx_now(),
+		.oom_kills = oom_kills() };
+
+	if (c.children == -1)
+		return sbx_fail(e, errno, "signalfd");
+	c.deadline = timeout > 0 && timeout <= SBX_DURATION_MAX ? c.started + timeout : SBX_NEVER;
+
+	int status = read_program(&p, call->request, e) == 0 ? spawn(&c, &p, call->conn, e) : -1;
+	if (status == -1)
+		return -1;
+	if (status != 0) {
+		sbx_json_set_int(reply, "exit_code", status);
+		sbx_json_set_str(reply, "message", e->msg);
+		sbx_reply(call->conn, reply);
+		return 0;
+	}
+
+	c.info = describe(&c, &p);
+	announce(&c);
+	sbx_json_set_int(reply, "pid", c.inner_pid);
+	if (agent.one_id && p.account.pw.uid == 0)
+		sbx_json_set_bool(reply, "shared_account", true);
+	sbx_reply(call->conn, reply);
+	if (p.detached) {
+		close(call->conn);
+		keep_detached(&c);
+	} else {
+		relay_foreground(&c, call->conn);
+	}
+	return 0;
+}
+
+static json_object *
+judge(const struct command *c, int status, const struct rusage *usage)
+{
+	json_object *result = sbx_json_object();
+	int sig = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+	int code = sig != 0 ? 128 + sig : WEXITSTATUS(status);
+	/* A shell whose child was killed exits with 137 itself. */
+	bool oom = code == 128 + SIGKILL && oom_kills() > c->oom_kills;
+
+	sbx_json_set_str(result, "reason",
+	    c->timed_out ? "timeout" :
+		oom	 ? "oom" :
+		sig != 0 ? "signal" :
+			   "exit");
+	sbx_json_set_int(result, "exit_code", c->timed_out ? 124 : code);
+	if (sig != 0)
+		sbx_json_set_int(result, "signal", sig);
+	sbx_json_set_int(result, "wall_ms", sbx_now() - c->started);
+	sbx_json_set_int(result, "cpu_ms",
+	    (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * 1000 +
+		(usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) / 1000);
+	sbx_json_set_int(result, "max_rss_kb", usage->ru_maxrss);
+	return result;
+}
+
+/* What is in the pipes now is the command's. Processes that it left behind are not waited for. */
+static void
+reap(struct command *c)
+{
+	struct signalfd_siginfo info;
+	struct rusage usage;
+	int status, queued;
+
+	while (read(c->children, &info, sizeof(info)) > 0)
+		continue;
+	if (c->result != NULL || wait4(c->pid, &status, WNOHANG, &usage) != c->pid)
+		return;
+	c->result = judge(c, status, &usage);
+	c->deadline = SBX_NEVER;
+	sbx_closep(&c->input);
+	for (size_t i = 0; i < 2; i++)
+		if (c->output[i] != -1 && ioctl(c->output[i], FIONREAD, &queued) == 0)
+			c->owed[i] = c->terminal != -1 ? TERMINAL_BACKLOG : (size_t)queued;
+	sbx_json_set_str(c->info, "state", "exited");
+	sbx_json_merge(c->info, c->result);
+	announce(c);
+}
+
+void
+command_wait(struct command *c, struct pollfd *fds, size_t count)
+{
+	fds[0] = (struct pollfd){ .fd = c->children, .events = POLLIN };
+	fds[1] = (struct pollfd){ .fd = c->control, .events = POLLIN };
+	if (poll(fds, count, sbx_poll_timeout(c->deadline)) == -1)
+		for (size_t i = 0; i < count; i++)
+			fds[i].revents = 0;
+	if (fds[0].revents != 0)
+		reap(c);
+	if (c->deadline != SBX_NEVER && sbx_now() >= c->deadline) {
+		c->timed_out = true;
+		c->deadline = SBX_NEVER;
+		kill_tree(c);
+	}
+}
+
+void
+command_note_read(struct command *c, size_t i, ssize_t n)
+{
+	/* A terminal says EIO once nobody has it open. */
+	if (n == 0 || (n == -1 && errno != EAGAIN && errno != EINTR))
+		sbx_closep(&c->output[i]);
+	c->owed[i] = n > 0 ? c->owed[i] - SBX_MIN(c->owed[i], (size_t)n) : 0;
+}
+
+static int
+control(const struct command *c, json_object *request, struct sbx_error *e)
+{
+	struct winsize size = { .ws_row = dimension(request, "rows", 24),
+		.ws_col = dimension(request, "cols", 80) };
+	int64_t sig = sbx_json_int(request, "signal", 0);
+
+	if (sbx_json_is(request, "op", "attach"))
+		return sbx_refuse(e, SBX_INVALID, "command %d is not detached", c->inner_pid);
+	if (c->result != NULL)
+		return sbx_refuse(e, SBX_NOT_FOUND, "command %d has exited", c->inner_pid);
+	if (sbx_json_is(request, "op", "resize"))
+		return ioctl(c->terminal, TIOCSWINSZ, &size) == 0 ?
+		    0 :
+		    sbx_refuse(e, SBX_INVALID, "command %d has no terminal", c->inner_pid);
+	if (sig < 1 || sig >= NSIG)
+		return sbx_refuse(e, SBX_INVALID, "there is no such signal");
+	return kill(-c->pid, (int)sig) == 0 ? 0 : sbx_fail(e, errno, "signal %d", c->inner_pid);
+}
+
+int
+command_serve(struct command *c, const struct pollfd *fds, int64_t *offset)
+{
+	SBX_AUTOPUT json_object *request = NULL;
+	SBX_AUTOCLOSE int conn = -1;
+	char text[MAX_FORWARDED];
+	struct sbx_error e;
+
+	if (fds[1].revents == 0)
+		return -1;
+
+	ssize_t n = sbx_recv_fds(c->control, text, sizeof(text), &conn, 1);
+	if (n == 0 || (n == -1 && errno != EAGAIN))
+		sbx_closep(&c->control);
+	if (n <= 0 || conn == -1 || (request = sbx_json_parse(text, (size_t)n, &e)) == NULL)
+		return -1;
+	if (offset != NULL && sbx_json_is(request, "op", "attach")) {
+		*offset = sbx_json_int(request, "offset", 0);
+		return sbx_take_fd(&conn);
+	}
+	if (control(c, request, &e) == -1)
+		sbx_reply_error(conn, &e);
+	else
+		sbx_reply(conn, NULL);
+	return -1;
+}

@@ -1,0 +1,54 @@
+/* A running command, as the helper that supervises it sees it. */
+#pragma once
+
+#include <poll.h>
+
+#include "account.h"
+#include "agent.h"
+
+/* The longest messages on a control line: from the helper, and to it. */
+#define MAX_ANNOUNCEMENT 65536
+#define MAX_FORWARDED 1024
+
+struct command {
+	pid_t pid;	 /* as the helper sees it */
+	pid_t inner_pid; /* as the workload and the client do */
+	int tag;	 /* a cgroup namespace that all its descendants share, and nothing else */
+	int input;	 /* -1 once closed */
+	int output[2];	 /* stdout and stderr, likewise. A terminal has only the first. */
+	int terminal;	 /* the master side, or -1 */
+
+	int children, control;
+	int64_t started, deadline, oom_kills;
+	bool timed_out;
+	json_object *info;   /* its entry in the list of commands */
+	json_object *result; /* NULL until it has exited */
+	size_t owed[2];	     /* after that, how much more of each output is its own */
+};
+
+struct program {
+	struct account account;
+	struct sbx_list argv, env;
+	struct sbx_buf cwd;
+	bool detached, tty;
+	unsigned short rows, cols;
+};
+
+/* Returns 0, or -1, or the shell's status for a program that cannot be run; with e set for both. */
+int spawn(struct command *c, const struct program *p, int conn, struct sbx_error *e);
+/* Kills the command and everything that it started, however they have detached themselves. */
+void kill_tree(const struct command *c);
+
+#define COMMAND_FDS 2
+/* Adds the command's own events to the front of fds, and waits for any of them all. */
+void command_wait(struct command *c, struct pollfd *fds, size_t count);
+/*
+ * Serves a request from the control line, if fds shows one. An "attach" is left to the caller:
+ * its connection is returned with the offset. Otherwise returns -1.
+ */
+int command_serve(struct command *c, const struct pollfd *fds, int64_t *offset);
+/* Accounts for the result of a read from output[i]. */
+void command_note_read(struct command *c, size_t i, ssize_t n);
+
+void relay_foreground(struct command *c, int conn);
+void keep_detached(struct command *c);

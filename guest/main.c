@@ -1,0 +1,92 @@
+#include <getopt.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+
+#include "agent.h"
+#include "base/io.h"
+#include "base/units.h"
+#include "config.h"
+#include "jail/jail.h"
+
+struct agent agent = { .channel = -1, .cgroup = -1, .oom = -1, .init = -1 };
+
+static const char help[] =
+    "usage: sbx-agent --channel=FD [--tasks=FD]... [--cgroup=FD] [--oom=FD] [--nproc=N]\n"
+    "The program that providers start as PID 1 of a sandbox. See sbx-agent(8).\n";
+
+static _Noreturn void
+usage(void)
+{
+	fputs(help, stderr);
+	exit(2);
+}
+
+static void
+parse_options(int argc, char *argv[])
+{
+	static const struct option options[] = {
+		{ "channel", required_argument, NULL, 'c' },
+		{ "tasks", required_argument, NULL, 't' },
+		{ "cgroup", required_argument, NULL, 'g' },
+		{ "oom", required_argument, NULL, 'o' },
+		{ "nproc", required_argument, NULL, 'n' },
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'v' },
+		{ NULL, 0, NULL, 0 },
+	};
+	struct sbx_error e;
+	int64_t n;
+
+	for (int ch; (ch = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+		if (ch == 'h' || ch == 'v')
+			exit(fputs(ch == 'h' ? help : "sbx-agent " PACKAGE_VERSION "\n", stdout) ==
+			    EOF);
+		if (ch == '?' || sbx_parse_int(optarg, 0, INT_MAX, &n, &e) == -1 ||
+		    (ch == 't' && agent.task_files == SBX_COUNT(agent.tasks)))
+			usage();
+		if (ch == 'c')
+			agent.channel = (int)n;
+		else if (ch == 't')
+			agent.tasks[agent.task_files++] = (int)n;
+		else if (ch == 'g')
+			agent.cgroup = (int)n;
+		else if (ch == 'o')
+			agent.oom = (int)n;
+		else
+			agent.nproc = n;
+	}
+	if (agent.channel == -1 || optind < argc)
+		usage();
+}
+
+static int
+start(struct sbx_error *e)
+{
+	if (getpid() != 1)
+		return sbx_refuse(e, SBX_INVALID, "sbx-agent runs only as PID 1 of a sandbox");
+	agent.one_id = getuid() != 0;
+	umask(022);
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	/* Every process forked from here inherits this, and so cannot be traced before it execs. */
+	if (prctl(PR_SET_DUMPABLE, 0L) == -1 || prctl(PR_SET_NAME, "sbx-agent") == -1 ||
+	    getrlimit(RLIMIT_NOFILE, &agent.files) == -1 ||
+	    setrlimit(RLIMIT_NOFILE,
+		&(struct rlimit){ agent.files.rlim_max, agent.files.rlim_max }) == -1)
+		return sbx_fail(e, errno, "start the agent");
+	/* Closing stderr tells the provider that the agent is up. */
+	return nest_start(e) == 0 ? sbx_drop_stdio(e) : -1;
+}
+
+int
+main(int argc, char *argv[])
+{
+	struct sbx_error e;
+
+	parse_options(argc, argv);
+	if (start(&e) == -1)
+		sbx_jail_abort(STDERR_FILENO, &e);
+	return serve(&e) == -1;
+}

@@ -1,0 +1,104 @@
+/*
+ * The pid namespace in which commands live. Its PID 1 does nothing at all: with SIGCHLD ignored,
+ * the kernel reaps the orphans that it inherits.
+ */
+#include <sched.h>
+#include <signal.h>
+
+#include "agent.h"
+#include "base/io.h"
+#include "base/program.h"
+#include "jail/idmap.h"
+#include "jail/mount.h"
+#include "jail/privilege.h"
+#include "wire/message.h"
+
+/*
+ * RLIMIT_NPROC counts each uid apart, and root inside can take any of them. But a user namespace
+ * also counts all of its processes against the limit that its maker had.
+ */
+static int
+bound_all_accounts(struct sbx_error *e)
+{
+	struct rlimit limit;
+
+	getrlimit(RLIMIT_NPROC, &limit);
+	limit.rlim_cur = SBX_MIN((rlim_t)agent.nproc + 1, limit.rlim_max);
+	if (setrlimit(RLIMIT_NPROC, &limit) == -1 || unshare(CLONE_NEWUSER) == -1)
+		return sbx_fail(e, errno, "limit the number of processes");
+	return 0;
+}
+
+static _Noreturn void
+be_init(int report)
+{
+	struct sbx_error e;
+
+	signal(SIGCHLD, SIG_IGN);
+	if (sbx_mount_masked_proc(&e) == -1 ||
+	    (agent.nested_users && bound_all_accounts(&e) == -1) ||
+	    sbx_caps_set(0, false, &e) == -1 || sbx_drop_stdio(&e) == -1) {
+		sbx_write_all(report, &e, sizeof(e));
+		_exit(1);
+	}
+	sbx_close_others(NULL, 0);
+	for (;;)
+		pause();
+}
+
+int
+nest_start(struct sbx_error *e)
+{
+	int report[2];
+
+	agent.nested_users = agent.nproc != 0 && !agent.one_id;
+	if (pipe2(report, O_CLOEXEC) == -1)
+		return sbx_fail(e, errno, "pipe");
+
+	SBX_AUTOCLOSE int heard = report[0];
+	pid_t pid = sbx_clone(CLONE_NEWPID, -1, &agent.init);
+	if (pid == 0)
+		be_init(report[1]);
+	if (pid == -1)
+		return sbx_fail(e, errno, "make a pid namespace");
+	close(report[1]);
+	if (sbx_read_full(heard, e, sizeof(*e)) != 0)
+		return -1;
+
+	/* From here on /proc is the nested namespace's, in which the agent has no entry. */
+	if (agent.nested_users &&
+	    (sbx_write_control(AT_FDCWD, "/proc/1/uid_map", e, "0 0 %d", SBX_ID_COUNT) == -1 ||
+		sbx_write_control(AT_FDCWD, "/proc/1/gid_map", e, "0 0 %d", SBX_ID_COUNT) == -1))
+		return -1;
+	return 0;
+}
+
+pid_t
+nest_fork(bool workload, struct sbx_error *e)
+{
+	pid_t pid = setns(agent.init, CLONE_NEWPID) == 0 ?
+	    sbx_clone(0, workload ? agent.cgroup : -1, NULL) :
+	    -1;
+
+	if (pid == -1 && errno == EAGAIN)
+		return sbx_refuse(e, SBX_LIMIT, "the sandbox has as many processes as it may");
+	return pid != -1 ? pid : sbx_fail(e, errno, "fork");
+}
+
+/* For hosts without a freezer. kill(-1) reaches the whole namespace at once, so no fork escapes. */
+int
+op_suspend(struct call *call, struct sbx_error *e)
+{
+	pid_t pid = nest_fork(false, e);
+
+	if (pid == 0) {
+		kill(-1, sbx_json_is(call->request, "op", "suspend") ? SIGSTOP : SIGCONT);
+		_exit(0);
+	}
+	if (pid == -1)
+		return -1;
+	if (sbx_wait(pid) != 0)
+		return sbx_refuse(e, SBX_INTERNAL, "the process that sends the signal was killed");
+	sbx_reply(call->conn, NULL);
+	return 0;
+}

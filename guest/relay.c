@@ -1,0 +1,231 @@
+/*
+ * A foreground command's streams. Each direction holds one step at most and reads no more until
+ * that has gone on, which is all the back-pressure there is. Nothing blocks, so a timeout always
+ * fires.
+ */
+#include <termios.h>
+
+#include "base/io.h"
+#include "command.h"
+#include "wire/spool.h"
+
+enum { CONN = COMMAND_FDS, INPUT, OUTPUT, FD_COUNT = OUTPUT + 2 };
+
+struct flow {
+	unsigned char header[SBX_FRAME_HEADER];
+	size_t header_left; /* still to be read or written */
+	struct sbx_spool spool;
+	bool widened;
+};
+
+struct relay {
+	struct command *c;
+	int conn;
+	struct flow in, out;
+	size_t payload_left; /* of the incoming frame */
+	bool mid_line;	     /* a terminal's input so far does not end in a newline */
+	size_t turn;	     /* which output is looked at first */
+};
+
+static bool
+lost(ssize_t n)
+{
+	return n == 0 || (n == -1 && errno != EAGAIN && errno != EINTR);
+}
+
+static void
+widen_once(struct flow *f, int fd)
+{
+	if (f->spool.bulk && !f->widened) {
+		sbx_pipe_widen(fd);
+		f->widened = true;
+	}
+}
+
+/* A terminal has no end of input but the character for it, which first flushes a partial line. */
+static void
+end_input(struct relay *r)
+{
+	struct termios modes;
+
+	if (r->c->terminal == -1 || tcgetattr(r->c->terminal, &modes) == -1) {
+		sbx_closep(&r->c->input);
+		return;
+	}
+	sbx_spool_hold(
+	    &r->in.spool, (cc_t[]){ modes.c_cc[VEOF], modes.c_cc[VEOF] }, r->mid_line ? 2 : 1);
+}
+
+/* These return false once the client is gone, or has broken the protocol. */
+static bool
+read_header(struct relay *r)
+{
+	struct flow *in = &r->in;
+	struct sbx_frame frame;
+	struct sbx_error e;
+	ssize_t n = read(r->conn, in->header + SBX_FRAME_HEADER - in->header_left, in->header_left);
+
+	if (n <= 0 || (in->header_left -= (size_t)n) > 0)
+		return !lost(n);
+	if (sbx_frame_decode(in->header, &frame, &e) == -1 || frame.type != SBX_FRAME_STDIN)
+		return false;
+	in->header_left = SBX_FRAME_HEADER;
+	if ((r->payload_left = frame.len) == 0)
+		end_input(r);
+	return true;
+}
+
+static bool
+move_input(struct relay *r)
+{
+	struct sbx_spool *spool = &r->in.spool;
+
+	if (spool->len == 0 && r->payload_left == 0 && !read_header(r))
+		return false;
+	if (spool->len == 0 && r->payload_left > 0) {
+		ssize_t n = sbx_spool_fill(spool, r->conn, r->payload_left);
+
+		if (n <= 0)
+			return !lost(n);
+		r->payload_left -= (size_t)n;
+		r->mid_line = r->c->terminal != -1 && spool->buffer[n - 1] != '\n';
+		widen_once(&r->in, r->c->input);
+	}
+	if (spool->len > 0 && lost(sbx_spool_drain(spool, r->c->input)))
+		sbx_closep(&r->c->input);
+	return true;
+}
+
+static bool
+sending(const struct relay *r)
+{
+	return r->out.spool.len > 0;
+}
+
+static void
+take_output(struct relay *r, const struct pollfd *fds)
+{
+	struct command *c = r->c;
+
+	for (size_t tries = 0; tries < 2 && !sending(r); tries++) {
+		size_t i = r->turn ^= 1;
+
+		if (c->output[i] == -1 ||
+		    (c->result != NULL ? c->owed[i] == 0 : fds[i].revents == 0))
+			continue;
+
+		ssize_t n = sbx_spool_fill(&r->out.spool, c->output[i], SBX_SPOOL_BULK);
+		command_note_read(c, i, n);
+		if (n > 0) {
+			sbx_frame_encode(
+			    r->out.header, i == 0 ? SBX_FRAME_STDOUT : SBX_FRAME_STDERR, (size_t)n);
+			r->out.header_left = SBX_FRAME_HEADER;
+			widen_once(&r->out, c->output[i]);
+		}
+	}
+}
+
+static bool
+send_output(struct relay *r)
+{
+	struct flow *out = &r->out;
+
+	if (out->header_left > 0) {
+		ssize_t n = write(
+		    r->conn, out->header + SBX_FRAME_HEADER - out->header_left, out->header_left);
+
+		if (n <= 0 || (out->header_left -= (size_t)n) > 0)
+			return !lost(n);
+	}
+	return !lost(sbx_spool_drain(&out->spool, r->conn));
+}
+
+/* After the exit, output is taken without waiting for it. */
+static bool
+flush_owed(struct relay *r)
+{
+	while (!sending(r) && r->c->owed[0] + r->c->owed[1] > 0) {
+		take_output(r, NULL);
+		if (sending(r) && !send_output(r))
+			return false;
+	}
+	return true;
+}
+
+static bool
+step(struct relay *r)
+{
+	struct command *c = r->c;
+	bool feeding = c->input != -1, holding = r->in.spool.len > 0;
+	struct pollfd fds[FD_COUNT] = {
+		[CONN] = { r->conn,
+		    (short)(POLLRDHUP | (feeding && !holding ? POLLIN : 0) |
+			(sending(r) ? POLLOUT : 0)),
+		    0 },
+		[INPUT] = { holding ? c->input : -1, POLLOUT, 0 },
+		[OUTPUT] = { sending(r) ? -1 : c->output[0], POLLIN, 0 },
+		[OUTPUT + 1] = { sending(r) ? -1 : c->output[1], POLLIN, 0 },
+	};
+
+	command_wait(c, fds, FD_COUNT);
+	command_serve(c, fds, NULL);
+	if (fds[CONN].revents & (POLLRDHUP | POLLHUP | POLLERR))
+		return false;
+	if (fds[INPUT].revents & (POLLHUP | POLLERR))
+		sbx_closep(&c->input);
+	if (c->input != -1 && ((fds[CONN].revents & POLLIN) || fds[INPUT].revents != 0) &&
+	    !move_input(r))
+		return false;
+	take_output(r, fds + OUTPUT);
+	return (!sending(r) || send_output(r)) && flush_owed(r);
+}
+
+/* Background processes would die of SIGPIPE at their next message if the pipes were closed. */
+static void
+outlast_stragglers(struct command *c)
+{
+	static char sink[65536];
+
+	while (c->terminal == -1 && (c->output[0] != -1 || c->output[1] != -1)) {
+		struct pollfd fds[] = { { c->output[0], POLLIN, 0 }, { c->output[1], POLLIN, 0 } };
+
+		poll(fds, 2, -1);
+		for (size_t i = 0; i < 2; i++) {
+			ssize_t n = fds[i].revents != 0 ? read(c->output[i], sink, sizeof(sink)) :
+							  1;
+
+			command_note_read(c, i, n);
+			/* This process's time counts against no limit, so a flood is slowed. */
+			if (n > 1)
+				usleep(1000);
+		}
+	}
+}
+
+void
+relay_foreground(struct command *c, int conn)
+{
+	struct relay r = { .c = c,
+		.conn = conn,
+		.in = { .header_left = SBX_FRAME_HEADER, .spool = sbx_spool_new(false) },
+		.out = { .spool = sbx_spool_new(false) } };
+	bool connected = true;
+
+	r.in.spool.copies = r.out.spool.copies = c->terminal != -1;
+	fcntl(conn, F_SETFL, O_NONBLOCK);
+	while (connected && (c->result == NULL || sending(&r)))
+		connected = step(&r);
+	if (c->result == NULL) {
+		kill_tree(c);
+		return;
+	}
+
+	close(c->control);
+	fcntl(conn, F_SETFL, 0);
+	if (connected)
+		sbx_frame_send_end(conn, c->result, NULL);
+	close(conn);
+	sbx_spool_free(&r.in.spool);
+	sbx_spool_free(&r.out.spool);
+	outlast_stragglers(c);
+}

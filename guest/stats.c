@@ -1,0 +1,32 @@
+/* What the workload is using, as /proc tells it. */
+#include "agent.h"
+#include "base/io.h"
+#include "base/program.h"
+#include "wire/message.h"
+
+int
+op_stats(struct call *call, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
+	SBX_AUTODIR DIR *proc = sbx_open_dir(AT_FDCWD, "/proc");
+	int64_t processes = 0, ticks = 0, pages = 0;
+	struct sbx_process_stat st;
+
+	if (proc == NULL)
+		return sbx_fail(e, errno, "open /proc");
+	for (struct dirent *entry; (entry = sbx_next_entry(proc)) != NULL;) {
+		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+
+		if (pid > 1 && sbx_process_stat(pid, &st)) {
+			processes++;
+			ticks += st.cpu_ticks;
+			pages += st.rss_pages;
+		}
+	}
+	sbx_json_set_int(reply, "processes", processes);
+	sbx_json_set_int(reply, "memory_bytes", pages * sysconf(_SC_PAGESIZE));
+	sbx_json_set_int(
+	    reply, "cpu_ms", agent.finished_cpu_ms + ticks * 1000 / sysconf(_SC_CLK_TCK));
+	sbx_reply(call->conn, reply);
+	return 0;
+}

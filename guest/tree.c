@@ -1,0 +1,75 @@
+/*
+ * Finds a command's descendants by the cgroup namespace that it was given. Unlike a process group,
+ * a session or a parent, that is something a workload cannot leave.
+ */
+#include <ctype.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/program.h"
+#include "base/units.h"
+#include "command.h"
+
+/* Only a process that is frozen or stuck in the kernel outlasts this, and it has its SIGKILL. */
+enum { PATIENCE_MS = 2000 };
+
+static bool
+has_tag(int process, const struct stat *tag)
+{
+	char path[NAME_MAX + 16];
+	struct stat st;
+
+	if (fstatat(process, "ns/cgroup", &st, 0) == 0)
+		return st.st_ino == tag->st_ino;
+
+	/* Its first thread has exited, but others may be running. */
+	SBX_AUTODIR DIR *threads = sbx_open_dir(process, "task");
+	for (struct dirent *entry; threads != NULL && (entry = sbx_next_entry(threads)) != NULL;) {
+		snprintf(path, sizeof(path), "%s/ns/cgroup", entry->d_name);
+		if (fstatat(dirfd(threads), path, &st, 0) == 0)
+			return st.st_ino == tag->st_ino;
+	}
+	return false;
+}
+
+/* Returns whether none was found. A process that vanished unseen may have left a child. */
+static bool
+signal_all(const struct stat *tag, int sig)
+{
+	SBX_AUTODIR DIR *proc = sbx_open_dir(AT_FDCWD, "/proc");
+	bool clean = true;
+
+	for (struct dirent *entry; proc != NULL && (entry = sbx_next_entry(proc)) != NULL;) {
+		if (!isdigit((unsigned char)entry->d_name[0]))
+			continue;
+
+		SBX_AUTOCLOSE int process = openat(dirfd(proc), entry->d_name, SBX_O_DIR);
+		if (process != -1 && has_tag(process, tag)) {
+			sbx_pidfd_signal(process, sig);
+			clean = false;
+		} else if (process == -1 || sbx_pidfd_signal(process, 0) == -1) {
+			clean = false;
+		}
+	}
+	return clean;
+}
+
+void
+kill_tree(const struct command *c)
+{
+	int64_t deadline = sbx_now() + PATIENCE_MS;
+	struct stat tag;
+	bool tagged = fstat(c->tag, &tag) == 0;
+
+	kill(-c->pid, SIGKILL);
+	kill(c->pid, SIGKILL);
+	/* Stopped first, so that the slots that the dead leave are not filled by new forks. */
+	while (tagged && !signal_all(&tag, SIGSTOP)) {
+		signal_all(&tag, SIGKILL);
+		if (sbx_now() >= deadline)
+			return;
+		usleep(500);
+	}
+}

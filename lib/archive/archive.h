@@ -1,0 +1,34 @@
+/*
+ * Trees as pax archives in DATA frames. The host and the agent use the same code in both
+ * directions. The tree's own name is always SBX_TOP, so the receiver alone decides where it lands.
+ */
+#pragma once
+
+#include "json/json.h"
+
+#define SBX_TOP "top"
+#define SBX_TREE_MAX_DEPTH 256
+#define SBX_TREE_MAX_ENTRIES 4000000
+
+/* Sends the file, link or directory at path. The caller follows it with the END frame. */
+int sbx_pack(int sock, const char *path, struct sbx_error *e);
+
+struct sbx_unpack {
+	const char *source; /* its last component names the copy if dest is a directory */
+	const char *dest;
+	bool make_parents;
+	bool confine_links; /* leave out symbolic links that point outside dest */
+	int64_t max_bytes;  /* 0 for no limit */
+};
+
+/*
+ * Receives a tree as "cp -a source dest" would place it, and treats it as hostile. Sets "files",
+ * "bytes" and "skipped" in result. A new directory appears whole or not at all, as does each file.
+ */
+int sbx_unpack(int sock, const struct sbx_unpack *plan, json_object *result, struct sbx_error *e);
+
+/*
+ * Whether a link in dir, which lies depth levels below some directory, leads to a place within that
+ * directory, and will whatever further links of this kind are made.
+ */
+bool sbx_link_stays_inside(int dir, int depth, const char *target);

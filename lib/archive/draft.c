@@ -1,0 +1,82 @@
+#include "archive/draft.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/remove.h"
+#include "base/text.h"
+
+const char *
+sbx_draft_begin(struct sbx_draft *d, int dir)
+{
+	*d = (struct sbx_draft){ dir, SBX_DRAFT_PREFIX };
+	sbx_random_name(d->name + strlen(SBX_DRAFT_PREFIX), 12);
+	return d->name;
+}
+
+int
+sbx_draft_commit(struct sbx_draft *d, const char *name, const char *shown, struct sbx_error *e)
+{
+	struct stat st;
+
+	bool replaces = fstatat(d->dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0;
+	if (replaces && !S_ISREG(st.st_mode) && !S_ISLNK(st.st_mode))
+		return sbx_refuse(e, SBX_EXISTS, "%s is a %s, and is not replaced", shown,
+		    S_ISDIR(st.st_mode) ? "directory" : "special file");
+	if (renameat(d->dir, d->name, d->dir, name) == -1)
+		return sbx_fail(e, errno, "write %s", shown);
+	/* Renaming one link of a file onto another does nothing, and leaves both. */
+	if (replaces && st.st_nlink > 1)
+		unlinkat(d->dir, d->name, 0);
+	d->name[0] = '\0';
+	return 0;
+}
+
+void
+sbx_draft_discard(struct sbx_draft *d)
+{
+	struct sbx_error ignored;
+
+	if (d->name[0] != '\0')
+		sbx_remove_tree(d->dir, d->name, SBX_REMOVE_FORCE, &ignored);
+	d->name[0] = '\0';
+}
+
+void
+sbx_path_split(const char *path, struct sbx_buf *parent, struct sbx_buf *base)
+{
+	size_t end = strlen(path), start;
+
+	while (end > 0 && path[end - 1] == '/')
+		end--;
+	for (start = end; start > 0 && path[start - 1] != '/';)
+		start--;
+	sbx_buf_add(base, end > start ? path + start : ".", end > start ? end - start : 1);
+	if (parent != NULL && start > 0)
+		sbx_buf_add(parent, path, start);
+	else if (parent != NULL)
+		sbx_buf_puts(parent, path[0] == '/' ? "/" : ".");
+}
+
+int
+sbx_open_parent(const char *path, bool make_parents, struct sbx_buf *base, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf parent = { 0 };
+	SBX_AUTOFREE char *resolved = NULL;
+	struct stat st;
+
+	if (lstat(path, &st) == 0 && S_ISLNK(st.st_mode) &&
+	    (resolved = realpath(path, NULL)) == NULL)
+		return sbx_fail(e, errno, "follow the link %s", path);
+	sbx_path_split(resolved != NULL ? resolved : path, &parent, base);
+
+	int dir = open(parent.data, SBX_O_PATH | O_DIRECTORY);
+	if (dir == -1 && errno == ENOENT && make_parents) {
+		if (sbx_make_dirs(AT_FDCWD, parent.data, 0777, e) == -1)
+			return -1;
+		dir = open(parent.data, SBX_O_PATH | O_DIRECTORY);
+	}
+	return dir != -1 ? dir : sbx_fail(e, errno, "write %s", path);
+}

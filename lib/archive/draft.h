@@ -1,0 +1,29 @@
+/* Files and trees that are built under a temporary name, and so appear whole or not at all. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/buf.h"
+
+#define SBX_DRAFT_PREFIX ".sbx-draft-"
+
+struct sbx_draft {
+	int dir;       /* borrowed */
+	char name[32]; /* "" once there is nothing to discard */
+};
+
+#define SBX_AUTODRAFT SBX_AUTO(sbx_draft_discard)
+
+/* Chooses the name. The caller makes the file, link or directory. */
+const char *sbx_draft_begin(struct sbx_draft *d, int dir);
+/* Renames it into place. Neither a directory nor a special file is ever replaced. */
+int sbx_draft_commit(struct sbx_draft *d, const char *name, const char *shown, struct sbx_error *e);
+void sbx_draft_discard(struct sbx_draft *d);
+
+/* Adds path's last component to base, and the rest to parent, which may be NULL. */
+void sbx_path_split(const char *path, struct sbx_buf *parent, struct sbx_buf *base);
+/*
+ * Opens the directory in which a file named path would be, and adds the file's name to base. A link
+ * at path is followed. With make_parents, missing directories are made.
+ */
+int sbx_open_parent(const char *path, bool make_parents, struct sbx_buf *base, struct sbx_error *e);

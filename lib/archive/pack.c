@@ -1,0 +1,269 @@
+#include <archive.h>
+#include <archive_entry.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "archive/archive.h"
+#include "base/io.h"
+#include "wire/spool.h"
+
+enum { CHUNK = SBX_SPOOL_BULK, MAX_EXTENTS = 10000 };
+
+struct packer {
+	int sock;
+	const char *root;
+	struct archive *archive;
+	struct archive_entry *entry;
+	struct sbx_buf name;	/* of the current entry in the archive */
+	struct sbx_buf pending; /* small writes, gathered into one frame */
+	json_object *links;	/* from "device:inode" to the first name with several links */
+	char *chunk;
+	bool failed; /* e is set, and nothing more is to be sent */
+	struct sbx_error *e;
+};
+
+static int pack_entry(struct packer *p, int dir, const char *name, int depth);
+
+static int
+flush(struct packer *p)
+{
+	if (!p->failed && p->pending.len > 0)
+		p->failed = sbx_frame_send(
+		    p->sock, SBX_FRAME_DATA, p->pending.data, p->pending.len, p->e);
+	sbx_buf_resize(&p->pending, 0);
+	return p->failed ? -1 : 0;
+}
+
+static la_ssize_t
+send_bytes(struct archive *archive, void *arg, const void *data, size_t len)
+{
+	struct packer *p = arg;
+
+	if (p->pending.len + len > CHUNK && flush(p) == -1)
+		return -1;
+	if (len < CHUNK)
+		sbx_buf_add(&p->pending, data, len);
+	else if (!p->failed)
+		p->failed = sbx_frame_send(p->sock, SBX_FRAME_DATA, data, len = CHUNK, p->e);
+	return p->failed ? -1 : (la_ssize_t)len;
+}
+
+static int
+fail_at(const struct packer *p, int errnum)
+{
+	return sbx_fail(p->e, errnum, "read %s%s", p->root, p->name.data + strlen(SBX_TOP));
+}
+
+static int
+archive_failed(const struct packer *p)
+{
+	return p->failed ? -1 :
+			   sbx_refuse(p->e, SBX_INTERNAL, "archive %s: %s", p->root,
+			       archive_error_string(p->archive));
+}
+
+static void
+describe(struct packer *p, const struct stat *st, mode_t type)
+{
+	archive_entry_clear(p->entry);
+	archive_entry_copy_pathname(p->entry, p->name.data);
+	archive_entry_set_mode(p->entry, type | (st->st_mode & 01777));
+	archive_entry_set_mtime(p->entry, st->st_mtim.tv_sec, st->st_mtim.tv_nsec);
+	archive_entry_set_size(p->entry, 0);
+}
+
+static int
+write_header(struct packer *p)
+{
+	return archive_write_header(p->archive, p->entry) >= ARCHIVE_WARN ? 0 : archive_failed(p);
+}
+
+static void
+map_holes(struct packer *p, int fd, off_t size)
+{
+	off_t at = 0;
+
+	for (int n = 1; (at = lseek(fd, at, SEEK_DATA)) != -1 && at < size; n++) {
+		off_t end = n < MAX_EXTENTS ? lseek(fd, at, SEEK_HOLE) : size;
+
+		end = end <= at ? size : SBX_MIN(end, size);
+		archive_entry_sparse_add_entry(p->entry, at, end - at);
+		at = end;
+	}
+	/* A file that is one hole still needs a map. */
+	if (at == -1 && errno == ENXIO && archive_entry_sparse_count(p->entry) == 0)
+		archive_entry_sparse_add_entry(p->entry, size - 1, 1);
+}
+
+/* The archive must be offered the bytes of a hole too, but never looks at them. */
+static int
+copy_range(struct packer *p, int fd, off_t at, off_t end, bool hole)
+{
+	while (at < end) {
+		size_t wanted = (size_t)SBX_MIN(end - at, CHUNK);
+		ssize_t n = hole ? (ssize_t)wanted : pread(fd, p->chunk, wanted, at);
+
+		if (n == -1)
+			return fail_at(p, errno);
+		if (n == 0)
+			return sbx_refuse(p->e, SBX_CORRUPT,
+			    "%s%s shrank while it was being copied", p->root,
+			    p->name.data + strlen(SBX_TOP));
+		if (archive_write_data(p->archive, p->chunk, (size_t)n) < 0)
+			return archive_failed(p);
+		at += n;
+	}
+	return 0;
+}
+
+static int
+pack_contents(struct packer *p, int fd, const struct stat *st)
+{
+	la_int64_t start, len, at = 0;
+
+	archive_entry_set_size(p->entry, st->st_size);
+	if (st->st_size > CHUNK && st->st_blocks * 512 < st->st_size)
+		map_holes(p, fd, st->st_size);
+	if (write_header(p) == -1)
+		return -1;
+
+	bool sparse = archive_entry_sparse_reset(p->entry) > 0;
+	for (; archive_entry_sparse_next(p->entry, &start, &len) == ARCHIVE_OK; at = start + len)
+		if (copy_range(p, fd, at, start, true) == -1 ||
+		    copy_range(p, fd, start, start + len, false) == -1)
+			return -1;
+	return copy_range(p, fd, at, st->st_size, sparse);
+}
+
+/* Returns whether the entry became a link to a name that was sent before. */
+static bool
+link_to_earlier(struct packer *p, const struct stat *st)
+{
+	char key[48];
+
+	snprintf(key, sizeof(key), "%llx:%llx", (long long)st->st_dev, (long long)st->st_ino);
+
+	const char *first = sbx_json_str(p->links, key);
+	if (first != NULL)
+		archive_entry_copy_hardlink(p->entry, first);
+	else
+		sbx_json_set(p->links, key, sbx_must(json_object_new_string(p->name.data)));
+	return first != NULL;
+}
+
+static int
+pack_file(struct packer *p, int dir, const char *name)
+{
+	SBX_AUTOCLOSE int fd = openat(
+	    dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	struct stat st;
+
+	if (fd == -1 || fstat(fd, &st) == -1)
+		return fail_at(p, errno);
+	if (!S_ISREG(st.st_mode))
+		return fail_at(p, EINVAL);
+	describe(p, &st, AE_IFREG);
+	return st.st_nlink > 1 && link_to_earlier(p, &st) ? write_header(p) :
+							    pack_contents(p, fd, &st);
+}
+
+static int
+pack_directory(struct packer *p, int dir, const char *name, int depth)
+{
+	SBX_AUTOCLOSE int fd = openat(dir, name, SBX_O_DIR | O_NOFOLLOW);
+	SBX_AUTODIR DIR *d = fd == -1 ? NULL : fdopendir(fd);
+	size_t len = p->name.len;
+
+	if (d == NULL)
+		return fail_at(p, errno);
+	sbx_take_fd(&fd);
+	if (depth == SBX_TREE_MAX_DEPTH)
+		return sbx_refuse(p->e, SBX_LIMIT, "%s is more than %d directories deep", p->root,
+		    SBX_TREE_MAX_DEPTH);
+	if (write_header(p) == -1)
+		return -1;
+	for (struct dirent *child; (child = sbx_next_entry(d)) != NULL;
+	     sbx_buf_resize(&p->name, len)) {
+		sbx_buf_puts(&p->name, "/");
+		sbx_buf_puts(&p->name, child->d_name);
+		if ((child->d_type == DT_REG ?
+			    pack_file(p, dirfd(d), child->d_name) :
+			    pack_entry(p, dirfd(d), child->d_name, depth + 1)) == -1)
+			return -1;
+	}
+	return errno == 0 ? 0 : fail_at(p, errno);
+}
+
+static int
+pack_link(struct packer *p, int dir, const char *name)
+{
+	ssize_t n = readlinkat(dir, name, p->chunk, PATH_MAX);
+
+	if (n == -1)
+		return fail_at(p, errno);
+	p->chunk[n] = '\0';
+	archive_entry_copy_symlink(p->entry, p->chunk);
+	return write_header(p);
+}
+
+static int
+pack_entry(struct packer *p, int dir, const char *name, int depth)
+{
+	struct stat st;
+
+	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == -1)
+		return fail_at(p, errno);
+	if (S_ISREG(st.st_mode))
+		return pack_file(p, dir, name);
+
+	/* Every special file goes as a FIFO, which the receiver lists as skipped. */
+	describe(p, &st,
+	    S_ISDIR(st.st_mode)	    ? AE_IFDIR :
+		S_ISLNK(st.st_mode) ? AE_IFLNK :
+				      AE_IFIFO);
+	if (S_ISDIR(st.st_mode))
+		return pack_directory(p, dir, name, depth);
+	return S_ISLNK(st.st_mode) ? pack_link(p, dir, name) : write_header(p);
+}
+
+static int
+pack(struct packer *p)
+{
+	/* Names are bytes, whatever the locale. */
+	if (archive_write_set_format_pax(p->archive) != ARCHIVE_OK ||
+	    archive_write_set_format_option(p->archive, "pax", "hdrcharset", "BINARY") !=
+		ARCHIVE_OK ||
+	    archive_write_set_bytes_per_block(p->archive, 0) != ARCHIVE_OK ||
+	    archive_write_open(p->archive, p, NULL, send_bytes, NULL) != ARCHIVE_OK)
+		return archive_failed(p);
+	if (pack_entry(p, AT_FDCWD, p->root, 0) == -1)
+		return -1;
+	return archive_write_close(p->archive) == ARCHIVE_OK ? flush(p) : archive_failed(p);
+}
+
+int
+sbx_pack(int sock, const char *path, struct sbx_error *e)
+{
+	struct packer p = { .sock = sock,
+		.root = path,
+		.archive = sbx_must(archive_write_new()),
+		.entry = sbx_must(archive_entry_new()),
+		.links = sbx_json_object(),
+		.chunk = sbx_must(malloc(CHUNK)),
+		.e = e };
+
+	sbx_buf_puts(&p.name, SBX_TOP);
+
+	int result = pack(&p);
+	/* Otherwise closing would pad out the file that failed. */
+	p.failed = true;
+	archive_write_free(p.archive);
+	archive_entry_free(p.entry);
+	sbx_json_putp(&p.links);
+	sbx_buf_free(&p.name);
+	sbx_buf_free(&p.pending);
+	free(p.chunk);
+	return result;
+}

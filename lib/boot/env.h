@@ -1,0 +1,18 @@
+/* Environment variables on their way into a sandbox, as a list of NAME=VALUE. */
+#pragma once
+
+#include "json/json.h"
+
+/* Sets or replaces a variable. */
+void sbx_env_put(struct sbx_list *env, const char *assignment);
+/* The value of name, or NULL. */
+const char *sbx_env_get(const struct sbx_list *env, const char *name);
+/* Takes an argument of -e: NAME=VALUE, or NAME for the host's value if it has one. */
+int sbx_env_option(struct sbx_list *env, const char *argument, struct sbx_error *e);
+/*
+ * Adds the host's variables that env lacks, except secrets and those that describe the host.
+ * Returns the array of the names withheld, and lists them on stderr.
+ */
+json_object *sbx_env_inherit(struct sbx_list *env);
+
+bool sbx_looks_secret(const char *name, const char *value);

@@ -1,0 +1,224 @@
+#include "boot/options.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "boot/env.h"
+#include "record/record.h"
+#include "state/sandbox.h"
+
+enum { MAX_COUNT = 10000, MAX_LABEL_KEY = 128, MAX_LABEL_VALUE = 4096, MAX_LABELS = 64 };
+
+enum {
+	OPT_MIN_ISOLATION = SBX_OPT_TOOL,
+	OPT_NAME,
+	OPT_LABEL,
+	OPT_CPUS,
+	OPT_MEMORY,
+	OPT_PIDS,
+	OPT_DISK,
+	OPT_TTL,
+	OPT_OWNER,
+	OPT_INHERIT_ENV,
+	OPT_FS_ROOT,
+};
+
+static const struct option options[] = {
+	{ "provider", required_argument, NULL, 'p' },
+	{ "image", required_argument, NULL, 'i' },
+	{ "count", required_argument, NULL, 'n' },
+	{ "env", required_argument, NULL, 'e' },
+	{ "jobs", required_argument, NULL, 'j' },
+	{ "min-isolation", required_argument, NULL, OPT_MIN_ISOLATION },
+	{ "name", required_argument, NULL, OPT_NAME },
+	{ "label", required_argument, NULL, OPT_LABEL },
+	{ "cpus", required_argument, NULL, OPT_CPUS },
+	{ "memory", required_argument, NULL, OPT_MEMORY },
+	{ "pids", required_argument, NULL, OPT_PIDS },
+	{ "disk", required_argument, NULL, OPT_DISK },
+	{ "ttl", required_argument, NULL, OPT_TTL },
+	{ "owner", required_argument, NULL, OPT_OWNER },
+	{ "inherit-env", no_argument, NULL, OPT_INHERIT_ENV },
+	{ "fs-root", required_argument, NULL, OPT_FS_ROOT },
+	SBX_OPTIONS_END,
+};
+
+static const char help[] =
+    "usage: sbx-boot [options]\n"
+    "Start sandboxes, and print a record for each once it answers.\n\n"
+    "  -p, --provider NAME   auto (the default, or $SBX_PROVIDER), ns, or any sbx-boot-NAME\n"
+    "      --min-isolation KIND  refuse anything weaker: container, user-kernel or vm\n"
+    "  -i, --image NAME      default (BusyBox) or host (the host's /usr)\n"
+    "  -n, --count N         start N sandboxes\n"
+    "  -j, --jobs N          start N at once\n"
+    "      --name NAME       a name that works wherever an id does\n"
+    "      --label K=V       a label for sbx-ls to filter on\n"
+    "      --cpus N          CPU time, such as 0.5 (default: no limit)\n"
+    "      --memory SIZE     memory (default 2G; 0 for no limit)\n"
+    "      --pids N          processes and threads (default 1024; 0 for no limit)\n"
+    "      --disk SIZE       disk space (default 10G; 0 for no limit)\n"
+    "      --ttl TIME        end after this long (default 1h; 0 for never)\n"
+    "      --owner PID       end when this process exits\n"
+    "  -e, --env NAME[=VALUE]  a variable for every command\n"
+    "      --inherit-env     pass the host's environment, less what looks secret\n"
+    "      --fs-root DIR     the working directory, and all that sbx-fs sees (default /workspace)\n"
+    "  -o, --output FIELDS   print one field as plain bytes, or several as CSV\n";
+
+static const char *const isolations[] = {
+	[SBX_CONTAINER] = "container",
+	[SBX_USER_KERNEL] = "user-kernel",
+	[SBX_VM] = "vm",
+};
+
+const char *
+sbx_isolation_name(enum sbx_isolation kind)
+{
+	return isolations[kind];
+}
+
+static int
+parse_isolation(const char *s, enum sbx_isolation *kind, struct sbx_error *e)
+{
+	for (size_t i = 0; i < SBX_COUNT(isolations); i++) {
+		if (strcmp(s, isolations[i]) == 0) {
+			*kind = (enum sbx_isolation)i;
+			return 0;
+		}
+	}
+	return sbx_refuse(e, SBX_INVALID, "\"%s\" is not container, user-kernel or vm", s);
+}
+
+int
+sbx_label_option(
+    json_object *labels, const char *argument, bool optional_value, struct sbx_error *e)
+{
+	size_t len = strcspn(argument, "="), total = strlen(argument);
+	SBX_AUTOFREE char *key = sbx_must(strndup(argument, len));
+
+	if (len == 0 || (len == total && !optional_value) || !sbx_utf8_valid(argument, total))
+		return sbx_refuse(e, SBX_INVALID, "\"%.64s\" is not KEY=VALUE in UTF-8", argument);
+	sbx_json_set(labels, key, NULL);
+	sbx_json_set_str(labels, key, len < total ? argument + len + 1 : NULL);
+	if (len > MAX_LABEL_KEY || total - len > MAX_LABEL_VALUE + 1 ||
+	    json_object_object_length(labels) > MAX_LABELS)
+		return sbx_refuse(e, SBX_LIMIT,
+		    "at most %d labels, with keys of %d bytes and values of %d", MAX_LABELS,
+		    MAX_LABEL_KEY, MAX_LABEL_VALUE);
+	return 0;
+}
+
+static int
+parse_size_limit(const char *s, struct sbx_limit *limit, struct sbx_error *e)
+{
+	limit->asked = true;
+	if (sbx_parse_size(s, &limit->value, e) == -1)
+		return -1;
+	if (limit->value != 0 && limit->value < SBX_MIB)
+		return sbx_refuse(e, SBX_INVALID, "\"%s\" is less than 1M; is a unit missing?", s);
+	return 0;
+}
+
+static int
+parse_cpus(const char *s, struct sbx_limit *limit, struct sbx_error *e)
+{
+	limit->asked = true;
+	if (sbx_parse_thousandths(s, &limit->value, e) == -1)
+		return -1;
+	if (limit->value != 0 && (limit->value < 10 || limit->value > 4096000))
+		return sbx_refuse(e, SBX_INVALID, "\"%s\" is not from 0.01 to 4096", s);
+	return 0;
+}
+
+static int
+parse_name(const char *s, struct sbx_error *e)
+{
+	if (sbx_is_id(s))
+		return sbx_refuse(e, SBX_INVALID, "\"%s\" looks like an id", s);
+	return sbx_name_check(s, e);
+}
+
+static int
+take_option(struct sbx_boot *boot, int ch, const char *arg, struct sbx_error *e)
+{
+	switch (ch) {
+	case 'p':
+		return sbx_name_check(boot->provider = arg, e);
+	case 'i':
+		return sbx_name_check(boot->image = arg, e);
+	case 'n':
+		return sbx_parse_int(arg, 1, MAX_COUNT, &boot->count, e);
+	case 'e':
+		return sbx_env_option(&boot->env, arg, e);
+	case OPT_MIN_ISOLATION:
+		return parse_isolation(arg, &boot->min_isolation, e);
+	case OPT_NAME:
+		return parse_name(boot->name = arg, e);
+	case OPT_LABEL:
+		return sbx_label_option(boot->labels, arg, false, e);
+	case OPT_CPUS:
+		return parse_cpus(arg, &boot->limits.millicpus, e);
+	case OPT_MEMORY:
+		return parse_size_limit(arg, &boot->limits.memory, e);
+	case OPT_DISK:
+		return parse_size_limit(arg, &boot->limits.disk, e);
+	case OPT_PIDS:
+		boot->limits.pids.asked = true;
+		return sbx_parse_int(arg, 0, 1 << 22, &boot->limits.pids.value, e);
+	case OPT_TTL:
+		return sbx_parse_duration(arg, &boot->ttl_ms, e);
+	case OPT_OWNER:
+		return sbx_parse_int(arg, 1, INT_MAX, &boot->owner, e);
+	case OPT_FS_ROOT:
+		boot->fs_root = arg;
+		return arg[0] == '/' ? 0 :
+				       sbx_refuse(e, SBX_INVALID, "\"%s\" is not absolute", arg);
+	default:
+		boot->inherit_env = true;
+		return 0;
+	}
+}
+
+void
+sbx_boot_parse(struct sbx_boot *boot, struct sbx_cli *cli, int argc, char *argv[])
+{
+	struct sbx_error e;
+
+	*cli = (struct sbx_cli){
+		.help = help, .short_options = "+:p:i:n:e:j:o:", .long_options = options
+	};
+	*boot = (struct sbx_boot){ .image = "default",
+		.fs_root = "/workspace",
+		.count = 1,
+		.ttl_ms = 3600000,
+		.limits = { .memory.value = 2 * SBX_GIB,
+		    .pids.value = 1024,
+		    .disk.value = 10 * SBX_GIB },
+		.labels = sbx_json_object() };
+	for (int ch; (ch = sbx_cli_next(cli, argc, argv)) != -1;)
+		sbx_cli_value(cli, take_option(boot, ch, optarg, &e), &e);
+	if (optind < argc)
+		sbx_cli_reject(cli, "unexpected argument \"%s\"", argv[optind]);
+	if (boot->name != NULL && boot->count > 1)
+		sbx_cli_reject(cli, "--name names one sandbox, so it cannot go with -n");
+	sbx_cli_check(cli);
+}
+
+void
+sbx_boot_free(struct sbx_boot *boot)
+{
+	sbx_json_putp(&boot->labels);
+	sbx_list_free(&boot->env);
+}
+
+int
+sbx_boot_fail(const struct sbx_cli *cli, const struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *record = sbx_json_object();
+	struct sbx_error ignored;
+
+	sbx_record_fail(record, e);
+	sbx_record_print(record, cli->output, &ignored);
+	return SBX_EXIT_FAILED;
+}

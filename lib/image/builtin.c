@@ -1,0 +1,231 @@
+#include "image/builtin.h"
+
+#include <elf.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/program.h"
+#include "base/text.h"
+#include "state/home.h"
+
+/* Part of each tree's name. A running sandbox keeps the tree that it started with. */
+#define LAYOUT_VERSION 1
+
+const char *const sbx_host_parts[] = { "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs",
+	"/etc/fonts", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", NULL };
+
+static const struct {
+	const char *path;
+	mode_t mode;
+	bool users;
+} directories[] = {
+	{ "dev", 0755, false },
+	{ "etc", 0755, false },
+	{ "etc/ssl", 0755, false },
+	{ "home", 0755, false },
+	{ "home/user", 0755, true },
+	{ "mnt", 0755, false },
+	{ "opt", 0755, false },
+	{ "proc", 0555, false },
+	{ "root", 0700, false },
+	{ "run", 0755, false },
+	{ "sys", 0555, false },
+	{ "tmp", 01777, false },
+	{ "usr", 0755, false },
+	{ "var", 0755, false },
+	{ "var/log", 0755, false },
+	{ "var/tmp", 01777, false },
+	{ "workspace", 0755, true },
+};
+
+static const char *const files[][2] = {
+	{ "etc/passwd",
+	    "root:x:0:0:root:/root:/bin/sh\nuser:x:1000:1000:user:/home/user:/bin/sh\n"
+	    "nobody:x:65534:65534:nobody:/nonexistent:/bin/false\n" },
+	{ "etc/group", "root:x:0:\ntty:x:5:\nuser:x:1000:\nnogroup:x:65534:\n" },
+	{ "etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n" },
+	{ "etc/resolv.conf", "" },
+};
+
+struct build {
+	int dir;
+	bool chown;
+	int busybox; /* -1 for the host image */
+	struct sbx_buf applets;
+};
+
+static bool
+is_static(int fd)
+{
+	ElfW(Ehdr) header;
+	ElfW(Phdr) segment;
+
+	if (pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
+	    memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+		return false;
+	for (size_t i = 0; i < header.e_phnum; i++)
+		if (pread(fd, &segment, sizeof(segment),
+			(off_t)(header.e_phoff + i * sizeof(segment))) != sizeof(segment) ||
+		    segment.p_type == PT_INTERP)
+			return false;
+	return true;
+}
+
+static int
+find_busybox(struct build *b, struct sbx_error *e)
+{
+	struct sbx_child child;
+	char path[PATH_MAX];
+
+	if (!sbx_find_program("busybox", path) ||
+	    (b->busybox = open(path, O_RDONLY | O_CLOEXEC)) == -1 || !is_static(b->busybox))
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "the default image needs a static busybox (Debian package busybox-static); "
+		    "-i host does not");
+	if (sbx_program_start(
+		&child, "busybox-static", (char *[]){ "busybox", "--list", NULL }, e) == -1)
+		return -1;
+
+	int result = sbx_read_fd(child.output, "busybox --list", 1 << 20, &b->applets, e);
+	return sbx_program_finish(&child, e) == 0 ? result : -1;
+}
+
+static int
+make_link(int root, const char *target, const char *path, struct sbx_error *e)
+{
+	return symlinkat(target, root, path) == 0 ? 0 : sbx_fail(e, errno, "make /%s", path);
+}
+
+static int
+add_busybox(const struct build *b, int root, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int copy = -1;
+	char path[PATH_MAX];
+
+	if (sbx_make_dirs(root, "usr/bin", 0755, e) == -1 ||
+	    sbx_make_dirs(root, "usr/local/bin", 0755, e) == -1 ||
+	    make_link(root, "usr/bin", "bin", e) == -1 ||
+	    make_link(root, "usr/bin", "sbin", e) == -1 ||
+	    make_link(root, "bin", "usr/sbin", e) == -1)
+		return -1;
+	copy = openat(root, "usr/bin/busybox", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0755);
+	if (copy == -1 || sbx_copy_sparse(b->busybox, copy) == -1 || fsync(copy) == -1)
+		return sbx_fail(e, errno, "copy busybox");
+	for (char *rest = b->applets.data, *name; (name = strsep(&rest, "\n")) != NULL;)
+		if (name[0] != '\0' && strcmp(name, "busybox") != 0 &&
+		    (sbx_format(path, sizeof(path), e, "usr/bin/%s", name) == -1 ||
+			make_link(root, "busybox", path, e) == -1))
+			return -1;
+	return 0;
+}
+
+/* Where the host has a link into /usr, so has the image. Everything else gets a mount point. */
+static int
+add_host_parts(int root, struct sbx_error *e)
+{
+	for (const char *const *part = sbx_host_parts; *part != NULL; part++) {
+		bool etc = sbx_after(*part, "/etc/") != NULL;
+		char target[PATH_MAX] = "";
+		struct stat st;
+		int result = 0;
+
+		if (!etc && readlink(*part, target, sizeof(target) - 1) > 0)
+			result = make_link(root, target, *part + 1, e);
+		else if (strcmp(*part, "/etc/ld.so.cache") == 0)
+			result = sbx_create_file(root, *part + 1, 0644, "", e);
+		else if (etc || stat(*part, &st) == 0)
+			result = sbx_make_dirs(root, *part + 1, 0755, e);
+		if (result == -1)
+			return -1;
+	}
+	return make_link(root, "../usr/lib/os-release", "etc/os-release", e);
+}
+
+static int
+build_tree(void *arg, struct sbx_error *e)
+{
+	const struct build *b = arg;
+	SBX_AUTOCLOSE int root = -1;
+
+	if (mkdirat(b->dir, "root", 0755) == -1 || (root = openat(b->dir, "root", SBX_O_DIR)) == -1)
+		return sbx_fail(e, errno, "make an image");
+	for (size_t i = 0; i < SBX_COUNT(directories); i++) {
+		const char *path = directories[i].path;
+
+		if (mkdirat(root, path, 0700) == -1 ||
+		    fchmodat(root, path, directories[i].mode, 0) == -1 ||
+		    (b->chown && directories[i].users &&
+			fchownat(root, path, SBX_USER_ID, SBX_USER_ID, 0) == -1))
+			return sbx_fail(e, errno, "make /%s", path);
+	}
+	for (size_t i = 0; i < SBX_COUNT(files); i++) {
+		if (sbx_create_file(root, files[i][0], 0644, files[i][1], e) == -1)
+			return -1;
+
+		SBX_AUTOCLOSE int fd = openat(root, files[i][0], O_RDONLY | O_CLOEXEC);
+		if (fsync(fd) == -1)
+			return sbx_fail(e, errno, "sync /%s", files[i][0]);
+	}
+	if (make_link(root, "/proc/self/mounts", "etc/mtab", e) == -1 ||
+	    make_link(root, "../run", "var/run", e) == -1)
+		return -1;
+	return b->busybox != -1 ? add_busybox(b, root, e) : add_host_parts(root, e);
+}
+
+static void
+free_build(struct build *b)
+{
+	sbx_closep(&b->dir);
+	sbx_closep(&b->busybox);
+	sbx_buf_free(&b->applets);
+}
+
+static int
+make_tree(
+    int image, const char *variant, bool host, const struct sbx_idmap *ids, struct sbx_error *e)
+{
+	SBX_AUTO(free_build) struct build b = { .dir = -1, .chown = ids->several, .busybox = -1 };
+
+	if (sbx_lock(image, LOCK_EX, e) == -1)
+		return -1;
+	if (faccessat(image, variant, F_OK, 0) == 0)
+		return 0;
+	if ((!host && find_busybox(&b, e) == -1) ||
+	    sbx_idmap_remove(image, ".new", -1, 0, e) == -1 ||
+	    (b.dir = sbx_private_dir(image, ".new", 0, e)) == -1)
+		return -1;
+	/* The sandbox's root writes here. The image's own directory keeps other users out. */
+	if (fchmod(b.dir, 0777) == -1)
+		return sbx_fail(e, errno, "make an image");
+	if (sbx_idmap_run(ids, build_tree, &b, e) == -1)
+		return -1;
+	if (fchmod(b.dir, 0755) == -1 || renameat(image, ".new", image, variant) == -1)
+		return sbx_fail(e, errno, "publish an image");
+	return 0;
+}
+
+int
+sbx_image_open(
+    const char *name, const struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int images = -1;
+	SBX_AUTOCLOSE int dir = -1;
+	char variant[48];
+
+	image->host_usr = strcmp(name, "host") == 0;
+	if (!image->host_usr && strcmp(name, "default") != 0)
+		return sbx_refuse(
+		    e, SBX_NOT_FOUND, "no such image: %s (there are default and host)", name);
+	if ((images = sbx_home_open("images", e)) == -1 ||
+	    (dir = sbx_private_dir(images, name, 0, e)) == -1)
+		return -1;
+	snprintf(variant, sizeof(variant), "v%d-%u-%u", LAYOUT_VERSION, ids->uid, ids->gid);
+	if (faccessat(dir, variant, F_OK, 0) == -1 &&
+	    make_tree(dir, variant, image->host_usr, ids, e) == -1)
+		return -1;
+	return sbx_format(image->tree, sizeof(image->tree), e, "images/%s/%s/root", name, variant);
+}

@@ -1,0 +1,18 @@
+/* The two images that need no download. Each is a directory tree that is made on first use. */
+#pragma once
+
+#include <limits.h>
+
+#include "jail/idmap.h"
+
+struct sbx_image {
+	char tree[PATH_MAX]; /* relative to $SBX_HOME */
+	bool host_usr;	     /* the host's /usr and sbx_host_parts are to be mounted in it */
+};
+
+/* Besides /usr. The tree has a mount point for each. */
+extern const char *const sbx_host_parts[];
+
+/* Finds or makes the tree whose files belong to these ids. */
+int sbx_image_open(
+    const char *name, const struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e);

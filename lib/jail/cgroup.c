@@ -1,0 +1,304 @@
+#include "jail/cgroup.h"
+
+#include <linux/magic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "base/io.h"
+#include "base/text.h"
+#include "base/units.h"
+
+#define MOUNT "/sys/fs/cgroup"
+
+enum { CPU_PERIOD_US = 100000, SETTLE_MS = 10000 };
+enum controller { MEMORY, PIDS, CPU, FREEZER, CONTROLLERS };
+
+static const char *const names[] = { "memory", "pids", "cpu", "freezer" };
+
+static bool
+has_word(const char *list, const char *word)
+{
+	size_t len = strlen(word);
+
+	for (const char *at = list; (at = strstr(at, word)) != NULL; at += len)
+		if ((at == list || at[-1] == ',' || at[-1] == ' ') &&
+		    strchr(", \n", at[len]) != NULL)
+			return true;
+	return false;
+}
+
+static bool
+file_has_word(int dir, const char *name, const char *word)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	struct sbx_error e;
+
+	return sbx_read_file(dir, name, 4096, &text, &e) == 0 && has_word(text.data, word);
+}
+
+static int64_t
+wanted(const struct sbx_limits *limits, enum controller c)
+{
+	const int64_t values[] = { limits->memory.value, limits->pids.value,
+		limits->millicpus.value, 1 };
+
+	return values[c];
+}
+
+/* A file that is absent, such as the swap limit of a kernel without swap, needs no value. */
+static bool
+set_if_present(int dir, const char *name, int64_t value)
+{
+	struct sbx_error e;
+
+	return sbx_write_control(dir, name, &e, "%lld", (long long)value) == 0 ||
+	    e.errnum == ENOENT;
+}
+
+static void
+set_limit(struct sbx_cgroup *cg, int dir, enum controller c, int64_t value, bool v2)
+{
+	long long n = value, quota = value * (CPU_PERIOD_US / 1000);
+	struct sbx_error e;
+
+	if (c == MEMORY) {
+		cg->memory = sbx_write_control(dir, v2 ? "memory.max" : "memory.limit_in_bytes", &e,
+				 "%lld", n) == 0 &&
+		    (v2 ? set_if_present(dir, "memory.swap.max", 0) :
+			  set_if_present(dir, "memory.memsw.limit_in_bytes", value));
+		cg->oom = openat(
+		    dir, v2 ? "memory.events" : "memory.oom_control", O_RDONLY | O_CLOEXEC);
+	} else if (c == PIDS) {
+		cg->pids = sbx_write_control(dir, "pids.max", &e, "%lld", n) == 0;
+	} else if (c == CPU && v2) {
+		cg->cpu = sbx_write_control(dir, "cpu.max", &e, "%lld %d", quota, CPU_PERIOD_US) ==
+		    0;
+	} else if (c == CPU) {
+		cg->cpu = sbx_write_control(dir, "cpu.cfs_quota_us", &e, "%lld", quota) == 0;
+	}
+}
+
+/* Returns the new directory, -2 if the host does not allow it, or -1. */
+static int
+make_group(const struct sbx_cgroup_plan *plan, const char *parent, char path[PATH_MAX],
+    struct sbx_error *e)
+{
+	if (access(parent, W_OK) == -1 ||
+	    sbx_format(path, PATH_MAX, e, "%s/sbx-%s", parent, plan->id) == -1)
+		return -2;
+	if (plan->note(plan->arg, path, e) == -1)
+		return -1;
+	/* Controllers that are mounted together share one directory. */
+	if (mkdir(path, 0700) == -1 && errno != EEXIST)
+		return sbx_fail(e, errno, "mkdir %s", path);
+
+	int dir = open(path, SBX_O_PATH);
+	return dir != -1 ? dir : sbx_fail(e, errno, "open %s", path);
+}
+
+/* The group goes below the caller's own, whose limits then hold for the sandbox too. */
+static int
+create_v1(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, enum controller c,
+    const char *own, struct sbx_error *e)
+{
+	char parent[PATH_MAX], path[PATH_MAX];
+
+	if (sbx_format(parent, sizeof(parent), e, MOUNT "/%s%s", names[c],
+		own[1] != '\0' ? own : "") == -1)
+		return -1;
+
+	SBX_AUTOCLOSE int dir = make_group(plan, parent, path, e);
+	if (dir < 0)
+		return dir == -2 ? 0 : -1;
+	if ((cg->tasks[cg->task_files] = openat(dir, "tasks", O_WRONLY | O_CLOEXEC)) == -1)
+		return sbx_fail(e, errno, "open %s/tasks", path);
+	/* Unless root opened the file, the agent must open it anew. The directory keeps others out.
+	 */
+	if (plan->foreign_agent && geteuid() != 0)
+		fchmod(cg->tasks[cg->task_files], 0666);
+	cg->task_files++;
+	if (c == FREEZER)
+		memcpy(cg->freezer, path, sizeof(path));
+	set_limit(cg, dir, c, wanted(plan->limits, c), false);
+	return 0;
+}
+
+static bool
+enable(int dir, enum controller c)
+{
+	struct sbx_error e;
+
+	return file_has_word(dir, "cgroup.subtree_control", names[c]) ||
+	    sbx_write_control(dir, "cgroup.subtree_control", &e, "+%s", names[c]) == 0;
+}
+
+/*
+ * On v2 a group that holds processes cannot hand out controllers. So the parent is the nearest
+ * writable ancestor that can, or failing that the caller's own group, which still gives a freezer.
+ */
+static bool
+find_v2_parent(const char *own, char parent[PATH_MAX])
+{
+	const char *chosen = getenv("SBX_CGROUP"), *mount = MOUNT;
+	struct sbx_error e;
+	struct statfs fs;
+
+	if (chosen != NULL && chosen[0] == '/')
+		return statfs(chosen, &fs) == 0 && fs.f_type == CGROUP2_SUPER_MAGIC &&
+		    sbx_format(parent, PATH_MAX, &e, "%s", chosen) == 0;
+	if (statfs(mount, &fs) == -1 || fs.f_type != CGROUP2_SUPER_MAGIC)
+		mount = MOUNT "/unified";
+	if (sbx_format(parent, PATH_MAX, &e, "%s%s", mount, own) == -1)
+		return false;
+	for (char *end = parent + strlen(parent); end >= parent + strlen(mount);
+	     end = strrchr(parent, '/')) {
+		*end = '\0';
+
+		SBX_AUTOCLOSE int dir = open(parent, SBX_O_PATH);
+		if (faccessat(dir, "cgroup.procs", W_OK, 0) == 0 &&
+		    (enable(dir, MEMORY) || file_has_word(dir, "cgroup.subtree_control", "pids")))
+			return true;
+	}
+	return sbx_format(parent, PATH_MAX, &e, "%s%s", mount, own) == 0;
+}
+
+static int
+create_v2(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, const bool *missing,
+    const char *own, struct sbx_error *e)
+{
+	char parent[PATH_MAX], path[PATH_MAX];
+
+	if (!find_v2_parent(own, parent))
+		return 0;
+
+	SBX_AUTOCLOSE int above = open(parent, SBX_O_PATH);
+	SBX_AUTOCLOSE int dir = make_group(plan, parent, path, e);
+	if (dir < 0)
+		return dir == -2 ? 0 : -1;
+
+	/* Enabling pids or cpu where processes live would turn the caller's group into a threaded
+	 * one. */
+	bool inner = !missing[MEMORY] && !missing[PIDS] && !missing[CPU] ?
+	    false :
+	    enable(above, MEMORY) || file_has_word(above, "cgroup.subtree_control", "pids");
+	for (enum controller c = 0; inner && c < FREEZER; c++)
+		if (missing[c] && enable(above, c))
+			enable(dir, c);
+
+	/* To clone into work/, the agent must be able to write these two. dir keeps others out. */
+	if (mkdirat(dir, "agent", 0755) == -1 || mkdirat(dir, "work", 0755) == -1 ||
+	    fchmodat(dir, "cgroup.procs", 0666, 0) == -1 ||
+	    fchmodat(dir, "work/cgroup.procs", 0666, 0) == -1 ||
+	    (cg->agent = openat(dir, "agent", SBX_O_DIR)) == -1)
+		return sbx_fail(e, errno, "set up %s", path);
+
+	SBX_AUTOCLOSE int work = openat(dir, "work", SBX_O_PATH);
+	for (enum controller c = 0; c < FREEZER; c++)
+		if (missing[c])
+			set_limit(cg, work, c, wanted(plan->limits, c), true);
+	return sbx_format(cg->work, sizeof(cg->work), e, "%s/work", path);
+}
+
+int
+sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	bool missing[CONTROLLERS], any_missing = false;
+	const char *unified = NULL;
+	char *f[3];
+
+	cg->oom = cg->agent = -1;
+	for (enum controller c = 0; c < CONTROLLERS; c++)
+		missing[c] = wanted(plan->limits, c) != 0;
+	if (sbx_read_file(AT_FDCWD, "/proc/self/cgroup", 1 << 16, &text, e) == -1)
+		return 0;
+
+	/* Each line is ID:CONTROLLERS:PATH, and the path may hold colons. */
+	for (char *rest = text.data, *line; (line = strsep(&rest, "\n")) != NULL;) {
+		f[0] = strsep(&line, ":");
+		f[1] = strsep(&line, ":");
+		if ((f[2] = line) == NULL || f[2][0] != '/' || strstr(f[2], "/..") != NULL)
+			continue;
+		if (strcmp(f[0], "0") == 0)
+			unified = f[2];
+		for (enum controller c = 0; c < CONTROLLERS; c++) {
+			if (!missing[c] || !has_word(f[1], names[c]))
+				continue;
+			if (create_v1(cg, plan, c, f[2], e) == -1)
+				return -1;
+			missing[c] = c == FREEZER && cg->freezer[0] == '\0';
+		}
+	}
+	for (enum controller c = 0; c < CONTROLLERS; c++)
+		any_missing |= missing[c];
+	return any_missing && unified != NULL ? create_v2(cg, plan, missing, unified, e) : 0;
+}
+
+bool
+sbx_cgroup_can_freeze(const struct sbx_cgroup *cg)
+{
+	return cg->freezer[0] != '\0' || cg->work[0] != '\0';
+}
+
+static int
+request_freeze(int dir, bool v1, bool frozen, struct sbx_error *e)
+{
+	return v1 ? sbx_write_control(dir, "freezer.state", e, "%s", frozen ? "FROZEN" : "THAWED") :
+		    sbx_write_control(dir, "cgroup.freeze", e, "%d", frozen);
+}
+
+int
+sbx_cgroup_freeze(const struct sbx_cgroup *cg, bool frozen, struct sbx_error *e)
+{
+	bool v1 = cg->freezer[0] != '\0';
+	SBX_AUTOCLOSE int dir = open(v1 ? cg->freezer : cg->work, SBX_O_PATH);
+	int64_t deadline = sbx_now() + SETTLE_MS;
+
+	/* v1 has no event for this, and may need asking again. */
+	for (; request_freeze(dir, v1, frozen, e) == 0; usleep(500)) {
+		SBX_AUTOBUF struct sbx_buf state = { 0 };
+
+		if (!frozen ||
+		    (sbx_read_file(dir, v1 ? "freezer.state" : "cgroup.events", 4096, &state, e) ==
+			    0 &&
+			strstr(state.data, v1 ? "FROZEN" : "frozen 1") != NULL))
+			return 0;
+		if (sbx_now() >= deadline) {
+			request_freeze(dir, v1, false, e);
+			return sbx_refuse(
+			    e, SBX_TIMEOUT, "the sandbox's processes did not all freeze");
+		}
+	}
+	return -1;
+}
+
+/* On v2 a frozen process can still be killed. */
+void
+sbx_cgroup_thaw(const char *path)
+{
+	SBX_AUTOCLOSE int dir = open(path, SBX_O_PATH);
+	struct sbx_error e;
+
+	if (dir != -1)
+		request_freeze(dir, true, false, &e);
+}
+
+int
+sbx_cgroup_remove(const char *path, struct sbx_error *e)
+{
+	int64_t deadline = sbx_now() + SETTLE_MS;
+
+	for (int tries = 0; rmdir(path) == -1 && errno != ENOENT; tries++) {
+		if (errno != EBUSY || sbx_now() >= deadline)
+			return sbx_fail(e, errno, "remove %s", path);
+
+		SBX_AUTOCLOSE int dir = open(path, SBX_O_PATH);
+		unlinkat(dir, "work", AT_REMOVEDIR);
+		unlinkat(dir, "agent", AT_REMOVEDIR);
+		if (tries > 0)
+			usleep(1000);
+	}
+	return 0;
+}

@@ -1,0 +1,47 @@
+/*
+ * The cgroups that hold a sandbox's workload, on v1, v2 or both. The agent stays outside them, so
+ * that neither the OOM killer nor a fork bomb can take it down.
+ */
+#pragma once
+
+#include <limits.h>
+
+#include "boot/options.h"
+
+#define SBX_MAX_HIERARCHIES 4
+
+struct sbx_cgroup {
+	bool memory, pids, cpu; /* the limits in force */
+	int oom;		/* a file with an oom_kill count, or -1 */
+
+	/* v1: a thread joins by writing 0 to each, which takes no global lock. */
+	int tasks[SBX_MAX_HIERARCHIES];
+	size_t task_files;
+
+	/* v2: processes are cloned into place. */
+	int agent;	     /* a directory, or -1 */
+	char work[PATH_MAX]; /* or "" */
+
+	char freezer[PATH_MAX]; /* a v1 directory, or "" */
+};
+
+struct sbx_cgroup_plan {
+	const char *id;
+	const struct sbx_limits *limits;
+	bool foreign_agent; /* the agent runs under a uid other than the caller's */
+	/* Called with each directory before it is made. */
+	int (*note)(void *arg, const char *path, struct sbx_error *e);
+	void *arg;
+};
+
+/* Makes what this host allows. The caller decides whether the limits in force are enough. */
+int sbx_cgroup_create(
+    struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, struct sbx_error *e);
+
+bool sbx_cgroup_can_freeze(const struct sbx_cgroup *cg);
+/* Returns once every process has stopped, or has been released. */
+int sbx_cgroup_freeze(const struct sbx_cgroup *cg, bool frozen, struct sbx_error *e);
+
+/* These take a directory that was given to note. It may never have been made. */
+void sbx_cgroup_thaw(const char *path);
+int sbx_cgroup_remove(const char *path, struct sbx_error *e);

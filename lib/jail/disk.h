@@ -1,0 +1,13 @@
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "jail/idmap.h"
+
+/*
+ * For root: returns a detached mount of an empty file system of this size, which belongs to the
+ * sandbox's root. It lives in a sparse file without a name in dir, and so is gone with its last
+ * user, however that ends. SBX_UNSUPPORTED means that the host cannot do this.
+ */
+int sbx_disk_loop(int dir, int64_t size, const struct sbx_idmap *ids, struct sbx_error *e);

@@ -1,0 +1,196 @@
+/*
+ * Runs at build time and prints the seccomp filters as C arrays, because libseccomp takes longer
+ * to generate them than a sandbox takes to start.
+ */
+#include <err.h>
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/netlink.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "base/scope.h"
+
+#define REFUSE SCMP_ACT_ERRNO(EPERM)
+/* The kernel reads only the low half of an int argument, so a denial must too. */
+#define INT_IS(arg, value) SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, 0xffffffff, value)
+#define HAS_BIT(arg, bit) SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, bit, bit)
+#define IS(arg, value) SCMP_CMP(arg, SCMP_CMP_EQ, value, 0)
+
+static const char allowed[] =
+    /* files */
+    "access chdir chmod chown chroot close close_range copy_file_range creat dup dup2 dup3 "
+    "faccessat faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchmodat2 fchown fchownat "
+    "fcntl fdatasync fgetxattr flistxattr flock fremovexattr fsetxattr fstat fstatfs fsync "
+    "ftruncate futimesat getcwd getdents getdents64 getxattr ioctl lchown lgetxattr link linkat "
+    "listxattr llistxattr lremovexattr lseek lsetxattr lstat memfd_create mkdir mkdirat mknod "
+    "mknodat newfstatat open openat openat2 pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev "
+    "pwritev2 read readahead readlink readlinkat readv removexattr rename renameat renameat2 rmdir "
+    "sendfile setxattr splice stat statfs statx symlink symlinkat sync sync_file_range syncfs tee "
+    "truncate umask unlink unlinkat utime utimensat utimes vmsplice write writev "
+    /* events */
+    "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 "
+    "inotify_add_watch inotify_init inotify_init1 inotify_rm_watch io_cancel io_destroy "
+    "io_getevents io_pgetevents io_setup io_submit poll ppoll pselect6 select signalfd signalfd4 "
+    /* memory */
+    "brk get_mempolicy madvise mbind membarrier mincore mlock mlock2 mlockall mmap mprotect mremap "
+    "msync munlock munlockall munmap pkey_alloc pkey_free pkey_mprotect set_mempolicy "
+    /* processes */
+    "arch_prctl capget capset clone execve execveat exit exit_group fork futex futex_waitv "
+    "get_robust_list getcpu getegid geteuid getgid getgroups getpgid getpgrp getpid getppid "
+    "getpriority getrandom getresgid getresuid getrlimit getrusage getsid gettid getuid ioprio_get "
+    "ioprio_set landlock_add_rule landlock_create_ruleset landlock_restrict_self personality "
+    "pidfd_open prctl prlimit64 process_vm_readv process_vm_writev ptrace restart_syscall rseq "
+    "sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr sched_getparam "
+    "sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam "
+    "sched_setscheduler sched_yield seccomp set_robust_list set_tid_address setfsgid setfsuid "
+    "setgid setgroups setpgid setpriority setregid setresgid setresuid setreuid setrlimit setsid "
+    "setuid sysinfo uname vfork wait4 waitid "
+    /* signals and time */
+    "alarm clock_getres clock_gettime clock_nanosleep getitimer gettimeofday kill nanosleep pause "
+    "pidfd_send_signal rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn "
+    "rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo setitimer sigaltstack tgkill time timer_create "
+    "timer_delete timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime "
+    "timerfd_settime times tkill "
+    /* sockets and IPC */
+    "accept accept4 bind connect getpeername getsockname getsockopt listen mq_getsetattr mq_notify "
+    "mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd recvfrom recvmmsg "
+    "recvmsg semctl semget semop semtimedop sendmmsg sendmsg sendto setsockopt shmat shmctl shmdt "
+    "shmget shutdown";
+
+/* The workload's filter takes these away again. */
+static const char agent_only[] = "mount open_tree sethostname setns unshare";
+
+/* Refused in so many words. Whatever no list names fails with ENOSYS, as on an older kernel. */
+static const char refused[] =
+    "acct add_key bpf clock_settime delete_module finit_module fsopen init_module io_uring_setup "
+    "ioperm iopl kexec_file_load kexec_load keyctl open_by_handle_at perf_event_open pivot_root "
+    "reboot request_key settimeofday swapoff swapon syslog umount2 userfaultfd";
+
+static void
+add(scmp_filter_ctx ctx, uint32_t action, int call, unsigned count, const struct scmp_arg_cmp *args)
+{
+	if (seccomp_rule_add_array(ctx, action, call, count, args) != 0)
+		errx(1, "cannot add a rule for system call %d", call);
+}
+
+#define RULE(ctx, action, name, ...) \
+	add(ctx, action, SCMP_SYS(name), SBX_COUNT(((struct scmp_arg_cmp[]){ __VA_ARGS__ })), \
+	    (struct scmp_arg_cmp[]){ __VA_ARGS__ })
+
+/* Names that this architecture or this libseccomp lacks are left out. */
+static void
+add_all(scmp_filter_ctx ctx, uint32_t action, const char *names)
+{
+	SBX_AUTOFREE char *copy = strdup(names);
+
+	if (copy == NULL)
+		err(1, "strdup");
+	for (char *rest = copy; rest != NULL;) {
+		int call = seccomp_syscall_resolve_name(strsep(&rest, " "));
+
+		if (call >= 0)
+			add(ctx, action, call, 0, NULL);
+	}
+}
+
+static scmp_filter_ctx
+begin(uint32_t otherwise)
+{
+	scmp_filter_ctx ctx = seccomp_init(otherwise);
+
+	if (ctx == NULL ||
+	    seccomp_attr_set(ctx, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) != 0 ||
+	    seccomp_attr_set(ctx, SCMP_FLTATR_CTL_OPTIMIZE, 2) != 0)
+		errx(1, "cannot start a filter");
+	return ctx;
+}
+
+static void
+print(scmp_filter_ctx ctx, const char *name)
+{
+	FILE *bpf = tmpfile();
+	struct sock_filter op;
+
+	if (bpf == NULL || seccomp_export_bpf(ctx, fileno(bpf)) != 0 ||
+	    fseek(bpf, 0, SEEK_SET) != 0)
+		errx(1, "cannot export %s", name);
+	printf("static const struct sock_filter %s[] = {\n", name);
+	while (fread(&op, sizeof(op), 1, bpf) == 1)
+		printf("\t{ 0x%x, %u, %u, 0x%x },\n", op.code, op.jt, op.jf, op.k);
+	printf("};\n");
+	fclose(bpf);
+	seccomp_release(ctx);
+}
+
+/*
+ * Only local and Internet sockets. AF_VSOCK ignores network namespaces, and each rare family or
+ * protocol would load kernel code that a sandbox has no use for.
+ */
+static void
+allow_sockets(scmp_filter_ctx ctx)
+{
+	static const unsigned protocols[] = { 0, IPPROTO_ICMP, IPPROTO_TCP, IPPROTO_UDP,
+		IPPROTO_ICMPV6 };
+
+	RULE(ctx, SCMP_ACT_ALLOW, socketpair, IS(0, AF_UNIX));
+	RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_UNIX));
+	for (size_t i = 0; i < SBX_COUNT(protocols); i++) {
+		RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_INET), IS(2, protocols[i]));
+		RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_INET6), IS(2, protocols[i]));
+	}
+	RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_NETLINK), IS(2, NETLINK_ROUTE));
+	RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_NETLINK), IS(2, NETLINK_SOCK_DIAG));
+	/* PAM and sudo carry on without auditing only after this error. */
+	RULE(ctx, SCMP_ACT_ERRNO(EPROTONOSUPPORT), socket, IS(0, AF_NETLINK), IS(2, NETLINK_AUDIT));
+}
+
+static void
+print_jail_filter(void)
+{
+	scmp_filter_ctx ctx = begin(SCMP_ACT_ERRNO(ENOSYS));
+
+	add_all(ctx, SCMP_ACT_ALLOW, allowed);
+	add_all(ctx, SCMP_ACT_ALLOW, agent_only);
+	add_all(ctx, SCMP_ACT_ALLOW, "clone3");
+	add_all(ctx, REFUSE, refused);
+	allow_sockets(ctx);
+	print(ctx, "jail_filter");
+}
+
+static void
+print_workload_filter(void)
+{
+	static const unsigned namespaces[] = { CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID,
+		CLONE_NEWNET, CLONE_NEWIPC, CLONE_NEWUTS, CLONE_NEWCGROUP };
+	scmp_filter_ctx ctx = begin(SCMP_ACT_ALLOW);
+
+	add_all(ctx, REFUSE, agent_only);
+	/* clone3's flags cannot be inspected. On ENOSYS, C libraries fall back to clone. */
+	add_all(ctx, SCMP_ACT_ERRNO(ENOSYS), "clone3");
+	for (size_t i = 0; i < SBX_COUNT(namespaces); i++)
+		RULE(ctx, REFUSE, clone, HAS_BIT(0, namespaces[i]));
+	/* A CPU limit on the init process would make the kernel kill it. */
+	RULE(ctx, REFUSE, prlimit64, INT_IS(0, 1));
+	RULE(ctx, REFUSE, ioctl, INT_IS(1, TIOCSTI));
+	RULE(ctx, REFUSE, ioctl, INT_IS(1, TIOCSETD));
+	/* With protocol 0, these types would select SCTP and DCCP. */
+	for (unsigned family = AF_INET; family <= AF_INET6; family += AF_INET6 - AF_INET)
+		for (unsigned type = SOCK_SEQPACKET; type <= SOCK_DCCP; type++)
+			RULE(ctx, SCMP_ACT_ERRNO(ESOCKTNOSUPPORT), socket, INT_IS(0, family),
+			    SCMP_CMP(1, SCMP_CMP_MASKED_EQ, 0xf, type));
+	print(ctx, "workload_filter");
+}
+
+int
+main(void)
+{
+	print_jail_filter();
+	print_workload_filter();
+	return fflush(stdout) != 0;
+}

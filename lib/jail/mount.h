@@ -1,0 +1,25 @@
+/* Mounts handled by descriptor, for building a jail's root. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/mount.h>
+
+#include "base/error.h"
+
+/* Returns a new, detached mount. options is a NULL-ended list of keys, each with a value or "". */
+int sbx_mount_new(
+    const char *type, const char *const *options, unsigned attributes, struct sbx_error *e);
+/* Returns a detached, read-only copy of what is at path, with the mounts below it. */
+int sbx_mount_view(const char *path, struct sbx_error *e);
+/* Attaches a detached mount at name in dir, or on dir if name is "". A link is not followed. */
+int sbx_mount_attach(int mount, int dir, const char *name, struct sbx_error *e);
+/* Both, for a path that the host may lack. */
+int sbx_mount_expose(const char *path, int dir, const char *name, struct sbx_error *e);
+
+/* Mounts a minimal /dev, with a /dev/shm of this size, and /proc in root. */
+int sbx_mount_system(int root, int64_t shm_bytes, struct sbx_error *e);
+/* Makes root the root, and drops every other mount. */
+int sbx_mount_pivot(int root, struct sbx_error *e);
+/* Mounts the caller's pid namespace on /proc, with whatever tells of the host hidden. */
+int sbx_mount_masked_proc(struct sbx_error *e);

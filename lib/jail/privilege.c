@@ -1,0 +1,55 @@
+#include "jail/privilege.h"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include "base/scope.h"
+#include "filters.h"
+
+int
+sbx_caps_bound(uint64_t keep, struct sbx_error *e)
+{
+	for (unsigned long cap = 0; cap < 64; cap++) {
+		if ((keep >> cap & 1) || prctl(PR_CAPBSET_DROP, cap, 0L, 0L, 0L) == 0)
+			continue;
+		/* EINVAL marks the end of those that this kernel has. */
+		return errno == EINVAL ? 0 : sbx_fail(e, errno, "drop capabilities");
+	}
+	return 0;
+}
+
+int
+sbx_caps_set(uint64_t caps, bool ambient, struct sbx_error *e)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct data[2];
+
+	for (unsigned i = 0; i < 2; i++) {
+		uint32_t half = (uint32_t)(caps >> (32 * i));
+
+		data[i] = (struct __user_cap_data_struct){ half, half, ambient ? half : 0 };
+	}
+	if (syscall(SYS_capset, &header, data) == -1)
+		return sbx_fail(e, errno, "set capabilities");
+	for (unsigned long cap = 0; ambient && cap < 64; cap++)
+		if ((caps >> cap & 1) &&
+		    prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, cap, 0L, 0L) == -1)
+			return sbx_fail(e, errno, "raise capabilities");
+	return 0;
+}
+
+int
+sbx_filter_install(enum sbx_filter filter, struct sbx_error *e)
+{
+	struct sock_fprog programs[] = {
+		[SBX_FILTER_JAIL] = { SBX_COUNT(jail_filter), (struct sock_filter *)jail_filter },
+		[SBX_FILTER_WORKLOAD] = { SBX_COUNT(workload_filter),
+		    (struct sock_filter *)workload_filter },
+	};
+
+	if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &programs[filter]) == -1)
+		return sbx_fail(e, errno, "install the seccomp filter");
+	return 0;
+}

@@ -1,0 +1,32 @@
+/* Capabilities and system call filters. */
+#pragma once
+
+#include <linux/capability.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define SBX_CAP(name) ((uint64_t)1 << CAP_##name)
+
+/* What root inside a sandbox has: power over its own files and processes, and none over the jail.
+ */
+#define SBX_CAPS_WORKLOAD \
+	(SBX_CAP(CHOWN) | SBX_CAP(DAC_OVERRIDE) | SBX_CAP(FOWNER) | SBX_CAP(FSETID) | \
+	    SBX_CAP(KILL) | SBX_CAP(SETGID) | SBX_CAP(SETUID) | SBX_CAP(SETPCAP) | \
+	    SBX_CAP(NET_BIND_SERVICE) | SBX_CAP(SYS_CHROOT) | SBX_CAP(AUDIT_WRITE) | \
+	    SBX_CAP(SETFCAP))
+#define SBX_CAPS_AGENT (SBX_CAPS_WORKLOAD | SBX_CAP(SYS_ADMIN) | SBX_CAP(SYS_PTRACE))
+
+/* Puts every other capability out of reach for good, even through a setuid program. */
+int sbx_caps_bound(uint64_t keep, struct sbx_error *e);
+/* Holds exactly these. With ambient they also survive exec under a uid other than 0. */
+int sbx_caps_set(uint64_t caps, bool ambient, struct sbx_error *e);
+
+enum sbx_filter {
+	SBX_FILTER_JAIL,     /* for everything in a jail: the calls that are allowed at all */
+	SBX_FILTER_WORKLOAD, /* on top of that: takes away those that only the agent needs */
+};
+
+/* Needs CAP_SYS_ADMIN in the user namespace, or no_new_privs. */
+int sbx_filter_install(enum sbx_filter filter, struct sbx_error *e);

@@ -1,0 +1,43 @@
+/* The one host process that each sandbox has, and what it needs from a provider. */
+#pragma once
+
+#include "boot/options.h"
+#include "state/sandbox.h"
+#include "token/seed.h"
+
+/* A sandbox as its provider sees it. The working directory is $SBX_HOME. */
+struct sbx_machine {
+	char id[SBX_NAME_SIZE];
+	int dir;	     /* sandboxes/ID */
+	json_object *record; /* start adds "limits", and whatever else is worth telling */
+	int ended;  /* start sets this to a descriptor that is readable once the guest is gone */
+	int userns; /* and this, if files in dir belong to a user namespace */
+	const struct sbx_provider *provider;
+};
+
+/* One keeper serves one sandbox, so a provider may keep its state in static storage. */
+struct sbx_provider {
+	const char *name;
+	enum sbx_isolation isolation;
+	/* Starts the agent. Anything that could outlive the keeper is first noted as a leftover. */
+	int (*start)(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e);
+	/* Returns a new stream socket that leads to the agent. */
+	int (*dial)(struct sbx_machine *m, struct sbx_error *e);
+	int (*set_paused)(struct sbx_machine *m, bool paused, struct sbx_error *e);
+	/* Returns once no process is left. Also called after a start that failed. */
+	void (*halt)(struct sbx_machine *m);
+};
+
+struct sbx_keeper_start {
+	const struct sbx_provider *provider;
+	const struct sbx_boot *boot;
+	struct sbx_seed *seed;
+	int launcher; /* gets the record or an error, and sends a byte to keep the sandbox */
+	int owner;    /* a pidfd, or -1 */
+	char **argv;  /* overwritten, with the environment, once the sandbox runs */
+};
+
+/* Turns a newly forked process into a keeper. */
+_Noreturn void sbx_keeper_main(const struct sbx_keeper_start *start);
+/* Sends the agent a request that only its keeper may make. */
+int sbx_machine_call(struct sbx_machine *m, json_object *request, struct sbx_error *e);

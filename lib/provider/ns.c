@@ -1,0 +1,258 @@
+/* The ns provider: the agent in a jail, on the host's own kernel. */
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/program.h"
+#include "base/units.h"
+#include "jail/cgroup.h"
+#include "jail/disk.h"
+#include "jail/jail.h"
+#include "jail/mount.h"
+#include "jail/privilege.h"
+#include "provider/ns_root.h"
+#include "provider/provider.h"
+#include "state/leftovers.h"
+#include "wire/message.h"
+#include "wire/unix.h"
+
+#define NEEDS_CGROUP \
+	"needs a writable cgroup with the %s controller: run as root, or under " \
+	"'systemd-run --user --scope'"
+
+/* What the keeper sends into the jail. */
+enum { FD_DISK, FD_USR, FD_COUNT };
+
+static struct {
+	struct sbx_idmap ids;
+	struct sbx_image image;
+	struct sbx_cgroup cgroup;
+	struct sbx_ns_root root;
+	struct sbx_jail jail;
+	char agent_path[PATH_MAX];
+	int agent;	/* the program, on a read-only mount so that no workload can rewrite it */
+	int work;	/* the workload's v2 cgroup, likewise, so that ".." leads nowhere */
+	int channel[2]; /* carries each new connection to the agent */
+	int64_t nproc;	/* the pid limit, where no cgroup enforces it */
+	bool delegated; /* the caller is not root */
+	bool frozen;
+} ns;
+
+static int
+gather(void *arg, struct sbx_error *e)
+{
+	if (ns.agent == -1 && (ns.agent = sbx_mount_view(ns.agent_path, e)) == -1)
+		return -1;
+	if (ns.cgroup.work[0] != '\0' && (ns.work = sbx_mount_view(ns.cgroup.work, e)) == -1)
+		return -1;
+	return sbx_ns_root_gather(&ns.root, e);
+}
+
+static void
+add_number(struct sbx_list *argv, const char *option, int64_t value)
+{
+	char word[48];
+
+	snprintf(word, sizeof(word), "--%s=%lld", option, (long long)value);
+	sbx_list_add(argv, word);
+}
+
+static void
+add_descriptor(struct sbx_list *argv, const char *option, int fd)
+{
+	if (fd != -1 && fcntl(fd, F_SETFD, 0) == 0)
+		add_number(argv, option, fd);
+}
+
+/* The kernel lets a v1 file move a thread only if root or the thread's own uid opened it. */
+static int
+reopen_tasks(struct sbx_error *e)
+{
+	char path[32];
+
+	for (size_t i = 0; ns.delegated && ns.ids.several && i < ns.cgroup.task_files; i++) {
+		snprintf(path, sizeof(path), "/proc/self/fd/%d", ns.cgroup.tasks[i]);
+		if ((ns.cgroup.tasks[i] = open(path, O_WRONLY | O_CLOEXEC)) == -1)
+			return sbx_fail(e, errno, "open a cgroup");
+	}
+	return 0;
+}
+
+static int
+enter(void *arg, int link, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
+	int fds[FD_COUNT];
+
+	if (sbx_jail_receive(link, fds, FD_COUNT, e) == -1)
+		return -1;
+	ns.root.disk = fds[FD_DISK];
+	ns.root.usr = fds[FD_USR];
+	if (sbx_ns_root_enter(&ns.root, e) == -1 || reopen_tasks(e) == -1)
+		return -1;
+
+	sbx_list_add(&argv, "sbx-agent");
+	add_descriptor(&argv, "channel", ns.channel[1]);
+	add_descriptor(&argv, "oom", ns.cgroup.oom);
+	add_descriptor(&argv, "cgroup", ns.work);
+	for (size_t i = 0; i < ns.cgroup.task_files; i++)
+		add_descriptor(&argv, "tasks", ns.cgroup.tasks[i]);
+	if (ns.nproc != 0)
+		add_number(&argv, "nproc", ns.nproc);
+	return sbx_jail_exec(&ns.ids, link, ns.agent, argv.items, SBX_CAPS_AGENT, e);
+}
+
+static int
+note_cgroup(void *machine, const char *path, struct sbx_error *e)
+{
+	return sbx_leftover_note(((struct sbx_machine *)machine)->dir, "cgroup", path, e);
+}
+
+static int
+make_cgroups(struct sbx_machine *m, const struct sbx_limits *limits, struct sbx_error *e)
+{
+	struct sbx_cgroup_plan plan = { m->id, limits, ns.ids.several, note_cgroup, m };
+
+	if (sbx_cgroup_create(&ns.cgroup, &plan, e) == -1)
+		return -1;
+	if (limits->memory.asked && limits->memory.value != 0 && !ns.cgroup.memory)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "--memory " NEEDS_CGROUP, "memory");
+	if (limits->millicpus.value != 0 && !ns.cgroup.cpu)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "--cpus " NEEDS_CGROUP, "cpu");
+	ns.nproc = ns.cgroup.pids ? 0 : limits->pids.value;
+	return 0;
+}
+
+static void
+describe(struct sbx_machine *m, const struct sbx_limits *limits)
+{
+	json_object *in_force = sbx_json_get(m->record, "limits");
+	double cpus = (double)limits->millicpus.value / 1000;
+	char text[24];
+
+	snprintf(text, sizeof(text), "%.7g", cpus);
+	if (ns.cgroup.cpu)
+		sbx_json_set(in_force, "cpus", sbx_must(json_object_new_double_s(cpus, text)));
+	if (ns.cgroup.memory)
+		sbx_json_set_int(in_force, "memory", limits->memory.value);
+	if (limits->pids.value != 0)
+		sbx_json_set_int(in_force, "pids", limits->pids.value);
+	if (ns.root.disk != -1 || ns.root.tmpfs_bytes != 0)
+		sbx_json_set_int(in_force, "disk", limits->disk.value);
+	sbx_json_set_str(m->record, "accounts", ns.ids.several ? "separate" : "shared");
+	sbx_json_set_str(
+	    m->record, "pause", sbx_cgroup_can_freeze(&ns.cgroup) ? "freezer" : "signal");
+}
+
+static int
+prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
+{
+	const struct sbx_limits *limits = &boot->limits;
+	int64_t memory = limits->memory.value != 0 ? limits->memory.value : 2 * SBX_GIB;
+
+	ns.work = -1;
+	ns.delegated = geteuid() != 0;
+	/* The jail uses the tmpfs only if it gets no disk. As a default it would eat the memory. */
+	ns.root = (struct sbx_ns_root){ .image = &ns.image,
+		.id = m->id,
+		.tmpfs_bytes = limits->disk.asked ? limits->disk.value : 0,
+		.shm_bytes = memory / 2,
+		.disk = -1 };
+	sbx_idmap_find(&ns.ids);
+	if (sbx_image_open(boot->image, &ns.ids, &ns.image, e) == -1 ||
+	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 ||
+	    make_cgroups(m, limits, e) == -1)
+		return -1;
+
+	/* Only root can do this out here, and in the jail root may no longer reach the path. */
+	ns.agent = ns.delegated ? -1 : sbx_mount_view(ns.agent_path, e);
+	/* The sandbox's root writes in there. The sandbox's own directory keeps other users out. */
+	if (mkdirat(m->dir, SBX_NS_SCRATCH, 0700) == -1 ||
+	    fchmodat(m->dir, SBX_NS_SCRATCH, 0777, 0) == -1 ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ns.channel) == -1)
+		return sbx_fail(e, errno, "prepare sandboxes/%s", m->id);
+	return 0;
+}
+
+/* The keeper holds the disk until it exits, so that "stop" does not wait for its release. */
+static int
+send_mounts(struct sbx_machine *m, const struct sbx_limits *limits, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int usr = ns.image.host_usr ? sbx_ns_mapped_usr(m->userns) : -1;
+
+	if (limits->disk.value != 0 &&
+	    (ns.root.disk = sbx_disk_loop(m->dir, limits->disk.value, &ns.ids, e)) == -1 &&
+	    e->code != SBX_UNSUPPORTED)
+		return -1;
+	sbx_jail_send(&ns.jail, (int[]){ [FD_DISK] = ns.root.disk, [FD_USR] = usr }, FD_COUNT);
+	return 0;
+}
+
+static int
+start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
+{
+	char path[32];
+
+	if (prepare(m, boot, e) == -1 ||
+	    sbx_jail_start(&ns.jail,
+		&(struct sbx_jail_plan){ &ns.ids, ns.cgroup.agent, gather, enter, NULL }, e) == -1)
+		return -1;
+	snprintf(path, sizeof(path), "/proc/%d/ns/user", ns.jail.pid);
+	m->userns = open(path, O_RDONLY | O_CLOEXEC);
+	m->ended = ns.jail.pidfd;
+	if (send_mounts(m, &boot->limits, e) == -1 ||
+	    sbx_leftover_process(m->dir, ns.jail.pid, e) == -1)
+		return -1;
+	sbx_closep(&ns.channel[1]);
+	sbx_closep(&ns.agent);
+	sbx_set_nonblocking(ns.channel[0]);
+	describe(m, &boot->limits);
+	return sbx_jail_ready(&ns.jail, e);
+}
+
+static int
+dial(struct sbx_machine *m, struct sbx_error *e)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
+		return sbx_fail(e, errno, "socketpair");
+
+	SBX_AUTOCLOSE int near = pair[0];
+	SBX_AUTOCLOSE int far = pair[1];
+	if (sbx_send_fds(ns.channel[0], "", 1, &far, 1) == 1)
+		return sbx_take_fd(&near);
+	if (errno == EAGAIN)
+		return sbx_refuse(e, SBX_LIMIT, "too many connections are waiting for the sandbox");
+	return sbx_wire_lost(e, errno);
+}
+
+static int
+set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_request_new(paused ? "suspend" : "continue");
+
+	if (!sbx_cgroup_can_freeze(&ns.cgroup))
+		return sbx_machine_call(m, request, e);
+	if (sbx_cgroup_freeze(&ns.cgroup, paused, e) == -1)
+		return -1;
+	ns.frozen = paused;
+	return 0;
+}
+
+static void
+halt(struct sbx_machine *m)
+{
+	struct sbx_error ignored;
+
+	if (ns.frozen) {
+		sbx_pidfd_signal(ns.jail.pidfd, SIGKILL);
+		sbx_cgroup_freeze(&ns.cgroup, false, &ignored);
+	}
+	sbx_jail_kill(&ns.jail);
+}
+
+const struct sbx_provider sbx_provider_ns = { "ns", SBX_CONTAINER, start, dial, set_paused, halt };

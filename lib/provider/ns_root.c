@@ -1,0 +1,119 @@
+#include "provider/ns_root.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "jail/mount.h"
+#include "state/home.h"
+
+int
+sbx_ns_mapped_usr(int userns)
+{
+	SBX_AUTOBUF struct sbx_buf mounts = { 0 };
+	struct mount_attr attr = { .attr_set = MOUNT_ATTR_IDMAP | MOUNT_ATTR_RDONLY,
+		.propagation = MS_PRIVATE,
+		.userns_fd = (unsigned)userns };
+	struct sbx_error e;
+
+	/* An overlay would hide whatever is mounted below /usr. */
+	if (geteuid() != 0 ||
+	    sbx_read_file(AT_FDCWD, "/proc/self/mounts", 16 << 20, &mounts, &e) == -1 ||
+	    strstr(mounts.data, " /usr/") != NULL)
+		return -1;
+
+	SBX_AUTOCLOSE int usr = open_tree(AT_FDCWD, "/usr", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+	if (usr == -1 || mount_setattr(usr, "", AT_EMPTY_PATH, &attr, sizeof(attr)) == -1)
+		return -1;
+	return sbx_take_fd(&usr);
+}
+
+int
+sbx_ns_root_gather(struct sbx_ns_root *r, struct sbx_error *e)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "sandboxes/%s/" SBX_NS_SCRATCH, r->id);
+	if ((r->lower = open(r->image->tree, SBX_O_PATH)) == -1)
+		return sbx_fail(e, errno, "open %s", r->image->tree);
+	if ((r->scratch = open(path, SBX_O_PATH)) == -1)
+		return sbx_fail(e, errno, "open %s", path);
+	return 0;
+}
+
+/*
+ * Returns an overlay on lower whose changes go to two new directories in scratch. The layers are
+ * named by descriptor, so no host path shows inside, and commas and colons in one do no harm.
+ */
+static int
+overlay(int lower, int scratch, const char *upper, const char *work, struct sbx_error *e)
+{
+	char paths[3][48];
+	/* Unless volatile, unmounting would sync the whole file system below. */
+	const char *options[] = { "source", "overlay", "lowerdir", paths[0], "upperdir", paths[1],
+		"workdir", paths[2], "userxattr", "", "volatile", "", NULL };
+
+	snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d", lower);
+	snprintf(paths[1], sizeof(paths[1]), "/proc/self/fd/%d/%s", scratch, upper);
+	snprintf(paths[2], sizeof(paths[2]), "/proc/self/fd/%d/%s", scratch, work);
+	if (mkdirat(scratch, upper, 0755) == -1 || mkdirat(scratch, work, 0700) == -1)
+		return sbx_fail(e, errno, "make the sandbox's disk");
+
+	int fd = sbx_mount_new("overlay", options, MOUNT_ATTR_NODEV, e);
+	if (fd == -1 && (e->errnum == EINVAL || e->errnum == EPERM || e->errnum == ENODEV))
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "%s: this needs Linux 5.14 with overlayfs, and SBX_HOME (%s) on a local file system "
+		    "such as ext4, XFS, Btrfs or tmpfs",
+		    e->msg, sbx_home_path());
+	return fd;
+}
+
+static int
+open_scratch(const struct sbx_ns_root *r, struct sbx_error *e)
+{
+	char size[24], inodes[24];
+	const char *options[] = { "size", size, "nr_inodes", inodes, "mode", "700", NULL };
+
+	if (r->disk == -1 && r->tmpfs_bytes == 0)
+		return r->scratch;
+	snprintf(size, sizeof(size), "%lld", (long long)r->tmpfs_bytes);
+	snprintf(inodes, sizeof(inodes), "%lld", (long long)r->tmpfs_bytes / 4096);
+
+	int disk = r->disk != -1 ? r->disk : sbx_mount_new("tmpfs", options, MOUNT_ATTR_NODEV, e);
+	return disk == -1 || sbx_mount_attach(disk, r->scratch, "", e) == -1 ? -1 : disk;
+}
+
+static int
+add_host(const struct sbx_ns_root *r, int scratch, int root, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int usr = -1;
+	struct stat st;
+
+	/* An overlay's layers must be attached. This one is then covered by the overlay itself. */
+	if (r->usr != -1 && sbx_mount_attach(r->usr, root, "usr", e) == 0)
+		usr = overlay(r->usr, scratch, "usr-upper", "usr-work", e);
+	if (usr == -1 && (usr = sbx_mount_view("/usr", e)) == -1)
+		return -1;
+	if (sbx_mount_attach(usr, root, "usr", e) == -1)
+		return -1;
+	for (const char *const *part = sbx_host_parts; *part != NULL; part++)
+		if (fstatat(root, *part + 1, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+		    !S_ISLNK(st.st_mode) && sbx_mount_expose(*part, root, *part + 1, e) == -1)
+			return -1;
+	return 0;
+}
+
+int
+sbx_ns_root_enter(const struct sbx_ns_root *r, struct sbx_error *e)
+{
+	int scratch = open_scratch(r, e);
+	SBX_AUTOCLOSE int root = scratch == -1 ? -1 :
+						 overlay(r->lower, scratch, "upper", "work", e);
+
+	if (root == -1 || sbx_mount_attach(root, r->lower, "", e) == -1 ||
+	    (r->image->host_usr && add_host(r, scratch, root, e) == -1) ||
+	    sbx_mount_system(root, r->shm_bytes, e) == -1)
+		return -1;
+	return sbx_mount_pivot(root, e);
+}

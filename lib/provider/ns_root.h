@@ -1,0 +1,25 @@
+/* The root file system of an ns sandbox: an image under a throwaway overlay. */
+#pragma once
+
+#include "image/builtin.h"
+
+struct sbx_ns_root {
+	const struct sbx_image *image;
+	const char *id;
+	int64_t tmpfs_bytes; /* the size of the disk if it is to be in memory, else 0 */
+	int64_t shm_bytes;
+
+	int lower, scratch; /* opened by sbx_ns_root_gather */
+	int disk;	    /* a detached mount to write to, or -1 */
+	int usr;	    /* the host's /usr under the sandbox's ids, or -1 */
+};
+
+/* The directory in sandboxes/ID that takes the writes, or that the disk is mounted on. */
+#define SBX_NS_SCRATCH "scratch"
+
+/* For root on the host: a view of /usr that an overlay can write over, or -1 if there is none. */
+int sbx_ns_mapped_usr(int userns);
+
+/* The two stages in the jail. The second ends inside the new root. */
+int sbx_ns_root_gather(struct sbx_ns_root *r, struct sbx_error *e);
+int sbx_ns_root_enter(const struct sbx_ns_root *r, struct sbx_error *e);

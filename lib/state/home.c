@@ -1,0 +1,113 @@
+#include "state/home.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/passwd.h"
+#include "json/check.h"
+
+static struct sbx_buf home;
+
+static const char *
+setting(const char *name, bool absolute)
+{
+	const char *value = getenv(name);
+
+	return value != NULL && value[0] != '\0' && (!absolute || value[0] == '/') ? value : NULL;
+}
+
+static void
+find_home(void)
+{
+	struct sbx_passwd me;
+	char cwd[PATH_MAX];
+	const char *dir;
+
+	if ((dir = setting("SBX_HOME", false)) != NULL) {
+		if (dir[0] == '/')
+			sbx_buf_puts(&home, dir);
+		else if (getcwd(cwd, sizeof(cwd)) != NULL)
+			sbx_buf_printf(&home, "%s/%s", cwd, dir);
+	} else if (geteuid() == 0) {
+		sbx_buf_puts(&home, "/var/lib/sbx");
+	} else if ((dir = setting("XDG_STATE_HOME", true)) != NULL) {
+		sbx_buf_printf(&home, "%s/sbx", dir);
+	} else if ((dir = setting("HOME", true)) != NULL) {
+		sbx_buf_printf(&home, "%s/.local/state/sbx", dir);
+	} else if (sbx_passwd_find(NULL, geteuid(), &me)) {
+		sbx_buf_printf(&home, "%s/.local/state/sbx", me.home);
+	}
+}
+
+const char *
+sbx_home_path(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, find_home);
+	return home.data;
+}
+
+int
+sbx_private_dir(int dir, const char *name, int flags, struct sbx_error *e)
+{
+	int fd = openat(dir, name, SBX_O_DIR | flags);
+
+	if (fd == -1 && errno == ENOENT && (mkdirat(dir, name, 0700) == 0 || errno == EEXIST))
+		fd = openat(dir, name, SBX_O_DIR | flags);
+	return fd != -1 ? fd : sbx_fail(e, errno, "open %s in %s", name, sbx_home_path());
+}
+
+int
+sbx_home_open(const char *name, struct sbx_error *e)
+{
+	const char *path = sbx_home_path();
+	SBX_AUTOCLOSE int fd = -1;
+	struct stat st;
+
+	if (path == NULL)
+		return sbx_refuse(
+		    e, SBX_INVALID, "there is no home directory for state: set SBX_HOME");
+	if ((fd = open(path, SBX_O_DIR)) == -1 && errno == ENOENT) {
+		if (sbx_make_dirs(AT_FDCWD, path, 0700, e) == -1)
+			return sbx_refuse(
+			    e, SBX_DENIED, "%s; set SBX_HOME to a place of your own", e->msg);
+		fd = open(path, SBX_O_DIR);
+	}
+	if (fd == -1 || fstat(fd, &st) == -1)
+		return sbx_fail(e, errno, "open SBX_HOME %s", path);
+	if (st.st_uid != geteuid())
+		return sbx_refuse(e, SBX_DENIED,
+		    "%s belongs to uid %u, not to you: set SBX_HOME to a directory of your own",
+		    path, st.st_uid);
+	if (st.st_mode & 022)
+		return sbx_refuse(e, SBX_DENIED, "%s is writable by others: chmod 700 it", path);
+	return sbx_private_dir(fd, name, 0, e);
+}
+
+json_object *
+sbx_stored_load(int dir, const char *name, const char *what, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	SBX_AUTOPUT json_object *stored = NULL;
+
+	if (sbx_read_file(dir, name, SBX_JSON_MAX_BYTES, &text, e) == -1)
+		return NULL;
+	if ((stored = sbx_json_parse(text.data, text.len, e)) == NULL) {
+		sbx_error_set(e, SBX_CORRUPT, "%s of %s: %s", name, what, e->msg);
+		return NULL;
+	}
+
+	int64_t format = sbx_json_int(stored, "format", 0);
+	if (format > SBX_FORMAT)
+		sbx_error_set(e, SBX_UNSUPPORTED,
+		    "%s is stored in format %lld, and this release of sbx reads up to format %d",
+		    what, (long long)format, SBX_FORMAT);
+	else if (format < 1)
+		sbx_error_set(e, SBX_CORRUPT, "%s of %s has no format number", name, what);
+	else
+		return json_object_get(stored);
+	return NULL;
+}

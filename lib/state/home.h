@@ -1,0 +1,17 @@
+/* $SBX_HOME, the directory that holds all state. */
+#pragma once
+
+#include "json/json.h"
+
+/* The version of every stored record. */
+#define SBX_FORMAT 1
+
+/* An absolute path, or NULL if there is no telling where. */
+const char *sbx_home_path(void);
+/* Opens a directory of the home, or with "." the home itself. Both are made on first use. */
+int sbx_home_open(const char *name, struct sbx_error *e);
+/* Opens name in dir, making it private to the caller if it is missing. */
+int sbx_private_dir(int dir, const char *name, int flags, struct sbx_error *e);
+
+/* Reads a stored record, and refuses one from a newer release. what names its owner in errors. */
+json_object *sbx_stored_load(int dir, const char *name, const char *what, struct sbx_error *e);

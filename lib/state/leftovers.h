@@ -1,0 +1,22 @@
+/*
+ * What a sandbox has on the host outside its directory. Each thing is noted there before it is
+ * made, so that whoever removes the directory, the keeper or gc, can undo it.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+/* kind is "cgroup", "socket" or "name". */
+int sbx_leftover_note(int dir, const char *kind, const char *value, struct sbx_error *e);
+/* Notes a process that ends with the keeper. It is waited for, and never signalled. */
+int sbx_leftover_process(int dir, pid_t pid, struct sbx_error *e);
+
+/*
+ * For the keeper, once the sandbox's processes are gone: undoes the notes and removes the
+ * directory. userns is the sandbox's user namespace, or -1.
+ */
+int sbx_sandbox_remove(int dir, const char *id, int userns, struct sbx_error *e);
+/* Does the same if the keeper is gone. Returns 1 if it did, and 0 if the sandbox is alive. */
+int sbx_sandbox_collect(const char *id, struct sbx_error *e);

@@ -1,0 +1,202 @@
+#include "state/sandbox.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/text.h"
+#include "state/home.h"
+
+#define ID_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789"
+
+const char *const sbx_states[] = { "running", "paused", "dead", NULL };
+
+bool
+sbx_is_id(const char *s)
+{
+	return strspn(s, ID_CHARACTERS) == SBX_ID_LENGTH && s[SBX_ID_LENGTH] == '\0';
+}
+
+int
+sbx_name_check(const char *s, struct sbx_error *e)
+{
+	size_t len = strspn(s, ID_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ._-");
+
+	if (len == 0 || len >= SBX_NAME_SIZE || s[len] != '\0' || strchr("._-", s[0]) != NULL)
+		return sbx_refuse(e, SBX_INVALID,
+		    "\"%.40s\" is not a name: up to 63 letters, digits, '.', '_' and '-', "
+		    "starting with a letter or digit",
+		    s);
+	return 0;
+}
+
+int
+sbx_sandbox_create(char id[SBX_NAME_SIZE], struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int parent = sbx_home_open("sandboxes", e);
+
+	if (parent == -1)
+		return -1;
+	/* Until it is locked the directory looks dead, and gc may take it. */
+	for (;;) {
+		SBX_AUTOCLOSE int dir = -1;
+
+		sbx_random_name(id, SBX_ID_LENGTH);
+		if (mkdirat(parent, id, 0700) == -1)
+			return sbx_fail(e, errno, "mkdir in %s/sandboxes", sbx_home_path());
+		if ((dir = openat(parent, id, SBX_O_DIR)) == -1 && errno != ENOENT)
+			return sbx_fail(e, errno, "open sandboxes/%s", id);
+		if (dir != -1 && sbx_lock(dir, LOCK_EX, e) == -1)
+			return -1;
+		if (dir != -1 && faccessat(parent, id, F_OK, 0) == 0)
+			return sbx_take_fd(&dir);
+	}
+}
+
+static bool
+name_holder(int names, const char *name, char id[SBX_NAME_SIZE])
+{
+	ssize_t n = readlinkat(names, name, id, SBX_NAME_SIZE - 1);
+
+	id[n > 0 ? n : 0] = '\0';
+	return sbx_is_id(id);
+}
+
+int
+sbx_name_claim(const char *name, const char *id, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int names = sbx_home_open("names", e);
+	char holder[SBX_NAME_SIZE];
+
+	if (names == -1 || sbx_lock(names, LOCK_EX, e) == -1)
+		return -1;
+	if (name_holder(names, name, holder)) {
+		SBX_AUTOCLOSE int dir = sbx_sandbox_open(holder, e);
+
+		if (dir != -1 && sbx_sandbox_alive(dir))
+			return sbx_refuse(
+			    e, SBX_EXISTS, "the name %s is taken by %s", name, holder);
+	}
+	unlinkat(names, name, 0);
+	return symlinkat(id, names, name) == 0 ? 0 : sbx_fail(e, errno, "take the name %s", name);
+}
+
+void
+sbx_name_release(const char *name, const char *id)
+{
+	struct sbx_error e;
+	SBX_AUTOCLOSE int names = sbx_home_open("names", &e);
+	char holder[SBX_NAME_SIZE];
+
+	if (names != -1 && sbx_lock(names, LOCK_EX, &e) == 0 && name_holder(names, name, holder) &&
+	    strcmp(holder, id) == 0)
+		unlinkat(names, name, 0);
+}
+
+int
+sbx_sandbox_identify(json_object *record, char id[SBX_NAME_SIZE], struct sbx_error *e)
+{
+	const char *given = sbx_json_str(record, "id");
+	char holder[SBX_NAME_SIZE];
+
+	if (given == NULL)
+		return sbx_refuse(e, SBX_INVALID, "the record has no \"id\" that is a string");
+	if (sbx_name_check(given, e) == -1)
+		return -1;
+	snprintf(id, SBX_NAME_SIZE, "%s", given);
+	if (sbx_is_id(id))
+		return 0;
+
+	SBX_AUTOCLOSE int names = sbx_home_open("names", e);
+	if (names == -1)
+		return -1;
+	if (name_holder(names, id, holder)) {
+		sbx_json_set_str(record, "id", holder);
+		sbx_json_set_str(record, "name", id);
+		snprintf(id, SBX_NAME_SIZE, "%s", holder);
+	}
+	return 0;
+}
+
+int
+sbx_sandbox_open(const char *id, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int parent = sbx_home_open("sandboxes", e);
+
+	if (parent == -1)
+		return -1;
+
+	int dir = openat(parent, id, SBX_O_DIR | O_NOFOLLOW);
+	if (dir == -1 && errno == ENOENT)
+		return sbx_refuse(e, SBX_NOT_FOUND, "no such sandbox: %s", id);
+	return dir != -1 ? dir : sbx_fail(e, errno, "open sandboxes/%s", id);
+}
+
+bool
+sbx_sandbox_alive(int dir)
+{
+	if (flock(dir, LOCK_SH | LOCK_NB) == -1)
+		return true;
+	flock(dir, LOCK_UN);
+	return false;
+}
+
+int
+sbx_sandbox_list(struct sbx_list *ids, bool started, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int parent = sbx_home_open("sandboxes", e);
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+	char path[SBX_NAME_SIZE];
+
+	if (parent == -1 || sbx_list_dir(parent, ".", &names, e) == -1)
+		return -1;
+	for (size_t i = 0; i < names.len; i++) {
+		snprintf(path, sizeof(path), "%.20s/" SBX_RECORD_FILE, names.items[i]);
+		if (sbx_is_id(names.items[i]) &&
+		    (!started || faccessat(parent, path, F_OK, 0) == 0))
+			sbx_list_add(ids, names.items[i]);
+	}
+	return 0;
+}
+
+int
+sbx_sandbox_store(int dir, json_object *record, const char *token_hash, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *stored = sbx_json_object();
+
+	sbx_json_set_int(stored, "format", SBX_FORMAT);
+	sbx_json_merge(stored, record);
+	sbx_json_set_str(stored, "token_hash", token_hash);
+	return sbx_publish(dir, SBX_RECORD_FILE, sbx_json_text(stored, NULL), 0, e);
+}
+
+json_object *
+sbx_sandbox_load(int dir, const char *id, struct sbx_error *e)
+{
+	char what[16 + SBX_NAME_SIZE];
+
+	snprintf(what, sizeof(what), "sandbox %s", id);
+
+	json_object *stored = sbx_stored_load(dir, SBX_RECORD_FILE, what, e);
+	if (stored == NULL && e->code == SBX_NOT_FOUND)
+		sbx_error_set(e, SBX_NOT_FOUND, "no such sandbox: %s", id);
+	return stored;
+}
+
+json_object *
+sbx_sandbox_describe(const char *id, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, e);
+	json_object *record = dir == -1 ? NULL : sbx_sandbox_load(dir, id, e);
+
+	if (record == NULL)
+		return NULL;
+	sbx_json_unset(record, "format");
+	sbx_json_unset(record, "token_hash");
+	sbx_json_set_str(record, "id", id);
+	if (!sbx_sandbox_alive(dir))
+		sbx_json_set_str(record, "state", "dead");
+	return record;
+}

@@ -1,0 +1,42 @@
+/*
+ * A sandbox's directory, sandboxes/ID. Its keeper holds a lock on it, which is the only proof that
+ * the sandbox is alive.
+ */
+#pragma once
+
+#include "json/json.h"
+
+#define SBX_ID_LENGTH 20
+#define SBX_NAME_SIZE 64
+#define SBX_RECORD_FILE "record.json"
+#define SBX_SOCKET_FILE "sock"
+
+/* The states in which a sandbox can be listed. NULL ends the array. */
+extern const char *const sbx_states[];
+
+bool sbx_is_id(const char *s);
+int sbx_name_check(const char *s, struct sbx_error *e);
+
+/* Makes a directory under a new id and returns it locked. */
+int sbx_sandbox_create(char id[SBX_NAME_SIZE], struct sbx_error *e);
+/* Takes a name for id, unless a live sandbox has it. */
+int sbx_name_claim(const char *name, const char *id, struct sbx_error *e);
+/* Frees name if it is still id's. */
+void sbx_name_release(const char *name, const char *id);
+
+/*
+ * Copies the record's id. A sandbox's name is first replaced by its id, in the record too.
+ * Whether the sandbox exists is not checked.
+ */
+int sbx_sandbox_identify(json_object *record, char id[SBX_NAME_SIZE], struct sbx_error *e);
+int sbx_sandbox_open(const char *id, struct sbx_error *e);
+bool sbx_sandbox_alive(int dir);
+/* Lists the ids of all directories, or only of sandboxes that finished starting. */
+int sbx_sandbox_list(struct sbx_list *ids, bool started, struct sbx_error *e);
+
+/* Publishes record along with the hash of the sandbox's token. */
+int sbx_sandbox_store(int dir, json_object *record, const char *token_hash, struct sbx_error *e);
+/* The record as stored, with "format" and "token_hash". */
+json_object *sbx_sandbox_load(int dir, const char *id, struct sbx_error *e);
+/* The record as tools print it. Its state is "dead" if the keeper is gone. */
+json_object *sbx_sandbox_describe(const char *id, struct sbx_error *e);

@@ -1,0 +1,34 @@
+/* The seed from which all tokens are derived: managed in secrets/, or configured by the caller. */
+#pragma once
+
+#include "token/token.h"
+#include "json/json.h"
+
+struct sbx_seed {
+	char text[SBX_TOKEN_SIZE];
+	const char *source; /* "managed", "SBX_SEED" or "SBX_SEED_FILE" */
+	int secrets;	    /* locked, so that no rotation starts while the seed is held */
+};
+
+#define SBX_AUTOSEED SBX_AUTO(sbx_seed_release)
+#define SBX_NO_SEED \
+	{ \
+		.secrets = -1 \
+	}
+
+/* Loads the seed, or makes it if this is the first use. */
+int sbx_seed_load(struct sbx_seed *seed, struct sbx_error *e);
+void sbx_seed_release(struct sbx_seed *seed);
+
+/*
+ * Puts a new seed in use: the configured one, else a random one. Everyone else waits until it is
+ * released, and is refused if that happens before sbx_seed_rotated.
+ */
+int sbx_seed_rotate(struct sbx_seed *seed, struct sbx_error *e);
+int sbx_seed_rotated(const struct sbx_seed *seed, struct sbx_error *e);
+
+/* The record's token, else $SBX_TOKEN, else NULL. */
+const char *sbx_given_token(json_object *record);
+/* That token, or else the one that the seed gives id. */
+int sbx_record_token(
+    json_object *record, const char *id, struct sbx_buf *token, struct sbx_error *e);
