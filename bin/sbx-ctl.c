@@ -1,0 +1,135 @@
+/* sbx-ctl: stop, pause, resume and collect sandboxes, and change their lifetimes. */
+#include <string.h>
+
+#include "base/units.h"
+#include "client/connect.h"
+#include "record/record.h"
+#include "record/stage.h"
+#include "state/leftovers.h"
+#include "state/sandbox.h"
+#include "wire/message.h"
+
+static const struct option long_options[] = {
+	{ "all", no_argument, NULL, 'A' },
+	SBX_OPTIONS_STAGE,
+	SBX_OPTIONS_END,
+};
+
+static const char help[] =
+    "usage: sbx-ctl stop|pause|resume [-s ID | --all | ID...]\n"
+    "       sbx-ctl ttl [-s ID | --all] TIME\n"
+    "       sbx-ctl gc\n"
+    "Act on each sandbox on stdin, or on those named. gc removes what dead sandboxes left.\n\n"
+    "      --all            every sandbox\n" SBX_HELP_STAGE;
+
+struct options {
+	struct sbx_cli cli;
+	const char *verb;
+	int64_t ttl_ms;
+	bool all;
+};
+
+static bool
+is(const struct options *o, const char *verb)
+{
+	return strcmp(o->verb, verb) == 0;
+}
+
+static int
+stop(json_object *record, void *arg, struct sbx_error *e)
+{
+	const struct options *o = arg;
+	int result = sbx_stop(record, !o->all, e);
+
+	sbx_json_unset(record, "token");
+	sbx_json_unset(record, "traffic_token");
+	if (result == 0) {
+		sbx_json_unset(record, "endpoint");
+		sbx_json_set_str(record, "state", "stopped");
+	}
+	return result;
+}
+
+static int
+change(json_object *record, void *arg, struct sbx_error *e)
+{
+	const struct options *o = arg;
+	SBX_AUTOPUT json_object *request = sbx_request_new(o->verb);
+
+	if (is(o, "ttl"))
+		sbx_json_set_int(request, "ms", o->ttl_ms);
+
+	SBX_AUTOPUT json_object *reply = sbx_ask_keeper(record, request, !o->all, e);
+	sbx_json_copy(record, reply, "state");
+	sbx_json_copy(record, reply, "expires");
+	return reply != NULL ? 0 : -1;
+}
+
+static int
+collect(const struct options *o, const struct sbx_list *ids)
+{
+	int status = SBX_EXIT_OK;
+	struct sbx_error e;
+
+	for (size_t i = 0; i < ids->len; i++) {
+		SBX_AUTOPUT json_object *record = sbx_record_new(ids->items[i]);
+		int collected = sbx_sandbox_collect(ids->items[i], &e);
+
+		if (collected == 0 || (collected == -1 && e.code == SBX_NOT_FOUND))
+			continue;
+		if (collected == 1)
+			sbx_json_set_str(record, "state", "stopped");
+		else
+			sbx_record_fail(record, &e);
+		if (sbx_record_print(record, o->cli.output, &e) == -1 || collected == -1)
+			status = SBX_EXIT_FAILED;
+	}
+	return status;
+}
+
+static void
+take_arguments(struct options *o, int argc, char *argv[], struct sbx_list *ids)
+{
+	struct sbx_cli *cli = &o->cli;
+	struct sbx_error e;
+
+	o->verb = argc > 0 ? argv[0] : "";
+	if (is(o, "ttl") && argc != 2)
+		sbx_cli_reject(cli, "ttl takes one TIME");
+	else if (is(o, "ttl") && sbx_parse_duration(argv[1], &o->ttl_ms, &e) == -1)
+		sbx_cli_reject(cli, "%s", e.msg);
+	else if (is(o, "gc") && (argc > 1 || o->all || cli->sandbox != NULL))
+		sbx_cli_reject(cli, "gc takes no sandboxes");
+	else if (!is(o, "ttl") && !is(o, "gc") && !is(o, "stop") && !is(o, "pause") &&
+	    !is(o, "resume"))
+		sbx_cli_reject(cli, "name one of stop, pause, resume, ttl and gc");
+
+	for (int i = 1; i < argc && !is(o, "ttl"); i++)
+		sbx_list_add(ids, argv[i]);
+	if (o->all + (cli->sandbox != NULL) + (ids->len > 0) > 1)
+		sbx_cli_reject(cli, "-s, --all and a list of sandboxes exclude each other");
+	cli->reads_records &= !is(o, "gc") && !o->all && ids->len == 0;
+	cli->always |= is(o, "stop");
+}
+
+int
+main(int argc, char *argv[])
+{
+	struct options o = { .cli = { help, ":s:o:j:", long_options, .reads_records = true } };
+	SBX_AUTOLIST struct sbx_list ids = { 0 };
+	struct sbx_error e;
+
+	while (sbx_cli_next(&o.cli, argc, argv) != -1)
+		o.all = true;
+	take_arguments(&o, argc - optind, argv + optind, &ids);
+	sbx_cli_check(&o.cli);
+
+	if ((o.all || is(&o, "gc")) &&
+	    sbx_sandbox_list(&ids, !is(&o, "gc") && !is(&o, "stop"), &e) == -1)
+		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	if (is(&o, "gc"))
+		return collect(&o, &ids);
+	return sbx_stage_run(&o.cli,
+	    &(struct sbx_stage){
+		is(&o, "stop") ? stop : change, &o, NULL, o.cli.reads_records ? NULL : &ids });
+}

@@ -1,0 +1,153 @@
+/* sbx-doctor: what works on this host. Each check starts a real sandbox, and stops it again. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "base/program.h"
+#include "client/connect.h"
+#include "client/exec.h"
+#include "provider/provider.h"
+#include "record/record.h"
+
+static const struct option long_options[] = { SBX_OPTIONS_END };
+
+static const char help[] =
+    "usage: sbx-doctor [-o FIELDS]\n"
+    "Say which providers and limits work on this host, and the remedy for each that does not.\n\n"
+    "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n";
+
+/* A check is an option to boot with, or a field that the record should have. */
+static const struct check {
+	const char *name, *option, *value;
+	const char *field, *wanted, *problem, *remedy;
+} checks[] = {
+	{ "start", "-i", "host", .field = NULL },
+	{ "default image", "-i", "default", .field = NULL },
+	{ "memory", "--memory", "64M", .field = NULL },
+	{ "cpus", "--cpus", "0.5", .field = NULL },
+	{ "pids", "--pids", "64", .field = NULL },
+	{ "disk", "--disk", "64M", .field = NULL },
+	{ "default disk", "-i", "host", "limits.disk", NULL,
+	    "without --disk a sandbox can fill the file system that holds SBX_HOME",
+	    "pass --disk, which then uses memory; put SBX_HOME under a quota; or run as root, "
+	    "with loop devices and e2fsprogs" },
+	{ "accounts", "-i", "host", "accounts", "separate",
+	    "root and user in a sandbox are one account, which on the host is you with your groups",
+	    "install uidmap, and have root run "
+	    "'usermod --add-subuids 200000-265535 --add-subgids 200000-265535 YOU' with a free range" },
+	{ "pause", "-i", "host", "pause", "freezer",
+	    "pause uses SIGSTOP, which programs can notice and hostile ones can undo",
+	    "run as root, or under 'systemd-run --user --scope', for a cgroup freezer" },
+};
+
+static int
+run_true(json_object *record, struct sbx_error *e)
+{
+	char *words[] = { "true", NULL };
+	struct sbx_list argv = { words, 1 }, env = { 0 };
+	struct sbx_sink sink = { { -1, -1 }, .capture = true };
+	struct sbx_command command;
+
+	if (sbx_exec_start(record, &(struct sbx_exec){ .argv = &argv, .env = &env }, &command, e) ==
+	    -1)
+		return -1;
+
+	SBX_AUTOCLOSE int conn = command.conn;
+	if (sbx_exec_follow(&command, &sink, record, e) == -1)
+		return -1;
+	return sbx_record_failed(record) ?
+	    sbx_refuse(e, SBX_INTERNAL, "'true' failed in the sandbox") :
+	    0;
+}
+
+/* Returns the record of a sandbox that started, ran a command and stopped. */
+static json_object *
+try_sandbox(const char *tool, const struct check *check, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf line = { 0 };
+	SBX_AUTOPUT json_object *record = NULL;
+	struct sbx_child child;
+	struct sbx_error ignored;
+	char self[16];
+
+	snprintf(self, sizeof(self), "%d", getpid());
+
+	const char *argv[] = { tool, "--owner", self, "-i", "host", check->option, check->value,
+		NULL };
+	if (sbx_tool_start(&child, (char *const *)argv, e) == -1)
+		return NULL;
+
+	int result = sbx_read_fd(child.output, tool, 1 << 20, &line, e);
+	sbx_program_finish(&child, &ignored);
+	if (result == -1 || (record = sbx_json_parse(line.data, line.len, e)) == NULL ||
+	    sbx_json_error(record, e) == -1)
+		return NULL;
+	result = run_true(record, e);
+	if (sbx_stop(record, false, result == 0 ? e : &ignored) == -1 || result == -1)
+		return NULL;
+	return json_object_get(record);
+}
+
+static json_object *
+examine(const struct sbx_known_provider *provider, const struct check *check)
+{
+	SBX_AUTOBUF struct sbx_buf value = { 0 };
+	struct sbx_error e;
+	SBX_AUTOPUT json_object *record = try_sandbox(provider->tool, check, &e);
+	json_object *finding = sbx_json_object();
+	bool ok = record != NULL &&
+	    (check->field == NULL ||
+		(sbx_record_field(record, check->field, &value) &&
+		    (check->wanted == NULL || strcmp(value.data, check->wanted) == 0)));
+
+	sbx_json_set_str(finding, "provider", provider->name);
+	sbx_json_set_str(finding, "isolation", sbx_isolation_name(provider->isolation));
+	sbx_json_set_str(finding, "check", check->name);
+	sbx_json_set_bool(finding, "ok", ok);
+	/* A provider's errors name their own remedy. */
+	if (!ok)
+		sbx_json_set_str(finding, "remedy", record == NULL ? e.msg : check->remedy);
+	if (!ok && record != NULL)
+		sbx_json_set_str(finding, "problem", check->problem);
+	return finding;
+}
+
+static int
+print(const struct sbx_cli *cli, json_object *finding, struct sbx_error *e)
+{
+	if (cli->output != NULL || !isatty(STDOUT_FILENO))
+		return sbx_record_print(finding, cli->output, e);
+	printf("%-4s%s: %s\n", sbx_json_bool(finding, "ok") ? "ok" : "NO",
+	    sbx_json_str(finding, "provider"), sbx_json_str(finding, "check"));
+	if (sbx_json_str(finding, "problem") != NULL)
+		printf("      %s\n", sbx_json_str(finding, "problem"));
+	if (sbx_json_str(finding, "remedy") != NULL)
+		printf("      %s\n", sbx_json_str(finding, "remedy"));
+	return 0;
+}
+
+int
+main(int argc, char *argv[])
+{
+	struct sbx_cli cli = { help, ":o:", long_options, .reads_records = false };
+	bool usable = false;
+	struct sbx_error e;
+
+	if (sbx_cli_next(&cli, argc, argv) != -1 || optind < argc)
+		sbx_cli_reject(&cli, "there are no arguments to give");
+	sbx_cli_check(&cli);
+	unsetenv("SBX_TOKEN");
+
+	for (const struct sbx_known_provider *p = sbx_known_providers; p->name != NULL; p++) {
+		for (size_t i = 0; i < SBX_COUNT(checks); i++) {
+			SBX_AUTOPUT json_object *finding = examine(p, &checks[i]);
+
+			if (print(&cli, finding, &e) == -1)
+				return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+			if (i == 0 && !sbx_json_bool(finding, "ok"))
+				break;
+			usable = true;
+		}
+	}
+	return usable ? SBX_EXIT_OK : SBX_EXIT_FAILED;
+}

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "client/exec.h"
+#include "record/cli.h"
+
+/* The status for a failure of sbx itself, as opposed to the command's. */
+#define EXIT_SBX_FAILED 125
+
+struct options {
+	struct sbx_cli cli;
+	enum { RUN, LIST, ATTACH, SIGNAL } mode;
+	struct sbx_exec spec;
+	struct sbx_list argv, env;
+	json_object *withheld;
+	bool inherit_env, json, stream, stop, no_stdin;
+	int64_t pid, offset, signal;
+};
+
+/* Both return the exit status. */
+int run_records(struct options *o);
+int run_direct(struct options *o);

@@ -1,0 +1,138 @@
+/* sbx-fs: files in, out and inside. */
+#include <limits.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "client/connect.h"
+#include "fs.h"
+#include "record/record.h"
+#include "record/stage.h"
+
+/* The capitals have no short form. */
+static const struct option long_options[] = {
+	{ "user", required_argument, NULL, 'u' },
+	{ "json", no_argument, NULL, 'J' },
+	{ "max-size", required_argument, NULL, 'M' },
+	{ "mode", required_argument, NULL, 'm' },
+	{ "recursive", no_argument, NULL, 'r' },
+	{ "parents", no_argument, NULL, 'p' },
+	{ "count", required_argument, NULL, 'C' },
+	{ "timeout", required_argument, NULL, 'T' },
+	{ "ready-fd", required_argument, NULL, 'R' },
+	SBX_OPTIONS_STAGE,
+	SBX_OPTIONS_END,
+};
+
+static const char help[] =
+    "usage: sbx-fs put|get|mv [-s ID] [options] SRC DEST\n"
+    "       sbx-fs read|write|ls|stat|mkdir|rm|watch [-s ID] [options] PATH\n"
+    "Work on the files of each sandbox on stdin, or of the one named by -s.\n"
+    "Paths inside start at the sandbox's --fs-root. {FIELD} in a host path expands per record.\n\n"
+    "  -u, --user USER      act as USER, not as \"user\"\n"
+    "      --max-size SIZE  get, read: refuse more than this (0 for no limit)\n"
+    "  -m, --mode MODE      write: the file's mode, in octal\n"
+    "  -r, --recursive      watch: also every directory below\n"
+    "      --count N        watch: end after N events\n"
+    "      --timeout TIME   watch: end after TIME\n"
+    "      --ready-fd FD    watch: write a newline to FD once watching\n"
+    "      --json           with -s: print a record\n" SBX_HELP_STAGE;
+
+static int
+parse_mode(const char *s, int64_t *mode, struct sbx_error *e)
+{
+	size_t len = strspn(s, "01234567");
+
+	if (len == 0 || len > 4 || s[len] != '\0' || (*mode = strtol(s, NULL, 8)) > 0777)
+		return sbx_refuse(e, SBX_INVALID, "\"%s\" is not an octal mode up to 0777", s);
+	return 0;
+}
+
+static int
+take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
+{
+	switch (ch) {
+	case 'u':
+		o->user = arg;
+		return sbx_user_check(arg, e);
+	case 'M':
+		return sbx_parse_size(arg, &o->max_size, e);
+	case 'm':
+		return parse_mode(arg, &o->mode, e);
+	case 'C':
+		return sbx_parse_int(arg, 1, INT64_MAX, &o->count, e);
+	case 'T':
+		return sbx_parse_duration(arg, &o->timeout_ms, e);
+	case 'R':
+		return sbx_parse_int(arg, 3, INT_MAX, &o->ready_fd, e);
+	default:
+		o->recursive |= ch == 'r';
+		o->json |= ch == 'J';
+		return 0;
+	}
+}
+
+static void
+take_arguments(struct options *o, int argc, char *argv[])
+{
+	const struct verb *verb = verbs;
+
+	while (verb->name != NULL && (argc == 0 || strcmp(argv[0], verb->name) != 0))
+		verb++;
+	if (verb->name == NULL) {
+		sbx_cli_reject(&o->cli,
+		    "name one of put, get, mv, read, write, ls, stat, mkdir, rm and watch");
+		return;
+	}
+	o->verb = verb;
+	o->path = argc > 1 ? argv[1] : ".";
+	o->to = argc > 2 ? argv[2] : NULL;
+	if (argc - 1 != verb->arguments && !(argc == 1 && strcmp(verb->name, "ls") == 0))
+		sbx_cli_reject(&o->cli, "%s takes %s", verb->name,
+		    verb->arguments == 2 ? "SRC and DEST" : "one PATH");
+	if (o->path[0] == '\0' || (o->to != NULL && o->to[0] == '\0'))
+		sbx_cli_reject(&o->cli, "a path is empty");
+	if (o->ready_fd != -1 && o->cli.sandbox == NULL)
+		sbx_cli_reject(&o->cli, "--ready-fd needs -s");
+	sbx_cli_only(&o->cli, verb->name, "MmrpCTR", verb->options);
+}
+
+static int
+run_one(json_object *record, void *arg, struct sbx_error *e)
+{
+	const struct options *o = arg;
+
+	return o->verb->run(record, o, e);
+}
+
+int
+main(int argc, char *argv[])
+{
+	struct options o = { .cli = { help, ":s:o:j:u:m:rp", long_options, .reads_records = true },
+		.max_size = -1,
+		.mode = -1,
+		.count = -1,
+		.timeout_ms = -1,
+		.ready_fd = -1 };
+	struct sbx_error e;
+
+	for (int ch; (ch = sbx_cli_next(&o.cli, argc, argv)) != -1;)
+		sbx_cli_value(&o.cli, take_option(&o, ch, optarg, &e), &e);
+	take_arguments(&o, argc - optind, argv + optind);
+	sbx_cli_check(&o.cli);
+	if (o.verb == NULL)
+		return SBX_EXIT_USAGE;
+
+	if (strcmp(o.verb->name, "get") == 0)
+		guard_signals();
+	/* -o picks from the entries where a verb prints those, and otherwise asks for the record.
+	 */
+	o.json |= o.cli.output != NULL && (!o.verb->prints || strcmp(o.verb->name, "read") == 0);
+	if (o.cli.sandbox == NULL || o.json)
+		return sbx_stage_run(
+		    &o.cli, &(struct sbx_stage){ run_one, &o, o.verb->results, NULL });
+
+	SBX_AUTOPUT json_object *record = sbx_record_new(o.cli.sandbox);
+	if (run_one(record, &o, &e) == 0)
+		return SBX_EXIT_OK;
+	return e.errnum == EPIPE ? SBX_EXIT_FAILED : sbx_cli_fail(&e, SBX_EXIT_FAILED);
+}

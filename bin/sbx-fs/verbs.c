@@ -1,0 +1,223 @@
+/* Each verb, for a record and in direct mode. */
+#include "archive/archive.h"
+#include "archive/draft.h"
+#include "base/io.h"
+#include "base/units.h"
+#include "client/capture.h"
+#include "client/connect.h"
+#include "client/fs.h"
+#include "client/items.h"
+#include "fs.h"
+#include "record/record.h"
+#include "state/sandbox.h"
+
+#define DEFAULT_GET_MAX (10 * SBX_GIB)
+/* Even with every byte escaped, this much fits in a record. */
+#define RECORD_READ_MAX (8 * SBX_MIB)
+
+static bool
+direct(const struct options *o)
+{
+	return o->cli.sandbox != NULL && !o->json;
+}
+
+/* {id} must be the id even where the record came with a name. */
+static int
+host_path(json_object *record, const struct options *o, const char *pattern, struct sbx_buf *out,
+    struct sbx_error *e)
+{
+	char id[SBX_NAME_SIZE];
+
+	if (sbx_sandbox_identify(record, id, e) == -1)
+		return -1;
+	return sbx_record_expand(record, pattern, o->cli.sandbox == NULL, out, e);
+}
+
+static void
+warn_of_skipped(json_object *record, const char *what)
+{
+	json_object *skipped = sbx_json_get(record, "skipped");
+	int64_t count = sbx_json_int(record, "skipped_count", (int64_t)sbx_json_length(skipped));
+
+	for (size_t i = 0; i < sbx_json_length(skipped) && i < 10; i++)
+		sbx_warn(
+		    "skipped %s: %s", sbx_json_as_str(json_object_array_get_idx(skipped, i)), what);
+	if (count > 10)
+		sbx_warn("skipped %lld in all", (long long)count);
+}
+
+static int
+do_put(json_object *record, const struct options *o, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_fs_request("put", o->to, o->user);
+	SBX_AUTOBUF struct sbx_buf source = { 0 }, name = { 0 };
+	SBX_AUTOCLOSE int conn = -1;
+
+	if (host_path(record, o, o->path, &source, e) == -1)
+		return -1;
+	sbx_path_split(source.data, NULL, &name);
+	sbx_json_set_str(request, "name", name.data);
+	if ((conn = sbx_ask_agent(record, request, NULL, e)) == -1 ||
+	    sbx_fs_put(conn, source.data, record, e) == -1)
+		return -1;
+	warn_of_skipped(record, "a special file");
+	return 0;
+}
+
+static int
+do_get(json_object *record, const struct options *o, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_fs_request("get", o->path, o->user);
+	SBX_AUTOBUF struct sbx_buf dest = { 0 };
+	SBX_AUTOCLOSE int conn = -1;
+
+	if (host_path(record, o, o->to, &dest, e) == -1 ||
+	    (conn = sbx_ask_agent(record, request, NULL, e)) == -1)
+		return -1;
+
+	struct sbx_unpack plan = { .source = o->path,
+		.dest = dest.data,
+		.make_parents = true,
+		.confine_links = true,
+		.max_bytes = o->max_size != -1 ? o->max_size : DEFAULT_GET_MAX };
+	guard(conn);
+	int result = sbx_unpack(conn, &plan, record, e);
+	release(conn);
+	warn_of_skipped(record, "a link that points outside the destination, or a special file");
+	return result;
+}
+
+static int
+do_read(json_object *record, const struct options *o, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_fs_request("read", o->path, o->user);
+	SBX_AUTOBUF struct sbx_buf content = { 0 };
+	int64_t max = o->max_size != -1 ? o->max_size : direct(o) ? 0 : (int64_t)SBX_CAPTURE_MAX;
+
+	if (!direct(o) && (max == 0 || max > RECORD_READ_MAX))
+		max = RECORD_READ_MAX;
+	sbx_json_set_int(request, "max_bytes", max);
+
+	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, NULL, e);
+	if (conn == -1 || sbx_fs_read(conn, direct(o) ? STDOUT_FILENO : -1, &content, max, e) == -1)
+		return -1;
+	sbx_json_set_bytes(record, "content", content.data, content.len);
+	return 0;
+}
+
+static int
+do_write(json_object *record, const struct options *o, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_fs_request("write", o->path, o->user);
+	SBX_AUTOBUF struct sbx_buf content = { 0 };
+	int input = o->cli.sandbox != NULL ? STDIN_FILENO : -1;
+	int found = input != -1 ? 1 : sbx_json_bytes(record, "content", &content, e);
+
+	if (found == 0)
+		return sbx_refuse(
+		    e, SBX_INVALID, "the record has no \"content\"; with -s, stdin is written");
+	sbx_json_set_int(request, "mode", o->mode);
+
+	SBX_AUTOCLOSE int conn = found == -1 ? -1 : sbx_ask_agent(record, request, NULL, e);
+	return conn == -1 ? -1 : sbx_fs_write(conn, input, &content, record, e);
+}
+
+static int
+do_list(json_object *record, const struct options *o, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_fs_request(o->verb->name, o->path, o->user);
+	SBX_AUTOPUT json_object *entries = sbx_json_array();
+	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, NULL, e);
+
+	if (conn == -1)
+		return -1;
+	if (direct(o))
+		return sbx_items_read(
+		    conn, sbx_entry_fields, SBX_NEVER, sbx_item_print, (void *)o->cli.output, e);
+	if (sbx_items_read(conn, sbx_entry_fields, SBX_NEVER, sbx_item_collect,
+		&(struct sbx_collection){ entries, 0 }, e) == -1)
+		return -1;
+	sbx_json_set(record, "entries", json_object_get(entries));
+	return 0;
+}
+
+static int
+do_change(json_object *record, const struct options *o, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_fs_request(o->verb->name, o->path, o->user);
+
+	sbx_json_set_str(request, "to", o->to);
+
+	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, NULL, e);
+	return conn == -1 ? -1 : sbx_fs_finish(conn, e);
+}
+
+struct watching {
+	const struct options *o;
+	struct sbx_collection events;
+	int64_t left;
+	bool ready;
+};
+
+static int
+on_event(json_object *event, void *arg, struct sbx_error *e)
+{
+	struct watching *w = arg;
+	const struct options *o = w->o;
+
+	/* The first item says that the watch is in place. */
+	if (!w->ready) {
+		w->ready = true;
+		if (o->ready_fd != -1 &&
+		    (sbx_write_all((int)o->ready_fd, "\n", 1) == -1 ||
+			close((int)o->ready_fd) == -1))
+			return sbx_fail(e, errno, "write to --ready-fd");
+		return 0;
+	}
+	if ((direct(o) ? sbx_record_print(event, o->cli.output, e) :
+			 sbx_item_collect(event, &w->events, e)) == -1)
+		return -1;
+	return w->left > 0 && --w->left == 0;
+}
+
+/* A record must move on, so without --count or --timeout it waits for one event. */
+static int
+do_watch(json_object *record, const struct options *o, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_fs_request("watch", o->path, o->user);
+	SBX_AUTOPUT json_object *events = sbx_json_array();
+	struct watching w = { o, { events, 0 }, o->count, false };
+	int64_t deadline = o->timeout_ms > 0 ? sbx_now() + o->timeout_ms : SBX_NEVER;
+
+	if (!direct(o) && o->count == -1 && deadline == SBX_NEVER)
+		w.left = 1;
+	sbx_json_set_bool(request, "recursive", o->recursive);
+
+	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, NULL, e);
+	if (conn == -1)
+		return -1;
+
+	int result = sbx_items_read(conn, sbx_event_fields, deadline, on_event, &w, e);
+	sbx_json_set(record, "events", json_object_get(events));
+	if (result == 0 || e->code != SBX_TIMEOUT)
+		return result;
+	return w.left > 0 ?
+	    sbx_refuse(e, SBX_TIMEOUT, "fewer than %lld events came", (long long)o->count) :
+	    0;
+}
+
+static const char *const copied[] = { "files", "bytes", "skipped", "skipped_count", NULL };
+
+const struct verb verbs[] = {
+	{ "put", 2, "", do_put, false, copied },
+	{ "get", 2, "M", do_get, false, copied },
+	{ "mv", 2, "", do_change, false, NULL },
+	{ "read", 1, "M", do_read, true, (const char *const[]){ "content", NULL } },
+	{ "write", 1, "m", do_write, false, (const char *const[]){ "bytes", NULL } },
+	{ "ls", 1, "", do_list, true, (const char *const[]){ "entries", NULL } },
+	{ "stat", 1, "", do_list, true, (const char *const[]){ "entries", NULL } },
+	{ "mkdir", 1, "p", do_change, false, NULL },
+	{ "rm", 1, "r", do_change, false, NULL },
+	{ "watch", 1, "rCTR", do_watch, true, (const char *const[]){ "events", NULL } },
+	{ NULL, 0, NULL, NULL, false, NULL },
+};

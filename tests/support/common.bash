@@ -1,0 +1,119 @@
+# Loaded by every suite. The provider under test is $SBX_PROVIDER, and the tools are in $SBX_TEST_BUILD.
+# shellcheck disable=SC2034,SC2154 # variables are shared with the suites and with bats' "run"
+
+bats_require_minimum_version 1.5.0
+
+ROOT=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
+BUILD=${SBX_TEST_BUILD:-$ROOT/build}
+export PATH=$BUILD/bin:$BUILD/tests:$PATH
+export SBX_PROVIDER=${SBX_PROVIDER:-ns}
+unset SBX_TOKEN SBX_SEED SBX_SEED_FILE SBX_ENDPOINT
+
+# Awkward on purpose: spaces, commas, colons, and too long for a socket address.
+SHARED_HOME="$BATS_RUN_TMPDIR/a home, with: $(printf 'long%.0s' {1..30})"
+
+common_setup() {
+	export SBX_HOME=$SHARED_HOME
+	cd "$BATS_TEST_TMPDIR" || return
+}
+
+common_teardown() {
+	[ ! -d "$SBX_HOME/sandboxes" ] || sbx-ctl stop --all >/dev/null
+}
+
+setup() { common_setup; }
+teardown() { common_teardown; }
+
+# For tests that damage the state or need it fresh.
+own_home() {
+	export SBX_HOME=$BATS_TEST_TMPDIR/home
+}
+
+# boot [OPTION...] starts a sandbox, and sets $record and $id.
+boot() {
+	record=$(sbx-boot --ttl 10m "$@")
+	id=$(field .id "$record")
+}
+
+# The same for a limit that only root is sure to get.
+boot_limited() {
+	if ! record=$(sbx-boot --ttl 10m "$@") && [ "$EUID" != 0 ] && [ -z "${SBX_TEST_DELEGATED-}" ] &&
+		[ "$(field .error.code "$record")" = unsupported ]; then
+		skip "this user has no writable cgroup for $1"
+	fi
+	id=$(jq -er .id <<<"$record")
+}
+
+need_separate_accounts() {
+	[ "$(field .accounts "$record")" != shared ] || skip 'this user has no subordinate ids'
+}
+
+need_root() {
+	[ "$EUID" = 0 ] || skip "$1 needs root"
+}
+
+# inside SCRIPT [OPTION...] runs shell code in sandbox $id.
+inside() {
+	sbx-exec -s "$id" "${@:2}" -c "$1" </dev/null
+}
+
+# field FILTER [JSON] prints part of JSON, or of $output.
+field() {
+	jq -r "$1" <<<"${2-$output}"
+}
+
+# is FILTER asserts that every record in $output satisfies a jq condition, and that there is one.
+is() {
+	jq -es "length > 0 and all($1)" <<<"$output" >/dev/null || {
+		printf 'not (%s): %s\n' "$1" "${output:0:2000}" >&2
+		return 1
+	}
+}
+
+# eventually COMMAND... waits for it to succeed. The bound only keeps a failure from hanging.
+eventually() {
+	local deadline=$((SECONDS + ${SBX_TEST_PATIENCE:-20}))
+	until "$@"; do
+		((SECONDS < deadline)) || {
+			echo "never came true: $*" >&2
+			return 1
+		}
+		sleep 0.02
+	done
+}
+
+not() { ! "$@"; }
+
+gone() { [ ! -e "$SBX_HOME/sandboxes/$1" ]; }
+
+no_sandboxes() { [ -z "$(ls -A "$SBX_HOME/sandboxes" 2>/dev/null)" ]; }
+
+# runs WORDS tells whether a process in sandbox $id has exactly this command line.
+runs() {
+	# shellcheck disable=SC2016 # for the shell inside
+	inside 'for p in /proc/[0-9]*; do xargs -0 <$p/cmdline; done 2>/dev/null; true' | grep -qxF "$1"
+}
+
+keeper_pid() {
+	pgrep -f "^sbx-keeper $1"
+}
+
+# The pids below a process, at any depth.
+descendants() {
+	local child
+	for child in $(pgrep -P "$1"); do
+		echo "$child"
+		descendants "$child"
+	done
+}
+
+# Whether a process exists and is no zombie.
+alive() {
+	local state
+	state=$(ps -o stat= -p "$1") && [[ $state != Z* ]]
+}
+
+# Copies the program that makes raw system calls into sandbox $id.
+put_probe() {
+	sbx-fs put -s "$id" "$BUILD/tests/probe" probe
+}
