@@ -100,8 +100,7 @@ take_arguments(struct options *o, int argc, char *argv[], struct sbx_list *ids)
 		sbx_cli_reject(cli, "%s", e.msg);
 	else if (is(o, "gc") && (argc > 1 || o->all || cli->sandbox != NULL))
 		sbx_cli_reject(cli, "gc takes no sandboxes");
-	else if (!is(o, "ttl") && !is(o, "gc") && !is(o, "stop") && !is(o, "pause") &&
-	    !is(o, "resume"))
+	else if (!is(o, "ttl") && !is(o, "gc") && !is(o, "stop") && !is(o, "pause") && !is(o, "resume"))
 		sbx_cli_reject(cli, "name one of stop, pause, resume, ttl and gc");
 
 	for (int i = 1; i < argc && !is(o, "ttl"); i++)
@@ -124,8 +123,7 @@ main(int argc, char *argv[])
 	take_arguments(&o, argc - optind, argv + optind, &ids);
 	sbx_cli_check(&o.cli);
 
-	if ((o.all || is(&o, "gc")) &&
-	    sbx_sandbox_list(&ids, !is(&o, "gc") && !is(&o, "stop"), &e) == -1)
+	if ((o.all || is(&o, "gc")) && sbx_sandbox_list(&ids, !is(&o, "gc") && !is(&o, "stop"), &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 	if (is(&o, "gc"))
 		return collect(&o, &ids);

@@ -48,16 +48,13 @@ run_true(json_object *record, struct sbx_error *e)
 	struct sbx_sink sink = { { -1, -1 }, .capture = true };
 	struct sbx_command command;
 
-	if (sbx_exec_start(record, &(struct sbx_exec){ .argv = &argv, .env = &env }, &command, e) ==
-	    -1)
+	if (sbx_exec_start(record, &(struct sbx_exec){ .argv = &argv, .env = &env }, &command, e) == -1)
 		return -1;
 
 	SBX_AUTOCLOSE int conn = command.conn;
 	if (sbx_exec_follow(&command, &sink, record, e) == -1)
 		return -1;
-	return sbx_record_failed(record) ?
-	    sbx_refuse(e, SBX_INTERNAL, "'true' failed in the sandbox") :
-	    0;
+	return sbx_record_failed(record) ? sbx_refuse(e, SBX_INTERNAL, "'true' failed in the sandbox") : 0;
 }
 
 /* Returns the record of a sandbox that started, ran a command and stopped. */
@@ -72,8 +69,7 @@ try_sandbox(const char *tool, const struct check *check, struct sbx_error *e)
 
 	snprintf(self, sizeof(self), "%d", getpid());
 
-	const char *argv[] = { tool, "--owner", self, "-i", "host", check->option, check->value,
-		NULL };
+	const char *argv[] = { tool, "--owner", self, "-i", "host", check->option, check->value, NULL };
 	if (sbx_tool_start(&child, (char *const *)argv, e) == -1)
 		return NULL;
 
@@ -117,8 +113,8 @@ print(const struct sbx_cli *cli, json_object *finding, struct sbx_error *e)
 {
 	if (cli->output != NULL || !isatty(STDOUT_FILENO))
 		return sbx_record_print(finding, cli->output, e);
-	printf("%-4s%s: %s\n", sbx_json_bool(finding, "ok") ? "ok" : "NO",
-	    sbx_json_str(finding, "provider"), sbx_json_str(finding, "check"));
+	printf("%-4s%s: %s\n", sbx_json_bool(finding, "ok") ? "ok" : "NO", sbx_json_str(finding, "provider"),
+	    sbx_json_str(finding, "check"));
 	if (sbx_json_str(finding, "problem") != NULL)
 		printf("      %s\n", sbx_json_str(finding, "problem"));
 	if (sbx_json_str(finding, "remedy") != NULL)

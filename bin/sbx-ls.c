@@ -89,12 +89,10 @@ look_up(const struct options *o, const char *name, bool named)
 	char id[SBX_NAME_SIZE];
 	struct sbx_error e;
 
-	if (sbx_sandbox_identify(asked, id, &e) == 0 &&
-	    (record = sbx_sandbox_describe(id, &e)) != NULL) {
+	if (sbx_sandbox_identify(asked, id, &e) == 0 && (record = sbx_sandbox_describe(id, &e)) != NULL) {
 		if (!matches(o, record))
 			return NULL;
-		if (!o->stats || !sbx_json_is(record, "state", "running") ||
-		    add_stats(record, &e) == 0)
+		if (!o->stats || !sbx_json_is(record, "state", "running") || add_stats(record, &e) == 0)
 			return json_object_get(record);
 	}
 	if (!named && (e.code == SBX_NOT_FOUND || e.code == SBX_DISCONNECTED))

@@ -45,8 +45,7 @@ struct options {
 };
 
 static int
-own_token(
-    json_object *record, struct sbx_seed *seed, char token[SBX_TOKEN_SIZE], struct sbx_error *e)
+own_token(json_object *record, struct sbx_seed *seed, char token[SBX_TOKEN_SIZE], struct sbx_error *e)
 {
 	char id[SBX_NAME_SIZE];
 
@@ -104,13 +103,11 @@ hash(json_object *record, void *arg, struct sbx_error *e)
 }
 
 static int
-text_field(json_object *record, const char *key, const char *otherwise, const char **out,
-    struct sbx_error *e)
+text_field(json_object *record, const char *key, const char *otherwise, const char **out, struct sbx_error *e)
 {
 	*out = sbx_json_get(record, key) != NULL ? sbx_json_str(record, key) : otherwise;
 	if (*out == NULL)
-		return sbx_refuse(
-		    e, SBX_INVALID, "give --%s, or a record with a string \"%s\"", key, key);
+		return sbx_refuse(e, SBX_INVALID, "give --%s, or a record with a string \"%s\"", key, key);
 	return 0;
 }
 
@@ -126,8 +123,7 @@ read_grant(json_object *record, const struct options *o, struct sbx_grant *g, st
 	g->expires = sbx_json_get(record, "signature_expiration") != NULL;
 	g->expiration = sbx_json_int(record, "signature_expiration", -1);
 	if (g->expires && g->expiration < 0)
-		return sbx_refuse(
-		    e, SBX_INVALID, "\"signature_expiration\" must be seconds since 1970");
+		return sbx_refuse(e, SBX_INVALID, "\"signature_expiration\" must be seconds since 1970");
 	if (text_field(record, "path", NULL, &g->path, e) == -1 ||
 	    text_field(record, "operation", "read", &g->operation, e) == -1)
 		return -1;
@@ -142,8 +138,7 @@ sign(json_object *record, void *arg, struct sbx_error *e)
 	struct sbx_grant grant;
 
 	if (o->ttl_ms != -1)
-		sbx_json_set_int(
-		    record, "signature_expiration", (sbx_wall_clock() + o->ttl_ms) / 1000);
+		sbx_json_set_int(record, "signature_expiration", (sbx_wall_clock() + o->ttl_ms) / 1000);
 	if (read_grant(record, o, &grant, e) == -1 || usable_token(record, &token, e) == -1 ||
 	    sbx_grant_sign(&grant, token.data, &signature, e) == -1)
 		return -1;
@@ -174,8 +169,7 @@ verify(json_object *record, void *arg, struct sbx_error *e)
 		    sbx_grant_verify(&grant, token, signature, sbx_wall_clock() / 1000, e) == -1)
 			return -1;
 	} else if (given == NULL) {
-		return sbx_refuse(
-		    e, SBX_UNAUTHENTICATED, "there is neither a token nor a signature");
+		return sbx_refuse(e, SBX_UNAUTHENTICATED, "there is neither a token nor a signature");
 	}
 	sbx_json_set_bool(record, "verified", true);
 	return 0;
@@ -264,8 +258,8 @@ main(int argc, char *argv[])
 	const char *what = words.len == 1 ? words.items[0] : "";
 	if (strcmp(name, verb->name) != 0)
 		sbx_cli_reject(&o.cli, "name one of derive, hash, sign, verify and seed");
-	else if (verb->run == NULL && strcmp(what, "init") != 0 &&
-	    strcmp(what, "fingerprint") != 0 && strcmp(what, "rotate") != 0)
+	else if (verb->run == NULL && strcmp(what, "init") != 0 && strcmp(what, "fingerprint") != 0 &&
+	    strcmp(what, "rotate") != 0)
 		sbx_cli_reject(&o.cli, "seed takes one of init, fingerprint and rotate");
 	if (words.len > 0 && o.cli.sandbox != NULL)
 		sbx_cli_reject(&o.cli, "-s and further arguments exclude each other");

@@ -22,9 +22,7 @@ find_user(const char *name, struct sbx_passwd *pw, struct sbx_error *e)
 		return sbx_refuse(e, SBX_NOT_FOUND, "no such user in the sandbox: %.64s", name);
 	if (!numeric)
 		uid = strcmp(name, "root") == 0 ? 0 : SBX_USER_ID;
-	*pw = (struct sbx_passwd){
-		.uid = (uid_t)uid, .gid = (gid_t)uid, .home = "/", .shell = "/bin/sh"
-	};
+	*pw = (struct sbx_passwd){ .uid = (uid_t)uid, .gid = (gid_t)uid, .home = "/", .shell = "/bin/sh" };
 	snprintf(pw->name, sizeof(pw->name), "%s", name);
 	return 0;
 }
@@ -42,8 +40,7 @@ account_find(const char *spec, struct account *a, struct sbx_error *e)
 		a->pw.gid = (gid_t)gid;
 	else if (group != NULL && !sbx_group_find(group, &a->pw.gid))
 		return sbx_refuse(e, SBX_NOT_FOUND, "no such group in the sandbox: %.64s", group);
-	if (agent.one_id &&
-	    ((a->pw.uid != 0 && a->pw.uid != SBX_USER_ID) || a->pw.gid != a->pw.uid))
+	if (agent.one_id && ((a->pw.uid != 0 && a->pw.uid != SBX_USER_ID) || a->pw.gid != a->pw.uid))
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "without subordinate ids the only accounts are user and root; see sbx-doctor");
 	a->groups[0] = a->pw.gid;

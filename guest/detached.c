@@ -141,8 +141,7 @@ step(struct command *c, struct viewer *viewers)
 static bool
 needed(const struct command *c, const struct viewer *viewers)
 {
-	bool any = c->result == NULL || c->control != -1 || c->output[0] != -1 ||
-	    c->output[1] != -1;
+	bool any = c->result == NULL || c->control != -1 || c->output[0] != -1 || c->output[1] != -1;
 
 	for (size_t i = 0; i < MAX_VIEWERS; i++)
 		any |= viewers[i].fd != -1;

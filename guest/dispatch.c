@@ -61,8 +61,7 @@ fork_helper(operation *run, int flags, struct call *call, struct sbx_error *e)
 	SBX_AUTOCLOSE int control = -1;
 
 	if (helpers >= MAX_HELPERS && !(flags & KEEPER))
-		return sbx_refuse(
-		    e, SBX_LIMIT, "the sandbox is serving %d requests already", MAX_HELPERS);
+		return sbx_refuse(e, SBX_LIMIT, "the sandbox is serving %d requests already", MAX_HELPERS);
 	jobs_update();
 	if ((flags & JOB) && (control = jobs_add(e)) == -1)
 		return -1;

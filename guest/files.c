@@ -27,8 +27,7 @@ struct target {
 };
 
 /* The reply has been sent. Each returns the fields of the END frame in result. */
-typedef int verb(
-    struct call *call, const struct target *t, json_object *result, struct sbx_error *e);
+typedef int verb(struct call *call, const struct target *t, json_object *result, struct sbx_error *e);
 
 /* No link is followed: the workload may have put one in place of any part. */
 static int
@@ -97,8 +96,8 @@ do_read(struct call *call, const struct target *t, json_object *result, struct s
 		return sbx_refuse(e, SBX_INVALID, "%s is %s", t->path,
 		    S_ISDIR(st.st_mode) ? "a directory" : "not a regular file");
 	if (max > 0 && st.st_size > max)
-		return sbx_refuse(e, SBX_LIMIT, "%s has %lld bytes, more than --max-size, %lld",
-		    t->path, (long long)st.st_size, (long long)max);
+		return sbx_refuse(e, SBX_LIMIT, "%s has %lld bytes, more than --max-size, %lld", t->path,
+		    (long long)st.st_size, (long long)max);
 	return sbx_spool_send(&spool, fd, t->path, call->conn, SBX_FRAME_DATA, e);
 }
 
@@ -123,8 +122,7 @@ do_write(struct call *call, const struct target *t, json_object *result, struct 
 		old.st_mode = 0644;
 	else if (S_ISDIR(old.st_mode) || faccessat(dir, name.data, W_OK, AT_EACCESS) == -1)
 		return sbx_fail(e, S_ISDIR(old.st_mode) ? EISDIR : errno, "write %s", t->path);
-	fd = openat(
-	    dir, sbx_draft_begin(&draft, dir), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	fd = openat(dir, sbx_draft_begin(&draft, dir), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (fd == -1)
 		return sbx_fail(e, errno, "write %s", t->path);
 
@@ -152,8 +150,8 @@ do_put(struct call *call, const struct target *t, json_object *result, struct sb
 	if (sbx_json_path(call->request, "name", &name, e) == -1)
 		return -1;
 	return sbx_unpack(call->conn,
-	    &(struct sbx_unpack){ .source = name.data, .dest = t->path, .make_parents = !t->stray },
-	    result, e);
+	    &(struct sbx_unpack){ .source = name.data, .dest = t->path, .make_parents = !t->stray }, result,
+	    e);
 }
 
 static int
@@ -208,9 +206,7 @@ do_stat(struct call *call, const struct target *t, json_object *result, struct s
 	SBX_AUTOBUF struct sbx_buf name = { 0 }, frames = { 0 };
 
 	sbx_path_split(t->path, NULL, &name);
-	return add_entry(&frames, AT_FDCWD, t->path, name.data, e) == 0 ?
-	    flush(call->conn, &frames, e) :
-	    -1;
+	return add_entry(&frames, AT_FDCWD, t->path, name.data, e) == 0 ? flush(call->conn, &frames, e) : -1;
 }
 
 static int
@@ -225,8 +221,7 @@ do_ls(struct call *call, const struct target *t, json_object *result, struct sbx
 	if (sbx_list_dir(dir, ".", &names, e) == -1)
 		return sbx_fail(e, e->errnum, "list %s", t->path);
 	for (size_t i = 0; i < names.len; i++) {
-		if (add_entry(&frames, dir, names.items[i], names.items[i], e) == -1 &&
-		    e->errnum != ENOENT)
+		if (add_entry(&frames, dir, names.items[i], names.items[i], e) == -1 && e->errnum != ENOENT)
 			return -1;
 		if (frames.len > 65536 && flush(call->conn, &frames, e) == -1)
 			return -1;
@@ -269,13 +264,11 @@ do_mv(struct call *call, const struct target *t, json_object *result, struct sbx
 	sbx_path_split(t->path, NULL, &name);
 
 	SBX_AUTOCLOSE int dir = open(to.path, SBX_O_PATH | O_DIRECTORY);
-	if (renameat(AT_FDCWD, t->path, dir != -1 ? dir : AT_FDCWD,
-		dir != -1 ? name.data : to.path) == 0)
+	if (renameat(AT_FDCWD, t->path, dir != -1 ? dir : AT_FDCWD, dir != -1 ? name.data : to.path) == 0)
 		return 0;
 	if (errno == EXDEV)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
-		    "%s is part of the image or on another file system: run mv with sbx-exec",
-		    t->path);
+		    "%s is part of the image or on another file system: run mv with sbx-exec", t->path);
 	return sbx_fail(e, errno, "move %s to %s", t->path, to.path);
 }
 
@@ -291,9 +284,9 @@ find_verb(json_object *request)
 	static const struct {
 		const char *name;
 		verb *run;
-	} verbs[] = { { "read", do_read }, { "write", do_write }, { "put", do_put },
-		{ "get", do_get }, { "stat", do_stat }, { "ls", do_ls }, { "mkdir", do_mkdir },
-		{ "rm", do_rm }, { "mv", do_mv }, { "watch", do_watch } };
+	} verbs[] = { { "read", do_read }, { "write", do_write }, { "put", do_put }, { "get", do_get },
+		{ "stat", do_stat }, { "ls", do_ls }, { "mkdir", do_mkdir }, { "rm", do_rm }, { "mv", do_mv },
+		{ "watch", do_watch } };
 
 	for (size_t i = 0; i < SBX_COUNT(verbs); i++)
 		if (sbx_json_is(request, "verb", verbs[i].name))

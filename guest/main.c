@@ -41,8 +41,7 @@ parse_options(int argc, char *argv[])
 
 	for (int ch; (ch = getopt_long(argc, argv, "", options, NULL)) != -1;) {
 		if (ch == 'h' || ch == 'v')
-			exit(fputs(ch == 'h' ? help : "sbx-agent " PACKAGE_VERSION "\n", stdout) ==
-			    EOF);
+			exit(fputs(ch == 'h' ? help : "sbx-agent " PACKAGE_VERSION "\n", stdout) == EOF);
 		if (ch == '?' || sbx_parse_int(optarg, 0, INT_MAX, &n, &e) == -1 ||
 		    (ch == 't' && agent.task_files == SBX_COUNT(agent.tasks)))
 			usage();
@@ -73,8 +72,7 @@ start(struct sbx_error *e)
 	/* Every process forked from here inherits this, and so cannot be traced before it execs. */
 	if (prctl(PR_SET_DUMPABLE, 0L) == -1 || prctl(PR_SET_NAME, "sbx-agent") == -1 ||
 	    getrlimit(RLIMIT_NOFILE, &agent.files) == -1 ||
-	    setrlimit(RLIMIT_NOFILE,
-		&(struct rlimit){ agent.files.rlim_max, agent.files.rlim_max }) == -1)
+	    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ agent.files.rlim_max, agent.files.rlim_max }) == -1)
 		return sbx_fail(e, errno, "start the agent");
 	/* Closing stderr tells the provider that the agent is up. */
 	return nest_start(e) == 0 ? sbx_drop_stdio(e) : -1;

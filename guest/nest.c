@@ -35,8 +35,7 @@ be_init(int report)
 	struct sbx_error e;
 
 	signal(SIGCHLD, SIG_IGN);
-	if (sbx_mount_masked_proc(&e) == -1 ||
-	    (agent.nested_users && bound_all_accounts(&e) == -1) ||
+	if (sbx_mount_masked_proc(&e) == -1 || (agent.nested_users && bound_all_accounts(&e) == -1) ||
 	    sbx_caps_set(0, false, &e) == -1 || sbx_drop_stdio(&e) == -1) {
 		sbx_write_all(report, &e, sizeof(e));
 		_exit(1);
@@ -76,9 +75,8 @@ nest_start(struct sbx_error *e)
 pid_t
 nest_fork(bool workload, struct sbx_error *e)
 {
-	pid_t pid = setns(agent.init, CLONE_NEWPID) == 0 ?
-	    sbx_clone(0, workload ? agent.cgroup : -1, NULL) :
-	    -1;
+	pid_t pid = setns(agent.init, CLONE_NEWPID) == 0 ? sbx_clone(0, workload ? agent.cgroup : -1, NULL) :
+							   -1;
 
 	if (pid == -1 && errno == EAGAIN)
 		return sbx_refuse(e, SBX_LIMIT, "the sandbox has as many processes as it may");

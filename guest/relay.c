@@ -52,8 +52,7 @@ end_input(struct relay *r)
 		sbx_closep(&r->c->input);
 		return;
 	}
-	sbx_spool_hold(
-	    &r->in.spool, (cc_t[]){ modes.c_cc[VEOF], modes.c_cc[VEOF] }, r->mid_line ? 2 : 1);
+	sbx_spool_hold(&r->in.spool, (cc_t[]){ modes.c_cc[VEOF], modes.c_cc[VEOF] }, r->mid_line ? 2 : 1);
 }
 
 /* These return false once the client is gone, or has broken the protocol. */
@@ -110,15 +109,14 @@ take_output(struct relay *r, const struct pollfd *fds)
 	for (size_t tries = 0; tries < 2 && !sending(r); tries++) {
 		size_t i = r->turn ^= 1;
 
-		if (c->output[i] == -1 ||
-		    (c->result != NULL ? c->owed[i] == 0 : fds[i].revents == 0))
+		if (c->output[i] == -1 || (c->result != NULL ? c->owed[i] == 0 : fds[i].revents == 0))
 			continue;
 
 		ssize_t n = sbx_spool_fill(&r->out.spool, c->output[i], SBX_SPOOL_BULK);
 		command_note_read(c, i, n);
 		if (n > 0) {
-			sbx_frame_encode(
-			    r->out.header, i == 0 ? SBX_FRAME_STDOUT : SBX_FRAME_STDERR, (size_t)n);
+			sbx_frame_encode(r->out.header, i == 0 ? SBX_FRAME_STDOUT : SBX_FRAME_STDERR,
+			    (size_t)n);
 			r->out.header_left = SBX_FRAME_HEADER;
 			widen_once(&r->out, c->output[i]);
 		}
@@ -131,8 +129,8 @@ send_output(struct relay *r)
 	struct flow *out = &r->out;
 
 	if (out->header_left > 0) {
-		ssize_t n = write(
-		    r->conn, out->header + SBX_FRAME_HEADER - out->header_left, out->header_left);
+		ssize_t n = write(r->conn, out->header + SBX_FRAME_HEADER - out->header_left,
+		    out->header_left);
 
 		if (n <= 0 || (out->header_left -= (size_t)n) > 0)
 			return !lost(n);
@@ -159,9 +157,7 @@ step(struct relay *r)
 	bool feeding = c->input != -1, holding = r->in.spool.len > 0;
 	struct pollfd fds[FD_COUNT] = {
 		[CONN] = { r->conn,
-		    (short)(POLLRDHUP | (feeding && !holding ? POLLIN : 0) |
-			(sending(r) ? POLLOUT : 0)),
-		    0 },
+		    (short)(POLLRDHUP | (feeding && !holding ? POLLIN : 0) | (sending(r) ? POLLOUT : 0)), 0 },
 		[INPUT] = { holding ? c->input : -1, POLLOUT, 0 },
 		[OUTPUT] = { sending(r) ? -1 : c->output[0], POLLIN, 0 },
 		[OUTPUT + 1] = { sending(r) ? -1 : c->output[1], POLLIN, 0 },
@@ -173,8 +169,7 @@ step(struct relay *r)
 		return false;
 	if (fds[INPUT].revents & (POLLHUP | POLLERR))
 		sbx_closep(&c->input);
-	if (c->input != -1 && ((fds[CONN].revents & POLLIN) || fds[INPUT].revents != 0) &&
-	    !move_input(r))
+	if (c->input != -1 && ((fds[CONN].revents & POLLIN) || fds[INPUT].revents != 0) && !move_input(r))
 		return false;
 	take_output(r, fds + OUTPUT);
 	return (!sending(r) || send_output(r)) && flush_owed(r);
@@ -191,8 +186,7 @@ outlast_stragglers(struct command *c)
 
 		poll(fds, 2, -1);
 		for (size_t i = 0; i < 2; i++) {
-			ssize_t n = fds[i].revents != 0 ? read(c->output[i], sink, sizeof(sink)) :
-							  1;
+			ssize_t n = fds[i].revents != 0 ? read(c->output[i], sink, sizeof(sink)) : 1;
 
 			command_note_read(c, i, n);
 			/* This process's time counts against no limit, so a flood is slowed. */

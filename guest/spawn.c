@@ -29,8 +29,7 @@ open_terminal(struct command *c, const struct program *p, int stdio[3], struct s
 	struct winsize size = { .ws_row = p->rows, .ws_col = p->cols };
 
 	c->terminal = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
-	if (c->terminal == -1 || unlockpt(c->terminal) == -1 ||
-	    ioctl(c->terminal, TIOCSWINSZ, &size) == -1 ||
+	if (c->terminal == -1 || unlockpt(c->terminal) == -1 || ioctl(c->terminal, TIOCSWINSZ, &size) == -1 ||
 	    (stdio[0] = ioctl(c->terminal, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) == -1 ||
 	    (stdio[1] = dup(stdio[0])) == -1 || (stdio[2] = dup(stdio[0])) == -1 ||
 	    (c->input = dup(c->terminal)) == -1 || (c->output[0] = dup(c->terminal)) == -1)
@@ -127,8 +126,8 @@ prepare(const struct program *p, const int stdio[3], int link, struct sbx_error 
 {
 	if (join_cgroups(link, e) == -1)
 		return -1;
-	if (setsid() == -1 || dup2(stdio[0], 0) == -1 || dup2(stdio[1], 1) == -1 ||
-	    dup2(stdio[2], 2) == -1 || (p->tty && ioctl(0, TIOCSCTTY, 0) == -1))
+	if (setsid() == -1 || dup2(stdio[0], 0) == -1 || dup2(stdio[1], 1) == -1 || dup2(stdio[2], 2) == -1 ||
+	    (p->tty && ioctl(0, TIOCSCTTY, 0) == -1))
 		return sbx_fail(e, errno, "set up the command's session");
 	if (lock_down(p, link, e) == -1)
 		return -1;
@@ -181,13 +180,11 @@ run_child(const struct program *p, const int stdio[3], int link)
 	_exit(126);
 }
 
-/* The link closes at exec. Meanwhile the child may be frozen or stopped, and the client may leave.
- */
+/* The link closes at exec. Meanwhile the child may be frozen or stopped, and the client may leave. */
 static int
 await_exec(struct command *c, int link, int conn, struct sbx_error *e)
 {
-	struct pollfd fds[] = { { .fd = link, .events = POLLIN },
-		{ .fd = conn, .events = POLLRDHUP } };
+	struct pollfd fds[] = { { .fd = link, .events = POLLIN }, { .fd = conn, .events = POLLRDHUP } };
 	struct failure f;
 	int passed;
 
@@ -199,8 +196,8 @@ await_exec(struct command *c, int link, int conn, struct sbx_error *e)
 			c->tag = passed;
 		} else if (n == sizeof(f)) {
 			f.error.msg[sizeof(f.error.msg) - 1] = '\0';
-			sbx_error_set(e, f.error.code <= SBX_CORRUPT ? f.error.code : SBX_INTERNAL,
-			    "%s", f.error.msg);
+			sbx_error_set(e, f.error.code <= SBX_CORRUPT ? f.error.code : SBX_INTERNAL, "%s",
+			    f.error.msg);
 			return f.status == 126 || f.status == 127 ? f.status : -1;
 		} else {
 			return c->tag != -1 ?

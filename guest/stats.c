@@ -25,8 +25,7 @@ op_stats(struct call *call, struct sbx_error *e)
 	}
 	sbx_json_set_int(reply, "processes", processes);
 	sbx_json_set_int(reply, "memory_bytes", pages * sysconf(_SC_PAGESIZE));
-	sbx_json_set_int(
-	    reply, "cpu_ms", agent.finished_cpu_ms + ticks * 1000 / sysconf(_SC_CLK_TCK));
+	sbx_json_set_int(reply, "cpu_ms", agent.finished_cpu_ms + ticks * 1000 / sysconf(_SC_CLK_TCK));
 	sbx_reply(call->conn, reply);
 	return 0;
 }

@@ -12,8 +12,7 @@
 
 enum { MAX_DIRECTORIES = 8192 };
 
-#define EVENTS \
-	(IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE | IN_DELETE_SELF | IN_MOVE_SELF)
+#define EVENTS (IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE | IN_DELETE_SELF | IN_MOVE_SELF)
 
 struct watched {
 	int wd;
@@ -59,15 +58,14 @@ add_directory(struct watcher *w, const char *prefix, bool announce)
 	sbx_buf_printf(&path, "%s%s%s", w->top, top ? "" : "/", prefix);
 	sbx_buf_resize(&path, path.len - !top);
 
-	int wd = inotify_add_watch(
-	    w->inotify, path.data, EVENTS | (top ? 0 : IN_ONLYDIR | IN_DONT_FOLLOW));
+	int wd = inotify_add_watch(w->inotify, path.data, EVENTS | (top ? 0 : IN_ONLYDIR | IN_DONT_FOLLOW));
 	if (wd == -1)
 		return top || errno == ENOSPC ? sbx_fail(w->e, errno, "watch %s", path.data) : 0;
 	if (prefix_of(w, wd) != NULL)
 		return 0;
 	if (w->count == MAX_DIRECTORIES)
-		return sbx_refuse(
-		    w->e, SBX_LIMIT, "%s has more than %d directories", w->top, MAX_DIRECTORIES);
+		return sbx_refuse(w->e, SBX_LIMIT, "%s has more than %d directories", w->top,
+		    MAX_DIRECTORIES);
 	w->directories[w->count++] = (struct watched){ wd, sbx_must(strdup(prefix)) };
 	if (!w->recursive || sbx_list_dir(AT_FDCWD, path.data, &names, w->e) == -1)
 		return 0;
@@ -118,16 +116,14 @@ handle(struct watcher *w, const struct inotify_event *event)
 	const char *prefix = prefix_of(w, event->wd), *what = event_name(event->mask);
 
 	if (event->mask & IN_Q_OVERFLOW)
-		return sbx_refuse(
-		    w->e, SBX_LIMIT, "events came faster than they were read, and some are lost");
+		return sbx_refuse(w->e, SBX_LIMIT,
+		    "events came faster than they were read, and some are lost");
 	if (prefix == NULL || what == NULL)
 		return 0;
 	if (event->len == 0) {
 		if (prefix[0] != '\0')
 			return 0;
-		return report(w, what, ".") == -1 ?
-		    -1 :
-		    (event->mask & (IN_DELETE_SELF | IN_MOVE_SELF)) != 0;
+		return report(w, what, ".") == -1 ? -1 : (event->mask & (IN_DELETE_SELF | IN_MOVE_SELF)) != 0;
 	}
 	if (sbx_after(event->name, SBX_DRAFT_PREFIX) != NULL)
 		return 0;

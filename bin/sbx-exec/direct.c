@@ -154,8 +154,8 @@ attach(const struct options *o, json_object *record, struct sbx_error *e)
 static int
 list(const struct options *o, json_object *record, struct sbx_error *e)
 {
-	static const char *const fields[] = { "pid", "argv", "user", "started", "detached", "state",
-		"reason", "exit_code", "signal", "wall_ms", "cpu_ms", "max_rss_kb", NULL };
+	static const char *const fields[] = { "pid", "argv", "user", "started", "detached", "state", "reason",
+		"exit_code", "signal", "wall_ms", "cpu_ms", "max_rss_kb", NULL };
 	SBX_AUTOPUT json_object *request = sbx_request_new("list");
 	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, NULL, e);
 

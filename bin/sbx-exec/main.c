@@ -62,8 +62,7 @@ static int
 set_mode(struct options *o, unsigned mode, struct sbx_error *e)
 {
 	if (o->mode != RUN)
-		return sbx_refuse(
-		    e, SBX_INVALID, "--list, --attach and --signal exclude each other");
+		return sbx_refuse(e, SBX_INVALID, "--list, --attach and --signal exclude each other");
 	o->mode = mode;
 	return 0;
 }
@@ -91,8 +90,7 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 	case OPT_LIST:
 		return set_mode(o, LIST, e);
 	case OPT_ATTACH:
-		return set_mode(o, ATTACH, e) == 0 ? sbx_parse_int(arg, 1, INT_MAX, &o->pid, e) :
-						     -1;
+		return set_mode(o, ATTACH, e) == 0 ? sbx_parse_int(arg, 1, INT_MAX, &o->pid, e) : -1;
 	case OPT_OFFSET:
 		return sbx_parse_size(arg, &o->offset, e);
 	case OPT_SIGNAL:
@@ -115,8 +113,7 @@ take_arguments(struct options *o, int argc, char *argv[])
 	struct sbx_cli *cli = &o->cli;
 	struct sbx_error e;
 
-	if (o->mode == SIGNAL &&
-	    (argc != 1 || sbx_parse_int(argv[0], 1, INT_MAX, &o->pid, &e) == -1))
+	if (o->mode == SIGNAL && (argc != 1 || sbx_parse_int(argv[0], 1, INT_MAX, &o->pid, &e) == -1))
 		sbx_cli_reject(cli, "--signal NAME needs one PID");
 	/* As with "sh -c", words after a script are its $0, $1 and so on. */
 	for (int i = 0; o->mode != SIGNAL && i < argc; i++)

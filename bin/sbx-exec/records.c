@@ -30,14 +30,11 @@ read_env(json_object *record, struct sbx_list *env, struct sbx_error *e)
 {
 	json_object *given = sbx_json_get(record, "env");
 
-	if (!json_object_is_type(given, json_type_object) &&
-	    sbx_json_words(record, "env", env, e) == -1)
-		return sbx_refuse(
-		    e, SBX_INVALID, "\"env\" must be an object, or an array of NAME=VALUE");
+	if (!json_object_is_type(given, json_type_object) && sbx_json_words(record, "env", env, e) == -1)
+		return sbx_refuse(e, SBX_INVALID, "\"env\" must be an object, or an array of NAME=VALUE");
 	for (size_t i = 0; i < env->len; i++)
 		if (strchr(env->items[i], '=') == NULL || env->items[i][0] == '=')
-			return sbx_refuse(
-			    e, SBX_INVALID, "item %zu of \"env\" is not NAME=VALUE", i + 1);
+			return sbx_refuse(e, SBX_INVALID, "item %zu of \"env\" is not NAME=VALUE", i + 1);
 
 	SBX_JSON_EACH(given, variable) {
 		SBX_AUTOBUF struct sbx_buf assignment = { 0 };
@@ -60,14 +57,12 @@ read_env(json_object *record, struct sbx_list *env, struct sbx_error *e)
 static int
 read_job(json_object *record, const struct options *o, struct job *job, struct sbx_error *e)
 {
-	if (sbx_json_words(record, "argv", &job->argv, e) == -1 ||
-	    read_env(record, &job->env, e) == -1 ||
+	if (sbx_json_words(record, "argv", &job->argv, e) == -1 || read_env(record, &job->env, e) == -1 ||
 	    sbx_json_bytes(record, "cwd", &job->cwd, e) == -1 ||
 	    sbx_json_bytes(record, "stdin", &job->input, e) == -1)
 		return -1;
 	if (job->argv.len == 0)
-		return sbx_refuse(
-		    e, SBX_INVALID, "no command was given, and the record has no \"argv\"");
+		return sbx_refuse(e, SBX_INVALID, "no command was given, and the record has no \"argv\"");
 	if (job->cwd.len > 0 && strlen(job->cwd.data) != job->cwd.len)
 		return sbx_refuse(e, SBX_INVALID, "\"cwd\" holds a NUL");
 	if (job->input.len > 0 && o->spec.detach)

@@ -40,8 +40,7 @@ warn_of_skipped(json_object *record, const char *what)
 	int64_t count = sbx_json_int(record, "skipped_count", (int64_t)sbx_json_length(skipped));
 
 	for (size_t i = 0; i < sbx_json_length(skipped) && i < 10; i++)
-		sbx_warn(
-		    "skipped %s: %s", sbx_json_as_str(json_object_array_get_idx(skipped, i)), what);
+		sbx_warn("skipped %s: %s", sbx_json_as_str(json_object_array_get_idx(skipped, i)), what);
 	if (count > 10)
 		sbx_warn("skipped %lld in all", (long long)count);
 }
@@ -114,8 +113,7 @@ do_write(json_object *record, const struct options *o, struct sbx_error *e)
 	int found = input != -1 ? 1 : sbx_json_bytes(record, "content", &content, e);
 
 	if (found == 0)
-		return sbx_refuse(
-		    e, SBX_INVALID, "the record has no \"content\"; with -s, stdin is written");
+		return sbx_refuse(e, SBX_INVALID, "the record has no \"content\"; with -s, stdin is written");
 	sbx_json_set_int(request, "mode", o->mode);
 
 	SBX_AUTOCLOSE int conn = found == -1 ? -1 : sbx_ask_agent(record, request, NULL, e);
@@ -132,8 +130,8 @@ do_list(json_object *record, const struct options *o, struct sbx_error *e)
 	if (conn == -1)
 		return -1;
 	if (direct(o))
-		return sbx_items_read(
-		    conn, sbx_entry_fields, SBX_NEVER, sbx_item_print, (void *)o->cli.output, e);
+		return sbx_items_read(conn, sbx_entry_fields, SBX_NEVER, sbx_item_print,
+		    (void *)o->cli.output, e);
 	if (sbx_items_read(conn, sbx_entry_fields, SBX_NEVER, sbx_item_collect,
 		&(struct sbx_collection){ entries, 0 }, e) == -1)
 		return -1;
@@ -169,8 +167,7 @@ on_event(json_object *event, void *arg, struct sbx_error *e)
 	if (!w->ready) {
 		w->ready = true;
 		if (o->ready_fd != -1 &&
-		    (sbx_write_all((int)o->ready_fd, "\n", 1) == -1 ||
-			close((int)o->ready_fd) == -1))
+		    (sbx_write_all((int)o->ready_fd, "\n", 1) == -1 || close((int)o->ready_fd) == -1))
 			return sbx_fail(e, errno, "write to --ready-fd");
 		return 0;
 	}
@@ -201,9 +198,8 @@ do_watch(json_object *record, const struct options *o, struct sbx_error *e)
 	sbx_json_set(record, "events", json_object_get(events));
 	if (result == 0 || e->code != SBX_TIMEOUT)
 		return result;
-	return w.left > 0 ?
-	    sbx_refuse(e, SBX_TIMEOUT, "fewer than %lld events came", (long long)o->count) :
-	    0;
+	return w.left > 0 ? sbx_refuse(e, SBX_TIMEOUT, "fewer than %lld events came", (long long)o->count) :
+			    0;
 }
 
 static const char *const copied[] = { "files", "bytes", "skipped", "skipped_count", NULL };

@@ -67,8 +67,7 @@ sbx_open_parent(const char *path, bool make_parents, struct sbx_buf *base, struc
 	SBX_AUTOFREE char *resolved = NULL;
 	struct stat st;
 
-	if (lstat(path, &st) == 0 && S_ISLNK(st.st_mode) &&
-	    (resolved = realpath(path, NULL)) == NULL)
+	if (lstat(path, &st) == 0 && S_ISLNK(st.st_mode) && (resolved = realpath(path, NULL)) == NULL)
 		return sbx_fail(e, errno, "follow the link %s", path);
 	sbx_path_split(resolved != NULL ? resolved : path, &parent, base);
 

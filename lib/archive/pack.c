@@ -30,8 +30,7 @@ static int
 flush(struct packer *p)
 {
 	if (!p->failed && p->pending.len > 0)
-		p->failed = sbx_frame_send(
-		    p->sock, SBX_FRAME_DATA, p->pending.data, p->pending.len, p->e);
+		p->failed = sbx_frame_send(p->sock, SBX_FRAME_DATA, p->pending.data, p->pending.len, p->e);
 	sbx_buf_resize(&p->pending, 0);
 	return p->failed ? -1 : 0;
 }
@@ -59,9 +58,9 @@ fail_at(const struct packer *p, int errnum)
 static int
 archive_failed(const struct packer *p)
 {
-	return p->failed ? -1 :
-			   sbx_refuse(p->e, SBX_INTERNAL, "archive %s: %s", p->root,
-			       archive_error_string(p->archive));
+	return p->failed ?
+	    -1 :
+	    sbx_refuse(p->e, SBX_INTERNAL, "archive %s: %s", p->root, archive_error_string(p->archive));
 }
 
 static void
@@ -108,8 +107,7 @@ copy_range(struct packer *p, int fd, off_t at, off_t end, bool hole)
 		if (n == -1)
 			return fail_at(p, errno);
 		if (n == 0)
-			return sbx_refuse(p->e, SBX_CORRUPT,
-			    "%s%s shrank while it was being copied", p->root,
+			return sbx_refuse(p->e, SBX_CORRUPT, "%s%s shrank while it was being copied", p->root,
 			    p->name.data + strlen(SBX_TOP));
 		if (archive_write_data(p->archive, p->chunk, (size_t)n) < 0)
 			return archive_failed(p);
@@ -156,8 +154,7 @@ link_to_earlier(struct packer *p, const struct stat *st)
 static int
 pack_file(struct packer *p, int dir, const char *name)
 {
-	SBX_AUTOCLOSE int fd = openat(
-	    dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	SBX_AUTOCLOSE int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	struct stat st;
 
 	if (fd == -1 || fstat(fd, &st) == -1)
@@ -165,8 +162,7 @@ pack_file(struct packer *p, int dir, const char *name)
 	if (!S_ISREG(st.st_mode))
 		return fail_at(p, EINVAL);
 	describe(p, &st, AE_IFREG);
-	return st.st_nlink > 1 && link_to_earlier(p, &st) ? write_header(p) :
-							    pack_contents(p, fd, &st);
+	return st.st_nlink > 1 && link_to_earlier(p, &st) ? write_header(p) : pack_contents(p, fd, &st);
 }
 
 static int
@@ -184,13 +180,11 @@ pack_directory(struct packer *p, int dir, const char *name, int depth)
 		    SBX_TREE_MAX_DEPTH);
 	if (write_header(p) == -1)
 		return -1;
-	for (struct dirent *child; (child = sbx_next_entry(d)) != NULL;
-	     sbx_buf_resize(&p->name, len)) {
+	for (struct dirent *child; (child = sbx_next_entry(d)) != NULL; sbx_buf_resize(&p->name, len)) {
 		sbx_buf_puts(&p->name, "/");
 		sbx_buf_puts(&p->name, child->d_name);
-		if ((child->d_type == DT_REG ?
-			    pack_file(p, dirfd(d), child->d_name) :
-			    pack_entry(p, dirfd(d), child->d_name, depth + 1)) == -1)
+		if ((child->d_type == DT_REG ? pack_file(p, dirfd(d), child->d_name) :
+					       pack_entry(p, dirfd(d), child->d_name, depth + 1)) == -1)
 			return -1;
 	}
 	return errno == 0 ? 0 : fail_at(p, errno);
@@ -219,10 +213,7 @@ pack_entry(struct packer *p, int dir, const char *name, int depth)
 		return pack_file(p, dir, name);
 
 	/* Every special file goes as a FIFO, which the receiver lists as skipped. */
-	describe(p, &st,
-	    S_ISDIR(st.st_mode)	    ? AE_IFDIR :
-		S_ISLNK(st.st_mode) ? AE_IFLNK :
-				      AE_IFIFO);
+	describe(p, &st, S_ISDIR(st.st_mode) ? AE_IFDIR : S_ISLNK(st.st_mode) ? AE_IFLNK : AE_IFIFO);
 	if (S_ISDIR(st.st_mode))
 		return pack_directory(p, dir, name, depth);
 	return S_ISLNK(st.st_mode) ? pack_link(p, dir, name) : write_header(p);
@@ -233,8 +224,7 @@ pack(struct packer *p)
 {
 	/* Names are bytes, whatever the locale. */
 	if (archive_write_set_format_pax(p->archive) != ARCHIVE_OK ||
-	    archive_write_set_format_option(p->archive, "pax", "hdrcharset", "BINARY") !=
-		ARCHIVE_OK ||
+	    archive_write_set_format_option(p->archive, "pax", "hdrcharset", "BINARY") != ARCHIVE_OK ||
 	    archive_write_set_bytes_per_block(p->archive, 0) != ARCHIVE_OK ||
 	    archive_write_open(p->archive, p, NULL, send_bytes, NULL) != ARCHIVE_OK)
 		return archive_failed(p);

@@ -34,11 +34,10 @@ struct unpacker {
 	size_t header_bytes;
 	bool ended, failed; /* the END frame was read; e is set */
 
-	int parent;	    /* where the top goes */
-	struct sbx_buf top; /* under this name, or "." to merge with parent */
-	int top_depth;	    /* how far below dest parent is */
-	struct sbx_draft
-	    staged; /* a new top directory, in which nothing needs a draft of its own */
+	int parent;		 /* where the top goes */
+	struct sbx_buf top;	 /* under this name, or "." to merge with parent */
+	int top_depth;		 /* how far below dest parent is */
+	struct sbx_draft staged; /* a new top directory, in which nothing needs a draft of its own */
 	struct level levels[SBX_TREE_MAX_DEPTH];
 	int depth;
 	struct sbx_buf open;  /* the archive name of the deepest open directory */
@@ -57,16 +56,14 @@ receive_bytes(struct archive *archive, void *arg, const void **data)
 
 	for (u->frame.len = 0; u->frame.len == 0 && !u->ended && !u->failed;) {
 		if (u->header_bytes > MAX_HEADER_BYTES) {
-			u->failed = sbx_refuse(
-			    u->e, SBX_CORRUPT, "an archive header is over 4 MiB");
+			u->failed = sbx_refuse(u->e, SBX_CORRUPT, "an archive header is over 4 MiB");
 		} else if (sbx_frame_next(u->sock, &f, u->e) == -1) {
 			u->failed = true;
 		} else if (f.type == SBX_FRAME_DATA) {
 			u->failed = sbx_frame_read(u->sock, &f, &u->frame, u->e);
 			u->header_bytes += f.len + SBX_FRAME_HEADER;
 		} else {
-			SBX_AUTOPUT json_object *end = sbx_frame_object(
-			    u->sock, &f, SBX_FRAME_END, u->e);
+			SBX_AUTOPUT json_object *end = sbx_frame_object(u->sock, &f, SBX_FRAME_END, u->e);
 
 			u->failed = end == NULL;
 			u->ended = true;
@@ -79,9 +76,9 @@ receive_bytes(struct archive *archive, void *arg, const void **data)
 static int
 corrupt(const struct unpacker *u, const char *why)
 {
-	return u->failed ? -1 :
-			   sbx_refuse(u->e, SBX_CORRUPT, "bad archive: %s",
-			       why != NULL ? why : "it cannot be read");
+	return u->failed ?
+	    -1 :
+	    sbx_refuse(u->e, SBX_CORRUPT, "bad archive: %s", why != NULL ? why : "it cannot be read");
 }
 
 static int
@@ -195,14 +192,12 @@ static int
 make_leaf(struct unpacker *u, int dir, const char *name)
 {
 	SBX_AUTODRAFT struct sbx_draft draft = { 0 };
-	const char *hard = archive_entry_hardlink(u->entry),
-		   *soft = archive_entry_symlink(u->entry);
+	const char *hard = archive_entry_hardlink(u->entry), *soft = archive_entry_symlink(u->entry);
 	mode_t type = hard != NULL ? AE_IFREG : archive_entry_filetype(u->entry);
 
 	if (type != AE_IFREG &&
 	    (type != AE_IFLNK || soft == NULL ||
-		(u->plan->confine_links &&
-		    !sbx_link_stays_inside(dir, u->top_depth + u->depth, soft)))) {
+		(u->plan->confine_links && !sbx_link_stays_inside(dir, u->top_depth + u->depth, soft)))) {
 		skip(u);
 		return 0;
 	}
@@ -224,18 +219,17 @@ enter_directory(struct unpacker *u, int dir, const char *name, const char *archi
 		.mode = archive_entry_perm(u->entry) & 01777 };
 
 	if (u->depth == SBX_TREE_MAX_DEPTH)
-		return sbx_refuse(u->e, SBX_LIMIT, "%s is more than %d directories deep",
-		    u->plan->source, SBX_TREE_MAX_DEPTH);
+		return sbx_refuse(u->e, SBX_LIMIT, "%s is more than %d directories deep", u->plan->source,
+		    SBX_TREE_MAX_DEPTH);
 	if (u->depth == 0 && faccessat(dir, name, F_OK, AT_SYMLINK_NOFOLLOW) == -1)
 		name = sbx_draft_begin(&u->staged, dir);
 	if (!(level.made = mkdirat(dir, name, 0700) == 0) && errno != EEXIST)
 		return fail_at(u, errno);
 
-	level.fd = openat(
-	    dir, name, (level.made ? SBX_O_DIR : SBX_O_PATH | O_DIRECTORY) | O_NOFOLLOW);
+	level.fd = openat(dir, name, (level.made ? SBX_O_DIR : SBX_O_PATH | O_DIRECTORY) | O_NOFOLLOW);
 	if (level.fd == -1 && errno == ENOTDIR)
-		return sbx_refuse(
-		    u->e, SBX_EXISTS, "%s is there already, and is no directory", u->shown.data);
+		return sbx_refuse(u->e, SBX_EXISTS, "%s is there already, and is no directory",
+		    u->shown.data);
 	if (level.fd == -1)
 		return fail_at(u, errno);
 	entry_times(u->entry, level.times);
@@ -264,8 +258,7 @@ place_top(struct unpacker *u, bool directory)
 	const char *dest = u->plan->dest;
 	bool wants_directory = !directory && dest[strlen(dest) - 1] == '/';
 
-	if (wants_directory && u->plan->make_parents &&
-	    sbx_make_dirs(AT_FDCWD, dest, 0777, u->e) == -1)
+	if (wants_directory && u->plan->make_parents && sbx_make_dirs(AT_FDCWD, dest, 0777, u->e) == -1)
 		return -1;
 	if ((u->parent = open(dest, SBX_O_PATH | O_DIRECTORY)) == -1) {
 		if (wants_directory)
@@ -336,8 +329,7 @@ unpack_entry(struct unpacker *u)
 	} else if ((last = find_parent(u, name)) != NULL) {
 		dir = u->levels[u->depth - 1].fd;
 	} else {
-		return sbx_refuse(
-		    u->e, SBX_CORRUPT, "bad archive: \"%.200s\" is out of place", name);
+		return sbx_refuse(u->e, SBX_CORRUPT, "bad archive: \"%.200s\" is out of place", name);
 	}
 	show(u, name + strlen(SBX_TOP));
 	return directory ? enter_directory(u, dir, last, name) : make_leaf(u, dir, last);

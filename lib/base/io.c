@@ -179,8 +179,7 @@ sbx_make_dirs(int dir, const char *path, mode_t mode, struct sbx_error *e)
 		*end = '\0';
 		if (fstatat(dir, copy, &st, 0) == 0) {
 			if (!S_ISDIR(st.st_mode))
-				return sbx_fail(
-				    e, saved != '\0' ? ENOTDIR : EEXIST, "mkdir %s", copy);
+				return sbx_fail(e, saved != '\0' ? ENOTDIR : EEXIST, "mkdir %s", copy);
 		} else if (mkdirat(dir, copy, mode) == -1) {
 			int why = errno;
 
@@ -211,8 +210,7 @@ sbx_next_entry(DIR *d)
 	do {
 		errno = 0;
 		entry = readdir(d);
-	} while (
-	    entry != NULL && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
+	} while (entry != NULL && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
 	return entry;
 }
 

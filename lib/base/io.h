@@ -27,8 +27,7 @@ int sbx_read_fd(int fd, const char *what, size_t max, struct sbx_buf *out, struc
 /* Never blocks on a FIFO. */
 int sbx_read_file(int dir, const char *path, size_t max, struct sbx_buf *out, struct sbx_error *e);
 /* One write to an existing file, as the kernel's control files want it. */
-int sbx_write_control(int dir, const char *path, struct sbx_error *e, const char *fmt, ...)
-    SBX_PRINTF(4, 5);
+int sbx_write_control(int dir, const char *path, struct sbx_error *e, const char *fmt, ...) SBX_PRINTF(4, 5);
 /* Makes a new file with exactly this mode. */
 int sbx_create_file(int dir, const char *path, mode_t mode, const char *text, struct sbx_error *e);
 

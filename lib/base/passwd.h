@@ -20,6 +20,5 @@ bool sbx_group_find(const char *name, gid_t *gid);
 /* Stores the groups that list name as a member, and returns how many. */
 size_t sbx_groups_of(const char *name, gid_t *groups, size_t max);
 
-/* Splits the next line at *text on colons, in place. Returns the count of fields, or 0 at the end.
- */
+/* Splits the next line at *text on colons, in place. Returns the count of fields, or 0 at the end. */
 size_t sbx_colon_fields(char **text, char **fields, size_t max);

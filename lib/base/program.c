@@ -33,8 +33,7 @@ search(const char *dirs, const char *name, char path[PATH_MAX])
 	while (dirs != NULL && *dirs != '\0') {
 		int len = (int)strcspn(dirs, ":");
 
-		if (dirs[0] == '/' &&
-		    snprintf(path, PATH_MAX, "%.*s/%s", len, dirs, name) < PATH_MAX &&
+		if (dirs[0] == '/' && snprintf(path, PATH_MAX, "%.*s/%s", len, dirs, name) < PATH_MAX &&
 		    stat(path, &st) == 0 && S_ISREG(st.st_mode) && access(path, X_OK) == 0)
 			return true;
 		dirs += len + (dirs[len] == ':');
@@ -81,8 +80,8 @@ sbx_program_start(struct sbx_child *c, const char *package, char *const argv[], 
 	char path[PATH_MAX];
 
 	if (!sbx_find_program(argv[0], path))
-		return sbx_refuse(e, SBX_UNSUPPORTED, "%s is not installed (Debian package %s)",
-		    argv[0], package);
+		return sbx_refuse(e, SBX_UNSUPPORTED, "%s is not installed (Debian package %s)", argv[0],
+		    package);
 	return start(c, path, argv, false, e);
 }
 

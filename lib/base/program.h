@@ -20,8 +20,7 @@ struct sbx_child {
 };
 
 /* Starts argv[0] as sbx_find_program finds it. If it is missing, the error names package. */
-int sbx_program_start(
-    struct sbx_child *c, const char *package, char *const argv[], struct sbx_error *e);
+int sbx_program_start(struct sbx_child *c, const char *package, char *const argv[], struct sbx_error *e);
 /* Starts one of sbx's own tools. Its errors are in its records, so its stderr is dropped. */
 int sbx_tool_start(struct sbx_child *c, char *const argv[], struct sbx_error *e);
 /* Waits for it. On failure the error holds what it printed. */

@@ -21,18 +21,17 @@ sbx_parse_int(const char *s, int64_t min, int64_t max, int64_t *out, struct sbx_
 
 	errno = 0;
 	long long n = strtoll(s, &end, 10);
-	if (!isdigit((unsigned char)s[s[0] == '-']) || *end != '\0' || errno != 0 || n < min ||
-	    n > max)
-		return sbx_refuse(e, SBX_INVALID, "\"%s\" is not a whole number from %lld to %lld",
-		    s, (long long)min, (long long)max);
+	if (!isdigit((unsigned char)s[s[0] == '-']) || *end != '\0' || errno != 0 || n < min || n > max)
+		return sbx_refuse(e, SBX_INVALID, "\"%s\" is not a whole number from %lld to %lld", s,
+		    (long long)min, (long long)max);
 	*out = n;
 	return 0;
 }
 
 /* A fraction rounds up, because zero often means "no limit". */
 static bool
-parse_scaled(const char *s, const struct unit *units, int (*compare)(const char *, const char *),
-    int64_t max, int64_t *out)
+parse_scaled(const char *s, const struct unit *units, int (*compare)(const char *, const char *), int64_t max,
+    int64_t *out)
 {
 	int64_t digits = 0, divisor = 1;
 	bool point = false, any = false;
@@ -62,9 +61,9 @@ parse_scaled(const char *s, const struct unit *units, int (*compare)(const char 
 int
 sbx_parse_size(const char *s, int64_t *bytes, struct sbx_error *e)
 {
-	static const struct unit units[] = { { "", 1 }, { "K", SBX_KIB }, { "M", SBX_MIB },
-		{ "G", SBX_GIB }, { "T", SBX_GIB << 10 }, { "KiB", SBX_KIB }, { "MiB", SBX_MIB },
-		{ "GiB", SBX_GIB }, { "TiB", SBX_GIB << 10 }, { NULL, 0 } };
+	static const struct unit units[] = { { "", 1 }, { "K", SBX_KIB }, { "M", SBX_MIB }, { "G", SBX_GIB },
+		{ "T", SBX_GIB << 10 }, { "KiB", SBX_KIB }, { "MiB", SBX_MIB }, { "GiB", SBX_GIB },
+		{ "TiB", SBX_GIB << 10 }, { NULL, 0 } };
 
 	if (!parse_scaled(s, units, strcasecmp, SBX_GIB << 20, bytes))
 		return sbx_refuse(e, SBX_INVALID,
@@ -75,8 +74,8 @@ sbx_parse_size(const char *s, int64_t *bytes, struct sbx_error *e)
 int
 sbx_parse_duration(const char *s, int64_t *ms, struct sbx_error *e)
 {
-	static const struct unit units[] = { { "", 1000 }, { "ms", 1 }, { "s", 1000 },
-		{ "m", 60000 }, { "h", 3600000 }, { "d", 86400000 }, { NULL, 0 } };
+	static const struct unit units[] = { { "", 1000 }, { "ms", 1 }, { "s", 1000 }, { "m", 60000 },
+		{ "h", 3600000 }, { "d", 86400000 }, { NULL, 0 } };
 
 	if (!parse_scaled(s, units, strcmp, SBX_DURATION_MAX, ms))
 		return sbx_refuse(e, SBX_INVALID,

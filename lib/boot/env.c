@@ -57,8 +57,8 @@ sbx_env_option(struct sbx_list *env, const char *argument, struct sbx_error *e)
 static bool
 describes_host(const char *name)
 {
-	static const char *const names[] = { "HOME", "HOSTNAME", "LOGNAME", "MAIL", "OLDPWD",
-		"PATH", "PWD", "SHELL", "SHLVL", "TMPDIR", "USER", "XDG_RUNTIME_DIR", "_" };
+	static const char *const names[] = { "HOME", "HOSTNAME", "LOGNAME", "MAIL", "OLDPWD", "PATH", "PWD",
+		"SHELL", "SHLVL", "TMPDIR", "USER", "XDG_RUNTIME_DIR", "_" };
 
 	for (size_t i = 0; i < SBX_COUNT(names); i++)
 		if (strcmp(name, names[i]) == 0)

@@ -91,8 +91,7 @@ parse_isolation(const char *s, enum sbx_isolation *kind, struct sbx_error *e)
 }
 
 int
-sbx_label_option(
-    json_object *labels, const char *argument, bool optional_value, struct sbx_error *e)
+sbx_label_option(json_object *labels, const char *argument, bool optional_value, struct sbx_error *e)
 {
 	size_t len = strcspn(argument, "="), total = strlen(argument);
 	SBX_AUTOFREE char *key = sbx_must(strndup(argument, len));
@@ -103,9 +102,8 @@ sbx_label_option(
 	sbx_json_set_str(labels, key, len < total ? argument + len + 1 : NULL);
 	if (len > MAX_LABEL_KEY || total - len > MAX_LABEL_VALUE + 1 ||
 	    json_object_object_length(labels) > MAX_LABELS)
-		return sbx_refuse(e, SBX_LIMIT,
-		    "at most %d labels, with keys of %d bytes and values of %d", MAX_LABELS,
-		    MAX_LABEL_KEY, MAX_LABEL_VALUE);
+		return sbx_refuse(e, SBX_LIMIT, "at most %d labels, with keys of %d bytes and values of %d",
+		    MAX_LABELS, MAX_LABEL_KEY, MAX_LABEL_VALUE);
 	return 0;
 }
 
@@ -172,8 +170,7 @@ take_option(struct sbx_boot *boot, int ch, const char *arg, struct sbx_error *e)
 		return sbx_parse_int(arg, 1, INT_MAX, &boot->owner, e);
 	case OPT_FS_ROOT:
 		boot->fs_root = arg;
-		return arg[0] == '/' ? 0 :
-				       sbx_refuse(e, SBX_INVALID, "\"%s\" is not absolute", arg);
+		return arg[0] == '/' ? 0 : sbx_refuse(e, SBX_INVALID, "\"%s\" is not absolute", arg);
 	default:
 		boot->inherit_env = true;
 		return 0;
@@ -185,16 +182,12 @@ sbx_boot_parse(struct sbx_boot *boot, struct sbx_cli *cli, int argc, char *argv[
 {
 	struct sbx_error e;
 
-	*cli = (struct sbx_cli){
-		.help = help, .short_options = "+:p:i:n:e:j:o:", .long_options = options
-	};
+	*cli = (struct sbx_cli){ .help = help, .short_options = "+:p:i:n:e:j:o:", .long_options = options };
 	*boot = (struct sbx_boot){ .image = "default",
 		.fs_root = "/workspace",
 		.count = 1,
 		.ttl_ms = 3600000,
-		.limits = { .memory.value = 2 * SBX_GIB,
-		    .pids.value = 1024,
-		    .disk.value = 10 * SBX_GIB },
+		.limits = { .memory.value = 2 * SBX_GIB, .pids.value = 1024, .disk.value = 10 * SBX_GIB },
 		.labels = sbx_json_object() };
 	for (int ch; (ch = sbx_cli_next(cli, argc, argv)) != -1;)
 		sbx_cli_value(cli, take_option(boot, ch, optarg, &e), &e);

@@ -32,8 +32,7 @@ struct sbx_boot {
 void sbx_boot_parse(struct sbx_boot *boot, struct sbx_cli *cli, int argc, char *argv[]);
 void sbx_boot_free(struct sbx_boot *boot);
 /* Takes an argument of --label: K=V, or with optional_value also K, which is stored as null. */
-int sbx_label_option(
-    json_object *labels, const char *argument, bool optional_value, struct sbx_error *e);
+int sbx_label_option(json_object *labels, const char *argument, bool optional_value, struct sbx_error *e);
 
 /* Prints a record with only this error, and returns the exit status. */
 int sbx_boot_fail(const struct sbx_cli *cli, const struct sbx_error *e);

@@ -31,11 +31,10 @@ static bool
 secret_name(const char *name)
 {
 	static const char *const parts[] = { "SECRET", "TOKEN", "PASSW", "PASSPHRASE", "PASSCODE",
-		"CREDENTIAL", "PRIVATE", "AUTHORIZATION", "AUTHENTICAT", "COOKIE", "SESSION",
-		"WEBHOOK", "BEARER", "MNEMONIC", "CONNECTION_STRING", "CONNECTIONSTRING", NULL };
+		"CREDENTIAL", "PRIVATE", "AUTHORIZATION", "AUTHENTICAT", "COOKIE", "SESSION", "WEBHOOK",
+		"BEARER", "MNEMONIC", "CONNECTION_STRING", "CONNECTIONSTRING", NULL };
 	static const char *const endings[] = { "KEY", "KEYS", "AUTH", "PASS", "PWD", "CREDS" };
-	static const char *const words[] = { "PW", "PAT", "PIN", "DSN", "JWT", "OTP", "SALT",
-		"SEED" };
+	static const char *const words[] = { "PW", "PAT", "PIN", "DSN", "JWT", "OTP", "SALT", "SEED" };
 
 	for (size_t i = 0; i < SBX_COUNT(endings); i++)
 		if (has_word(name, endings[i], false))
@@ -64,9 +63,9 @@ has_url_credentials(const char *value)
 static bool
 random_run(const char *run, size_t len)
 {
-	static const char *const prefixes[] = { "ghp_", "gho_", "ghs_", "ghu_", "ghr_",
-		"github_pat_", "glpat-", "sk-", "sk_", "rk_", "xox", "xapp-", "AKIA", "ASIA",
-		"AIza", "hf_", "npm_", "pypi-", "e2b_", "eyJ", "AGE-SECRET-KEY-" };
+	static const char *const prefixes[] = { "ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_",
+		"glpat-", "sk-", "sk_", "rk_", "xox", "xapp-", "AKIA", "ASIA", "AIza", "hf_", "npm_", "pypi-",
+		"e2b_", "eyJ", "AGE-SECRET-KEY-" };
 	size_t upper = 0, lower = 0, digits = 0, hex = 0, longest_hex = 0;
 
 	for (size_t i = 0; len >= 12 && i < SBX_COUNT(prefixes); i++)
@@ -81,16 +80,15 @@ random_run(const char *run, size_t len)
 		hex = isxdigit(c) ? hex + 1 : 0;
 		longest_hex = hex > longest_hex ? hex : longest_hex;
 	}
-	return longest_hex >= 32 ||
-	    (len >= 24 && upper >= 4 && lower >= 4 && (digits > 0 || len >= 40));
+	return longest_hex >= 32 || (len >= 24 && upper >= 4 && lower >= 4 && (digits > 0 || len >= 40));
 }
 
 static bool
 secret_value(const char *value)
 {
 	static const char *const parts[] = { "-----BEGIN ",
-		"password=", "passwd=", "pwd=", "secret=", "token=", "key=", "sig=", "password\"",
-		"secret\"", "token\"", "key\"", "bearer ", "authorization:", NULL };
+		"password=", "passwd=", "pwd=", "secret=", "token=", "key=", "sig=", "password\"", "secret\"",
+		"token\"", "key\"", "bearer ", "authorization:", NULL };
 	/* A slash belongs to base64, unless the value is a path. */
 	const char *alphabet = value[0] == '/' ? ALPHANUMERIC "+_-" : ALPHANUMERIC "+_-/";
 

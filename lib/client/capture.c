@@ -34,8 +34,7 @@ mend_cut(struct sbx_capture *c)
 		end--;
 	while (start < 3 && (c->tail.data[start] & 0xc0) == 0x80)
 		start++;
-	if (sbx_utf8_valid(c->head.data, end) &&
-	    sbx_utf8_valid(c->tail.data + start, c->tail.len - start)) {
+	if (sbx_utf8_valid(c->head.data, end) && sbx_utf8_valid(c->tail.data + start, c->tail.len - start)) {
 		sbx_buf_resize(&c->head, end);
 		sbx_buf_drop(&c->tail, start);
 	}

@@ -54,8 +54,7 @@ dial_endpoint(const char *id, const char *endpoint, struct sbx_error *e)
 	if (fd == -1)
 		return dial_error(id, errno, e);
 	if (owner == NULL || strtoul(owner + 1, NULL, 10) != sbx_unix_peer(fd))
-		return sbx_refuse(
-		    e, SBX_DENIED, "%s is not served by the sandbox's owner", endpoint);
+		return sbx_refuse(e, SBX_DENIED, "%s is not served by the sandbox's owner", endpoint);
 	return sbx_take_fd(&fd);
 }
 
@@ -67,9 +66,7 @@ endpoint_of(json_object *record)
 
 	if (endpoint == NULL)
 		endpoint = getenv("SBX_ENDPOINT");
-	return endpoint != NULL && endpoint[0] != '\0' && sbx_given_token(record) != NULL ?
-	    endpoint :
-	    NULL;
+	return endpoint != NULL && endpoint[0] != '\0' && sbx_given_token(record) != NULL ? endpoint : NULL;
 }
 
 static json_object *
@@ -98,8 +95,7 @@ sbx_connect(json_object *record, struct sbx_error *e)
 	if (sbx_sandbox_identify(record, id, e) == -1)
 		return -1;
 	keeper = endpoint != NULL ? dial_endpoint(id, endpoint, e) : dial_local(id, e);
-	if (keeper == -1 ||
-	    (reply = call_keeper(keeper, record, id, request, true, &agent, e)) == NULL)
+	if (keeper == -1 || (reply = call_keeper(keeper, record, id, request, true, &agent, e)) == NULL)
 		return -1;
 	if (agent == -1)
 		return sbx_refuse(e, SBX_LIMIT, "no descriptor is free for the connection");
@@ -133,8 +129,8 @@ sbx_ask_keeper(json_object *record, json_object *request, bool with_token, struc
 		keeper = dial_endpoint(id, endpoint, e);
 	if (keeper == -1)
 		return NULL;
-	return call_keeper(
-	    keeper, record, id, request, with_token && sbx_given_token(record) != NULL, NULL, e);
+	return call_keeper(keeper, record, id, request, with_token && sbx_given_token(record) != NULL, NULL,
+	    e);
 }
 
 int

@@ -9,11 +9,9 @@ int sbx_user_check(const char *user, struct sbx_error *e);
 /* Returns a connection to the agent, good for one request. */
 int sbx_connect(json_object *record, struct sbx_error *e);
 /* Connects and sends request. Stores the reply unless reply is NULL, and returns the connection. */
-int sbx_ask_agent(
-    json_object *record, json_object *request, json_object **reply, struct sbx_error *e);
+int sbx_ask_agent(json_object *record, json_object *request, json_object **reply, struct sbx_error *e);
 
 /* Sends a lifecycle request to the keeper, with the record's own token if with_token is set. */
-json_object *sbx_ask_keeper(
-    json_object *record, json_object *request, bool with_token, struct sbx_error *e);
+json_object *sbx_ask_keeper(json_object *record, json_object *request, bool with_token, struct sbx_error *e);
 /* Returns once the sandbox is gone, whether it was running, dead or gone already. */
 int sbx_stop(json_object *record, bool with_token, struct sbx_error *e);

@@ -13,8 +13,8 @@
 
 enum { TIMEOUT_GRACE_MS = 10000 };
 
-const char *const sbx_exec_results[] = { "reason", "exit_code", "signal", "stdout", "stderr",
-	"truncated", "wall_ms", "cpu_ms", "max_rss_kb", "pid", "offset", "lost", NULL };
+const char *const sbx_exec_results[] = { "reason", "exit_code", "signal", "stdout", "stderr", "truncated",
+	"wall_ms", "cpu_ms", "max_rss_kb", "pid", "offset", "lost", NULL };
 
 static json_object *
 exec_request(const struct sbx_exec *spec)
@@ -71,11 +71,9 @@ sbx_exec_start(json_object *record, const struct sbx_exec *spec, struct sbx_comm
 	if ((command->pid = sbx_json_int(reply, "pid", 0)) <= 0)
 		return not_started(record, reply, e);
 	if (sbx_json_bool(reply, "shared_account") && !atomic_flag_test_and_set(&warned))
-		sbx_warn(
-		    "note: without subordinate ids, root and user are one account; see sbx-doctor");
-	command->patience = spec->timeout_ms != 0 ?
-	    sbx_now() + spec->timeout_ms + TIMEOUT_GRACE_MS :
-	    SBX_NEVER;
+		sbx_warn("note: without subordinate ids, root and user are one account; see sbx-doctor");
+	command->patience = spec->timeout_ms != 0 ? sbx_now() + spec->timeout_ms + TIMEOUT_GRACE_MS :
+						    SBX_NEVER;
 	command->conn = sbx_take_fd(&conn);
 	return 0;
 }
@@ -146,8 +144,7 @@ sbx_exec_feed_fd(const struct sbx_command *command, int fd)
 static int
 take_result(json_object *end, json_object *record, struct sbx_error *e)
 {
-	static const char *const numbers[] = { "exit_code", "signal", "wall_ms", "cpu_ms",
-		"max_rss_kb" };
+	static const char *const numbers[] = { "exit_code", "signal", "wall_ms", "cpu_ms", "max_rss_kb" };
 	int64_t code = sbx_json_int(end, "exit_code", -1);
 
 	if (code < 0 || code > 255 ||
@@ -219,8 +216,7 @@ follow(struct follower *f, int64_t patience, json_object *record, struct sbx_err
 			if (note_loss(f, &frame, e) == -1)
 				return -1;
 		} else {
-			SBX_AUTOPUT json_object *end = sbx_frame_object(
-			    f->conn, &frame, SBX_FRAME_END, e);
+			SBX_AUTOPUT json_object *end = sbx_frame_object(f->conn, &frame, SBX_FRAME_END, e);
 
 			return end == NULL ? -1 : take_result(end, record, e);
 		}

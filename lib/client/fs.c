@@ -7,8 +7,8 @@
 #include "wire/message.h"
 #include "wire/spool.h"
 
-const char *const sbx_entry_fields[] = { "name", "name_b64", "type", "size", "mode", "uid", "gid",
-	"modified", "target", "target_b64", NULL };
+const char *const sbx_entry_fields[] = { "name", "name_b64", "type", "size", "mode", "uid", "gid", "modified",
+	"target", "target_b64", NULL };
 const char *const sbx_event_fields[] = { "event", "name", "name_b64", NULL };
 
 json_object *
@@ -44,8 +44,8 @@ sbx_fs_read(int conn, int fd, struct sbx_buf *content, int64_t max, struct sbx_e
 		}
 		total += (int64_t)f.len;
 		if (max != 0 && total > max)
-			return sbx_refuse(e, SBX_LIMIT,
-			    "the file is larger than --max-size, %lld bytes", (long long)max);
+			return sbx_refuse(e, SBX_LIMIT, "the file is larger than --max-size, %lld bytes",
+			    (long long)max);
 		if ((fd != -1 ? sbx_spool_receive(&spool, conn, &f, fd, "stdout", e) :
 				sbx_frame_read(conn, &f, content, e)) == -1)
 			break;
@@ -91,13 +91,11 @@ finish_upload(int conn, int sent, json_object *result, struct sbx_error *e)
 }
 
 int
-sbx_fs_write(
-    int conn, int fd, const struct sbx_buf *content, json_object *result, struct sbx_error *e)
+sbx_fs_write(int conn, int fd, const struct sbx_buf *content, json_object *result, struct sbx_error *e)
 {
 	SBX_AUTOSPOOL struct sbx_spool spool = sbx_spool_new(true);
-	int sent = fd != -1 ?
-	    sbx_spool_send(&spool, fd, "stdin", conn, SBX_FRAME_DATA, e) :
-	    sbx_frame_send_all(conn, SBX_FRAME_DATA, content->data, content->len, e);
+	int sent = fd != -1 ? sbx_spool_send(&spool, fd, "stdin", conn, SBX_FRAME_DATA, e) :
+			      sbx_frame_send_all(conn, SBX_FRAME_DATA, content->data, content->len, e);
 
 	return finish_upload(conn, sent, result, e);
 }

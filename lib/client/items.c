@@ -13,8 +13,7 @@ enum { MAX_COLLECTED = 100000, MAX_COLLECTED_BYTES = 32 << 20, MAX_WORDS = 32 };
 static bool
 is_scalar(json_object *value)
 {
-	return !json_object_is_type(value, json_type_object) &&
-	    !json_object_is_type(value, json_type_array);
+	return !json_object_is_type(value, json_type_object) && !json_object_is_type(value, json_type_array);
 }
 
 static bool
@@ -27,8 +26,8 @@ is_flat(json_object *value)
 }
 
 int
-sbx_items_read(int conn, const char *const *fields, int64_t deadline, sbx_item_handler *handler,
-    void *arg, struct sbx_error *e)
+sbx_items_read(int conn, const char *const *fields, int64_t deadline, sbx_item_handler *handler, void *arg,
+    struct sbx_error *e)
 {
 	for (int done = 0;;) {
 		SBX_AUTOPUT json_object *given = NULL;
@@ -39,8 +38,8 @@ sbx_items_read(int conn, const char *const *fields, int64_t deadline, sbx_item_h
 		    (sbx_now() >= deadline || sbx_wait_fd(conn, POLLIN, deadline) == -1))
 			return sbx_wire_lost(e, ETIMEDOUT);
 		if (sbx_frame_next(conn, &f, e) == -1 ||
-		    (given = sbx_frame_object(
-			 conn, &f, f.type == SBX_FRAME_END ? f.type : SBX_FRAME_ITEM, e)) == NULL)
+		    (given = sbx_frame_object(conn, &f, f.type == SBX_FRAME_END ? f.type : SBX_FRAME_ITEM,
+			 e)) == NULL)
 			return -1;
 		if (f.type == SBX_FRAME_END)
 			return 0;
@@ -66,8 +65,8 @@ sbx_item_collect(json_object *item, void *collection, struct sbx_error *e)
 
 	sbx_json_text(item, &len);
 	if ((c->bytes += len) > MAX_COLLECTED_BYTES || sbx_json_length(c->array) == MAX_COLLECTED)
-		return sbx_refuse(e, SBX_LIMIT,
-		    "a record holds at most %d entries or 32 MiB of them; use -s", MAX_COLLECTED);
+		return sbx_refuse(e, SBX_LIMIT, "a record holds at most %d entries or 32 MiB of them; use -s",
+		    MAX_COLLECTED);
 	sbx_json_append(c->array, json_object_get(item));
 	return 0;
 }

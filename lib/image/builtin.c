@@ -68,8 +68,8 @@ is_static(int fd)
 	    memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
 		return false;
 	for (size_t i = 0; i < header.e_phnum; i++)
-		if (pread(fd, &segment, sizeof(segment),
-			(off_t)(header.e_phoff + i * sizeof(segment))) != sizeof(segment) ||
+		if (pread(fd, &segment, sizeof(segment), (off_t)(header.e_phoff + i * sizeof(segment))) !=
+			sizeof(segment) ||
 		    segment.p_type == PT_INTERP)
 			return false;
 	return true;
@@ -81,13 +81,12 @@ find_busybox(struct build *b, struct sbx_error *e)
 	struct sbx_child child;
 	char path[PATH_MAX];
 
-	if (!sbx_find_program("busybox", path) ||
-	    (b->busybox = open(path, O_RDONLY | O_CLOEXEC)) == -1 || !is_static(b->busybox))
+	if (!sbx_find_program("busybox", path) || (b->busybox = open(path, O_RDONLY | O_CLOEXEC)) == -1 ||
+	    !is_static(b->busybox))
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "the default image needs a static busybox (Debian package busybox-static); "
 		    "-i host does not");
-	if (sbx_program_start(
-		&child, "busybox-static", (char *[]){ "busybox", "--list", NULL }, e) == -1)
+	if (sbx_program_start(&child, "busybox-static", (char *[]){ "busybox", "--list", NULL }, e) == -1)
 		return -1;
 
 	int result = sbx_read_fd(child.output, "busybox --list", 1 << 20, &b->applets, e);
@@ -108,8 +107,7 @@ add_busybox(const struct build *b, int root, struct sbx_error *e)
 
 	if (sbx_make_dirs(root, "usr/bin", 0755, e) == -1 ||
 	    sbx_make_dirs(root, "usr/local/bin", 0755, e) == -1 ||
-	    make_link(root, "usr/bin", "bin", e) == -1 ||
-	    make_link(root, "usr/bin", "sbin", e) == -1 ||
+	    make_link(root, "usr/bin", "bin", e) == -1 || make_link(root, "usr/bin", "sbin", e) == -1 ||
 	    make_link(root, "bin", "usr/sbin", e) == -1)
 		return -1;
 	copy = openat(root, "usr/bin/busybox", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0755);
@@ -156,8 +154,7 @@ build_tree(void *arg, struct sbx_error *e)
 	for (size_t i = 0; i < SBX_COUNT(directories); i++) {
 		const char *path = directories[i].path;
 
-		if (mkdirat(root, path, 0700) == -1 ||
-		    fchmodat(root, path, directories[i].mode, 0) == -1 ||
+		if (mkdirat(root, path, 0700) == -1 || fchmodat(root, path, directories[i].mode, 0) == -1 ||
 		    (b->chown && directories[i].users &&
 			fchownat(root, path, SBX_USER_ID, SBX_USER_ID, 0) == -1))
 			return sbx_fail(e, errno, "make /%s", path);
@@ -185,8 +182,7 @@ free_build(struct build *b)
 }
 
 static int
-make_tree(
-    int image, const char *variant, bool host, const struct sbx_idmap *ids, struct sbx_error *e)
+make_tree(int image, const char *variant, bool host, const struct sbx_idmap *ids, struct sbx_error *e)
 {
 	SBX_AUTO(free_build) struct build b = { .dir = -1, .chown = ids->several, .busybox = -1 };
 
@@ -194,8 +190,7 @@ make_tree(
 		return -1;
 	if (faccessat(image, variant, F_OK, 0) == 0)
 		return 0;
-	if ((!host && find_busybox(&b, e) == -1) ||
-	    sbx_idmap_remove(image, ".new", -1, 0, e) == -1 ||
+	if ((!host && find_busybox(&b, e) == -1) || sbx_idmap_remove(image, ".new", -1, 0, e) == -1 ||
 	    (b.dir = sbx_private_dir(image, ".new", 0, e)) == -1)
 		return -1;
 	/* The sandbox's root writes here. The image's own directory keeps other users out. */
@@ -209,8 +204,7 @@ make_tree(
 }
 
 int
-sbx_image_open(
-    const char *name, const struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e)
+sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int images = -1;
 	SBX_AUTOCLOSE int dir = -1;
@@ -218,14 +212,11 @@ sbx_image_open(
 
 	image->host_usr = strcmp(name, "host") == 0;
 	if (!image->host_usr && strcmp(name, "default") != 0)
-		return sbx_refuse(
-		    e, SBX_NOT_FOUND, "no such image: %s (there are default and host)", name);
-	if ((images = sbx_home_open("images", e)) == -1 ||
-	    (dir = sbx_private_dir(images, name, 0, e)) == -1)
+		return sbx_refuse(e, SBX_NOT_FOUND, "no such image: %s (there are default and host)", name);
+	if ((images = sbx_home_open("images", e)) == -1 || (dir = sbx_private_dir(images, name, 0, e)) == -1)
 		return -1;
 	snprintf(variant, sizeof(variant), "v%d-%u-%u", LAYOUT_VERSION, ids->uid, ids->gid);
-	if (faccessat(dir, variant, F_OK, 0) == -1 &&
-	    make_tree(dir, variant, image->host_usr, ids, e) == -1)
+	if (faccessat(dir, variant, F_OK, 0) == -1 && make_tree(dir, variant, image->host_usr, ids, e) == -1)
 		return -1;
 	return sbx_format(image->tree, sizeof(image->tree), e, "images/%s/%s/root", name, variant);
 }

@@ -14,5 +14,5 @@ struct sbx_image {
 extern const char *const sbx_host_parts[];
 
 /* Finds or makes the tree whose files belong to these ids. */
-int sbx_image_open(
-    const char *name, const struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e);
+int sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *image,
+    struct sbx_error *e);

@@ -23,8 +23,7 @@ has_word(const char *list, const char *word)
 	size_t len = strlen(word);
 
 	for (const char *at = list; (at = strstr(at, word)) != NULL; at += len)
-		if ((at == list || at[-1] == ',' || at[-1] == ' ') &&
-		    strchr(", \n", at[len]) != NULL)
+		if ((at == list || at[-1] == ',' || at[-1] == ' ') && strchr(", \n", at[len]) != NULL)
 			return true;
 	return false;
 }
@@ -41,8 +40,7 @@ file_has_word(int dir, const char *name, const char *word)
 static int64_t
 wanted(const struct sbx_limits *limits, enum controller c)
 {
-	const int64_t values[] = { limits->memory.value, limits->pids.value,
-		limits->millicpus.value, 1 };
+	const int64_t values[] = { limits->memory.value, limits->pids.value, limits->millicpus.value, 1 };
 
 	return values[c];
 }
@@ -53,8 +51,7 @@ set_if_present(int dir, const char *name, int64_t value)
 {
 	struct sbx_error e;
 
-	return sbx_write_control(dir, name, &e, "%lld", (long long)value) == 0 ||
-	    e.errnum == ENOENT;
+	return sbx_write_control(dir, name, &e, "%lld", (long long)value) == 0 || e.errnum == ENOENT;
 }
 
 static void
@@ -64,17 +61,15 @@ set_limit(struct sbx_cgroup *cg, int dir, enum controller c, int64_t value, bool
 	struct sbx_error e;
 
 	if (c == MEMORY) {
-		cg->memory = sbx_write_control(dir, v2 ? "memory.max" : "memory.limit_in_bytes", &e,
-				 "%lld", n) == 0 &&
+		cg->memory = sbx_write_control(dir, v2 ? "memory.max" : "memory.limit_in_bytes", &e, "%lld",
+				 n) == 0 &&
 		    (v2 ? set_if_present(dir, "memory.swap.max", 0) :
 			  set_if_present(dir, "memory.memsw.limit_in_bytes", value));
-		cg->oom = openat(
-		    dir, v2 ? "memory.events" : "memory.oom_control", O_RDONLY | O_CLOEXEC);
+		cg->oom = openat(dir, v2 ? "memory.events" : "memory.oom_control", O_RDONLY | O_CLOEXEC);
 	} else if (c == PIDS) {
 		cg->pids = sbx_write_control(dir, "pids.max", &e, "%lld", n) == 0;
 	} else if (c == CPU && v2) {
-		cg->cpu = sbx_write_control(dir, "cpu.max", &e, "%lld %d", quota, CPU_PERIOD_US) ==
-		    0;
+		cg->cpu = sbx_write_control(dir, "cpu.max", &e, "%lld %d", quota, CPU_PERIOD_US) == 0;
 	} else if (c == CPU) {
 		cg->cpu = sbx_write_control(dir, "cpu.cfs_quota_us", &e, "%lld", quota) == 0;
 	}
@@ -82,11 +77,9 @@ set_limit(struct sbx_cgroup *cg, int dir, enum controller c, int64_t value, bool
 
 /* Returns the new directory, -2 if the host does not allow it, or -1. */
 static int
-make_group(const struct sbx_cgroup_plan *plan, const char *parent, char path[PATH_MAX],
-    struct sbx_error *e)
+make_group(const struct sbx_cgroup_plan *plan, const char *parent, char path[PATH_MAX], struct sbx_error *e)
 {
-	if (access(parent, W_OK) == -1 ||
-	    sbx_format(path, PATH_MAX, e, "%s/sbx-%s", parent, plan->id) == -1)
+	if (access(parent, W_OK) == -1 || sbx_format(path, PATH_MAX, e, "%s/sbx-%s", parent, plan->id) == -1)
 		return -2;
 	if (plan->note(plan->arg, path, e) == -1)
 		return -1;
@@ -100,13 +93,12 @@ make_group(const struct sbx_cgroup_plan *plan, const char *parent, char path[PAT
 
 /* The group goes below the caller's own, whose limits then hold for the sandbox too. */
 static int
-create_v1(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, enum controller c,
-    const char *own, struct sbx_error *e)
+create_v1(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, enum controller c, const char *own,
+    struct sbx_error *e)
 {
 	char parent[PATH_MAX], path[PATH_MAX];
 
-	if (sbx_format(parent, sizeof(parent), e, MOUNT "/%s%s", names[c],
-		own[1] != '\0' ? own : "") == -1)
+	if (sbx_format(parent, sizeof(parent), e, MOUNT "/%s%s", names[c], own[1] != '\0' ? own : "") == -1)
 		return -1;
 
 	SBX_AUTOCLOSE int dir = make_group(plan, parent, path, e);
@@ -114,8 +106,7 @@ create_v1(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, enum contro
 		return dir == -2 ? 0 : -1;
 	if ((cg->tasks[cg->task_files] = openat(dir, "tasks", O_WRONLY | O_CLOEXEC)) == -1)
 		return sbx_fail(e, errno, "open %s/tasks", path);
-	/* Unless root opened the file, the agent must open it anew. The directory keeps others out.
-	 */
+	/* Unless root opened the file, the agent must open it anew. The directory keeps others out. */
 	if (plan->foreign_agent && geteuid() != 0)
 		fchmod(cg->tasks[cg->task_files], 0666);
 	cg->task_files++;
@@ -152,8 +143,7 @@ find_v2_parent(const char *own, char parent[PATH_MAX])
 		mount = MOUNT "/unified";
 	if (sbx_format(parent, PATH_MAX, &e, "%s%s", mount, own) == -1)
 		return false;
-	for (char *end = parent + strlen(parent); end >= parent + strlen(mount);
-	     end = strrchr(parent, '/')) {
+	for (char *end = parent + strlen(parent); end >= parent + strlen(mount); end = strrchr(parent, '/')) {
 		*end = '\0';
 
 		SBX_AUTOCLOSE int dir = open(parent, SBX_O_PATH);
@@ -165,8 +155,8 @@ find_v2_parent(const char *own, char parent[PATH_MAX])
 }
 
 static int
-create_v2(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, const bool *missing,
-    const char *own, struct sbx_error *e)
+create_v2(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, const bool *missing, const char *own,
+    struct sbx_error *e)
 {
 	char parent[PATH_MAX], path[PATH_MAX];
 
@@ -261,14 +251,12 @@ sbx_cgroup_freeze(const struct sbx_cgroup *cg, bool frozen, struct sbx_error *e)
 		SBX_AUTOBUF struct sbx_buf state = { 0 };
 
 		if (!frozen ||
-		    (sbx_read_file(dir, v1 ? "freezer.state" : "cgroup.events", 4096, &state, e) ==
-			    0 &&
+		    (sbx_read_file(dir, v1 ? "freezer.state" : "cgroup.events", 4096, &state, e) == 0 &&
 			strstr(state.data, v1 ? "FROZEN" : "frozen 1") != NULL))
 			return 0;
 		if (sbx_now() >= deadline) {
 			request_freeze(dir, v1, false, e);
-			return sbx_refuse(
-			    e, SBX_TIMEOUT, "the sandbox's processes did not all freeze");
+			return sbx_refuse(e, SBX_TIMEOUT, "the sandbox's processes did not all freeze");
 		}
 	}
 	return -1;

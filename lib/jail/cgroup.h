@@ -35,8 +35,7 @@ struct sbx_cgroup_plan {
 };
 
 /* Makes what this host allows. The caller decides whether the limits in force are enough. */
-int sbx_cgroup_create(
-    struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, struct sbx_error *e);
+int sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, struct sbx_error *e);
 
 bool sbx_cgroup_can_freeze(const struct sbx_cgroup *cg);
 /* Returns once every process has stopped, or has been released. */

@@ -23,8 +23,7 @@ format(const char *path, int64_t size, struct sbx_error *e)
 		"^has_journal,^resize_inode,sparse_super2", "-E",
 		"num_backup_sb=0,lazy_itable_init=1,nodiscard", (char *)path, NULL };
 
-	return sbx_program_start(&mkfs, "e2fsprogs", argv, e) == 0 ? sbx_program_finish(&mkfs, e) :
-								     -1;
+	return sbx_program_start(&mkfs, "e2fsprogs", argv, e) == 0 ? sbx_program_finish(&mkfs, e) : -1;
 }
 
 /* mke2fs takes longer than a whole boot, so each size is formatted once and then copied. */
@@ -84,8 +83,7 @@ attach_loop(int control, int file, char device[DEVICE_SIZE], struct sbx_error *e
 int
 sbx_disk_loop(int dir, int64_t size, const struct sbx_idmap *ids, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int control = geteuid() == 0 ? open("/dev/loop-control", O_RDWR | O_CLOEXEC) :
-						     -1;
+	SBX_AUTOCLOSE int control = geteuid() == 0 ? open("/dev/loop-control", O_RDWR | O_CLOEXEC) : -1;
 	SBX_AUTOCLOSE int template = -1;
 	SBX_AUTOCLOSE int file = -1;
 	SBX_AUTOCLOSE int loop = -1;
@@ -105,8 +103,7 @@ sbx_disk_loop(int dir, int64_t size, const struct sbx_idmap *ids, struct sbx_err
 
 	const char *options[] = { "source", device, "nobarrier", "", "noinit_itable", "",
 		"no_prefetch_block_bitmaps", "", "errors", "remount-ro", NULL };
-	if ((mount = sbx_mount_new("ext4", options, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOATIME, e)) ==
-	    -1)
+	if ((mount = sbx_mount_new("ext4", options, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOATIME, e)) == -1)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "%s", e->msg);
 	if (fchownat(mount, "", ids->uid, ids->gid, AT_EMPTY_PATH) == -1)
 		return sbx_fail(e, errno, "chown the disk");

@@ -30,8 +30,7 @@ find_range(const char *path, const char *name, unsigned *first)
 
 	char *at = text.data;
 	for (size_t n; (n = sbx_colon_fields(&at, f, 3)) > 0;) {
-		if (n == 3 &&
-		    (strcmp(f[0], uid) == 0 || (name != NULL && strcmp(f[0], name) == 0)) &&
+		if (n == 3 && (strcmp(f[0], uid) == 0 || (name != NULL && strcmp(f[0], name) == 0)) &&
 		    sbx_parse_int(f[1], 1, UINT32_MAX - SBX_ID_COUNT, &start, &e) == 0 &&
 		    sbx_parse_int(f[2], SBX_ID_COUNT, UINT32_MAX, &count, &e) == 0) {
 			*first = (unsigned)start;
@@ -49,8 +48,7 @@ sbx_idmap_find(struct sbx_idmap *map)
 	struct sbx_passwd me;
 	char path[PATH_MAX];
 
-	/* $USER serves accounts that come from a directory service. newuidmap(1) checks the claim.
-	 */
+	/* $USER serves accounts that come from a directory service. newuidmap(1) checks the claim. */
 	if (!root && sbx_passwd_find(NULL, geteuid(), &me))
 		name = me.name;
 	map->several = find_range("/etc/subuid", name, &map->uid) &&
@@ -68,8 +66,7 @@ sysctl_is(const char *path, char value)
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 	struct sbx_error e;
 
-	return sbx_read_file(AT_FDCWD, path, 64, &text, &e) == 0 && text.len == 2 &&
-	    text.data[0] == value;
+	return sbx_read_file(AT_FDCWD, path, 64, &text, &e) == 0 && text.len == 2 && text.data[0] == value;
 }
 
 int
@@ -79,8 +76,7 @@ sbx_userns_blocked(const char *what, int errnum, struct sbx_error *e)
 	    "a seccomp filter, a security module or a chroot forbids them, as in most "
 	    "containers; run on the host, or start the container with --privileged";
 
-	if (errnum != EPERM && errnum != EACCES && errnum != ENOSPC && errnum != EINVAL &&
-	    errnum != ENOSYS)
+	if (errnum != EPERM && errnum != EACCES && errnum != ENOSPC && errnum != EINVAL && errnum != ENOSYS)
 		return sbx_fail(e, errnum, "%s", what);
 	if (errnum == ENOSPC)
 		why =
@@ -110,12 +106,12 @@ apply_with_helpers(const struct sbx_idmap *map, pid_t pid, struct sbx_error *e)
 	snprintf(uid, sizeof(uid), "%u", map->uid);
 	snprintf(gid, sizeof(gid), "%u", map->gid);
 	snprintf(count, sizeof(count), "%d", SBX_ID_COUNT);
-	if (sbx_program_start(&users, "uidmap",
-		(char *[]){ "newuidmap", target, "0", uid, count, NULL }, e) == -1)
+	if (sbx_program_start(&users, "uidmap", (char *[]){ "newuidmap", target, "0", uid, count, NULL },
+		e) == -1)
 		return -1;
 
-	int result = sbx_program_start(
-	    &groups, "uidmap", (char *[]){ "newgidmap", target, "0", gid, count, NULL }, e);
+	int result = sbx_program_start(&groups, "uidmap",
+	    (char *[]){ "newgidmap", target, "0", gid, count, NULL }, e);
 	if (result == 0)
 		result = sbx_program_finish(&groups, e);
 	if (sbx_program_finish(&users, e) == -1 || result == -1)
@@ -229,9 +225,8 @@ sbx_idmap_run(const struct sbx_idmap *map, int (*fn)(void *, struct sbx_error *)
 {
 	struct task inner = { map, -1, fn, arg };
 
-	return map->several ?
-	    run_in_namespace(&(struct task){ map, -1, become_and_run, &inner }, e) :
-	    fn(arg, e);
+	return map->several ? run_in_namespace(&(struct task){ map, -1, become_and_run, &inner }, e) :
+			      fn(arg, e);
 }
 
 struct removal {
@@ -258,7 +253,6 @@ sbx_idmap_remove(int dir, const char *name, int userns, int flags, struct sbx_er
 	sbx_idmap_find(&map);
 	if (e->code != SBX_DENIED || !map.several)
 		return -1;
-	/* The child keeps the caller's uid for the caller's files, and gains power over the rest.
-	 */
+	/* The child keeps the caller's uid for the caller's files, and gains power over the rest. */
 	return run_in_namespace(&(struct task){ &map, userns, remove_tree, &r }, e);
 }

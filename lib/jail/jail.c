@@ -41,8 +41,7 @@ start_loopback(struct sbx_error *e)
 	struct ifreq lo = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_RUNNING };
 
 	if (sock == -1 || set_address(sock, SIOCSIFADDR, DUMMY_ADDRESS) == -1 ||
-	    set_address(sock, SIOCSIFNETMASK, UINT32_MAX) == -1 ||
-	    ioctl(sock, SIOCSIFFLAGS, &lo) == -1)
+	    set_address(sock, SIOCSIFNETMASK, UINT32_MAX) == -1 || ioctl(sock, SIOCSIFFLAGS, &lo) == -1)
 		return sbx_userns_blocked("set up the loopback interface", errno, e);
 	return 0;
 }
@@ -95,8 +94,7 @@ sbx_jail_start(struct sbx_jail *jail, const struct sbx_jail_plan *plan, struct s
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == -1)
 		return sbx_fail(e, errno, "socketpair");
 
-	pid_t pid = sbx_clone(
-	    CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID, plan->cgroup, &jail->pidfd);
+	pid_t pid = sbx_clone(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID, plan->cgroup, &jail->pidfd);
 	if (pid == 0) {
 		close(pair[0]);
 		run_stages(plan, pair[1], e);

@@ -41,7 +41,7 @@ void sbx_jail_kill(struct sbx_jail *jail);
 /* For the process in the jail. */
 int sbx_jail_receive(int link, int *fds, size_t count, struct sbx_error *e);
 /* Descriptors without FD_CLOEXEC are inherited. */
-int sbx_jail_exec(const struct sbx_idmap *ids, int link, int program, char *const argv[],
-    uint64_t caps, struct sbx_error *e);
+int sbx_jail_exec(const struct sbx_idmap *ids, int link, int program, char *const argv[], uint64_t caps,
+    struct sbx_error *e);
 /* Reports e to sbx_jail_ready, and exits. */
 _Noreturn void sbx_jail_abort(int link, const struct sbx_error *e);

@@ -10,8 +10,7 @@
 #define HARMLESS (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 
 int
-sbx_mount_new(
-    const char *type, const char *const *options, unsigned attributes, struct sbx_error *e)
+sbx_mount_new(const char *type, const char *const *options, unsigned attributes, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int fs = fsopen(type, FSOPEN_CLOEXEC);
 	int result = fs;
@@ -28,14 +27,11 @@ sbx_mount_new(
 int
 sbx_mount_view(const char *path, struct sbx_error *e)
 {
-	struct mount_attr attr = { .attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID |
-		    MOUNT_ATTR_NODEV,
+	struct mount_attr attr = { .attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV,
 		.propagation = MS_PRIVATE };
-	SBX_AUTOCLOSE int fd = open_tree(
-	    AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+	SBX_AUTOCLOSE int fd = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
 
-	if (fd == -1 ||
-	    mount_setattr(fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &attr, sizeof(attr)) == -1)
+	if (fd == -1 || mount_setattr(fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &attr, sizeof(attr)) == -1)
 		return sbx_fail(e, errno, "bind %s", path);
 	return sbx_take_fd(&fd);
 }
@@ -43,8 +39,7 @@ sbx_mount_view(const char *path, struct sbx_error *e)
 int
 sbx_mount_attach(int mount, int dir, const char *name, struct sbx_error *e)
 {
-	if (move_mount(mount, "", dir, name, MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) ==
-	    -1)
+	if (move_mount(mount, "", dir, name, MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == -1)
 		return sbx_fail(e, errno, "mount on /%s", name);
 	return 0;
 }
@@ -60,8 +55,8 @@ sbx_mount_expose(const char *path, int dir, const char *name, struct sbx_error *
 }
 
 static int
-mount_at(const char *source, const char *target, const char *type, unsigned long flags,
-    const char *options, struct sbx_error *e)
+mount_at(const char *source, const char *target, const char *type, unsigned long flags, const char *options,
+    struct sbx_error *e)
 {
 	if (mount(source, target, type, flags, options) == -1)
 		return sbx_fail(e, errno, "mount %s", target);
@@ -121,19 +116,18 @@ sbx_mount_system(int root, int64_t shm_bytes, struct sbx_error *e)
 		return -1;
 	if (mount_at("proc", "proc", "proc", HARMLESS, NULL, e) == 0)
 		return 0;
-	return e->errnum != EPERM ?
-	    -1 :
-	    sbx_refuse(e, SBX_UNSUPPORTED,
-		"%s: parts of the host's /proc are hidden, as in a container; "
-		"run on the host, or start the container with --privileged",
-		e->msg);
+	return e->errnum != EPERM ? -1 :
+				    sbx_refuse(e, SBX_UNSUPPORTED,
+					"%s: parts of the host's /proc are hidden, as in a container; "
+					"run on the host, or start the container with --privileged",
+					e->msg);
 }
 
 int
 sbx_mount_pivot(int root, struct sbx_error *e)
 {
-	if (fchdir(root) == -1 || syscall(SYS_pivot_root, ".", ".") == -1 ||
-	    umount2(".", MNT_DETACH) == -1 || chdir("/") == -1)
+	if (fchdir(root) == -1 || syscall(SYS_pivot_root, ".", ".") == -1 || umount2(".", MNT_DETACH) == -1 ||
+	    chdir("/") == -1)
 		return sbx_fail(e, errno, "pivot_root");
 	return 0;
 }
@@ -142,27 +136,24 @@ int
 sbx_mount_masked_proc(struct sbx_error *e)
 {
 	static const char *const files[] = { "/proc/cmdline", "/proc/config.gz", "/proc/interrupts",
-		"/proc/kallsyms", "/proc/kcore", "/proc/key-users", "/proc/keys",
-		"/proc/latency_stats", "/proc/modules", "/proc/sched_debug", "/proc/sysrq-trigger",
-		"/proc/timer_list" };
-	static const char *const directories[] = { "/proc/acpi", "/proc/asound", "/proc/bus",
-		"/proc/fs", "/proc/irq", "/proc/scsi" };
+		"/proc/kallsyms", "/proc/kcore", "/proc/key-users", "/proc/keys", "/proc/latency_stats",
+		"/proc/modules", "/proc/sched_debug", "/proc/sysrq-trigger", "/proc/timer_list" };
+	static const char *const directories[] = { "/proc/acpi", "/proc/asound", "/proc/bus", "/proc/fs",
+		"/proc/irq", "/proc/scsi" };
 	const char *empty = NULL;
 
 	if (mount_at("proc", "/proc", "proc", HARMLESS, NULL, e) == -1 ||
 	    mount_at("/proc/sys", "/proc/sys", NULL, MS_BIND, NULL, e) == -1 ||
-	    mount_at(NULL, "/proc/sys", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | HARMLESS, NULL,
-		e) == -1)
+	    mount_at(NULL, "/proc/sys", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | HARMLESS, NULL, e) == -1)
 		return -1;
 	for (size_t i = 0; i < SBX_COUNT(files); i++)
-		if (mount_at("/dev/null", files[i], NULL, MS_BIND, NULL, e) == -1 &&
-		    e->errnum != ENOENT)
+		if (mount_at("/dev/null", files[i], NULL, MS_BIND, NULL, e) == -1 && e->errnum != ENOENT)
 			return -1;
 	/* One empty file system serves all, since each costs time to make and to take down. */
 	for (size_t i = 0; i < SBX_COUNT(directories); i++) {
-		if ((empty == NULL ? mount_at("empty", directories[i], "tmpfs",
-					 MS_RDONLY | HARMLESS, "mode=555", e) :
-				     mount_at(empty, directories[i], NULL, MS_BIND, NULL, e)) == 0)
+		if ((empty == NULL ?
+			    mount_at("empty", directories[i], "tmpfs", MS_RDONLY | HARMLESS, "mode=555", e) :
+			    mount_at(empty, directories[i], NULL, MS_BIND, NULL, e)) == 0)
 			empty = directories[i];
 		else if (e->errnum != ENOENT)
 			return -1;

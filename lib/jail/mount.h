@@ -8,8 +8,7 @@
 #include "base/error.h"
 
 /* Returns a new, detached mount. options is a NULL-ended list of keys, each with a value or "". */
-int sbx_mount_new(
-    const char *type, const char *const *options, unsigned attributes, struct sbx_error *e);
+int sbx_mount_new(const char *type, const char *const *options, unsigned attributes, struct sbx_error *e);
 /* Returns a detached, read-only copy of what is at path, with the mounts below it. */
 int sbx_mount_view(const char *path, struct sbx_error *e);
 /* Attaches a detached mount at name in dir, or on dir if name is "". A link is not followed. */

@@ -34,8 +34,7 @@ sbx_caps_set(uint64_t caps, bool ambient, struct sbx_error *e)
 	if (syscall(SYS_capset, &header, data) == -1)
 		return sbx_fail(e, errno, "set capabilities");
 	for (unsigned long cap = 0; ambient && cap < 64; cap++)
-		if ((caps >> cap & 1) &&
-		    prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, cap, 0L, 0L) == -1)
+		if ((caps >> cap & 1) && prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, cap, 0L, 0L) == -1)
 			return sbx_fail(e, errno, "raise capabilities");
 	return 0;
 }
@@ -45,8 +44,7 @@ sbx_filter_install(enum sbx_filter filter, struct sbx_error *e)
 {
 	struct sock_fprog programs[] = {
 		[SBX_FILTER_JAIL] = { SBX_COUNT(jail_filter), (struct sock_filter *)jail_filter },
-		[SBX_FILTER_WORKLOAD] = { SBX_COUNT(workload_filter),
-		    (struct sock_filter *)workload_filter },
+		[SBX_FILTER_WORKLOAD] = { SBX_COUNT(workload_filter), (struct sock_filter *)workload_filter },
 	};
 
 	if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &programs[filter]) == -1)

@@ -9,13 +9,11 @@
 
 #define SBX_CAP(name) ((uint64_t)1 << CAP_##name)
 
-/* What root inside a sandbox has: power over its own files and processes, and none over the jail.
- */
+/* What root inside a sandbox has: power over its own files and processes, and none over the jail. */
 #define SBX_CAPS_WORKLOAD \
-	(SBX_CAP(CHOWN) | SBX_CAP(DAC_OVERRIDE) | SBX_CAP(FOWNER) | SBX_CAP(FSETID) | \
-	    SBX_CAP(KILL) | SBX_CAP(SETGID) | SBX_CAP(SETUID) | SBX_CAP(SETPCAP) | \
-	    SBX_CAP(NET_BIND_SERVICE) | SBX_CAP(SYS_CHROOT) | SBX_CAP(AUDIT_WRITE) | \
-	    SBX_CAP(SETFCAP))
+	(SBX_CAP(CHOWN) | SBX_CAP(DAC_OVERRIDE) | SBX_CAP(FOWNER) | SBX_CAP(FSETID) | SBX_CAP(KILL) | \
+	    SBX_CAP(SETGID) | SBX_CAP(SETUID) | SBX_CAP(SETPCAP) | SBX_CAP(NET_BIND_SERVICE) | \
+	    SBX_CAP(SYS_CHROOT) | SBX_CAP(AUDIT_WRITE) | SBX_CAP(SETFCAP))
 #define SBX_CAPS_AGENT (SBX_CAPS_WORKLOAD | SBX_CAP(SYS_ADMIN) | SBX_CAP(SYS_PTRACE))
 
 /* Puts every other capability out of reach for good, even through a setuid program. */

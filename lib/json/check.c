@@ -75,8 +75,7 @@ expected(struct checker *c, const char *what)
 	else if (isprint(ch))
 		sbx_error_set(&why, SBX_INVALID, "expected %s, not '%c'", what, ch);
 	else
-		sbx_error_set(
-		    &why, SBX_INVALID, "expected %s, not byte 0x%02x", what, (unsigned)ch);
+		sbx_error_set(&why, SBX_INVALID, "expected %s, not byte 0x%02x", what, (unsigned)ch);
 	return broken(c, SBX_INVALID, why.msg);
 }
 
@@ -131,8 +130,7 @@ check_string(struct checker *c, bool key)
 		if (ch < ' ')
 			return ch == '\n' || ch == '\r' || ch == END ?
 			    broken(c, SBX_INVALID, "a string is not closed") :
-			    broken(
-				c, SBX_INVALID, "a control character in a string must be escaped");
+			    broken(c, SBX_INVALID, "a control character in a string must be escaped");
 		if (ch >= 0x80)
 			check_character(c, ch);
 		else

@@ -23,8 +23,7 @@ struct sbx_json_source {
 	/* Makes len grow, and may move data. Returns false at the end. May be NULL. */
 	bool (*more)(struct sbx_json_source *);
 
-	/* After a refusal: where the fault is, and whether pos nevertheless passed the whole value.
-	 */
+	/* After a refusal: where the fault is, and whether pos nevertheless passed the whole value. */
 	size_t fault;
 	bool complete;
 };

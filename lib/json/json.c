@@ -68,8 +68,8 @@ sbx_json_parse(const char *text, size_t len, struct sbx_error *e)
 const char *
 sbx_json_text(json_object *o, size_t *len)
 {
-	return sbx_must((void *)json_object_to_json_string_length(
-	    o, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE, len));
+	return sbx_must((void *)json_object_to_json_string_length(o,
+	    JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE, len));
 }
 
 json_object *
@@ -249,14 +249,12 @@ sbx_json_bytes(json_object *o, const char *key, struct sbx_buf *out, struct sbx_
 	if (value != NULL) {
 		if (!json_object_is_type(value, json_type_string))
 			return sbx_refuse(e, SBX_INVALID, "\"%s\" must be a string", key);
-		sbx_buf_add(
-		    out, json_object_get_string(value), (size_t)json_object_get_string_len(value));
+		sbx_buf_add(out, json_object_get_string(value), (size_t)json_object_get_string_len(value));
 		return 1;
 	}
 	if ((value = sbx_json_get(o, twin_of(key, twin))) == NULL)
 		return 0;
-	return add_base64(out, value) ? 1 :
-					sbx_refuse(e, SBX_INVALID, "\"%s\" is not base64", twin);
+	return add_base64(out, value) ? 1 : sbx_refuse(e, SBX_INVALID, "\"%s\" is not base64", twin);
 }
 
 int

@@ -13,8 +13,7 @@ void sbx_json_putp(json_object **o);
 
 /* Loops over an object's members as it.key and it.val. */
 #define SBX_JSON_EACH(object, it) \
-	for (struct json_object_iter it = { .entry = sbx_json_first(object) }; \
-	     sbx_json_next(&(it));)
+	for (struct json_object_iter it = { .entry = sbx_json_first(object) }; sbx_json_next(&(it));)
 struct lh_entry *sbx_json_first(json_object *o);
 bool sbx_json_next(struct json_object_iter *it);
 

@@ -10,8 +10,8 @@ struct sbx_machine {
 	char id[SBX_NAME_SIZE];
 	int dir;	     /* sandboxes/ID */
 	json_object *record; /* start adds "limits", and whatever else is worth telling */
-	int ended;  /* start sets this to a descriptor that is readable once the guest is gone */
-	int userns; /* and this, if files in dir belong to a user namespace */
+	int ended;	     /* start sets this to a descriptor that is readable once the guest is gone */
+	int userns;	     /* and this, if files in dir belong to a user namespace */
 	const struct sbx_provider *provider;
 };
 

@@ -68,8 +68,7 @@ on_pause_or_resume(struct sbx_keeper *k, int *client, json_object *request, stru
 		if (k->machine.provider->set_paused(&k->machine, pause, e) == -1)
 			return -1;
 		if (pause && k->ttl_left != 0 && timerfd_gettime(k->timer, &left) == 0)
-			k->ttl_left = left.it_value.tv_sec * 1000 +
-			    left.it_value.tv_nsec / 1000000 + 1;
+			k->ttl_left = left.it_value.tv_sec * 1000 + left.it_value.tv_nsec / 1000000 + 1;
 		k->paused = pause;
 		sbx_keeper_set_ttl(k, k->ttl_left);
 		sbx_json_set_str(k->machine.record, "state", pause ? "paused" : "running");
@@ -99,8 +98,7 @@ on_share(struct sbx_keeper *k, int *client, json_object *request, struct sbx_err
 		if (sbx_leftover_note(k->machine.dir, "socket", path, e) == -1)
 			return -1;
 
-		/* The mode comes from the mask, as chmod(2) on a name in /tmp could be led astray.
-		 */
+		/* The mode comes from the mask, as chmod(2) on a name in /tmp could be led astray. */
 		mode_t mask = umask(0111);
 		k->shared_listener = sbx_unix_listen(AT_FDCWD, path);
 		umask(mask);

@@ -53,15 +53,13 @@ admit(struct sbx_keeper *k, int listener, struct client *slots)
 {
 	struct client *c = free_slot(slots);
 
-	if (c == NULL ||
-	    (c->fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) == -1)
+	if (c == NULL || (c->fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) == -1)
 		return;
 	c->deadline = sbx_now() + PATIENCE_MS;
 	hear(k, c);
 }
 
-/* Fills fds, and returns the earliest deadline. While slots are full, callers wait in the backlog.
- */
+/* Fills fds, and returns the earliest deadline. While slots are full, callers wait in the backlog. */
 static int64_t
 watch(const struct sbx_keeper *k, struct client *clients, struct pollfd *fds)
 {
@@ -106,8 +104,7 @@ sbx_keeper_serve(struct sbx_keeper *k)
 	while (k->stopper == -1) {
 		if (poll(fds, SBX_COUNT(fds), sbx_poll_timeout(watch(k, clients, fds))) == -1)
 			continue;
-		if (fds[GUEST].revents | fds[OWNER].revents | fds[TIMER].revents |
-		    fds[SIGNALS].revents)
+		if (fds[GUEST].revents | fds[OWNER].revents | fds[TIMER].revents | fds[SIGNALS].revents)
 			break;
 		if (fds[LAUNCHER].revents != 0 && !kept(k))
 			break;

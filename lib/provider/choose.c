@@ -35,7 +35,6 @@ sbx_provider_choose(const struct sbx_boot *boot, char path[PATH_MAX], struct sbx
 		return sbx_refuse(e, SBX_INVALID, "SBX_PROVIDER: %s", e->msg);
 	snprintf(tool, sizeof(tool), "sbx-boot-%s", name);
 	if (!find_tool(tool, path))
-		return sbx_refuse(
-		    e, SBX_UNSUPPORTED, "no provider %s: %s is not on PATH", name, tool);
+		return sbx_refuse(e, SBX_UNSUPPORTED, "no provider %s: %s is not on PATH", name, tool);
 	return 0;
 }

@@ -143,8 +143,7 @@ describe(struct sbx_machine *m, const struct sbx_limits *limits)
 	if (ns.root.disk != -1 || ns.root.tmpfs_bytes != 0)
 		sbx_json_set_int(in_force, "disk", limits->disk.value);
 	sbx_json_set_str(m->record, "accounts", ns.ids.several ? "separate" : "shared");
-	sbx_json_set_str(
-	    m->record, "pause", sbx_cgroup_can_freeze(&ns.cgroup) ? "freezer" : "signal");
+	sbx_json_set_str(m->record, "pause", sbx_cgroup_can_freeze(&ns.cgroup) ? "freezer" : "signal");
 }
 
 static int
@@ -163,15 +162,13 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 		.disk = -1 };
 	sbx_idmap_find(&ns.ids);
 	if (sbx_image_open(boot->image, &ns.ids, &ns.image, e) == -1 ||
-	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 ||
-	    make_cgroups(m, limits, e) == -1)
+	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 || make_cgroups(m, limits, e) == -1)
 		return -1;
 
 	/* Only root can do this out here, and in the jail root may no longer reach the path. */
 	ns.agent = ns.delegated ? -1 : sbx_mount_view(ns.agent_path, e);
 	/* The sandbox's root writes in there. The sandbox's own directory keeps other users out. */
-	if (mkdirat(m->dir, SBX_NS_SCRATCH, 0700) == -1 ||
-	    fchmodat(m->dir, SBX_NS_SCRATCH, 0777, 0) == -1 ||
+	if (mkdirat(m->dir, SBX_NS_SCRATCH, 0700) == -1 || fchmodat(m->dir, SBX_NS_SCRATCH, 0777, 0) == -1 ||
 	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ns.channel) == -1)
 		return sbx_fail(e, errno, "prepare sandboxes/%s", m->id);
 	return 0;
@@ -197,14 +194,13 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	char path[32];
 
 	if (prepare(m, boot, e) == -1 ||
-	    sbx_jail_start(&ns.jail,
-		&(struct sbx_jail_plan){ &ns.ids, ns.cgroup.agent, gather, enter, NULL }, e) == -1)
+	    sbx_jail_start(&ns.jail, &(struct sbx_jail_plan){ &ns.ids, ns.cgroup.agent, gather, enter, NULL },
+		e) == -1)
 		return -1;
 	snprintf(path, sizeof(path), "/proc/%d/ns/user", ns.jail.pid);
 	m->userns = open(path, O_RDONLY | O_CLOEXEC);
 	m->ended = ns.jail.pidfd;
-	if (send_mounts(m, &boot->limits, e) == -1 ||
-	    sbx_leftover_process(m->dir, ns.jail.pid, e) == -1)
+	if (send_mounts(m, &boot->limits, e) == -1 || sbx_leftover_process(m->dir, ns.jail.pid, e) == -1)
 		return -1;
 	sbx_closep(&ns.channel[1]);
 	sbx_closep(&ns.agent);

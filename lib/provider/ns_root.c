@@ -18,8 +18,7 @@ sbx_ns_mapped_usr(int userns)
 	struct sbx_error e;
 
 	/* An overlay would hide whatever is mounted below /usr. */
-	if (geteuid() != 0 ||
-	    sbx_read_file(AT_FDCWD, "/proc/self/mounts", 16 << 20, &mounts, &e) == -1 ||
+	if (geteuid() != 0 || sbx_read_file(AT_FDCWD, "/proc/self/mounts", 16 << 20, &mounts, &e) == -1 ||
 	    strstr(mounts.data, " /usr/") != NULL)
 		return -1;
 
@@ -51,8 +50,8 @@ overlay(int lower, int scratch, const char *upper, const char *work, struct sbx_
 {
 	char paths[3][48];
 	/* Unless volatile, unmounting would sync the whole file system below. */
-	const char *options[] = { "source", "overlay", "lowerdir", paths[0], "upperdir", paths[1],
-		"workdir", paths[2], "userxattr", "", "volatile", "", NULL };
+	const char *options[] = { "source", "overlay", "lowerdir", paths[0], "upperdir", paths[1], "workdir",
+		paths[2], "userxattr", "", "volatile", "", NULL };
 
 	snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d", lower);
 	snprintf(paths[1], sizeof(paths[1]), "/proc/self/fd/%d/%s", scratch, upper);
@@ -98,8 +97,8 @@ add_host(const struct sbx_ns_root *r, int scratch, int root, struct sbx_error *e
 	if (sbx_mount_attach(usr, root, "usr", e) == -1)
 		return -1;
 	for (const char *const *part = sbx_host_parts; *part != NULL; part++)
-		if (fstatat(root, *part + 1, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
-		    !S_ISLNK(st.st_mode) && sbx_mount_expose(*part, root, *part + 1, e) == -1)
+		if (fstatat(root, *part + 1, &st, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISLNK(st.st_mode) &&
+		    sbx_mount_expose(*part, root, *part + 1, e) == -1)
 			return -1;
 	return 0;
 }
@@ -108,8 +107,7 @@ int
 sbx_ns_root_enter(const struct sbx_ns_root *r, struct sbx_error *e)
 {
 	int scratch = open_scratch(r, e);
-	SBX_AUTOCLOSE int root = scratch == -1 ? -1 :
-						 overlay(r->lower, scratch, "upper", "work", e);
+	SBX_AUTOCLOSE int root = scratch == -1 ? -1 : overlay(r->lower, scratch, "upper", "work", e);
 
 	if (root == -1 || sbx_mount_attach(root, r->lower, "", e) == -1 ||
 	    (r->image->host_usr && add_host(r, scratch, root, e) == -1) ||

@@ -183,8 +183,7 @@ sbx_cli_check(struct sbx_cli *cli)
 	if (!cli->rejected)
 		return;
 	sbx_warn("%s (see %s --help)", cli->usage.msg, program_invocation_short_name);
-	if (reads && fstat(STDIN_FILENO, &st) == 0 &&
-	    (S_ISFIFO(st.st_mode) || S_ISSOCK(st.st_mode)))
+	if (reads && fstat(STDIN_FILENO, &st) == 0 && (S_ISFIFO(st.st_mode) || S_ISSOCK(st.st_mode)))
 		fail_input(cli);
 	exit(SBX_EXIT_USAGE);
 }

@@ -9,8 +9,7 @@ sbx_fields_valid(const char *fields)
 {
 	size_t len = strlen(fields);
 
-	return len > 0 && fields[0] != ',' && fields[len - 1] != ',' &&
-	    strstr(fields, ",,") == NULL;
+	return len > 0 && fields[0] != ',' && fields[len - 1] != ',' && strstr(fields, ",,") == NULL;
 }
 
 /* Spreadsheets skip leading blanks before they look for a formula. A plain integer is none. */
@@ -21,8 +20,7 @@ starts_formula(const struct sbx_buf *cell)
 
 	if (cell->data[0] == '\t' || cell->data[0] == '\r')
 		return true;
-	if (cell->data[0] == '-' && cell->len > 1 &&
-	    strspn(cell->data + 1, "0123456789") == cell->len - 1)
+	if (cell->data[0] == '-' && cell->len > 1 && strspn(cell->data + 1, "0123456789") == cell->len - 1)
 		return false;
 	while (at < cell->len && (unsigned char)cell->data[at] <= ' ')
 		at++;

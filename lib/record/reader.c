@@ -162,8 +162,7 @@ refuse_at(const struct sbx_reader *r, size_t pos, struct sbx_error *e)
 }
 
 static int
-bare_record(
-    struct sbx_reader *r, const char *text, size_t len, json_object **record, struct sbx_error *e)
+bare_record(struct sbx_reader *r, const char *text, size_t len, json_object **record, struct sbx_error *e)
 {
 	if (memchr(text, '\0', len) != NULL)
 		return sbx_refuse(e, SBX_INVALID, "NUL byte (UTF-16 needs a byte order mark)");
@@ -262,8 +261,7 @@ next(struct sbx_reader *r, json_object **record, struct sbx_error *e)
 			return read_value(r, record, e);
 		} else {
 			r->state = SBX_AT_END;
-			sbx_error_set(
-			    e, SBX_INVALID, "expected ',' or ']' after a record in an array");
+			sbx_error_set(e, SBX_INVALID, "expected ',' or ']' after a record in an array");
 			return refuse_at(r, r->src.pos, e);
 		}
 	}

@@ -5,15 +5,13 @@
 
 #include "base/text.h"
 
-static const char field_characters[] =
-    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-";
+static const char field_characters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-";
 
 bool
 sbx_record_failed(json_object *record)
 {
 	json_object *code = sbx_json_get(record, "exit_code");
-	bool number = json_object_is_type(code, json_type_int) ||
-	    json_object_is_type(code, json_type_double);
+	bool number = json_object_is_type(code, json_type_int) || json_object_is_type(code, json_type_double);
 
 	return sbx_json_get(record, "error") != NULL ||
 	    (number ? json_object_get_double(code) != 0 : code != NULL);
@@ -66,8 +64,7 @@ sbx_record_field(json_object *record, const char *path, struct sbx_buf *out)
 		return true;
 	}
 	if (value != NULL) {
-		sbx_buf_add(
-		    out, json_object_get_string(value), (size_t)json_object_get_string_len(value));
+		sbx_buf_add(out, json_object_get_string(value), (size_t)json_object_get_string_len(value));
 		return true;
 	}
 	if (sbx_json_bytes(record, path, out, &e) == 1)
@@ -95,15 +92,15 @@ expand_field(json_object *record, const char *field, struct sbx_buf *out, struct
 		return 0;
 	if (value.len == 0 || value.len > NAME_MAX || strcspn(value.data, "/") != value.len ||
 	    strcmp(value.data, ".") == 0 || strcmp(value.data, "..") == 0)
-		return sbx_refuse(e, SBX_INVALID,
-		    "{%s} is \"%.64s\", which is not one path component", field, value.data);
+		return sbx_refuse(e, SBX_INVALID, "{%s} is \"%.64s\", which is not one path component", field,
+		    value.data);
 	sbx_buf_puts(out, value.data);
 	return 1;
 }
 
 int
-sbx_record_expand(
-    json_object *record, const char *pattern, bool strict, struct sbx_buf *out, struct sbx_error *e)
+sbx_record_expand(json_object *record, const char *pattern, bool strict, struct sbx_buf *out,
+    struct sbx_error *e)
 {
 	sbx_buf_puts(out, "");
 	for (const char *at = pattern; *at != '\0';) {
@@ -117,8 +114,8 @@ sbx_record_expand(
 			if (found == -1)
 				return -1;
 			if (found == 0 && strict)
-				return sbx_refuse(e, SBX_INVALID,
-				    "the record has no field \"%s\" for %s", field, pattern);
+				return sbx_refuse(e, SBX_INVALID, "the record has no field \"%s\" for %s",
+				    field, pattern);
 			if (found == 1) {
 				at += len + 2;
 				continue;

@@ -44,8 +44,7 @@ read_record(struct run *run)
 	struct sbx_error e;
 
 	if (run->ids != NULL)
-		return run->taken < run->ids->len ? sbx_record_new(run->ids->items[run->taken]) :
-						    NULL;
+		return run->taken < run->ids->len ? sbx_record_new(run->ids->items[run->taken]) : NULL;
 	if (sbx_reader_next(&run->reader, &record, &e) == -1) {
 		record = sbx_json_object();
 		sbx_record_fail(record, &e);
@@ -58,8 +57,7 @@ take(struct run *run, size_t *ticket)
 {
 	pthread_mutex_lock(&run->input);
 	pthread_mutex_lock(&run->output);
-	while (
-	    run->taken - run->printed == run->window_size || run->waiting_bytes > MAX_WAITING_BYTES)
+	while (run->taken - run->printed == run->window_size || run->waiting_bytes > MAX_WAITING_BYTES)
 		pthread_cond_wait(&run->progress, &run->output);
 	pthread_mutex_unlock(&run->output);
 

@@ -68,20 +68,18 @@ sbx_home_open(const char *name, struct sbx_error *e)
 	struct stat st;
 
 	if (path == NULL)
-		return sbx_refuse(
-		    e, SBX_INVALID, "there is no home directory for state: set SBX_HOME");
+		return sbx_refuse(e, SBX_INVALID, "there is no home directory for state: set SBX_HOME");
 	if ((fd = open(path, SBX_O_DIR)) == -1 && errno == ENOENT) {
 		if (sbx_make_dirs(AT_FDCWD, path, 0700, e) == -1)
-			return sbx_refuse(
-			    e, SBX_DENIED, "%s; set SBX_HOME to a place of your own", e->msg);
+			return sbx_refuse(e, SBX_DENIED, "%s; set SBX_HOME to a place of your own", e->msg);
 		fd = open(path, SBX_O_DIR);
 	}
 	if (fd == -1 || fstat(fd, &st) == -1)
 		return sbx_fail(e, errno, "open SBX_HOME %s", path);
 	if (st.st_uid != geteuid())
 		return sbx_refuse(e, SBX_DENIED,
-		    "%s belongs to uid %u, not to you: set SBX_HOME to a directory of your own",
-		    path, st.st_uid);
+		    "%s belongs to uid %u, not to you: set SBX_HOME to a directory of your own", path,
+		    st.st_uid);
 	if (st.st_mode & 022)
 		return sbx_refuse(e, SBX_DENIED, "%s is writable by others: chmod 700 it", path);
 	return sbx_private_dir(fd, name, 0, e);
@@ -103,8 +101,8 @@ sbx_stored_load(int dir, const char *name, const char *what, struct sbx_error *e
 	int64_t format = sbx_json_int(stored, "format", 0);
 	if (format > SBX_FORMAT)
 		sbx_error_set(e, SBX_UNSUPPORTED,
-		    "%s is stored in format %lld, and this release of sbx reads up to format %d",
-		    what, (long long)format, SBX_FORMAT);
+		    "%s is stored in format %lld, and this release of sbx reads up to format %d", what,
+		    (long long)format, SBX_FORMAT);
 	else if (format < 1)
 		sbx_error_set(e, SBX_CORRUPT, "%s of %s has no format number", name, what);
 	else

@@ -23,8 +23,7 @@ enum { EXIT_WAIT_MS = 10000 };
 int
 sbx_leftover_note(int dir, const char *kind, const char *value, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int fd = openat(
-	    dir, NOTES_FILE, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
+	SBX_AUTOCLOSE int fd = openat(dir, NOTES_FILE, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
 
 	sbx_buf_printf(&line, "%s %s\n", kind, value);
@@ -48,9 +47,7 @@ sbx_leftover_process(int dir, pid_t pid, struct sbx_error *e)
 {
 	char text[48];
 
-	return describe_process(pid, text, sizeof(text)) ?
-	    sbx_leftover_note(dir, "process", text, e) :
-	    0;
+	return describe_process(pid, text, sizeof(text)) ? sbx_leftover_note(dir, "process", text, e) : 0;
 }
 
 static void
@@ -71,8 +68,7 @@ own_path(const char *line, const char *kind, const char *id)
 	const char *path = sbx_after(line, kind);
 	const char *base = path != NULL ? strrchr(path, '/') : NULL;
 
-	return base != NULL && (base = sbx_after(base, "/sbx-")) != NULL &&
-		sbx_after(base, id) != NULL ?
+	return base != NULL && (base = sbx_after(base, "/sbx-")) != NULL && sbx_after(base, id) != NULL ?
 	    path :
 	    NULL;
 }

@@ -35,8 +35,7 @@ add_counts(json_object *records, struct sbx_buf *out)
 		size_t count = 0;
 
 		for (size_t i = 0; i < sbx_json_length(records); i++)
-			count += sbx_json_is(
-			    json_object_array_get_idx(records, i), "state", *state);
+			count += sbx_json_is(json_object_array_get_idx(records, i), "state", *state);
 		sbx_buf_printf(out, "sbx_sandboxes{state=\"%s\"} %zu\n", *state, count);
 	}
 }
@@ -49,10 +48,9 @@ sbx_metrics_format(json_object *records, struct sbx_buf *out)
 		double scale;
 	} metrics[] = {
 		{ "sbx_sandbox_processes", "gauge", "Processes in the sandbox.", "processes", 1 },
-		{ "sbx_sandbox_memory_bytes", "gauge", "Their resident memory.", "memory_bytes",
-		    1 },
-		{ "sbx_sandbox_cpu_seconds", "gauge",
-		    "CPU time of live processes and finished commands.", "cpu_ms", 1000 },
+		{ "sbx_sandbox_memory_bytes", "gauge", "Their resident memory.", "memory_bytes", 1 },
+		{ "sbx_sandbox_cpu_seconds", "gauge", "CPU time of live processes and finished commands.",
+		    "cpu_ms", 1000 },
 	};
 
 	add_counts(records, out);
@@ -60,8 +58,7 @@ sbx_metrics_format(json_object *records, struct sbx_buf *out)
 		add_heading(out, metrics[m].name, metrics[m].type, metrics[m].help);
 		for (size_t i = 0; i < sbx_json_length(records); i++) {
 			json_object *record = json_object_array_get_idx(records, i);
-			int64_t value = sbx_json_int(
-			    sbx_json_get(record, "stats"), metrics[m].figure, -1);
+			int64_t value = sbx_json_int(sbx_json_get(record, "stats"), metrics[m].figure, -1);
 
 			if (value == -1)
 				continue;

@@ -76,8 +76,7 @@ sbx_name_claim(const char *name, const char *id, struct sbx_error *e)
 		SBX_AUTOCLOSE int dir = sbx_sandbox_open(holder, e);
 
 		if (dir != -1 && sbx_sandbox_alive(dir))
-			return sbx_refuse(
-			    e, SBX_EXISTS, "the name %s is taken by %s", name, holder);
+			return sbx_refuse(e, SBX_EXISTS, "the name %s is taken by %s", name, holder);
 	}
 	unlinkat(names, name, 0);
 	return symlinkat(id, names, name) == 0 ? 0 : sbx_fail(e, errno, "take the name %s", name);
@@ -154,8 +153,7 @@ sbx_sandbox_list(struct sbx_list *ids, bool started, struct sbx_error *e)
 		return -1;
 	for (size_t i = 0; i < names.len; i++) {
 		snprintf(path, sizeof(path), "%.20s/" SBX_RECORD_FILE, names.items[i]);
-		if (sbx_is_id(names.items[i]) &&
-		    (!started || faccessat(parent, path, F_OK, 0) == 0))
+		if (sbx_is_id(names.items[i]) && (!started || faccessat(parent, path, F_OK, 0) == 0))
 			sbx_list_add(ids, names.items[i]);
 	}
 	return 0;

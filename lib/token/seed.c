@@ -40,8 +40,7 @@ parse(const char *text, size_t len, char seed[SBX_TOKEN_SIZE])
 
 /* Returns 1 with the seed, or 0 if there is no such file. */
 static int
-read_seed(
-    int dir, const char *path, const char *shown, char seed[SBX_TOKEN_SIZE], struct sbx_error *e)
+read_seed(int dir, const char *path, const char *shown, char seed[SBX_TOKEN_SIZE], struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int fd = openat(dir, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 	char text[128] = { 0 };
@@ -50,25 +49,23 @@ read_seed(
 	if (fd == -1 && errno == ENOENT)
 		return 0;
 	if (fd == -1 && errno == ELOOP)
-		return sbx_refuse(e, SBX_DENIED,
-		    "the seed %s is a symlink: replace it with the file itself", shown);
+		return sbx_refuse(e, SBX_DENIED, "the seed %s is a symlink: replace it with the file itself",
+		    shown);
 	if (fd == -1 || fstat(fd, &st) == -1)
 		return sbx_fail(e, errno, "open the seed %s", shown);
 	if (!S_ISREG(st.st_mode) || (st.st_uid != geteuid() && st.st_uid != 0))
-		return sbx_refuse(
-		    e, SBX_DENIED, "the seed %s must be a regular file of your own", shown);
+		return sbx_refuse(e, SBX_DENIED, "the seed %s must be a regular file of your own", shown);
 	if (st.st_mode & 077)
 		return sbx_refuse(e, SBX_DENIED,
-		    "the seed %s has mode %04o: chmod 600 it, and run " ROTATE
-		    " if others may have read it",
+		    "the seed %s has mode %04o: chmod 600 it, and run " ROTATE " if others may have read it",
 		    shown, st.st_mode & 07777);
 
 	ssize_t n = sbx_read_full(fd, text, sizeof(text) - 1);
 	bool good = n >= 0 && n == st.st_size && parse(text, (size_t)n, seed);
 	explicit_bzero(text, sizeof(text));
-	return good ? 1 :
-		      sbx_refuse(e, SBX_CORRUPT,
-			  "the seed %s is not 64 hex digits: restore it, or run " ROTATE, shown);
+	return good ?
+	    1 :
+	    sbx_refuse(e, SBX_CORRUPT, "the seed %s is not 64 hex digits: restore it, or run " ROTATE, shown);
 }
 
 static int
@@ -94,9 +91,9 @@ read_configured(struct sbx_seed *seed, struct sbx_error *e)
 		return text != NULL;
 
 	int found = read_seed(AT_FDCWD, path, path, seed->text, e);
-	return found != 0 ? found :
-			    sbx_refuse(e, SBX_NOT_FOUND,
-				"SBX_SEED_FILE %s does not exist: restore it, or unset that", path);
+	return found != 0 ?
+	    found :
+	    sbx_refuse(e, SBX_NOT_FOUND, "SBX_SEED_FILE %s does not exist: restore it, or unset that", path);
 }
 
 static int
@@ -113,15 +110,14 @@ open_secrets(struct sbx_error *e)
 	if (dir == -1)
 		return -1;
 	if (fstat(dir, &st) == -1 || st.st_uid != geteuid() || (st.st_mode & 077))
-		return sbx_refuse(e, SBX_DENIED,
-		    "%s/secrets is open to others: chown and chmod 700 it", sbx_home_path());
+		return sbx_refuse(e, SBX_DENIED, "%s/secrets is open to others: chown and chmod 700 it",
+		    sbx_home_path());
 	return sbx_take_fd(&dir);
 }
 
 /* Returns 1 with the fingerprint of the seed in use, which is stored too if managed; else 0. */
 static int
-find_current(int secrets, char managed[SBX_TOKEN_SIZE], char print[SBX_FINGERPRINT_SIZE],
-    struct sbx_error *e)
+find_current(int secrets, char managed[SBX_TOKEN_SIZE], char print[SBX_FINGERPRINT_SIZE], struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf pin = { 0 };
 	int found = read_managed(secrets, managed, e);
@@ -153,8 +149,7 @@ install(struct sbx_seed *seed, bool configured, struct sbx_error *e)
 	}
 	line[strlen(line)] = '\n';
 
-	int result = sbx_publish(
-	    seed->secrets, configured ? PIN_FILE : SEED_FILE, line, SBX_PUBLISH_SYNC, e);
+	int result = sbx_publish(seed->secrets, configured ? PIN_FILE : SEED_FILE, line, SBX_PUBLISH_SYNC, e);
 	explicit_bzero(line, sizeof(line));
 	if (result == 0)
 		unlinkat(seed->secrets, configured ? SEED_FILE : PIN_FILE, 0);
@@ -192,12 +187,10 @@ first_use(struct sbx_seed *seed, bool configured, struct sbx_error *e)
 static int
 load_current(struct sbx_seed *seed, bool configured, struct sbx_error *e)
 {
-	char managed[SBX_TOKEN_SIZE] = "", current[SBX_FINGERPRINT_SIZE],
-	     mine[SBX_FINGERPRINT_SIZE];
+	char managed[SBX_TOKEN_SIZE] = "", current[SBX_FINGERPRINT_SIZE], mine[SBX_FINGERPRINT_SIZE];
 
 	if (faccessat(seed->secrets, ROTATING_FILE, F_OK, 0) == 0)
-		return sbx_refuse(
-		    e, SBX_CORRUPT, "a change of seed was cut short: run " ROTATE " again");
+		return sbx_refuse(e, SBX_CORRUPT, "a change of seed was cut short: run " ROTATE " again");
 
 	int found = find_current(seed->secrets, managed, current, e);
 	if (!configured)

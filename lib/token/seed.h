@@ -30,5 +30,4 @@ int sbx_seed_rotated(const struct sbx_seed *seed, struct sbx_error *e);
 /* The record's token, else $SBX_TOKEN, else NULL. */
 const char *sbx_given_token(json_object *record);
 /* That token, or else the one that the seed gives id. */
-int sbx_record_token(
-    json_object *record, const char *id, struct sbx_buf *token, struct sbx_error *e);
+int sbx_record_token(json_object *record, const char *id, struct sbx_buf *token, struct sbx_error *e);

@@ -105,8 +105,7 @@ sbx_seed_fingerprint(const char *seed, char fingerprint[SBX_FINGERPRINT_SIZE])
 }
 
 int
-sbx_grant_sign(
-    const struct sbx_grant *g, const char *token, struct sbx_buf *signature, struct sbx_error *e)
+sbx_grant_sign(const struct sbx_grant *g, const char *token, struct sbx_buf *signature, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 	unsigned char digest[SHA256_DIGEST_LENGTH];

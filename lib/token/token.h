@@ -27,8 +27,8 @@ struct sbx_grant {
 	int64_t expiration; /* seconds since 1970 */
 };
 
-int sbx_grant_sign(
-    const struct sbx_grant *g, const char *token, struct sbx_buf *signature, struct sbx_error *e);
+int sbx_grant_sign(const struct sbx_grant *g, const char *token, struct sbx_buf *signature,
+    struct sbx_error *e);
 /* now is in seconds since 1970. */
-int sbx_grant_verify(const struct sbx_grant *g, const char *token, const char *signature,
-    int64_t now, struct sbx_error *e);
+int sbx_grant_verify(const struct sbx_grant *g, const char *token, const char *signature, int64_t now,
+    struct sbx_error *e);

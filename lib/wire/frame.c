@@ -14,15 +14,13 @@ sbx_frame_encode(unsigned char header[SBX_FRAME_HEADER], int type, size_t len)
 }
 
 int
-sbx_frame_decode(
-    const unsigned char header[SBX_FRAME_HEADER], struct sbx_frame *f, struct sbx_error *e)
+sbx_frame_decode(const unsigned char header[SBX_FRAME_HEADER], struct sbx_frame *f, struct sbx_error *e)
 {
 	*f = (struct sbx_frame){ .type = header[0] };
 	for (int i = 1; i <= 4; i++)
 		f->len = f->len << 8 | header[i];
 	if (f->len > SBX_FRAME_MAX)
-		return sbx_refuse(
-		    e, SBX_CORRUPT, "a frame of %zu bytes is over the limit of 1 MiB", f->len);
+		return sbx_refuse(e, SBX_CORRUPT, "a frame of %zu bytes is over the limit of 1 MiB", f->len);
 	return 0;
 }
 

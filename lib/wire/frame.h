@@ -23,8 +23,7 @@ struct sbx_frame {
 };
 
 void sbx_frame_encode(unsigned char header[SBX_FRAME_HEADER], int type, size_t len);
-int sbx_frame_decode(
-    const unsigned char header[SBX_FRAME_HEADER], struct sbx_frame *f, struct sbx_error *e);
+int sbx_frame_decode(const unsigned char header[SBX_FRAME_HEADER], struct sbx_frame *f, struct sbx_error *e);
 void sbx_frame_add_json(struct sbx_buf *out, int type, json_object *o);
 
 /* The rest block until they are done. */

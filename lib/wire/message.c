@@ -81,8 +81,8 @@ sbx_message_send(int fd, json_object *message, int passed, struct sbx_error *e)
 	if (line.len >= SBX_MAX_REQUEST)
 		return sbx_refuse(e, SBX_LIMIT, "the request is larger than 8 MiB");
 	for (size_t done = 0; done < line.len;) {
-		ssize_t n = sbx_send_fds(
-		    fd, line.data + done, line.len - done, &passed, passed != -1 && done == 0);
+		ssize_t n = sbx_send_fds(fd, line.data + done, line.len - done, &passed,
+		    passed != -1 && done == 0);
 
 		if (n == -1)
 			return sbx_wire_lost(e, errno);
@@ -123,8 +123,7 @@ sbx_call(int fd, json_object *request, int *passed, struct sbx_error *e)
 void
 sbx_reply(int fd, json_object *fields)
 {
-	SBX_AUTOPUT json_object *reply = fields != NULL ? json_object_get(fields) :
-							  sbx_json_object();
+	SBX_AUTOPUT json_object *reply = fields != NULL ? json_object_get(fields) : sbx_json_object();
 	struct sbx_error ignored;
 
 	sbx_message_send(fd, reply, -1, &ignored);

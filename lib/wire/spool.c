@@ -72,8 +72,7 @@ sbx_spool_fill(struct sbx_spool *s, int fd, size_t max)
 		sbx_pipe_widen(s->pipe[0]);
 	}
 	if (s->bulk && !s->copies) {
-		ssize_t n = splice(
-		    fd, NULL, s->pipe[1], NULL, SBX_MIN(max, SBX_SPOOL_BULK), s->wait);
+		ssize_t n = splice(fd, NULL, s->pipe[1], NULL, SBX_MIN(max, SBX_SPOOL_BULK), s->wait);
 
 		if (n != -1 || (errno != EINVAL && errno != ENOSYS)) {
 			s->in_pipe = true;
@@ -131,8 +130,7 @@ drain_all(struct sbx_spool *s, int fd)
 }
 
 int
-sbx_spool_send(
-    struct sbx_spool *s, int fd, const char *what, int sock, int type, struct sbx_error *e)
+sbx_spool_send(struct sbx_spool *s, int fd, const char *what, int sock, int type, struct sbx_error *e)
 {
 	for (;;) {
 		unsigned char header[SBX_FRAME_HEADER];
@@ -150,8 +148,8 @@ sbx_spool_send(
 }
 
 int
-sbx_spool_receive(struct sbx_spool *s, int sock, const struct sbx_frame *f, int fd,
-    const char *what, struct sbx_error *e)
+sbx_spool_receive(struct sbx_spool *s, int sock, const struct sbx_frame *f, int fd, const char *what,
+    struct sbx_error *e)
 {
 	for (size_t left = f->len; left > 0;) {
 		bool was_bulk = s->bulk;

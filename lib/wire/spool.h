@@ -43,8 +43,7 @@ void sbx_pipe_widen(int fd);
  * For blocking spools: sends all that fd holds as frames of this type. A failure of
  * the connection is SBX_DISCONNECTED.
  */
-int sbx_spool_send(
-    struct sbx_spool *s, int fd, const char *what, int sock, int type, struct sbx_error *e);
+int sbx_spool_send(struct sbx_spool *s, int fd, const char *what, int sock, int type, struct sbx_error *e);
 /* For blocking spools: moves the payload of frame f from sock to fd. */
-int sbx_spool_receive(struct sbx_spool *s, int sock, const struct sbx_frame *f, int fd,
-    const char *what, struct sbx_error *e);
+int sbx_spool_receive(struct sbx_spool *s, int sock, const struct sbx_frame *f, int fd, const char *what,
+    struct sbx_error *e);

@@ -19,9 +19,8 @@ open_socket(int dir, const char *name, int type, struct sockaddr_un *address)
 	size_t size = sizeof(address->sun_path);
 
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	int n = dir == AT_FDCWD ?
-	    snprintf(address->sun_path, size, "%s", name) :
-	    snprintf(address->sun_path, size, "/proc/self/fd/%d/%s", dir, name);
+	int n = dir == AT_FDCWD ? snprintf(address->sun_path, size, "%s", name) :
+				  snprintf(address->sun_path, size, "/proc/self/fd/%d/%s", dir, name);
 	if (n < 0 || (size_t)n >= size) {
 		errno = ENAMETOOLONG;
 		return -1;

@@ -104,8 +104,7 @@ begin(uint32_t otherwise)
 {
 	scmp_filter_ctx ctx = seccomp_init(otherwise);
 
-	if (ctx == NULL ||
-	    seccomp_attr_set(ctx, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) != 0 ||
+	if (ctx == NULL || seccomp_attr_set(ctx, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) != 0 ||
 	    seccomp_attr_set(ctx, SCMP_FLTATR_CTL_OPTIMIZE, 2) != 0)
 		errx(1, "cannot start a filter");
 	return ctx;
@@ -117,8 +116,7 @@ print(scmp_filter_ctx ctx, const char *name)
 	FILE *bpf = tmpfile();
 	struct sock_filter op;
 
-	if (bpf == NULL || seccomp_export_bpf(ctx, fileno(bpf)) != 0 ||
-	    fseek(bpf, 0, SEEK_SET) != 0)
+	if (bpf == NULL || seccomp_export_bpf(ctx, fileno(bpf)) != 0 || fseek(bpf, 0, SEEK_SET) != 0)
 		errx(1, "cannot export %s", name);
 	printf("static const struct sock_filter %s[] = {\n", name);
 	while (fread(&op, sizeof(op), 1, bpf) == 1)
@@ -135,8 +133,7 @@ print(scmp_filter_ctx ctx, const char *name)
 static void
 allow_sockets(scmp_filter_ctx ctx)
 {
-	static const unsigned protocols[] = { 0, IPPROTO_ICMP, IPPROTO_TCP, IPPROTO_UDP,
-		IPPROTO_ICMPV6 };
+	static const unsigned protocols[] = { 0, IPPROTO_ICMP, IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMPV6 };
 
 	RULE(ctx, SCMP_ACT_ALLOW, socketpair, IS(0, AF_UNIX));
 	RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_UNIX));
@@ -166,8 +163,8 @@ print_jail_filter(void)
 static void
 print_workload_filter(void)
 {
-	static const unsigned namespaces[] = { CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID,
-		CLONE_NEWNET, CLONE_NEWIPC, CLONE_NEWUTS, CLONE_NEWCGROUP };
+	static const unsigned namespaces[] = { CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET,
+		CLONE_NEWIPC, CLONE_NEWUTS, CLONE_NEWCGROUP };
 	scmp_filter_ctx ctx = begin(SCMP_ACT_ALLOW);
 
 	add_all(ctx, REFUSE, agent_only);
