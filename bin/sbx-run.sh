@@ -37,7 +37,8 @@ take() {
 	--get) keep gets "$2" ;;
 	-u | --user) keep run "$1" "$2" && keep files "$1" "$2" ;;
 	-c | --command) keep run "$1" "$2" && script=yes ;;
-	-w | --workdir | -e | --env | -o | --output | --timeout) keep run "$1" "$2" ;;
+	--timeout) keep run "$1" "$2" && ttl='--ttl 0' ;;
+	-w | --workdir | -e | --env | -o | --output) keep run "$1" "$2" ;;
 	-p | --provider | -i | --image | --min-isolation | --name | --label | --cpus | --memory | \
 		--pids | --disk | --ttl | --fs-root) keep boot "$1" "$2" ;;
 	*) return 1 ;;
@@ -73,7 +74,7 @@ if [ ! -x "$bin/sbx-exec" ]; then
 	bin=${bin%/*}
 fi
 
-count=0 boot='' run='' files='' puts='' gets='' script=''
+count=0 boot='' run='' files='' puts='' gets='' script='' ttl=''
 while [ $# -gt 0 ]; do
 	case $1 in
 	--) shift && break ;;
@@ -93,9 +94,10 @@ while [ $# -gt 0 ]; do
 done
 [ $# -gt 0 ] || [ -n "$script" ] || usage 'give a command after --, or a script with -c'
 
+# With --timeout, the default TTL must not cut the command short; a --ttl comes later and wins.
 # A token from the environment is some other sandbox's.
 unset SBX_TOKEN SBX_ENDPOINT
-id=$(eval "exec \"\$bin/sbx-boot\" --owner $$ -o id $boot" </dev/null) || exit $(($? == 2 ? 2 : 125))
+id=$(eval "exec \"\$bin/sbx-boot\" --owner $$ -o id $ttl $boot" </dev/null) || exit $(($? == 2 ? 2 : 125))
 eval "copy put $puts" || finish 125
 eval "set -- -s \"\$id\" $run -- \"\$@\""
 

@@ -86,12 +86,12 @@ feed(const struct command *c, struct viewer *v)
 }
 
 static void
-admit(struct viewer *viewers, int conn, int64_t offset)
+admit(const struct command *c, struct viewer *viewers, int conn, int64_t offset)
 {
 	struct sbx_error e;
 
 	sbx_error_set(&e, SBX_LIMIT, "%d clients are attached already", MAX_VIEWERS);
-	if (offset < 0 || offset > ring.end)
+	if (offset < 0 || (offset > ring.end && c->result != NULL))
 		sbx_error_set(&e, SBX_INVALID, "the offset is past the log's end, which is at %lld",
 		    (long long)ring.end);
 	for (size_t i = 0; i < MAX_VIEWERS && e.code == SBX_LIMIT; i++) {
@@ -126,7 +126,7 @@ step(struct command *c, struct viewer *viewers)
 
 	int conn = command_serve(c, fds, &offset);
 	if (conn != -1)
-		admit(viewers, conn, offset);
+		admit(c, viewers, conn, offset);
 	for (size_t i = 0; i < MAX_VIEWERS; i++) {
 		struct viewer *v = &viewers[i];
 

@@ -1,0 +1,40 @@
+# Included by the Makefile: tests, lint and benchmarks.
+
+TEST_PROGRAMS = $(patsubst tests/%.c,$(B)/tests/%,$(wildcard tests/unit/*.c tests/fuzz/*.c))
+test-programs: all $(TEST_PROGRAMS) $(B)/tests/raw $(B)/tests/probe
+
+$(TEST_PROGRAMS): $(B)/tests/%: $(B)/obj/tests/%.o $(B)/libsbx.a
+	$(call link,-pie)
+$(B)/tests/raw: $(B)/obj/tests/support/raw.o $(B)/libsbx.a
+	$(call link,-pie)
+$(B)/tests/probe: tests/support/probe.c
+	@mkdir -p $(@D)
+	@echo LINK $@
+	@$(CC) $(LANGUAGE) $(WARNINGS) -O2 -s -static -o $@ $<
+
+check: test-programs
+	tests/suites.sh $(B)
+
+bench: all
+	tests/bench/run.sh $(B)
+
+C_FILES = $(SOURCES) $(TEST_SOURCES) $(wildcard lib/*/*.h guest/*.h bin/*/*.h tests/*/*.h)
+SHELL_FILES = .ci/run $(wildcard bin/*.sh build-aux/*.sh examples/*.sh tests/*.sh tests/*/*.sh \
+	tests/*/*.bash tests/*/*.bats)
+
+.PHONY: lint-format lint-shell lint-man lint-python
+lint: lint-format lint-shell lint-man lint-python $(SOURCES:%.c=$(B)/tidy/%.ok)
+lint-format:
+	@clang-format --dry-run --Werror $(C_FILES)
+lint-shell:
+	@shellcheck -x $(SHELL_FILES)
+lint-man:
+	@mandoc -Tlint -Wwarning man/*.[1-8]
+lint-python:
+	@ruff check -q --no-cache tests && ruff format -q --no-cache --check tests
+
+# The object file stands for the source and all its headers.
+$(B)/tidy/%.ok: $(B)/obj/%.o .clang-tidy
+	@echo TIDY $*.c
+	@clang-tidy --quiet $*.c -- $(LANGUAGE) 2>/dev/null
+	@mkdir -p $(@D) && touch $@

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/progress.h"
 #include "base/units.h"
 #include "client/connect.h"
 #include "fs.h"
@@ -100,8 +101,10 @@ static int
 run_one(json_object *record, void *arg, struct sbx_error *e)
 {
 	const struct options *o = arg;
+	int result = o->verb->run(record, o, e);
 
-	return o->verb->run(record, o, e);
+	sbx_progress_clear();
+	return result;
 }
 
 int
@@ -124,6 +127,9 @@ main(int argc, char *argv[])
 
 	if (strcmp(o.verb->name, "get") == 0)
 		guard_signals();
+	/* Not where it would get in among a file that is being shown or typed. */
+	if (!isatty(strcmp(o.verb->name, "write") == 0 ? STDIN_FILENO : o.verb->prints ? STDOUT_FILENO : -1))
+		sbx_progress_start();
 	/* -o picks from the entries where a verb prints those, and otherwise asks for the record. */
 	o.json |= o.cli.output != NULL && (!o.verb->prints || strcmp(o.verb->name, "read") == 0);
 	if (o.cli.sandbox == NULL || o.json)

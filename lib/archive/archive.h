@@ -29,6 +29,7 @@ int sbx_unpack(int sock, const struct sbx_unpack *plan, json_object *result, str
 
 /*
  * Whether a link in dir, which lies depth levels below some directory, leads to a place within that
- * directory, and will whatever further links of this kind are made.
+ * directory. Further links that pass this test cannot change that, except by forming a chain to one
+ * that did not, which only the user can have put there.
  */
 bool sbx_link_stays_inside(int dir, int depth, const char *target);

@@ -7,6 +7,7 @@
 
 #include "archive/archive.h"
 #include "base/io.h"
+#include "base/progress.h"
 #include "wire/spool.h"
 
 enum { CHUNK = SBX_SPOOL_BULK, MAX_EXTENTS = 10000 };
@@ -40,6 +41,7 @@ send_bytes(struct archive *archive, void *arg, const void *data, size_t len)
 {
 	struct packer *p = arg;
 
+	sbx_progress_add(SBX_MIN(len, CHUNK));
 	if (p->pending.len + len > CHUNK && flush(p) == -1)
 		return -1;
 	if (len < CHUNK)

@@ -11,6 +11,7 @@
 #include "archive/archive.h"
 #include "archive/draft.h"
 #include "base/io.h"
+#include "base/progress.h"
 #include "base/text.h"
 #include "wire/frame.h"
 
@@ -69,6 +70,7 @@ receive_bytes(struct archive *archive, void *arg, const void **data)
 			u->ended = true;
 		}
 	}
+	sbx_progress_add(u->frame.len);
 	*data = u->frame.data;
 	return u->failed ? -1 : (la_ssize_t)u->frame.len;
 }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/progress.h"
 #include "base/scope.h"
 #include "base/text.h"
 
@@ -128,6 +129,7 @@ sbx_warn(const char *fmt, ...)
 	va_start(ap, fmt);
 	set(&e, SBX_INTERNAL, 0, fmt, ap);
 	va_end(ap);
+	sbx_progress_clear();
 	fprintf(stderr, "%s: %s\n", program_invocation_short_name, e.msg);
 }
 

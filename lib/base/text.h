@@ -12,6 +12,12 @@ size_t sbx_utf8_length(const char *s, size_t len);
 bool sbx_utf8_valid(const char *s, size_t len);
 void sbx_utf8_add(struct sbx_buf *out, uint32_t codepoint);
 
+static inline uint32_t
+sbx_utf16_join(uint32_t high, uint32_t low)
+{
+	return 0x10000 + ((high & 0x3ff) << 10) + (low & 0x3ff);
+}
+
 /* Copies as much as fits, with \xNN for control characters and stray bytes. Returns the length. */
 size_t sbx_escape(char *dst, size_t size, const char *s, size_t len);
 

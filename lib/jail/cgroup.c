@@ -126,19 +126,26 @@ enable(int dir, enum controller c)
 }
 
 /*
+ * Whether dir hands controllers down. Memory is tried first since it is refused where processes live,
+ * whereas pids or cpu would be accepted there and turn the group into a threaded one.
+ */
+static bool
+delegates(int dir)
+{
+	return enable(dir, MEMORY) || file_has_word(dir, "cgroup.subtree_control", "pids");
+}
+
+/*
  * On v2 a group that holds processes cannot hand out controllers. So the parent is the nearest
  * writable ancestor that can, or failing that the caller's own group, which still gives a freezer.
  */
 static bool
 find_v2_parent(const char *own, char parent[PATH_MAX])
 {
-	const char *chosen = getenv("SBX_CGROUP"), *mount = MOUNT;
+	const char *mount = MOUNT;
 	struct sbx_error e;
 	struct statfs fs;
 
-	if (chosen != NULL && chosen[0] == '/')
-		return statfs(chosen, &fs) == 0 && fs.f_type == CGROUP2_SUPER_MAGIC &&
-		    sbx_format(parent, PATH_MAX, &e, "%s", chosen) == 0;
 	if (statfs(mount, &fs) == -1 || fs.f_type != CGROUP2_SUPER_MAGIC)
 		mount = MOUNT "/unified";
 	if (sbx_format(parent, PATH_MAX, &e, "%s%s", mount, own) == -1)
@@ -148,10 +155,25 @@ find_v2_parent(const char *own, char parent[PATH_MAX])
 
 		SBX_AUTOCLOSE int dir = open(parent, SBX_O_PATH);
 		if (faccessat(dir, "cgroup.procs", W_OK, 0) == 0 &&
-		    (enable(dir, MEMORY) || file_has_word(dir, "cgroup.subtree_control", "pids")))
+		    delegates(dir))
 			return true;
 	}
 	return sbx_format(parent, PATH_MAX, &e, "%s%s", mount, own) == 0;
+}
+
+/* Returns 1 with the directory that the user chose, or 0 if there is none. */
+static int
+chosen_v2_parent(char parent[PATH_MAX], struct sbx_error *e)
+{
+	const char *chosen = getenv("SBX_CGROUP");
+	struct statfs fs;
+
+	if (chosen == NULL || chosen[0] == '\0')
+		return 0;
+	if (chosen[0] != '/' || statfs(chosen, &fs) == -1 || fs.f_type != CGROUP2_SUPER_MAGIC ||
+	    access(chosen, W_OK) == -1)
+		return sbx_refuse(e, SBX_INVALID, "SBX_CGROUP (%s) is not the full path of a writable v2 cgroup", chosen);
+	return sbx_format(parent, PATH_MAX, e, "%s", chosen) == 0 ? 1 : -1;
 }
 
 static int
@@ -159,20 +181,17 @@ create_v2(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, const bool 
     struct sbx_error *e)
 {
 	char parent[PATH_MAX], path[PATH_MAX];
+	int chosen = chosen_v2_parent(parent, e);
 
-	if (!find_v2_parent(own, parent))
-		return 0;
+	if (chosen == -1 || (chosen == 0 && !find_v2_parent(own, parent)))
+		return chosen;
 
 	SBX_AUTOCLOSE int above = open(parent, SBX_O_PATH);
 	SBX_AUTOCLOSE int dir = make_group(plan, parent, path, e);
 	if (dir < 0)
 		return dir == -2 ? 0 : -1;
 
-	/* Enabling pids or cpu where processes live would turn the caller's group into a threaded
-	 * one. */
-	bool inner = !missing[MEMORY] && !missing[PIDS] && !missing[CPU] ?
-	    false :
-	    enable(above, MEMORY) || file_has_word(above, "cgroup.subtree_control", "pids");
+	bool inner = delegates(above);
 	for (enum controller c = 0; inner && c < FREEZER; c++)
 		if (missing[c] && enable(above, c))
 			enable(dir, c);

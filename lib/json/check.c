@@ -14,6 +14,7 @@ struct checker {
 	struct sbx_json_source *src;
 	size_t start, values, members;
 	bool flawed;	/* a fault was found that leaves the structure readable */
+	bool pairs; /* it has an escaped surrogate pair */
 	bool name_keys; /* the slow search for the key that is repeated */
 	struct sbx_error *e;
 };
@@ -141,6 +142,7 @@ check_string(struct checker *c, bool key)
 			flaw(c, "NUL in a key");
 		if (want_low != (unit >= 0xdc00 && unit <= 0xdfff))
 			flaw(c, "invalid UTF-8: an unpaired surrogate");
+		c->pairs |= want_low;
 		want_low = unit >= 0xd800 && unit <= 0xdbff;
 		if (ch == '"')
 			return 0;
@@ -191,10 +193,48 @@ check_word(struct checker *c, const char *word)
 	return 0;
 }
 
+static uint32_t
+escaped_unit(const char *escape)
+{
+	return (uint32_t)strtoul((char[]){ escape[2], escape[3], escape[4], escape[5], '\0' }, NULL, 16);
+}
+
+/*
+ * json-c 0.16 turns an escaped surrogate pair into U+FFFD if the character's low 16 bits look like a
+ * surrogate, as in U+2D800. So it is handed the characters themselves.
+ */
+static void
+decode_pairs(const char *text, size_t len, struct sbx_buf *out)
+{
+	for (const char *end = text + len, *escape; text < end;) {
+		if ((escape = memchr(text, '\\', (size_t)(end - text))) == NULL) {
+			sbx_buf_add(out, text, (size_t)(end - text));
+			return;
+		}
+
+		uint32_t high = escape[1] == 'u' ? escaped_unit(escape) : 0;
+		bool pair = high >= 0xd800 && high <= 0xdbff;
+		sbx_buf_add(out, text, (size_t)(escape - text) + (pair ? 0 : 2));
+		if (pair)
+			sbx_utf8_add(out, sbx_utf16_join(high, escaped_unit(escape + 6)));
+		text = escape + (pair ? 12 : 2);
+	}
+}
+
 /* The text has been checked, so json-c can only fail for want of memory. */
 static json_object *
-build(const char *text, size_t len)
+build(const struct checker *c, size_t first)
 {
+	SBX_AUTOBUF struct sbx_buf decoded = { 0 };
+	const char *text = c->src->data + first;
+	size_t len = c->src->pos - first;
+
+	if (c->pairs) {
+		decode_pairs(text, len, &decoded);
+		text = decoded.data;
+		len = decoded.len;
+	}
+
 	json_tokener *tok = sbx_must(json_tokener_new_ex(SBX_JSON_MAX_DEPTH + 1));
 	json_object *value = json_tokener_parse_ex(tok, text, (int)len);
 
@@ -209,7 +249,7 @@ build(const char *text, size_t len)
 static void
 note_key(struct checker *c, json_object *seen, size_t first)
 {
-	SBX_AUTOPUT json_object *key = build(c->src->data + first, c->src->pos - first);
+	SBX_AUTOPUT json_object *key = build(c, first);
 	const char *name = json_object_get_string(key);
 	struct sbx_error why;
 
@@ -319,7 +359,7 @@ sbx_json_read(struct sbx_json_source *src, json_object **out, struct sbx_error *
 	if (check(&c) == -1)
 		return -1;
 
-	SBX_AUTOPUT json_object *value = build(src->data + c.start, src->pos - c.start);
+	SBX_AUTOPUT json_object *value = build(&c, c.start);
 	/* json-c keeps one member per key, so a repeated key shows as a shortfall. */
 	if (count_members(value) != c.members) {
 		src->pos = c.start;

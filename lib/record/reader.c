@@ -32,7 +32,7 @@ decode_utf16(struct sbx_reader *r)
 		if ((unit & 0xfc00) == 0xd800 && r->raw.len - at >= 4 &&
 		    (unit_at(r, at + 2) & 0xfc00) == 0xdc00) {
 			at += 2;
-			unit = 0x10000 + ((unit & 0x3ff) << 10) + (unit_at(r, at) & 0x3ff);
+			unit = sbx_utf16_join(unit, unit_at(r, at));
 		}
 		sbx_utf8_add(&r->text, unit);
 	}

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/io.h"
+#include "base/progress.h"
 #include "wire/message.h"
 
 enum { FIRST_SIZE = 16 << 10 };
@@ -141,6 +142,7 @@ sbx_spool_send(struct sbx_spool *s, int fd, const char *what, int sock, int type
 			return n == 0 ? 0 : sbx_fail(e, errno, "read %s", what);
 		if (s->bulk && !was_bulk)
 			sbx_pipe_widen(fd);
+		sbx_progress_add((size_t)n);
 		sbx_frame_encode(header, type, (size_t)n);
 		if (sbx_write_all(sock, header, sizeof(header)) == -1 || drain_all(s, sock) == -1)
 			return sbx_wire_lost(e, errno);
@@ -161,6 +163,7 @@ sbx_spool_receive(struct sbx_spool *s, int sock, const struct sbx_frame *f, int 
 			sbx_pipe_widen(fd);
 		if (drain_all(s, fd) == -1)
 			return sbx_fail(e, errno, "write %s", what);
+		sbx_progress_add((size_t)n);
 		left -= (size_t)n;
 	}
 	return 0;

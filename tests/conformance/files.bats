@@ -1,0 +1,257 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside; common.bash sets variables
+load ../support/common
+
+setup() {
+	common_setup
+	boot
+}
+
+describe() {
+	(cd "$1" && find . -printf '%p %y %m %T@ %l\0' | sort -z && find . -type f -exec cksum {} + | sort)
+}
+
+@test "awkward names, modes, times and links survive put, ls and get" {
+	mkdir -p tree/sub/empty
+	for name in 'space ' $'new\nline' -dash $'\xff' é "$(printf 'n%.0s' {1..255})"; do echo "$name" >"tree/$name"; done
+	head -c 3M /dev/urandom >tree/sub/big
+	: >tree/zero
+	ln tree/sub/big tree/hard
+	ln -s ../nowhere tree/sub/dangling
+	ln -s $'\xfe' tree/odd
+	chmod 0600 tree/-dash
+	chmod 0750 tree/sub
+	chmod 0555 tree/sub/empty
+	sbx-fs put -s "$id" tree .
+	sbx-fs get -s "$id" tree back
+	cmp <(describe tree) <(describe back)
+	[ back/hard -ef back/sub/big ]
+
+	run -0 sbx-fs ls -s "$id" tree
+	field 'select(.name == "-dash") | [.type, .size, .mode] | @csv' | grep -qx '"file",6,"0600"'
+	jq -es 'any(.name == "space ") and any(.name == "new\nline") and any(.name_b64 == "/w==")' <<<"$output"
+	run -0 sbx-fs stat tree/sub/dangling <<<"$id"
+	is '.entries | length == 1 and .[0].type == "symlink" and .[0].target == "../nowhere"'
+}
+
+@test "put and get place things as cp -a does" {
+	mkdir src there
+	echo a >src/a
+	sbx-fs put -s "$id" src new
+	sbx-fs put -s "$id" src new
+	sbx-fs put -s "$id" src/. merged
+	sbx-fs put -s "$id" src/. new/src
+	sbx-fs put -s "$id" src/a made/on/the/way/
+	sbx-fs put -s "$id" src/a renamed
+	[ "$(inside 'find . -type f | sort | xargs')" = './made/on/the/way/a ./merged/a ./new/a ./new/src/a ./renamed' ]
+	sbx-fs get -s "$id" merged there
+	sbx-fs get -s "$id" merged/. there
+	sbx-fs get -s "$id" /workspace/renamed there/b
+	[ "$(find there -type f | sort | xargs)" = 'there/a there/b there/merged/a' ]
+}
+
+@test "{FIELD} in a host path expands per record" {
+	inside 'echo result >out.xml'
+	sbx-fs get out.xml 'results/{id}-{labels.n}.xml' <<<"{\"id\":\"$id\",\"labels\":{\"n\":1}}"
+	[ "$(cat "results/$id-1.xml")" = result ]
+	run -1 --separate-stderr sbx-fs get out.xml 'results/{job}' <<<"{\"id\":\"$id\",\"job\":\"../escaped\"}"
+	is '.error.code == "invalid"'
+	[ ! -e escaped ]
+}
+
+@test "read and write carry exact bytes, and write keeps the mode" {
+	head -c 5M /dev/urandom >in
+	sbx-fs write -s "$id" --mode 750 dir/file <<<first
+	sbx-fs write -s "$id" dir/file <in
+	sbx-fs read -s "$id" dir/file | cmp - in
+	[ "$(sbx-fs stat -s "$id" dir/file -o mode,size)" = 0750,5242880 ]
+	run -0 bash -c 'sbx-fs write note | sbx-fs read note' <<<"{\"id\":\"$id\",\"content_b64\":\"/wA=\"}"
+	is '.content_b64 == "/wA=" and .bytes == 2'
+}
+
+@test "mkdir, mv and rm work, and say why when they cannot" {
+	sbx-fs mkdir -s "$id" a/b/c
+	sbx-fs mkdir -s "$id" a/b
+	sbx-fs write -s "$id" f <<<x
+	sbx-fs mv -s "$id" f a/b
+	sbx-fs mv -s "$id" a z
+	[ "$(inside 'find . | sort | xargs')" = '. ./z ./z/b ./z/b/c ./z/b/f' ]
+	for case in 'exists mkdir z/b/f' 'not_found rm nothing' 'not_found mv nothing x' 'invalid read z' \
+		'invalid rm .' 'invalid rm /' 'not_found ls nothing' 'not_found get nothing x' 'not_found put nothing x'; do
+		read -ra words <<<"$case"
+		run -1 --separate-stderr sbx-fs "${words[@]:1}" <<<"$id"
+		is ".error.code == \"${words[0]}\""
+	done
+	sbx-fs rm -s "$id" z
+	[ -z "$(sbx-fs ls -s "$id")" ]
+}
+
+@test "no path leads out of --fs-root" {
+	inside 'echo secret >/tmp/s; ln -s /tmp abs; ln -s ../tmp rel; ln -s /tmp/s file'
+	for path in ../tmp/s /tmp/s /workspace/../tmp/s abs/s rel/s file /proc/self/root/tmp/s; do
+		run -1 sbx-fs read -s "$id" "$path"
+		[[ $output != *secret* ]]
+		sbx-fs get -s "$id" "$path" got 2>/dev/null || true
+		[ ! -e got ]
+	done
+	for path in ../tmp/s /tmp/s abs/s rel/s file; do
+		sbx-fs write -s "$id" "$path" <<<changed || true
+		sbx-fs mv -s "$id" "$path" moved || true
+		sbx-fs rm -s "$id" "$path" || true
+	done
+	[ "$(inside 'cat /tmp/s')" = secret ]
+}
+
+@test "nor does one that is swapped mid-call" {
+	put_probe
+	inside 'mkdir -p real /tmp/out/d in/d; echo inside >real/s; echo secret >/tmp/out/s; echo inside >in/s
+		ln -s /tmp/out link; ln -s "$(printf "%0500d" 0 | sed "s,0,./,g")../s" in/d/up; cp -a in/d/up /tmp/out/d'
+	inside './probe swap real link' --detach
+	inside './probe swap in/d /tmp/out/d' --detach
+	for path in real/s in/d/up; do
+		yes "$id" | head -n 400 | { sbx-fs read -j4 -o content "$path" 2>/dev/null || true; } >seen
+		[ "$(sort -u seen)" = inside ]
+	done
+	[ "$(sbx-exec -s "$id" --list -o state | xargs)" = 'running running' ]
+}
+
+@test "nor does replacing --fs-root itself" {
+	boot --fs-root /tmp/root
+	inside 'cd /tmp; mv root old; mkdir other; echo secret >other/s; ln -s other root'
+	run -1 sbx-fs read -s "$id" s
+	[[ $output == *--fs-root* && $output != *secret* ]]
+}
+
+@test "--fs-root / reaches everything" {
+	boot --fs-root /
+	sbx-fs write -s "$id" /tmp/x <<<y
+	[ "$(inside 'pwd; cat /tmp/x')" = $'/\ny' ]
+}
+
+@test "files are made and read as the chosen user" {
+	need_separate_accounts
+	sbx-fs write -s "$id" -u root --mode 600 private <<<secret
+	sbx-fs write -s "$id" mine <<<x
+	[ "$(inside 'stat -c %U private mine | xargs')" = 'root user' ]
+	run -1 --separate-stderr sbx-fs read private <<<"$id"
+	is '.error.code == "denied" and .content == null'
+	run -1 sbx-fs write -s "$id" private <<<changed
+	[ "$(sbx-fs read -s "$id" -u root private)" = secret ]
+}
+
+@test "setuid and setgid bits cross in neither direction" {
+	touch in
+	chmod 6755 in
+	sbx-fs put -s "$id" -u root in in
+	[ "$(inside 'stat -c %a in; touch out; chmod 6755 out')" = 755 ]
+	sbx-fs get -s "$id" out out
+	[ "$(stat -c %a out)" = 755 ]
+}
+
+@test "get leaves out links that point outside, and special files" {
+	inside 'mkdir -p d/sub; cd d; touch f; ln -s ../f sub/good; ln -s /etc/passwd abs; ln -s ../../x sub/up; mkfifo pipe'
+	run -0 --separate-stderr sbx-fs get d out <<<"$id"
+	is '.skipped | sort == ["out/abs", "out/pipe", "out/sub/up"]'
+	[ "$(find out | sort | xargs)" = 'out out/f out/sub out/sub/good' ]
+}
+
+@test "get writes through no link, and leaves the destination's own mode" {
+	mkdir -m 700 dest outside
+	echo kept >outside/f
+	ln -s ../outside/f dest/f
+	ln -s ../outside dest/d
+	inside 'mkdir -p one two/d; echo evil >one/f; echo evil >two/d/f; chmod 777 one'
+	sbx-fs get -s "$id" one/. dest
+	run -1 sbx-fs get -s "$id" two/. dest
+	[ "$(cat outside/f dest/f | xargs)" = 'kept evil' ]
+	[ "$(stat -c %a dest)" = 700 ]
+}
+
+@test "--max-size refuses, and leaves nothing" {
+	inside 'mkdir d; seq 100000 >d/f; truncate -s 20G huge'
+	run -1 --separate-stderr sbx-fs get --max-size 10K d out <<<"$id"
+	is '.error.code == "limit"'
+	run -1 --separate-stderr sbx-fs read -s "$id" --max-size 10K d/f
+	[ -z "$output" ]
+	run -1 sbx-fs get -s "$id" huge out
+	[ -z "$(find . -name 'out' -o -name '.sbx*')" ]
+}
+
+@test "holes stay holes" {
+	truncate -s 1G empty
+	truncate -s 500M sparse
+	echo middle >>sparse
+	truncate -s 1G sparse
+	for file in empty sparse; do
+		sbx-fs put -s "$id" $file .
+		sbx-fs get -s "$id" $file back
+		[ "$(stat -c %s back)" = 1073741824 ]
+		[ "$(du -k back | cut -f1)" -lt 1024 ]
+	done
+	[ "$(tail -c +524288001 back | head -c 6)" = middle ]
+}
+
+@test "read refuses a FIFO rather than wait on it" {
+	inside 'mkfifo pipe'
+	run -1 sbx-fs read -s "$id" pipe
+	[[ $output == *'not a regular file'* ]]
+}
+
+@test "a write that is cut off leaves the old file" {
+	sbx-fs write -s "$id" f <<<old
+	mkfifo feed
+	exec 7<>feed
+	sbx-fs write -s "$id" f <feed 3>&- &
+	echo new >&7
+	eventually inside 'grep -qs new .sbx*'
+	[ "$(inside 'cat f')" = old ]
+	kill -KILL $!
+	eventually inside 'test "$(ls -A)" = f'
+	[ "$(inside 'cat f')" = old ]
+}
+
+@test "put onto a full disk is an error, and leaves no part" {
+	boot_limited --disk 16M
+	mkdir tree
+	echo small >tree/small
+	head -c 32M /dev/urandom >tree/big
+	sbx-fs write -s "$id" big <<<old
+	for source in tree/big tree; do
+		run -1 --separate-stderr sbx-fs put $source . <<<"$id"
+		is '.error.code == "limit" and (.error.message | test("No space"))'
+	done
+	run -1 sbx-fs write -s "$id" big <tree/big
+	[ "$(inside 'ls -A; cat big')" = $'big\nold' ]
+}
+
+@test "a tree that is too deep is refused whole" {
+	inside 'mkdir -p "deep/$(seq -s / 300)"'
+	run -1 --separate-stderr sbx-fs get deep out <<<"$id"
+	is '.error.code == "limit"'
+	[ -z "$(find . -name 'out' -o -name '.sbx*')" ]
+	sbx-fs rm -s "$id" deep
+	inside 'test ! -e deep'
+}
+
+@test "watch reports changes, also in new directories" {
+	mkfifo ready
+	sbx-fs watch -s "$id" -r --ready-fd 8 -o event,name . 8>ready >events 3>&- &
+	read -r <ready
+	inside 'mkdir d; touch d/f'
+	eventually grep -qx create,d/f events
+	inside 'echo x >>d/f; chmod 600 d/f; mv d/f d/g; rm d/g; mv d /tmp/d; touch /tmp/d/outside last'
+	eventually grep -qx create,last events
+	kill $!
+	[ "$(grep -v '^chmod' events | xargs)" = 'create,d create,d/f write,d/f rename,d/f create,d/g remove,d/g rename,d create,last' ]
+	grep -qx chmod,d/f events
+	run -0 sbx-fs watch --timeout 100ms . <<<"$id"
+	is '.events == []'
+}
+
+@test "a slow transfer shows progress on a terminal, and only there" {
+	slow="{ echo a; sleep 0.8; echo b; } | sbx-fs write -s $id f"
+	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" -- sh -c "$slow"
+	[[ $output == *'sbx-fs: 0.0 MiB'* ]]
+	run -0 sh -c "$slow"
+	[ -z "$output" ]
+}

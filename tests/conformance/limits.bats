@@ -1,0 +1,83 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside; common.bash sets variables
+load ../support/common
+
+@test "--memory kills what goes past it, and the sandbox still answers" {
+	boot_limited --memory 64M
+	output=$record is '.limits.memory == 67108864'
+	put_probe
+	[ "$(inside './probe allocate 16')" = allocated ]
+	run -137 sbx-exec -s "$id" --json -- ./probe allocate 256 </dev/null
+	is '.reason == "oom" and .stdout == ""'
+	run -137 inside 'kill -KILL $$' --json
+	is '.reason == "signal"'
+}
+
+@test "--pids bounds forks, and the sandbox still answers" {
+	boot_limited --pids 20
+	output=$record is '.limits.pids == 20'
+	put_probe
+	started=$(inside 'exec ./probe fork 100')
+	((started >= 10 && started < 20))
+	sbx-fs write -s "$id" f <<<x
+	sbx-ctl stop -s "$id"
+	gone "$id"
+}
+
+@test "--pids holds for root, whichever uids it takes" {
+	boot_limited --pids 20
+	need_separate_accounts
+	put_probe
+	started=$(inside 'exec ./probe fork 100 as-others' -u root)
+	((started >= 10 && started < 20))
+}
+
+@test "a timeout clears a fork bomb" {
+	boot_limited --pids 50
+	put_probe
+	# The bomb is set off only once the limit has been seen to hold.
+	(($(inside './probe fork 200; kill -KILL -1') < 50))
+	run -124 inside 'echo "while :; do setsid sh bomb & done" >bomb; setsid sh bomb 2>/dev/null & exec sleep 300' --timeout 1
+	none() { [ "$(sbx-ls --stats -o stats.processes "$id")" = 0 ]; }
+	eventually none
+	inside true
+}
+
+@test "--cpus bounds CPU time" {
+	boot_limited --cpus 0.1
+	output=$record is '.limits.cpus == 0.1'
+	run -124 inside 'while :; do :; done' --timeout 2 --json
+	is '.cpu_ms < .wall_ms / 4'
+}
+
+@test "--disk bounds writes anywhere, and freed space comes back" {
+	boot_limited --disk 16M
+	output=$record is '.limits.disk == 16777216'
+	for dir in /workspace /tmp /usr; do
+		run ! inside "dd if=/dev/zero of=$dir/f bs=1M count=64" -u root
+		[[ $output == *'No space left'* ]]
+		size=$(inside "stat -c %s $dir/f; rm $dir/f" -u root 2>/dev/null)
+		((size > 8000000 && size <= 16777216))
+	done
+}
+
+@test "a limit is in force and listed, or refused" {
+	for limit in memory=128M cpus=1 pids=64 disk=64M; do
+		run --separate-stderr sbx-boot "--$limit"
+		is "if .error then .error.code == \"unsupported\" and .id == null else .limits.${limit%=*} > 0 end"
+	done
+	boot --memory 0 --pids 0 --disk 0
+	output=$record is '.limits.pids == null'
+}
+
+@test "a paused sandbox under limits is collected whole" {
+	boot_limited --memory 64M
+	inside 'exec sleep 300' --detach
+	sbx-ctl pause -s "$id"
+	keeper=$(keeper_pid "$id")
+	kill -KILL "$keeper"
+	eventually not alive "$keeper"
+	sbx-ctl gc
+	gone "$id"
+	[ -z "$(find /sys/fs/cgroup -name "*$id*" 2>/dev/null)" ]
+}

@@ -1,0 +1,65 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside; common.bash sets variables
+load ../support/common
+
+@test "sbx-run passes stdin, output and status, and leaves nothing" {
+	run -3 --separate-stderr sbx-run -- sh -c 'tr a-z A-Z; echo "$1" >&2; exit 3' - '"$(x)` y' <<<hello
+	[ "$output" = HELLO ]
+	[ "$stderr" = '"$(x)` y' ]
+	no_sandboxes
+}
+
+@test "sbx-run takes options in every spelling, and text stays text" {
+	run -0 sbx-run -e 'A=$(touch ran)"' -eB=2 --env=C=3 --label "x='; touch ran" --ttl=1m -w /tmp \
+		-c 'echo "$A" $B $C $PWD' </dev/null
+	[ "$output" = '$(touch ran)" 2 3 /tmp' ]
+	[ ! -e ran ]
+}
+
+@test "sbx-run tells its own failures from the command's" {
+	run -2 sbx-run --memroy 1G -- true
+	run -2 sbx-run --memory lots -- true
+	run -2 sbx-run
+	run -125 sbx-run -i no-such-image -- true
+	run -125 sbx-run --put missing -- true
+	run -127 sbx-run -- no-such-program </dev/null
+	run -124 sbx-run --timeout 100ms -- sleep 300 </dev/null
+	no_sandboxes
+}
+
+@test "--get runs after a failure, and never hides it" {
+	echo in >'a:b'
+	run -5 sbx-run --put 'a:b' --put 'a:b:second' --get missing --get 'out:dir/result' -c 'cat a:b second - >out; exit 5' <<<piped
+	[ "$(xargs <dir/result)" = 'in in piped' ]
+	run -125 sbx-run --get missing -- true </dev/null
+	no_sandboxes
+}
+
+@test "a signal to sbx-run reaches the command, and --get still runs" {
+	sbx-run --name target --get out -c 'trap "echo caught >out; exit 6" TERM; echo ready; sleep 300 & wait' >said </dev/null 3>&- &
+	eventually grep -q ready said
+	kill -TERM $!
+	wait $! || status=$?
+	[ "$status" = 6 ]
+	[ "$(cat out)" = caught ]
+	no_sandboxes
+}
+
+@test "Ctrl-C or kill -9 under make -j8 leaves no sandbox" {
+	printf '%s\n' 'all: 1 2 3 4 5 6 7 8' '1 2 3 4:; @sbx-run -c "echo up; exec sleep 300"' \
+		'5 6 7 8:; @sbx-run --get . -c "echo up; exec sleep 300"' >Makefile
+	all_up() { [ "$(grep -c up log)" = 8 ]; }
+	for signal in INT KILL; do
+		env --default-signal=INT MAKEFLAGS= setsid make -j8 >log 2>&1 </dev/null 3>&- &
+		eventually all_up
+		kill -s $signal -- -$!
+		wait $! || true
+		eventually no_sandboxes
+	done
+}
+
+@test "sbx-run works under cron's bare environment, and through a link" {
+	ln -s "$BUILD/bin/sbx-run" linked
+	run -0 env -i SBX_HOME="$SBX_HOME" PATH=/usr/bin:/bin ./linked -p "$SBX_PROVIDER" -- echo ok </dev/null
+	[ "$output" = ok ]
+}

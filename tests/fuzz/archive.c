@@ -1,0 +1,199 @@
+/* Archives as a hostile guest would send them. Nothing may land or point outside the destination. */
+#include "archive/archive.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <ftw.h>
+#include <limits.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "../unit/tap.h"
+#include "base/io.h"
+#include "base/remove.h"
+#include "base/text.h"
+#include "wire/frame.h"
+
+/* Types as ls(1) shows them, and 'h' for a hard link. */
+struct member {
+	char type;
+	const char *name, *target;
+};
+
+static char arena[PATH_MAX];
+
+static void
+build(const struct member *members, size_t count, struct sbx_buf *out)
+{
+	struct archive *a = archive_write_new();
+	size_t used = 0;
+
+	archive_write_set_format_pax(a);
+	archive_write_set_bytes_in_last_block(a, 1);
+	archive_write_open_memory(a, sbx_buf_room(out, 65536), 65536, &used);
+	for (const struct member *m = members; m < members + count && m->name != NULL; m++) {
+		struct archive_entry *entry = archive_entry_new();
+
+		archive_entry_set_pathname(entry, m->name);
+		archive_entry_set_mode(entry,
+		    06777 | (m->type == 'd' ? AE_IFDIR : m->type == 'l' ? AE_IFLNK : m->type == 'c' ? AE_IFCHR : AE_IFREG));
+		archive_entry_set_size(entry, m->type == '-' ? 4 : 0);
+		if (m->type == 'l')
+			archive_entry_set_symlink(entry, m->target);
+		if (m->type == 'h')
+			archive_entry_set_hardlink(entry, m->target);
+		if (archive_write_header(a, entry) == ARCHIVE_OK && m->type == '-')
+			archive_write_data(a, "evil", 4);
+		archive_entry_free(entry);
+	}
+	archive_write_free(a);
+	sbx_buf_resize(out, used);
+}
+
+static int
+extract(const struct sbx_buf *archive, json_object *result, struct sbx_error *e)
+{
+	struct sbx_unpack plan = { ".", "dest", .confine_links = true, .max_bytes = 1 << 20 };
+	int pair[2];
+
+	socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
+	sbx_frame_send_all(pair[1], SBX_FRAME_DATA, archive->data, archive->len, e);
+	sbx_frame_send_end(pair[1], NULL, NULL);
+	close(pair[1]);
+
+	int status = sbx_unpack(pair[0], &plan, result, e);
+	close(pair[0]);
+	return status;
+}
+
+/* The arena holds outside/secret, and perhaps a dest/ with a link of the user's own that leads there. */
+static void
+reset(bool dest_exists)
+{
+	const char *tmp = getenv("TMPDIR");
+	struct sbx_error e;
+
+	if (arena[0] == '\0') {
+		snprintf(arena, sizeof(arena), "%s/sbx-archive-XXXXXX", tmp != NULL ? tmp : "/dev/shm");
+		CHECK(mkdtemp(arena) != NULL && chdir(arena) == 0 && getcwd(arena, sizeof(arena)) != NULL, arena);
+		CHECK(mkdir("outside", 0755) == 0 && sbx_create_file(AT_FDCWD, "outside/secret", 0600, "kept", &e) == 0,
+		    NULL);
+	}
+	CHECK(sbx_remove_tree(AT_FDCWD, "dest", SBX_REMOVE_FORCE, &e) == 0, e.msg);
+	if (dest_exists)
+		CHECK(mkdir("dest", 0700) == 0 && symlink("../outside", "dest/own") == 0, NULL);
+}
+
+static void
+leave(void)
+{
+	struct sbx_error e;
+
+	CHECK(chdir("/") == 0 && sbx_remove_tree(AT_FDCWD, arena, SBX_REMOVE_FORCE, &e) == 0, arena);
+	arena[0] = '\0';
+}
+
+static int
+inspect(const char *path, const struct stat *st, int flag, struct FTW *walk)
+{
+	SBX_AUTOFREE char *real = realpath(path, NULL);
+	const char *below = real != NULL ? sbx_after(real, arena) : "/dest";
+
+	if (sbx_after(path, "./dest") == NULL) {
+		CHECK(walk->level == 0 || strcmp(path, "./outside") == 0 ||
+			(strcmp(path, "./outside/secret") == 0 && st->st_nlink == 1 && st->st_mode == (S_IFREG | 0600)),
+		    path);
+	} else if (strcmp(path, "./dest/own") != 0) {
+		CHECK(below != NULL && sbx_after(below, "/dest") != NULL, path);
+		CHECK(!(st->st_mode & 06000) && !S_ISCHR(st->st_mode) && strstr(path, ".sbx-") == NULL, path);
+	}
+	return 0;
+}
+
+static void
+check_arena(void)
+{
+	SBX_AUTOBUF struct sbx_buf secret = { 0 };
+	struct sbx_error e;
+
+	CHECK(nftw(".", inspect, 16, FTW_PHYS) == 0, NULL);
+	CHECK(sbx_read_file(AT_FDCWD, "outside/secret", 64, &secret, &e) == 0 && strcmp(secret.data, "kept") == 0,
+	    NULL);
+}
+
+static void
+known_tricks_fail(void)
+{
+	static const struct {
+		bool refused; /* rather than skipped */
+		struct member members[3];
+	} tricks[] = {
+		{ true, { { '-', "../outside/new", NULL } } },
+		{ true, { { '-', "top/../outside/new", NULL } } },
+		{ true, { { '-', "other", NULL } } },
+		{ true, { { 'd', "top/..", NULL }, { '-', "top/../new", NULL } } },
+		{ true, { { '-', "top/own/new", NULL } } },
+		{ true, { { 'd', "top/own", NULL }, { '-', "top/own/new", NULL } } },
+		{ true, { { 'l', "top/a", "../outside" }, { '-', "top/a/new", NULL } } },
+		{ true, { { 'h', "top/a", "outside/secret" } } },
+		{ true, { { 'h', "top/a", "top/../outside/secret" } } },
+		{ true, { { 'h', "top/a", "top/own/secret" } } },
+		{ true, { { 'd', "top/d", NULL }, { 'l', "top/d/up", ".." }, { 'h', "top/a", "top/d/up" } } },
+		{ false, { { 'l', "top/a", "/" } } },
+		{ false, { { 'l', "top/a", "../outside" } } },
+		{ false, { { 'l', "top/a", "own/secret" } } },
+		{ false, { { 'l', "top/a", "." }, { 'l', "top/b", "a/.." } } },
+		{ false, { { 'l', "top/b", "a/.." }, { 'l', "top/a", "." } } },
+		{ false, { { 'c', "top/a", NULL } } },
+	};
+
+	for (size_t i = 0; i < SBX_COUNT(tricks); i++) {
+		SBX_AUTOPUT json_object *result = sbx_json_object();
+		SBX_AUTOBUF struct sbx_buf archive = { 0 };
+		struct member members[4] = { { 'd', "top", NULL } };
+		struct sbx_error e;
+
+		memcpy(members + 1, tricks[i].members, sizeof(tricks[i].members));
+		build(members, 4, &archive);
+		reset(true);
+		CHECK((extract(&archive, result, &e) == -1) == tricks[i].refused, members[1].name);
+		CHECK(tricks[i].refused || sbx_json_length(sbx_json_get(result, "skipped")) == 1, members[1].target);
+		check_arena();
+	}
+	leave();
+}
+
+static void
+random_archives_stay_inside(void)
+{
+	static const char *const names[] = { "top/a", "top/b", "top/a/a", "top/a/b", "top/b/a", "top/a/a/a",
+		"top/own" };
+	static const char *const targets[] = { ".", "..", "a", "b", "../a", "../b", "a/b", "a/..", "own",
+		"../own", "../..", "a/a/..", "top/a", "top/b", "top/a/b" };
+	int accepted = 0;
+
+	for (int i = 0; i < 6000; i++) {
+		struct member members[5] = { { 'd', "top", NULL } };
+		struct sbx_error e;
+
+		reset(i % 2);
+		/* Twice, since the second copy meets the links of the first. */
+		for (int round = 0; round < 2; round++) {
+			SBX_AUTOPUT json_object *result = sbx_json_object();
+			SBX_AUTOBUF struct sbx_buf archive = { 0 };
+
+			for (size_t m = 1; m < SBX_COUNT(members); m++)
+				members[m] = (struct member){ "ddlllh-"[below(7)], names[below(m + 1 + below(4))],
+					targets[below(SBX_COUNT(targets))] };
+			build(members, 2 + below(4), &archive);
+			mangle(&archive, below(8) == 0);
+			accepted += extract(&archive, result, &e) == 0;
+			check_arena();
+		}
+	}
+	CHECK(accepted > 1000, NULL);
+	leave();
+}
+
+TESTS({ "known tricks are refused or skipped", known_tricks_fail },
+    { "random archives stay inside the destination", random_archives_stay_inside })

@@ -1,0 +1,122 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside; common.bash sets variables
+load ../support/common
+
+# "sbx-token derive" stands for every tool, as it needs no sandbox.
+ids() { sbx-token derive -o id; }
+
+@test "input is read as people save it" {
+	for text in 'a\nb' '\xef\xbb\xbfa\r\n\r\n b \r\n' '{"id":"a"}{"id":"b"}' '{\n "id": "a"\n}\n\n{\n "id": "b"\n}' \
+		'[\n {"id": "a"},\n "b"\n]\n' '"a"\n"b"\n'; do
+		[ "$(printf '%b' "$text" | ids | xargs)" = 'a b' ]
+	done
+	for encoding in UTF-16LE UTF-16BE; do
+		[ "$(printf '\xef\xbb\xbf{"id":"a","x":"😀"}\r\n' | iconv -f UTF-8 -t $encoding | sbx-token derive -o x)" = 😀 ]
+	done
+}
+
+@test "other fields pass through exactly" {
+	line='{"id":"a","n":[-9223372036854775808,1.10,1e400,null],"s":"\u0000/é\n","o":{"":{}}'
+	[[ $(sbx-token derive <<<"$line}") == "$line"',"token":'* ]]
+}
+
+@test "bad input is an error naming the line, and the rest goes on" {
+	deep=$(printf '[%.0s' {1..32})
+	while IFS='|' read -r text why; do
+		run -1 --separate-stderr sbx-token derive < <(printf 'a\n%b\nb\n' "$text")
+		[ "$(field '.id // "-"' | xargs)" = 'a - b' ]
+		[[ $(field '.error.message // empty') == "line 2: "*"$why"* ]]
+		[[ $stderr == *"line 2: "*"$why"* ]]
+	done <<-END
+		{"id":"x","id":"y"}|duplicate key "id"
+		{"id":"x","o":[{"k":1,"\\\\u006b":2}]}|duplicate key "k"
+		{"id":"x","a\\\\u0000b":1}|NUL in a key
+		{"id":"x","s":"\\xff"}|invalid UTF-8
+		{"id":"x","s":"\\\\ud800"}|invalid UTF-8
+		{"id":"x","n":9223372036854775808}|integer overflow
+		{"id":"x","n":$deep}|nesting
+		{"id":"x",}|expected a key
+		{"id":"x","n":NaN}|expected a value
+		{"id":"x"|expected
+		\\xffx|invalid UTF-8
+	END
+}
+
+@test "a record over 64 MiB is refused, and one just under is not" {
+	big() { printf '{"id":"x","s":"' && head -c "$1" /dev/zero | tr '\0' y && printf '"}\nb\n'; }
+	run -1 --separate-stderr sbx-token derive -o id,error.code < <(big 65M)
+	[ "$output" = $',limit\nb,' ]
+	[ "$(big 63M | sbx-token derive | ids | xargs)" = 'x b' ]
+}
+
+@test "a result too large to read back becomes an error that keeps the id" {
+	{ printf '{"id":"x","s":"' && head -c $(((64 << 20) - 40)) /dev/zero | tr '\0' y && echo '"}'; } >big
+	run -1 --separate-stderr sbx-token derive <big
+	is '.id == "x" and .error.code == "limit"'
+}
+
+@test "an id is never a path" {
+	run -1 --separate-stderr sbx-ctl stop <<<$'../secrets\n{"id":7}\n{}'
+	is '.error.code == "invalid"'
+}
+
+@test "failed records pass untouched" {
+	input=$'{"id":"a","exit_code":2}\n{"error":{"code":"limit","message":"x"}}\n{"id":"c","error":{"code":"denied"}}'
+	run -1 --separate-stderr sbx-token derive <<<"$input"
+	[ "$output" = "$input" ]
+	[ -z "$stderr" ]
+	run -1 sbx-token derive --always <<<"$input"
+	[ "$(field 'has("token")' | xargs)" = 'true false true' ]
+}
+
+@test "no record is a failure, unless --if-any" {
+	run -1 sbx-ctl stop </dev/null
+	run -0 sbx-ctl stop --if-any </dev/null
+	[ -z "$output" ]
+}
+
+@test "the first record moves on before the next arrives" {
+	mkfifo in
+	for jobs in 1 4; do
+		sbx-token derive -j $jobs <in 3>&- | ids >out 3>&- &
+		exec 7>in
+		echo '{"id":"a"}' >&7
+		eventually grep -qx a out
+		exec 7>&-
+		wait $!
+	done
+}
+
+@test "-j keeps the order of many records" {
+	seq 20000 | sbx-token derive -j8 -o id | cmp - <(seq 20000)
+}
+
+@test "-o prints plain bytes, or CSV without formulas" {
+	line='{"id":"a","t":"x\n","b_b64":"/wA=","l":{"a.b":"v"},"f":"=1+1","g":" @x","q":"a,\"b\"","n":-5,"m":"-1+2"}'
+	cmp <(sbx-token derive -o t <<<"$line") <(echo x)
+	cmp <(sbx-token derive -o b <<<"$line") <(printf '\xff\0\n')
+	[ "$(sbx-token derive -o id,l.a.b,none,f,g,q,n,m <<<"$line")" = $'a,v,,\'=1+1,\' @x,"a,""b""",-5,\'-1+2' ]
+}
+
+@test "a usage error passes piped records on as failed" {
+	run -2 --separate-stderr bash -c 'echo a | sbx-exec --timeou 5 -- true'
+	is '.id == "a" and .error.code == "invalid"'
+	[[ $stderr == *'unknown option --timeou'* ]]
+	run -2 --separate-stderr bash -c 'echo data | sbx-exec --timout 5 -s a -- true'
+	[ -z "$output" ]
+}
+
+@test "bad values are usage errors that name the option" {
+	for words in '--memory 64' '--memory lots' '--ttl -1' '--cpus 0.001' '-n 0' '--name a/b' '--label x' \
+		'--name aaaaaaaaaaaaaaaaaaaa' '--min-isolation strong' '--fs-root relative' '-e =x' '-e SBX_SEED' '--pids'; do
+		# shellcheck disable=SC2086 # a command line
+		run -2 sbx-boot $words
+		[[ $output == "sbx-boot: ${words%% *}"* ]]
+	done
+	no_sandboxes
+}
+
+@test "a full stdout is an error" {
+	run -1 bash -c 'sbx-token derive a >/dev/full'
+	[[ $output == *'No space left'* ]]
+}

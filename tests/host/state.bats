@@ -1,0 +1,123 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside; common.bash sets variables
+load ../support/common
+
+setup() {
+	common_setup
+	own_home
+}
+
+# dead ID makes the directory of a sandbox whose keeper is gone.
+dead() {
+	sbx-ls
+	dir=$SBX_HOME/sandboxes/$1
+	mkdir "$dir"
+	echo "{\"format\":1,\"id\":\"$1\",\"state\":\"running\"}" >"$dir/record.json"
+}
+
+@test "a home that others can write is refused" {
+	mkdir -m 770 "$SBX_HOME"
+	run -1 --separate-stderr sbx-boot
+	is '.error.code == "denied" and (.error.message | test("chmod 700"))'
+	[ -z "$(ls -A "$SBX_HOME")" ]
+}
+
+@test "a home that is someone else's is refused" {
+	need_root chown
+	install -d -m 700 -o 61235 "$SBX_HOME"
+	run -1 --separate-stderr sbx-boot
+	is '.error.code == "denied"'
+	[ -z "$(ls -A "$SBX_HOME")" ]
+}
+
+@test "an ordinary user's home follows XDG_STATE_HOME" {
+	[ "$EUID" != 0 ] || skip "root's home is /var/lib/sbx"
+	HOME=$PWD/h env -u SBX_HOME -u XDG_STATE_HOME sbx-token seed init
+	XDG_STATE_HOME=$PWD/x env -u SBX_HOME sbx-token seed init
+	[ -f h/.local/state/sbx/secrets/seed ]
+	[ -f x/sbx/secrets/seed ]
+}
+
+@test "a relative home and a strict umask work" {
+	umask 077
+	SBX_HOME=relative sbx-run -c 'touch f && test $(stat -c %a f) = 644' </dev/null
+}
+
+@test "gc never signals a pid that a stale record names, nor removes what is not the sandbox's" {
+	sleep 300 3>&- &
+	mkdir other
+	touch file
+	dead aaaaaaaaaaaaaaaaaaaa
+	printf '%s\n' "process $! 1" "cgroup $PWD/other" "socket $PWD/file" >"$dir/leftovers"
+	ln -s "$PWD" "$dir/link"
+	[ "$(sbx-ls -o state)" = dead ]
+	sbx-ctl gc
+	no_sandboxes
+	alive $!
+	[ -d other ]
+	[ -f file ]
+	kill $!
+}
+
+@test "a newer format is refused by name, and kept" {
+	dead aaaaaaaaaaaaaaaaaaaa
+	echo '{"format":2}' >"$dir/record.json"
+	for tool in sbx-ls 'sbx-ctl gc'; do
+		run -1 --separate-stderr $tool
+		is '.error.code == "unsupported" and (.error.message | test("format 2"))'
+	done
+	rm -r "$dir"
+}
+
+@test "a damaged record is reported, and collected" {
+	dead aaaaaaaaaaaaaaaaaaaa
+	: >"$dir/record.json"
+	run -1 --separate-stderr sbx-ls
+	is '.error.code == "corrupt"'
+	sbx-ctl gc
+	no_sandboxes
+}
+
+@test "kill -9 of a keeper at any moment of its start leaves only what gc removes" {
+	boot
+	sbx-ctl stop -s "$id"
+	for delay in {0..24}; do
+		/usr/bin/python3 - "$delay" <<-'END'
+			import os, subprocess, sys, time
+			boot = subprocess.Popen(["sbx-boot", "--ttl", "60"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+			keepers = []
+			while not keepers and boot.poll() is None:
+			    keepers = open(f"/proc/{boot.pid}/task/{boot.pid}/children").read().split()
+			time.sleep(int(sys.argv[1]) / 2500)
+			for pid in keepers:
+			    os.kill(int(pid), 9)
+			boot.wait()
+		END
+	done
+	ls "$SBX_HOME/sandboxes" >ids
+	[ -s ids ]
+	sbx-ctl gc
+	sbx-ctl stop --all
+	no_sandboxes
+	find /sys/fs/cgroup -name 'sbx-*' 2>/dev/null | not grep -Ff ids
+}
+
+@test "any sbx-boot-NAME on PATH is a provider, and a named one never falls back" {
+	printf '#!/bin/sh\nexec sbx-boot-ns --label via=script "$@"\n' >sbx-boot-mine
+	chmod +x sbx-boot-mine
+	[ "$(PATH=$PWD:$PATH sbx-boot -p mine -o labels.via)" = script ]
+	run -1 --separate-stderr sbx-boot -p mine
+	is '.error.code == "unsupported"'
+	[ "$(sbx-boot -p auto -o provider)" = ns ]
+}
+
+@test "an interrupted get leaves no draft on the host" {
+	boot
+	inside 'mkdir d; for i in $(seq 9); do truncate -s 1G d/$i; done; seq 3000000 >d/big'
+	mkdir dest
+	sbx-fs get -s "$id" d dest 3>&- &
+	until compgen -G 'dest/.sbx*' >/dev/null || [ -e dest/d ]; do :; done
+	kill -TERM $! 2>/dev/null || true
+	wait $! || true
+	[[ $(ls -A dest) == '' || $(ls -A dest) == d && $(wc -l <dest/d/big) == 3000000 ]]
+}

@@ -1,0 +1,13 @@
+#!/bin/sh
+# Installs what the tests need, builds, and runs them all. Arguments pick parts; see suites.sh.
+set -eu
+cd "$(dirname "$0")/.."
+. build-aux/packages.sh
+
+# shellcheck disable=SC2086 # the list is meant to be split
+need_packages $BUILD_PACKAGES bats jq python3 procps time binutils util-linux mount uidmap
+if [ "$(id -u)" = 0 ]; then
+	need_packages qemu-system-x86 cpio kmod
+fi
+make -j "$(nproc)" test-programs
+exec tests/suites.sh build "$@"

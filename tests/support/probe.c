@@ -1,0 +1,169 @@
+/* Runs inside a sandbox and does what a shell cannot. Static, so that it needs nothing of the image. */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/netlink.h>
+#include <netinet/in.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/ptrace.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static void
+say(const char *what, long result)
+{
+	printf("%s %s\n", what, result == -1 ? strerrorname_np(errno) : "allowed");
+	fflush(stdout);
+}
+
+static long
+clone_with(unsigned long flags)
+{
+	long pid = syscall(SYS_clone, flags | SIGCHLD, 0, 0, 0, 0);
+
+	if (pid == 0)
+		_exit(0);
+	return pid;
+}
+
+static int
+try_calls(void)
+{
+	char zeros[256] = { 0 };
+
+	say("unshare-user", unshare(CLONE_NEWUSER));
+	say("unshare-cgroup", unshare(CLONE_NEWCGROUP));
+	say("clone-user", clone_with(CLONE_NEWUSER));
+	say("clone3", syscall(SYS_clone3, zeros, 0));
+	say("setns", setns(open("/proc/self/ns/net", O_RDONLY), 0));
+	say("mount", mount("x", "/tmp", "tmpfs", 0, NULL));
+	say("umount", umount2("/proc", MNT_DETACH));
+	say("bpf", syscall(SYS_bpf, 0, zeros, 0));
+	say("io_uring", syscall(SYS_io_uring_setup, 1, zeros));
+	say("keyctl", syscall(SYS_keyctl, 0, -3, 0));
+	say("perf", syscall(SYS_perf_event_open, zeros, 0, -1, -1, 0));
+	say("userfaultfd", syscall(SYS_userfaultfd, 1));
+	say("tiocsti", syscall(SYS_ioctl, 0, TIOCSTI | 1UL << 32, "x"));
+	say("socket-alg", socket(AF_ALG, SOCK_SEQPACKET, 0));
+	say("socket-packet", socket(AF_PACKET, SOCK_RAW, 0));
+	say("socket-netfilter", socket(AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER));
+	say("socket-sctp", socket(AF_INET, SOCK_SEQPACKET, 0));
+	say("socket-tcp", socket(AF_INET, SOCK_STREAM, 0));
+	return 0;
+}
+
+static int
+try_init(void)
+{
+	struct rlimit none = { 0, 0 };
+
+	say("ptrace", ptrace(PTRACE_SEIZE, 1, 0, 0));
+	say("prlimit", syscall(SYS_prlimit64, 1 | 1UL << 32, RLIMIT_CPU, &none, NULL));
+	say("mem", open("/proc/1/mem", O_RDWR));
+	say("exe", open("/proc/1/exe", O_RDONLY));
+	say("fd", open("/proc/1/fd/0", O_RDONLY));
+	return 0;
+}
+
+static int
+allocate(long mib)
+{
+	for (long i = 0; i < mib; i++) {
+		volatile char *block = malloc(1 << 20);
+
+		for (size_t at = 0; block != NULL && at < 1 << 20; at += 4096)
+			block[at] = 1;
+	}
+	puts("allocated");
+	return 0;
+}
+
+/* Forks up to count sleepers, each under its own uid if asked, and prints how many started. */
+static int
+fork_many(long count, int change_uid)
+{
+	long started = 0;
+	int ready[2];
+	char byte;
+
+	if (pipe(ready) == -1)
+		return 1;
+	for (pid_t pid; started < count && (pid = fork()) != -1; started++) {
+		if (pid == 0) {
+			if ((change_uid && setuid((uid_t)(2000 + started)) == -1) || write(ready[1], "", 1) != 1)
+				_exit(1);
+			_exit((int)sleep(300));
+		}
+		if (read(ready[0], &byte, 1) != 1)
+			return 1;
+	}
+	printf("%ld\n", started);
+	return 0;
+}
+
+static void *
+beat(void *path)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_APPEND, 0644);
+
+	while (write(fd, ".", 1) == 1)
+		usleep(5000);
+	return NULL;
+}
+
+/* Two ways to hide from a search by pid, each leaving a pulse in path. */
+static int
+hide(const char *how, char *path)
+{
+	pthread_t thread;
+
+	if (fork() != 0)
+		return 0;
+	setsid();
+	if (strcmp(how, "thread") == 0 && pthread_create(&thread, NULL, beat, path) == 0)
+		pthread_exit(NULL);
+
+	int fd = open(path, O_WRONLY | O_CREAT | O_APPEND, 0644);
+	for (int hops = 0; hops < 200000 && write(fd, ".", 1) == 1; hops++)
+		if (fork() != 0 || setsid() == -1)
+			break;
+	return 0;
+}
+
+/* Swaps two names for a while, as fast as it can. */
+static int
+swap(const char *a, const char *b)
+{
+	alarm(120);
+	while (renameat2(AT_FDCWD, a, AT_FDCWD, b, RENAME_EXCHANGE) == 0)
+		continue;
+	return 1;
+}
+
+int
+main(int argc, char *argv[])
+{
+	const char *verb = argc > 1 ? argv[1] : "";
+	long n = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
+
+	if (strcmp(verb, "calls") == 0)
+		return try_calls();
+	if (strcmp(verb, "init") == 0)
+		return try_init();
+	if (strcmp(verb, "allocate") == 0)
+		return allocate(n);
+	if (strcmp(verb, "fork") == 0)
+		return fork_many(n, argc > 3);
+	if (strcmp(verb, "hide") == 0 && argc == 4)
+		return hide(argv[2], argv[3]);
+	if (strcmp(verb, "swap") == 0 && argc == 4)
+		return swap(argv[2], argv[3]);
+	return 2;
+}
