@@ -5,7 +5,8 @@
 #   self      the conformance and host suites, as the caller
 #   separate  the same as an ordinary user with subordinate ids (needs root)
 #   shared    the same as one without (needs root)
-#   cgroup2   the limits on a host with only cgroup v2, which is an emulated guest (needs root)
+#   cgroup1   the limits in an emulated guest with only cgroup v1, as a user with a delegated group
+#   cgroup2   the same with only cgroup v2, and as root too (both need root)
 #
 # Each part's TAP goes to BUILD/results/PART.tap.
 set -eu
@@ -13,7 +14,7 @@ set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 build=$(cd "$1" && pwd)
 shift
-[ $# -gt 0 ] || set -- unit self separate shared cgroup2
+[ $# -gt 0 ] || set -- unit self separate shared cgroup1 cgroup2
 
 # Other users and the guest work from a copy, as the tree may be where they cannot read it.
 stage=$(mktemp -d)
@@ -37,6 +38,10 @@ suites() {
 		bats --tap --print-output-on-failure --no-tempdir-cleanup "$tree/tests/conformance" "$tree/tests/host")
 }
 
+in_guest() {
+	"$root/tests/guest/run.sh" "$stage" tests/guest/cgroups.sh "$@" tests/conformance/limits.bats
+}
+
 run_part() {
 	if [ "$1" != unit ] && [ "$1" != self ] && [ "$(id -u)" != 0 ]; then
 		printf '1..1\nok 1 %s # skip this part needs root\n' "$1"
@@ -50,7 +55,8 @@ run_part() {
 		;;
 	self) suites "$root" ;;
 	separate | shared) suites "$stage" "$stage/tests/support/as-user.sh" "$1" ;;
-	cgroup2) "$root/tests/guest/run.sh" "$stage" tests/guest/cgroup2.sh ;;
+	cgroup1) in_guest v1 separate ;;
+	cgroup2) in_guest v2 root,separate ;;
 	*) return 2 ;;
 	esac
 }
