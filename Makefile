@@ -30,8 +30,8 @@ SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-fr
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -fPIE -ffunction-sections -fdata-sections \
 	-U_FORTIFY_SOURCE $(if $(SANITIZE),$(SANITIZERS),-D_FORTIFY_SOURCE=2) $(CFLAGS)
 LINK = $(CC) $(CFLAGS) $(if $(SANITIZE),$(SANITIZERS)) -Wl,-z,relro,-z,now,--gc-sections $(LDFLAGS)
-# From static archives a tool takes only what it uses, and loading shared ones would cost more than
-# the tool's own work.
+# Everything is static: a tool takes only what it uses, and loading shared libraries would cost more
+# than its own work.
 LIBS = -l:libarchive.a -l:libjson-c.a -l:libcrypto.a
 
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
@@ -56,8 +56,8 @@ $(B)/gen/config.h: build/config.mk
 
 $(B)/gen/filters.h: $(B)/obj/lib/jail/gen/filters.o
 	@$(LINK) -o $(B)/gen/filters $< -lseccomp
-	ASAN_OPTIONS=detect_leaks=0 $(B)/gen/filters >$@
-$(B)/obj/lib/jail/privilege.o: $(B)/gen/filters.h
+	@ASAN_OPTIONS=detect_leaks=0 $(B)/gen/filters >$@
+$(B)/obj/lib/jail/privilege.o $(B)/obj/tests/unit/filter.o: $(B)/gen/filters.h
 
 $(B)/libsbx.a: $(call objects,$(LIB_SOURCES))
 	@rm -f $@
@@ -72,7 +72,7 @@ define link
 endef
 
 $(TOOLS:%=$(B)/bin/%): $(B)/bin/%: $$(call objects,$$(wildcard bin/$$*.c bin/$$*/*.c)) $(B)/libsbx.a
-	$(call link,-pie)
+	$(call link,$(if $(SANITIZE),-pie,-static-pie))
 
 ifdef SANITIZE
 # Sanitizers cannot be linked statically.

@@ -5,5 +5,9 @@
 int
 main(int argc, char *argv[])
 {
-	return sbx_launch_main(&sbx_provider_ns, argc, argv);
+	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
+	struct sbx_cli cli;
+
+	sbx_boot_parse(&boot, &cli, argc, argv);
+	return sbx_launch(&sbx_provider_ns, &boot, &cli, argv);
 }

@@ -59,7 +59,7 @@ run_true(json_object *record, struct sbx_error *e)
 
 /* Returns the record of a sandbox that started, ran a command and stopped. */
 static json_object *
-try_sandbox(const char *tool, const struct check *check, struct sbx_error *e)
+try_sandbox(const char *provider, const struct check *check, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
 	SBX_AUTOPUT json_object *record = NULL;
@@ -69,11 +69,11 @@ try_sandbox(const char *tool, const struct check *check, struct sbx_error *e)
 
 	snprintf(self, sizeof(self), "%d", getpid());
 
-	const char *argv[] = { tool, "--owner", self, "-i", "host", check->option, check->value, NULL };
+	const char *argv[] = { "sbx-boot", "-p", provider, "--owner", self, "-i", "host", check->option, check->value, NULL };
 	if (sbx_tool_start(&child, (char *const *)argv, e) == -1)
 		return NULL;
 
-	int result = sbx_read_fd(child.output, tool, 1 << 20, &line, e);
+	int result = sbx_read_fd(child.output, argv[0], 1 << 20, &line, e);
 	sbx_program_finish(&child, &ignored);
 	if (result == -1 || (record = sbx_json_parse(line.data, line.len, e)) == NULL ||
 	    sbx_json_error(record, e) == -1)
@@ -85,11 +85,11 @@ try_sandbox(const char *tool, const struct check *check, struct sbx_error *e)
 }
 
 static json_object *
-examine(const struct sbx_known_provider *provider, const struct check *check)
+examine(const struct sbx_provider *provider, const struct check *check)
 {
 	SBX_AUTOBUF struct sbx_buf value = { 0 };
 	struct sbx_error e;
-	SBX_AUTOPUT json_object *record = try_sandbox(provider->tool, check, &e);
+	SBX_AUTOPUT json_object *record = try_sandbox(provider->name, check, &e);
 	json_object *finding = sbx_json_object();
 	bool ok = record != NULL &&
 	    (check->field == NULL ||
@@ -134,9 +134,9 @@ main(int argc, char *argv[])
 	sbx_cli_check(&cli);
 	unsetenv("SBX_TOKEN");
 
-	for (const struct sbx_known_provider *p = sbx_known_providers; p->name != NULL; p++) {
+	for (const struct sbx_provider *const *p = sbx_providers; *p != NULL; p++) {
 		for (size_t i = 0; i < SBX_COUNT(checks); i++) {
-			SBX_AUTOPUT json_object *finding = examine(p, &checks[i]);
+			SBX_AUTOPUT json_object *finding = examine(*p, &checks[i]);
 
 			if (print(&cli, finding, &e) == -1)
 				return sbx_cli_fail(&e, SBX_EXIT_FAILED);

@@ -9,7 +9,7 @@ step() {
 }
 
 # shellcheck source=/dev/null # it is checked by itself
-. "$root/build-aux/packages.sh"
+. "$root/build-aux/common.sh"
 # shellcheck disable=SC2086 # the list is meant to be split
 need_packages $BUILD_PACKAGES
 

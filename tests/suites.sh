@@ -12,17 +12,15 @@
 set -eu
 
 root=$(cd "$(dirname "$0")/.." && pwd)
+# shellcheck source=build-aux/common.sh
+. "$root/build-aux/common.sh"
 build=$(cd "$1" && pwd)
 shift
 [ $# -gt 0 ] || set -- unit self separate shared cgroup1 cgroup2
 
 # Other users and the guest work from a copy, as the tree may be where they cannot read it.
 stage=$(mktemp -d)
-clean_up() {
-	# Files of subordinate ids can be removed only from a namespace that has them.
-	rm -rf "$stage" 2>/dev/null || unshare --map-auto --map-root-user rm -rf "$stage"
-}
-trap clean_up EXIT
+trap 'remove_tree "$stage"' EXIT
 trap 'exit 130' INT TERM HUP
 mkdir "$stage/build"
 cp -R "$root/README.md" "$root/man" "$root/examples" "$root/tests" "$stage"

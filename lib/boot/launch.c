@@ -13,8 +13,8 @@
 #include "wire/message.h"
 
 struct launch {
-	struct sbx_cli cli;
-	struct sbx_boot boot;
+	const struct sbx_cli *cli;
+	struct sbx_boot *boot;
 	struct sbx_keeper_start start;
 	struct sbx_seed seed;
 	json_object *withheld;
@@ -70,13 +70,13 @@ report(struct launch *l, int keeper)
 
 	if (record == NULL) {
 		dismiss(keeper, false);
-		l->status = sbx_boot_fail(&l->cli, &e);
+		l->status = sbx_boot_fail(l->cli, &e);
 		return true;
 	}
 	if (l->withheld != NULL)
 		sbx_json_set(record, "withheld", json_object_get(l->withheld));
 
-	bool printed = sbx_record_print(record, l->cli.output, &e) == 0;
+	bool printed = sbx_record_print(record, l->cli->output, &e) == 0;
 	dismiss(keeper, printed);
 	if (!printed)
 		l->status = e.errnum == EPIPE ? SBX_EXIT_FAILED : sbx_cli_fail(&e, SBX_EXIT_FAILED);
@@ -86,15 +86,15 @@ report(struct launch *l, int keeper)
 static void
 start_all(struct launch *l)
 {
-	SBX_AUTOFREE int *keepers = sbx_must(calloc((size_t)l->boot.count, sizeof(int)));
+	SBX_AUTOFREE int *keepers = sbx_must(calloc((size_t)l->boot->count, sizeof(int)));
 	int64_t started = 0, reported = 0;
 	struct sbx_error e;
 
-	for (bool heard = true; heard && reported < l->boot.count; reported++) {
-		while (started < l->boot.count && started - reported < l->cli.jobs)
+	for (bool heard = true; heard && reported < l->boot->count; reported++) {
+		while (started < l->boot->count && started - reported < l->cli->jobs)
 			keepers[started++] = fork_keeper(l, &e);
 		if (keepers[reported] == -1)
-			l->status = sbx_boot_fail(&l->cli, &e);
+			l->status = sbx_boot_fail(l->cli, &e);
 		else
 			heard = report(l, keepers[reported]);
 	}
@@ -108,34 +108,29 @@ prepare(struct launch *l, struct sbx_error *e)
 {
 	const struct sbx_provider *provider = l->start.provider;
 
-	if (provider->isolation < l->boot.min_isolation)
+	if (provider->isolation < l->boot->min_isolation)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "provider %s gives %s isolation, which is below %s",
 		    provider->name, sbx_isolation_name(provider->isolation),
-		    sbx_isolation_name(l->boot.min_isolation));
-	if (l->boot.owner != 0 && (l->start.owner = sbx_pidfd_open((pid_t)l->boot.owner)) == -1)
-		return sbx_fail(e, errno, "--owner %lld", (long long)l->boot.owner);
-	if (l->boot.inherit_env)
-		l->withheld = sbx_env_inherit(&l->boot.env);
+		    sbx_isolation_name(l->boot->min_isolation));
+	if (l->boot->owner != 0 && (l->start.owner = sbx_pidfd_open((pid_t)l->boot->owner)) == -1)
+		return sbx_fail(e, errno, "--owner %lld", (long long)l->boot->owner);
+	if (l->boot->inherit_env)
+		l->withheld = sbx_env_inherit(&l->boot->env);
 	/* The seed stays locked until every record is stored, so a rotation misses no sandbox. */
 	return sbx_seed_load(&l->seed, e);
 }
 
 int
-sbx_launch_main(const struct sbx_provider *provider, int argc, char *argv[])
+sbx_launch(const struct sbx_provider *provider, struct sbx_boot *boot, const struct sbx_cli *cli, char *argv[])
 {
-	struct launch l = { .seed = SBX_NO_SEED };
+	struct launch l = { cli, boot, { provider, boot, &l.seed, .owner = -1, .argv = argv }, .seed = SBX_NO_SEED };
 	struct sbx_error e;
 
-	sbx_boot_parse(&l.boot, &l.cli, argc, argv);
-	l.start = (struct sbx_keeper_start){
-		.provider = provider, .boot = &l.boot, .seed = &l.seed, .owner = -1, .argv = argv
-	};
 	if (prepare(&l, &e) == -1)
-		l.status = sbx_boot_fail(&l.cli, &e);
+		l.status = sbx_boot_fail(cli, &e);
 	else
 		start_all(&l);
 	sbx_seed_release(&l.seed);
-	sbx_boot_free(&l.boot);
 	sbx_json_putp(&l.withheld);
 	return l.status;
 }

@@ -2,5 +2,5 @@
 
 #include "keeper/keeper.h"
 
-/* A provider tool's whole main: starts a keeper for each sandbox, and prints their records. */
-int sbx_launch_main(const struct sbx_provider *provider, int argc, char *argv[]);
+/* Starts a keeper for each sandbox, prints their records, and returns the exit status. */
+int sbx_launch(const struct sbx_provider *provider, struct sbx_boot *boot, const struct sbx_cli *cli, char *argv[]);

@@ -75,12 +75,11 @@ set_limit(struct sbx_cgroup *cg, int dir, enum controller c, int64_t value, bool
 	}
 }
 
-/* Returns the new directory, -2 if the host does not allow it, or -1. */
 static int
 make_group(const struct sbx_cgroup_plan *plan, const char *parent, char path[PATH_MAX], struct sbx_error *e)
 {
-	if (access(parent, W_OK) == -1 || sbx_format(path, PATH_MAX, e, "%s/sbx-%s", parent, plan->id) == -1)
-		return -2;
+	if (sbx_format(path, PATH_MAX, e, "%s/sbx-%s", parent, plan->id) == -1)
+		return -1;
 	if (plan->note(plan->arg, path, e) == -1)
 		return -1;
 	/* Controllers that are mounted together share one directory. */
@@ -91,19 +90,15 @@ make_group(const struct sbx_cgroup_plan *plan, const char *parent, char path[PAT
 	return dir != -1 ? dir : sbx_fail(e, errno, "open %s", path);
 }
 
-/* The group goes below the caller's own, whose limits then hold for the sandbox too. */
 static int
-create_v1(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, enum controller c, const char *own,
+create_v1(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, enum controller c, const char *parent,
     struct sbx_error *e)
 {
-	char parent[PATH_MAX], path[PATH_MAX];
-
-	if (sbx_format(parent, sizeof(parent), e, MOUNT "/%s%s", names[c], own[1] != '\0' ? own : "") == -1)
-		return -1;
-
+	char path[PATH_MAX];
 	SBX_AUTOCLOSE int dir = make_group(plan, parent, path, e);
-	if (dir < 0)
-		return dir == -2 ? 0 : -1;
+
+	if (dir == -1)
+		return -1;
 	if ((cg->tasks[cg->task_files] = openat(dir, "tasks", O_WRONLY | O_CLOEXEC)) == -1)
 		return sbx_fail(e, errno, "open %s/tasks", path);
 	/* Unless root opened the file, the agent must open it anew. The directory keeps others out. */
@@ -158,7 +153,7 @@ find_v2_parent(const char *own, char parent[PATH_MAX])
 		    delegates(dir))
 			return true;
 	}
-	return sbx_format(parent, PATH_MAX, &e, "%s%s", mount, own) == 0;
+	return sbx_format(parent, PATH_MAX, &e, "%s%s", mount, own) == 0 && access(parent, W_OK) == 0;
 }
 
 /* Returns 1 with the directory that the user chose, or 0 if there is none. */
@@ -188,8 +183,8 @@ create_v2(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, const bool 
 
 	SBX_AUTOCLOSE int above = open(parent, SBX_O_PATH);
 	SBX_AUTOCLOSE int dir = make_group(plan, parent, path, e);
-	if (dir < 0)
-		return dir == -2 ? 0 : -1;
+	if (dir == -1)
+		return -1;
 
 	bool inner = delegates(above);
 	for (enum controller c = 0; inner && c < FREEZER; c++)
@@ -210,39 +205,82 @@ create_v2(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, const bool 
 	return sbx_format(cg->work, sizeof(cg->work), e, "%s/work", path);
 }
 
+/* The caller's own groups. */
+struct membership {
+	struct sbx_buf text;
+	const char *v1[CONTROLLERS], *v2;
+};
+
+static void
+free_membership(struct membership *m)
+{
+	sbx_buf_free(&m->text);
+}
+
+/* Each line is ID:CONTROLLERS:PATH, and the path may hold colons. */
+static void
+read_membership(struct membership *m)
+{
+	struct sbx_error e;
+
+	if (sbx_read_file(AT_FDCWD, "/proc/self/cgroup", 1 << 16, &m->text, &e) == -1)
+		return;
+	for (char *rest = m->text.data, *path; (path = strsep(&rest, "\n")) != NULL;) {
+		const char *number = strsep(&path, ":"), *controllers = strsep(&path, ":");
+
+		if (path == NULL || path[0] != '/' || strstr(path, "/..") != NULL)
+			continue;
+		if (strcmp(number, "0") == 0)
+			m->v2 = path;
+		for (enum controller c = 0; c < CONTROLLERS; c++)
+			if (has_word(controllers, names[c]))
+				m->v1[c] = path;
+	}
+}
+
+/* The group goes below the caller's own, whose limits then hold for the sandbox too. */
+static bool
+find_v1_parent(const struct membership *m, enum controller c, char parent[PATH_MAX])
+{
+	struct sbx_error e;
+
+	return m->v1[c] != NULL &&
+	    sbx_format(parent, PATH_MAX, &e, MOUNT "/%s%s", names[c], m->v1[c][1] != '\0' ? m->v1[c] : "") == 0 &&
+	    access(parent, W_OK) == 0;
+}
+
+bool
+sbx_cgroup_all_v1(void)
+{
+	SBX_AUTO(free_membership) struct membership m = { 0 };
+	char parent[PATH_MAX];
+
+	read_membership(&m);
+	for (enum controller c = 0; c < CONTROLLERS; c++)
+		if (!find_v1_parent(&m, c, parent))
+			return false;
+	return true;
+}
+
 int
 sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	SBX_AUTO(free_membership) struct membership m = { 0 };
 	bool missing[CONTROLLERS], any_missing = false;
-	const char *unified = NULL;
-	char *f[3];
+	char parent[PATH_MAX];
 
 	cg->oom = cg->agent = -1;
-	for (enum controller c = 0; c < CONTROLLERS; c++)
-		missing[c] = wanted(plan->limits, c) != 0;
-	if (sbx_read_file(AT_FDCWD, "/proc/self/cgroup", 1 << 16, &text, e) == -1)
-		return 0;
+	read_membership(&m);
+	for (enum controller c = 0; c < CONTROLLERS; c++) {
+		bool needed = wanted(plan->limits, c) != 0, v1 = needed && find_v1_parent(&m, c, parent);
 
-	/* Each line is ID:CONTROLLERS:PATH, and the path may hold colons. */
-	for (char *rest = text.data, *line; (line = strsep(&rest, "\n")) != NULL;) {
-		f[0] = strsep(&line, ":");
-		f[1] = strsep(&line, ":");
-		if ((f[2] = line) == NULL || f[2][0] != '/' || strstr(f[2], "/..") != NULL)
-			continue;
-		if (strcmp(f[0], "0") == 0)
-			unified = f[2];
-		for (enum controller c = 0; c < CONTROLLERS; c++) {
-			if (!missing[c] || !has_word(f[1], names[c]))
-				continue;
-			if (create_v1(cg, plan, c, f[2], e) == -1)
-				return -1;
-			missing[c] = c == FREEZER && cg->freezer[0] == '\0';
-		}
-	}
-	for (enum controller c = 0; c < CONTROLLERS; c++)
+		if (v1 && create_v1(cg, plan, c, parent, e) == -1)
+			return -1;
+		/* A controller is on one version only. But every v2 group can be frozen. */
+		missing[c] = needed && !v1 && (m.v1[c] == NULL || c == FREEZER);
 		any_missing |= missing[c];
-	return any_missing && unified != NULL ? create_v2(cg, plan, missing, unified, e) : 0;
+	}
+	return any_missing && m.v2 != NULL ? create_v2(cg, plan, missing, m.v2, e) : 0;
 }
 
 bool

@@ -34,6 +34,8 @@ struct sbx_cgroup_plan {
 	void *arg;
 };
 
+/* Whether every controller is on v1 and writable, so that no v2 group will be made. */
+bool sbx_cgroup_all_v1(void);
 /* Makes what this host allows. The caller decides whether the limits in force are enough. */
 int sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, struct sbx_error *e);
 

@@ -2,6 +2,7 @@
 
 #include <linux/loop.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 
@@ -88,7 +89,7 @@ sbx_disk_loop(int dir, int64_t size, const struct sbx_idmap *ids, struct sbx_err
 	SBX_AUTOCLOSE int file = -1;
 	SBX_AUTOCLOSE int loop = -1;
 	SBX_AUTOCLOSE int mount = -1;
-	char device[DEVICE_SIZE];
+	char device[DEVICE_SIZE], setting[64];
 
 	size -= size % BLOCK;
 	if (control == -1)
@@ -105,6 +106,9 @@ sbx_disk_loop(int dir, int64_t size, const struct sbx_idmap *ids, struct sbx_err
 		"no_prefetch_block_bitmaps", "", "errors", "remount-ro", NULL };
 	if ((mount = sbx_mount_new("ext4", options, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOATIME, e)) == -1)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "%s", e->msg);
+	/* The first mkdir would otherwise spend a millisecond setting up every block group. */
+	snprintf(setting, sizeof(setting), "/sys/fs/ext4%s/mb_prefetch", strrchr(device, '/'));
+	sbx_write_control(AT_FDCWD, setting, e, "1");
 	if (fchownat(mount, "", ids->uid, ids->gid, AT_EMPTY_PATH) == -1)
 		return sbx_fail(e, errno, "chown the disk");
 	return sbx_take_fd(&mount);

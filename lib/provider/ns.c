@@ -23,8 +23,9 @@
 	"needs a writable cgroup with the %s controller: run as root, or under " \
 	"'systemd-run --user --scope'"
 
-/* What the keeper sends into the jail. */
-enum { FD_DISK, FD_USR, FD_COUNT };
+/* What the keeper sends into the jail: first the mounts, then the cgroups' files. */
+enum { FD_DISK, FD_USR, MOUNT_FDS };
+enum { FD_OOM, FD_TASKS, CGROUP_FDS = FD_TASKS + SBX_MAX_HIERARCHIES };
 
 static struct {
 	struct sbx_idmap ids;
@@ -38,6 +39,7 @@ static struct {
 	int channel[2]; /* carries each new connection to the agent */
 	int64_t nproc;	/* the pid limit, where no cgroup enforces it */
 	bool delegated; /* the caller is not root */
+	bool late_cgroups; /* they are made while the jail builds its root, as it need not start in one */
 	bool frozen;
 } ns;
 
@@ -67,17 +69,25 @@ add_descriptor(struct sbx_list *argv, const char *option, int fd)
 		add_number(argv, option, fd);
 }
 
-/* The kernel lets a v1 file move a thread only if root or the thread's own uid opened it. */
 static int
-reopen_tasks(struct sbx_error *e)
+add_cgroups(struct sbx_list *argv, int link, struct sbx_error *e)
 {
+	int fds[CGROUP_FDS];
 	char path[32];
 
-	for (size_t i = 0; ns.delegated && ns.ids.several && i < ns.cgroup.task_files; i++) {
-		snprintf(path, sizeof(path), "/proc/self/fd/%d", ns.cgroup.tasks[i]);
-		if ((ns.cgroup.tasks[i] = open(path, O_WRONLY | O_CLOEXEC)) == -1)
+	if (sbx_jail_receive(link, fds, CGROUP_FDS, e) == -1)
+		return -1;
+	add_descriptor(argv, "oom", fds[FD_OOM]);
+	add_descriptor(argv, "cgroup", ns.work);
+	for (size_t i = FD_TASKS; i < CGROUP_FDS && fds[i] != -1; i++) {
+		/* The kernel lets a v1 file move a thread only if root or the thread's own uid opened it. */
+		snprintf(path, sizeof(path), "/proc/self/fd/%d", fds[i]);
+		if (ns.delegated && ns.ids.several && (fds[i] = open(path, O_WRONLY | O_CLOEXEC)) == -1)
 			return sbx_fail(e, errno, "open a cgroup");
+		add_descriptor(argv, "tasks", fds[i]);
 	}
+	if (ns.nproc != 0)
+		add_number(argv, "nproc", ns.nproc);
 	return 0;
 }
 
@@ -85,23 +95,16 @@ static int
 enter(void *arg, int link, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list argv = { 0 };
-	int fds[FD_COUNT];
+	int fds[MOUNT_FDS];
 
-	if (sbx_jail_receive(link, fds, FD_COUNT, e) == -1)
+	if (sbx_jail_receive(link, fds, MOUNT_FDS, e) == -1)
 		return -1;
 	ns.root.disk = fds[FD_DISK];
 	ns.root.usr = fds[FD_USR];
-	if (sbx_ns_root_enter(&ns.root, e) == -1 || reopen_tasks(e) == -1)
-		return -1;
-
 	sbx_list_add(&argv, "sbx-agent");
 	add_descriptor(&argv, "channel", ns.channel[1]);
-	add_descriptor(&argv, "oom", ns.cgroup.oom);
-	add_descriptor(&argv, "cgroup", ns.work);
-	for (size_t i = 0; i < ns.cgroup.task_files; i++)
-		add_descriptor(&argv, "tasks", ns.cgroup.tasks[i]);
-	if (ns.nproc != 0)
-		add_number(&argv, "nproc", ns.nproc);
+	if (sbx_ns_root_enter(&ns.root, e) == -1 || add_cgroups(&argv, link, e) == -1)
+		return -1;
 	return sbx_jail_exec(&ns.ids, link, ns.agent, argv.items, SBX_CAPS_AGENT, e);
 }
 
@@ -123,7 +126,19 @@ make_cgroups(struct sbx_machine *m, const struct sbx_limits *limits, struct sbx_
 	if (limits->millicpus.value != 0 && !ns.cgroup.cpu)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "--cpus " NEEDS_CGROUP, "cpu");
 	ns.nproc = ns.cgroup.pids ? 0 : limits->pids.value;
+	if (ns.late_cgroups && (ns.nproc != 0 || ns.cgroup.agent != -1))
+		return sbx_refuse(e, SBX_UNSUPPORTED, "the host's v1 cgroups did not take the sandbox's limits");
 	return 0;
+}
+
+static void
+send_cgroups(void)
+{
+	int fds[CGROUP_FDS] = { [FD_OOM] = ns.cgroup.oom };
+
+	for (size_t i = 0; i < SBX_MAX_HIERARCHIES; i++)
+		fds[FD_TASKS + i] = i < ns.cgroup.task_files ? ns.cgroup.tasks[i] : -1;
+	sbx_jail_send(&ns.jail, fds, CGROUP_FDS);
 }
 
 static void
@@ -152,7 +167,8 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	const struct sbx_limits *limits = &boot->limits;
 	int64_t memory = limits->memory.value != 0 ? limits->memory.value : 2 * SBX_GIB;
 
-	ns.work = -1;
+	ns.work = ns.cgroup.agent = -1;
+	ns.late_cgroups = sbx_cgroup_all_v1();
 	ns.delegated = geteuid() != 0;
 	/* The jail uses the tmpfs only if it gets no disk. As a default it would eat the memory. */
 	ns.root = (struct sbx_ns_root){ .image = &ns.image,
@@ -162,7 +178,7 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 		.disk = -1 };
 	sbx_idmap_find(&ns.ids);
 	if (sbx_image_open(boot->image, &ns.ids, &ns.image, e) == -1 ||
-	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 || make_cgroups(m, limits, e) == -1)
+	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 || (!ns.late_cgroups && make_cgroups(m, limits, e) == -1))
 		return -1;
 
 	/* Only root can do this out here, and in the jail root may no longer reach the path. */
@@ -184,7 +200,7 @@ send_mounts(struct sbx_machine *m, const struct sbx_limits *limits, struct sbx_e
 	    (ns.root.disk = sbx_disk_loop(m->dir, limits->disk.value, &ns.ids, e)) == -1 &&
 	    e->code != SBX_UNSUPPORTED)
 		return -1;
-	sbx_jail_send(&ns.jail, (int[]){ [FD_DISK] = ns.root.disk, [FD_USR] = usr }, FD_COUNT);
+	sbx_jail_send(&ns.jail, (int[]){ [FD_DISK] = ns.root.disk, [FD_USR] = usr }, MOUNT_FDS);
 	return 0;
 }
 
@@ -200,8 +216,10 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	snprintf(path, sizeof(path), "/proc/%d/ns/user", ns.jail.pid);
 	m->userns = open(path, O_RDONLY | O_CLOEXEC);
 	m->ended = ns.jail.pidfd;
-	if (send_mounts(m, &boot->limits, e) == -1 || sbx_leftover_process(m->dir, ns.jail.pid, e) == -1)
+	if (send_mounts(m, &boot->limits, e) == -1 || sbx_leftover_process(m->dir, ns.jail.pid, e) == -1 ||
+	    (ns.late_cgroups && make_cgroups(m, &boot->limits, e) == -1))
 		return -1;
+	send_cgroups();
 	sbx_closep(&ns.channel[1]);
 	sbx_closep(&ns.agent);
 	sbx_set_nonblocking(ns.channel[0]);

@@ -6,9 +6,12 @@
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/netlink.h>
+#include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <stdbool.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +19,7 @@
 
 #include "base/scope.h"
 
+#define MAX_CALL 1024
 #define REFUSE SCMP_ACT_ERRNO(EPERM)
 /* The kernel reads only the low half of an int argument, so a denial must too. */
 #define INT_IS(arg, value) SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, 0xffffffff, value)
@@ -83,20 +87,32 @@ add(scmp_filter_ctx ctx, uint32_t action, int call, unsigned count, const struct
 	add(ctx, action, SCMP_SYS(name), SBX_COUNT(((struct scmp_arg_cmp[]){ __VA_ARGS__ })), \
 	    (struct scmp_arg_cmp[]){ __VA_ARGS__ })
 
-/* Names that this architecture or this libseccomp lacks are left out. */
-static void
-add_all(scmp_filter_ctx ctx, uint32_t action, const char *names)
+static bool
+listed(const char *list, const char *name)
 {
-	SBX_AUTOFREE char *copy = strdup(names);
+	size_t len = strlen(name);
 
-	if (copy == NULL)
-		err(1, "strdup");
-	for (char *rest = copy; rest != NULL;) {
-		int call = seccomp_syscall_resolve_name(strsep(&rest, " "));
+	for (const char *at = list; (at = strstr(at, name)) != NULL; at += len)
+		if ((at == list || at[-1] == ' ') && (at[len] == ' ' || at[len] == '\0'))
+			return true;
+	return false;
+}
 
-		if (call >= 0)
+/* Returns whether libseccomp knows the call on this architecture, and it is in the list. */
+static bool
+is_in(const char *list, int call)
+{
+	SBX_AUTOFREE char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, call);
+
+	return name != NULL && listed(list, name);
+}
+
+static void
+add_all(scmp_filter_ctx ctx, uint32_t action, const char *list)
+{
+	for (int call = 0; call < MAX_CALL; call++)
+		if (is_in(list, call))
 			add(ctx, action, call, 0, NULL);
-	}
 }
 
 static scmp_filter_ctx
@@ -104,26 +120,63 @@ begin(uint32_t otherwise)
 {
 	scmp_filter_ctx ctx = seccomp_init(otherwise);
 
-	if (ctx == NULL || seccomp_attr_set(ctx, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) != 0 ||
-	    seccomp_attr_set(ctx, SCMP_FLTATR_CTL_OPTIMIZE, 2) != 0)
+	if (ctx == NULL || seccomp_attr_set(ctx, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) != 0)
 		errx(1, "cannot start a filter");
 	return ctx;
 }
 
 static void
-print(scmp_filter_ctx ctx, const char *name)
+print_op(struct sock_filter op)
+{
+	printf("\t{ 0x%x, %u, %u, 0x%x },\n", op.code, op.jt, op.jf, op.k);
+}
+
+/* Ends the array that the caller has begun. */
+static void
+print_rules(scmp_filter_ctx ctx)
 {
 	FILE *bpf = tmpfile();
 	struct sock_filter op;
 
 	if (bpf == NULL || seccomp_export_bpf(ctx, fileno(bpf)) != 0 || fseek(bpf, 0, SEEK_SET) != 0)
-		errx(1, "cannot export %s", name);
-	printf("static const struct sock_filter %s[] = {\n", name);
+		errx(1, "cannot export a filter");
 	while (fread(&op, sizeof(op), 1, bpf) == 1)
-		printf("\t{ 0x%x, %u, %u, 0x%x },\n", op.code, op.jt, op.jf, op.k);
-	printf("};\n");
+		print_op(op);
+	puts("};");
 	fclose(bpf);
 	seccomp_release(ctx);
+}
+
+static bool
+always_allowed(int call)
+{
+	return is_in(allowed, call) || is_in(agent_only, call) || is_in("clone3", call);
+}
+
+/*
+ * libseccomp tests each number by itself, and the kernel takes a millisecond to compile the result.
+ * So the calls that need no further look are let through here, by ranges. The rest fall through.
+ */
+static void
+print_allowed_ranges(void)
+{
+	unsigned edges[250], count = 0;
+
+	for (int call = 0; call < MAX_CALL; call++) {
+		if (always_allowed(call) == (count % 2 == 1))
+			continue;
+		if (count == SBX_COUNT(edges))
+			errx(1, "too many ranges for BPF's jumps");
+		edges[count++] = (unsigned)call;
+	}
+	print_op((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)));
+	print_op((struct sock_filter){ BPF_JMP | BPF_JEQ | BPF_K, 0, (uint8_t)(count + 3), seccomp_arch_native() });
+	print_op((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)));
+	/* Below an even edge lies a gap, and below an odd one a range. */
+	for (unsigned i = 0; i < count; i++)
+		print_op((struct sock_filter){ BPF_JMP | BPF_JGE | BPF_K, 0, (uint8_t)(count - i + (i % 2 == 0)), edges[i] });
+	print_op((struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, 1));
+	print_op((struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
 }
 
 /*
@@ -152,12 +205,11 @@ print_jail_filter(void)
 {
 	scmp_filter_ctx ctx = begin(SCMP_ACT_ERRNO(ENOSYS));
 
-	add_all(ctx, SCMP_ACT_ALLOW, allowed);
-	add_all(ctx, SCMP_ACT_ALLOW, agent_only);
-	add_all(ctx, SCMP_ACT_ALLOW, "clone3");
 	add_all(ctx, REFUSE, refused);
 	allow_sockets(ctx);
-	print(ctx, "jail_filter");
+	puts("static const struct sock_filter jail_filter[] = {");
+	print_allowed_ranges();
+	print_rules(ctx);
 }
 
 static void
@@ -181,7 +233,8 @@ print_workload_filter(void)
 		for (unsigned type = SOCK_SEQPACKET; type <= SOCK_DCCP; type++)
 			RULE(ctx, SCMP_ACT_ERRNO(ESOCKTNOSUPPORT), socket, INT_IS(0, family),
 			    SCMP_CMP(1, SCMP_CMP_MASKED_EQ, 0xf, type));
-	print(ctx, "workload_filter");
+	puts("static const struct sock_filter workload_filter[] = {");
+	print_rules(ctx);
 }
 
 int

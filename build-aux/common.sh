@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Sourced by the scripts that install what they need. Package names are Debian's.
+# Sourced by the quick start, the tests and the benchmarks. Package names are Debian's.
 
 # shellcheck disable=SC2034 # for those scripts
 BUILD_PACKAGES='gcc make autoconf libc6-dev libjson-c-dev libarchive-dev libssl-dev libseccomp-dev
@@ -30,4 +30,9 @@ need_packages() {
 		echo "That failed. Have root run: apt-get install$missing" >&2
 		return 1
 	fi
+}
+
+# remove_tree DIR also removes files of subordinate ids, which takes a namespace that has them.
+remove_tree() {
+	rm -rf "$1" 2>/dev/null || unshare --map-auto --map-root-user rm -rf "$1"
 }

@@ -1,0 +1,151 @@
+#!/bin/sh
+# run.sh BUILD [start|exec|stream|files|idle]... measures sbx beside its peers, and prints ratios.
+# sbx-bench(7) has the method. Nothing here passes or fails.
+set -eu
+
+root=$(cd "$(dirname "$0")/../.." && pwd)
+PATH=$(cd "$1" && pwd)/bin:$PATH:/usr/sbin
+shift
+[ $# -gt 0 ] || set -- start exec stream files idle
+# shellcheck source=build-aux/common.sh
+. "$root/build-aux/common.sh"
+need_packages hyperfine bubblewrap runc jq time procps
+
+work=$(mktemp -d)
+export SBX_HOME="$work/home" SBX_PROVIDER=ns
+clean_up() {
+	sbx-ctl stop --all -j 8 >/dev/null || true
+	[ ! -d "$work/runc/sbx-bench" ] || runc --root "$work/runc" delete --force sbx-bench
+	remove_tree "$work"
+}
+trap clean_up EXIT
+trap 'exit 130' INT TERM HUP
+cd "$work"
+
+# race ROUNDS RUNS HYPERFINE-ARGUMENT... The commands take turns, so that a busy spell hits them all.
+race() {
+	rounds=$1 runs=$2
+	shift 2
+	rm -f round.*
+	for round in $(seq "$rounds"); do
+		hyperfine --warmup 1 --runs "$runs" --export-json "round.$round" "$@" >/dev/null 2>errors ||
+			{ cat errors >&2 && exit 1; }
+	done
+}
+
+# median N prints the median, in ms, of the last race's Nth command.
+median() {
+	jq -s "[.[].results[$1].times[]] | sort | .[length / 2 | floor] * 1000" round.*
+}
+
+# row WORK VALUE PEER PEER-VALUE [TARGET]
+row() {
+	awk -v work="$1" -v ours="$2" -v peer="$3" -v theirs="$4" -v target="${5-}" 'BEGIN {
+		printf "%-30s %8.2f ms   %-16s %8.2f ms  %5.2fx  %s\n", work, ours, peer, theirs, ours / theirs,
+		    target == "" ? "" : (ours / theirs <= target ? "within " : "MISSES ") target "x"
+	}'
+}
+
+# peak WORK COMMAND... prints the command's largest resident size.
+peak() {
+	what=$1
+	shift
+	/usr/bin/time -f %M -o peak "$@" >/dev/null
+	awk -v what="$what" '{ printf "%-30s %8.1f MiB RSS  (target: under 16)\n", what, $1 / 1024 }' peak
+}
+
+# bundle NAME ARGUMENT... makes an OCI bundle of BusyBox that runs those arguments.
+bundle() {
+	mkdir -p "$1/rootfs/bin"
+	cp "$(command -v busybox)" "$1/rootfs/bin/$2"
+	ln -f "$1/rootfs/bin/$2" "$1/rootfs/bin/true" 2>/dev/null || true
+	runc spec --bundle "$1"
+	dir=$1
+	shift
+	jq '.process.terminal = false | .process.args = $ARGS.positional' --args "$@" <"$dir/config.json" >config
+	mv config "$dir/config.json"
+}
+
+bench_start() {
+	race 10 30 -N 'sbx-run -p ns -- true' 'bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev true'
+	row 'sbx-run -- true' "$(median 0)" bwrap "$(median 1)" 1.5
+	[ "$(id -u)" = 0 ] || return 0
+	bundle once true
+	race 5 20 -N 'sbx-run -p ns -- true' 'runc --root runc run --bundle once sbx-bench-once'
+	row 'sbx-run -- true' "$(median 0)" 'runc run' "$(median 1)" 0.4
+}
+
+bench_exec() {
+	id=$(sbx-boot -o id)
+	race 20 50 -N "sbx-exec -s $id -- true" true
+	row 'sbx-exec -- true' "$(median 0)" true "$(median 1)" 3.5
+	[ "$(id -u)" = 0 ] || return 0
+	bundle idle sleep 600
+	runc --root runc run --detach --bundle idle sbx-bench </dev/null >/dev/null 2>&1
+	race 5 20 -N "sbx-exec -s $id -- true" 'runc --root runc exec sbx-bench true'
+	row 'sbx-exec -- true' "$(median 0)" 'runc exec' "$(median 1)" 0.1
+}
+
+make_big() {
+	mkdir -p big
+	[ -e big/file ] || head -c 1G /dev/urandom >big/file
+}
+
+bench_stream() {
+	make_big
+	id=$(sbx-boot -i host -o id)
+	race 3 2 "cat big/file | sbx-exec -s $id -- cat | cat >/dev/null" 'cat big/file | cat | cat >/dev/null'
+	row '1 GiB through sbx-exec' "$(median 0)" 'cat | cat | cat' "$(median 1)" 2
+	peak '1 GiB through sbx-exec' sbx-exec -s "$id" -- cat <big/file
+}
+
+# copies TREE WORK. Every copy goes to a new name, as removing one between runs would disturb the next.
+copies() {
+	id=$(sbx-boot -o id)
+	sbx-fs put -s "$id" "$1" source
+	race 2 2 --prepare sync "sbx-fs put -s $id $1 copy.\$\$" "sbx-fs get -s $id source copy.\$\$" \
+		"mkdir copy.\$\$ && tar -cf - $1 | tar -xf - -C copy.\$\$"
+	row "sbx-fs put, $2" "$(median 0)" 'tar | tar' "$(median 2)" 2
+	row "sbx-fs get, $2" "$(median 1)" 'tar | tar' "$(median 2)" 2
+	peak "sbx-fs put, $2" sbx-fs put -s "$id" "$1" last
+	peak "sbx-fs get, $2" sbx-fs get -s "$id" source copy.last
+	sbx-ctl stop -s "$id" >/dev/null
+	rm -rf copy.*
+}
+
+bench_files() {
+	for dir in $(seq 200); do
+		mkdir -p "small/$dir"
+		head -c 100K /dev/urandom | split -b 1K - "small/$dir/"
+	done
+	copies small '20,000 files'
+	make_big
+	copies big '1 GiB'
+}
+
+family() {
+	echo "$1"
+	for child in $(pgrep -P "$1"); do family "$child"; done
+}
+
+# pss WORK ID
+pss() {
+	for pid in $(family "$(pgrep -f "^sbx-keeper $2")"); do cat "/proc/$pid/smaps_rollup"; done |
+		awk -v what="$1" '$1 == "Pss:" { sum += $2 } END { printf "%-30s %8.2f MiB PSS  (target: 1.5)\n", what, sum / 1024 }'
+}
+
+bench_idle() {
+	sbx-ctl stop --all >/dev/null
+	id=$(sbx-boot | sbx-exec -o id -- true)
+	pss 'one idle sandbox' "$id"
+	race 1 25 -N sbx-boot
+	first=$(median 0)
+	sbx-boot -n 447 >/dev/null
+	race 1 25 -N sbx-boot
+	row "the last of $(sbx-ls | sbx-exec -j 4 -o exit_code -- true | grep -cx 0) at once" "$(median 0)" \
+		'the first' "$first" 2
+	pss 'one idle sandbox among them' "$id"
+}
+
+echo "Linux $(uname -r), $(nproc) CPUs, uid $(id -u), limits $(sbx-boot | sbx-ctl stop -o limits)"
+for part; do "bench_$part"; done
