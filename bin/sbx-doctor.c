@@ -69,7 +69,8 @@ try_sandbox(const char *provider, const struct check *check, struct sbx_error *e
 
 	snprintf(self, sizeof(self), "%d", getpid());
 
-	const char *argv[] = { "sbx-boot", "-p", provider, "--owner", self, "-i", "host", check->option, check->value, NULL };
+	const char *argv[] = { "sbx-boot", "-p", provider, "--owner", self, "-i", "host", check->option,
+		check->value, NULL };
 	if (sbx_tool_start(&child, (char *const *)argv, e) == -1)
 		return NULL;
 

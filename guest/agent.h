@@ -53,7 +53,9 @@ void reap_helpers(void);
 /* A descriptor that is readable once a child has changed state. */
 int child_signals(void);
 
+/* The namespace is set up alongside the first claim, which then waits for it with nest_finish. */
 int nest_start(struct sbx_error *e);
+int nest_finish(struct sbx_error *e);
 /* fork(2) into the nested pid namespace, and with workload into the v2 cgroup. */
 pid_t nest_fork(bool workload, struct sbx_error *e);
 

@@ -13,6 +13,9 @@
 #include "jail/privilege.h"
 #include "wire/message.h"
 
+/* Closes once PID 1 is ready, or brings its error. */
+static int init_report = -1;
+
 /*
  * RLIMIT_NPROC counts each uid apart, and root inside can take any of them. But a user namespace
  * also counts all of its processes against the limit that its maker had.
@@ -36,10 +39,8 @@ be_init(int report)
 
 	signal(SIGCHLD, SIG_IGN);
 	if (sbx_mount_masked_proc(&e) == -1 || (agent.nested_users && bound_all_accounts(&e) == -1) ||
-	    sbx_caps_set(0, false, &e) == -1 || sbx_drop_stdio(&e) == -1) {
+	    sbx_caps_set(0, false, &e) == -1 || sbx_drop_stdio(&e) == -1)
 		sbx_write_all(report, &e, sizeof(e));
-		_exit(1);
-	}
 	sbx_close_others(NULL, 0);
 	for (;;)
 		pause();
@@ -54,13 +55,24 @@ nest_start(struct sbx_error *e)
 	if (pipe2(report, O_CLOEXEC) == -1)
 		return sbx_fail(e, errno, "pipe");
 
-	SBX_AUTOCLOSE int heard = report[0];
+	init_report = report[0];
+
 	pid_t pid = sbx_clone(CLONE_NEWPID, -1, &agent.init);
 	if (pid == 0)
 		be_init(report[1]);
 	if (pid == -1)
 		return sbx_fail(e, errno, "make a pid namespace");
 	close(report[1]);
+	return 0;
+}
+
+int
+nest_finish(struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int heard = sbx_take_fd(&init_report);
+
+	if (heard == -1)
+		return 0;
 	if (sbx_read_full(heard, e, sizeof(*e)) != 0)
 		return -1;
 

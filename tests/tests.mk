@@ -29,7 +29,7 @@ lint-format:
 lint-shell:
 	@shellcheck -x $(SHELL_FILES)
 lint-man:
-	@mandoc -Tlint -Wwarning man/*.[1-8]
+	@cd man && mandoc -Tlint -Wstyle *.[1-8]
 lint-python:
 	@ruff check -q --no-cache tests && ruff format -q --no-cache --check tests
 

@@ -29,7 +29,8 @@ sbx_progress_add(size_t bytes)
 	int64_t now = sbx_now(), when = due;
 	total += (int64_t)bytes;
 	if (now >= when && atomic_compare_exchange_strong(&due, &when, now + EVERY_MS)) {
-		fprintf(stderr, "\r%s: %.1f MiB\033[K", program_invocation_short_name, (double)total / SBX_MIB);
+		fprintf(stderr, "\r%s: %.1f MiB\033[K", program_invocation_short_name,
+		    (double)total / SBX_MIB);
 		shown = true;
 	}
 }

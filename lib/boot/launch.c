@@ -121,9 +121,11 @@ prepare(struct launch *l, struct sbx_error *e)
 }
 
 int
-sbx_launch(const struct sbx_provider *provider, struct sbx_boot *boot, const struct sbx_cli *cli, char *argv[])
+sbx_launch(const struct sbx_provider *provider, struct sbx_boot *boot, const struct sbx_cli *cli,
+    char *argv[])
 {
-	struct launch l = { cli, boot, { provider, boot, &l.seed, .owner = -1, .argv = argv }, .seed = SBX_NO_SEED };
+	struct launch l = { cli, boot, { provider, boot, &l.seed, .owner = -1, .argv = argv },
+		.seed = SBX_NO_SEED };
 	struct sbx_error e;
 
 	if (prepare(&l, &e) == -1)

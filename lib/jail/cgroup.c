@@ -149,8 +149,7 @@ find_v2_parent(const char *own, char parent[PATH_MAX])
 		*end = '\0';
 
 		SBX_AUTOCLOSE int dir = open(parent, SBX_O_PATH);
-		if (faccessat(dir, "cgroup.procs", W_OK, 0) == 0 &&
-		    delegates(dir))
+		if (faccessat(dir, "cgroup.procs", W_OK, 0) == 0 && delegates(dir))
 			return true;
 	}
 	return sbx_format(parent, PATH_MAX, &e, "%s%s", mount, own) == 0 && access(parent, W_OK) == 0;
@@ -167,7 +166,8 @@ chosen_v2_parent(char parent[PATH_MAX], struct sbx_error *e)
 		return 0;
 	if (chosen[0] != '/' || statfs(chosen, &fs) == -1 || fs.f_type != CGROUP2_SUPER_MAGIC ||
 	    access(chosen, W_OK) == -1)
-		return sbx_refuse(e, SBX_INVALID, "SBX_CGROUP (%s) is not the full path of a writable v2 cgroup", chosen);
+		return sbx_refuse(e, SBX_INVALID,
+		    "SBX_CGROUP (%s) is not the full path of a writable v2 cgroup", chosen);
 	return sbx_format(parent, PATH_MAX, e, "%s", chosen) == 0 ? 1 : -1;
 }
 
@@ -245,7 +245,8 @@ find_v1_parent(const struct membership *m, enum controller c, char parent[PATH_M
 	struct sbx_error e;
 
 	return m->v1[c] != NULL &&
-	    sbx_format(parent, PATH_MAX, &e, MOUNT "/%s%s", names[c], m->v1[c][1] != '\0' ? m->v1[c] : "") == 0 &&
+	    sbx_format(parent, PATH_MAX, &e, MOUNT "/%s%s", names[c], m->v1[c][1] != '\0' ? m->v1[c] : "") ==
+	    0 &&
 	    access(parent, W_OK) == 0;
 }
 

@@ -77,7 +77,8 @@ run_stages(const struct sbx_jail_plan *plan, int link, struct sbx_error *e)
 	if (start_loopback(e) == -1 || sbx_jail_receive(link, NULL, 0, e) == -1)
 		return -1;
 	tune(plan->ids);
-	if (plan->gather(plan->arg, e) == -1 || sbx_idmap_become(plan->ids, e) == -1)
+	if (sbx_filter_install(SBX_FILTER_JAIL, e) == -1 || plan->gather(plan->arg, e) == -1 ||
+	    sbx_idmap_become(plan->ids, e) == -1)
 		return -1;
 
 	/* A change of ids clears this. If the parent has died already, the next receive fails. */
@@ -189,8 +190,8 @@ sbx_jail_exec(const struct sbx_idmap *ids, int link, int program, char *const ar
 	static char *const no_environment[] = { NULL };
 
 	sbx_reset_signals();
-	if (sbx_drop_stdio(e) == -1 || sbx_filter_install(SBX_FILTER_JAIL, e) == -1 ||
-	    sbx_caps_bound(caps, e) == -1 || sbx_caps_set(caps, !ids->several, e) == -1)
+	if (sbx_drop_stdio(e) == -1 || sbx_caps_bound(caps, e) == -1 ||
+	    sbx_caps_set(caps, !ids->several, e) == -1)
 		return -1;
 	if (dup2(link, STDERR_FILENO) != -1)
 		execveat(program, "", argv, no_environment, AT_EMPTY_PATH);

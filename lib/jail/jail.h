@@ -2,10 +2,11 @@
  * A process in namespaces of its own. It gives up privilege in stages:
  *
  *   1. It starts in new user, mount and pid namespaces, and adds network, IPC and UTS ones.
- *   2. "gather" runs with the caller's uid, to open what only the caller may.
- *   3. It trades the caller's ids and groups for the jail's.
- *   4. "enter" builds a root, pivots into it and calls sbx_jail_exec, which drops capabilities,
- *      installs the system call filter and runs the program.
+ *   2. It installs the system call filter.
+ *   3. "gather" runs with the caller's uid, to open what only the caller may.
+ *   4. It trades the caller's ids and groups for the jail's.
+ *   5. "enter" builds a root, pivots into it and calls sbx_jail_exec, which drops capabilities and
+ *      runs the program.
  */
 #pragma once
 

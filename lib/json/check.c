@@ -14,7 +14,7 @@ struct checker {
 	struct sbx_json_source *src;
 	size_t start, values, members;
 	bool flawed;	/* a fault was found that leaves the structure readable */
-	bool pairs; /* it has an escaped surrogate pair */
+	bool pairs;	/* it has an escaped surrogate pair */
 	bool name_keys; /* the slow search for the key that is repeated */
 	struct sbx_error *e;
 };

@@ -148,15 +148,20 @@ bring_up(struct sbx_keeper *k, const struct sbx_keeper_start *start, struct sbx_
 static void
 retitle(char **argv, const char *id)
 {
+	char **lists[] = { argv, environ };
 	size_t room = 0;
 
-	for (char **word = argv; *word == argv[0] + room; word++)
-		room += strlen(*word) + 1;
-	explicit_bzero(argv[0], room);
-	snprintf(argv[0], room, "sbx-keeper %s", id);
-	for (char **entry = environ; *entry != NULL; entry++)
-		explicit_bzero(*entry, strlen(*entry));
+	/* The kernel lets a title run on from the arguments into the environment that follows them. */
+	for (size_t i = 0; i < SBX_COUNT(lists); i++) {
+		for (char **word = lists[i]; *word != NULL; word++) {
+			size_t size = strlen(*word) + 1;
+
+			room += *word == argv[0] + room ? size : 0;
+			explicit_bzero(*word, size);
+		}
+	}
 	clearenv();
+	snprintf(argv[0], room, "sbx-keeper %s", id);
 	prctl(PR_SET_NAME, "sbx-keeper");
 }
 

@@ -34,11 +34,11 @@ static struct {
 	struct sbx_ns_root root;
 	struct sbx_jail jail;
 	char agent_path[PATH_MAX];
-	int agent;	/* the program, on a read-only mount so that no workload can rewrite it */
-	int work;	/* the workload's v2 cgroup, likewise, so that ".." leads nowhere */
-	int channel[2]; /* carries each new connection to the agent */
-	int64_t nproc;	/* the pid limit, where no cgroup enforces it */
-	bool delegated; /* the caller is not root */
+	int agent;	   /* the program, on a read-only mount so that no workload can rewrite it */
+	int work;	   /* the workload's v2 cgroup, likewise, so that ".." leads nowhere */
+	int channel[2];	   /* carries each new connection to the agent */
+	int64_t nproc;	   /* the pid limit, where no cgroup enforces it */
+	bool delegated;	   /* the caller is not root */
 	bool late_cgroups; /* they are made while the jail builds its root, as it need not start in one */
 	bool frozen;
 } ns;
@@ -127,7 +127,8 @@ make_cgroups(struct sbx_machine *m, const struct sbx_limits *limits, struct sbx_
 		return sbx_refuse(e, SBX_UNSUPPORTED, "--cpus " NEEDS_CGROUP, "cpu");
 	ns.nproc = ns.cgroup.pids ? 0 : limits->pids.value;
 	if (ns.late_cgroups && (ns.nproc != 0 || ns.cgroup.agent != -1))
-		return sbx_refuse(e, SBX_UNSUPPORTED, "the host's v1 cgroups did not take the sandbox's limits");
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "the host's v1 cgroups did not take the sandbox's limits");
 	return 0;
 }
 
@@ -178,7 +179,8 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 		.disk = -1 };
 	sbx_idmap_find(&ns.ids);
 	if (sbx_image_open(boot->image, &ns.ids, &ns.image, e) == -1 ||
-	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 || (!ns.late_cgroups && make_cgroups(m, limits, e) == -1))
+	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 ||
+	    (!ns.late_cgroups && make_cgroups(m, limits, e) == -1))
 		return -1;
 
 	/* Only root can do this out here, and in the jail root may no longer reach the path. */

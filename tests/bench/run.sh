@@ -94,7 +94,7 @@ make_big() {
 bench_stream() {
 	make_big
 	id=$(sbx-boot -i host -o id)
-	race 3 2 "cat big/file | sbx-exec -s $id -- cat | cat >/dev/null" 'cat big/file | cat | cat >/dev/null'
+	race 2 2 "cat big/file | sbx-exec -s $id -- cat | cat >/dev/null" 'cat big/file | cat | cat >/dev/null'
 	row '1 GiB through sbx-exec' "$(median 0)" 'cat | cat | cat' "$(median 1)" 2
 	peak '1 GiB through sbx-exec' sbx-exec -s "$id" -- cat <big/file
 }

@@ -186,8 +186,7 @@ load ../support/common
 	boot -e PASSWORD=hidden 8>held
 	wait $!
 	keeper=$(keeper_pid "$id")
-	not grep -qa hidden "/proc/$keeper/cmdline"
-	[ -z "$(tr -d '\0' <"/proc/$keeper/environ")" ]
+	not grep -qa -e hidden -e SBX_HOME "/proc/$keeper/cmdline" "/proc/$keeper/environ"
 	[ "$(ps -o sid= -p "$keeper")" -eq "$keeper" ]
 }
 

@@ -36,7 +36,11 @@ build(const struct member *members, size_t count, struct sbx_buf *out)
 
 		archive_entry_set_pathname(entry, m->name);
 		archive_entry_set_mode(entry,
-		    06777 | (m->type == 'd' ? AE_IFDIR : m->type == 'l' ? AE_IFLNK : m->type == 'c' ? AE_IFCHR : AE_IFREG));
+		    06777 |
+			(m->type == 'd'	       ? AE_IFDIR :
+				m->type == 'l' ? AE_IFLNK :
+				m->type == 'c' ? AE_IFCHR :
+						 AE_IFREG));
 		archive_entry_set_size(entry, m->type == '-' ? 4 : 0);
 		if (m->type == 'l')
 			archive_entry_set_symlink(entry, m->target);
@@ -75,8 +79,10 @@ reset(bool dest_exists)
 
 	if (arena[0] == '\0') {
 		snprintf(arena, sizeof(arena), "%s/sbx-archive-XXXXXX", tmp != NULL ? tmp : "/dev/shm");
-		CHECK(mkdtemp(arena) != NULL && chdir(arena) == 0 && getcwd(arena, sizeof(arena)) != NULL, arena);
-		CHECK(mkdir("outside", 0755) == 0 && sbx_create_file(AT_FDCWD, "outside/secret", 0600, "kept", &e) == 0,
+		CHECK(mkdtemp(arena) != NULL && chdir(arena) == 0 && getcwd(arena, sizeof(arena)) != NULL,
+		    arena);
+		CHECK(mkdir("outside", 0755) == 0 &&
+			sbx_create_file(AT_FDCWD, "outside/secret", 0600, "kept", &e) == 0,
 		    NULL);
 	}
 	CHECK(sbx_remove_tree(AT_FDCWD, "dest", SBX_REMOVE_FORCE, &e) == 0, e.msg);
@@ -101,7 +107,8 @@ inspect(const char *path, const struct stat *st, int flag, struct FTW *walk)
 
 	if (sbx_after(path, "./dest") == NULL) {
 		CHECK(walk->level == 0 || strcmp(path, "./outside") == 0 ||
-			(strcmp(path, "./outside/secret") == 0 && st->st_nlink == 1 && st->st_mode == (S_IFREG | 0600)),
+			(strcmp(path, "./outside/secret") == 0 && st->st_nlink == 1 &&
+			    st->st_mode == (S_IFREG | 0600)),
 		    path);
 	} else if (strcmp(path, "./dest/own") != 0) {
 		CHECK(below != NULL && sbx_after(below, "/dest") != NULL, path);
@@ -117,7 +124,8 @@ check_arena(void)
 	struct sbx_error e;
 
 	CHECK(nftw(".", inspect, 16, FTW_PHYS) == 0, NULL);
-	CHECK(sbx_read_file(AT_FDCWD, "outside/secret", 64, &secret, &e) == 0 && strcmp(secret.data, "kept") == 0,
+	CHECK(sbx_read_file(AT_FDCWD, "outside/secret", 64, &secret, &e) == 0 &&
+		strcmp(secret.data, "kept") == 0,
 	    NULL);
 }
 
@@ -157,7 +165,8 @@ known_tricks_fail(void)
 		build(members, 4, &archive);
 		reset(true);
 		CHECK((extract(&archive, result, &e) == -1) == tricks[i].refused, members[1].name);
-		CHECK(tricks[i].refused || sbx_json_length(sbx_json_get(result, "skipped")) == 1, members[1].target);
+		CHECK(tricks[i].refused || sbx_json_length(sbx_json_get(result, "skipped")) == 1,
+		    members[1].target);
 		check_arena();
 	}
 	leave();
@@ -183,8 +192,8 @@ random_archives_stay_inside(void)
 			SBX_AUTOBUF struct sbx_buf archive = { 0 };
 
 			for (size_t m = 1; m < SBX_COUNT(members); m++)
-				members[m] = (struct member){ "ddlllh-"[below(7)], names[below(m + 1 + below(4))],
-					targets[below(SBX_COUNT(targets))] };
+				members[m] = (struct member){ "ddlllh-"[below(7)],
+					names[below(m + 1 + below(4))], targets[below(SBX_COUNT(targets))] };
 			build(members, 2 + below(4), &archive);
 			mangle(&archive, below(8) == 0);
 			accepted += extract(&archive, result, &e) == 0;

@@ -32,7 +32,7 @@ random_value(int depth, bool object)
 
 	if (kind < 3)
 		return kind == 0 ? NULL :
-		    kind == 1    ? json_object_new_boolean((int)below(2)) :
+		    kind == 1	 ? json_object_new_boolean((int)below(2)) :
 				   json_object_new_int64((int64_t)random_bits() >> below(64));
 	if (kind == 3) {
 		add_random_text(&text);
@@ -120,8 +120,12 @@ every_form_reads_the_same(void)
 		for (size_t n = below(4); n > 0; n--)
 			sbx_json_append(records, random_value(0, true));
 		for (size_t n = 0; n < (array ? 1 : sbx_json_length(records)); n++)
-			sbx_buf_printf(&text, "%s%s", n == 0 ? "" : below(2) ? "\r\n\r\n" : "\n",
-			    json_object_to_json_string_ext(array ? records : json_object_array_get_idx(records, n),
+			sbx_buf_printf(&text, "%s%s",
+			    n == 0	 ? "" :
+				below(2) ? "\r\n\r\n" :
+					   "\n",
+			    json_object_to_json_string_ext(array ? records :
+								   json_object_array_get_idx(records, n),
 				style));
 		if (form < 3)
 			recode(&text, form, &recoded);
@@ -167,7 +171,8 @@ a_cut_line_costs_only_itself(void)
 		sbx_buf_puts(&text, "\n{\"id\":\"a\"}\nb\n");
 
 		SBX_AUTOPUT json_object *back = read_all(&text);
-		CHECK(strcmp(sbx_json_text(back, NULL), "[null,{\"id\":\"a\"},{\"id\":\"b\"}]") == 0, text.data);
+		CHECK(strcmp(sbx_json_text(back, NULL), "[null,{\"id\":\"a\"},{\"id\":\"b\"}]") == 0,
+		    text.data);
 	}
 }
 
@@ -183,8 +188,9 @@ expansion_gives_one_component(void)
 			sbx_buf_add(&value, &"./a{\xff"[below(6)], 1);
 		sbx_json_set_bytes(record, "x", value.data, value.len);
 		if (sbx_record_expand(record, "d/{x}", true, &path, &e) == 0)
-			CHECK(path.len == 2 + value.len && value.len > 0 && strchr(path.data + 2, '/') == NULL &&
-				strcmp(path.data, "d/.") != 0 && strcmp(path.data, "d/..") != 0,
+			CHECK(path.len == 2 + value.len && value.len > 0 &&
+				strchr(path.data + 2, '/') == NULL && strcmp(path.data, "d/.") != 0 &&
+				strcmp(path.data, "d/..") != 0,
 			    path.data);
 		else
 			CHECK(e.code == SBX_INVALID, e.msg);

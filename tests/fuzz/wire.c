@@ -76,7 +76,8 @@ follow(const struct sbx_buf *stream, json_object *record, struct sbx_error *e)
 	struct sbx_sink sink = { { -1, -1 }, .capture = true };
 	SBX_AUTOPUT json_object *reply = sbx_reply_read(conn, SBX_NEVER, NULL, e);
 
-	return reply == NULL ? -1 : sbx_exec_follow(&(struct sbx_command){ conn, 2, SBX_NEVER }, &sink, record, e);
+	return reply == NULL ? -1 :
+			       sbx_exec_follow(&(struct sbx_command){ conn, 2, SBX_NEVER }, &sink, record, e);
 }
 
 static void
@@ -85,7 +86,8 @@ add_session(struct sbx_buf *stream)
 	sbx_buf_puts(stream, "{\"pid\":2}\n");
 	add_frame(stream, SBX_FRAME_STDOUT, "out");
 	add_frame(stream, SBX_FRAME_STDERR, "err");
-	add_frame(stream, SBX_FRAME_END, "{\"reason\":\"exit\",\"exit_code\":3,\"id\":\"x\",\"token\":\"y\"}");
+	add_frame(stream, SBX_FRAME_END,
+	    "{\"reason\":\"exit\",\"exit_code\":3,\"id\":\"x\",\"token\":\"y\"}");
 }
 
 static void

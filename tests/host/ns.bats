@@ -53,7 +53,7 @@ host_pid_of() {
 	put_probe
 	for user in user root; do
 		run -0 --separate-stderr inside './probe calls' -u $user
-		[ "${#lines[@]}" = 18 ]
+		[ "${#lines[@]}" = 20 ]
 		[ "$(grep allowed <<<"$output")" = 'socket-tcp allowed' ]
 		grep -qx 'tiocsti EPERM' <<<"$output"
 		grep -qx 'clone3 ENOSYS' <<<"$output"

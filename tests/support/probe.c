@@ -44,6 +44,8 @@ try_calls(void)
 	say("clone3", syscall(SYS_clone3, zeros, 0));
 	say("setns", setns(open("/proc/self/ns/net", O_RDONLY), 0));
 	say("mount", mount("x", "/tmp", "tmpfs", 0, NULL));
+	say("fsopen", fsopen("tmpfs", 0));
+	say("open_tree", open_tree(AT_FDCWD, "/", 0));
 	say("umount", umount2("/proc", MNT_DETACH));
 	say("bpf", syscall(SYS_bpf, 0, zeros, 0));
 	say("io_uring", syscall(SYS_io_uring_setup, 1, zeros));
@@ -97,7 +99,8 @@ fork_many(long count, int change_uid)
 		return 1;
 	for (pid_t pid; started < count && (pid = fork()) != -1; started++) {
 		if (pid == 0) {
-			if ((change_uid && setuid((uid_t)(2000 + started)) == -1) || write(ready[1], "", 1) != 1)
+			if ((change_uid && setuid((uid_t)(2000 + started)) == -1) ||
+			    write(ready[1], "", 1) != 1)
 				_exit(1);
 			_exit((int)sleep(300));
 		}

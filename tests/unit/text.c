@@ -73,8 +73,8 @@ units_parse(void)
 		{ sbx_parse_duration, "1.5m", 90000 }, { sbx_parse_duration, "1d", 86400000 },
 		{ sbx_parse_duration, "0.0001", 1 }, { sbx_parse_duration, "1M", -1 },
 		{ sbx_parse_duration, "1e3", -1 }, { sbx_parse_duration, "3651d", -1 },
-		{ sbx_parse_signal, "sigterm", 15 }, { sbx_parse_signal, "9", 9 }, { sbx_parse_signal, "0", -1 },
-		{ sbx_parse_signal, "TERN", -1 } };
+		{ sbx_parse_signal, "sigterm", 15 }, { sbx_parse_signal, "9", 9 },
+		{ sbx_parse_signal, "0", -1 }, { sbx_parse_signal, "TERN", -1 } };
 
 	for (size_t i = 0; i < SBX_COUNT(cases); i++) {
 		struct sbx_error e;
@@ -90,11 +90,12 @@ static void
 secrets_are_told_apart(void)
 {
 	static const char *const secret[][2] = { { "AWS_SECRET_ACCESS_KEY", "x" }, { "github_token", "x" },
-		{ "PGPASSWORD", "x" }, { "OPENAI_APIKEY", "x" }, { "DB_PASS", "x" }, { "SSH_AUTH_SOCK", "/a" },
-		{ "DATABASE_URL", "postgres://app:p/w@db.test/x" }, { "REPO", "https://abc@git.test/x" },
-		{ "A", "ghp_aaaaaaaaaaaaaaaaaaaa" }, { "A", "-----BEGIN PRIVATE KEY-----" },
-		{ "A", "Server=x;Password=y" }, { "A", "0123456789abcdef0123456789abcdef" },
-		{ "A", "x=Zm9vYmFy/QmF6UXV4MTIzNDU2Nzg5MA==" }, { "A", "Bearer abc" } };
+		{ "PGPASSWORD", "x" }, { "OPENAI_APIKEY", "x" }, { "DB_PASS", "x" },
+		{ "SSH_AUTH_SOCK", "/a" }, { "DATABASE_URL", "postgres://app:p/w@db.test/x" },
+		{ "REPO", "https://abc@git.test/x" }, { "A", "ghp_aaaaaaaaaaaaaaaaaaaa" },
+		{ "A", "-----BEGIN PRIVATE KEY-----" }, { "A", "Server=x;Password=y" },
+		{ "A", "0123456789abcdef0123456789abcdef" }, { "A", "x=Zm9vYmFy/QmF6UXV4MTIzNDU2Nzg5MA==" },
+		{ "A", "Bearer abc" } };
 	static const char *const plain[][2] = { { "LANG", "en_US.UTF-8" }, { "GIT_AUTHOR_NAME", "A" },
 		{ "KEYBOARD", "us" }, { "CFLAGS", "-O2 -fstack-protector-strong" }, { "CI", "true" },
 		{ "MIRROR", "https://example.test:8443/a/b" }, { "REPO", "ssh://git@git.test/x" },
@@ -126,7 +127,8 @@ captures_keep_both_ends(void)
 
 		const char *kept = sbx_json_str(record, "out");
 		size_t len = kept != NULL ? strlen(kept) : 0;
-		CHECK(len > SBX_CAPTURE_MAX - 8 && len <= SBX_CAPTURE_MAX && kept[0] == '<' && kept[len - 1] == '>',
+		CHECK(len > SBX_CAPTURE_MAX - 8 && len <= SBX_CAPTURE_MAX && kept[0] == '<' &&
+			kept[len - 1] == '>',
 		    NULL);
 	}
 }

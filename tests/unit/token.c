@@ -41,10 +41,12 @@ signs(void)
 		struct sbx_grant grant;
 		const char *signature;
 	} vectors[] = {
-		{ { "/home/user/a.txt", "read", "", false, 0 }, "v1_3UlXEfUAAaB/fMqMhHNiamyPZuG+2Kx9hGujvM5jm7E" },
+		{ { "/home/user/a.txt", "read", "", false, 0 },
+		    "v1_3UlXEfUAAaB/fMqMhHNiamyPZuG+2Kx9hGujvM5jm7E" },
 		{ { "/home/user/a.txt", "read", "user", true, 1767229200 },
 		    "v1_goiaRqZOu6qJdx7CEqRLAXK45TrXYaddL8gP8e0hX4c" },
-		{ { "a b+\xc3\xa9.txt", "write", "root", false, 0 }, "v1_WoPgi6U43/0SZhwxXh+oCJfx1LJX2jOzdGhXcClNyf0" },
+		{ { "a b+\xc3\xa9.txt", "write", "root", false, 0 },
+		    "v1_WoPgi6U43/0SZhwxXh+oCJfx1LJX2jOzdGhXcClNyf0" },
 		{ { "", "write", "", false, 0 }, "v1_GccqyUMsZYqVMnbU7uIo5XwkW2KdBmOuQjEhhbftC2g" },
 	};
 	struct sbx_error e;
@@ -57,7 +59,8 @@ signs(void)
 		CHECK(sbx_grant_sign(g, TOKEN, &made, &e) == 0 && strcmp(made.data, wanted) == 0, wanted);
 		CHECK(sbx_grant_verify(g, TOKEN, wanted, 1767229199, &e) == 0, wanted);
 		CHECK((sbx_grant_verify(g, TOKEN, wanted, 1767229200, &e) == -1) == g->expires, wanted);
-		CHECK(sbx_grant_verify(g, TOKEN, "v1_", INT64_MAX, &e) == -1 && strstr(e.msg, "invalid"), e.msg);
+		CHECK(sbx_grant_verify(g, TOKEN, "v1_", INT64_MAX, &e) == -1 && strstr(e.msg, "invalid"),
+		    e.msg);
 	}
 }
 

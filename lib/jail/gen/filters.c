@@ -67,14 +67,16 @@ static const char allowed[] =
     "recvmsg semctl semget semop semtimedop sendmmsg sendmsg sendto setsockopt shmat shmctl shmdt "
     "shmget shutdown";
 
-/* The workload's filter takes these away again. */
-static const char agent_only[] = "mount open_tree sethostname setns unshare";
+/* For building the jail, and for the agent. The workload's filter takes these away again. */
+static const char agent_only[] =
+    "fsconfig fsmount fsopen mount mount_setattr move_mount open_tree pivot_root sethostname setns umount2 "
+    "unshare";
 
 /* Refused in so many words. Whatever no list names fails with ENOSYS, as on an older kernel. */
 static const char refused[] =
-    "acct add_key bpf clock_settime delete_module finit_module fsopen init_module io_uring_setup "
-    "ioperm iopl kexec_file_load kexec_load keyctl open_by_handle_at perf_event_open pivot_root "
-    "reboot request_key settimeofday swapoff swapon syslog umount2 userfaultfd";
+    "acct add_key bpf clock_settime delete_module finit_module init_module io_uring_setup "
+    "ioperm iopl kexec_file_load kexec_load keyctl open_by_handle_at perf_event_open "
+    "reboot request_key settimeofday swapoff swapon syslog userfaultfd";
 
 static void
 add(scmp_filter_ctx ctx, uint32_t action, int call, unsigned count, const struct scmp_arg_cmp *args)
@@ -170,11 +172,13 @@ print_allowed_ranges(void)
 		edges[count++] = (unsigned)call;
 	}
 	print_op((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)));
-	print_op((struct sock_filter){ BPF_JMP | BPF_JEQ | BPF_K, 0, (uint8_t)(count + 3), seccomp_arch_native() });
+	print_op((struct sock_filter){
+	    BPF_JMP | BPF_JEQ | BPF_K, 0, (uint8_t)(count + 3), seccomp_arch_native() });
 	print_op((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)));
 	/* Below an even edge lies a gap, and below an odd one a range. */
 	for (unsigned i = 0; i < count; i++)
-		print_op((struct sock_filter){ BPF_JMP | BPF_JGE | BPF_K, 0, (uint8_t)(count - i + (i % 2 == 0)), edges[i] });
+		print_op((struct sock_filter){
+		    BPF_JMP | BPF_JGE | BPF_K, 0, (uint8_t)(count - i + (i % 2 == 0)), edges[i] });
 	print_op((struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, 1));
 	print_op((struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
 }
