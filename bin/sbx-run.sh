@@ -25,6 +25,7 @@ usage() {
 keep() {
 	list=$1
 	shift
+	# shellcheck disable=SC2034 # used through eval
 	for word; do
 		count=$((count + 1))
 		eval "a$count=\$word $list=\"\$$list \\\"\\\$a$count\\\"\""
@@ -46,6 +47,7 @@ take() {
 }
 
 # copy put|get SRC[:DEST]... goes on after a failure. A host file whose name has a colon is no pair.
+# shellcheck disable=SC2317 # called through eval
 copy() {
 	verb=$1 failed=0
 	shift

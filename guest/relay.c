@@ -105,11 +105,15 @@ static void
 take_output(struct relay *r, const struct pollfd *fds)
 {
 	struct command *c = r->c;
+	bool ready[2];
+
+	for (size_t i = 0; i < 2; i++)
+		ready[i] = c->result != NULL ? c->owed[i] > 0 : fds != NULL && fds[i].revents != 0;
 
 	for (size_t tries = 0; tries < 2 && !sending(r); tries++) {
 		size_t i = r->turn ^= 1;
 
-		if (c->output[i] == -1 || (c->result != NULL ? c->owed[i] == 0 : fds[i].revents == 0))
+		if (c->output[i] == -1 || !ready[i])
 			continue;
 
 		ssize_t n = sbx_spool_fill(&r->out.spool, c->output[i], SBX_SPOOL_BULK);

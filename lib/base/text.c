@@ -123,7 +123,7 @@ sbx_base64_decode(struct sbx_buf *out, const char *s, size_t len)
 
 	char *dst = sbx_buf_room(out, len);
 	for (size_t at = 0; at < len; at++) {
-		const char *digit = memchr(base64, s[at], 64);
+		const char *digit = s[at] != '\0' ? strchr(base64, s[at]) : NULL;
 
 		if (digit == NULL)
 			return false;

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside; common.bash sets variables
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
 
 setup() {
@@ -56,7 +57,8 @@ setup() {
 
 @test "64 MiB of random bytes come back exact, in flat memory" {
 	head -c 64M /dev/urandom >in
-	/usr/bin/time -f %M -o rss sbx-exec -s "$id" -- cat <in | cmp - in
+	/usr/bin/time -f %M -o rss sbx-exec -s "$id" -- cat <in >out
+	cmp out in
 	# shellcheck disable=SC2002 # a pipe takes another path than a file
 	cat in | sbx-exec -s "$id" -- cat >>appended
 	cmp appended in

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside; common.bash sets variables
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
 
 @test "a record has the promised fields" {
@@ -47,8 +48,8 @@ load ../support/common
 @test "-j works on records at once and keeps their order" {
 	boot
 	jq -nc --arg id "$id" '{$id, argv: ["sh", "-c", "until test -e b; do sleep 0.05; done; echo first"]},
-		{$id, argv: ["sh", "-c", "touch b; echo second"]}' >jobs
-	run -0 sbx-exec -j2 --timeout 60 -o stdout <jobs
+		{$id, argv: ["sh", "-c", "touch b; echo second"]}' >input
+	run -0 sbx-exec -j2 --timeout 60 -o stdout <input
 	[ "$output" = $'first\nsecond' ]
 }
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside; common.bash sets variables
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
 
 @test "sbx-run passes stdin, output and status, and leaves nothing" {

@@ -1,10 +1,11 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside; common.bash sets variables
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
 
 setup() {
 	common_setup
-	[ -f "$ROOT/Makefile" ] && [ -w "$ROOT/build" ] || skip 'this copy of the tree cannot be built'
+	[[ -f $ROOT/Makefile && -w $ROOT/build ]] || skip 'this copy of the tree cannot be built'
 }
 
 @test "make install works under any prefix, and uninstall takes it all back" {

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside; common.bash sets variables
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
 
 setup() {
@@ -63,7 +64,7 @@ dead() {
 	dead aaaaaaaaaaaaaaaaaaaa
 	echo '{"format":2}' >"$dir/record.json"
 	for tool in sbx-ls 'sbx-ctl gc'; do
-		run -1 --separate-stderr $tool
+		run -1 --separate-stderr sh -c "$tool"
 		is '.error.code == "unsupported" and (.error.message | test("format 2"))'
 	done
 	rm -r "$dir"

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
-# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside; common.bash sets variables
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
 
 SEED=000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f
