@@ -2,7 +2,8 @@
 # sbx-run: one command in a fresh sandbox. The script owns the sandbox, which so ends with it.
 #
 # The shell has one array, so each tool's arguments are kept as a list of references to variables
-# ("$a1" "$a2"). Only those references go through eval, never the caller's text.
+# ("$SBX_1" "$SBX_2"). Only those references go through eval, never the caller's text. All names start
+# with SBX_, so that none replaces a variable that the caller passes to the command.
 
 help() {
 	cat <<'END'
@@ -23,25 +24,25 @@ usage() {
 
 # keep LIST WORD...
 keep() {
-	list=$1
+	SBX_LIST=$1
 	shift
 	# shellcheck disable=SC2034 # used through eval
-	for word; do
-		count=$((count + 1))
-		eval "a$count=\$word $list=\"\$$list \\\"\\\$a$count\\\"\""
+	for SBX_WORD; do
+		SBX_COUNT=$((SBX_COUNT + 1))
+		eval "SBX_$SBX_COUNT=\$SBX_WORD $SBX_LIST=\"\$$SBX_LIST \\\"\\\$SBX_$SBX_COUNT\\\"\""
 	done
 }
 
 take() {
 	case $1 in
-	--put) keep puts "$2" ;;
-	--get) keep gets "$2" ;;
-	-u | --user) keep run "$1" "$2" && keep files "$1" "$2" ;;
-	-c | --command) keep run "$1" "$2" && script=yes ;;
-	--timeout) keep run "$1" "$2" && ttl='--ttl 0' ;;
-	-w | --workdir | -e | --env | -o | --output) keep run "$1" "$2" ;;
+	--put) keep SBX_PUTS "$2" ;;
+	--get) keep SBX_GETS "$2" ;;
+	-u | --user) keep SBX_RUN "$1" "$2" && keep SBX_FILES "$1" "$2" ;;
+	-c | --command) keep SBX_RUN "$1" "$2" && SBX_SCRIPT=yes ;;
+	--timeout) keep SBX_RUN "$1" "$2" && SBX_TTL='--ttl 0' ;;
+	-w | --workdir | -e | --env | -o | --output) keep SBX_RUN "$1" "$2" ;;
 	-p | --provider | -i | --image | --min-isolation | --name | --label | --cpus | --memory | \
-		--pids | --disk | --ttl | --fs-root) keep boot "$1" "$2" ;;
+		--pids | --disk | --ttl | --fs-root) keep SBX_BOOT "$1" "$2" ;;
 	*) return 1 ;;
 	esac
 }
@@ -49,40 +50,40 @@ take() {
 # copy put|get SRC[:DEST]... goes on after a failure. A host file whose name has a colon is no pair.
 # shellcheck disable=SC2317 # called through eval
 copy() {
-	verb=$1 failed=0
+	SBX_VERB=$1 SBX_FAILED=0
 	shift
-	for pair; do
-		from=$pair to=.
-		if [ "$verb" = get ] || [ ! -e "$pair" ]; then
-			case $verb:$pair in
-			put:*:*) from=${pair%:*} to=${pair##*:} ;;
-			get:*:*) from=${pair%%:*} to=${pair#*:} ;;
+	for SBX_PAIR; do
+		SBX_FROM=$SBX_PAIR SBX_TO=.
+		if [ "$SBX_VERB" = get ] || [ ! -e "$SBX_PAIR" ]; then
+			case $SBX_VERB:$SBX_PAIR in
+			put:*:*) SBX_FROM=${SBX_PAIR%:*} SBX_TO=${SBX_PAIR##*:} ;;
+			get:*:*) SBX_FROM=${SBX_PAIR%%:*} SBX_TO=${SBX_PAIR#*:} ;;
 			esac
 		fi
-		eval "set -- $files"
-		"$bin/sbx-fs" "$verb" -s "$id" "$@" -- "$from" "$to" || failed=1
+		eval "set -- $SBX_FILES"
+		"$SBX_BIN/sbx-fs" "$SBX_VERB" -s "$SBX_ID" "$@" -- "$SBX_FROM" "$SBX_TO" || SBX_FAILED=$?
 	done
-	return "$failed"
+	return "$SBX_FAILED"
 }
 
 finish() {
-	"$bin/sbx-ctl" stop -s "$id" >/dev/null || [ "$1" != 0 ] || exit 125
+	"$SBX_BIN/sbx-ctl" stop -s "$SBX_ID" >/dev/null || [ "$1" != 0 ] || exit 125
 	exit "$1"
 }
 
-bin=${0%/*}
-if [ ! -x "$bin/sbx-exec" ]; then
-	bin=$(readlink -f -- "$0")
-	bin=${bin%/*}
+SBX_BIN=${0%/*}
+if [ ! -x "$SBX_BIN/sbx-exec" ]; then
+	SBX_BIN=$(readlink -f -- "$0")
+	SBX_BIN=${SBX_BIN%/*}
 fi
 
-count=0 boot='' run='' files='' puts='' gets='' script='' ttl=''
+SBX_COUNT=0 SBX_BOOT='' SBX_RUN='' SBX_FILES='' SBX_PUTS='' SBX_GETS='' SBX_SCRIPT='' SBX_TTL=''
 while [ $# -gt 0 ]; do
 	case $1 in
 	--) shift && break ;;
 	--help) help && exit ;;
 	--version) echo 'sbx-run @VERSION@' && exit ;;
-	-t | --tty | --inherit-env | --no-stdin | --json | --stream) keep run "$1" ;;
+	-t | --tty | --inherit-env | --no-stdin | --json | --stream) keep SBX_RUN "$1" ;;
 	--*=*) take "${1%%=*}" "${1#*=}" || usage "unknown option ${1%%=*}" ;;
 	-[!-]?*) take "${1%"${1#??}"}" "${1#??}" || usage "unknown option $1" ;;
 	-?*)
@@ -94,35 +95,35 @@ while [ $# -gt 0 ]; do
 	esac
 	shift
 done
-[ $# -gt 0 ] || [ -n "$script" ] || usage 'give a command after --, or a script with -c'
+[ $# -gt 0 ] || [ -n "$SBX_SCRIPT" ] || usage 'give a command after --, or a script with -c'
 
 # With --timeout, the default TTL must not cut the command short; a --ttl comes later and wins.
 # A token from the environment is some other sandbox's.
 unset SBX_TOKEN SBX_ENDPOINT
-id=$(eval "exec \"\$bin/sbx-boot\" --owner $$ -o id $ttl $boot" </dev/null) || exit $(($? == 2 ? 2 : 125))
-eval "copy put $puts" || finish 125
-eval "set -- -s \"\$id\" $run -- \"\$@\""
+SBX_ID=$(eval "exec \"\$SBX_BIN/sbx-boot\" --owner $$ -o id $SBX_TTL $SBX_BOOT" </dev/null) || exit $(($? == 2 ? 2 : 125))
+eval "copy put $SBX_PUTS" || finish $(($? == 2 ? 2 : 125))
+eval "set -- -s \"\$SBX_ID\" $SBX_RUN -- \"\$@\""
 
 # With nothing left to do afterwards, sbx-exec takes over this process, and with it the sandbox.
-[ -n "$gets" ] || exec "$bin/sbx-exec" --stop "$@"
+[ -n "$SBX_GETS" ] || exec "$SBX_BIN/sbx-exec" --stop "$@"
 
-# Only "wait" can be interrupted to pass a signal on. Ctrl-C reaches sbx-exec by itself.
-{ "$bin/sbx-exec" "$@" <&9 9<&- & } 9<&0
-child=$!
-trap 'again=yes' INT QUIT
-for signal in TERM HUP USR1 USR2; do
+# Only "wait" can be interrupted to pass a signal on.
+{ true 9<&0; } 2>/dev/null || exec </dev/null
+{ "$SBX_BIN/sbx-exec" "$@" <&9 9<&- & } 9<&0
+SBX_CHILD=$!
+for SBX_SIGNAL in INT QUIT TERM HUP USR1 USR2 ALRM; do
 	# shellcheck disable=SC2064 # both values are meant to be fixed now
-	trap "again=yes; kill -s $signal $child 2>/dev/null" "$signal"
+	trap "SBX_AGAIN=yes; kill -s $SBX_SIGNAL $SBX_CHILD 2>/dev/null" "$SBX_SIGNAL"
 done
-again=yes status=''
-while [ -n "$again" ]; do
-	again=''
-	wait "$child"
-	latest=$?
+SBX_AGAIN=yes SBX_STATUS=''
+while [ -n "$SBX_AGAIN" ]; do
+	SBX_AGAIN=''
+	wait "$SBX_CHILD"
+	SBX_LATEST=$?
 	# A second wait says 127 if the first had the status already.
-	[ "$latest" = 127 ] && [ -n "$status" ] || status=$latest
+	[ "$SBX_LATEST" = 127 ] && [ -n "$SBX_STATUS" ] || SBX_STATUS=$SBX_LATEST
 done
-trap - INT QUIT TERM HUP USR1 USR2
+trap - INT QUIT TERM HUP USR1 USR2 ALRM
 
-eval "copy get $gets" || [ "$status" != 0 ] || status=125
-finish "$status"
+eval "copy get $SBX_GETS" || [ "$SBX_STATUS" != 0 ] || SBX_STATUS=125
+finish "$SBX_STATUS"

@@ -132,6 +132,7 @@ op_exec(struct call *call, struct sbx_error *e)
 		.children = child_signals(),
 		.control = call->control,
 		.started = sbx_now(),
+		.alarm = SBX_NEVER,
 		.oom_kills = oom_kills() };
 
 	if (c.children == -1)
@@ -216,7 +217,7 @@ command_wait(struct command *c, struct pollfd *fds, size_t count)
 {
 	fds[0] = (struct pollfd){ .fd = c->children, .events = POLLIN };
 	fds[1] = (struct pollfd){ .fd = c->control, .events = POLLIN };
-	if (poll(fds, count, sbx_poll_timeout(c->deadline)) == -1)
+	if (poll(fds, count, sbx_poll_timeout(SBX_MIN(c->deadline, c->alarm))) == -1)
 		for (size_t i = 0; i < count; i++)
 			fds[i].revents = 0;
 	if (fds[0].revents != 0)

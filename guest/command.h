@@ -20,6 +20,7 @@ struct command {
 
 	int children, control;
 	int64_t started, deadline, oom_kills;
+	int64_t alarm; /* when command_wait returns even without an event */
 	bool timed_out;
 	json_object *info;   /* its entry in the list of commands */
 	json_object *result; /* NULL until it has exited */

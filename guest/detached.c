@@ -135,6 +135,9 @@ step(struct command *c, struct viewer *viewers)
 			sbx_buf_free(&v->pending);
 		}
 	}
+	/* This process's time counts against no limit, so a flood is slowed. */
+	if (fds[OUTPUT].revents != 0 || fds[OUTPUT + 1].revents != 0)
+		usleep(1000);
 }
 
 /* Once the agent has dismissed it, the helper stays only for those who still read or write. */

@@ -309,6 +309,8 @@ op_files(struct call *call, struct sbx_error *e)
 	    account_find(sbx_json_str(call->request, "user"), &account, e) == -1)
 		return -1;
 	sbx_close_others(&call->conn, 1);
+	/* This process is outside the workload's limits, and the workload decides what it finds. */
+	setrlimit(RLIMIT_DATA, &(struct rlimit){ 64 << 20, 64 << 20 });
 	if (confine(e) == -1 || account_become(&account, e) == -1)
 		return -1;
 	sbx_reply(call->conn, NULL);

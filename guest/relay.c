@@ -3,13 +3,16 @@
  * that has gone on, which is all the back-pressure there is. Nothing blocks, so a timeout always
  * fires.
  */
+#include <sys/ioctl.h>
 #include <termios.h>
 
 #include "base/io.h"
+#include "base/units.h"
 #include "command.h"
 #include "wire/spool.h"
 
 enum { CONN = COMMAND_FDS, INPUT, OUTPUT, FD_COUNT = OUTPUT + 2 };
+enum { REPEAT_MS = 100 };
 
 struct flow {
 	unsigned char header[SBX_FRAME_HEADER];
@@ -42,17 +45,29 @@ widen_once(struct flow *f, int fd)
 	}
 }
 
-/* A terminal has no end of input but the character for it, which first flushes a partial line. */
+/*
+ * A terminal has no end of input but the character for it, and that is read only once. So it is typed
+ * whenever all else has been read, and twice after a partial line, which the first only flushes.
+ */
 static void
 end_input(struct relay *r)
 {
+	struct command *c = r->c;
 	struct termios modes;
 
-	if (r->c->terminal == -1 || tcgetattr(r->c->terminal, &modes) == -1) {
-		sbx_closep(&r->c->input);
+	if (c->terminal == -1 || tcgetattr(c->terminal, &modes) == -1) {
+		sbx_closep(&c->input);
 		return;
 	}
+
+	SBX_AUTOCLOSE int slave = ioctl(c->terminal, TIOCGPTPEER, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+	bool first = c->alarm == SBX_NEVER;
+	c->alarm = sbx_now() + REPEAT_MS;
+	if (first || c->input == -1 || r->in.spool.len > 0 ||
+	    poll(&(struct pollfd){ slave, POLLIN, 0 }, 1, 0) != 0)
+		return;
 	sbx_spool_hold(&r->in.spool, (cc_t[]){ modes.c_cc[VEOF], modes.c_cc[VEOF] }, r->mid_line ? 2 : 1);
+	r->mid_line = false;
 }
 
 /* These return false once the client is gone, or has broken the protocol. */
@@ -169,6 +184,8 @@ step(struct relay *r)
 
 	command_wait(c, fds, FD_COUNT);
 	command_serve(c, fds, NULL);
+	if (c->alarm != SBX_NEVER && sbx_now() >= c->alarm)
+		end_input(r);
 	if (fds[CONN].revents & (POLLRDHUP | POLLHUP | POLLERR))
 		return false;
 	if (fds[INPUT].revents & (POLLHUP | POLLERR))

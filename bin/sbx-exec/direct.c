@@ -4,6 +4,8 @@
  */
 #include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
@@ -16,17 +18,24 @@
 #include "terminal.h"
 #include "wire/message.h"
 
+enum { ECHO_MS = 100 };
+
 /* Static, since the threads are still waiting when the process exits. */
 static struct {
 	struct sbx_command command;
 	char id[64];
 	sigset_t signals;
+	atomic_bool input_failed;
+	struct sbx_error input_error;
 } session;
 
 static void *
 feed_stdin(void *arg)
 {
-	sbx_exec_feed_fd(&session.command, STDIN_FILENO);
+	if (sbx_exec_feed_fd(&session.command, STDIN_FILENO, &session.input_error) == -1) {
+		session.input_failed = true;
+		shutdown(session.command.conn, SHUT_RDWR);
+	}
 	return NULL;
 }
 
@@ -44,18 +53,34 @@ die_of(int sig)
 	raise(sig);
 }
 
+/* One Ctrl-C can come twice: from the terminal, and from a script that passes signals on. */
+static bool
+is_echo(int sig)
+{
+	static int64_t until;
+
+	if (sig != SIGINT && sig != SIGQUIT)
+		return false;
+	if (sbx_now() < until)
+		return true;
+	until = sbx_now() + ECHO_MS;
+	return false;
+}
+
 static void *
 forward_signals(void *arg)
 {
 	for (int sig; sigwait(&session.signals, &sig) == 0;) {
 		SBX_AUTOPUT json_object *record = sbx_record_new(session.id);
+		bool asks_to_end = sig != SIGUSR1 && sig != SIGUSR2 && sig != SIGALRM;
 		int rows = 0, cols = 0;
 		struct sbx_error e;
 
 		if (sig == SIGWINCH) {
 			terminal_size(&rows, &cols);
 			sbx_exec_resize(record, session.command.pid, rows, cols, &e);
-		} else if (sbx_exec_signal(record, session.command.pid, sig, &e) == -1) {
+		} else if (!is_echo(sig) && sbx_exec_signal(record, session.command.pid, sig, &e) == -1 &&
+		    asks_to_end) {
 			die_of(sig);
 		}
 	}
@@ -132,7 +157,11 @@ run(struct options *o, json_object *record, struct sbx_error *e)
 	if (sbx_format(session.id, sizeof(session.id), e, "%s", sbx_json_str(record, "id")) == -1 ||
 	    (input && start_thread(feed_stdin, e) == -1) || start_thread(forward_signals, e) == -1)
 		return -1;
-	return sbx_exec_follow(&session.command, &sink, record, e);
+
+	int result = sbx_exec_follow(&session.command, &sink, record, e);
+	if (result == -1 && session.input_failed)
+		*e = session.input_error;
+	return result;
 }
 
 /* Signals are not forwarded: Ctrl-C stops the watching, not the command. */

@@ -82,7 +82,7 @@ do_get(json_object *record, const struct options *o, struct sbx_error *e)
 	guard(conn);
 	int result = sbx_unpack(conn, &plan, record, e);
 	release(conn);
-	warn_of_skipped(record, "a link that points outside the destination, or a special file");
+	warn_of_skipped(record, "a link that points outside the copy, or a special file");
 	return result;
 }
 

@@ -17,7 +17,7 @@ struct sbx_unpack {
 	const char *source; /* its last component names the copy if dest is a directory */
 	const char *dest;
 	bool make_parents;
-	bool confine_links; /* leave out symbolic links that point outside dest */
+	bool confine_links; /* leave out symbolic links that point outside the copied tree */
 	int64_t max_bytes;  /* 0 for no limit */
 };
 

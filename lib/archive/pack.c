@@ -11,6 +11,8 @@
 #include "wire/spool.h"
 
 enum { CHUNK = SBX_SPOOL_BULK, MAX_EXTENTS = 10000 };
+/* Once this much is spent on remembering names, further hard links are sent as copies. */
+enum { MAX_LINK_BYTES = 8 << 20 };
 
 struct packer {
 	int sock;
@@ -20,6 +22,7 @@ struct packer {
 	struct sbx_buf name;	/* of the current entry in the archive */
 	struct sbx_buf pending; /* small writes, gathered into one frame */
 	json_object *links;	/* from "device:inode" to the first name with several links */
+	size_t link_bytes;
 	char *chunk;
 	bool failed; /* e is set, and nothing more is to be sent */
 	struct sbx_error *e;
@@ -148,7 +151,7 @@ link_to_earlier(struct packer *p, const struct stat *st)
 	const char *first = sbx_json_str(p->links, key);
 	if (first != NULL)
 		archive_entry_copy_hardlink(p->entry, first);
-	else
+	else if ((p->link_bytes += p->name.len + 128) <= MAX_LINK_BYTES)
 		sbx_json_set(p->links, key, sbx_must(json_object_new_string(p->name.data)));
 	return first != NULL;
 }

@@ -17,6 +17,7 @@
 
 /* libarchive keeps a header in memory whole, and a sparse map can be as long as it likes. */
 enum { MAX_HEADER_BYTES = 4 << 20, MAX_SKIPPED = 1000, MAX_SHOWN = 512 };
+enum { FREE_ENTRIES = 256, ENTRY_BYTES = 4096 };
 
 struct level {
 	int fd;
@@ -37,7 +38,7 @@ struct unpacker {
 
 	int parent;		 /* where the top goes */
 	struct sbx_buf top;	 /* under this name, or "." to merge with parent */
-	int top_depth;		 /* how far below dest parent is */
+	bool inside;		 /* top is a new name within dest, not dest itself */
 	struct sbx_draft staged; /* a new top directory, in which nothing needs a draft of its own */
 	struct level levels[SBX_TREE_MAX_DEPTH];
 	int depth;
@@ -106,10 +107,23 @@ entry_times(struct archive_entry *entry, struct timespec times[2])
 	times[1] = (struct timespec){ archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) };
 }
 
+/* Directories, links and empty files take room too. The first few are free, so small limits are exact. */
+static int
+check_size(const struct unpacker *u)
+{
+	int64_t max = u->plan->max_bytes;
+	int64_t overhead = u->entries > FREE_ENTRIES ? (u->entries - FREE_ENTRIES) * ENTRY_BYTES : 0;
+
+	if (max != 0 && u->bytes > max - overhead)
+		return sbx_refuse(u->e, SBX_LIMIT, "%s takes the copy past --max-size, %lld bytes",
+		    u->shown.data, (long long)max);
+	return 0;
+}
+
 static int
 write_contents(struct unpacker *u, int fd)
 {
-	int64_t size = archive_entry_size(u->entry), end = 0, max = u->plan->max_bytes;
+	int64_t size = archive_entry_size(u->entry), end = 0;
 	const void *data;
 	la_int64_t offset;
 	size_t len;
@@ -117,9 +131,8 @@ write_contents(struct unpacker *u, int fd)
 
 	if (size < 0 || __builtin_add_overflow(u->bytes, size, &u->bytes))
 		return corrupt(u, "a size is out of range");
-	if (max != 0 && u->bytes > max)
-		return sbx_refuse(u->e, SBX_LIMIT, "%s takes the copy past --max-size, %lld bytes",
-		    u->shown.data, (long long)max);
+	if (check_size(u) == -1)
+		return -1;
 	while ((status = archive_read_data_block(u->archive, &data, &len, &offset)) == ARCHIVE_OK) {
 		if (offset < end || offset > size || (int64_t)len > size - offset)
 			return corrupt(u, "data lies outside its file");
@@ -199,7 +212,7 @@ make_leaf(struct unpacker *u, int dir, const char *name)
 
 	if (type != AE_IFREG &&
 	    (type != AE_IFLNK || soft == NULL ||
-		(u->plan->confine_links && !sbx_link_stays_inside(dir, u->top_depth + u->depth, soft)))) {
+		(u->plan->confine_links && !sbx_link_stays_inside(dir, u->depth - 1, soft)))) {
 		skip(u);
 		return 0;
 	}
@@ -265,16 +278,14 @@ place_top(struct unpacker *u, bool directory)
 	if ((u->parent = open(dest, SBX_O_PATH | O_DIRECTORY)) == -1) {
 		if (wants_directory)
 			return sbx_fail(u->e, errno, "write %s", dest);
-		u->top_depth = -1;
 		u->parent = sbx_open_parent(dest, u->plan->make_parents, &u->top, u->e);
 		return u->parent == -1 ? -1 : 0;
 	}
 
 	sbx_path_split(u->plan->source, NULL, &u->top);
-	if (!is_component(u->top.data)) {
+	u->inside = is_component(u->top.data);
+	if (!u->inside)
 		sbx_buf_resize(&u->top, 1);
-		u->top_depth = -1;
-	}
 	return 0;
 }
 
@@ -286,7 +297,7 @@ show(struct unpacker *u, const char *below)
 
 	sbx_buf_resize(&u->shown, 0);
 	sbx_buf_add(&u->shown, dest, strlen(dest) - (dest[strlen(dest) - 1] == '/'));
-	if (u->top_depth == 0) {
+	if (u->inside) {
 		sbx_buf_puts(&u->shown, "/");
 		sbx_buf_puts(&u->shown, u->top.data);
 	}
@@ -334,6 +345,8 @@ unpack_entry(struct unpacker *u)
 		return sbx_refuse(u->e, SBX_CORRUPT, "bad archive: \"%.200s\" is out of place", name);
 	}
 	show(u, name + strlen(SBX_TOP));
+	if (check_size(u) == -1)
+		return -1;
 	return directory ? enter_directory(u, dir, last, name) : make_leaf(u, dir, last);
 }
 

@@ -34,6 +34,9 @@ sbx_wait_fd(int fd, short events, int64_t deadline)
 bool
 sbx_should_retry(int fd, short events)
 {
+	/* From a blocking socket, EAGAIN means that its own timeout has run out. */
+	if (errno == EAGAIN && !(fcntl(fd, F_GETFL) & O_NONBLOCK))
+		errno = ETIMEDOUT;
 	return errno == EINTR || (errno == EAGAIN && sbx_wait_fd(fd, events, SBX_NEVER) == 0);
 }
 

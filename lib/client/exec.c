@@ -1,8 +1,8 @@
 #include "client/exec.h"
 
-#include <poll.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/io.h"
 #include "base/units.h"
@@ -11,7 +11,9 @@
 #include "wire/message.h"
 #include "wire/spool.h"
 
-enum { TIMEOUT_GRACE_MS = 10000 };
+/* After a timeout, a slow reader is still owed what the buffers on the way held. That is far less than this.
+ */
+enum { TIMEOUT_GRACE_MS = 10000, MAX_LATE_BYTES = 16 << 20 };
 
 const char *const sbx_exec_results[] = { "reason", "exit_code", "signal", "stdout", "stderr", "truncated",
 	"wall_ms", "cpu_ms", "max_rss_kb", "pid", "offset", "lost", NULL };
@@ -72,8 +74,13 @@ sbx_exec_start(json_object *record, const struct sbx_exec *spec, struct sbx_comm
 		return not_started(record, reply, e);
 	if (sbx_json_bool(reply, "shared_account") && !atomic_flag_test_and_set(&warned))
 		sbx_warn("note: without subordinate ids, root and user are one account; see sbx-doctor");
-	command->patience = spec->timeout_ms != 0 ? sbx_now() + spec->timeout_ms + TIMEOUT_GRACE_MS :
-						    SBX_NEVER;
+	command->overdue = SBX_NEVER;
+	if (spec->timeout_ms != 0) {
+		struct timeval silence = { (spec->timeout_ms + TIMEOUT_GRACE_MS) / 1000, 0 };
+
+		command->overdue = sbx_now() + spec->timeout_ms + TIMEOUT_GRACE_MS;
+		setsockopt(conn, SOL_SOCKET, SO_RCVTIMEO, &silence, sizeof(silence));
+	}
 	command->conn = sbx_take_fd(&conn);
 	return 0;
 }
@@ -128,17 +135,18 @@ sbx_exec_feed(const struct sbx_command *command, const char *bytes, size_t len)
 		sbx_frame_send(command->conn, SBX_FRAME_STDIN, NULL, 0, &ignored);
 }
 
-void
-sbx_exec_feed_fd(const struct sbx_command *command, int fd)
+int
+sbx_exec_feed_fd(const struct sbx_command *command, int fd, struct sbx_error *e)
 {
 	SBX_AUTOSPOOL struct sbx_spool spool = sbx_spool_new(true);
-	struct sbx_error e;
+	bool terminal = isatty(fd);
 
 	/* nohup(1) leaves stdin unreadable on purpose, and a terminal that hung up says EIO. */
-	if (sbx_spool_send(&spool, fd, "stdin", command->conn, SBX_FRAME_STDIN, &e) == -1 &&
-	    e.code != SBX_DISCONNECTED && e.errnum != EBADF && e.errnum != EIO)
-		sbx_warn("%s", e.msg);
+	if (sbx_spool_send(&spool, fd, "stdin", command->conn, SBX_FRAME_STDIN, e) == -1 &&
+	    e->code != SBX_DISCONNECTED && e->errnum != EBADF && !terminal)
+		return -1;
 	sbx_exec_feed(command, NULL, 0);
+	return 0;
 }
 
 static int
@@ -202,13 +210,16 @@ note_loss(struct follower *f, const struct sbx_frame *frame, struct sbx_error *e
 }
 
 static int
-follow(struct follower *f, int64_t patience, json_object *record, struct sbx_error *e)
+follow(struct follower *f, int64_t overdue, json_object *record, struct sbx_error *e)
 {
+	size_t late = 0;
+
 	for (struct sbx_frame frame;;) {
-		if (patience != SBX_NEVER && sbx_wait_fd(f->conn, POLLIN, patience) == -1)
-			return sbx_wire_lost(e, errno);
 		if (sbx_frame_next(f->conn, &frame, e) == -1)
 			return -1;
+		if (overdue != SBX_NEVER && sbx_now() > overdue &&
+		    (late += frame.len + SBX_FRAME_HEADER) > MAX_LATE_BYTES)
+			return sbx_refuse(e, SBX_TIMEOUT, "the sandbox did not enforce the timeout");
 		if (frame.type == SBX_FRAME_STDOUT || frame.type == SBX_FRAME_STDERR) {
 			if (take_output(f, &frame, e) == -1)
 				return -1;
@@ -228,7 +239,7 @@ sbx_exec_follow(const struct sbx_command *command, struct sbx_sink *sink, json_o
     struct sbx_error *e)
 {
 	struct follower f = { .conn = command->conn, .sink = sink, .spool = sbx_spool_new(true) };
-	int result = follow(&f, command->patience, record, e);
+	int result = follow(&f, command->overdue, record, e);
 
 	/* What came before a failure is kept too. */
 	if (sink->capture) {

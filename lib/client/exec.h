@@ -14,7 +14,7 @@ struct sbx_exec {
 struct sbx_command {
 	int conn; /* closing it kills a foreground command */
 	int64_t pid;
-	int64_t patience; /* when to stop waiting for a timeout that the guest does not enforce */
+	int64_t overdue; /* when the guest should long have enforced the timeout */
 };
 
 /* The fields of a result. */
@@ -28,7 +28,8 @@ int sbx_exec_attach(json_object *record, int64_t pid, int64_t offset, struct sbx
 
 /* These block until the command has taken it all, and then end its input. */
 void sbx_exec_feed(const struct sbx_command *command, const char *bytes, size_t len);
-void sbx_exec_feed_fd(const struct sbx_command *command, int fd);
+/* If fd cannot be read, the input is left open: its end would pass for the real one. */
+int sbx_exec_feed_fd(const struct sbx_command *command, int fd, struct sbx_error *e);
 
 struct sbx_sink {
 	int fd[2];    /* where stdout and stderr go as they come, or -1 */

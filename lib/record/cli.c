@@ -111,7 +111,7 @@ static void
 find_direct_mode(struct sbx_cli *cli, int argc, char *argv[])
 {
 	for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; i++)
-		if (sbx_after(argv[i], "-s") != NULL || sbx_after(argv[i], "--sandbox") != NULL)
+		if ((strcmp(argv[i], "-s") == 0 && i + 1 < argc) || sbx_after(argv[i], "--sandbox") != NULL)
 			cli->reads_records = false;
 }
 
@@ -131,7 +131,7 @@ sbx_cli_next(struct sbx_cli *cli, int argc, char *argv[])
 		int ch = getopt_long(argc, argv, cli->short_options, cli->long_options, &index);
 
 		if (ch == -1) {
-			if (cli->rejected)
+			if (cli->seen['?'])
 				find_direct_mode(cli, argc, argv);
 			return -1;
 		}

@@ -22,7 +22,8 @@ sbx_record_fail(json_object *record, const struct sbx_error *e)
 {
 	const char *id = sbx_json_str(record, "id");
 
-	if (id != NULL && strstr(e->msg, id) == NULL)
+	/* What is too long for a name may be a token that was piped in by mistake. */
+	if (id != NULL && strlen(id) < 64 && strstr(e->msg, id) == NULL)
 		sbx_warn("%.64s: %s: %s", id, sbx_code_name(e->code), e->msg);
 	else
 		sbx_warn("%s: %s", sbx_code_name(e->code), e->msg);

@@ -26,9 +26,9 @@ sbx_name_check(const char *s, struct sbx_error *e)
 
 	if (len == 0 || len >= SBX_NAME_SIZE || s[len] != '\0' || strchr("._-", s[0]) != NULL)
 		return sbx_refuse(e, SBX_INVALID,
-		    "\"%.40s\" is not a name: up to 63 letters, digits, '.', '_' and '-', "
+		    "\"%.*s\" is not a name: up to 63 letters, digits, '.', '_' and '-', "
 		    "starting with a letter or digit",
-		    s);
+		    strlen(s) < SBX_NAME_SIZE ? 40 : 8, s);
 	return 0;
 }
 

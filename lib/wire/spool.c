@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/io.h"
 #include "base/progress.h"
@@ -31,6 +32,18 @@ sbx_pipe_widen(int fd)
 
 	if (size != -1 && size < SBX_SPOOL_BULK)
 		fcntl(fd, F_SETPIPE_SZ, SBX_SPOOL_BULK);
+}
+
+/*
+ * Never a file. Its pages would travel by reference, and show the reader whatever is written to them
+ * later; and splice(2) does not lock the offset, so writers that share a file would overwrite each other.
+ */
+static bool
+can_splice(int fd)
+{
+	struct stat st;
+
+	return fstat(fd, &st) == 0 && (S_ISFIFO(st.st_mode) || S_ISSOCK(st.st_mode));
 }
 
 static void
@@ -68,6 +81,7 @@ fill_buffer(struct sbx_spool *s, int fd, size_t max)
 ssize_t
 sbx_spool_fill(struct sbx_spool *s, int fd, size_t max)
 {
+	s->copies |= s->bulk && !can_splice(fd);
 	if (s->bulk && !s->copies && s->pipe[0] == -1) {
 		s->copies = pipe2(s->pipe, O_CLOEXEC) == -1;
 		sbx_pipe_widen(s->pipe[0]);
@@ -94,12 +108,12 @@ sbx_spool_drain(struct sbx_spool *s, int fd)
 	ssize_t n;
 
 	if (s->in_pipe) {
+		s->copies |= !can_splice(fd);
 		n = s->copies ? -1 : splice(s->pipe[0], NULL, fd, NULL, s->len, s->wait);
 		if (n >= 0)
 			s->len -= (size_t)n;
 		if (n >= 0 || (!s->copies && errno != EINVAL && errno != ENOSYS))
 			return n;
-		/* Terminals and files opened to append take no splice. */
 		s->copies = true;
 		if (fill_buffer(s, s->pipe[0], s->len) == -1)
 			return -1;

@@ -263,3 +263,25 @@ setup() {
 	yes "$id" | head -n 64 | sbx-exec -j64 -o stdout -c 'touch /tmp/at.$$; until [ $(ls /tmp | wc -l) -ge 64 ]; do sleep 0.2; done; echo $$' >pids
 	[ "$(sort -u pids | wc -l)" = 64 ]
 }
+
+@test "commands that share one output file lose nothing" {
+	yes 20000000 | head -n 4 | xargs -P 4 -I {} sbx-exec -s "$id" -n -- head -c {} /dev/zero >log
+	[ "$(stat -c %s log)" = 80000000 ]
+}
+
+@test "a timeout does not run against a slow reader" {
+	sbx-exec -s "$id" -n --timeout 2 -- head -c 600000 /dev/zero 2>err | { sleep 13 && cat >/dev/null; }
+	[[ ${PIPESTATUS[0]} =~ ^(0|124)$ ]]
+	[ ! -s err ]
+}
+
+@test "-t ends a line editor's input too" {
+	run -0 sbx-exec -s "$id" -t --timeout 60 -c 'sleep 0.3; exec sh -i' <<<'echo $((6 * 7))'
+	[[ $output == *42* ]]
+}
+
+@test "stdin that cannot be read is a failure, not an end" {
+	run -125 sbx-exec -s "$id" -c 'cat; touch ran' </
+	[[ $output == *'read stdin'* ]]
+	inside 'test ! -e ran'
+}

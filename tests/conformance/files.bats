@@ -256,3 +256,29 @@ describe() {
 	run -0 sh -c "$slow"
 	[ -z "$output" ]
 }
+
+@test "one get cannot plant a link for the next to write through" {
+	mkdir hooks
+	echo kept >Makefile
+	inside 'mkdir out; ln -s ../Makefile out/report; ln -s hooks res; echo evil >report'
+	for pair in 'out .' 'report out/report' 'res .' 'report res/'; do
+		# shellcheck disable=SC2086 # two words
+		sbx-fs get -s "$id" $pair
+	done
+	[ "$(cat Makefile)" = kept ]
+	[ -z "$(ls hooks)" ]
+}
+
+@test "what has been read does not change afterwards" {
+	inside 'yes A | head -c 50000 >f'
+	{ sbx-fs read -s "$id" f && inside 'yes B | head -c 50000 | dd of=f conv=notrunc 2>/dev/null' && touch changed; } |
+		{ eventually test -e changed && cat >seen; }
+	yes A | head -c 50000 | cmp - seen
+}
+
+@test "--max-size counts directories too" {
+	inside 'mkdir d; cd d; mkdir $(seq 1000)'
+	run -1 --separate-stderr sbx-fs get --max-size 1M d out <<<"$id"
+	is '.error.code == "limit"'
+	[ ! -e out ]
+}

@@ -37,13 +37,16 @@ load ../support/common
 }
 
 @test "a signal to sbx-run reaches the command, and --get still runs" {
-	sbx-run --name target --get out -c 'trap "echo caught >out; exit 6" TERM; echo ready; sleep 300 & wait' >said </dev/null 3>&- &
-	eventually grep -q ready said
-	kill -TERM $!
-	wait $! || status=$?
-	[ "$status" = 6 ]
-	[ "$(cat out)" = caught ]
-	no_sandboxes
+	for signal in TERM INT; do
+		env --default-signal=INT sbx-run --get out >"$signal" </dev/null 3>&- \
+			-c "trap 'echo $signal >out; exit 6' $signal; echo ready; sleep 300 & wait" &
+		eventually grep -q ready "$signal"
+		kill -s "$signal" $!
+		wait $! || status=$?
+		[ "$status" = 6 ]
+		[ "$(cat out)" = "$signal" ]
+		no_sandboxes
+	done
 }
 
 @test "Ctrl-C or kill -9 under make -j8 leaves no sandbox" {
@@ -63,4 +66,9 @@ load ../support/common
 	ln -s "$BUILD/bin/sbx-run" linked
 	run -0 env -i SBX_HOME="$SBX_HOME" PATH=/usr/bin:/bin ./linked -p "$SBX_PROVIDER" -- echo ok </dev/null
 	[ "$output" = ok ]
+}
+
+@test "sbx-run passes the caller's variables, not its own" {
+	run -0 env id=1 count=2 bin=3 sbx-run -e id --inherit-env --get . -c 'echo $id $count $bin' <&-
+	[ "${lines[-1]}" = '1 2 3' ]
 }

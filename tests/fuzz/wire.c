@@ -48,8 +48,6 @@ spools_move_exact_bytes(void)
 		add_random_bytes(&bytes, below(2 << below(21)));
 		sbx_write_all(from, bytes.data, bytes.len);
 		lseek(from, 0, SEEK_SET);
-		/* Which takes no splice. */
-		fcntl(to, F_SETFL, i % 2 ? O_APPEND : 0);
 		socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
 
 		pid_t sender = fork();
@@ -148,7 +146,7 @@ items_are_filtered(void)
 	CHECK(strcmp(sbx_json_text(items, NULL), "[{\"name\":\"a\"}]") == 0, sbx_json_text(items, NULL));
 }
 
-TESTS({ "spools move exact bytes, with and without splice", spools_move_exact_bytes },
+TESTS({ "spools move exact bytes", spools_move_exact_bytes },
     { "a stream cut anywhere is disconnected, with no status", a_cut_stream_has_no_status },
     { "a mangled stream forges no field", a_guest_forges_no_field },
     { "items keep only their own fields, and a huge frame is refused", items_are_filtered })

@@ -103,6 +103,8 @@ ids() { sbx-token derive -o id; }
 	run -2 --separate-stderr bash -c 'echo a | sbx-exec --timeou 5 -- true'
 	is '.id == "a" and .error.code == "invalid"'
 	[[ $stderr == *'unknown option --timeou'* ]]
+	run -2 --separate-stderr bash -c 'echo a | sbx-exec --timeout 5x ls -s dir'
+	is '.id == "a"'
 	run -2 --separate-stderr bash -c 'echo data | sbx-exec --timout 5 -s a -- true'
 	[ -z "$output" ]
 }

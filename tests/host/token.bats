@@ -137,3 +137,9 @@ print("ready", flush=True); print(s.accept()[0].recv(999), flush=True)' >heard 3
 	kill $!
 	[ "$(cat heard)" = ready ]
 }
+
+@test "a token that is piped in as an id is not repeated on stderr" {
+	token=$(sbx-token derive -o token a)
+	run -1 --separate-stderr sbx-exec -- true <<<"$token"
+	[[ $stderr == *invalid* && $stderr != *"${token:0:16}"* ]]
+}
