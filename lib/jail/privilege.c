@@ -12,10 +12,13 @@ int
 sbx_caps_bound(uint64_t keep, struct sbx_error *e)
 {
 	for (unsigned long cap = 0; cap < 64; cap++) {
-		if ((keep >> cap & 1) || prctl(PR_CAPBSET_DROP, cap, 0L, 0L, 0L) == 0)
-			continue;
+		int held = keep >> cap & 1 ? 0 : prctl(PR_CAPBSET_READ, cap, 0L, 0L, 0L);
+
 		/* EINVAL marks the end of those that this kernel has. */
-		return errno == EINVAL ? 0 : sbx_fail(e, errno, "drop capabilities");
+		if (held == -1 && errno == EINVAL)
+			break;
+		if (held != 0 && prctl(PR_CAPBSET_DROP, cap, 0L, 0L, 0L) == -1)
+			return sbx_fail(e, errno, "drop capabilities");
 	}
 	return 0;
 }
