@@ -69,6 +69,6 @@ load ../support/common
 }
 
 @test "sbx-run passes the caller's variables, not its own" {
-	run -0 env id=1 count=2 bin=3 sbx-run -e id --inherit-env --get . -c 'echo $id $count $bin' <&-
-	[ "${lines[-1]}" = '1 2 3' ]
+	env id=1 count=2 bin=3 sbx-run -e id --inherit-env --get . -c 'echo $id $count $bin' <&- >said
+	[ "$(cat said)" = '1 2 3' ]
 }
