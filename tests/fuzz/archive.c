@@ -193,7 +193,7 @@ random_archives_stay_inside(void)
 
 			for (size_t m = 1; m < SBX_COUNT(members); m++)
 				members[m] = (struct member){ "ddlllh-"[below(7)],
-					names[below(m + 1 + below(4))], targets[below(SBX_COUNT(targets))] };
+					names[below(m + 1 + below(3))], targets[below(SBX_COUNT(targets))] };
 			build(members, 2 + below(4), &archive);
 			mangle(&archive, below(8) == 0);
 			accepted += extract(&archive, result, &e) == 0;
