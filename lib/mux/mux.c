@@ -1,0 +1,358 @@
+#include "mux/mux.h"
+
+#include <arpa/inet.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "base/units.h"
+#include "wire/message.h"
+#include "wire/unix.h"
+
+enum { LINK, CHANNEL, STREAMS };
+/* A guest that sends without reading can make the host owe it a bounded number of small frames. */
+enum { READ_SIZE = 256 << 10, BUSY = 256 << 10, MAX_UNSENT = 8 << 20, PING_MS = 5000 };
+
+struct stream {
+	uint32_t id;
+	int fd;			/* -1 once it is over */
+	struct sbx_buf arrived; /* for fd */
+	size_t credit;		/* how much the peer will still take */
+	size_t granted;		/* how much the peer may still send */
+	bool read_all, shut, peer_shut, peer_closed;
+	bool deaf; /* fd takes no more, so what arrives is dropped */
+};
+
+struct state {
+	struct sbx_mux *mux;
+	struct sbx_buf in, out;
+	struct stream *streams;
+	struct pollfd *fds;
+	size_t count, turn;
+	uint32_t last_id;
+	int64_t ping_due, silence;
+	struct sbx_error *e;
+};
+
+int
+sbx_channel_dial(int channel, struct sbx_error *e)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
+		return sbx_fail(e, errno, "socketpair");
+
+	SBX_AUTOCLOSE int near = pair[0];
+	SBX_AUTOCLOSE int far = pair[1];
+	if (sbx_send_fds(channel, "", 1, &far, 1) == 1)
+		return sbx_take_fd(&near);
+	if (errno == EAGAIN)
+		return sbx_refuse(e, SBX_LIMIT, "too many connections are waiting for the sandbox");
+	return sbx_wire_lost(e, errno);
+}
+
+static bool
+would_block(void)
+{
+	return errno == EAGAIN || errno == EINTR;
+}
+
+static void
+encode(char *header, int type, uint32_t id, size_t len)
+{
+	uint32_t words[] = { htonl(id), htonl((uint32_t)len) };
+
+	header[0] = (char)type;
+	memcpy(header + 1, words, sizeof(words));
+}
+
+static void
+tell(struct state *m, int type, uint32_t id, size_t len)
+{
+	char header[SBX_MUX_HEADER];
+
+	encode(header, type, id, len);
+	sbx_buf_add(&m->out, header, sizeof(header));
+}
+
+static void
+add_stream(struct state *m, uint32_t id, int fd)
+{
+	m->streams = sbx_must(reallocarray(m->streams, m->count + 1, sizeof(*m->streams)));
+	m->streams[m->count++] = (struct stream){ id, fd, .credit = SBX_MUX_WINDOW,
+		.granted = SBX_MUX_WINDOW };
+	sbx_set_nonblocking(fd);
+}
+
+static void
+end_stream(struct state *m, struct stream *s)
+{
+	if (!s->peer_closed)
+		tell(m, SBX_MUX_CLOSE, s->id, 0);
+	sbx_closep(&s->fd);
+	sbx_buf_free(&s->arrived);
+}
+
+/* Returns how much of it is off our hands. */
+static size_t
+pass_on(struct stream *s, const char *data, size_t len)
+{
+	ssize_t n = s->deaf ? (ssize_t)len : send(s->fd, data, len, MSG_NOSIGNAL);
+
+	s->deaf |= n == -1 && !would_block();
+	return s->deaf ? len : n > 0 ? (size_t)n : 0;
+}
+
+/* Credit goes back in large steps, and only for what has left our buffer. */
+static void
+settle(struct state *m, struct stream *s)
+{
+	size_t freed = SBX_MUX_WINDOW - s->granted - s->arrived.len;
+
+	if (freed >= SBX_MUX_WINDOW / 4 && !s->deaf && !s->peer_closed) {
+		tell(m, SBX_MUX_CREDIT, s->id, freed);
+		s->granted += freed;
+	}
+	if (s->arrived.len == 0 && s->peer_closed)
+		end_stream(m, s);
+	else if (s->arrived.len == 0 && s->peer_shut && !s->shut)
+		s->shut = shutdown(s->fd, SHUT_WR) == 0;
+}
+
+static int
+broken(const struct state *m, const char *why)
+{
+	return sbx_refuse(m->e, SBX_CORRUPT, "the guest broke the protocol: %s", why);
+}
+
+static int
+on_stream_frame(struct state *m, struct stream *s, int type, const char *data, size_t len)
+{
+	if (type == SBX_MUX_DATA) {
+		if (len > s->granted)
+			return broken(m, "it sent more than it had credit for");
+
+		size_t done = s->arrived.len == 0 ? pass_on(s, data, len) : 0;
+		if (done < len)
+			sbx_buf_add(&s->arrived, data + done, len - done);
+		s->granted -= len;
+	} else if (type == SBX_MUX_CREDIT) {
+		if (len > SBX_MUX_WINDOW - s->credit)
+			return broken(m, "it gave more credit than a window");
+		s->credit += len;
+	}
+	s->peer_shut |= type == SBX_MUX_SHUT;
+	s->peer_closed |= type == SBX_MUX_CLOSE;
+	/* A client that leaves before the answer's end wants no more done, and its command must hear at once.
+	 */
+	if (s->peer_closed && !m->mux->host && !s->read_all)
+		s->arrived.len = 0;
+	settle(m, s);
+	return 0;
+}
+
+static int
+on_frame(struct state *m, int type, uint32_t id, const char *data, size_t len)
+{
+	if (type == SBX_MUX_PING) {
+		if (!m->mux->host)
+			tell(m, SBX_MUX_PING, 0, 0);
+		return 0;
+	}
+	if (type == SBX_MUX_OPEN && !m->mux->host) {
+		int fd = sbx_channel_dial(m->mux->channel, m->e);
+
+		if (fd != -1)
+			add_stream(m, id, fd);
+		else
+			tell(m, SBX_MUX_CLOSE, id, 0);
+		return 0;
+	}
+	if (type != SBX_MUX_DATA && type != SBX_MUX_CREDIT && type != SBX_MUX_SHUT && type != SBX_MUX_CLOSE)
+		return broken(m, "it sent a frame of no known type");
+	for (size_t i = 0; i < m->count; i++)
+		if (m->streams[i].id == id && m->streams[i].fd != -1)
+			return on_stream_frame(m, &m->streams[i], type, data, len);
+	/* It was on its way when the stream was closed. */
+	return 0;
+}
+
+static int
+read_link(struct state *m)
+{
+	ssize_t n = read(m->mux->link, sbx_buf_room(&m->in, READ_SIZE), READ_SIZE);
+	size_t at = 0;
+
+	if (n <= 0)
+		return n == -1 && would_block() ? 0 : sbx_wire_lost(m->e, n == 0 ? 0 : errno);
+	sbx_buf_resize(&m->in, m->in.len + (size_t)n);
+	m->silence = 0;
+	while (m->in.len - at >= SBX_MUX_HEADER) {
+		const char *header = m->in.data + at;
+		uint32_t words[2];
+
+		memcpy(words, header + 1, sizeof(words));
+
+		size_t len = ntohl(words[1]), payload = header[0] == SBX_MUX_DATA ? len : 0;
+		if (payload > SBX_MUX_MAX_DATA)
+			return broken(m, "it sent a frame over the size limit");
+		if (m->in.len - at - SBX_MUX_HEADER < payload)
+			break;
+		if (on_frame(m, header[0], ntohl(words[0]), header + SBX_MUX_HEADER, len) == -1)
+			return -1;
+		at += SBX_MUX_HEADER + payload;
+	}
+	sbx_buf_drop(&m->in, at);
+	return 0;
+}
+
+static int
+write_link(struct state *m)
+{
+	size_t done = 0;
+
+	for (ssize_t n; done < m->out.len; done += (size_t)n) {
+		if ((n = write(m->mux->link, m->out.data + done, m->out.len - done)) > 0)
+			continue;
+		if (n == -1 && !would_block())
+			return sbx_wire_lost(m->e, errno);
+		break;
+	}
+	sbx_buf_drop(&m->out, done);
+	return m->out.len > MAX_UNSENT ? broken(m, "it sends, but does not read") : 0;
+}
+
+static bool
+can_read(const struct state *m, const struct stream *s)
+{
+	return !s->read_all && !s->peer_closed && s->credit > 0 && m->out.len < BUSY;
+}
+
+static void
+read_stream(struct state *m, struct stream *s)
+{
+	size_t most = SBX_MIN(s->credit, SBX_MUX_MAX_DATA);
+	char *header = sbx_buf_room(&m->out, SBX_MUX_HEADER + most);
+	ssize_t n = read(s->fd, header + SBX_MUX_HEADER, most);
+
+	if (n > 0) {
+		encode(header, SBX_MUX_DATA, s->id, (size_t)n);
+		sbx_buf_resize(&m->out, m->out.len + SBX_MUX_HEADER + (size_t)n);
+		s->credit -= (size_t)n;
+	} else if (n == 0 || !would_block()) {
+		s->read_all = true;
+		tell(m, SBX_MUX_SHUT, s->id, 0);
+	}
+}
+
+/* In the guest, what a helper wrote before it closed is still owed to the client. */
+static void
+serve_stream(struct state *m, struct stream *s, short revents)
+{
+	bool gone = revents & (POLLHUP | POLLERR);
+
+	if (gone && (m->mux->host ? !s->shut || s->read_all : s->read_all)) {
+		end_stream(m, s);
+		return;
+	}
+	if ((revents & (POLLIN | POLLHUP)) && can_read(m, s))
+		read_stream(m, s);
+	if (s->arrived.len > 0 && (gone || (revents & POLLOUT)))
+		sbx_buf_drop(&s->arrived, pass_on(s, s->arrived.data, s->arrived.len));
+	settle(m, s);
+}
+
+/* Drops the streams that are over, and fills fds. */
+static void
+watch(struct state *m)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < m->count; i++)
+		if (m->streams[i].fd != -1)
+			m->streams[kept++] = m->streams[i];
+	m->count = kept;
+	m->fds = sbx_must(reallocarray(m->fds, STREAMS + kept, sizeof(*m->fds)));
+	m->fds[LINK] = (struct pollfd){ m->mux->link, m->out.len > 0 ? POLLIN | POLLOUT : POLLIN, 0 };
+	m->fds[CHANNEL] = (struct pollfd){ m->mux->channel, kept < SBX_MUX_MAX_STREAMS ? POLLIN : 0, 0 };
+	for (size_t i = 0; i < kept; i++) {
+		const struct stream *s = &m->streams[i];
+		int events = (can_read(m, s) ? POLLIN : 0) | (s->arrived.len > 0 ? POLLOUT : 0);
+		/* A hang-up that cannot be acted on yet would wake us without end. */
+		bool minds_hangup = s->read_all || (m->mux->host && !s->shut);
+
+		m->fds[STREAMS + i] = (struct pollfd){ events != 0 || minds_hangup ? s->fd : -1,
+			(short)events, 0 };
+	}
+}
+
+/* Silence is counted in pings, so that time for which the host itself was held up does not count. */
+static int
+check_pulse(struct state *m)
+{
+	int patience = m->mux->patience_ms, every = patience != 0 ? SBX_MIN(patience / 2, PING_MS) : PING_MS;
+
+	if (!m->mux->host || sbx_now() < m->ping_due)
+		return 0;
+	if (patience != 0 && m->silence >= patience)
+		return sbx_refuse(m->e, SBX_TIMEOUT, "the guest stopped answering");
+	m->ping_due = sbx_now() + every;
+	m->silence = patience != 0 ? m->silence + every : 0;
+	if (patience != 0)
+		tell(m, SBX_MUX_PING, 0, 0);
+	return 0;
+}
+
+/* Returns 1 to go on. */
+static int
+step(struct state *m)
+{
+	char byte;
+	int fd;
+
+	if (check_pulse(m) == -1 || write_link(m) == -1)
+		return -1;
+	watch(m);
+
+	size_t watched = m->count;
+	if (poll(m->fds, STREAMS + watched, m->mux->host ? sbx_poll_timeout(m->ping_due) : -1) == -1)
+		return 1;
+	if (m->fds[CHANNEL].revents & POLLHUP)
+		return 0;
+	if (m->fds[CHANNEL].revents != 0 && sbx_recv_fds(m->mux->channel, &byte, 1, &fd, 1) == 1 &&
+	    fd != -1) {
+		add_stream(m, ++m->last_id, fd);
+		tell(m, SBX_MUX_OPEN, m->last_id, 0);
+	}
+	m->turn++;
+	for (size_t n = 0; n < watched; n++) {
+		size_t i = (m->turn + n) % watched;
+
+		if (m->fds[STREAMS + i].revents != 0)
+			serve_stream(m, &m->streams[i], m->fds[STREAMS + i].revents);
+	}
+	return (m->fds[LINK].revents & ~POLLOUT) && read_link(m) == -1 ? -1 : 1;
+}
+
+int
+sbx_mux_run(struct sbx_mux *mux, struct sbx_error *e)
+{
+	struct state m = { .mux = mux, .e = e };
+	int result;
+
+	sbx_set_nonblocking(mux->link);
+	if (!mux->host)
+		tell(&m, SBX_MUX_PING, 0, 0);
+	while ((result = step(&m)) == 1)
+		continue;
+	if (result == -1 && mux->on_failure != NULL)
+		mux->on_failure(e);
+	for (size_t i = 0; i < m.count; i++)
+		end_stream(&m, &m.streams[i]);
+	free(m.streams);
+	free(m.fds);
+	sbx_buf_free(&m.in);
+	sbx_buf_free(&m.out);
+	return result;
+}

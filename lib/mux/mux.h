@@ -1,0 +1,41 @@
+/*
+ * Many connections over one byte stream, each with flow control of its own, so that one whose reader
+ * has stalled holds up no other. Only the host opens connections. See sbx-protocol(7).
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "base/error.h"
+
+#define SBX_MUX_HEADER 9
+#define SBX_MUX_WINDOW (512 << 10)
+#define SBX_MUX_MAX_DATA (128 << 10)
+#define SBX_MUX_MAX_STREAMS 1024
+
+enum sbx_mux_type {
+	SBX_MUX_OPEN = 'O',
+	SBX_MUX_DATA = 'D',
+	SBX_MUX_CREDIT = 'W', /* its length is how much more may be sent; no bytes follow */
+	SBX_MUX_SHUT = 'S',
+	SBX_MUX_CLOSE = 'C',
+	SBX_MUX_PING = 'P', /* the guest sends it back, and sends one unasked when it starts */
+};
+
+struct sbx_mux {
+	int link;
+	/* The host receives each new connection's descriptor here, and the guest sends one. */
+	int channel;
+	bool host;
+
+	/* For the host: how long the guest may be silent, or 0. It can be changed from another thread. */
+	atomic_int patience_ms;
+	/* Called with the reason, before the connections are closed. May be NULL. */
+	void (*on_failure)(const struct sbx_error *e);
+};
+
+/* Returns 0 once the channel closes, or -1 if the link fails or the peer breaks the protocol. */
+int sbx_mux_run(struct sbx_mux *mux, struct sbx_error *e);
+/* Sends one end of a new socket pair down a channel, and returns the other. */
+int sbx_channel_dial(int channel, struct sbx_error *e);
