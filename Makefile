@@ -1,4 +1,4 @@
-# Targets: all, check, lint, bench, install, uninstall, clean. Everything made goes under $(B).
+# Targets: all, check, check-firecracker, lint, bench, install, uninstall, clean. All output goes under $(B).
 # WERROR=1 makes warnings errors. SANITIZE=1 builds the host tools with ASan and UBSan.
 
 B ?= build$(if $(SANITIZE),/sanitize)
@@ -7,7 +7,7 @@ BINDIR ?= $(PREFIX)/bin
 MANDIR ?= $(PREFIX)/share/man
 
 all:
-.PHONY: all check lint bench install uninstall clean test-programs
+.PHONY: all check check-firecracker lint bench install uninstall clean test-programs
 .DELETE_ON_ERROR:
 .SECONDARY:
 .SECONDEXPANSION:
@@ -33,6 +33,8 @@ LINK = $(CC) $(CFLAGS) $(if $(SANITIZE),$(SANITIZERS)) -Wl,-z,relro,-z,now,--gc-
 # Everything is static: a tool takes only what it uses, and loading shared libraries would cost more
 # than its own work.
 LIBS = -l:libarchive.a -l:libjson-c.a -l:libcrypto.a
+
+LINKAGE = $(if $(SANITIZE),-pie,-static-pie)
 
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 LIB_SOURCES = $(wildcard lib/*/*.c)
@@ -72,7 +74,11 @@ define link
 endef
 
 $(TOOLS:%=$(B)/bin/%): $(B)/bin/%: $$(call objects,$$(wildcard bin/$$*.c bin/$$*/*.c)) $(B)/libsbx.a
-	$(call link,$(if $(SANITIZE),-pie,-static-pie))
+	$(call link,$(LINKAGE))
+
+# The decompressors come with a long chain of libraries, and this tool's start-up time does not matter.
+$(B)/bin/sbx-image: LIBS = -larchive -l:libjson-c.a -l:libcrypto.a
+$(B)/bin/sbx-image: LINKAGE = -pie
 
 ifdef SANITIZE
 # Sanitizers cannot be linked statically.

@@ -21,7 +21,7 @@ static const struct check {
 	const char *name, *option, *value;
 	const char *field, *wanted, *problem, *remedy;
 } checks[] = {
-	{ "start", "-i", "host", .field = NULL },
+	{ "start", .field = NULL },
 	{ "default image", "-i", "default", .field = NULL },
 	{ "memory", "--memory", "64M", .field = NULL },
 	{ "cpus", "--cpus", "0.5", .field = NULL },
@@ -59,7 +59,7 @@ run_true(json_object *record, struct sbx_error *e)
 
 /* Returns the record of a sandbox that started, ran a command and stopped. */
 static json_object *
-try_sandbox(const char *provider, const struct check *check, struct sbx_error *e)
+try_sandbox(const struct sbx_provider *provider, const struct check *check, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
 	SBX_AUTOPUT json_object *record = NULL;
@@ -69,8 +69,8 @@ try_sandbox(const char *provider, const struct check *check, struct sbx_error *e
 
 	snprintf(self, sizeof(self), "%d", getpid());
 
-	const char *argv[] = { "sbx-boot", "-p", provider, "--owner", self, "-i", "host", check->option,
-		check->value, NULL };
+	const char *argv[] = { "sbx-boot", "-p", provider->name, "--owner", self, "-i",
+		provider->own_kernel ? "default" : "host", check->option, check->value, NULL };
 	if (sbx_tool_start(&child, (char *const *)argv, e) == -1)
 		return NULL;
 
@@ -90,7 +90,7 @@ examine(const struct sbx_provider *provider, const struct check *check)
 {
 	SBX_AUTOBUF struct sbx_buf value = { 0 };
 	struct sbx_error e;
-	SBX_AUTOPUT json_object *record = try_sandbox(provider->name, check, &e);
+	SBX_AUTOPUT json_object *record = try_sandbox(provider, check, &e);
 	json_object *finding = sbx_json_object();
 	bool ok = record != NULL &&
 	    (check->field == NULL ||
@@ -98,7 +98,7 @@ examine(const struct sbx_provider *provider, const struct check *check)
 		    (check->wanted == NULL || strcmp(value.data, check->wanted) == 0)));
 
 	sbx_json_set_str(finding, "provider", provider->name);
-	sbx_json_set_str(finding, "isolation", sbx_isolation_name(provider->isolation));
+	sbx_json_copy(finding, record, "isolation");
 	sbx_json_set_str(finding, "check", check->name);
 	sbx_json_set_bool(finding, "ok", ok);
 	/* A provider's errors name their own remedy. */
@@ -144,6 +144,9 @@ main(int argc, char *argv[])
 			if (i == 0 && !sbx_json_bool(finding, "ok"))
 				break;
 			usable = true;
+			/* A guest with its own kernel needs nothing more of the host. */
+			if ((*p)->own_kernel)
+				break;
 		}
 	}
 	return usable ? SBX_EXIT_OK : SBX_EXIT_FAILED;

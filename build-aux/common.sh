@@ -36,3 +36,8 @@ need_packages() {
 remove_tree() {
 	rm -rf "$1" 2>/dev/null || unshare --map-auto --map-root-user rm -rf "$1"
 }
+
+# Some clouds have a /dev/kvm without either flag, on which a stock kernel cannot run.
+kvm_usable() {
+	grep -qwE 'vmx|svm' /proc/cpuinfo && [ -w /dev/kvm ]
+}

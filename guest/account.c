@@ -62,11 +62,11 @@ account_become(const struct account *a, struct sbx_error *e)
 	uid_t uid = a->pw.uid;
 	gid_t gid = a->pw.gid;
 
-	if (sbx_caps_bound(SBX_CAPS_WORKLOAD, e) == -1)
+	if (!agent.in_vm && sbx_caps_bound(SBX_CAPS_WORKLOAD, e) == -1)
 		return -1;
 	if (!agent.one_id &&
 	    (setgroups(a->group_count, a->groups) == -1 || setresgid(gid, gid, gid) == -1 ||
 		setresuid(uid, uid, uid) == -1))
 		return sbx_fail(e, errno, "become %u:%u", uid, gid);
-	return sbx_caps_set(uid == 0 ? SBX_CAPS_WORKLOAD : 0, false, e);
+	return agent.in_vm ? 0 : sbx_caps_set(uid == 0 ? SBX_CAPS_WORKLOAD : 0, false, e);
 }

@@ -16,5 +16,5 @@ struct account {
 int account_find(const char *spec, struct account *a, struct sbx_error *e);
 /* Hands a descriptor's file over, so that the account can open it anew as /dev/stdout. */
 void account_give(const struct account *a, int fd);
-/* Takes the account's ids. Only root keeps any capability, and only a workload's. */
+/* Takes the account's ids. Only root keeps any capability, and outside a VM only a workload's. */
 int account_become(const struct account *a, struct sbx_error *e);

@@ -19,6 +19,10 @@ struct agent {
 	int oom;       /* a file with an oom_kill count, or -1 */
 	int64_t nproc; /* a pid limit to enforce without a cgroup, or 0 */
 
+	/* As init of a virtual machine. One of the two ports leads to the host. */
+	bool in_vm;
+	int64_t serial, vsock, memory_mib, millicpus;
+
 	bool one_id;	     /* root and user are the same account underneath */
 	int init;	     /* a pidfd for the nested namespace's PID 1 */
 	bool nested_users;   /* commands also enter that process's user namespace */
@@ -43,7 +47,7 @@ struct call {
 /* An operation answers the call itself. If it returns -1, the error is sent as the reply. */
 typedef int operation(struct call *call, struct sbx_error *e);
 
-operation op_claim, op_suspend, op_stats, op_exec, op_list, op_forward, op_files;
+operation op_claim, op_clock, op_suspend, op_stats, op_exec, op_list, op_forward, op_files;
 
 /* Serves the channel until the keeper is gone. */
 int serve(struct sbx_error *e);
@@ -56,8 +60,15 @@ int child_signals(void);
 /* The namespace is set up alongside the first claim, which then waits for it with nest_finish. */
 int nest_start(struct sbx_error *e);
 int nest_finish(struct sbx_error *e);
-/* fork(2) into the nested pid namespace, and with workload into the v2 cgroup. */
-pid_t nest_fork(bool workload, struct sbx_error *e);
+/* fork(2) into the nested pid namespace, and into a v2 cgroup unless that is -1. */
+pid_t nest_fork(int cgroup, struct sbx_error *e);
+
+int machine_start(struct sbx_error *e);
+/* Says e on the console, unless it is NULL, and ends the machine. */
+_Noreturn void machine_stop(const struct sbx_error *e);
+/* On the host's own kernel these two have nothing to do. */
+int machine_set_clock(json_object *request, struct sbx_error *e);
+int machine_reseed(const char *entropy, struct sbx_error *e);
 
 /* Adds a command to the table, and returns its helper's end of the control line. */
 int jobs_add(struct sbx_error *e);

@@ -66,6 +66,7 @@ op_claim(struct call *call, struct sbx_error *e)
 	sbx_list_free(&agent.env);
 	if (sbx_json_words(call->request, "env", &agent.env, e) == -1 ||
 	    sbx_json_path(call->request, "fs_root", &fs_root, e) == -1 ||
+	    machine_set_clock(call->request, e) == -1 || machine_reseed(entropy, e) == -1 ||
 	    write_identity(hostname, entropy, e) == -1 || nest_finish(e) == -1 ||
 	    set_fs_root(fs_root.data, e) == -1)
 		return -1;

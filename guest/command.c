@@ -125,7 +125,9 @@ op_exec(struct call *call, struct sbx_error *e)
 	static struct program p;
 	SBX_AUTOPUT json_object *reply = sbx_json_object();
 	int64_t timeout = sbx_json_int(call->request, "timeout_ms", 0);
+	SBX_AUTO(tree_release)
 	struct command c = { .tag = -1,
+		.group = -1,
 		.input = -1,
 		.output = { -1, -1 },
 		.terminal = -1,

@@ -14,9 +14,11 @@ struct command {
 	pid_t pid;	 /* as the helper sees it */
 	pid_t inner_pid; /* as the workload and the client do */
 	int tag;	 /* a cgroup namespace that all its descendants share, and nothing else */
-	int input;	 /* -1 once closed */
-	int output[2];	 /* stdout and stderr, likewise. A terminal has only the first. */
-	int terminal;	 /* the master side, or -1 */
+	int group;	 /* in a VM, where namespaces are anyone's to make, a cgroup serves for that */
+	char group_name[16];
+	int input;     /* -1 once closed */
+	int output[2]; /* stdout and stderr, likewise. A terminal has only the first. */
+	int terminal;  /* the master side, or -1 */
 
 	int children, control;
 	int64_t started, deadline, oom_kills;
@@ -37,6 +39,9 @@ struct program {
 
 /* Returns 0, or -1, or the shell's status for a program that cannot be run; with e set for both. */
 int spawn(struct command *c, const struct program *p, int conn, struct sbx_error *e);
+int tree_prepare(struct command *c, struct sbx_error *e);
+/* Removes what tree_prepare made, unless processes live on in it. */
+void tree_release(const struct command *c);
 /* Kills the command and everything that it started, however they have detached themselves. */
 void kill_tree(const struct command *c);
 

@@ -20,6 +20,7 @@ static const struct {
 	int flags;
 } operations[] = {
 	{ "claim", op_claim, KEEPER },
+	{ "clock", op_clock, KEEPER },
 	{ "suspend", op_suspend, KEEPER | HELPER },
 	{ "continue", op_suspend, KEEPER | HELPER },
 	{ "stats", op_stats, HELPER },

@@ -14,6 +14,7 @@ struct agent agent = { .channel = -1, .cgroup = -1, .oom = -1, .init = -1 };
 
 static const char help[] =
     "usage: sbx-agent --channel=FD [--tasks=FD]... [--cgroup=FD] [--oom=FD] [--nproc=N]\n"
+    "       sbx-agent --serial=PORT|--vsock=PORT --memory-mib=N [--nproc=N] [--millicpus=N]\n"
     "The program that providers start as PID 1 of a sandbox. See sbx-agent(8).\n";
 
 static _Noreturn void
@@ -32,6 +33,10 @@ parse_options(int argc, char *argv[])
 		{ "cgroup", required_argument, NULL, 'g' },
 		{ "oom", required_argument, NULL, 'o' },
 		{ "nproc", required_argument, NULL, 'n' },
+		{ "serial", required_argument, NULL, 's' },
+		{ "vsock", required_argument, NULL, 'k' },
+		{ "memory-mib", required_argument, NULL, 'm' },
+		{ "millicpus", required_argument, NULL, 'p' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'v' },
 		{ NULL, 0, NULL, 0 },
@@ -53,10 +58,20 @@ parse_options(int argc, char *argv[])
 			agent.cgroup = (int)n;
 		else if (ch == 'o')
 			agent.oom = (int)n;
+		else if (ch == 's')
+			agent.serial = n;
+		else if (ch == 'k')
+			agent.vsock = n;
+		else if (ch == 'm')
+			agent.memory_mib = n;
+		else if (ch == 'p')
+			agent.millicpus = n;
 		else
 			agent.nproc = n;
 	}
-	if (agent.channel == -1 || optind < argc)
+	/* The kernel hands init the words of its command line that it has no use for. */
+	agent.in_vm = agent.serial != 0 || agent.vsock != 0;
+	if (!agent.in_vm && (agent.channel == -1 || optind < argc))
 		usage();
 }
 
@@ -74,6 +89,8 @@ start(struct sbx_error *e)
 	    getrlimit(RLIMIT_NOFILE, &agent.files) == -1 ||
 	    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ agent.files.rlim_max, agent.files.rlim_max }) == -1)
 		return sbx_fail(e, errno, "start the agent");
+	if (agent.in_vm)
+		return machine_start(e) == 0 ? nest_start(e) : -1;
 	/* Closing stderr tells the provider that the agent is up. */
 	return nest_start(e) == 0 ? sbx_drop_stdio(e) : -1;
 }
@@ -83,8 +100,14 @@ main(int argc, char *argv[])
 {
 	struct sbx_error e;
 
+	/* In a virtual machine its file is called init. */
+	program_invocation_short_name = "sbx-agent";
 	parse_options(argc, argv);
-	if (start(&e) == -1)
+
+	bool failed = start(&e) == -1 || serve(&e) == -1;
+	if (agent.in_vm && getpid() == 1)
+		machine_stop(failed ? &e : NULL);
+	if (failed)
 		sbx_jail_abort(STDERR_FILENO, &e);
-	return serve(&e) == -1;
+	return 0;
 }

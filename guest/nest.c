@@ -32,13 +32,24 @@ bound_all_accounts(struct sbx_error *e)
 	return 0;
 }
 
+/* A virtual machine's kernel is its own, so there is nothing to hide. */
+static int
+mount_proc(struct sbx_error *e)
+{
+	if (!agent.in_vm)
+		return sbx_mount_masked_proc(e);
+	return mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == 0 ?
+	    0 :
+	    sbx_fail(e, errno, "mount /proc");
+}
+
 static _Noreturn void
 be_init(int report)
 {
 	struct sbx_error e;
 
 	signal(SIGCHLD, SIG_IGN);
-	if (sbx_mount_masked_proc(&e) == -1 || (agent.nested_users && bound_all_accounts(&e) == -1) ||
+	if (mount_proc(&e) == -1 || (agent.nested_users && bound_all_accounts(&e) == -1) ||
 	    sbx_caps_set(0, false, &e) == -1 || sbx_drop_stdio(&e) == -1)
 		sbx_write_all(report, &e, sizeof(e));
 	sbx_close_others(NULL, 0);
@@ -85,10 +96,9 @@ nest_finish(struct sbx_error *e)
 }
 
 pid_t
-nest_fork(bool workload, struct sbx_error *e)
+nest_fork(int cgroup, struct sbx_error *e)
 {
-	pid_t pid = setns(agent.init, CLONE_NEWPID) == 0 ? sbx_clone(0, workload ? agent.cgroup : -1, NULL) :
-							   -1;
+	pid_t pid = setns(agent.init, CLONE_NEWPID) == 0 ? sbx_clone(0, cgroup, NULL) : -1;
 
 	if (pid == -1 && errno == EAGAIN)
 		return sbx_refuse(e, SBX_LIMIT, "the sandbox has as many processes as it may");
@@ -99,7 +109,7 @@ nest_fork(bool workload, struct sbx_error *e)
 int
 op_suspend(struct call *call, struct sbx_error *e)
 {
-	pid_t pid = nest_fork(false, e);
+	pid_t pid = nest_fork(-1, e);
 
 	if (pid == 0) {
 		kill(-1, sbx_json_is(call->request, "op", "suspend") ? SIGSTOP : SIGCONT);

@@ -68,6 +68,10 @@ join_cgroups(int link, struct sbx_error *e)
 	for (size_t i = 0; i < agent.task_files; i++)
 		if (write(agent.tasks[i], "0", 1) != 1)
 			return sbx_fail(e, errno, "join a cgroup");
+	if (agent.in_vm)
+		return sbx_write_all(link, &self, sizeof(self)) == 0 ?
+		    0 :
+		    sbx_fail(e, errno, "start the command");
 	if (unshare(CLONE_NEWCGROUP) == -1 ||
 	    (tag = open("/proc/self/ns/cgroup", O_RDONLY | O_CLOEXEC)) == -1 ||
 	    sbx_send_fds(link, &self, sizeof(self), &tag, 1) == -1)
@@ -116,7 +120,8 @@ lock_down(const struct program *p, int link, struct sbx_error *e)
 		return sbx_fail(e, errno, "enter a user namespace");
 	sbx_close_others(&link, 1);
 	setrlimit(RLIMIT_NOFILE, &agent.files);
-	if (sbx_filter_install(SBX_FILTER_WORKLOAD, e) == -1 || (mapped_root && map_root(e) == -1))
+	if ((!agent.in_vm && sbx_filter_install(SBX_FILTER_WORKLOAD, e) == -1) ||
+	    (mapped_root && map_root(e) == -1))
 		return -1;
 	return account_become(&p->account, e);
 }
@@ -191,7 +196,7 @@ await_exec(struct command *c, int link, int conn, struct sbx_error *e)
 	while (poll(fds, 2, -1) == -1 || fds[1].revents == 0) {
 		ssize_t n = sbx_recv_fds(link, &f, sizeof(f), &passed, 1);
 
-		if (n == sizeof(pid_t) && c->tag == -1) {
+		if (n == sizeof(pid_t) && c->inner_pid == 0) {
 			memcpy(&c->inner_pid, &f, sizeof(pid_t));
 			c->tag = passed;
 		} else if (n == sizeof(f)) {
@@ -200,7 +205,7 @@ await_exec(struct command *c, int link, int conn, struct sbx_error *e)
 			    f.error.msg);
 			return f.status == 126 || f.status == 127 ? f.status : -1;
 		} else {
-			return c->tag != -1 ?
+			return c->inner_pid != 0 ?
 			    0 :
 			    sbx_refuse(e, SBX_LIMIT, "the command was killed as it started");
 		}
@@ -217,7 +222,7 @@ spawn(struct command *c, const struct program *p, int conn, struct sbx_error *e)
 		return -1;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) == -1)
 		return sbx_fail(e, errno, "socketpair");
-	if ((c->pid = nest_fork(true, e)) == -1)
+	if (tree_prepare(c, e) == -1 || (c->pid = nest_fork(agent.in_vm ? c->group : agent.cgroup, e)) == -1)
 		return -1;
 	if (c->pid == 0)
 		run_child(p, stdio, link[1]);

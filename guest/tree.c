@@ -9,6 +9,7 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "command.h"
 
@@ -56,6 +57,38 @@ signal_all(const struct stat *tag, int sig)
 	return clean;
 }
 
+int
+tree_prepare(struct command *c, struct sbx_error *e)
+{
+	if (!agent.in_vm)
+		return 0;
+	sbx_random_name(c->group_name, sizeof(c->group_name) - 1);
+	if (mkdirat(agent.cgroup, c->group_name, 0755) == -1 ||
+	    (c->group = openat(agent.cgroup, c->group_name, SBX_O_DIR)) == -1)
+		return sbx_fail(e, errno, "make a cgroup");
+	return 0;
+}
+
+void
+tree_release(const struct command *c)
+{
+	if (c->group != -1)
+		unlinkat(agent.cgroup, c->group_name, AT_REMOVEDIR);
+}
+
+static void
+kill_group(int group, int64_t deadline)
+{
+	SBX_AUTOCLOSE int events = openat(group, "cgroup.events", O_RDONLY | O_CLOEXEC);
+	struct sbx_error ignored;
+	char text[64] = "";
+
+	sbx_write_control(group, "cgroup.kill", &ignored, "1");
+	while (pread(events, text, sizeof(text) - 1, 0) > 0 && sbx_after(text, "populated 1") != NULL &&
+	    sbx_wait_fd(events, POLLPRI, deadline) == 0)
+		continue;
+}
+
 void
 kill_tree(const struct command *c)
 {
@@ -65,6 +98,8 @@ kill_tree(const struct command *c)
 
 	kill(-c->pid, SIGKILL);
 	kill(c->pid, SIGKILL);
+	if (c->group != -1)
+		kill_group(c->group, deadline);
 	/* Stopped first, so that the slots that the dead leave are not filled by new forks. */
 	while (tagged && !signal_all(&tag, SIGSTOP)) {
 		signal_all(&tag, SIGKILL);

@@ -1,5 +1,6 @@
 #include "base/program.h"
 
+#include <link.h>
 #include <linux/sched.h>
 #include <signal.h>
 #include <spawn.h>
@@ -184,4 +185,22 @@ sbx_reset_signals(void)
 		signal(sig, SIG_DFL);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+bool
+sbx_is_static(const char *path)
+{
+	SBX_AUTOCLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
+	ElfW(Ehdr) header;
+	ElfW(Phdr) segment;
+
+	if (pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
+	    memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+		return false;
+	for (size_t i = 0; i < header.e_phnum; i++)
+		if (pread(fd, &segment, sizeof(segment), (off_t)(header.e_phoff + i * sizeof(segment))) !=
+			sizeof(segment) ||
+		    segment.p_type == PT_INTERP)
+			return false;
+	return true;
 }

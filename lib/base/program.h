@@ -13,6 +13,9 @@ int sbx_find_sibling(const char *name, char path[PATH_MAX], struct sbx_error *e)
 /* Searches PATH's absolute entries and then the system directories, which cron's PATH omits. */
 bool sbx_find_program(const char *name, char path[PATH_MAX]);
 
+/* Whether it is an ELF program that needs no dynamic loader. */
+bool sbx_is_static(const char *path);
+
 struct sbx_child {
 	pid_t pid;
 	int output;

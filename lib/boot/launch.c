@@ -108,9 +108,11 @@ prepare(struct launch *l, struct sbx_error *e)
 {
 	const struct sbx_provider *provider = l->start.provider;
 
-	if (provider->isolation < l->boot->min_isolation)
+	if (provider->probe(l->boot, true, &l->start.isolation, e) == -1)
+		return -1;
+	if (l->start.isolation < l->boot->min_isolation)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "provider %s gives %s isolation, which is below %s",
-		    provider->name, sbx_isolation_name(provider->isolation),
+		    provider->name, sbx_isolation_name(l->start.isolation),
 		    sbx_isolation_name(l->boot->min_isolation));
 	if (l->boot->owner != 0 && (l->start.owner = sbx_pidfd_open((pid_t)l->boot->owner)) == -1)
 		return sbx_fail(e, errno, "--owner %lld", (long long)l->boot->owner);

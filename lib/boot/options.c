@@ -1,6 +1,7 @@
 #include "boot/options.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -48,7 +49,7 @@ static const struct option options[] = {
 static const char help[] =
     "usage: sbx-boot [options]\n"
     "Start sandboxes, and print a record for each once it answers.\n\n"
-    "  -p, --provider NAME   auto (the default, or $SBX_PROVIDER), ns, or any sbx-boot-NAME\n"
+    "  -p, --provider NAME   auto (the default, or $SBX_PROVIDER), firecracker, qemu or ns\n"
     "      --min-isolation KIND  refuse anything weaker: container, user-kernel or vm\n"
     "  -i, --image NAME      default (BusyBox) or host (the host's /usr)\n"
     "  -n, --count N         start N sandboxes\n"
@@ -56,7 +57,7 @@ static const char help[] =
     "      --name NAME       a name that works wherever an id does\n"
     "      --label K=V       a label for sbx-ls to filter on\n"
     "      --cpus N          CPU time, such as 0.5 (default: no limit)\n"
-    "      --memory SIZE     memory (default 2G; 0 for no limit)\n"
+    "      --memory SIZE     memory (default 2G, and 0 for no limit; 512M for a VM)\n"
     "      --pids N          processes and threads (default 1024; 0 for no limit)\n"
     "      --disk SIZE       disk space (default 10G; 0 for no limit)\n"
     "      --ttl TIME        end after this long (default 1h; 0 for never)\n"
@@ -76,6 +77,23 @@ const char *
 sbx_isolation_name(enum sbx_isolation kind)
 {
 	return isolations[kind];
+}
+
+void
+sbx_limits_describe(const struct sbx_limits *limits, json_object *o)
+{
+	double cpus = (double)limits->millicpus.value / 1000;
+	char text[24];
+
+	snprintf(text, sizeof(text), "%.7g", cpus);
+	if (limits->millicpus.value != 0)
+		sbx_json_set(o, "cpus", sbx_must(json_object_new_double_s(cpus, text)));
+	if (limits->memory.value != 0)
+		sbx_json_set_int(o, "memory", limits->memory.value);
+	if (limits->pids.value != 0)
+		sbx_json_set_int(o, "pids", limits->pids.value);
+	if (limits->disk.value != 0)
+		sbx_json_set_int(o, "disk", limits->disk.value);
 }
 
 static int

@@ -18,6 +18,9 @@ struct sbx_limits {
 	struct sbx_limit millicpus, memory, pids, disk;
 };
 
+/* Sets a field in o for each that is not 0. */
+void sbx_limits_describe(const struct sbx_limits *limits, json_object *o);
+
 struct sbx_boot {
 	const char *provider, *image, *name, *fs_root;
 	enum sbx_isolation min_isolation;

@@ -4,6 +4,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "state/ended.h"
 #include "state/leftovers.h"
 #include "state/sandbox.h"
 #include "token/seed.h"
@@ -108,8 +109,10 @@ sbx_ask_agent(json_object *record, json_object *request, json_object **reply, st
 	SBX_AUTOCLOSE int fd = sbx_connect(record, e);
 	SBX_AUTOPUT json_object *answer = fd == -1 ? NULL : sbx_call(fd, request, NULL, e);
 
-	if (answer == NULL)
+	if (answer == NULL) {
+		sbx_ended_explain(sbx_json_str(record, "id"), e);
 		return -1;
+	}
 	if (reply != NULL)
 		*reply = json_object_get(answer);
 	return sbx_take_fd(&fd);

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "client/capture.h"
 #include "client/connect.h"
+#include "state/ended.h"
 #include "wire/message.h"
 #include "wire/spool.h"
 
@@ -241,6 +242,8 @@ sbx_exec_follow(const struct sbx_command *command, struct sbx_sink *sink, json_o
 	struct follower f = { .conn = command->conn, .sink = sink, .spool = sbx_spool_new(true) };
 	int result = follow(&f, command->overdue, record, e);
 
+	if (result == -1)
+		sbx_ended_explain(sbx_json_str(record, "id"), e);
 	/* What came before a failure is kept too. */
 	if (sink->capture) {
 		bool truncated = sbx_capture_finish(&f.captures[0], record, "stdout");

@@ -1,7 +1,5 @@
 #include "image/builtin.h"
 
-#include <elf.h>
-#include <link.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -58,21 +56,13 @@ struct build {
 	struct sbx_buf applets;
 };
 
-static bool
-is_static(int fd)
+bool
+sbx_image_is_users(const char *path)
 {
-	ElfW(Ehdr) header;
-	ElfW(Phdr) segment;
-
-	if (pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
-	    memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
-		return false;
-	for (size_t i = 0; i < header.e_phnum; i++)
-		if (pread(fd, &segment, sizeof(segment), (off_t)(header.e_phoff + i * sizeof(segment))) !=
-			sizeof(segment) ||
-		    segment.p_type == PT_INTERP)
-			return false;
-	return true;
+	for (size_t i = 0; i < SBX_COUNT(directories); i++)
+		if (strcmp(path, directories[i].path) == 0)
+			return directories[i].users;
+	return false;
 }
 
 static int
@@ -82,7 +72,7 @@ find_busybox(struct build *b, struct sbx_error *e)
 	char path[PATH_MAX];
 
 	if (!sbx_find_program("busybox", path) || (b->busybox = open(path, O_RDONLY | O_CLOEXEC)) == -1 ||
-	    !is_static(b->busybox))
+	    !sbx_is_static(path))
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "the default image needs a static busybox (Debian package busybox-static); "
 		    "-i host does not");

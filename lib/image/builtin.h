@@ -16,3 +16,5 @@ extern const char *const sbx_host_parts[];
 /* Finds or makes the tree whose files belong to these ids. */
 int sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *image,
     struct sbx_error *e);
+/* Whether a path such as "home/user" belongs to the account "user". The rest is root's. */
+bool sbx_image_is_users(const char *path);

@@ -54,10 +54,19 @@ set_if_present(int dir, const char *name, int64_t value)
 	return sbx_write_control(dir, name, &e, "%lld", (long long)value) == 0 || e.errnum == ENOENT;
 }
 
+int
+sbx_cgroup_set_cpu(const struct sbx_cgroup *cg, int64_t millicpus, struct sbx_error *e)
+{
+	long long quota = millicpus * (CPU_PERIOD_US / 1000);
+
+	return cg->cpu_v2 ? sbx_write_control(cg->cpu_dir, "cpu.max", e, "%lld %d", quota, CPU_PERIOD_US) :
+			    sbx_write_control(cg->cpu_dir, "cpu.cfs_quota_us", e, "%lld", quota);
+}
+
 static void
 set_limit(struct sbx_cgroup *cg, int dir, enum controller c, int64_t value, bool v2)
 {
-	long long n = value, quota = value * (CPU_PERIOD_US / 1000);
+	long long n = value;
 	struct sbx_error e;
 
 	if (c == MEMORY) {
@@ -68,10 +77,10 @@ set_limit(struct sbx_cgroup *cg, int dir, enum controller c, int64_t value, bool
 		cg->oom = openat(dir, v2 ? "memory.events" : "memory.oom_control", O_RDONLY | O_CLOEXEC);
 	} else if (c == PIDS) {
 		cg->pids = sbx_write_control(dir, "pids.max", &e, "%lld", n) == 0;
-	} else if (c == CPU && v2) {
-		cg->cpu = sbx_write_control(dir, "cpu.max", &e, "%lld %d", quota, CPU_PERIOD_US) == 0;
 	} else if (c == CPU) {
-		cg->cpu = sbx_write_control(dir, "cpu.cfs_quota_us", &e, "%lld", quota) == 0;
+		cg->cpu_dir = fcntl(dir, F_DUPFD_CLOEXEC, 3);
+		cg->cpu_v2 = v2;
+		cg->cpu = sbx_cgroup_set_cpu(cg, value, &e) == 0;
 	}
 }
 

@@ -10,9 +10,15 @@
 
 #define SBX_MAX_HIERARCHIES 4
 
+#define SBX_NEEDS_CGROUP \
+	"needs a writable cgroup with the %s controller: run as root, or under " \
+	"'systemd-run --user --scope'"
+
 struct sbx_cgroup {
 	bool memory, pids, cpu; /* the limits in force */
-	int oom;		/* a file with an oom_kill count, or -1 */
+	int cpu_dir;		/* where that limit is set, if it is in force */
+	bool cpu_v2;
+	int oom; /* a file with an oom_kill count, or -1 */
 
 	/* v1: a thread joins by writing 0 to each, which takes no global lock. */
 	int tasks[SBX_MAX_HIERARCHIES];
@@ -38,6 +44,8 @@ struct sbx_cgroup_plan {
 bool sbx_cgroup_all_v1(void);
 /* Makes what this host allows. The caller decides whether the limits in force are enough. */
 int sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, struct sbx_error *e);
+
+int sbx_cgroup_set_cpu(const struct sbx_cgroup *cg, int64_t millicpus, struct sbx_error *e);
 
 bool sbx_cgroup_can_freeze(const struct sbx_cgroup *cg);
 /* Returns once every process has stopped, or has been released. */

@@ -28,8 +28,8 @@ format(const char *path, int64_t size, struct sbx_error *e)
 }
 
 /* mke2fs takes longer than a whole boot, so each size is formatted once and then copied. */
-static int
-open_template(int64_t size, struct sbx_error *e)
+int
+sbx_disk_template(int64_t size, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int disks = sbx_home_open("disks", e);
 	SBX_AUTOBUF struct sbx_buf path = { 0 };
@@ -94,7 +94,7 @@ sbx_disk_loop(int dir, int64_t size, const struct sbx_idmap *ids, struct sbx_err
 	size -= size % BLOCK;
 	if (control == -1)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "there are no loop devices");
-	if ((template = open_template(size, e)) == -1)
+	if ((template = sbx_disk_template(size, e)) == -1)
 		return -1;
 	if ((file = openat(dir, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)) == -1 ||
 	    sbx_copy_sparse(template, file) == -1)

@@ -34,8 +34,8 @@ set_address(int sock, unsigned long request, uint32_t address)
 	return ioctl(sock, request, &alias);
 }
 
-static int
-start_loopback(struct sbx_error *e)
+int
+sbx_jail_loopback(struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int sock = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	struct ifreq lo = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_RUNNING };
@@ -54,6 +54,16 @@ sbx_jail_abort(int link, const struct sbx_error *e)
 }
 
 /* Conveniences, so a host that refuses one still gets a sandbox. */
+void
+sbx_jail_tune_network(int first_gid, int last_gid)
+{
+	struct sbx_error ignored;
+
+	sbx_write_control(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", &ignored, "0");
+	sbx_write_control(AT_FDCWD, "/proc/sys/net/ipv4/ping_group_range", &ignored, "%d %d", first_gid,
+	    last_gid);
+}
+
 static void
 tune(const struct sbx_idmap *ids)
 {
@@ -61,9 +71,7 @@ tune(const struct sbx_idmap *ids)
 
 	/* When the host runs out of memory, sandboxes go first. */
 	sbx_write_control(AT_FDCWD, "/proc/self/oom_score_adj", &ignored, "500");
-	sbx_write_control(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", &ignored, "0");
-	sbx_write_control(AT_FDCWD, "/proc/sys/net/ipv4/ping_group_range", &ignored, "%d %d",
-	    ids->several ? 0 : SBX_USER_ID, ids->several ? SBX_ID_COUNT - 1 : SBX_USER_ID);
+	sbx_jail_tune_network(ids->several ? 0 : SBX_USER_ID, ids->several ? SBX_ID_COUNT - 1 : SBX_USER_ID);
 }
 
 static int
@@ -74,7 +82,7 @@ run_stages(const struct sbx_jail_plan *plan, int link, struct sbx_error *e)
 		return sbx_userns_blocked("unshare", errno, e);
 	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == -1)
 		return sbx_userns_blocked("make mounts private", errno, e);
-	if (start_loopback(e) == -1 || sbx_jail_receive(link, NULL, 0, e) == -1)
+	if (sbx_jail_loopback(e) == -1 || sbx_jail_receive(link, NULL, 0, e) == -1)
 		return -1;
 	tune(plan->ids);
 	if (sbx_filter_install(SBX_FILTER_JAIL, e) == -1 || plan->gather(plan->arg, e) == -1 ||
@@ -184,7 +192,7 @@ sbx_jail_kill(struct sbx_jail *jail)
 }
 
 int
-sbx_jail_exec(const struct sbx_idmap *ids, int link, int program, char *const argv[], uint64_t caps,
+sbx_jail_exec(const struct sbx_idmap *ids, int out, int err, int program, char *const argv[], uint64_t caps,
     struct sbx_error *e)
 {
 	static char *const no_environment[] = { NULL };
@@ -193,7 +201,7 @@ sbx_jail_exec(const struct sbx_idmap *ids, int link, int program, char *const ar
 	if (sbx_drop_stdio(e) == -1 || sbx_caps_bound(caps, e) == -1 ||
 	    sbx_caps_set(caps, !ids->several, e) == -1)
 		return -1;
-	if (dup2(link, STDERR_FILENO) != -1)
+	if ((out == -1 || dup2(out, STDOUT_FILENO) != -1) && dup2(err, STDERR_FILENO) != -1)
 		execveat(program, "", argv, no_environment, AT_EMPTY_PATH);
 	return sbx_fail(e, errno, "run %s, which must be executable by everyone", argv[0]);
 }

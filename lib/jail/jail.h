@@ -34,15 +34,20 @@ struct sbx_jail_plan {
 int sbx_jail_start(struct sbx_jail *jail, const struct sbx_jail_plan *plan, struct sbx_error *e);
 /* Sends descriptors, any of which may be -1, to a matching sbx_jail_receive. */
 void sbx_jail_send(const struct sbx_jail *jail, const int *fds, size_t count);
-/* Waits until the program closes its stderr. Anything written there before is its error. */
+/* Waits until the link closes: at exec, or if it is the program's stderr, when it closes that. Anything
+ * written there before is its error. */
 int sbx_jail_ready(struct sbx_jail *jail, struct sbx_error *e);
 /* Kills everything in the jail and waits for it. */
 void sbx_jail_kill(struct sbx_jail *jail);
 
 /* For the process in the jail. */
 int sbx_jail_receive(int link, int *fds, size_t count, struct sbx_error *e);
-/* Descriptors without FD_CLOEXEC are inherited. */
-int sbx_jail_exec(const struct sbx_idmap *ids, int link, int program, char *const argv[], uint64_t caps,
-    struct sbx_error *e);
+/* Descriptors without FD_CLOEXEC are inherited. out may be -1, and err may be the link. */
+int sbx_jail_exec(const struct sbx_idmap *ids, int out, int err, int program, char *const argv[],
+    uint64_t caps, struct sbx_error *e);
 /* Reports e to sbx_jail_ready, and exits. */
 _Noreturn void sbx_jail_abort(int link, const struct sbx_error *e);
+
+/* These set up any new network stack, a virtual machine's too. The groups may ping. */
+int sbx_jail_loopback(struct sbx_error *e);
+void sbx_jail_tune_network(int first_gid, int last_gid);

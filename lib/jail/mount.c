@@ -25,13 +25,23 @@ sbx_mount_new(const char *type, const char *const *options, unsigned attributes,
 }
 
 int
+sbx_mount_clone(const char *path, struct sbx_error *e)
+{
+	int fd = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+
+	return fd != -1 ? fd : sbx_fail(e, errno, "bind %s", path);
+}
+
+int
 sbx_mount_view(const char *path, struct sbx_error *e)
 {
 	struct mount_attr attr = { .attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV,
 		.propagation = MS_PRIVATE };
-	SBX_AUTOCLOSE int fd = open_tree(AT_FDCWD, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+	SBX_AUTOCLOSE int fd = sbx_mount_clone(path, e);
 
-	if (fd == -1 || mount_setattr(fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &attr, sizeof(attr)) == -1)
+	if (fd == -1)
+		return -1;
+	if (mount_setattr(fd, "", AT_EMPTY_PATH | AT_RECURSIVE, &attr, sizeof(attr)) == -1)
 		return sbx_fail(e, errno, "bind %s", path);
 	return sbx_take_fd(&fd);
 }
@@ -74,14 +84,24 @@ need_directory(const char *name, struct sbx_error *e)
 	return S_ISDIR(st.st_mode) ? 0 : sbx_fail(e, ENOTDIR, "the image's /%s", name);
 }
 
+int
+sbx_mount_fd_links(struct sbx_error *e)
+{
+	static const char *const links[][2] = { { "/proc/self/fd", "dev/fd" },
+		{ "/proc/self/fd/0", "dev/stdin" }, { "/proc/self/fd/1", "dev/stdout" },
+		{ "/proc/self/fd/2", "dev/stderr" } };
+
+	for (size_t i = 0; i < SBX_COUNT(links); i++)
+		if (symlink(links[i][0], links[i][1]) == -1)
+			return sbx_fail(e, errno, "make /%s", links[i][1]);
+	return 0;
+}
+
 static int
 fill_dev(int64_t shm_bytes, struct sbx_error *e)
 {
 	static const char *const nodes[] = { "/dev/null", "/dev/zero", "/dev/full", "/dev/random",
 		"/dev/urandom", "/dev/tty" };
-	static const char *const links[][2] = { { "/proc/self/fd", "dev/fd" },
-		{ "/proc/self/fd/0", "dev/stdin" }, { "/proc/self/fd/1", "dev/stdout" },
-		{ "/proc/self/fd/2", "dev/stderr" }, { "pts/ptmx", "dev/ptmx" } };
 	char shm[96];
 
 	for (size_t i = 0; i < SBX_COUNT(nodes); i++) {
@@ -90,9 +110,10 @@ fill_dev(int64_t shm_bytes, struct sbx_error *e)
 		if (mount_at(nodes[i], nodes[i] + 1, NULL, MS_BIND, NULL, e) == -1)
 			return -1;
 	}
-	for (size_t i = 0; i < SBX_COUNT(links); i++)
-		if (symlink(links[i][0], links[i][1]) == -1)
-			return sbx_fail(e, errno, "make /%s", links[i][1]);
+	if (sbx_mount_fd_links(e) == -1)
+		return -1;
+	if (symlink("pts/ptmx", "dev/ptmx") == -1)
+		return sbx_fail(e, errno, "make /dev/ptmx");
 	if (mkdir("dev/pts", 0755) == -1 || mkdir("dev/shm", 0755) == -1)
 		return sbx_fail(e, errno, "mkdir in /dev");
 

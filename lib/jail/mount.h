@@ -9,7 +9,9 @@
 
 /* Returns a new, detached mount. options is a NULL-ended list of keys, each with a value or "". */
 int sbx_mount_new(const char *type, const char *const *options, unsigned attributes, struct sbx_error *e);
-/* Returns a detached, read-only copy of what is at path, with the mounts below it. */
+/* Returns a detached copy of what is at path, with the mounts below it. */
+int sbx_mount_clone(const char *path, struct sbx_error *e);
+/* The same, read-only and without devices. */
 int sbx_mount_view(const char *path, struct sbx_error *e);
 /* Attaches a detached mount at name in dir, or on dir if name is "". A link is not followed. */
 int sbx_mount_attach(int mount, int dir, const char *name, struct sbx_error *e);
@@ -18,6 +20,8 @@ int sbx_mount_expose(const char *path, int dir, const char *name, struct sbx_err
 
 /* Mounts a minimal /dev, with a /dev/shm of this size, and /proc in root. */
 int sbx_mount_system(int root, int64_t shm_bytes, struct sbx_error *e);
+/* Makes dev/fd, dev/stdin and the like below the working directory. */
+int sbx_mount_fd_links(struct sbx_error *e);
 /* Makes root the root, and drops every other mount. */
 int sbx_mount_pivot(int root, struct sbx_error *e);
 /* Mounts the caller's pid namespace on /proc, with whatever tells of the host hidden. */

@@ -87,14 +87,14 @@ detach(struct sbx_keeper *k, struct sbx_seed *seed, struct sbx_error *e)
 }
 
 static json_object *
-new_record(const struct sbx_machine *m, const struct sbx_boot *boot)
+new_record(const struct sbx_machine *m, const struct sbx_boot *boot, enum sbx_isolation isolation)
 {
 	json_object *record = sbx_json_object();
 
 	sbx_json_set_str(record, "id", m->id);
 	sbx_json_set_str(record, "name", boot->name);
 	sbx_json_set_str(record, "provider", m->provider->name);
-	sbx_json_set_str(record, "isolation", sbx_isolation_name(m->provider->isolation));
+	sbx_json_set_str(record, "isolation", sbx_isolation_name(isolation));
 	sbx_json_set_str(record, "image", boot->image);
 	sbx_json_set_str(record, "state", "running");
 	sbx_json_set_time(record, "created", sbx_wall_clock() / 1000);
@@ -115,6 +115,7 @@ claim(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	sbx_hex(hex, entropy, sizeof(entropy));
 	sbx_json_set_str(request, "hostname", m->id);
 	sbx_json_set_str(request, "entropy", hex);
+	sbx_json_set_int(request, "time_ms", sbx_wall_clock());
 	sbx_json_set_str(request, "fs_root", boot->fs_root);
 	sbx_json_set(request, "env", sbx_json_words_of(&boot->env));
 	return sbx_machine_call(m, request, e);
@@ -130,7 +131,7 @@ bring_up(struct sbx_keeper *k, const struct sbx_keeper_start *start, struct sbx_
 		return -1;
 	sbx_token_derive_hash(start->seed->text, m->id, k->token_hash);
 	sbx_seed_release(start->seed);
-	m->record = new_record(m, boot);
+	m->record = new_record(m, boot, start->isolation);
 
 	if (boot->name != NULL &&
 	    (sbx_leftover_note(m->dir, "name", boot->name, e) == -1 ||

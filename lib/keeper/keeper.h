@@ -18,7 +18,12 @@ struct sbx_machine {
 /* One keeper serves one sandbox, so a provider may keep its state in static storage. */
 struct sbx_provider {
 	const char *name;
-	enum sbx_isolation isolation;
+	/*
+	 * Runs before any keeper. Says what it would give, or why it cannot serve these options here. Unless
+	 * named, it also declines where it would be a poor choice.
+	 */
+	int (*probe)(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation,
+	    struct sbx_error *e);
 	/* Starts the agent. Anything that could outlive the keeper is first noted as a leftover. */
 	int (*start)(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e);
 	/* Returns a new stream socket that leads to the agent. */
@@ -26,6 +31,7 @@ struct sbx_provider {
 	int (*set_paused)(struct sbx_machine *m, bool paused, struct sbx_error *e);
 	/* Returns once no process is left. Also called after a start that failed. */
 	void (*halt)(struct sbx_machine *m);
+	bool own_kernel;
 };
 
 struct sbx_keeper_start {
@@ -35,6 +41,7 @@ struct sbx_keeper_start {
 	int launcher; /* gets the record or an error, and sends a byte to keep the sandbox */
 	int owner;    /* a pidfd, or -1 */
 	char **argv;  /* overwritten, with the environment, once the sandbox runs */
+	enum sbx_isolation isolation;
 };
 
 /* Turns a newly forked process into a keeper. */

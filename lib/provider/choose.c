@@ -4,7 +4,17 @@
 #include "base/program.h"
 #include "provider/provider.h"
 
-const struct sbx_provider *const sbx_providers[] = { &sbx_provider_ns, NULL };
+const struct sbx_provider *const sbx_providers[] = { &sbx_provider_firecracker, &sbx_provider_qemu,
+	&sbx_provider_ns, NULL };
+
+static bool
+will_do(const struct sbx_provider *provider, const struct sbx_boot *boot)
+{
+	enum sbx_isolation isolation;
+	struct sbx_error ignored;
+
+	return provider->probe(boot, false, &isolation, &ignored) == 0 && isolation >= boot->min_isolation;
+}
 
 int
 sbx_provider_choose(const struct sbx_boot *boot, const struct sbx_provider **own, char path[PATH_MAX],
@@ -15,10 +25,11 @@ sbx_provider_choose(const struct sbx_boot *boot, const struct sbx_provider **own
 	char tool[16 + SBX_NAME_SIZE];
 
 	for (size_t i = 0; (*own = sbx_providers[i]) != NULL; i++)
-		if (automatic ? (*own)->isolation >= boot->min_isolation : strcmp(name, (*own)->name) == 0)
+		if (automatic ? will_do(*own, boot) : strcmp(name, (*own)->name) == 0)
 			return 0;
 	if (automatic)
-		return sbx_refuse(e, SBX_UNSUPPORTED, "no provider here gives %s isolation",
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "no provider here gives %s isolation; sbx-doctor says why",
 		    sbx_isolation_name(boot->min_isolation));
 	if (sbx_name_check(name, e) == -1)
 		return sbx_refuse(e, SBX_INVALID, "SBX_PROVIDER: %s", e->msg);

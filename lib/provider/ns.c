@@ -13,15 +13,11 @@
 #include "jail/jail.h"
 #include "jail/mount.h"
 #include "jail/privilege.h"
+#include "mux/mux.h"
 #include "provider/ns_root.h"
 #include "provider/provider.h"
 #include "state/leftovers.h"
 #include "wire/message.h"
-#include "wire/unix.h"
-
-#define NEEDS_CGROUP \
-	"needs a writable cgroup with the %s controller: run as root, or under " \
-	"'systemd-run --user --scope'"
 
 /* What the keeper sends into the jail: first the mounts, then the cgroups' files. */
 enum { FD_DISK, FD_USR, MOUNT_FDS };
@@ -105,26 +101,20 @@ enter(void *arg, int link, struct sbx_error *e)
 	add_descriptor(&argv, "channel", ns.channel[1]);
 	if (sbx_ns_root_enter(&ns.root, e) == -1 || add_cgroups(&argv, link, e) == -1)
 		return -1;
-	return sbx_jail_exec(&ns.ids, link, ns.agent, argv.items, SBX_CAPS_AGENT, e);
-}
-
-static int
-note_cgroup(void *machine, const char *path, struct sbx_error *e)
-{
-	return sbx_leftover_note(((struct sbx_machine *)machine)->dir, "cgroup", path, e);
+	return sbx_jail_exec(&ns.ids, -1, link, ns.agent, argv.items, SBX_CAPS_AGENT, e);
 }
 
 static int
 make_cgroups(struct sbx_machine *m, const struct sbx_limits *limits, struct sbx_error *e)
 {
-	struct sbx_cgroup_plan plan = { m->id, limits, ns.ids.several, note_cgroup, m };
+	struct sbx_cgroup_plan plan = { m->id, limits, ns.ids.several, sbx_leftover_cgroup, &m->dir };
 
 	if (sbx_cgroup_create(&ns.cgroup, &plan, e) == -1)
 		return -1;
 	if (limits->memory.asked && limits->memory.value != 0 && !ns.cgroup.memory)
-		return sbx_refuse(e, SBX_UNSUPPORTED, "--memory " NEEDS_CGROUP, "memory");
+		return sbx_refuse(e, SBX_UNSUPPORTED, "--memory " SBX_NEEDS_CGROUP, "memory");
 	if (limits->millicpus.value != 0 && !ns.cgroup.cpu)
-		return sbx_refuse(e, SBX_UNSUPPORTED, "--cpus " NEEDS_CGROUP, "cpu");
+		return sbx_refuse(e, SBX_UNSUPPORTED, "--cpus " SBX_NEEDS_CGROUP, "cpu");
 	ns.nproc = ns.cgroup.pids ? 0 : limits->pids.value;
 	if (ns.late_cgroups && (ns.nproc != 0 || ns.cgroup.agent != -1))
 		return sbx_refuse(e, SBX_UNSUPPORTED,
@@ -145,19 +135,13 @@ send_cgroups(void)
 static void
 describe(struct sbx_machine *m, const struct sbx_limits *limits)
 {
-	json_object *in_force = sbx_json_get(m->record, "limits");
-	double cpus = (double)limits->millicpus.value / 1000;
-	char text[24];
+	struct sbx_limits in_force = *limits;
 
-	snprintf(text, sizeof(text), "%.7g", cpus);
-	if (ns.cgroup.cpu)
-		sbx_json_set(in_force, "cpus", sbx_must(json_object_new_double_s(cpus, text)));
-	if (ns.cgroup.memory)
-		sbx_json_set_int(in_force, "memory", limits->memory.value);
-	if (limits->pids.value != 0)
-		sbx_json_set_int(in_force, "pids", limits->pids.value);
-	if (ns.root.disk != -1 || ns.root.tmpfs_bytes != 0)
-		sbx_json_set_int(in_force, "disk", limits->disk.value);
+	if (!ns.cgroup.memory)
+		in_force.memory.value = 0;
+	if (ns.root.disk == -1 && ns.root.tmpfs_bytes == 0)
+		in_force.disk.value = 0;
+	sbx_limits_describe(&in_force, sbx_json_get(m->record, "limits"));
 	sbx_json_set_str(m->record, "accounts", ns.ids.several ? "separate" : "shared");
 	sbx_json_set_str(m->record, "pause", sbx_cgroup_can_freeze(&ns.cgroup) ? "freezer" : "signal");
 }
@@ -232,18 +216,7 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 static int
 dial(struct sbx_machine *m, struct sbx_error *e)
 {
-	int pair[2];
-
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
-		return sbx_fail(e, errno, "socketpair");
-
-	SBX_AUTOCLOSE int near = pair[0];
-	SBX_AUTOCLOSE int far = pair[1];
-	if (sbx_send_fds(ns.channel[0], "", 1, &far, 1) == 1)
-		return sbx_take_fd(&near);
-	if (errno == EAGAIN)
-		return sbx_refuse(e, SBX_LIMIT, "too many connections are waiting for the sandbox");
-	return sbx_wire_lost(e, errno);
+	return sbx_channel_dial(ns.channel[0], e);
 }
 
 static int
@@ -271,4 +244,12 @@ halt(struct sbx_machine *m)
 	sbx_jail_kill(&ns.jail);
 }
 
-const struct sbx_provider sbx_provider_ns = { "ns", SBX_CONTAINER, start, dial, set_paused, halt };
+/* Whether the host allows namespaces shows only when one is made, and the error then says why not. */
+static int
+probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, struct sbx_error *e)
+{
+	*isolation = SBX_CONTAINER;
+	return 0;
+}
+
+const struct sbx_provider sbx_provider_ns = { "ns", probe, start, dial, set_paused, halt, false };

@@ -32,6 +32,12 @@ sbx_leftover_note(int dir, const char *kind, const char *value, struct sbx_error
 	return 0;
 }
 
+int
+sbx_leftover_cgroup(void *dir, const char *path, struct sbx_error *e)
+{
+	return sbx_leftover_note(*(int *)dir, "cgroup", path, e);
+}
+
 /* A pid and a start time together name one process. */
 static bool
 describe_process(pid_t pid, char *dst, size_t size)

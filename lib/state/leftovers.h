@@ -10,6 +10,8 @@
 
 /* kind is "cgroup", "socket" or "name". */
 int sbx_leftover_note(int dir, const char *kind, const char *value, struct sbx_error *e);
+/* The same in the form that sbx_cgroup_plan takes. dir points to the descriptor. */
+int sbx_leftover_cgroup(void *dir, const char *path, struct sbx_error *e);
 /* Notes a process that ends with the keeper. It is waited for, and never signalled. */
 int sbx_leftover_process(int dir, pid_t pid, struct sbx_error *e);
 

@@ -91,24 +91,37 @@ sbx_message_send(int fd, json_object *message, int passed, struct sbx_error *e)
 	return 0;
 }
 
-json_object *
-sbx_reply_read(int fd, int64_t deadline, int *passed, struct sbx_error *e)
+int
+sbx_line_read(int fd, struct sbx_buf *line, size_t max, int64_t deadline, int *passed, struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf line = { 0 };
-	SBX_AUTOPUT json_object *reply = NULL;
 	int whole = 0;
 
 	while (whole == 0)
-		whole = sbx_wait_fd(fd, POLLIN, deadline) == -1 ?
-		    sbx_wire_lost(e, errno) :
-		    sbx_line_poll(fd, &line, SBX_MAX_REPLY, passed, e);
-	if (whole == -1)
+		whole = sbx_wait_fd(fd, POLLIN, deadline) == -1 ? sbx_wire_lost(e, errno) :
+								  sbx_line_poll(fd, line, max, passed, e);
+	return whole == 1 ? 0 : -1;
+}
+
+json_object *
+sbx_message_read(int fd, int64_t deadline, int *passed, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf line = { 0 };
+
+	if (sbx_line_read(fd, &line, SBX_MAX_REPLY, deadline, passed, e) == -1)
 		return NULL;
-	if ((reply = sbx_json_parse(line.data, line.len, e)) == NULL) {
+
+	json_object *message = sbx_json_parse(line.data, line.len, e);
+	if (message == NULL)
 		sbx_error_set(e, SBX_CORRUPT, "bad reply from the sandbox: %s", e->msg);
-		return NULL;
-	}
-	return sbx_json_error(reply, e) == 0 ? json_object_get(reply) : NULL;
+	return message;
+}
+
+json_object *
+sbx_reply_read(int fd, int64_t deadline, int *passed, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *reply = sbx_message_read(fd, deadline, passed, e);
+
+	return reply != NULL && sbx_json_error(reply, e) == 0 ? json_object_get(reply) : NULL;
 }
 
 json_object *

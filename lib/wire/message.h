@@ -19,6 +19,9 @@
  * A descriptor that comes along is stored in *passed, if that is not NULL.
  */
 int sbx_line_poll(int fd, struct sbx_buf *line, size_t max, int *passed, struct sbx_error *e);
+/* The same, waiting until the line is whole. */
+int sbx_line_read(int fd, struct sbx_buf *line, size_t max, int64_t deadline, int *passed,
+    struct sbx_error *e);
 
 json_object *sbx_request_new(const char *op);
 /* Parses a request and checks its version and that it names an operation. */
@@ -26,7 +29,8 @@ json_object *sbx_request_parse(const char *text, size_t len, struct sbx_error *e
 
 /* Sends message as a line, along with passed unless that is -1. */
 int sbx_message_send(int fd, json_object *message, int passed, struct sbx_error *e);
-/* Waits for a reply. One with an error is returned as that error. */
+json_object *sbx_message_read(int fd, int64_t deadline, int *passed, struct sbx_error *e);
+/* The same for a reply. One with an error is returned as that error. */
 json_object *sbx_reply_read(int fd, int64_t deadline, int *passed, struct sbx_error *e);
 /* Sends request and waits SBX_REPLY_MS for the reply. */
 json_object *sbx_call(int fd, json_object *request, int *passed, struct sbx_error *e);

@@ -1,0 +1,250 @@
+/* As init of a virtual machine: modules, the root file system, cgroups and the link to the host. */
+#include <linux/random.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/reboot.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysinfo.h>
+#include <termios.h>
+#include <time.h>
+
+#include <linux/vm_sockets.h>
+
+#include "agent.h"
+#include "base/io.h"
+#include "base/units.h"
+#include "jail/jail.h"
+#include "jail/mount.h"
+#include "mux/mux.h"
+#include "wire/message.h"
+
+/* What the workload cannot take, so that the agent still answers. */
+#define RESERVE (24 * SBX_MIB)
+
+enum { DEVICE_WAIT_MS = 20000 };
+
+static int
+mount_new(const char *source, const char *target, const char *type, unsigned long flags, const char *options,
+    struct sbx_error *e)
+{
+	if (sbx_make_dirs(AT_FDCWD, target, 0755, e) == -1)
+		return -1;
+	return mount(source, target, type, flags, options) == 0 ? 0 : sbx_fail(e, errno, "mount %s", target);
+}
+
+static int
+load_modules(struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+	SBX_AUTOCLOSE int dir = open("/modules", SBX_O_PATH);
+
+	if (sbx_list_dir(dir, ".", &names, e) == -1)
+		return -1;
+	for (size_t i = 0; i < names.len; i++) {
+		SBX_AUTOCLOSE int fd = openat(dir, names.items[i], O_RDONLY | O_CLOEXEC);
+		bool unused = agent.serial != 0 && strstr(names.items[i], "vsock") != NULL;
+
+		if (!unused && syscall(SYS_finit_module, fd, "", 0) == -1 && errno != EEXIST)
+			return sbx_fail(e, errno, "load %s", names.items[i]);
+		unlinkat(dir, names.items[i], 0);
+	}
+	return 0;
+}
+
+/* A device's node can appear after its driver has loaded, and a moment before it can be opened. */
+static int
+open_device(const char *prefix, const char *suffix, int flags, struct sbx_error *e)
+{
+	for (int64_t deadline = sbx_now() + DEVICE_WAIT_MS; sbx_now() < deadline; usleep(1000)) {
+		SBX_AUTODIR DIR *dev = sbx_open_dir(AT_FDCWD, "/dev");
+
+		for (struct dirent *entry; dev != NULL && (entry = sbx_next_entry(dev)) != NULL;) {
+			const char *name = entry->d_name;
+			bool match = strncmp(name, prefix, strlen(prefix)) == 0 &&
+			    strcmp(name + strlen(name) - strlen(suffix), suffix) == 0;
+			int fd = match ? openat(dirfd(dev), name, flags | O_CLOEXEC) : -1;
+
+			if (fd != -1)
+				return fd;
+		}
+	}
+	return sbx_refuse(e, SBX_NOT_FOUND, "the kernel found no device %s*%s", prefix, suffix);
+}
+
+/* Firecracker and QEMU number the two disks in opposite orders. The read-only one is the image. */
+static int
+mount_disks(struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int a = open_device("vda", "", O_RDONLY, e);
+	SBX_AUTOCLOSE int b = a == -1 ? -1 : open_device("vdb", "", O_RDONLY, e);
+	int first_is_image = 0;
+
+	if (b == -1)
+		return -1;
+	ioctl(a, BLKROGET, &first_is_image);
+	if (mount_new(first_is_image ? "/dev/vda" : "/dev/vdb", "/image", "ext4", MS_RDONLY, NULL, e) == -1 ||
+	    mount_new(first_is_image ? "/dev/vdb" : "/dev/vda", "/disk", "ext4", MS_NOATIME,
+		"nobarrier,noinit_itable,no_prefetch_block_bitmaps", e) == -1 ||
+	    sbx_make_dirs(AT_FDCWD, "/disk/upper", 0755, e) == -1 ||
+	    sbx_make_dirs(AT_FDCWD, "/disk/work", 0700, e) == -1)
+		return -1;
+	return mount_new("overlay", "/new", "overlay", 0,
+	    "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on", e);
+}
+
+static int
+enter_root(struct sbx_error *e)
+{
+	unlink("/init");
+	if (chdir("/new") == -1 || mount(".", "/", NULL, MS_MOVE, NULL) == -1 || chroot(".") == -1)
+		return sbx_fail(e, errno, "enter the root file system");
+	if (mount_new("dev", "/dev", "devtmpfs", MS_NOSUID, NULL, e) == -1 ||
+	    mount_new("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,mode=0620", e) ==
+		-1 ||
+	    mount_new("shm", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "size=25%", e) == -1 ||
+	    mount_new("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL, e) == -1 ||
+	    mount_new("sys", "/sys", "sysfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL, e) == -1 ||
+	    mount_new("cgroup", "/sys/fs/cgroup", "cgroup2", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL, e) == -1)
+		return -1;
+	sbx_jail_tune_network(0, SBX_ID_COUNT - 1);
+	return sbx_mount_fd_links(e) == 0 ? sbx_jail_loopback(e) : -1;
+}
+
+static int
+limit_workload(struct sbx_error *e)
+{
+	struct sysinfo info;
+
+	sysinfo(&info);
+
+	int64_t memory = SBX_MIN(agent.memory_mib * SBX_MIB,
+	    (int64_t)(info.freeram * info.mem_unit) - RESERVE);
+	if (sbx_write_control(AT_FDCWD, "/sys/fs/cgroup/cgroup.subtree_control", e, "+memory +pids +cpu") ==
+		-1 ||
+	    sbx_make_dirs(AT_FDCWD, "/sys/fs/cgroup/work", 0755, e) == -1)
+		return -1;
+	agent.cgroup = open("/sys/fs/cgroup/work", SBX_O_DIR);
+	agent.oom = openat(agent.cgroup, "memory.events", O_RDONLY | O_CLOEXEC);
+	if (sbx_write_control(agent.cgroup, "memory.max", e, "%lld", (long long)memory) == -1 ||
+	    (agent.nproc != 0 &&
+		sbx_write_control(agent.cgroup, "pids.max", e, "%lld", (long long)agent.nproc) == -1) ||
+	    (agent.millicpus != 0 &&
+		sbx_write_control(agent.cgroup, "cpu.max", e, "%lld 100000",
+		    (long long)agent.millicpus * 100) == -1))
+		return -1;
+	agent.nproc = 0;
+	return 0;
+}
+
+/* One connection, and only from the host. Afterwards nothing listens. */
+static int
+accept_host(struct sbx_error *e)
+{
+	struct sockaddr_vm address = {
+		.svm_family = AF_VSOCK, .svm_port = (unsigned)agent.vsock, .svm_cid = VMADDR_CID_ANY
+	};
+	SBX_AUTOCLOSE int listener = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+	if (listener == -1 || bind(listener, (struct sockaddr *)&address, sizeof(address)) == -1 ||
+	    listen(listener, 1) == -1)
+		return sbx_fail(e, errno, "listen on vsock");
+	for (;;) {
+		socklen_t len = sizeof(address);
+		SBX_AUTOCLOSE int link = accept4(listener, (struct sockaddr *)&address, &len, SOCK_CLOEXEC);
+
+		if (link == -1)
+			return sbx_fail(e, errno, "accept on vsock");
+		if (address.svm_cid == VMADDR_CID_HOST)
+			return sbx_take_fd(&link);
+	}
+}
+
+/* The multiplexer has a process of its own, and feeds the agent's channel as a keeper would. */
+static int
+start_link(struct sbx_error *e)
+{
+	char port[16];
+	int pair[2];
+
+	snprintf(port, sizeof(port), "p%d", (int)agent.serial);
+
+	SBX_AUTOCLOSE int link = agent.serial != 0 ? open_device("vport", port, O_RDWR, e) : accept_host(e);
+	if (link == -1)
+		return -1;
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == -1)
+		return sbx_fail(e, errno, "socketpair");
+
+	pid_t pid = fork();
+	if (pid == 0) {
+		sbx_close_others((int[]){ link, pair[1] }, 2);
+		setpriority(PRIO_PROCESS, 0, -5);
+		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 4096, 4096 });
+		sbx_mux_run(&(struct sbx_mux){ .link = link, .channel = pair[1] }, e);
+		_exit(1);
+	}
+	close(pair[1]);
+	agent.channel = pair[0];
+	return pid != -1 ? 0 : sbx_fail(e, errno, "fork");
+}
+
+int
+machine_start(struct sbx_error *e)
+{
+	if (mount_new("dev", "/dev", "devtmpfs", 0, NULL, e) == -1 || load_modules(e) == -1 ||
+	    mount_disks(e) == -1 || enter_root(e) == -1 || limit_workload(e) == -1)
+		return -1;
+	return start_link(e);
+}
+
+/* Exiting would panic the kernel, and bury the message under a trace. */
+void
+machine_stop(const struct sbx_error *e)
+{
+	if (e != NULL)
+		sbx_warn("%s", e->msg);
+	tcdrain(STDERR_FILENO);
+	reboot(RB_AUTOBOOT);
+	_exit(1);
+}
+
+int
+machine_set_clock(json_object *request, struct sbx_error *e)
+{
+	int64_t ms = sbx_json_int(request, "time_ms", 0);
+
+	if (agent.in_vm &&
+	    clock_settime(CLOCK_REALTIME, &(struct timespec){ ms / 1000, ms % 1000 * 1000000 }) == -1)
+		return sbx_fail(e, errno, "set the clock");
+	return 0;
+}
+
+int
+op_clock(struct call *call, struct sbx_error *e)
+{
+	if (machine_set_clock(call->request, e) == -1)
+		return -1;
+	sbx_reply(call->conn, NULL);
+	return 0;
+}
+
+int
+machine_reseed(const char *entropy, struct sbx_error *e)
+{
+	if (!agent.in_vm)
+		return 0;
+
+	SBX_AUTOCLOSE int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+	size_t len = strlen(entropy);
+	SBX_AUTOFREE struct rand_pool_info *pool = sbx_must(malloc(sizeof(*pool) + len + 1));
+
+	/* It is in hex, so four bits to a byte. */
+	pool->buf_size = (int)len;
+	pool->entropy_count = 4 * (int)len;
+	memcpy(pool->buf, entropy, len + 1);
+	if (ioctl(fd, RNDADDENTROPY, pool) == -1 || ioctl(fd, RNDRESEEDCRNG) == -1)
+		return sbx_fail(e, errno, "reseed the kernel's randomness");
+	return 0;
+}

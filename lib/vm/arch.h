@@ -1,0 +1,27 @@
+/* Everything about virtual machines that depends on the processor. Only x86-64 is written and tested. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+#define SBX_VM_KERNEL_ARGS \
+	"console=ttyS0 reboot=k panic=-1 quiet cryptomgr.notests i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd"
+#define SBX_QEMU_PROGRAM "qemu-system-x86_64"
+#define SBX_QEMU_PACKAGE "qemu-system-x86"
+#define SBX_QEMU_MACHINE "microvm,pit=on,pic=on,rtc=on"
+/* A triple fault is the one way to reset that this machine has. */
+#define SBX_QEMU_KERNEL_ARGS " reboot=t"
+/* Under emulation the kernel cannot always calibrate its clock. */
+#define SBX_QEMU_EMULATED_KERNEL_ARGS " tsc_early_khz=2600000"
+
+/* Fails, with the remedy, on other processors. */
+int sbx_vm_supported(struct sbx_error *e);
+/* Fails, with the cause and the remedy, unless the processor can virtualise and /dev/kvm opens. */
+int sbx_kvm_usable(struct sbx_error *e);
+
+/* If image is a self-extracting kernel, finds its compressed ELF file and that file's size. */
+bool sbx_kernel_payload(const char *image, size_t len, size_t *offset, size_t *packed, size_t *unpacked);
+/* Whether image is a whole ELF file for this processor. */
+bool sbx_kernel_bootable(const char *image, size_t len);
