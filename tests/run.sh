@@ -5,9 +5,7 @@ cd "$(dirname "$0")/.."
 . build-aux/common.sh
 
 # shellcheck disable=SC2086 # the list is meant to be split
-need_packages $BUILD_PACKAGES bats jq python3 procps time binutils util-linux mount uidmap
-if [ "$(id -u)" = 0 ]; then
-	need_packages qemu-system-x86 cpio
-fi
+need_packages $BUILD_PACKAGES bats jq python3 procps time binutils util-linux mount uidmap \
+	qemu-system-x86 cpio
 make -j "$(nproc)" test-programs
 exec tests/suites.sh build "$@"

@@ -1,13 +1,15 @@
 # Included by the Makefile: tests, lint and benchmarks.
 
 TEST_PROGRAMS = $(patsubst tests/%.c,$(B)/tests/%,$(wildcard tests/unit/*.c tests/fuzz/*.c))
-test-programs: all $(TEST_PROGRAMS) $(B)/tests/raw $(B)/tests/probe
+# These run where there are no libraries.
+STATIC_HELPERS = $(B)/tests/probe $(B)/tests/old-firecracker $(B)/tests/init
+test-programs: all $(TEST_PROGRAMS) $(B)/tests/raw $(STATIC_HELPERS)
 
 $(TEST_PROGRAMS): $(B)/tests/%: $(B)/obj/tests/%.o $(B)/libsbx.a
 	$(call link,-pie)
 $(B)/tests/raw: $(B)/obj/tests/support/raw.o $(B)/libsbx.a
 	$(call link,-pie)
-$(B)/tests/probe: tests/support/probe.c
+$(STATIC_HELPERS): $(B)/tests/%: $$(wildcard tests/support/$$*.c tests/bench/$$*.c)
 	@mkdir -p $(@D)
 	@echo LINK $@
 	@$(CC) $(LANGUAGE) $(WARNINGS) -O2 -s -static -o $@ $<
@@ -15,12 +17,15 @@ $(B)/tests/probe: tests/support/probe.c
 check: test-programs
 	tests/suites.sh $(B)
 
-bench: all
+check-firecracker: test-programs
+	tests/suites.sh $(B) firecracker
+
+bench: test-programs
 	tests/bench/run.sh $(B)
 
 C_FILES = $(SOURCES) $(TEST_SOURCES) $(wildcard lib/*/*.h guest/*.h bin/*/*.h tests/*/*.h)
 SHELL_FILES = .ci/run $(wildcard bin/*.sh build-aux/*.sh examples/*.sh tests/*.sh tests/*/*.sh \
-	tests/*/*.bash tests/*/*.bats)
+	tests/*/*.bash tests/*/*.bats tests/*/*/*.bats)
 
 .PHONY: lint-format lint-shell lint-man lint-python
 lint: lint-format lint-shell lint-man lint-python $(SOURCES:%.c=$(B)/tidy/%.ok)

@@ -1,15 +1,16 @@
 #!/bin/sh
-# run.sh BUILD [start|exec|stream|files|idle]... measures sbx beside its peers, and prints ratios.
+# run.sh BUILD [start|exec|stream|files|idle|qemu|firecracker]... measures sbx beside its peers, and prints ratios.
 # sbx-bench(7) has the method. Nothing here passes or fails.
 set -eu
 
 root=$(cd "$(dirname "$0")/../.." && pwd)
-PATH=$(cd "$1" && pwd)/bin:$PATH:/usr/sbin
+build=$(cd "$1" && pwd)
+PATH=$build/bin:$PATH:/usr/sbin
 shift
-[ $# -gt 0 ] || set -- start exec stream files idle
+[ $# -gt 0 ] || set -- start exec stream files idle qemu firecracker
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
-need_packages hyperfine bubblewrap runc jq time procps
+need_packages hyperfine bubblewrap runc jq time procps python3 qemu-system-x86 cpio
 
 work=$(mktemp -d)
 export SBX_HOME="$work/home" SBX_PROVIDER=ns
@@ -145,6 +146,37 @@ bench_idle() {
 	row "the last of $(sbx-ls | sbx-exec -j 4 -o exit_code -- true | grep -cx 0) at once" "$(median 0)" \
 		'the first' "$first" 2
 	pss 'one idle sandbox among them' "$id"
+}
+
+vm_rows() {
+	while IFS=, read -r what ours peer theirs target; do row "$what" "$ours" "$peer" "$theirs" "$target"; done
+}
+
+import_kernel() {
+	sbx-image kernel "$("$root/tests/support/kernel.sh" cloud)" >/dev/null
+}
+
+bench_qemu() {
+	import_kernel
+	kvm_usable || echo 'The next rows are under emulation.'
+	"$root/tests/bench/vm.sh" "$build" qemu | vm_rows
+}
+
+bench_firecracker() {
+	program=${SBX_FIRECRACKER:-$(command -v firecracker)} || { echo 'There is no firecracker to measure.' && return; }
+	import_kernel
+	if kvm_usable; then
+		"$root/tests/bench/vm.sh" "$build" firecracker | vm_rows
+		return
+	fi
+	echo 'The next rows are nested in an emulated guest.'
+	mkdir -p tree/build tree/home
+	cp -R "$root/tests" tree
+	cp -R "$build/bin" "$build/tests" tree/build
+	cp -R home/kernels tree/home
+	cp "$program" tree/firecracker
+	"$root/tests/guest/run.sh" tree tests/guest/firecracker.sh env SBX_HOME=/sbx/home \
+		/sbx/tests/bench/vm.sh /sbx/build firecracker | vm_rows
 }
 
 echo "Linux $(uname -r), $(nproc) CPUs, uid $(id -u), limits $(sbx-boot | sbx-ctl stop -o limits)"

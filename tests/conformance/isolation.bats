@@ -63,7 +63,7 @@ s.settimeout(60); s.accept(); print("reached", flush=True)' >server 3>&- &
 
 @test "the workload can neither kill nor trace the agent" {
 	put_probe
-	for user in user root; do
+	for user in $(confined_users); do
 		run -0 --separate-stderr inside './probe init' -u $user
 		[ "${#lines[@]}" = 5 ]
 		[[ $output != *allowed* ]]

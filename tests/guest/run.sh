@@ -1,46 +1,28 @@
 #!/bin/sh
 # run.sh TREE SCRIPT [ARGUMENT...] runs TREE/SCRIPT as root on Debian's stock kernel, in an emulated
 # machine with no network, and passes on its output and status. The guest has a copy of TREE at /sbx,
-# and this machine's /usr read-only. KVM is never used.
+# and this machine's /usr read-only. This machine's KVM is never used.
 set -eu
 
 tree=$1
 shift
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/sbx-tests
 modules='virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk netfs fscache
-	9pnet 9pnet_virtio 9p crc16 crc32c_generic mbcache jbd2 ext4 overlay loop'
-
-if [ "$(uname -m)" != x86_64 ] || ! command -v apt-get >/dev/null; then
-	printf '1..1\nok 1 %s # skip the guest is made from Debian packages for x86-64\n' "$1"
-	exit
-fi
+	9pnet 9pnet_virtio 9p crc16 crc32c_generic mbcache jbd2 ext4 overlay loop irqbypass kvm rng-core ccp kvm-amd'
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 trap 'exit 130' INT TERM HUP
 
-# The kernel is downloaded and unpacked, never installed.
-package=$(apt-cache depends linux-image-amd64 | awk '$1 == "Depends:" { print $2; exit }')
-[ -n "$package" ] || { echo 'apt knows no linux-image-amd64: run apt-get update' >&2 && exit 1; }
-kernel=$cache/$package
-if [ ! -d "$kernel" ]; then
-	mkdir -p "$cache" "$work/deb" "$work/kernel"
-	(cd "$work/deb" && apt-get download -qq -o APT::Sandbox::User=root "$package" && dpkg-deb -x ./*.deb .)
-	cp "$work"/deb/boot/vmlinuz-* "$work/kernel/vmlinuz"
-	for module in $modules; do
-		find "$work/deb" -name "$module.ko*" -exec cp {} "$work/kernel/$module" \;
-	done
-	mv "$work/kernel" "$kernel.$$"
-	mv "$kernel.$$" "$kernel"
-fi
+kernel=$("$tree/tests/support/kernel.sh" generic)
+find "${kernel%/boot/*}" -name '*.ko*' >"$work/modules"
 
 mkdir -p "$work/initramfs/root" "$work/initramfs/dev"
 cp "$(command -v busybox)" "$work/initramfs"
 {
 	echo '#!/busybox sh'
 	for module in $modules; do
-		[ -e "$kernel/$module" ] || continue
-		cp "$kernel/$module" "$work/initramfs"
+		file=$(grep -m 1 "/$module\.ko" "$work/modules") || continue
+		xz -dcf "$file" >"$work/initramfs/$module"
 		echo "/busybox insmod /$module"
 	done
 	echo '/busybox mount -t devtmpfs dev /dev; /busybox mount -t ext4 /dev/vda /root'
@@ -64,10 +46,10 @@ printf '%s\n' "$@" >"$root/command"
 mke2fs -q -t ext4 -d "$root" "$work/disk" 8G >/dev/null
 
 # The first serial port is the kernel's console, and the second carries the output.
-timeout --foreground "${SBX_TEST_GUEST_SECONDS:-900}" qemu-system-x86_64 -accel tcg -M q35 -cpu max -smp 2 -m 1536 \
-	-nodefaults -display none -no-reboot -kernel "$kernel/vmlinuz" -initrd "$work/initrd" \
-	-append 'console=ttyS0 panic=-1 quiet mitigations=off' -serial "file:$work/console" -serial stdio \
+timeout --foreground 3600 qemu-system-x86_64 -accel tcg -M q35 -cpu max -smp "${SBX_TEST_GUEST_CPUS:-2}" -m 4096 \
+	-nodefaults -display none -no-reboot -kernel "$kernel" -initrd "$work/initrd" \
+	-append 'console=ttyS0 panic=-1 quiet mitigations=off cryptomgr.notests' -serial "file:$work/console" -serial stdio \
 	-drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
-	-virtfs local,path=/usr,mount_tag=usr,security_model=none,readonly=on,multidevs=remap </dev/null | tr -d '\r'
+	-virtfs local,path=/usr,mount_tag=usr,security_model=none,readonly=on,multidevs=remap </dev/null | sed -u 's,\r$,,'
 
 grep -q '^guest status 0' "$work/console" || { sed "/Kernel panic/q" "$work/console" | tail -n 30 | sed 's/^/# /' && exit 1; }

@@ -2,27 +2,7 @@
 # The README, the manual and examples/ say what the tools do.
 
 load ../support/common
-
-# run_examples FILE runs each of its examples in a fresh directory. Lines that start with "#>" are
-# the output to expect.
-run_examples() {
-	local dir script where
-	dir=$(mktemp -d "$BATS_TEST_TMPDIR/examples.XXXXXX")
-	EXAMPLES=$dir awk -f "$ROOT/tests/support/examples.awk" "$1"
-
-	for script in "$dir"/*.sh; do
-		[ -e "$script" ] || return 0
-		where=${1#"$ROOT"/}:$(basename "$script" .sh)
-		echo "running $where"
-		mkdir "$script.d"
-		(cd "$script.d" && timeout 60 sh -e "$script" </dev/null >"$script.out" 3>&-)
-		if grep -q '^#>' "$script"; then
-			sed -n 's/^#> \{0,1\}//p' "$script" | diff -u - "$script.out"
-		fi
-		no_sandboxes
-		examples_run=$((examples_run + 1))
-	done
-}
+load ../support/examples
 
 # The long options that these pages describe.
 options_in() {
@@ -30,19 +10,13 @@ options_in() {
 }
 
 @test "the README's examples work" {
-	examples_run=0
 	run_examples "$ROOT/README.md"
-	[ "$examples_run" -gt 0 ]
 }
 
 @test "the manual's examples work" {
 	for page in "$ROOT"/man/*.[1-8]; do
-		# Its examples are the benchmarks.
-		[[ $page != */sbx-bench.7 ]] || continue
-		examples_run=0
-		run_examples "$page"
-		echo "${page##*/} has $examples_run"
-		[ "$examples_run" -gt 0 ]
+		# The first two have none, and tests/vm runs those that need a guest kernel.
+		[[ ${page##*/} =~ ^(sbx-bench|sbx-vm|sbx-image|sbx-boot-qemu|fc-boot)\. ]] || run_examples "$page"
 	done
 }
 
@@ -61,7 +35,7 @@ options_in() {
 		page=$(ls "$ROOT/man/$name".[18])
 		# Shared options are described once, on a page that this one must refer to.
 		pages=("$page")
-		if [[ $name == sbx-boot-* ]]; then
+		if [[ $name == sbx-boot-* || $name == fc-boot ]]; then
 			grep -q '^\.Xr sbx-boot 1' "$page"
 			pages+=("$ROOT/man/sbx-boot.1")
 		fi
@@ -88,7 +62,7 @@ options_in() {
 	done
 	while read -r _ name section; do
 		ls "$ROOT/man/$name.$section"
-	done < <(grep -ohE 'Xr sbx[a-z-]* [1-8]' "$ROOT"/man/*.[1-8] | sort -u)
+	done < <(grep -ohE 'Xr (sbx|fc)[a-z-]* [1-8]' "$ROOT"/man/*.[1-8] | sort -u)
 }
 
 @test "the example Makefile runs each test on a copy, and fails if one does" {

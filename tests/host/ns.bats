@@ -134,7 +134,7 @@ assert multiprocessing.Pool(2).map(abs, [-1]) == [1]"'
 	[ "${#lines[@]}" = 1 ]
 	[[ $output == *'user namespaces are blocked'*'sysctl user.max_user_namespaces'* ]]
 	run -1 blocked sbx-doctor
-	is '.ok == false and (.remedy | test("max_user_namespaces"))'
+	is '.ok == false and (.provider != "ns" or (.remedy | test("max_user_namespaces")))'
 	no_sandboxes
 }
 

@@ -3,10 +3,13 @@
 
 bats_require_minimum_version 1.5.0
 
+export TMPDIR=${TMPDIR:-/tmp}
 ROOT=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
 BUILD=${SBX_TEST_BUILD:-$ROOT/build}
 export PATH=$BUILD/bin:$BUILD/tests:$PATH
 export SBX_PROVIDER=${SBX_PROVIDER:-ns}
+# Stretches the timeouts that a command must get some way into, for hosts that are emulated themselves.
+SLOWNESS=${SBX_TEST_SLOWNESS:-1}
 unset SBX_TOKEN SBX_SEED SBX_SEED_FILE SBX_ENDPOINT
 
 # Awkward on purpose: spaces, commas, colons, and too long for a socket address.
@@ -15,6 +18,13 @@ SHARED_HOME="$BATS_RUN_TMPDIR/a home, with: $(printf 'long%.0s' {1..30})"
 common_setup() {
 	export SBX_HOME=$SHARED_HOME
 	cd "$BATS_TEST_TMPDIR" || return
+	[ -z "${SBX_TEST_KERNELS-}" ] || [ -e "$SBX_HOME" ] || add_kernel
+}
+
+# The files are links, so a test must replace one rather than write to it.
+add_kernel() {
+	mkdir -m 700 "$SBX_HOME"
+	cp -Rl "$SBX_TEST_KERNELS" "$SBX_HOME/kernels"
 }
 
 common_teardown() {
@@ -27,6 +37,11 @@ teardown() { common_teardown; }
 # For tests that damage the state or need it fresh.
 own_home() {
 	export SBX_HOME=$BATS_TEST_TMPDIR/home
+}
+
+own_home_with_kernel() {
+	own_home
+	add_kernel
 }
 
 # boot [OPTION...] starts a sandbox, and sets $record and $id.
@@ -46,6 +61,11 @@ boot_limited() {
 
 need_separate_accounts() {
 	[ "$(field .accounts "$record")" != shared ] || skip 'this user has no subordinate ids'
+}
+
+# Root in a virtual machine is root of its kernel, and the agent is protected from other users only.
+confined_users() {
+	if [ "$(field .kernel "$record")" = null ]; then echo user root; else echo user; fi
 }
 
 need_root() {
@@ -96,6 +116,10 @@ runs() {
 
 keeper_pid() {
 	pgrep -f "^sbx-keeper $1"
+}
+
+vmm_pid() {
+	pgrep -P "$(keeper_pid "$id")"
 }
 
 # The pids below a process, at any depth.

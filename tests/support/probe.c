@@ -16,6 +16,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <linux/vm_sockets.h>
+
 static void
 say(const char *what, long result)
 {
@@ -71,6 +73,21 @@ try_init(void)
 	say("mem", open("/proc/1/mem", O_RDWR));
 	say("exe", open("/proc/1/exe", O_RDONLY));
 	say("fd", open("/proc/1/fd/0", O_RDONLY));
+	return 0;
+}
+
+/* Only for guests: dials the agent's port at each address that could lead to it, or to the host. */
+static int
+try_vsock(void)
+{
+	static const unsigned cids[] = { VMADDR_CID_LOCAL, VMADDR_CID_HOST, 3 };
+
+	for (size_t i = 0; i < sizeof(cids) / sizeof(cids[0]); i++) {
+		struct sockaddr_vm to = { .svm_family = AF_VSOCK, .svm_port = 1024, .svm_cid = cids[i] };
+		int fd = socket(AF_VSOCK, SOCK_STREAM, 0);
+
+		say("vsock", fd == -1 ? -1 : connect(fd, (struct sockaddr *)&to, sizeof(to)));
+	}
 	return 0;
 }
 
@@ -160,6 +177,8 @@ main(int argc, char *argv[])
 		return try_calls();
 	if (strcmp(verb, "init") == 0)
 		return try_init();
+	if (strcmp(verb, "vsock") == 0)
+		return try_vsock();
 	if (strcmp(verb, "allocate") == 0)
 		return allocate(n);
 	if (strcmp(verb, "fork") == 0)

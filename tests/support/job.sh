@@ -1,0 +1,96 @@
+#!/bin/sh
+# job.sh ROOT BUILD STAGE PART[:SUITE] runs one of the jobs that suites.sh lists, and prints its TAP whole.
+set -eu
+root=$1 build=$2 stage=$3 job=$4
+part=${job%%:*} suite=tests/${job#*:}.bats
+# shellcheck source=build-aux/common.sh
+. "$root/build-aux/common.sh"
+bats='bats --tap --timing --print-output-on-failure --no-tempdir-cleanup'
+export SBX_TEST_BUILD="$stage/build" BATS_TEST_TIMEOUT=300
+
+skip() {
+	printf '1..1\nok 1 %s # skip %s\n' "$job" "$1"
+	exit
+}
+
+# run_suite TREE [RUNNER...]
+run_suite() {
+	tree=$1
+	shift
+	cd /
+	# shellcheck disable=SC2086 # a command line
+	"$@" env TMPDIR="$stage/tmp" $bats "$tree/$suite"
+}
+
+need_root() {
+	[ "$(id -u)" = 0 ] || skip 'this part needs root'
+}
+
+need_debian() {
+	if [ "$(uname -m)" != x86_64 ] || ! command -v apt-get >/dev/null; then
+		skip 'its kernel comes from a Debian package for x86-64'
+	fi
+}
+
+# The first job to get here imports the kernel, and each suite then takes a copy.
+need_kernel() {
+	need_debian
+	SBX_TEST_VMLINUZ=$("$root/tests/support/kernel.sh" cloud) || exit
+	export SBX_TEST_VMLINUZ SBX_TEST_KERNELS="$stage/home/kernels"
+	# shellcheck disable=SC2016 # for the shell under the lock
+	SBX_HOME=$stage/home flock "$stage" sh -c '[ -e "$SBX_TEST_KERNELS/current" ] ||
+		"$SBX_TEST_BUILD/bin/sbx-image" kernel "$SBX_TEST_VMLINUZ" >/dev/null'
+}
+
+on_firecracker() {
+	SBX_FIRECRACKER=${SBX_FIRECRACKER:-$(command -v firecracker)} ||
+		skip 'no firecracker on PATH or in SBX_FIRECRACKER'
+	SBX_FIRECRACKER=$(realpath "$SBX_FIRECRACKER")
+	export SBX_PROVIDER=firecracker SBX_FIRECRACKER
+	need_kernel || return
+	echo "# $("$SBX_FIRECRACKER" --version | head -n 1)"
+	if kvm_usable; then
+		run_suite "$root"
+	else
+		flock "$stage" cp -n "$SBX_FIRECRACKER" "$stage/firecracker"
+		# shellcheck disable=SC2086 # a command line
+		SBX_TEST_GUEST_CPUS=1 "$root/tests/guest/run.sh" "$stage" tests/guest/firecracker.sh $bats "$suite"
+	fi
+}
+
+run_job() {
+	case $part in
+	unit)
+		status=0
+		for program in "$build"/tests/unit/* "$build"/tests/fuzz/*; do "$program" || status=1; done
+		return "$status"
+		;;
+	self) run_suite "$root" ;;
+	separate | shared)
+		need_root
+		run_suite "$stage" "$stage/tests/support/as-user.sh" "$part"
+		;;
+	cgroup1 | cgroup2)
+		need_root
+		need_debian
+		accounts=separate
+		[ "$part" = cgroup1 ] || accounts=root,separate
+		"$root/tests/guest/run.sh" "$stage" tests/guest/cgroups.sh "v${part#cgroup}" "$accounts" \
+			tests/conformance/limits.bats
+		;;
+	qemu)
+		command -v qemu-system-x86_64 >/dev/null || skip 'qemu-system-x86_64 is not installed'
+		need_kernel && SBX_PROVIDER=qemu SBX_TEST_PATIENCE=60 run_suite "$root"
+		;;
+	firecracker) on_firecracker ;;
+	*) return 2 ;;
+	esac
+}
+
+tap=$build/results/$(echo "$job" | tr :/ --).tap
+began=$(date +%s)
+# A job that dies without reporting a failure must still count as one.
+if ! (run_job) </dev/null >"$tap" 2>&1 && ! grep -q '^not ok' "$tap"; then
+	echo "not ok - $job did not run to its end" >>"$tap"
+fi
+echo "# $job, $(($(date +%s) - began)) s" | flock "$build/results" cat - "$tap"

@@ -1,0 +1,81 @@
+#!/usr/bin/env bats
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+load ../support/common
+
+setup() {
+	[[ $SBX_PROVIDER =~ ^(qemu|firecracker)$ ]] || skip 'this provider has no virtual machine'
+	common_setup
+}
+
+# Whatever ends a virtual machine, the caller learns why and the host is left clean.
+
+# ends_with REASON COMMAND... runs the command while another is under way in a new sandbox.
+ends_with() {
+	boot
+	vmm=$(vmm_pid) keeper=$(keeper_pid "$id")
+	inside 'touch started; exec sleep 300' --json >record 2>/dev/null 3>&- &
+	eventually inside 'test -e started'
+	"${@:2}" || true
+	wait $! || status=$?
+	[ "$status" = 125 ]
+	output=$(cat record) is ".exit_code == null and .error.code == \"disconnected\" and (.error.message | test(\"$1\"))"
+	eventually not alive "$keeper"
+	not alive "$vmm"
+	no_sandboxes
+	[ -z "$(find /sys/fs/cgroup -name "*$id*" 2>/dev/null)" ]
+	run -125 inside true
+	[[ $output =~ $1 ]]
+}
+
+signal_vmm() { kill -s "$1" "$vmm"; }
+
+@test "a guest panics" {
+	ends_with 'Kernel panic.*sysrq' inside 'echo c >/proc/sysrq-trigger' -u root
+}
+
+@test "a guest reboots, or powers off" {
+	ends_with 'virtual machine stopped' inside 'echo b >/proc/sysrq-trigger' -u root
+	boot
+	inside 'poweroff -f' -u root || true
+	eventually gone "$id"
+}
+
+@test "the VMM is killed" {
+	ends_with 'virtual machine stopped' signal_vmm KILL
+}
+
+@test "a guest floods its console" {
+	ends_with 'flooded its console.*noise' inside 'yes noise >/dev/console' -u root
+}
+
+@test "a guest stops answering" {
+	ends_with 'stopped answering' signal_vmm STOP
+}
+
+@test "the end of the console is kept, and control characters in it stay text" {
+	boot
+	inside 'seq 8000 >/dev/console' -u root
+	log=$SBX_HOME/sandboxes/$id/console.log
+	eventually grep -q 8000 "$log"
+	(($(stat -c %s "$log") <= 32768))
+	run -125 inside 'printf "\033]0;title\007\377" >/dev/console; stty -F /dev/console sane; echo b >/proc/sysrq-trigger' -u root
+	[[ $output == *'\x1b]0;title\x07\xff'* ]]
+}
+
+@test "a boot that fails shows the console, and leaves nothing" {
+	own_home_with_kernel
+	rm "$SBX_HOME"/kernels/current/modules/*overlay.ko
+	run -1 --separate-stderr sbx-boot --name doomed
+	is '.id == null and (.error.message | test("stopped as it started.*sbx-agent: mount /new: No such device"))'
+	no_sandboxes
+	[ ! -L "$SBX_HOME/names/doomed" ]
+}
+
+@test "a boot that takes too long is ended" {
+	SBX_BOOT_TIMEOUT=10ms run -1 --separate-stderr sbx-boot
+	is '.id == null and .error.code == "timeout"'
+	no_sandboxes
+	SBX_BOOT_TIMEOUT=soon run -1 --separate-stderr sbx-boot
+	is '.error.code == "invalid"'
+}
