@@ -20,24 +20,27 @@ static const char help[] =
 static const struct check {
 	const char *name, *option, *value;
 	const char *field, *wanted, *problem, *remedy;
+	bool of_host; /* even a guest with its own kernel needs this of the host */
 } checks[] = {
-	{ "start", .field = NULL },
+	{ "start", .of_host = true },
 	{ "default image", "-i", "default", .field = NULL },
 	{ "memory", "--memory", "64M", .field = NULL },
-	{ "cpus", "--cpus", "0.5", .field = NULL },
+	{ "cpus", "--cpus", "0.5", .of_host = true },
 	{ "pids", "--pids", "64", .field = NULL },
 	{ "disk", "--disk", "64M", .field = NULL },
 	{ "default disk", "-i", "host", "limits.disk", NULL,
 	    "without --disk a sandbox can fill the file system that holds SBX_HOME",
 	    "pass --disk, which then uses memory; put SBX_HOME under a quota; or run as root, "
-	    "with loop devices and e2fsprogs" },
+	    "with loop devices and e2fsprogs",
+	    false },
 	{ "accounts", "-i", "host", "accounts", "separate",
 	    "root and user in a sandbox are one account, which on the host is you with your groups",
 	    "install uidmap, and have root run "
-	    "'usermod --add-subuids 200000-265535 --add-subgids 200000-265535 YOU' with a free range" },
+	    "'usermod --add-subuids 200000-265535 --add-subgids 200000-265535 YOU' with a free range",
+	    false },
 	{ "pause", "-i", "host", "pause", "freezer",
 	    "pause uses SIGSTOP, which programs can notice and hostile ones can undo",
-	    "run as root, or under 'systemd-run --user --scope', for a cgroup freezer" },
+	    "run as root, or under 'systemd-run --user --scope', for a cgroup freezer", false },
 };
 
 static int
@@ -137,16 +140,15 @@ main(int argc, char *argv[])
 
 	for (const struct sbx_provider *const *p = sbx_providers; *p != NULL; p++) {
 		for (size_t i = 0; i < SBX_COUNT(checks); i++) {
-			SBX_AUTOPUT json_object *finding = examine(*p, &checks[i]);
+			if ((*p)->own_kernel && !checks[i].of_host)
+				continue;
 
+			SBX_AUTOPUT json_object *finding = examine(*p, &checks[i]);
 			if (print(&cli, finding, &e) == -1)
 				return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 			if (i == 0 && !sbx_json_bool(finding, "ok"))
 				break;
 			usable = true;
-			/* A guest with its own kernel needs nothing more of the host. */
-			if ((*p)->own_kernel)
-				break;
 		}
 	}
 	return usable ? SBX_EXIT_OK : SBX_EXIT_FAILED;

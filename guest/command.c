@@ -80,17 +80,6 @@ read_program(struct program *p, json_object *request, struct sbx_error *e)
 	return build_env(p, request, e);
 }
 
-static int64_t
-oom_kills(void)
-{
-	char text[512] = "";
-	const char *count = agent.oom != -1 && pread(agent.oom, text, sizeof(text) - 1, 0) > 0 ?
-	    strstr(text, "\noom_kill ") :
-	    NULL;
-
-	return count != NULL ? strtoll(count + strlen("\noom_kill "), NULL, 10) : 0;
-}
-
 static void
 announce(const struct command *c)
 {
@@ -135,7 +124,7 @@ op_exec(struct call *call, struct sbx_error *e)
 		.control = call->control,
 		.started = sbx_now(),
 		.alarm = SBX_NEVER,
-		.oom_kills = oom_kills() };
+		.oom_kills = sbx_cgroup_oom_kills(agent.oom) };
 
 	if (c.children == -1)
 		return sbx_fail(e, errno, "signalfd");
@@ -173,7 +162,7 @@ judge(const struct command *c, int status, const struct rusage *usage)
 	int sig = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 	int code = sig != 0 ? 128 + sig : WEXITSTATUS(status);
 	/* A shell whose child was killed exits with 137 itself. */
-	bool oom = code == 128 + SIGKILL && oom_kills() > c->oom_kills;
+	bool oom = code == 128 + SIGKILL && sbx_cgroup_oom_kills(agent.oom) > c->oom_kills;
 
 	sbx_json_set_str(result, "reason",
 	    c->timed_out ? "timeout" :

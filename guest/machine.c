@@ -180,6 +180,7 @@ start_link(struct sbx_error *e)
 	pid_t pid = fork();
 	if (pid == 0) {
 		sbx_close_others((int[]){ link, pair[1] }, 2);
+		sbx_write_control(AT_FDCWD, "/proc/self/oom_score_adj", e, "-1000");
 		setpriority(PRIO_PROCESS, 0, -5);
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 4096, 4096 });
 		sbx_mux_run(&(struct sbx_mux){ .link = link, .channel = pair[1] }, e);

@@ -57,6 +57,19 @@ signal_all(const struct stat *tag, int sig)
 	return clean;
 }
 
+/* A group in which a daemon outlived its command has the sticky bit. rmdir fails until it is empty. */
+static void
+remove_old_groups(void)
+{
+	SBX_AUTODIR DIR *groups = sbx_open_dir(agent.cgroup, ".");
+	struct stat st;
+
+	for (struct dirent *entry; groups != NULL && (entry = sbx_next_entry(groups)) != NULL;)
+		if (entry->d_type == DT_DIR && fstatat(agent.cgroup, entry->d_name, &st, 0) == 0 &&
+		    (st.st_mode & S_ISVTX))
+			unlinkat(agent.cgroup, entry->d_name, AT_REMOVEDIR);
+}
+
 int
 tree_prepare(struct command *c, struct sbx_error *e)
 {
@@ -72,8 +85,10 @@ tree_prepare(struct command *c, struct sbx_error *e)
 void
 tree_release(const struct command *c)
 {
-	if (c->group != -1)
-		unlinkat(agent.cgroup, c->group_name, AT_REMOVEDIR);
+	if (c->group != -1 && unlinkat(agent.cgroup, c->group_name, AT_REMOVEDIR) == -1) {
+		remove_old_groups();
+		fchmod(c->group, 01755);
+	}
 }
 
 static void

@@ -8,6 +8,7 @@
 #include "fs.h"
 #include "record/record.h"
 #include "record/stage.h"
+#include "state/ended.h"
 
 /* The capitals have no short form. */
 static const struct option long_options[] = {
@@ -104,6 +105,8 @@ run_one(json_object *record, void *arg, struct sbx_error *e)
 	int result = o->verb->run(record, o, e);
 
 	sbx_progress_clear();
+	if (result == -1)
+		sbx_ended_explain(sbx_json_str(record, "id"), e);
 	return result;
 }
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
@@ -273,6 +274,18 @@ sbx_close_others(const int *keep, size_t count)
 			return;
 		from = next + 1;
 	}
+}
+
+int64_t
+sbx_allow_many_files(void)
+{
+	struct rlimit files = { 0 };
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+	return (int64_t)SBX_MIN(files.rlim_max, INT_MAX);
 }
 
 void

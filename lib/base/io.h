@@ -51,6 +51,8 @@ int sbx_lock(int fd, int operation, struct sbx_error *e);
 void sbx_set_nonblocking(int fd);
 /* Closes every descriptor from 3 up except these. Entries of -1 are ignored. */
 void sbx_close_others(const int *keep, size_t count);
+/* Raises the limit on open files as far as it goes, and returns it. */
+int64_t sbx_allow_many_files(void);
 /* Opens /dev/null on whichever of 0, 1 and 2 is closed, so that no socket lands there. */
 void sbx_reserve_stdio(void);
 /* Points 0, 1 and 2 at /dev/null. */

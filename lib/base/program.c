@@ -80,6 +80,8 @@ sbx_program_start(struct sbx_child *c, const char *package, char *const argv[], 
 {
 	char path[PATH_MAX];
 
+	if (argv[0][0] == '/')
+		return start(c, argv[0], argv, false, e);
 	if (!sbx_find_program(argv[0], path))
 		return sbx_refuse(e, SBX_UNSUPPORTED, "%s is not installed (Debian package %s)", argv[0],
 		    package);

@@ -357,3 +357,14 @@ sbx_cgroup_remove(const char *path, struct sbx_error *e)
 	}
 	return 0;
 }
+
+int64_t
+sbx_cgroup_oom_kills(int oom)
+{
+	char text[512] = "";
+	const char *count = oom != -1 && pread(oom, text, sizeof(text) - 1, 0) > 0 ?
+	    strstr(text, "\noom_kill ") :
+	    NULL;
+
+	return count != NULL ? strtoll(count + strlen("\noom_kill "), NULL, 10) : 0;
+}

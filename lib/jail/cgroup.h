@@ -46,6 +46,8 @@ bool sbx_cgroup_all_v1(void);
 int sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, struct sbx_error *e);
 
 int sbx_cgroup_set_cpu(const struct sbx_cgroup *cg, int64_t millicpus, struct sbx_error *e);
+/* Reads a file such as cg->oom, which may be -1. */
+int64_t sbx_cgroup_oom_kills(int oom);
 
 bool sbx_cgroup_can_freeze(const struct sbx_cgroup *cg);
 /* Returns once every process has stopped, or has been released. */

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "keeper/internal.h"
+#include "state/ended.h"
 #include "state/home.h"
 #include "state/leftovers.h"
 #include "wire/message.h"
@@ -83,6 +84,8 @@ detach(struct sbx_keeper *k, struct sbx_seed *seed, struct sbx_error *e)
 	if (fchdir(home) == -1 || (k->signals = signalfd(-1, &ending, SFD_CLOEXEC)) == -1 ||
 	    (k->timer = timerfd_create(CLOCK_BOOTTIME, TFD_CLOEXEC)) == -1)
 		return sbx_fail(e, errno, "start a keeper");
+	memcpy(k->machine.unwanted, (int[]){ k->launcher, k->owner, k->signals },
+	    sizeof(k->machine.unwanted));
 	return 0;
 }
 
@@ -194,6 +197,7 @@ sbx_keeper_main(const struct sbx_keeper_start *start)
 	k.machine.provider = start->provider;
 	if (bring_up(&k, start, &e) == -1) {
 		tear_down(&k, &later);
+		sbx_ended_explain(k.machine.id, &e);
 		sbx_reply_error(k.launcher, &e);
 		_exit(1);
 	}

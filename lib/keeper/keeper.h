@@ -12,6 +12,7 @@ struct sbx_machine {
 	json_object *record; /* start adds "limits", and whatever else is worth telling */
 	int ended;	     /* start sets this to a descriptor that is readable once the guest is gone */
 	int userns;	     /* and this, if files in dir belong to a user namespace */
+	int unwanted[3];     /* a slow start gives up once one of these, which may be -1, is readable */
 	const struct sbx_provider *provider;
 };
 

@@ -13,6 +13,8 @@
 enum { LINK, CHANNEL, STREAMS };
 /* A guest that sends without reading can make the host owe it a bounded number of small frames. */
 enum { READ_SIZE = 256 << 10, BUSY = 256 << 10, MAX_UNSENT = 8 << 20, PING_MS = 5000 };
+/* The host's end works outside the guest's limits, so it takes only so many frames in each slice of time. */
+enum { SLICE_MS = 100, SLICE_FRAMES = 2000 };
 
 struct stream {
 	uint32_t id;
@@ -31,7 +33,7 @@ struct state {
 	struct pollfd *fds;
 	size_t count, turn;
 	uint32_t last_id;
-	int64_t ping_due, silence;
+	int64_t ping_due, silence, slice_end, slice_frames;
 	struct sbx_error *e;
 };
 
@@ -178,6 +180,16 @@ on_frame(struct state *m, int type, uint32_t id, const char *data, size_t len)
 	return 0;
 }
 
+static void
+pace(struct state *m)
+{
+	if (!m->mux->host || ++m->slice_frames < SLICE_FRAMES)
+		return;
+	poll(NULL, 0, sbx_poll_timeout(m->slice_end));
+	m->slice_end = sbx_now() + SLICE_MS;
+	m->slice_frames = 0;
+}
+
 static int
 read_link(struct state *m)
 {
@@ -202,6 +214,7 @@ read_link(struct state *m)
 		if (on_frame(m, header[0], ntohl(words[0]), header + SBX_MUX_HEADER, len) == -1)
 			return -1;
 		at += SBX_MUX_HEADER + payload;
+		pace(m);
 	}
 	sbx_buf_drop(&m->in, at);
 	return 0;
@@ -267,7 +280,7 @@ serve_stream(struct state *m, struct stream *s, short revents)
 static void
 watch(struct state *m)
 {
-	size_t kept = 0;
+	size_t kept = 0, most = m->mux->max_streams != 0 ? m->mux->max_streams : SBX_MUX_MAX_STREAMS;
 
 	for (size_t i = 0; i < m->count; i++)
 		if (m->streams[i].fd != -1)
@@ -275,7 +288,7 @@ watch(struct state *m)
 	m->count = kept;
 	m->fds = sbx_must(reallocarray(m->fds, STREAMS + kept, sizeof(*m->fds)));
 	m->fds[LINK] = (struct pollfd){ m->mux->link, m->out.len > 0 ? POLLIN | POLLOUT : POLLIN, 0 };
-	m->fds[CHANNEL] = (struct pollfd){ m->mux->channel, kept < SBX_MUX_MAX_STREAMS ? POLLIN : 0, 0 };
+	m->fds[CHANNEL] = (struct pollfd){ m->mux->channel, kept < most ? POLLIN : 0, 0 };
 	for (size_t i = 0; i < kept; i++) {
 		const struct stream *s = &m->streams[i];
 		int events = (can_read(m, s) ? POLLIN : 0) | (s->arrived.len > 0 ? POLLOUT : 0);

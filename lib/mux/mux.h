@@ -6,6 +6,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "base/error.h"
 
@@ -29,6 +30,8 @@ struct sbx_mux {
 	int channel;
 	bool host;
 
+	/* For the host: further connections wait in the channel. 0 means SBX_MUX_MAX_STREAMS. */
+	size_t max_streams;
 	/* For the host: how long the guest may be silent, or 0. It can be changed from another thread. */
 	atomic_int patience_ms;
 	/* Called with the reason, before the connections are closed. May be NULL. */

@@ -38,6 +38,22 @@ find(char path[PATH_MAX], struct sbx_error *e)
 /* Found by the probe, in the caller's working directory. */
 static char program[PATH_MAX];
 
+/* A named provider's version is asked of its API, which saves starting it twice. */
+static bool
+is_recent(void)
+{
+	SBX_AUTOBUF struct sbx_buf said = { 0 };
+	struct sbx_child child;
+	struct sbx_error e;
+
+	if (sbx_program_start(&child, "firecracker", (char *[]){ program, "--version", NULL }, &e) == -1)
+		return false;
+	sbx_read_fd(child.output, program, 4096, &said, &e);
+
+	const char *version = said.len > 0 ? sbx_after(said.data, "Firecracker v") : NULL;
+	return sbx_program_finish(&child, &e) == 0 && version != NULL && strverscmp(version, OLDEST) >= 0;
+}
+
 static int
 probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, struct sbx_error *e)
 {
@@ -50,7 +66,7 @@ probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, st
 	if (find(program, &missing) == -1)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "%s%s%s", kvm ? "" : e->msg, kvm ? "" : "; and ",
 		    missing.msg);
-	return kvm ? sbx_vm_probe(boot, e) : -1;
+	return kvm && sbx_vm_probe(boot, e) == 0 && (named || is_recent()) ? 0 : -1;
 }
 
 static const char *

@@ -101,7 +101,7 @@ prepare(struct sbx_vm *vm, struct sbx_error *e)
 
 	add(vm, vm->program, NULL);
 	add(vm, "-accel", vm->kvm ? "kvm" : "tcg,tb-size=128");
-	add(vm, "-cpu", vm->kvm ? "host" : "max");
+	add(vm, "-cpu", vm->kvm ? "host" : SBX_QEMU_EMULATED_CPU);
 	add(vm, "-append", vm->kernel_args.data);
 	add_number(vm, "-smp", "", vm->cpus);
 	add_number(vm, "-m", "", vm->memory_mib);

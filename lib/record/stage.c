@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 #include <string.h>
-#include <sys/resource.h>
 
 #include "base/io.h"
 #include "record/reader.h"
@@ -144,17 +143,6 @@ work(void *arg)
 	return NULL;
 }
 
-static void
-allow_many_files(void)
-{
-	struct rlimit files;
-
-	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-		files.rlim_cur = files.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &files);
-	}
-}
-
 int
 sbx_stage_run(const struct sbx_cli *cli, const struct sbx_stage *stage)
 {
@@ -172,7 +160,7 @@ sbx_stage_run(const struct sbx_cli *cli, const struct sbx_stage *stage)
 		run.ids = &named;
 	}
 	if (cli->jobs > 1)
-		allow_many_files();
+		sbx_allow_many_files();
 	run.window = sbx_must(calloc(run.window_size, sizeof(*run.window)));
 	run.threads = sbx_must(calloc((size_t)cli->jobs, sizeof(*run.threads)));
 	sbx_reader_init(&run.reader, STDIN_FILENO, "id");

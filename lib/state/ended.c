@@ -40,7 +40,8 @@ sbx_ended_explain(const char *id, struct sbx_error *e)
 		return;
 	for (char *rest = text.data, *line; (line = strsep(&rest, "\n")) != NULL;) {
 		if (strcmp(strsep(&line, " "), id) == 0 && line != NULL) {
-			sbx_error_set(e, e->code, "%s: %s", e->msg, line);
+			if (strstr(e->msg, line) == NULL)
+				sbx_error_set(e, e->code, "%s: %s", e->msg, line);
 			return;
 		}
 	}

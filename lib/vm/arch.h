@@ -7,10 +7,13 @@
 #include "base/error.h"
 
 #define SBX_VM_KERNEL_ARGS \
-	"console=ttyS0 reboot=k panic=-1 quiet cryptomgr.notests i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd"
+	"console=ttyS0 reboot=k panic=-1 loglevel=3 cryptomgr.notests i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd"
+#define SBX_KERNEL_PACKAGE "linux-image-6.12-cloud-amd64"
 #define SBX_QEMU_PROGRAM "qemu-system-x86_64"
 #define SBX_QEMU_PACKAGE "qemu-system-x86"
 #define SBX_QEMU_MACHINE "microvm,pit=on,pic=on,rtc=on"
+/* Emulation copies a byte at a time for a guest that believes in fast string instructions. */
+#define SBX_QEMU_EMULATED_CPU "max,-erms,-fsrm"
 /* A triple fault is the one way to reset that this machine has. */
 #define SBX_QEMU_KERNEL_ARGS " reboot=t"
 /* Under emulation the kernel cannot always calibrate its clock. */

@@ -161,6 +161,9 @@ sbx_vm_confine(struct sbx_vm *vm, struct sbx_machine *m, const struct sbx_vm_fil
 	m->ended = vm->jail.pidfd;
 	snprintf(path, sizeof(path), "/proc/%d/root/run", vm->jail.pid);
 	vm->run = open(path, SBX_O_PATH | O_DIRECTORY | O_NOFOLLOW);
+	/* One that has exited already is explained by its console. */
+	if (vm->run == -1 && errno == EACCES && access(vm->program, R_OK) == -1)
+		return sbx_fail(e, errno, "%s must be readable", vm->program);
 	return 0;
 }
 

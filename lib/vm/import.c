@@ -14,7 +14,8 @@
 #include "vm/kernel.h"
 
 #define HOW_TO_GET_ONE \
-	"on Debian, with no need of root: apt-get download \"$(apt-cache depends linux-image-cloud-amd64 | " \
+	"on Debian 12, with no need of root: apt-get download \"$(apt-cache depends " SBX_KERNEL_PACKAGE \
+	" | " \
 	"awk '/Depends:/ { print $2; exit }')\" && dpkg-deb -x linux-image-*.deb kernel && " \
 	"sbx-image kernel kernel/boot/vmlinuz-*"
 
@@ -285,6 +286,8 @@ sbx_kernel_import(const char *source, const char *modules, struct sbx_error *e)
 	sbx_buf_puts(&im.modules, modules != NULL ? modules : "");
 
 	int result = build(&im, record);
+	if (result == -1 && source == NULL)
+		sbx_error_set(e, e->code, "%s; to use another " HOW_TO_GET_ONE, e->msg);
 	if (result == 0 && renameat2(kernels, ".new", kernels, "current", RENAME_EXCHANGE) == -1 &&
 	    renameat(kernels, ".new", kernels, "current") == -1)
 		result = sbx_fail(e, errno, "publish the guest kernel");

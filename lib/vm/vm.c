@@ -23,7 +23,7 @@
 
 /* A stock kernel needs this much to boot. A smaller --memory is then enforced within the guest. */
 enum { MIN_MIB = 160, DEFAULT_MIB = 512, MAX_MIB = 1 << 20, MAX_CPUS = 32 };
-enum { BOOT_MS = 120000, SILENCE_MS = 30000 };
+enum { BOOT_MS = 120000, SILENCE_MS = 30000, OWN_FILES = 192 };
 
 #define UNLIMITED_DISK (256 * SBX_GIB)
 
@@ -31,6 +31,7 @@ static struct sbx_vm vm = { .inherited = { -1, -1 }, .run = -1 };
 static struct {
 	const struct sbx_vmm *vmm;
 	const char *id;
+	const int *unwanted;
 	struct sbx_mux mux;
 	int channel;
 	pthread_t thread;
@@ -60,6 +61,7 @@ int
 sbx_vm_probe(const struct sbx_boot *boot, struct sbx_error *e)
 {
 	int64_t host = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+	char path[PATH_MAX];
 
 	if (sbx_vm_supported(e) == -1)
 		return -1;
@@ -71,6 +73,8 @@ sbx_vm_probe(const struct sbx_boot *boot, struct sbx_error *e)
 	if (memory_of(&boot->limits) > SBX_MIN(host, MAX_MIB * SBX_MIB))
 		return sbx_refuse(e, SBX_INVALID, "--memory: a virtual machine here has at most %lldM",
 		    (long long)SBX_MIN(host / SBX_MIB, MAX_MIB));
+	if (!sbx_find_program("mke2fs", path))
+		return sbx_refuse(e, SBX_UNSUPPORTED, "mke2fs is not installed (Debian package e2fsprogs)");
 	return sbx_kernel_present(e);
 }
 
@@ -80,11 +84,28 @@ too_slow(struct sbx_error *e)
 	return sbx_refuse(e, SBX_TIMEOUT, "the guest did not start within SBX_BOOT_TIMEOUT");
 }
 
+/* Returns 1 once fd is readable, or 0 at the deadline. Fails if nobody wants the sandbox any more. */
+static int
+await_fd(int fd, int64_t deadline, struct sbx_error *e)
+{
+	struct pollfd fds[] = { { fd, POLLIN, 0 }, { keeper.unwanted[0], POLLIN, 0 },
+		{ keeper.unwanted[1], POLLIN, 0 }, { keeper.unwanted[2], POLLIN, 0 } };
+	int ready;
+
+	while ((ready = poll(fds, SBX_COUNT(fds), sbx_poll_timeout(deadline))) == -1)
+		continue;
+	if (ready > 0 && fds[0].revents == 0)
+		return sbx_refuse(e, SBX_DENIED, "the start was called off");
+	return ready > 0;
+}
+
 int
 sbx_vm_linger(const struct sbx_vm *machine, struct sbx_error *e)
 {
-	if (sbx_wait_fd(machine->jail.pidfd, POLLIN, sbx_now() + 2) == 0)
-		return sbx_wire_lost(e, 0);
+	int exited = await_fd(machine->jail.pidfd, sbx_now() + 2, e);
+
+	if (exited != 0)
+		return exited == 1 ? sbx_wire_lost(e, 0) : -1;
 	return sbx_now() < machine->deadline ? 0 : too_slow(e);
 }
 
@@ -123,6 +144,8 @@ explain(struct sbx_error *e, const char *lost)
 	sbx_pidfd_signal(vm.jail.pidfd, SIGKILL);
 	if (keeper.flooded)
 		sbx_error_set(e, SBX_LIMIT, "the guest flooded its console");
+	else if (e->code == SBX_DISCONNECTED && sbx_cgroup_oom_kills(vm.cgroup.oom) > 0)
+		sbx_error_set(e, SBX_LIMIT, "its VMM ran out of memory");
 	else if (e->code == SBX_DISCONNECTED)
 		sbx_error_set(e, SBX_DISCONNECTED, "%s", lost);
 	sbx_console_explain(e);
@@ -225,11 +248,21 @@ launch(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_kernel *ke
 static int
 await_guest(int link, struct sbx_error *e)
 {
+	int spoke = await_fd(link, vm.deadline, e);
 	char byte;
 
-	if (sbx_wait_fd(link, POLLIN, vm.deadline) == -1)
-		return too_slow(e);
+	if (spoke != 1)
+		return spoke == 0 ? too_slow(e) : -1;
 	return recv(link, &byte, 1, MSG_PEEK) == 1 ? 0 : sbx_wire_lost(e, 0);
+}
+
+/* Each takes one of the keeper's descriptors, which must not run out, and some of the guest's memory. */
+static size_t
+most_streams(void)
+{
+	int64_t files = sbx_allow_many_files() - OWN_FILES;
+
+	return (size_t)SBX_MIN(SBX_MIN(files > 0 ? files : 1, vm.memory_mib), SBX_MUX_MAX_STREAMS);
 }
 
 int
@@ -242,6 +275,7 @@ sbx_vm_start(const struct sbx_vmm *vmm, struct sbx_machine *m, const struct sbx_
 
 	keeper.vmm = vmm;
 	keeper.id = m->id;
+	keeper.unwanted = m->unwanted;
 	if (boot_timeout(&patience, e) == -1)
 		return -1;
 
@@ -261,7 +295,7 @@ sbx_vm_start(const struct sbx_vmm *vmm, struct sbx_machine *m, const struct sbx_
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == -1)
 		return sbx_fail(e, errno, "socketpair");
 	keeper.channel = pair[0];
-	keeper.mux = (struct sbx_mux){ link, pair[1], true, SILENCE_MS, on_failure };
+	keeper.mux = (struct sbx_mux){ link, pair[1], true, most_streams(), SILENCE_MS, on_failure };
 
 	int why = pthread_create(&keeper.thread, NULL, carry_connections, NULL);
 	keeper.threaded = why == 0;

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 KERNEL = Path(os.environ["SBX_HOME"], "kernels/current")
-ARGS = "console=ttyS0 panic=-1 quiet cryptomgr.notests i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd"
+ARGS = "console=ttyS0 panic=-1 loglevel=3 cryptomgr.notests i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd"
 SIZE = 256 << 20
 
 
@@ -32,7 +32,7 @@ def qemu(stream):
     kvm = bool({"vmx", "svm"} & set(Path("/proc/cpuinfo").read_text().split())) and os.access(
         "/dev/kvm", os.W_OK
     )
-    words = "-accel kvm -cpu host" if kvm else "-accel tcg,tb-size=128 -cpu max"
+    words = "-accel kvm -cpu host" if kvm else "-accel tcg,tb-size=128 -cpu max,-erms,-fsrm"
     words += (
         " -m 512 -nodefaults -display none -serial stdio -machine microvm,pit=on,pic=on,rtc=on -initrd initrd"
     )

@@ -46,7 +46,7 @@ printf '%s\n' "$@" >"$root/command"
 mke2fs -q -t ext4 -d "$root" "$work/disk" 8G >/dev/null
 
 # The first serial port is the kernel's console, and the second carries the output.
-timeout --foreground 3600 qemu-system-x86_64 -accel tcg -M q35 -cpu max -smp "${SBX_TEST_GUEST_CPUS:-2}" -m 4096 \
+timeout --foreground 3600 qemu-system-x86_64 -accel tcg -M q35 -cpu max,-erms,-fsrm -smp "${SBX_TEST_GUEST_CPUS:-2}" -m 4096 \
 	-nodefaults -display none -no-reboot -kernel "$kernel" -initrd "$work/initrd" \
 	-append 'console=ttyS0 panic=-1 quiet mitigations=off cryptomgr.notests' -serial "file:$work/console" -serial stdio \
 	-drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \

@@ -79,3 +79,17 @@ signal_vmm() { kill -s "$1" "$vmm"; }
 	SBX_BOOT_TIMEOUT=soon run -1 --separate-stderr sbx-boot
 	is '.error.code == "invalid"'
 }
+
+@test "a boot whose caller is gone is ended at once" {
+	own_home_with_kernel
+	# Without its disks the guest would wait for 20 seconds, and then report that.
+	rm "$SBX_HOME"/kernels/current/modules/*virtio_blk.ko
+	sleep 300 3>&- &
+	owner=$!
+	sbx-boot --owner $owner >record 2>/dev/null 3>&- &
+	eventually compgen -G "$SBX_HOME/sandboxes/*/console.log"
+	kill $owner
+	not wait $!
+	output=$(cat record) is '.error.message | test("called off")'
+	no_sandboxes
+}

@@ -31,8 +31,7 @@ setup() {
 	run -0 inside './probe vsock' -u root
 	[ "${#lines[@]}" = 3 ]
 	[[ $output != *allowed* ]]
-	run ! inside 'cat /dev/vport* /dev/vda /dev/vdb >/dev/null'
-	[[ $output == *'Permission denied'* ]]
+	[ -z "$(inside 'for d in /dev/vport* /dev/vda /dev/vdb; do test ! -r $d -a ! -w $d || echo $d; done')" ]
 
 	before=$(cksum "$SBX_HOME"/images/default/*/disk.ext4)
 	run -0 inside 'for d in vda vdb; do test $(cat /sys/block/$d/ro) = 0 || {
@@ -74,6 +73,14 @@ setup() {
 	sleep 3
 	# A tick is 10,000 microseconds.
 	((($(ticks) - used) * 10000 < (${EPOCHREALTIME/[.,]/} - began) * 6 / 10))
+}
+
+@test "commands that leave daemons behind leave no cgroups once those end" {
+	boot
+	for _ in 1 2 3 4; do inside 'sleep 300 >/dev/null 2>&1 &'; done
+	inside 'kill -9 -1; sleep 1; sleep 300 >/dev/null 2>&1 &'
+	groups() { [ "$(inside 'find /sys/fs/cgroup/work -mindepth 1 -type d | wc -l')" = 2 ]; }
+	eventually groups
 }
 
 @test "sizes out of range, the host image and a missing kernel are refused" {

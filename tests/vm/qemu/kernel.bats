@@ -27,6 +27,19 @@ setup() {
 	done
 }
 
+@test "a vmlinux with no modules is taken to have everything built in" {
+	[ ! -e "/lib/modules/$version" ] || skip 'this host has the modules of that kernel'
+	run -0 sbx-image kernel "$SBX_TEST_KERNELS/current/vmlinux"
+	is ".version == \"$version\" and .modules == []"
+}
+
+@test "without virtualisation or a binary, fc-boot says which" {
+	SBX_FIRECRACKER=$PWD/missing run -1 --separate-stderr fc-boot
+	is '.error.code == "unsupported" and (.error.message | test("SBX_FIRECRACKER.*No such file"))'
+	grep -qwE 'vmx|svm' /proc/cpuinfo || is '.error.message | test("neither vmx nor svm")'
+	no_sandboxes
+}
+
 @test "Debian's generic kernel, with ext4 as a module, boots too" {
 	run -0 sbx-image kernel "$("$ROOT/tests/support/kernel.sh" generic)"
 	[ "$(sbx-run -- uname -r </dev/null)" = "$(field .version)" ]
