@@ -1,9 +1,12 @@
 /* sbx-boot: choose a provider and become it. Those that come with sbx are linked in, to save an exec. */
+#include <string.h>
+
 #include "boot/launch.h"
+#include "boot/settings.h"
 #include "provider/provider.h"
 
-int
-main(int argc, char *argv[])
+static int
+choose(int argc, char *argv[])
 {
 	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
 	const struct sbx_provider *own;
@@ -12,7 +15,9 @@ main(int argc, char *argv[])
 	char path[PATH_MAX];
 
 	sbx_boot_parse(&boot, &cli, argc, argv);
-	if (sbx_provider_choose(&boot, &own, path, &e) == -1)
+	if (boot.from != NULL)
+		return sbx_launch_own(&boot, &cli, argv);
+	if (sbx_boot_resolve(&boot, &e) == -1 || sbx_provider_choose(&boot, &own, path, &e) == -1)
 		return sbx_boot_fail(&cli, &e);
 	if (own != NULL)
 		return sbx_launch(own, &boot, &cli, argv);
@@ -20,4 +25,14 @@ main(int argc, char *argv[])
 	execv(path, argv);
 	sbx_error_sys(&e, errno, "run %s", path);
 	return sbx_boot_fail(&cli, &e);
+}
+
+int
+main(int argc, char *argv[])
+{
+	struct sbx_error e;
+
+	if (argc != 3 || strcmp(argv[1], "--wake") != 0)
+		return choose(argc, argv);
+	return sbx_wake(argv[2], argv, &e) == 0 ? SBX_EXIT_OK : sbx_boot_fail(&(struct sbx_cli){ 0 }, &e);
 }

@@ -3,14 +3,18 @@
 
 #include "base/units.h"
 #include "client/connect.h"
+#include "record/named.h"
 #include "record/record.h"
 #include "record/stage.h"
+#include "snapshot/snapshot.h"
 #include "state/leftovers.h"
 #include "state/sandbox.h"
+#include "vm/kernel.h"
 #include "wire/message.h"
 
 static const struct option long_options[] = {
 	{ "all", no_argument, NULL, 'A' },
+	{ "max-size", required_argument, NULL, 'M' },
 	SBX_OPTIONS_STAGE,
 	SBX_OPTIONS_END,
 };
@@ -18,14 +22,15 @@ static const struct option long_options[] = {
 static const char help[] =
     "usage: sbx-ctl stop|pause|resume [-s ID | --all | ID...]\n"
     "       sbx-ctl ttl [-s ID | --all] TIME\n"
-    "       sbx-ctl gc\n"
+    "       sbx-ctl gc [--max-size SIZE]\n"
     "Act on each sandbox on stdin, or on those named. gc removes what dead sandboxes left.\n\n"
-    "      --all            every sandbox\n" SBX_HELP_STAGE;
+    "      --all            every sandbox\n"
+    "      --max-size SIZE  also remove the least recently used snapshots until the rest fit\n" SBX_HELP_STAGE;
 
 struct options {
 	struct sbx_cli cli;
 	const char *verb;
-	int64_t ttl_ms;
+	int64_t ttl_ms, max_size;
 	bool all;
 };
 
@@ -87,6 +92,42 @@ collect(const struct options *o, const struct sbx_list *ids)
 	return status;
 }
 
+static int
+collect_store(const struct options *o)
+{
+	SBX_AUTOLIST struct sbx_list removed = { 0 };
+	struct sbx_error e, ignored;
+	bool good = sbx_snapshot_sweep(&e) == 0 &&
+	    (o->max_size == -1 || sbx_snapshot_evict(o->max_size, &removed, &e) == 0);
+
+	sbx_kernel_tidy();
+	for (size_t i = 0; i < removed.len; i++) {
+		SBX_AUTOPUT json_object *record = sbx_named_state(removed.items[i], "removed");
+
+		sbx_record_print(record, o->cli.output, &ignored);
+	}
+	return good ? SBX_EXIT_OK : sbx_cli_fail(&e, SBX_EXIT_FAILED);
+}
+
+/* A pool's members are nobody's yet, so only "stop" is for them too. */
+static int
+list_all(const struct options *o, struct sbx_list *ids, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list all = { 0 };
+
+	if (is(o, "gc") || is(o, "stop"))
+		return sbx_sandbox_list(ids, false, e);
+	if (sbx_sandbox_list(&all, true, e) == -1)
+		return -1;
+	for (size_t i = 0; i < all.len; i++) {
+		SBX_AUTOPUT json_object *record = sbx_sandbox_describe(all.items[i], e);
+
+		if (!sbx_json_is(record, "state", "pooled"))
+			sbx_list_add(ids, all.items[i]);
+	}
+	return 0;
+}
+
 static void
 take_arguments(struct options *o, int argc, char *argv[], struct sbx_list *ids)
 {
@@ -107,6 +148,7 @@ take_arguments(struct options *o, int argc, char *argv[], struct sbx_list *ids)
 		sbx_list_add(ids, argv[i]);
 	if (o->all + (cli->sandbox != NULL) + (ids->len > 0) > 1)
 		sbx_cli_reject(cli, "-s, --all and a list of sandboxes exclude each other");
+	sbx_cli_only(cli, o->verb, "M", is(o, "gc") ? "M" : "");
 	cli->reads_records &= !is(o, "gc") && !o->all && ids->len == 0;
 	cli->always |= is(o, "stop");
 }
@@ -114,19 +156,27 @@ take_arguments(struct options *o, int argc, char *argv[], struct sbx_list *ids)
 int
 main(int argc, char *argv[])
 {
-	struct options o = { .cli = { help, ":s:o:j:", long_options, .reads_records = true } };
+	struct options o = { .cli = { help, ":s:o:j:", long_options, .reads_records = true },
+		.max_size = -1 };
 	SBX_AUTOLIST struct sbx_list ids = { 0 };
 	struct sbx_error e;
 
-	while (sbx_cli_next(&o.cli, argc, argv) != -1)
-		o.all = true;
+	for (int ch; (ch = sbx_cli_next(&o.cli, argc, argv)) != -1;) {
+		if (ch == 'A')
+			o.all = true;
+		else
+			sbx_cli_value(&o.cli, sbx_parse_size(optarg, &o.max_size, &e), &e);
+	}
 	take_arguments(&o, argc - optind, argv + optind, &ids);
 	sbx_cli_check(&o.cli);
 
-	if ((o.all || is(&o, "gc")) && sbx_sandbox_list(&ids, !is(&o, "gc") && !is(&o, "stop"), &e) == -1)
+	if ((o.all || is(&o, "gc")) && list_all(&o, &ids, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
-	if (is(&o, "gc"))
-		return collect(&o, &ids);
+	if (is(&o, "gc")) {
+		int status = collect(&o, &ids);
+
+		return collect_store(&o) | status;
+	}
 	return sbx_stage_run(&o.cli,
 	    &(struct sbx_stage){
 		is(&o, "stop") ? stop : change, &o, NULL, o.cli.reads_records ? NULL : &ids });

@@ -6,6 +6,7 @@
 #include "base/program.h"
 #include "client/connect.h"
 #include "client/exec.h"
+#include "client/tool.h"
 #include "provider/provider.h"
 #include "record/record.h"
 
@@ -64,9 +65,7 @@ run_true(json_object *record, struct sbx_error *e)
 static json_object *
 try_sandbox(const struct sbx_provider *provider, const struct check *check, struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf line = { 0 };
 	SBX_AUTOPUT json_object *record = NULL;
-	struct sbx_child child;
 	struct sbx_error ignored;
 	char self[16];
 
@@ -74,15 +73,10 @@ try_sandbox(const struct sbx_provider *provider, const struct check *check, stru
 
 	const char *argv[] = { "sbx-boot", "-p", provider->name, "--owner", self, "-i",
 		provider->own_kernel ? "default" : "host", check->option, check->value, NULL };
-	if (sbx_tool_start(&child, (char *const *)argv, e) == -1)
+	if ((record = sbx_tool_run((char *const *)argv, e)) == NULL || sbx_json_error(record, e) == -1)
 		return NULL;
 
-	int result = sbx_read_fd(child.output, argv[0], 1 << 20, &line, e);
-	sbx_program_finish(&child, &ignored);
-	if (result == -1 || (record = sbx_json_parse(line.data, line.len, e)) == NULL ||
-	    sbx_json_error(record, e) == -1)
-		return NULL;
-	result = run_true(record, e);
+	int result = run_true(record, e);
 	if (sbx_stop(record, false, result == 0 ? e : &ignored) == -1 || result == -1)
 		return NULL;
 	return json_object_get(record);

@@ -23,7 +23,7 @@ static const char help[] =
     "usage: sbx-ls [options] [ID...]\n"
     "Print a record for each sandbox, oldest first.\n\n"
     "      --label K[=V]    only those with this label\n"
-    "      --state STATE    only those that are running, paused or dead\n"
+    "      --state STATE    only those that are running, paused, dead or pooled\n"
     "      --stats          add what each is using\n"
     "      --prometheus     print metrics, not records\n"
     "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n";
@@ -48,7 +48,7 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 	for (const char *const *state = sbx_states; *state != NULL; state++)
 		if (strcmp(arg, *state) == 0)
 			return 0;
-	return sbx_refuse(e, SBX_INVALID, "\"%s\" is not running, paused or dead", arg);
+	return sbx_refuse(e, SBX_INVALID, "\"%s\" is not running, paused, dead or pooled", arg);
 }
 
 static bool
@@ -90,7 +90,8 @@ look_up(const struct options *o, const char *name, bool named)
 	struct sbx_error e;
 
 	if (sbx_sandbox_identify(asked, id, &e) == 0 && (record = sbx_sandbox_describe(id, &e)) != NULL) {
-		if (!matches(o, record))
+		if (!matches(o, record) ||
+		    (!named && !o->prometheus && o->state == NULL && sbx_json_is(record, "state", "pooled")))
 			return NULL;
 		if (!o->stats || !sbx_json_is(record, "state", "running") || add_stats(record, &e) == 0)
 			return json_object_get(record);
@@ -131,8 +132,8 @@ print(const struct options *o, json_object *records)
 		if (sbx_record_failed(record))
 			status = SBX_EXIT_FAILED;
 	}
-	if (o->prometheus)
-		sbx_metrics_format(records, &text);
+	if (o->prometheus && sbx_metrics_format(records, &text, &e) == -1)
+		status = sbx_cli_fail(&e, SBX_EXIT_FAILED);
 	if (sbx_write_all(STDOUT_FILENO, text.data, text.len) == 0)
 		return status;
 	sbx_error_sys(&e, errno, "write to stdout");

@@ -12,7 +12,8 @@ Start a sandbox, run a command in it, and stop it. The status is the command's.
 
       --put SRC[:DEST]  copy in first; DEST defaults to the working directory
       --get SRC[:DEST]  copy out afterwards, even if the command failed
-from sbx-boot:  -p -i --min-isolation --name --label --cpus --memory --pids --disk --ttl --fs-root
+      --pool NAME       take the sandbox from this pool
+from sbx-boot:  -p -i --from --min-isolation --name --label --cpus --memory --pids --disk --ttl --fs-root
 from sbx-exec:  -c -u -w -e -t -o --inherit-env --timeout --no-stdin --json --stream
 END
 }
@@ -35,13 +36,14 @@ keep() {
 
 take() {
 	case $1 in
+	--pool) SBX_START='sbx-pool take' && keep SBX_POOL -- "$2" ;;
 	--put) keep SBX_PUTS "$2" ;;
 	--get) keep SBX_GETS "$2" ;;
 	-u | --user) keep SBX_RUN "$1" "$2" && keep SBX_FILES "$1" "$2" ;;
 	-c | --command) keep SBX_RUN "$1" "$2" && SBX_SCRIPT=yes ;;
 	--timeout) keep SBX_RUN "$1" "$2" && SBX_TTL='--ttl 0' ;;
 	-w | --workdir | -e | --env | -o | --output) keep SBX_RUN "$1" "$2" ;;
-	-p | --provider | -i | --image | --min-isolation | --name | --label | --cpus | --memory | \
+	-p | --provider | -i | --image | --from | --min-isolation | --name | --label | --cpus | --memory | \
 		--pids | --disk | --ttl | --fs-root) keep SBX_BOOT "$1" "$2" ;;
 	*) return 1 ;;
 	esac
@@ -78,6 +80,7 @@ if [ ! -x "$SBX_BIN/sbx-exec" ]; then
 fi
 
 SBX_COUNT=0 SBX_BOOT='' SBX_RUN='' SBX_FILES='' SBX_PUTS='' SBX_GETS='' SBX_SCRIPT='' SBX_TTL=''
+SBX_START=sbx-boot SBX_POOL=''
 while [ $# -gt 0 ]; do
 	case $1 in
 	--) shift && break ;;
@@ -100,7 +103,7 @@ done
 # With --timeout, the default TTL must not cut the command short; a --ttl comes later and wins.
 # A token from the environment is some other sandbox's.
 unset SBX_TOKEN SBX_ENDPOINT
-SBX_ID=$(eval "exec \"\$SBX_BIN/sbx-boot\" --owner $$ -o id $SBX_TTL $SBX_BOOT" </dev/null) || exit $(($? == 2 ? 2 : 125))
+SBX_ID=$(eval "exec \"\$SBX_BIN\"/$SBX_START --owner $$ -o id $SBX_TTL $SBX_BOOT $SBX_POOL" </dev/null) || exit $(($? == 2 ? 2 : 125))
 eval "copy put $SBX_PUTS" || finish $(($? == 2 ? 2 : 125))
 eval "set -- -s \"\$SBX_ID\" $SBX_RUN -- \"\$@\""
 

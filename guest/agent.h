@@ -47,7 +47,7 @@ struct call {
 /* An operation answers the call itself. If it returns -1, the error is sent as the reply. */
 typedef int operation(struct call *call, struct sbx_error *e);
 
-operation op_claim, op_clock, op_suspend, op_stats, op_exec, op_list, op_forward, op_files;
+operation op_claim, op_clock, op_freeze, op_suspend, op_stats, op_exec, op_list, op_forward, op_files;
 
 /* Serves the channel until the keeper is gone. */
 int serve(struct sbx_error *e);
@@ -67,8 +67,8 @@ int machine_start(struct sbx_error *e);
 /* Says e on the console, unless it is NULL, and ends the machine. */
 _Noreturn void machine_stop(const struct sbx_error *e);
 /* On the host's own kernel these two have nothing to do. */
-int machine_set_clock(json_object *request, struct sbx_error *e);
-int machine_reseed(const char *entropy, struct sbx_error *e);
+int machine_catch_up(json_object *request, struct sbx_error *e);
+int machine_freeze(bool frozen, struct sbx_error *e);
 
 /* Adds a command to the table, and returns its helper's end of the control line. */
 int jobs_add(struct sbx_error *e);

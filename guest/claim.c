@@ -15,7 +15,7 @@ replace_file(const char *path, const char *text, struct sbx_error *e)
 }
 
 static int
-write_identity(const char *hostname, const char *entropy, struct sbx_error *e)
+write_identity(const char *hostname, const char *machine_id, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf name = { 0 }, hosts = { 0 }, machine = { 0 };
 
@@ -23,7 +23,7 @@ write_identity(const char *hostname, const char *entropy, struct sbx_error *e)
 		return sbx_fail(e, errno, "set the host name");
 	sbx_buf_printf(&name, "%s\n", hostname);
 	sbx_buf_printf(&hosts, "127.0.0.1\tlocalhost\n::1\tlocalhost\n127.0.1.1\t%s\n", hostname);
-	sbx_buf_printf(&machine, "%.32s\n", entropy);
+	sbx_buf_printf(&machine, "%.32s\n", machine_id);
 	if (sbx_make_dirs(AT_FDCWD, "/etc", 0755, e) == -1 ||
 	    replace_file("/etc/hostname", name.data, e) == -1 ||
 	    replace_file("/etc/hosts", hosts.data, e) == -1)
@@ -59,17 +59,18 @@ op_claim(struct call *call, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf fs_root = { 0 };
 	const char *hostname = sbx_json_str(call->request, "hostname");
-	const char *entropy = sbx_json_str(call->request, "entropy");
+	const char *machine_id = sbx_json_str(call->request, "machine_id");
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
 
-	if (hostname == NULL || entropy == NULL)
-		return sbx_refuse(e, SBX_INVALID, "a claim needs \"hostname\" and \"entropy\"");
+	if (hostname == NULL || machine_id == NULL)
+		return sbx_refuse(e, SBX_INVALID, "a claim needs \"hostname\" and \"machine_id\"");
 	sbx_list_free(&agent.env);
 	if (sbx_json_words(call->request, "env", &agent.env, e) == -1 ||
 	    sbx_json_path(call->request, "fs_root", &fs_root, e) == -1 ||
-	    machine_set_clock(call->request, e) == -1 || machine_reseed(entropy, e) == -1 ||
-	    write_identity(hostname, entropy, e) == -1 || nest_finish(e) == -1 ||
-	    set_fs_root(fs_root.data, e) == -1)
+	    machine_catch_up(call->request, e) == -1 || write_identity(hostname, machine_id, e) == -1 ||
+	    nest_finish(e) == -1 || set_fs_root(fs_root.data, e) == -1 || machine_freeze(false, e) == -1)
 		return -1;
-	sbx_reply(call->conn, NULL);
+	sbx_json_set_bool(reply, "hook", faccessat(AT_FDCWD, SBX_CLAIM_HOOK, F_OK, AT_SYMLINK_NOFOLLOW) == 0);
+	sbx_reply(call->conn, reply);
 	return 0;
 }

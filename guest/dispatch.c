@@ -21,6 +21,7 @@ static const struct {
 } operations[] = {
 	{ "claim", op_claim, KEEPER },
 	{ "clock", op_clock, KEEPER },
+	{ "freeze", op_freeze, KEEPER },
 	{ "suspend", op_suspend, KEEPER | HELPER },
 	{ "continue", op_suspend, KEEPER | HELPER },
 	{ "stats", op_stats, HELPER },

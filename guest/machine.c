@@ -139,9 +139,8 @@ limit_workload(struct sbx_error *e)
 	return 0;
 }
 
-/* One connection, and only from the host. Afterwards nothing listens. */
 static int
-accept_host(struct sbx_error *e)
+listen_on_vsock(struct sbx_error *e)
 {
 	struct sockaddr_vm address = {
 		.svm_family = AF_VSOCK, .svm_port = (unsigned)agent.vsock, .svm_cid = VMADDR_CID_ANY
@@ -149,43 +148,64 @@ accept_host(struct sbx_error *e)
 	SBX_AUTOCLOSE int listener = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
 	if (listener == -1 || bind(listener, (struct sockaddr *)&address, sizeof(address)) == -1 ||
-	    listen(listener, 1) == -1)
+	    listen(listener, 4) == -1)
 		return sbx_fail(e, errno, "listen on vsock");
+	return sbx_take_fd(&listener);
+}
+
+static int
+accept_host(int listener)
+{
 	for (;;) {
+		struct sockaddr_vm address = { 0 };
 		socklen_t len = sizeof(address);
 		SBX_AUTOCLOSE int link = accept4(listener, (struct sockaddr *)&address, &len, SOCK_CLOEXEC);
 
-		if (link == -1)
-			return sbx_fail(e, errno, "accept on vsock");
-		if (address.svm_cid == VMADDR_CID_HOST)
+		if (link == -1 || address.svm_cid == VMADDR_CID_HOST)
 			return sbx_take_fd(&link);
 	}
+}
+
+/* A snapshot cuts a vsock connection, so the host makes a new one. A serial port stays as it is. */
+static _Noreturn void
+carry_connections(int port, int channel)
+{
+	struct sbx_mux mux = { .link = agent.serial != 0 ? port : -1, .channel = channel };
+	struct sbx_error e;
+
+	sbx_close_others((int[]){ port, channel }, 2);
+	sbx_write_control(AT_FDCWD, "/proc/self/oom_score_adj", &e, "-1000");
+	setpriority(PRIO_PROCESS, 0, -5);
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 4096, 4096 });
+	do {
+		if (agent.serial == 0) {
+			SBX_AUTOCLOSE int former = mux.link;
+
+			mux.link = accept_host(port);
+		}
+	} while (mux.link != -1 && sbx_mux_run(&mux, &e) == SBX_MUX_PARKED);
+	_exit(1);
 }
 
 /* The multiplexer has a process of its own, and feeds the agent's channel as a keeper would. */
 static int
 start_link(struct sbx_error *e)
 {
-	char port[16];
+	char name[16];
 	int pair[2];
 
-	snprintf(port, sizeof(port), "p%d", (int)agent.serial);
+	snprintf(name, sizeof(name), "p%d", (int)agent.serial);
 
-	SBX_AUTOCLOSE int link = agent.serial != 0 ? open_device("vport", port, O_RDWR, e) : accept_host(e);
-	if (link == -1)
+	SBX_AUTOCLOSE int port = agent.serial != 0 ? open_device("vport", name, O_RDWR, e) :
+						     listen_on_vsock(e);
+	if (port == -1)
 		return -1;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == -1)
 		return sbx_fail(e, errno, "socketpair");
 
 	pid_t pid = fork();
-	if (pid == 0) {
-		sbx_close_others((int[]){ link, pair[1] }, 2);
-		sbx_write_control(AT_FDCWD, "/proc/self/oom_score_adj", e, "-1000");
-		setpriority(PRIO_PROCESS, 0, -5);
-		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 4096, 4096 });
-		sbx_mux_run(&(struct sbx_mux){ .link = link, .channel = pair[1] }, e);
-		_exit(1);
-	}
+	if (pid == 0)
+		carry_connections(port, pair[1]);
 	close(pair[1]);
 	agent.channel = pair[0];
 	return pid != -1 ? 0 : sbx_fail(e, errno, "fork");
@@ -211,32 +231,9 @@ machine_stop(const struct sbx_error *e)
 	_exit(1);
 }
 
-int
-machine_set_clock(json_object *request, struct sbx_error *e)
+static int
+reseed(const char *entropy, struct sbx_error *e)
 {
-	int64_t ms = sbx_json_int(request, "time_ms", 0);
-
-	if (agent.in_vm &&
-	    clock_settime(CLOCK_REALTIME, &(struct timespec){ ms / 1000, ms % 1000 * 1000000 }) == -1)
-		return sbx_fail(e, errno, "set the clock");
-	return 0;
-}
-
-int
-op_clock(struct call *call, struct sbx_error *e)
-{
-	if (machine_set_clock(call->request, e) == -1)
-		return -1;
-	sbx_reply(call->conn, NULL);
-	return 0;
-}
-
-int
-machine_reseed(const char *entropy, struct sbx_error *e)
-{
-	if (!agent.in_vm)
-		return 0;
-
 	SBX_AUTOCLOSE int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
 	size_t len = strlen(entropy);
 	SBX_AUTOFREE struct rand_pool_info *pool = sbx_must(malloc(sizeof(*pool) + len + 1));
@@ -247,5 +244,45 @@ machine_reseed(const char *entropy, struct sbx_error *e)
 	memcpy(pool->buf, entropy, len + 1);
 	if (ioctl(fd, RNDADDENTROPY, pool) == -1 || ioctl(fd, RNDRESEEDCRNG) == -1)
 		return sbx_fail(e, errno, "reseed the kernel's randomness");
+	return 0;
+}
+
+int
+machine_catch_up(json_object *request, struct sbx_error *e)
+{
+	const char *entropy = sbx_json_str(request, "entropy");
+	int64_t ms = sbx_json_int(request, "time_ms", 0);
+
+	if (!agent.in_vm)
+		return 0;
+	if (entropy == NULL)
+		return sbx_refuse(e, SBX_INVALID, "the request has no \"entropy\"");
+	if (clock_settime(CLOCK_REALTIME, &(struct timespec){ ms / 1000, ms % 1000 * 1000000 }) == -1)
+		return sbx_fail(e, errno, "set the clock");
+	return reseed(entropy, e);
+}
+
+/* A snapshot is taken with the workload frozen, so that no clone's runs before it has its own randomness. */
+int
+machine_freeze(bool frozen, struct sbx_error *e)
+{
+	return agent.in_vm ? sbx_write_control(agent.cgroup, "cgroup.freeze", e, "%d", frozen) : 0;
+}
+
+int
+op_clock(struct call *call, struct sbx_error *e)
+{
+	if (machine_catch_up(call->request, e) == -1 || machine_freeze(false, e) == -1)
+		return -1;
+	sbx_reply(call->conn, NULL);
+	return 0;
+}
+
+int
+op_freeze(struct call *call, struct sbx_error *e)
+{
+	if (machine_freeze(true, e) == -1)
+		return -1;
+	sbx_reply(call->conn, NULL);
 	return 0;
 }

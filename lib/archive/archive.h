@@ -13,12 +13,25 @@
 /* Sends the file, link or directory at path. The caller follows it with the END frame. */
 int sbx_pack(int sock, const char *path, struct sbx_error *e);
 
+struct sbx_pack {
+	const char *path;
+	const char *preface_name, *preface; /* a text file to put first */
+	bool whole;			    /* with what archive/attrs.h covers, FIFOs and whiteouts */
+};
+
+/* Writes a plain archive, with no frames. */
+int sbx_pack_plain(int fd, const struct sbx_pack *plan, struct sbx_error *e);
+/* Reads that first file, and leaves fd where sbx_unpack can go on. */
+int sbx_unpack_preface(int fd, const char *name, struct sbx_buf *text, struct sbx_error *e);
+
 struct sbx_unpack {
 	const char *source; /* its last component names the copy if dest is a directory */
 	const char *dest;
 	bool make_parents;
 	bool confine_links; /* leave out symbolic links that point outside the copied tree */
 	int64_t max_bytes;  /* 0 for no limit */
+	bool plain;	    /* the archive comes without frames, and holes count as no bytes */
+	bool whole;	    /* as in sbx_pack; dest must be new and private */
 };
 
 /*

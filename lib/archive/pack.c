@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "archive/archive.h"
+#include "archive/attrs.h"
 #include "base/io.h"
 #include "base/progress.h"
 #include "wire/spool.h"
@@ -17,6 +18,8 @@ enum { MAX_LINK_BYTES = 8 << 20 };
 struct packer {
 	int sock;
 	const char *root;
+	const struct sbx_pack *plan;
+	bool plain;
 	struct archive *archive;
 	struct archive_entry *entry;
 	struct sbx_buf name;	/* of the current entry in the archive */
@@ -31,10 +34,18 @@ struct packer {
 static int pack_entry(struct packer *p, int dir, const char *name, int depth);
 
 static int
+send_piece(const struct packer *p, const void *data, size_t len)
+{
+	if (!p->plain)
+		return sbx_frame_send(p->sock, SBX_FRAME_DATA, data, len, p->e);
+	return sbx_write_all(p->sock, data, len) == 0 ? 0 : sbx_fail(p->e, errno, "write the archive");
+}
+
+static int
 flush(struct packer *p)
 {
 	if (!p->failed && p->pending.len > 0)
-		p->failed = sbx_frame_send(p->sock, SBX_FRAME_DATA, p->pending.data, p->pending.len, p->e);
+		p->failed = send_piece(p, p->pending.data, p->pending.len);
 	sbx_buf_resize(&p->pending, 0);
 	return p->failed ? -1 : 0;
 }
@@ -50,7 +61,7 @@ send_bytes(struct archive *archive, void *arg, const void *data, size_t len)
 	if (len < CHUNK)
 		sbx_buf_add(&p->pending, data, len);
 	else if (!p->failed)
-		p->failed = sbx_frame_send(p->sock, SBX_FRAME_DATA, data, len = CHUNK, p->e);
+		p->failed = send_piece(p, data, len = CHUNK);
 	return p->failed ? -1 : (la_ssize_t)len;
 }
 
@@ -68,14 +79,16 @@ archive_failed(const struct packer *p)
 	    sbx_refuse(p->e, SBX_INTERNAL, "archive %s: %s", p->root, archive_error_string(p->archive));
 }
 
-static void
-describe(struct packer *p, const struct stat *st, mode_t type)
+/* fd may be -1. */
+static int
+describe(struct packer *p, const struct stat *st, mode_t type, int fd)
 {
 	archive_entry_clear(p->entry);
 	archive_entry_copy_pathname(p->entry, p->name.data);
 	archive_entry_set_mode(p->entry, type | (st->st_mode & 01777));
 	archive_entry_set_mtime(p->entry, st->st_mtim.tv_sec, st->st_mtim.tv_nsec);
 	archive_entry_set_size(p->entry, 0);
+	return p->plan->whole && sbx_attrs_read(p->entry, st, fd) == -1 ? fail_at(p, errno) : 0;
 }
 
 static int
@@ -159,19 +172,20 @@ link_to_earlier(struct packer *p, const struct stat *st)
 static int
 pack_file(struct packer *p, int dir, const char *name)
 {
-	SBX_AUTOCLOSE int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	SBX_AUTOCLOSE int fd = openat(dir, name, SBX_O_FILE);
 	struct stat st;
 
 	if (fd == -1 || fstat(fd, &st) == -1)
 		return fail_at(p, errno);
 	if (!S_ISREG(st.st_mode))
 		return fail_at(p, EINVAL);
-	describe(p, &st, AE_IFREG);
+	if (describe(p, &st, AE_IFREG, fd) == -1)
+		return -1;
 	return st.st_nlink > 1 && link_to_earlier(p, &st) ? write_header(p) : pack_contents(p, fd, &st);
 }
 
 static int
-pack_directory(struct packer *p, int dir, const char *name, int depth)
+pack_directory(struct packer *p, int dir, const char *name, const struct stat *st, int depth)
 {
 	SBX_AUTOCLOSE int fd = openat(dir, name, SBX_O_DIR | O_NOFOLLOW);
 	SBX_AUTODIR DIR *d = fd == -1 ? NULL : fdopendir(fd);
@@ -183,7 +197,7 @@ pack_directory(struct packer *p, int dir, const char *name, int depth)
 	if (depth == SBX_TREE_MAX_DEPTH)
 		return sbx_refuse(p->e, SBX_LIMIT, "%s is more than %d directories deep", p->root,
 		    SBX_TREE_MAX_DEPTH);
-	if (write_header(p) == -1)
+	if (describe(p, st, AE_IFDIR, dirfd(d)) == -1 || write_header(p) == -1)
 		return -1;
 	for (struct dirent *child; (child = sbx_next_entry(d)) != NULL; sbx_buf_resize(&p->name, len)) {
 		sbx_buf_puts(&p->name, "/");
@@ -216,12 +230,26 @@ pack_entry(struct packer *p, int dir, const char *name, int depth)
 		return fail_at(p, errno);
 	if (S_ISREG(st.st_mode))
 		return pack_file(p, dir, name);
-
-	/* Every special file goes as a FIFO, which the receiver lists as skipped. */
-	describe(p, &st, S_ISDIR(st.st_mode) ? AE_IFDIR : S_ISLNK(st.st_mode) ? AE_IFLNK : AE_IFIFO);
 	if (S_ISDIR(st.st_mode))
-		return pack_directory(p, dir, name, depth);
+		return pack_directory(p, dir, name, &st, depth);
+
+	/* Unless the tree is to be whole, every special file goes as a FIFO, which the receiver skips. */
+	if (describe(p, &st, S_ISLNK(st.st_mode) ? AE_IFLNK : AE_IFIFO, -1) == -1)
+		return -1;
 	return S_ISLNK(st.st_mode) ? pack_link(p, dir, name) : write_header(p);
+}
+
+static int
+pack_preface(struct packer *p)
+{
+	size_t len = strlen(p->plan->preface);
+
+	archive_entry_copy_pathname(p->entry, p->plan->preface_name);
+	archive_entry_set_mode(p->entry, AE_IFREG | 0600);
+	archive_entry_set_size(p->entry, (la_int64_t)len);
+	if (write_header(p) == -1)
+		return -1;
+	return archive_write_data(p->archive, p->plan->preface, len) < 0 ? archive_failed(p) : 0;
 }
 
 static int
@@ -233,16 +261,18 @@ pack(struct packer *p)
 	    archive_write_set_bytes_per_block(p->archive, 0) != ARCHIVE_OK ||
 	    archive_write_open(p->archive, p, NULL, send_bytes, NULL) != ARCHIVE_OK)
 		return archive_failed(p);
-	if (pack_entry(p, AT_FDCWD, p->root, 0) == -1)
+	if ((p->plan->preface != NULL && pack_preface(p) == -1) || pack_entry(p, AT_FDCWD, p->root, 0) == -1)
 		return -1;
 	return archive_write_close(p->archive) == ARCHIVE_OK ? flush(p) : archive_failed(p);
 }
 
-int
-sbx_pack(int sock, const char *path, struct sbx_error *e)
+static int
+pack_to(int sock, const struct sbx_pack *plan, bool plain, struct sbx_error *e)
 {
 	struct packer p = { .sock = sock,
-		.root = path,
+		.root = plan->path,
+		.plan = plan,
+		.plain = plain,
 		.archive = sbx_must(archive_write_new()),
 		.entry = sbx_must(archive_entry_new()),
 		.links = sbx_json_object(),
@@ -261,4 +291,16 @@ sbx_pack(int sock, const char *path, struct sbx_error *e)
 	sbx_buf_free(&p.pending);
 	free(p.chunk);
 	return result;
+}
+
+int
+sbx_pack(int sock, const char *path, struct sbx_error *e)
+{
+	return pack_to(sock, &(struct sbx_pack){ .path = path }, false, e);
+}
+
+int
+sbx_pack_plain(int fd, const struct sbx_pack *plan, struct sbx_error *e)
+{
+	return pack_to(fd, plan, true, e);
 }

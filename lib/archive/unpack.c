@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "archive/archive.h"
+#include "archive/attrs.h"
 #include "archive/draft.h"
 #include "base/io.h"
 #include "base/progress.h"
@@ -17,7 +18,7 @@
 
 /* libarchive keeps a header in memory whole, and a sparse map can be as long as it likes. */
 enum { MAX_HEADER_BYTES = 4 << 20, MAX_SKIPPED = 1000, MAX_SHOWN = 512 };
-enum { FREE_ENTRIES = 256, ENTRY_BYTES = 4096 };
+enum { FREE_ENTRIES = 256, ENTRY_BYTES = 4096, PLAIN_STEP = 256 << 10 };
 
 struct level {
 	int fd;
@@ -25,6 +26,7 @@ struct level {
 	bool made;	 /* by this copy, so it gets the entry's mode and time when it is left */
 	mode_t mode;
 	struct timespec times[2];
+	struct archive_entry *whole; /* in place of those two, or NULL */
 };
 
 struct unpacker {
@@ -50,6 +52,17 @@ struct unpacker {
 	struct sbx_error *e;
 };
 
+static void
+receive_plain(struct unpacker *u)
+{
+	ssize_t n = sbx_read_some(u->sock, sbx_buf_room(&u->frame, PLAIN_STEP), PLAIN_STEP);
+
+	u->failed = n == -1 && sbx_fail(u->e, errno, "read the archive");
+	u->ended = n == 0;
+	sbx_buf_resize(&u->frame, n > 0 ? (size_t)n : 0);
+	u->header_bytes += u->frame.len;
+}
+
 static la_ssize_t
 receive_bytes(struct archive *archive, void *arg, const void **data)
 {
@@ -59,6 +72,8 @@ receive_bytes(struct archive *archive, void *arg, const void **data)
 	for (u->frame.len = 0; u->frame.len == 0 && !u->ended && !u->failed;) {
 		if (u->header_bytes > MAX_HEADER_BYTES) {
 			u->failed = sbx_refuse(u->e, SBX_CORRUPT, "an archive header is over 4 MiB");
+		} else if (u->plan->plain) {
+			receive_plain(u);
 		} else if (sbx_frame_next(u->sock, &f, u->e) == -1) {
 			u->failed = true;
 		} else if (f.type == SBX_FRAME_DATA) {
@@ -129,13 +144,17 @@ write_contents(struct unpacker *u, int fd)
 	size_t len;
 	int status;
 
-	if (size < 0 || __builtin_add_overflow(u->bytes, size, &u->bytes))
+	if (size < 0 || __builtin_add_overflow(u->bytes, u->plan->plain ? 0 : size, &u->bytes))
 		return corrupt(u, "a size is out of range");
 	if (check_size(u) == -1)
 		return -1;
 	while ((status = archive_read_data_block(u->archive, &data, &len, &offset)) == ARCHIVE_OK) {
 		if (offset < end || offset > size || (int64_t)len > size - offset)
 			return corrupt(u, "data lies outside its file");
+		/* A byte between two holes takes a block. */
+		u->bytes += u->plan->plain ? (int64_t)len + (offset != end ? ENTRY_BYTES : 0) : 0;
+		if (check_size(u) == -1)
+			return -1;
 		if ((offset != end && lseek(fd, offset, SEEK_SET) == -1) ||
 		    sbx_write_all(fd, data, len) == -1)
 			return fail_at(u, errno);
@@ -204,12 +223,34 @@ make_symlink(struct unpacker *u, int dir, const char *name, const char *target)
 }
 
 static int
+make_whole(struct unpacker *u, int dir, const char *name, mode_t type)
+{
+	const char *hard = archive_entry_hardlink(u->entry), *soft = archive_entry_symlink(u->entry);
+	int made;
+
+	if (hard != NULL)
+		return make_hard_link(u, dir, name, hard);
+	if (type == AE_IFREG)
+		made = make_file(u, dir, name);
+	else if (type == AE_IFLNK && soft != NULL)
+		made = make_symlink(u, dir, name, soft);
+	else if (type == AE_IFIFO || (type == AE_IFCHR && archive_entry_rdev(u->entry) == 0))
+		made = mknodat(dir, name, type, 0) == 0 ? 0 : fail_at(u, errno);
+	else
+		return sbx_refuse(u->e, SBX_CORRUPT, "bad archive: %s is a device or a socket",
+		    u->shown.data);
+	return made == 0 && sbx_attrs_apply(u->entry, dir, name) == -1 ? fail_at(u, errno) : made;
+}
+
+static int
 make_leaf(struct unpacker *u, int dir, const char *name)
 {
 	SBX_AUTODRAFT struct sbx_draft draft = { 0 };
 	const char *hard = archive_entry_hardlink(u->entry), *soft = archive_entry_symlink(u->entry);
 	mode_t type = hard != NULL ? AE_IFREG : archive_entry_filetype(u->entry);
 
+	if (u->plan->whole)
+		return make_whole(u, dir, name, type);
 	if (type != AE_IFREG &&
 	    (type != AE_IFLNK || soft == NULL ||
 		(u->plan->confine_links && !sbx_link_stays_inside(dir, u->depth - 1, soft)))) {
@@ -248,6 +289,7 @@ enter_directory(struct unpacker *u, int dir, const char *name, const char *archi
 	if (level.fd == -1)
 		return fail_at(u, errno);
 	entry_times(u->entry, level.times);
+	level.whole = u->plan->whole && level.made ? sbx_must(archive_entry_clone(u->entry)) : NULL;
 	u->levels[u->depth++] = level;
 	sbx_buf_resize(&u->open, 0);
 	sbx_buf_puts(&u->open, archive_name);
@@ -259,7 +301,11 @@ leave_directory(struct unpacker *u)
 {
 	struct level *level = &u->levels[--u->depth];
 
-	if (level->made) {
+	if (level->whole != NULL) {
+		if (sbx_attrs_apply(level->whole, level->fd, ".") == -1 && !u->failed)
+			u->failed = sbx_fail(u->e, errno, "write %.*s", (int)level->name_len, u->open.data);
+		archive_entry_free(level->whole);
+	} else if (level->made) {
 		futimens(level->fd, level->times);
 		fchmod(level->fd, level->mode);
 	}
@@ -362,7 +408,7 @@ unpack(struct unpacker *u)
 	while ((status = archive_read_next_header(u->archive, &u->entry)) == ARCHIVE_OK ||
 	    status == ARCHIVE_WARN) {
 		u->header_bytes = 0;
-		if (unpack_entry(u) == -1)
+		if (unpack_entry(u) == -1 || u->failed)
 			return -1;
 	}
 	if (status != ARCHIVE_EOF || u->entries == 0)
@@ -392,8 +438,10 @@ sbx_unpack(int sock, const struct sbx_unpack *plan, json_object *result, struct 
 	u->e = e;
 
 	int status = unpack(u);
+	u->failed |= status == -1;
 	while (u->depth > 0)
 		leave_directory(u);
+	status = u->failed ? -1 : 0;
 	sbx_draft_discard(&u->staged);
 	if (status == 0) {
 		sbx_json_set_int(result, "files", u->files);

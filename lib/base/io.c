@@ -7,7 +7,6 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/resource.h>
-#include <sys/sendfile.h>
 #include <sys/stat.h>
 
 #include "base/text.h"
@@ -305,23 +304,4 @@ sbx_drop_stdio(struct sbx_error *e)
 		if (null == -1 || dup2(null, fd) == -1)
 			return sbx_fail(e, errno, "open /dev/null");
 	return 0;
-}
-
-int
-sbx_copy_sparse(int from, int to)
-{
-	off_t size = lseek(from, 0, SEEK_END), at = 0;
-
-	if (size == -1 || ftruncate(to, size) == -1)
-		return -1;
-	while ((at = lseek(from, at, SEEK_DATA)) != -1) {
-		off_t end = lseek(from, at, SEEK_HOLE);
-
-		if (end == -1 || lseek(to, at, SEEK_SET) == -1)
-			return -1;
-		while (at < end)
-			if (sendfile(to, from, &at, (size_t)(end - at)) <= 0)
-				return -1;
-	}
-	return errno == ENXIO ? 0 : -1;
 }

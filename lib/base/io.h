@@ -9,6 +9,8 @@
 #include "base/buf.h"
 
 #define SBX_O_DIR (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+/* For reading what should be a regular file, but may have been made something else. */
+#define SBX_O_FILE (O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
 #define SBX_O_PATH (O_PATH | O_CLOEXEC)
 
 /* These four return -1 with errno set. They also work on non-blocking descriptors. */
@@ -18,8 +20,6 @@ ssize_t sbx_read_some(int fd, void *dst, size_t len);
 ssize_t sbx_read_full(int fd, void *dst, size_t len);
 int sbx_write_all(int fd, const void *data, size_t len);
 
-/* Copies a regular file into an empty one, and keeps its holes. Returns -1 with errno set. */
-int sbx_copy_sparse(int from, int to);
 /* After a failed call on fd: whether it was interrupted, or would have blocked and now will not. */
 bool sbx_should_retry(int fd, short events);
 

@@ -206,3 +206,43 @@ sbx_is_static(const char *path)
 			return false;
 	return true;
 }
+
+bool
+sbx_process_name(pid_t pid, char name[SBX_PROCESS_NAME_SIZE])
+{
+	SBX_AUTOBUF struct sbx_buf boot = { 0 };
+	struct sbx_process_stat st;
+	struct sbx_error e;
+
+	sbx_read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", 64, &boot, &e);
+	return sbx_process_stat(pid, &st) &&
+	    snprintf(name, SBX_PROCESS_NAME_SIZE, "%d %lld %.36s", pid, (long long)st.start_ticks,
+		boot.len > 0 ? boot.data : "") > 0;
+}
+
+int
+sbx_process_find(const char *name)
+{
+	pid_t pid = (pid_t)strtol(name, NULL, 10);
+	SBX_AUTOCLOSE int pidfd = sbx_pidfd_open(pid);
+	char actual[SBX_PROCESS_NAME_SIZE];
+
+	return pidfd != -1 && sbx_process_name(pid, actual) && strcmp(actual, name) == 0 ?
+	    sbx_take_fd(&pidfd) :
+	    -1;
+}
+
+pid_t
+sbx_pidfd_pid(int pidfd)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	struct sbx_error e;
+	char path[48];
+
+	snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", pidfd);
+
+	const char *field = sbx_read_file(AT_FDCWD, path, 4096, &text, &e) == 0 ?
+	    strstr(text.data, "\nPid:") :
+	    NULL;
+	return field != NULL ? (pid_t)strtol(field + strlen("\nPid:"), NULL, 10) : -1;
+}

@@ -4,13 +4,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/program.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "boot/env.h"
 #include "record/record.h"
 #include "state/sandbox.h"
 
-enum { MAX_COUNT = 10000, MAX_LABEL_KEY = 128, MAX_LABEL_VALUE = 4096, MAX_LABELS = 64 };
+enum { MAX_COUNT = 10000, MAX_LABEL_KEY = 128, MAX_LABEL_VALUE = 4096, MAX_OWN_OPTIONS = 4 };
 
 enum {
 	OPT_MIN_ISOLATION = SBX_OPT_TOOL,
@@ -24,6 +25,7 @@ enum {
 	OPT_OWNER,
 	OPT_INHERIT_ENV,
 	OPT_FS_ROOT,
+	OPT_FROM,
 };
 
 static const struct option options[] = {
@@ -43,6 +45,7 @@ static const struct option options[] = {
 	{ "owner", required_argument, NULL, OPT_OWNER },
 	{ "inherit-env", no_argument, NULL, OPT_INHERIT_ENV },
 	{ "fs-root", required_argument, NULL, OPT_FS_ROOT },
+	{ "from", required_argument, NULL, OPT_FROM },
 	SBX_OPTIONS_END,
 };
 
@@ -52,6 +55,7 @@ static const char help[] =
     "  -p, --provider NAME   auto (the default, or $SBX_PROVIDER), firecracker, qemu or ns\n"
     "      --min-isolation KIND  refuse anything weaker: container, user-kernel or vm\n"
     "  -i, --image NAME      default (BusyBox) or host (the host's /usr)\n"
+    "      --from SNAPSHOT   start as a clone of this snapshot\n"
     "  -n, --count N         start N sandboxes\n"
     "  -j, --jobs N          start N at once\n"
     "      --name NAME       a name that works wherever an id does\n"
@@ -66,6 +70,17 @@ static const char help[] =
     "      --inherit-env     pass the host's environment, less what looks secret\n"
     "      --fs-root DIR     the working directory, and all that sbx-fs sees (default /workspace)\n"
     "  -o, --output FIELDS   print one field as plain bytes, or several as CSV\n";
+
+const struct sbx_limits sbx_default_limits = {
+	.memory.value = 2 * SBX_GIB, .pids.value = 1024, .disk.value = 10 * SBX_GIB
+};
+const struct sbx_limits sbx_least_limits = {
+	.millicpus.value = 10, .memory.value = SBX_MIB, .pids.value = 1, .disk.value = SBX_MIB
+};
+const struct sbx_limits sbx_greatest_limits = { .millicpus.value = 4096000,
+	.memory.value = SBX_GIB << 20,
+	.pids.value = 1 << 22,
+	.disk.value = SBX_GIB << 20 };
 
 static const char *const isolations[] = {
 	[SBX_CONTAINER] = "container",
@@ -96,8 +111,8 @@ sbx_limits_describe(const struct sbx_limits *limits, json_object *o)
 		sbx_json_set_int(o, "disk", limits->disk.value);
 }
 
-static int
-parse_isolation(const char *s, enum sbx_isolation *kind, struct sbx_error *e)
+int
+sbx_parse_isolation(const char *s, enum sbx_isolation *kind, struct sbx_error *e)
 {
 	for (size_t i = 0; i < SBX_COUNT(isolations); i++) {
 		if (strcmp(s, isolations[i]) == 0) {
@@ -119,9 +134,9 @@ sbx_label_option(json_object *labels, const char *argument, bool optional_value,
 	sbx_json_set(labels, key, NULL);
 	sbx_json_set_str(labels, key, len < total ? argument + len + 1 : NULL);
 	if (len > MAX_LABEL_KEY || total - len > MAX_LABEL_VALUE + 1 ||
-	    json_object_object_length(labels) > MAX_LABELS)
+	    json_object_object_length(labels) > SBX_MAX_LABELS)
 		return sbx_refuse(e, SBX_LIMIT, "at most %d labels, with keys of %d bytes and values of %d",
-		    MAX_LABELS, MAX_LABEL_KEY, MAX_LABEL_VALUE);
+		    SBX_MAX_LABELS, MAX_LABEL_KEY, MAX_LABEL_VALUE);
 	return 0;
 }
 
@@ -133,6 +148,8 @@ parse_size_limit(const char *s, struct sbx_limit *limit, struct sbx_error *e)
 		return -1;
 	if (limit->value != 0 && limit->value < SBX_MIB)
 		return sbx_refuse(e, SBX_INVALID, "\"%s\" is less than 1M; is a unit missing?", s);
+	if (limit->value > sbx_greatest_limits.disk.value)
+		return sbx_refuse(e, SBX_INVALID, "\"%s\" is more than 1024T", s);
 	return 0;
 }
 
@@ -142,7 +159,9 @@ parse_cpus(const char *s, struct sbx_limit *limit, struct sbx_error *e)
 	limit->asked = true;
 	if (sbx_parse_thousandths(s, &limit->value, e) == -1)
 		return -1;
-	if (limit->value != 0 && (limit->value < 10 || limit->value > 4096000))
+	if (limit->value != 0 &&
+	    (limit->value < sbx_least_limits.millicpus.value ||
+		limit->value > sbx_greatest_limits.millicpus.value))
 		return sbx_refuse(e, SBX_INVALID, "\"%s\" is not from 0.01 to 4096", s);
 	return 0;
 }
@@ -168,7 +187,7 @@ take_option(struct sbx_boot *boot, int ch, const char *arg, struct sbx_error *e)
 	case 'e':
 		return sbx_env_option(&boot->env, arg, e);
 	case OPT_MIN_ISOLATION:
-		return parse_isolation(arg, &boot->min_isolation, e);
+		return sbx_parse_isolation(arg, &boot->min_isolation, e);
 	case OPT_NAME:
 		return parse_name(boot->name = arg, e);
 	case OPT_LABEL:
@@ -181,8 +200,11 @@ take_option(struct sbx_boot *boot, int ch, const char *arg, struct sbx_error *e)
 		return parse_size_limit(arg, &boot->limits.disk, e);
 	case OPT_PIDS:
 		boot->limits.pids.asked = true;
-		return sbx_parse_int(arg, 0, 1 << 22, &boot->limits.pids.value, e);
+		return sbx_parse_int(arg, 0, sbx_greatest_limits.pids.value, &boot->limits.pids.value, e);
+	case OPT_FROM:
+		return sbx_name_check(boot->from = arg, e);
 	case OPT_TTL:
+		boot->asked_ttl = true;
 		return sbx_parse_duration(arg, &boot->ttl_ms, e);
 	case OPT_OWNER:
 		return sbx_parse_int(arg, 1, INT_MAX, &boot->owner, e);
@@ -190,30 +212,86 @@ take_option(struct sbx_boot *boot, int ch, const char *arg, struct sbx_error *e)
 		boot->fs_root = arg;
 		return arg[0] == '/' ? 0 : sbx_refuse(e, SBX_INVALID, "\"%s\" is not absolute", arg);
 	default:
-		boot->inherit_env = true;
+		boot->inherit_env |= ch == OPT_INHERIT_ENV;
 		return 0;
 	}
 }
 
 void
-sbx_boot_parse(struct sbx_boot *boot, struct sbx_cli *cli, int argc, char *argv[])
+sbx_boot_init(struct sbx_boot *boot)
+{
+	*boot = (struct sbx_boot){ .count = 1,
+		.ttl_ms = 3600000,
+		.limits = sbx_default_limits,
+		.labels = sbx_json_object(),
+		.snapshot = SBX_NO_SNAPSHOT };
+}
+
+void
+sbx_boot_copy(struct sbx_boot *boot, const struct sbx_boot *parsed)
+{
+	*boot = *parsed;
+	boot->env = (struct sbx_list){ 0 };
+	for (size_t i = 0; i < parsed->env.len; i++)
+		sbx_list_add(&boot->env, parsed->env.items[i]);
+	sbx_json_merge(boot->labels = sbx_json_object(), parsed->labels);
+}
+
+static void
+take_options(struct sbx_boot *boot, struct sbx_cli *cli, const char *only, int argc, char *argv[])
 {
 	struct sbx_error e;
+	char word[32];
 
-	*cli = (struct sbx_cli){ .help = help, .short_options = "+:p:i:n:e:j:o:", .long_options = options };
-	*boot = (struct sbx_boot){ .image = "default",
-		.fs_root = "/workspace",
-		.count = 1,
-		.ttl_ms = 3600000,
-		.limits = { .memory.value = 2 * SBX_GIB, .pids.value = 1024, .disk.value = 10 * SBX_GIB },
-		.labels = sbx_json_object() };
-	for (int ch; (ch = sbx_cli_next(cli, argc, argv)) != -1;)
+	sbx_boot_init(boot);
+	for (int ch; (ch = sbx_cli_next(cli, argc, argv)) != -1;) {
+		for (const struct option *o = options; only != NULL && o->name != NULL; o++)
+			if (o->val == ch && snprintf(word, sizeof(word), " %s ", o->name) > 0 &&
+			    strstr(only, word) == NULL)
+				sbx_cli_reject(cli, "%s cannot be given here", cli->given);
 		sbx_cli_value(cli, take_option(boot, ch, optarg, &e), &e);
-	if (optind < argc)
-		sbx_cli_reject(cli, "unexpected argument \"%s\"", argv[optind]);
+	}
 	if (boot->name != NULL && boot->count > 1)
 		sbx_cli_reject(cli, "--name names one sandbox, so it cannot go with -n");
+}
+
+static void
+finish(struct sbx_cli *cli, int argc, char *argv[])
+{
+	if (optind < argc)
+		sbx_cli_reject(cli, "unexpected argument \"%s\"", argv[optind]);
 	sbx_cli_check(cli);
+}
+
+void
+sbx_boot_parse(struct sbx_boot *boot, struct sbx_cli *cli, int argc, char *argv[])
+{
+	*cli = (struct sbx_cli){ .help = help, .short_options = "+:p:i:n:e:j:o:", .long_options = options };
+	take_options(boot, cli, NULL, argc, argv);
+	finish(cli, argc, argv);
+}
+
+void
+sbx_boot_parse_as(struct sbx_boot_syntax *syntax, struct sbx_boot *boot, struct sbx_cli *cli, int argc,
+    char *argv[])
+{
+	static const struct option stage[] = { SBX_OPTIONS_STAGE, { NULL, 0, NULL, 0 } };
+	static struct option all[MAX_OWN_OPTIONS + SBX_COUNT(options)];
+	const struct option *own = syntax->stage ? stage : syntax->own;
+	struct sbx_error e;
+	size_t n = 0;
+
+	for (; own != NULL && own[n].name != NULL && n < MAX_OWN_OPTIONS; n++)
+		all[n] = own[n];
+	memcpy(all + n, options, sizeof(options));
+	*cli = (struct sbx_cli){ syntax->help, syntax->stage ? ":p:i:n:e:j:o:s:" : ":p:i:n:e:j:o:", all,
+		.reads_records = syntax->stage };
+	take_options(boot, cli, syntax->only, argc, argv);
+	if (!syntax->stage && optind == argc)
+		sbx_cli_reject(cli, "a NAME is missing");
+	else if (!syntax->stage && sbx_name_check(syntax->operand = argv[optind++], &e) == -1)
+		sbx_cli_reject(cli, "%s", e.msg);
+	finish(cli, argc, argv);
 }
 
 void
@@ -221,6 +299,16 @@ sbx_boot_free(struct sbx_boot *boot)
 {
 	sbx_json_putp(&boot->labels);
 	sbx_list_free(&boot->env);
+	sbx_buf_free(&boot->stored_root);
+	sbx_snapshot_close(&boot->snapshot);
+}
+
+int
+sbx_boot_open_owner(const struct sbx_boot *boot, struct sbx_error *e)
+{
+	int pidfd = sbx_pidfd_open((pid_t)boot->owner);
+
+	return pidfd != -1 ? pidfd : sbx_fail(e, errno, "--owner %lld", (long long)boot->owner);
 }
 
 int

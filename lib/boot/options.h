@@ -2,12 +2,14 @@
 #pragma once
 
 #include "record/cli.h"
+#include "snapshot/snapshot.h"
 #include "json/json.h"
 
 /* From the weakest to the strongest. */
 enum sbx_isolation { SBX_CONTAINER, SBX_USER_KERNEL, SBX_VM };
 
 const char *sbx_isolation_name(enum sbx_isolation kind);
+int sbx_parse_isolation(const char *s, enum sbx_isolation *kind, struct sbx_error *e);
 
 struct sbx_limit {
 	int64_t value; /* 0 for none */
@@ -21,21 +23,49 @@ struct sbx_limits {
 /* Sets a field in o for each that is not 0. */
 void sbx_limits_describe(const struct sbx_limits *limits, json_object *o);
 
+#define SBX_MAX_LABELS 64
+
+/* What applies to each limit that is not asked for, and the range of those that are, besides 0. */
+extern const struct sbx_limits sbx_default_limits, sbx_least_limits, sbx_greatest_limits;
+
 struct sbx_boot {
-	const char *provider, *image, *name, *fs_root;
+	const char *provider, *name, *from;
+	const char *image, *fs_root; /* NULL unless asked for, until sbx_boot_resolve */
 	enum sbx_isolation min_isolation;
 	int64_t count, ttl_ms, owner;
 	struct sbx_limits limits;
 	json_object *labels;
 	struct sbx_list env;
-	bool inherit_env;
+	bool inherit_env, asked_ttl;
+
+	struct sbx_buf stored_root;   /* fs_root, if it came from stored settings */
+	struct sbx_snapshot snapshot; /* to start from, if its dir is not -1 */
+	const char *pool, *pool_spec; /* to join, in place of being printed */
+	const char *source;	      /* for the printed record, or NULL */
 };
 
+/* How a tool other than sbx-boot takes these options. */
+struct sbx_boot_syntax {
+	const char *help;
+	const struct option *own; /* long options that take no value and set a flag, or NULL */
+	const char *only;	  /* the long options that it takes, each between spaces, or NULL for all */
+	const char *operand;	  /* set to its one argument, a name */
+	bool stage;		  /* it takes records or -s, and no argument */
+};
+
+void sbx_boot_init(struct sbx_boot *boot);
+/* For options that have not been resolved. */
+void sbx_boot_copy(struct sbx_boot *boot, const struct sbx_boot *parsed);
+/* Exits on a usage error. It may reorder argv. */
+void sbx_boot_parse_as(struct sbx_boot_syntax *syntax, struct sbx_boot *boot, struct sbx_cli *cli, int argc,
+    char *argv[]);
 /* Exits on a usage error. getopt leaves argv as it was. */
 void sbx_boot_parse(struct sbx_boot *boot, struct sbx_cli *cli, int argc, char *argv[]);
 void sbx_boot_free(struct sbx_boot *boot);
 /* Takes an argument of --label: K=V, or with optional_value also K, which is stored as null. */
 int sbx_label_option(json_object *labels, const char *argument, bool optional_value, struct sbx_error *e);
 
+/* Returns a pidfd for boot->owner. */
+int sbx_boot_open_owner(const struct sbx_boot *boot, struct sbx_error *e);
 /* Prints a record with only this error, and returns the exit status. */
 int sbx_boot_fail(const struct sbx_cli *cli, const struct sbx_error *e);

@@ -1,9 +1,14 @@
 #include "client/connect.h"
 
+#include <poll.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/io.h"
+#include "base/program.h"
 #include "base/text.h"
+#include "base/units.h"
+#include "client/tool.h"
 #include "state/ended.h"
 #include "state/leftovers.h"
 #include "state/sandbox.h"
@@ -39,7 +44,10 @@ dial_local(const char *id, struct sbx_error *e)
 		return -1;
 
 	int fd = sbx_unix_connect(dir, SBX_SOCKET_FILE);
-	return fd != -1 ? fd : dial_error(id, errno, e);
+	int why = errno;
+	if (fd == -1 && sbx_sandbox_dormant(dir))
+		return sbx_refuse(e, SBX_DENIED, SBX_IS_PAUSED);
+	return fd != -1 ? fd : dial_error(id, why, e);
 }
 
 /*
@@ -70,17 +78,35 @@ endpoint_of(json_object *record)
 	return endpoint != NULL && endpoint[0] != '\0' && sbx_given_token(record) != NULL ? endpoint : NULL;
 }
 
+static bool
+is_busy(const char *id)
+{
+	struct sbx_error e;
+	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, &e);
+
+	return dir != -1 && faccessat(dir, SBX_BUSY_FILE, F_OK, 0) == 0;
+}
+
 static json_object *
-call_keeper(int keeper, json_object *record, const char *id, json_object *request, bool with_token,
-    int *passed, struct sbx_error *e)
+call_keeper(int keeper, json_object *record, const char *id, const struct sbx_order *order, int *passed,
+    struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf token = { 0 };
 
-	if (with_token && sbx_record_token(record, id, &token, e) == -1)
+	if (order->with_token && sbx_record_token(record, id, &token, e) == -1)
 		return NULL;
-	sbx_json_set_str(request, "id", id);
-	sbx_json_set_str(request, "token", token.data);
-	return sbx_call(keeper, request, passed, e);
+	sbx_json_set_str(order->request, "id", id);
+	sbx_json_set_str(order->request, "token", token.data);
+	/* A keeper that refuses early closes first; its reason is still there to be read. */
+	if (sbx_message_send(keeper, order->request, order->passed, e) == -1 && e->code != SBX_DISCONNECTED)
+		return NULL;
+	while (sbx_wait_fd(keeper, POLLIN, sbx_now() + SBX_REPLY_MS) == -1) {
+		if (!is_busy(id)) {
+			sbx_wire_lost(e, ETIMEDOUT);
+			return NULL;
+		}
+	}
+	return sbx_reply_read(keeper, sbx_now() + SBX_REPLY_MS, passed, e);
 }
 
 int
@@ -96,7 +122,9 @@ sbx_connect(json_object *record, struct sbx_error *e)
 	if (sbx_sandbox_identify(record, id, e) == -1)
 		return -1;
 	keeper = endpoint != NULL ? dial_endpoint(id, endpoint, e) : dial_local(id, e);
-	if (keeper == -1 || (reply = call_keeper(keeper, record, id, request, true, &agent, e)) == NULL)
+	if (keeper == -1 ||
+	    (reply = call_keeper(keeper, record, id, &(struct sbx_order){ request, true, -1 }, &agent, e)) ==
+		NULL)
 		return -1;
 	if (agent == -1)
 		return sbx_refuse(e, SBX_LIMIT, "no descriptor is free for the connection");
@@ -118,22 +146,77 @@ sbx_ask_agent(json_object *record, json_object *request, json_object **reply, st
 	return sbx_take_fd(&fd);
 }
 
-json_object *
-sbx_ask_keeper(json_object *record, json_object *request, bool with_token, struct sbx_error *e)
+static bool
+is_dormant(const char *id)
 {
-	SBX_AUTOCLOSE int keeper = -1;
+	struct sbx_error e;
+	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, &e);
+
+	return dir != -1 && sbx_sandbox_dormant(dir);
+}
+
+/* Only sbx-boot has the providers in it. */
+static int
+wake(const char *id, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *failure = sbx_tool_run((char *[]){ "sbx-boot", "--wake", (char *)id, NULL },
+	    e);
+
+	return failure != NULL ? sbx_json_error(failure, e) : -1;
+}
+
+json_object *
+sbx_order_keeper(json_object *record, struct sbx_order order, int *conn, struct sbx_error *e)
+{
 	const char *endpoint = endpoint_of(record);
+	int64_t deadline = sbx_now() + SBX_REPLY_MS;
 	char id[SBX_NAME_SIZE];
 
 	if (sbx_sandbox_identify(record, id, e) == -1)
 		return NULL;
-	/* Another user's keeper refuses, which is a truer answer than "no such sandbox". */
-	if ((keeper = dial_local(id, e)) == -1 && endpoint != NULL)
-		keeper = dial_endpoint(id, endpoint, e);
-	if (keeper == -1)
-		return NULL;
-	return call_keeper(keeper, record, id, request, with_token && sbx_given_token(record) != NULL, NULL,
-	    e);
+	order.with_token &= sbx_given_token(record) != NULL;
+	/* A dormant sandbox's keeper leaves after one request, which may be someone else's. */
+	for (useconds_t pause = 0;; pause = 5000) {
+		SBX_AUTOCLOSE int keeper = dial_local(id, e);
+
+		/* Another user's keeper refuses, which is a truer answer than "no such sandbox". */
+		if (keeper == -1 && endpoint != NULL && !is_dormant(id))
+			keeper = dial_endpoint(id, endpoint, e);
+
+		json_object *reply = keeper == -1 ? NULL : call_keeper(keeper, record, id, &order, NULL, e);
+		if (reply != NULL && conn != NULL)
+			*conn = sbx_take_fd(&keeper);
+		if (reply != NULL || (keeper != -1 && e->code != SBX_DISCONNECTED) || !is_dormant(id))
+			return reply;
+		if (sbx_now() > deadline) {
+			sbx_wire_lost(e, ETIMEDOUT);
+			return NULL;
+		}
+		usleep(pause);
+		if (wake(id, e) == -1)
+			return NULL;
+	}
+}
+
+json_object *
+sbx_ask_keeper(json_object *record, json_object *request, bool with_token, struct sbx_error *e)
+{
+	return sbx_order_keeper(record, (struct sbx_order){ request, with_token, -1 }, NULL, e);
+}
+
+void
+sbx_keeper_dismiss(int keeper, bool kept)
+{
+	char byte = '\n';
+
+	if (kept) {
+		send(keeper, &byte, 1, MSG_NOSIGNAL);
+	} else {
+		shutdown(keeper, SHUT_WR);
+		while (sbx_read_some(keeper, &byte, 1) > 0)
+			continue;
+	}
+	close(keeper);
 }
 
 int

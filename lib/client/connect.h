@@ -13,5 +13,14 @@ int sbx_ask_agent(json_object *record, json_object *request, json_object **reply
 
 /* Sends a lifecycle request to the keeper, with the record's own token if with_token is set. */
 json_object *sbx_ask_keeper(json_object *record, json_object *request, bool with_token, struct sbx_error *e);
+struct sbx_order {
+	json_object *request;
+	bool with_token;
+	int passed; /* a descriptor that goes along, or -1 */
+};
+/* The same. It also stores the connection, unless conn is NULL. */
+json_object *sbx_order_keeper(json_object *record, struct sbx_order order, int *conn, struct sbx_error *e);
+/* Closes the socket on which a keeper handed over its sandbox. Unless kept, that ends it, and this waits. */
+void sbx_keeper_dismiss(int keeper, bool kept);
 /* Returns once the sandbox is gone, whether it was running, dead or gone already. */
 int sbx_stop(json_object *record, bool with_token, struct sbx_error *e);

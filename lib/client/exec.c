@@ -64,12 +64,24 @@ int
 sbx_exec_start(json_object *record, const struct sbx_exec *spec, struct sbx_command *command,
     struct sbx_error *e)
 {
+	int conn = sbx_connect(record, e);
+
+	if (conn != -1 && sbx_exec_start_on(conn, record, spec, command, e) == 0)
+		return 0;
+	sbx_ended_explain(sbx_json_str(record, "id"), e);
+	return -1;
+}
+
+int
+sbx_exec_start_on(int agent, json_object *record, const struct sbx_exec *spec, struct sbx_command *command,
+    struct sbx_error *e)
+{
 	static atomic_flag warned = ATOMIC_FLAG_INIT;
 	SBX_AUTOPUT json_object *request = exec_request(spec);
-	SBX_AUTOPUT json_object *reply = NULL;
-	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, &reply, e);
+	SBX_AUTOCLOSE int conn = agent;
+	SBX_AUTOPUT json_object *reply = sbx_call(conn, request, NULL, e);
 
-	if (conn == -1)
+	if (reply == NULL)
 		return -1;
 	if ((command->pid = sbx_json_int(reply, "pid", 0)) <= 0)
 		return not_started(record, reply, e);

@@ -23,6 +23,9 @@ extern const char *const sbx_exec_results[];
 /* If the program cannot be run, the error comes with "exit_code" 126 or 127 in record. */
 int sbx_exec_start(json_object *record, const struct sbx_exec *spec, struct sbx_command *command,
     struct sbx_error *e);
+/* The same on a new connection, which it takes over. */
+int sbx_exec_start_on(int agent, json_object *record, const struct sbx_exec *spec,
+    struct sbx_command *command, struct sbx_error *e);
 int sbx_exec_attach(json_object *record, int64_t pid, int64_t offset, struct sbx_command *command,
     struct sbx_error *e);
 

@@ -7,6 +7,7 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "base/sparse.h"
 #include "base/text.h"
 #include "state/home.h"
 
@@ -175,8 +176,9 @@ static int
 make_tree(int image, const char *variant, bool host, const struct sbx_idmap *ids, struct sbx_error *e)
 {
 	SBX_AUTO(free_build) struct build b = { .dir = -1, .chown = ids->several, .busybox = -1 };
+	SBX_AUTOCLOSE int turn = openat(image, ".", SBX_O_DIR);
 
-	if (sbx_lock(image, LOCK_EX, e) == -1)
+	if (sbx_lock(turn, LOCK_EX, e) == -1)
 		return -1;
 	if (faccessat(image, variant, F_OK, 0) == 0)
 		return 0;
@@ -194,6 +196,14 @@ make_tree(int image, const char *variant, bool host, const struct sbx_idmap *ids
 }
 
 int
+sbx_image_check(const char *name, struct sbx_error *e)
+{
+	if (strcmp(name, "host") != 0 && strcmp(name, "default") != 0)
+		return sbx_refuse(e, SBX_NOT_FOUND, "no such image: %s (there are default and host)", name);
+	return 0;
+}
+
+int
 sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int images = -1;
@@ -201,12 +211,38 @@ sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *
 	char variant[48];
 
 	image->host_usr = strcmp(name, "host") == 0;
-	if (!image->host_usr && strcmp(name, "default") != 0)
-		return sbx_refuse(e, SBX_NOT_FOUND, "no such image: %s (there are default and host)", name);
-	if ((images = sbx_home_open("images", e)) == -1 || (dir = sbx_private_dir(images, name, 0, e)) == -1)
+	if (sbx_image_check(name, e) == -1 || (images = sbx_home_open("images", e)) == -1 ||
+	    (dir = sbx_private_dir(images, name, 0, e)) == -1)
 		return -1;
 	snprintf(variant, sizeof(variant), "v%d-%u-%u", LAYOUT_VERSION, ids->uid, ids->gid);
-	if (faccessat(dir, variant, F_OK, 0) == -1 && make_tree(dir, variant, image->host_usr, ids, e) == -1)
-		return -1;
+	/* It may be removed while we wait for its lock. */
+	for (image->dir = -1;;) {
+		struct stat st;
+
+		sbx_closep(&image->dir);
+		if (faccessat(dir, variant, F_OK, 0) == -1 &&
+		    make_tree(dir, variant, image->host_usr, ids, e) == -1)
+			return -1;
+		if ((image->dir = openat(dir, variant, SBX_O_DIR)) == -1 && errno != ENOENT)
+			return sbx_fail(e, errno, "open images/%s", name);
+		if (image->dir != -1 && sbx_lock(image->dir, LOCK_SH, e) == -1)
+			return -1;
+		if (image->dir != -1 && fstat(image->dir, &st) == 0 && st.st_nlink > 0)
+			break;
+	}
 	return sbx_format(image->tree, sizeof(image->tree), e, "images/%s/%s/root", name, variant);
+}
+
+void
+sbx_image_host_system(struct sbx_buf *out)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	struct sbx_error e;
+
+	sbx_buf_puts(out, "");
+	sbx_read_file(AT_FDCWD, "/usr/lib/os-release", 65536, &text, &e);
+	for (char *rest = text.data, *line; (line = strsep(&rest, "\n")) != NULL;)
+		if ((sbx_after(line, "ID=") != NULL || sbx_after(line, "VERSION_ID=") != NULL) &&
+		    out->len < 128)
+			sbx_buf_printf(out, "%s%.64s", out->len > 0 ? " " : "", line);
 }

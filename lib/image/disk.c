@@ -7,6 +7,7 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "base/sparse.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "image/builtin.h"
@@ -67,7 +68,7 @@ make_disk(int dir, const char *variant, struct sbx_error *e)
 	unlinkat(dir, ".new", 0);
 	if (result == -1 || sbx_publish(dir, ".script", text.data, 0, e) == -1)
 		return -1;
-	if ((fd = openat(dir, ".new", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)) == -1 ||
+	if ((fd = sbx_new_file(dir, ".new", 0644)) == -1 ||
 	    ftruncate(fd, (s.bytes + s.bytes / 8 + 4 * SBX_MIB) / 4096 * 4096) == -1)
 		return sbx_fail(e, errno, "make a disk in %s", variant);
 	sbx_buf_printf(&tree, "%s/root", variant);
@@ -87,7 +88,7 @@ make_disk(int dir, const char *variant, struct sbx_error *e)
 }
 
 int
-sbx_image_disk(const char *name, char path[PATH_MAX], struct sbx_error *e)
+sbx_image_disk(const char *name, int to_dir, const char *to, struct sbx_error *e)
 {
 	struct sbx_idmap own = { .uid = geteuid(), .gid = getegid() };
 	struct sbx_image image;
@@ -99,12 +100,13 @@ sbx_image_disk(const char *name, char path[PATH_MAX], struct sbx_error *e)
 		return -1;
 	image.tree[strlen(image.tree) - strlen("/root")] = '\0';
 
-	SBX_AUTOCLOSE int dir = open(image.tree, SBX_O_DIR);
-	if (dir == -1)
-		return sbx_fail(e, errno, "open %s", image.tree);
-	if (faccessat(dir, DISK, F_OK, 0) == -1 &&
-	    (sbx_lock(dir, LOCK_EX, e) == -1 ||
-		(faccessat(dir, DISK, F_OK, 0) == -1 && make_disk(dir, image.tree, e) == -1)))
+	/* Its users hold the lock on the directory itself. */
+	SBX_AUTOCLOSE int turn = openat(image.dir, "root", SBX_O_DIR);
+	if (faccessat(image.dir, DISK, F_OK, 0) == -1 &&
+	    (sbx_lock(turn, LOCK_EX, e) == -1 ||
+		(faccessat(image.dir, DISK, F_OK, 0) == -1 && make_disk(image.dir, image.tree, e) == -1)))
 		return -1;
-	return sbx_format(path, PATH_MAX, e, "%s/" DISK, image.tree);
+	return sbx_share_at(image.dir, DISK, to_dir, to) == 0 ?
+	    0 :
+	    sbx_fail(e, errno, "link to the image's disk");
 }

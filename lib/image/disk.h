@@ -1,8 +1,7 @@
 #pragma once
 
-#include <limits.h>
-
 #include "base/error.h"
 
-/* Finds or makes an image's file system for virtual machines. path is relative to $SBX_HOME. */
-int sbx_image_disk(const char *name, char path[PATH_MAX], struct sbx_error *e);
+/* Links the image, as a read-only ext4 disk that is made on first use, to a name in dir. It is then in use.
+ */
+int sbx_image_disk(const char *image, int dir, const char *name, struct sbx_error *e);

@@ -8,6 +8,7 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "base/sparse.h"
 #include "base/units.h"
 #include "jail/mount.h"
 #include "state/home.h"

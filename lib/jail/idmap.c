@@ -2,8 +2,10 @@
 
 #include <grp.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
@@ -215,18 +217,30 @@ static int
 become_and_run(void *arg, struct sbx_error *e)
 {
 	const struct task *t = arg;
+	pid_t parent = getppid();
 
-	return sbx_idmap_become(t->map, e) == 0 ? t->fn(t->arg, e) : -1;
+	if (sbx_idmap_become(t->map, e) == -1)
+		return -1;
+	/* Left alone, it would go on writing where gc is removing. */
+	if (prctl(PR_SET_PDEATHSIG, SIGKILL) == -1 || getppid() != parent)
+		_exit(1);
+	return t->fn(t->arg, e);
+}
+
+int
+sbx_idmap_enter(const struct sbx_idmap *map, int userns, int (*fn)(void *, struct sbx_error *), void *arg,
+    struct sbx_error *e)
+{
+	struct task inner = { map, -1, fn, arg };
+
+	return run_in_namespace(&(struct task){ map, userns, become_and_run, &inner }, e);
 }
 
 int
 sbx_idmap_run(const struct sbx_idmap *map, int (*fn)(void *, struct sbx_error *), void *arg,
     struct sbx_error *e)
 {
-	struct task inner = { map, -1, fn, arg };
-
-	return map->several ? run_in_namespace(&(struct task){ map, -1, become_and_run, &inner }, e) :
-			      fn(arg, e);
+	return map->several ? sbx_idmap_enter(map, -1, fn, arg, e) : fn(arg, e);
 }
 
 struct removal {

@@ -31,5 +31,8 @@ int sbx_userns_blocked(const char *what, int errnum, struct sbx_error *e);
 /* Runs fn so that what it makes belongs to the sandbox's root: in a child, if there are several. */
 int sbx_idmap_run(const struct sbx_idmap *map, int (*fn)(void *, struct sbx_error *), void *arg,
     struct sbx_error *e);
+/* The same, always in a child, which has power over every file of those ids. userns may be -1. */
+int sbx_idmap_enter(const struct sbx_idmap *map, int userns, int (*fn)(void *, struct sbx_error *), void *arg,
+    struct sbx_error *e);
 /* sbx_remove_tree for files of mapped ids. userns, if not -1, saves making a namespace. */
 int sbx_idmap_remove(int dir, const char *name, int userns, int flags, struct sbx_error *e);

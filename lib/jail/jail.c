@@ -192,7 +192,7 @@ sbx_jail_kill(struct sbx_jail *jail)
 }
 
 int
-sbx_jail_exec(const struct sbx_idmap *ids, int out, int err, int program, char *const argv[], uint64_t caps,
+sbx_jail_exec(const struct sbx_idmap *ids, const int stdio[3], int program, char *const argv[], uint64_t caps,
     struct sbx_error *e)
 {
 	static char *const no_environment[] = { NULL };
@@ -201,7 +201,9 @@ sbx_jail_exec(const struct sbx_idmap *ids, int out, int err, int program, char *
 	if (sbx_drop_stdio(e) == -1 || sbx_caps_bound(caps, e) == -1 ||
 	    sbx_caps_set(caps, !ids->several, e) == -1)
 		return -1;
-	if ((out == -1 || dup2(out, STDOUT_FILENO) != -1) && dup2(err, STDERR_FILENO) != -1)
-		execveat(program, "", argv, no_environment, AT_EMPTY_PATH);
+	for (int fd = 0; fd <= 2; fd++)
+		if (stdio[fd] != -1 && dup2(stdio[fd], fd) == -1)
+			return sbx_fail(e, errno, "dup");
+	execveat(program, "", argv, no_environment, AT_EMPTY_PATH);
 	return sbx_fail(e, errno, "run %s, which must be executable by everyone", argv[0]);
 }

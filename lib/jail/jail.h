@@ -42,8 +42,8 @@ void sbx_jail_kill(struct sbx_jail *jail);
 
 /* For the process in the jail. */
 int sbx_jail_receive(int link, int *fds, size_t count, struct sbx_error *e);
-/* Descriptors without FD_CLOEXEC are inherited. out may be -1, and err may be the link. */
-int sbx_jail_exec(const struct sbx_idmap *ids, int out, int err, int program, char *const argv[],
+/* Descriptors without FD_CLOEXEC are inherited. In stdio, -1 is /dev/null, and stderr may be the link. */
+int sbx_jail_exec(const struct sbx_idmap *ids, const int stdio[3], int program, char *const argv[],
     uint64_t caps, struct sbx_error *e);
 /* Reports e to sbx_jail_ready, and exits. */
 _Noreturn void sbx_jail_abort(int link, const struct sbx_error *e);

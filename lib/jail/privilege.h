@@ -22,8 +22,9 @@ int sbx_caps_bound(uint64_t keep, struct sbx_error *e);
 int sbx_caps_set(uint64_t caps, bool ambient, struct sbx_error *e);
 
 enum sbx_filter {
-	SBX_FILTER_JAIL,     /* for everything in a jail: the calls that are allowed at all */
-	SBX_FILTER_WORKLOAD, /* on top of that: takes away those that only the agent needs */
+	SBX_FILTER_JAIL,       /* for everything in a jail: the calls that are allowed at all */
+	SBX_FILTER_WORKLOAD,   /* on top of that: takes away those that only the agent needs */
+	SBX_FILTER_LEND_STDIN, /* opening with O_RDWR and no other flag does nothing, and returns 0 */
 };
 
 /* Needs CAP_SYS_ADMIN in the user namespace, or no_new_privs. */

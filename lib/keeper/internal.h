@@ -1,27 +1,57 @@
-/* Shared by the keeper's life cycle, its event loop and its requests. */
+/* Shared by the parts of the keeper. */
 #pragma once
 
 #include "keeper/keeper.h"
 
 struct sbx_keeper {
 	struct sbx_machine machine;
+	const struct sbx_keeper_start *start;
+	json_object *settings; /* its own copy, as the arguments are wiped */
 	char token_hash[SBX_HASH_SIZE];
 	int launcher, owner, signals;
 	int timer;	     /* fires at the end of the TTL */
 	int listener;	     /* the socket in the sandbox's directory */
 	int shared_listener; /* the socket for other users, or -1 */
 	int stopper;	     /* the client whose "stop" awaits its answer, or -1 */
-	bool paused;
-	int64_t ttl_left; /* while paused */
+	bool paused, shared;
+	bool dormant;		  /* it is stored, and outlives this keeper */
+	bool leaving;		  /* a dormant one has had its request */
+	char pool[SBX_NAME_SIZE]; /* until it is taken */
+	int64_t ttl_left;	  /* while paused or pooled */
 };
 
-/* Returns a connection to the agent on which role has been announced. */
-int sbx_machine_dial(struct sbx_machine *m, char role, struct sbx_error *e);
-/* Makes the sandbox end ms from now, or never if that is 0. While paused, the time stands still. */
+/* A request, as it arrived. */
+struct sbx_visit {
+	int client; /* a handler may take over either */
+	int passed;
+	json_object *request;
+};
+
+/* Each answers the client itself, unless it fails. */
+typedef int sbx_keeper_handler(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e);
+
+/* keeper.c */
+/* Makes the sandbox end ms from now, or never if that is 0. While paused or pooled, the time stands still. */
 void sbx_keeper_set_ttl(struct sbx_keeper *k, int64_t ms);
 int sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e);
+void sbx_keeper_retitle(const struct sbx_keeper *k);
+/* Ends the sandbox's processes, and takes no more clients. */
+void sbx_keeper_halt(struct sbx_keeper *k);
 
-/* Serves clients until the sandbox must end. */
+/* claim.c */
+/* Returns a connection to the agent on which role has been announced. */
+int sbx_machine_dial(struct sbx_machine *m, char role, struct sbx_error *e);
+int sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e);
+
+/* serve.c: serves clients until the sandbox must end, or is dormant. */
 void sbx_keeper_serve(struct sbx_keeper *k);
-/* Answers one request. A "stop" takes over *client instead. */
-void sbx_keeper_answer(struct sbx_keeper *k, int *client, const struct sbx_buf *line);
+
+/* requests.c */
+void sbx_keeper_answer(struct sbx_keeper *k, struct sbx_visit *v, const struct sbx_buf *line);
+/* Opens the socket for other users, and stores its path. */
+int sbx_keeper_share(struct sbx_keeper *k, struct sbx_buf *path, struct sbx_error *e);
+
+/* pause.c and take.c */
+sbx_keeper_handler sbx_keeper_pause, sbx_keeper_resume, sbx_keeper_save, sbx_keeper_take;
+/* Tells the client the sandbox's state and end. */
+void sbx_keeper_reply_state(const struct sbx_keeper *k, int client);

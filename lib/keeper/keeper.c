@@ -12,36 +12,19 @@
 #include "base/program.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "boot/settings.h"
 #include "keeper/internal.h"
+#include "pool/pool.h"
 #include "state/ended.h"
 #include "state/home.h"
 #include "state/leftovers.h"
 #include "wire/message.h"
 #include "wire/unix.h"
 
-int
-sbx_machine_dial(struct sbx_machine *m, char role, struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int fd = m->provider->dial(m, e);
-
-	if (fd == -1)
-		return -1;
-	return send(fd, &role, 1, MSG_NOSIGNAL) == 1 ? sbx_take_fd(&fd) : sbx_wire_lost(e, errno);
-}
-
-int
-sbx_machine_call(struct sbx_machine *m, json_object *request, struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int fd = sbx_machine_dial(m, SBX_ROLE_KEEPER, e);
-	SBX_AUTOPUT json_object *reply = fd == -1 ? NULL : sbx_call(fd, request, NULL, e);
-
-	return reply != NULL ? 0 : -1;
-}
-
 void
 sbx_keeper_set_ttl(struct sbx_keeper *k, int64_t ms)
 {
-	int64_t running = k->paused ? 0 : ms;
+	int64_t running = k->paused || k->pool[0] != '\0' ? 0 : ms;
 	struct itimerspec when = { .it_value = { running / 1000, running % 1000 * 1000000 } };
 
 	k->ttl_left = ms;
@@ -52,20 +35,40 @@ sbx_keeper_set_ttl(struct sbx_keeper *k, int64_t ms)
 		sbx_json_set(k->machine.record, "expires", NULL);
 }
 
+/* What only this process knows, and the next keeper needs. */
+static json_object *
+describe_dormancy(const struct sbx_keeper *k)
+{
+	json_object *dormant = sbx_json_object();
+	char owner[SBX_PROCESS_NAME_SIZE];
+
+	sbx_json_set_int(dormant, "ttl_ms", k->ttl_left);
+	sbx_json_set_bool(dormant, "shared", k->shared);
+	if (k->owner != -1)
+		sbx_json_set_str(dormant, "owner",
+		    sbx_process_name(sbx_pidfd_pid(k->owner), owner) ? owner : "gone");
+	return dormant;
+}
+
 int
 sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e)
 {
+	sbx_json_unset(k->machine.record, "dormant");
+	if (k->dormant)
+		sbx_json_set(k->machine.record, "dormant", describe_dormancy(k));
 	return sbx_sandbox_store(k->machine.dir, k->machine.record, k->token_hash, e);
 }
 
 /* Lets go of the caller's session, descriptors and directory, none of which may be held up. */
 static int
-detach(struct sbx_keeper *k, struct sbx_seed *seed, struct sbx_error *e)
+detach(struct sbx_keeper *k, struct sbx_error *e)
 {
 	sigset_t ending;
 
-	seed->secrets = -1;
-	sbx_close_others((int[]){ k->launcher, k->owner }, 2);
+	if (k->start->seed != NULL)
+		k->start->seed->secrets = -1;
+	sbx_close_others((int[]){ k->launcher, k->owner, k->start->dormant, k->start->boot->snapshot.dir },
+	    4);
 	setsid();
 	umask(022);
 	sbx_reset_signals();
@@ -99,74 +102,107 @@ new_record(const struct sbx_machine *m, const struct sbx_boot *boot, enum sbx_is
 	sbx_json_set_str(record, "provider", m->provider->name);
 	sbx_json_set_str(record, "isolation", sbx_isolation_name(isolation));
 	sbx_json_set_str(record, "image", boot->image);
-	sbx_json_set_str(record, "state", "running");
+	sbx_json_set_str(record, "state", boot->pool != NULL ? "pooled" : "running");
 	sbx_json_set_time(record, "created", sbx_wall_clock() / 1000);
 	sbx_json_set(record, "expires", NULL);
 	sbx_json_set(record, "limits", sbx_json_object());
 	sbx_json_set(record, "labels", json_object_get(boot->labels));
+	sbx_json_set_str(record, "pool", boot->pool);
+	if (boot->snapshot.name[0] != '\0')
+		sbx_json_set_str(record, "snapshot", boot->snapshot.name);
+	sbx_json_copy(record, boot->snapshot.meta, "kind");
+	sbx_json_copy(record, boot->snapshot.meta, "parent");
 	return record;
 }
 
 static int
-claim(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
+listen_here(struct sbx_keeper *k, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *request = sbx_request_new("claim");
-	unsigned char entropy[32];
-	char hex[2 * sizeof(entropy) + 1];
-
-	sbx_random(entropy, sizeof(entropy));
-	sbx_hex(hex, entropy, sizeof(entropy));
-	sbx_json_set_str(request, "hostname", m->id);
-	sbx_json_set_str(request, "entropy", hex);
-	sbx_json_set_int(request, "time_ms", sbx_wall_clock());
-	sbx_json_set_str(request, "fs_root", boot->fs_root);
-	sbx_json_set(request, "env", sbx_json_words_of(&boot->env));
-	return sbx_machine_call(m, request, e);
+	k->listener = sbx_unix_listen(k->machine.dir, SBX_SOCKET_FILE);
+	return k->listener != -1 ? 0 : sbx_fail(e, errno, "listen in sandboxes/%s", k->machine.id);
 }
 
 static int
-bring_up(struct sbx_keeper *k, const struct sbx_keeper_start *start, struct sbx_error *e)
+bring_up(struct sbx_keeper *k, struct sbx_error *e)
 {
-	const struct sbx_boot *boot = start->boot;
+	const struct sbx_boot *boot = k->start->boot;
 	struct sbx_machine *m = &k->machine;
 
-	if (detach(k, start->seed, e) == -1 || (m->dir = sbx_sandbox_create(m->id, e)) == -1)
+	if (detach(k, e) == -1 || (m->dir = sbx_sandbox_create(m->id, e)) == -1)
 		return -1;
-	sbx_token_derive_hash(start->seed->text, m->id, k->token_hash);
-	sbx_seed_release(start->seed);
-	m->record = new_record(m, boot, start->isolation);
+	sbx_token_derive_hash(k->start->seed->text, m->id, k->token_hash);
+	sbx_seed_release(k->start->seed);
+	m->record = new_record(m, boot, k->start->isolation);
+	snprintf(k->pool, sizeof(k->pool), "%s", boot->pool != NULL ? boot->pool : "");
 
 	if (boot->name != NULL &&
 	    (sbx_leftover_note(m->dir, "name", boot->name, e) == -1 ||
 		sbx_name_claim(boot->name, m->id, e) == -1))
 		return -1;
-	if (m->provider->start(m, boot, e) == -1 || claim(m, boot, e) == -1)
+	if (m->provider->start(m, boot, e) == -1 || sbx_keeper_claim(k, e) == -1 || listen_here(k, e) == -1)
 		return -1;
-	if ((k->listener = sbx_unix_listen(m->dir, SBX_SOCKET_FILE)) == -1)
-		return sbx_fail(e, errno, "listen in sandboxes/%s", m->id);
 	sbx_keeper_set_ttl(k, boot->ttl_ms);
-	return sbx_keeper_store(k, e);
+	if (sbx_keeper_store(k, e) == -1)
+		return -1;
+	if (boot->pool == NULL)
+		return 0;
+	return sbx_leftover_note(m->dir, "pool", boot->pool, e) == 0 ? sbx_pool_join(boot, m->id, e) : -1;
+}
+
+static int
+look_after(struct sbx_keeper *k, struct sbx_error *e)
+{
+	struct sbx_machine *m = &k->machine;
+	json_object *dormant = sbx_json_get(k->start->stored, "dormant");
+	const char *hash = sbx_json_str(k->start->stored, "token_hash");
+
+	k->paused = k->dormant = true;
+	k->ttl_left = sbx_json_int(dormant, "ttl_ms", 0);
+	k->shared = sbx_json_bool(dormant, "shared");
+	m->dir = k->start->dormant;
+	m->record = k->start->stored;
+	snprintf(m->id, sizeof(m->id), "%s", sbx_json_str(m->record, "id"));
+	snprintf(k->token_hash, sizeof(k->token_hash), "%s", hash != NULL ? hash : "");
+	if (detach(k, e) == -1)
+		return -1;
+	m->unwanted[0] = -1;
+	return sbx_sandbox_tidy(m->dir, m->id, e) == 0 ? listen_here(k, e) : -1;
 }
 
 /* Arguments such as -e KEY=VALUE must not show in ps(1) for the life of the sandbox. */
-static void
-retitle(char **argv, const char *id)
+void
+sbx_keeper_retitle(const struct sbx_keeper *k)
 {
-	char **lists[] = { argv, environ };
+	char **lists[] = { k->start->argv, environ };
+	char *title = program_invocation_name;
 	size_t room = 0;
 
 	/* The kernel lets a title run on from the arguments into the environment that follows them. */
+	for (char **word = lists[0]; *word != NULL; word++)
+		room += strlen(*word) + 1;
 	for (size_t i = 0; i < SBX_COUNT(lists); i++) {
 		for (char **word = lists[i]; *word != NULL; word++) {
 			size_t size = strlen(*word) + 1;
 
-			room += *word == argv[0] + room ? size : 0;
+			room += *word == title + room ? size : 0;
 			explicit_bzero(*word, size);
 		}
 	}
 	clearenv();
-	snprintf(argv[0], room, "sbx-keeper %s", id);
+	snprintf(title, room, "sbx-keeper %s", k->machine.id);
 	prctl(PR_SET_NAME, "sbx-keeper");
+}
+
+void
+sbx_keeper_halt(struct sbx_keeper *k)
+{
+	struct sbx_machine *m = &k->machine;
+
+	unlinkat(m->dir, SBX_SOCKET_FILE, 0);
+	sbx_closep(&k->listener);
+	sbx_closep(&k->shared_listener);
+	if (m->provider != NULL)
+		m->provider->halt(m);
 }
 
 static int
@@ -176,33 +212,37 @@ tear_down(struct sbx_keeper *k, struct sbx_error *e)
 
 	if (m->dir == -1)
 		return 0;
-	unlinkat(m->dir, SBX_SOCKET_FILE, 0);
-	sbx_closep(&k->listener);
-	sbx_closep(&k->shared_listener);
-	m->provider->halt(m);
+	sbx_keeper_halt(k);
+	sbx_snapshot_close(&k->start->boot->snapshot);
+	if (k->dormant && k->stopper == -1)
+		return sbx_sandbox_tidy(m->dir, m->id, e);
 	return sbx_sandbox_remove(m->dir, m->id, m->userns, e);
 }
 
-void
-sbx_keeper_main(const struct sbx_keeper_start *start)
+static _Noreturn void
+live(const struct sbx_keeper_start *start)
 {
-	struct sbx_keeper k = { .machine = { .dir = -1, .ended = -1, .userns = -1 },
+	struct sbx_keeper k = {
+		.machine = { .dir = -1, .ended = -1, .userns = -1, .provider = start->provider },
+		.start = start,
+		.settings = sbx_settings_of(start->boot),
 		.launcher = start->launcher,
 		.owner = start->owner,
 		.listener = -1,
 		.shared_listener = -1,
-		.stopper = -1 };
+		.stopper = -1
+	};
 	struct sbx_error e, later;
 
-	k.machine.provider = start->provider;
-	if (bring_up(&k, start, &e) == -1) {
+	if ((start->dormant != -1 ? look_after(&k, &e) : bring_up(&k, &e)) == -1) {
 		tear_down(&k, &later);
 		sbx_ended_explain(k.machine.id, &e);
 		sbx_reply_error(k.launcher, &e);
 		_exit(1);
 	}
 	sbx_reply(k.launcher, k.machine.record);
-	retitle(start->argv, k.machine.id);
+	if (!k.dormant)
+		sbx_keeper_retitle(&k);
 	sbx_keeper_serve(&k);
 
 	int result = tear_down(&k, &e);
@@ -211,4 +251,27 @@ sbx_keeper_main(const struct sbx_keeper_start *start)
 	else if (k.stopper != -1)
 		sbx_reply(k.stopper, NULL);
 	_exit(result == -1);
+}
+
+int
+sbx_keeper_fork(struct sbx_keeper_start *start, struct sbx_error *e)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
+		return sbx_fail(e, errno, "start a keeper");
+
+	pid_t pid = fork();
+	if (pid == 0) {
+		start->launcher = pair[1];
+		live(start);
+	}
+
+	int why = errno;
+	close(pair[1]);
+	if (pid == -1) {
+		close(pair[0]);
+		return sbx_fail(e, why, "start a keeper");
+	}
+	return pair[0];
 }

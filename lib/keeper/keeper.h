@@ -25,27 +25,39 @@ struct sbx_provider {
 	 */
 	int (*probe)(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation,
 	    struct sbx_error *e);
-	/* Starts the agent. Anything that could outlive the keeper is first noted as a leftover. */
+	/* Starts the agent, from boot->snapshot if there is one. Anything that could outlive the keeper is
+	 * first noted as a leftover. */
 	int (*start)(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e);
 	/* Returns a new stream socket that leads to the agent. */
 	int (*dial)(struct sbx_machine *m, struct sbx_error *e);
 	int (*set_paused)(struct sbx_machine *m, bool paused, struct sbx_error *e);
+	/*
+	 * With the sandbox paused: fills the directory data, and adds "kind" and "needs" to meta. If last,
+	 * the sandbox will not run again unless this snapshot is thrown away.
+	 */
+	int (*save)(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e);
 	/* Returns once no process is left. Also called after a start that failed. */
 	void (*halt)(struct sbx_machine *m);
-	bool own_kernel;
+	bool own_kernel; /* so its snapshots hold memory, and a pause stores it */
 };
 
 struct sbx_keeper_start {
 	const struct sbx_provider *provider;
-	const struct sbx_boot *boot;
+	struct sbx_boot *boot;
 	struct sbx_seed *seed;
 	int launcher; /* gets the record or an error, and sends a byte to keep the sandbox */
 	int owner;    /* a pidfd, or -1 */
 	char **argv;  /* overwritten, with the environment, once the sandbox runs */
 	enum sbx_isolation isolation;
+
+	int dormant;	     /* the locked directory of a sandbox to look after, or -1 for a new one */
+	json_object *stored; /* its record */
+	const struct sbx_error *obstacle; /* why it cannot be resumed, or NULL */
 };
 
-/* Turns a newly forked process into a keeper. */
-_Noreturn void sbx_keeper_main(const struct sbx_keeper_start *start);
+/* Forks a keeper, sets its launcher, and returns the other end of that. */
+int sbx_keeper_fork(struct sbx_keeper_start *start, struct sbx_error *e);
+/* Gives a guest that has stood still the time and fresh entropy, and lets its workload go on. */
+int sbx_machine_catch_up(struct sbx_machine *m, struct sbx_error *e);
 /* Sends the agent a request that only its keeper may make. */
 int sbx_machine_call(struct sbx_machine *m, json_object *request, struct sbx_error *e);

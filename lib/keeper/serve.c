@@ -1,4 +1,4 @@
-/* The keeper's event loop. No client can make it wait. */
+/* The keeper's event loop. Only its owner can make it wait, by having it save the sandbox. */
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -8,11 +8,14 @@
 #include "wire/message.h"
 
 /* Other users get slots of their own, so that they cannot lock the owner out. */
-enum { SLOTS = 32, MAX_LINE = 4096, PATIENCE_MS = 10000 };
+enum { SLOTS = 32, PATIENCE_MS = 10000 };
+/* The owner's requests can carry labels. */
+enum { MAX_LINE = 4096, MAX_OWNERS_LINE = 2 << 20 };
 enum { GUEST, OWNER, TIMER, SIGNALS, LAUNCHER, LISTENERS, CLIENTS = LISTENERS + 2 };
 
 struct client {
-	int fd;
+	int fd, passed;
+	bool local; /* it came by the socket that only the owner can reach */
 	int64_t deadline;
 	struct sbx_buf line;
 };
@@ -21,6 +24,7 @@ static void
 drop(struct client *c)
 {
 	sbx_closep(&c->fd);
+	sbx_closep(&c->passed);
 	sbx_buf_free(&c->line);
 }
 
@@ -28,14 +32,19 @@ static void
 hear(struct sbx_keeper *k, struct client *c)
 {
 	struct sbx_error e;
-	int whole = sbx_line_poll(c->fd, &c->line, MAX_LINE, NULL, &e);
+	int whole = sbx_line_poll(c->fd, &c->line, c->local ? MAX_OWNERS_LINE : MAX_LINE,
+	    c->local ? &c->passed : NULL, &e);
 
 	if (whole == 0 && sbx_now() < c->deadline)
 		return;
+
+	struct sbx_visit v = { sbx_take_fd(&c->fd), sbx_take_fd(&c->passed), NULL };
 	if (whole == 1)
-		sbx_keeper_answer(k, &c->fd, &c->line);
+		sbx_keeper_answer(k, &v, &c->line);
 	else if (whole == -1)
-		sbx_reply_error(c->fd, &e);
+		sbx_reply_error(v.client, &e);
+	sbx_closep(&v.client);
+	sbx_closep(&v.passed);
 	drop(c);
 }
 
@@ -55,6 +64,7 @@ admit(struct sbx_keeper *k, int listener, struct client *slots)
 
 	if (c == NULL || (c->fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) == -1)
 		return;
+	c->local = listener == k->listener;
 	c->deadline = sbx_now() + PATIENCE_MS;
 	hear(k, c);
 }
@@ -90,6 +100,12 @@ kept(struct sbx_keeper *k)
 	return true;
 }
 
+static bool
+stays(const struct sbx_keeper *k)
+{
+	return k->stopper == -1 && !k->leaving;
+}
+
 void
 sbx_keeper_serve(struct sbx_keeper *k)
 {
@@ -97,21 +113,25 @@ sbx_keeper_serve(struct sbx_keeper *k)
 	struct pollfd fds[CLIENTS + SBX_COUNT(clients)];
 
 	for (size_t i = 0; i < SBX_COUNT(clients); i++)
-		clients[i] = (struct client){ .fd = -1 };
+		clients[i] = (struct client){ .fd = -1, .passed = -1 };
 	for (size_t i = 0; i < SBX_COUNT(fds); i++)
 		fds[i] = (struct pollfd){ .events = POLLIN };
 
-	while (k->stopper == -1) {
-		if (poll(fds, SBX_COUNT(fds), sbx_poll_timeout(watch(k, clients, fds))) == -1)
+	/* Whoever woke a dormant sandbox's keeper may never come. */
+	for (int64_t unasked = sbx_now() + PATIENCE_MS; stays(k) && !(k->dormant && sbx_now() >= unasked);) {
+		int64_t deadline = watch(k, clients, fds);
+
+		if (poll(fds, SBX_COUNT(fds),
+			sbx_poll_timeout(k->dormant ? SBX_MIN(deadline, unasked) : deadline)) == -1)
 			continue;
 		if (fds[GUEST].revents | fds[OWNER].revents | fds[TIMER].revents | fds[SIGNALS].revents)
 			break;
 		if (fds[LAUNCHER].revents != 0 && !kept(k))
 			break;
-		for (size_t i = 0; i < SBX_COUNT(clients) && k->stopper == -1; i++)
+		for (size_t i = 0; i < SBX_COUNT(clients) && stays(k); i++)
 			if (clients[i].fd != -1)
 				hear(k, &clients[i]);
-		for (size_t i = 0; i < 2 && k->stopper == -1; i++)
+		for (size_t i = 0; i < 2 && stays(k); i++)
 			if (fds[LISTENERS + i].revents != 0)
 				admit(k, fds[LISTENERS + i].fd, clients + i * SLOTS);
 	}

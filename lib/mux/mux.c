@@ -26,13 +26,15 @@ struct stream {
 	bool deaf; /* fd takes no more, so what arrives is dropped */
 };
 
-struct state {
+struct sbx_mux_state {
 	struct sbx_mux *mux;
 	struct sbx_buf in, out;
 	struct stream *streams;
 	struct pollfd *fds;
 	size_t count, turn;
 	uint32_t last_id;
+	bool parking, parked;
+	size_t last_bytes; /* while parking, how much of out is for this link */
 	int64_t ping_due, silence, slice_end, slice_frames;
 	struct sbx_error *e;
 };
@@ -70,7 +72,7 @@ encode(char *header, int type, uint32_t id, size_t len)
 }
 
 static void
-tell(struct state *m, int type, uint32_t id, size_t len)
+tell(struct sbx_mux_state *m, int type, uint32_t id, size_t len)
 {
 	char header[SBX_MUX_HEADER];
 
@@ -79,7 +81,36 @@ tell(struct state *m, int type, uint32_t id, size_t len)
 }
 
 static void
-add_stream(struct state *m, uint32_t id, int fd)
+start_parking(struct sbx_mux_state *m)
+{
+	tell(m, SBX_MUX_PARK, 0, 0);
+	m->parking = true;
+	m->last_bytes = m->out.len;
+}
+
+static size_t
+sendable(const struct sbx_mux_state *m)
+{
+	return m->parking ? m->last_bytes : m->out.len;
+}
+
+int
+sbx_mux_park(int channel, struct sbx_error *e)
+{
+	return sbx_write_all(channel, &(char){ SBX_MUX_PARK }, 1) == 0 ? 0 : sbx_wire_lost(e, errno);
+}
+
+int
+sbx_mux_rejoin(int link, bool keep_streams, struct sbx_error *e)
+{
+	char header[SBX_MUX_HEADER];
+
+	encode(header, SBX_MUX_REJOIN, 0, keep_streams);
+	return sbx_write_all(link, header, sizeof(header)) == 0 ? 0 : sbx_wire_lost(e, errno);
+}
+
+static void
+add_stream(struct sbx_mux_state *m, uint32_t id, int fd)
 {
 	m->streams = sbx_must(reallocarray(m->streams, m->count + 1, sizeof(*m->streams)));
 	m->streams[m->count++] = (struct stream){ id, fd, .credit = SBX_MUX_WINDOW,
@@ -88,7 +119,7 @@ add_stream(struct state *m, uint32_t id, int fd)
 }
 
 static void
-end_stream(struct state *m, struct stream *s)
+end_stream(struct sbx_mux_state *m, struct stream *s)
 {
 	if (!s->peer_closed)
 		tell(m, SBX_MUX_CLOSE, s->id, 0);
@@ -108,7 +139,7 @@ pass_on(struct stream *s, const char *data, size_t len)
 
 /* Credit goes back in large steps, and only for what has left our buffer. */
 static void
-settle(struct state *m, struct stream *s)
+settle(struct sbx_mux_state *m, struct stream *s)
 {
 	size_t freed = SBX_MUX_WINDOW - s->granted - s->arrived.len;
 
@@ -123,13 +154,13 @@ settle(struct state *m, struct stream *s)
 }
 
 static int
-broken(const struct state *m, const char *why)
+broken(const struct sbx_mux_state *m, const char *why)
 {
 	return sbx_refuse(m->e, SBX_CORRUPT, "the guest broke the protocol: %s", why);
 }
 
 static int
-on_stream_frame(struct state *m, struct stream *s, int type, const char *data, size_t len)
+on_stream_frame(struct sbx_mux_state *m, struct stream *s, int type, const char *data, size_t len)
 {
 	if (type == SBX_MUX_DATA) {
 		if (len > s->granted)
@@ -155,11 +186,17 @@ on_stream_frame(struct state *m, struct stream *s, int type, const char *data, s
 }
 
 static int
-on_frame(struct state *m, int type, uint32_t id, const char *data, size_t len)
+on_frame(struct sbx_mux_state *m, int type, uint32_t id, const char *data, size_t len)
 {
 	if (type == SBX_MUX_PING) {
 		if (!m->mux->host)
 			tell(m, SBX_MUX_PING, 0, 0);
+		return 0;
+	}
+	if (type == SBX_MUX_PARK && (!m->mux->host || (m->parking && m->last_bytes == 0))) {
+		if (!m->mux->host)
+			start_parking(m);
+		m->parked = true;
 		return 0;
 	}
 	if (type == SBX_MUX_OPEN && !m->mux->host) {
@@ -181,7 +218,7 @@ on_frame(struct state *m, int type, uint32_t id, const char *data, size_t len)
 }
 
 static void
-pace(struct state *m)
+pace(struct sbx_mux_state *m)
 {
 	if (!m->mux->host || ++m->slice_frames < SLICE_FRAMES)
 		return;
@@ -191,7 +228,7 @@ pace(struct state *m)
 }
 
 static int
-read_link(struct state *m)
+read_link(struct sbx_mux_state *m)
 {
 	ssize_t n = read(m->mux->link, sbx_buf_room(&m->in, READ_SIZE), READ_SIZE);
 	size_t at = 0;
@@ -199,7 +236,7 @@ read_link(struct state *m)
 	if (n <= 0)
 		return n == -1 && would_block() ? 0 : sbx_wire_lost(m->e, n == 0 ? 0 : errno);
 	sbx_buf_resize(&m->in, m->in.len + (size_t)n);
-	m->silence = 0;
+	m->silence = m->parking ? m->silence : 0;
 	while (m->in.len - at >= SBX_MUX_HEADER) {
 		const char *header = m->in.data + at;
 		uint32_t words[2];
@@ -221,29 +258,30 @@ read_link(struct state *m)
 }
 
 static int
-write_link(struct state *m)
+write_link(struct sbx_mux_state *m)
 {
 	size_t done = 0;
 
-	for (ssize_t n; done < m->out.len; done += (size_t)n) {
-		if ((n = write(m->mux->link, m->out.data + done, m->out.len - done)) > 0)
+	for (ssize_t n; done < sendable(m); done += (size_t)n) {
+		if ((n = write(m->mux->link, m->out.data + done, sendable(m) - done)) > 0)
 			continue;
 		if (n == -1 && !would_block())
 			return sbx_wire_lost(m->e, errno);
 		break;
 	}
 	sbx_buf_drop(&m->out, done);
+	m->last_bytes -= m->parking ? done : 0;
 	return m->out.len > MAX_UNSENT ? broken(m, "it sends, but does not read") : 0;
 }
 
 static bool
-can_read(const struct state *m, const struct stream *s)
+can_read(const struct sbx_mux_state *m, const struct stream *s)
 {
 	return !s->read_all && !s->peer_closed && s->credit > 0 && m->out.len < BUSY;
 }
 
 static void
-read_stream(struct state *m, struct stream *s)
+read_stream(struct sbx_mux_state *m, struct stream *s)
 {
 	size_t most = SBX_MIN(s->credit, SBX_MUX_MAX_DATA);
 	char *header = sbx_buf_room(&m->out, SBX_MUX_HEADER + most);
@@ -261,7 +299,7 @@ read_stream(struct state *m, struct stream *s)
 
 /* In the guest, what a helper wrote before it closed is still owed to the client. */
 static void
-serve_stream(struct state *m, struct stream *s, short revents)
+serve_stream(struct sbx_mux_state *m, struct stream *s, short revents)
 {
 	bool gone = revents & (POLLHUP | POLLERR);
 
@@ -278,7 +316,7 @@ serve_stream(struct state *m, struct stream *s, short revents)
 
 /* Drops the streams that are over, and fills fds. */
 static void
-watch(struct state *m)
+watch(struct sbx_mux_state *m)
 {
 	size_t kept = 0, most = m->mux->max_streams != 0 ? m->mux->max_streams : SBX_MUX_MAX_STREAMS;
 
@@ -287,7 +325,7 @@ watch(struct state *m)
 			m->streams[kept++] = m->streams[i];
 	m->count = kept;
 	m->fds = sbx_must(reallocarray(m->fds, STREAMS + kept, sizeof(*m->fds)));
-	m->fds[LINK] = (struct pollfd){ m->mux->link, m->out.len > 0 ? POLLIN | POLLOUT : POLLIN, 0 };
+	m->fds[LINK] = (struct pollfd){ m->mux->link, sendable(m) > 0 ? POLLIN | POLLOUT : POLLIN, 0 };
 	m->fds[CHANNEL] = (struct pollfd){ m->mux->channel, kept < most ? POLLIN : 0, 0 };
 	for (size_t i = 0; i < kept; i++) {
 		const struct stream *s = &m->streams[i];
@@ -302,7 +340,7 @@ watch(struct state *m)
 
 /* Silence is counted in pings, so that time for which the host itself was held up does not count. */
 static int
-check_pulse(struct state *m)
+check_pulse(struct sbx_mux_state *m)
 {
 	int patience = m->mux->patience_ms, every = patience != 0 ? SBX_MIN(patience / 2, PING_MS) : PING_MS;
 
@@ -317,13 +355,39 @@ check_pulse(struct state *m)
 	return 0;
 }
 
-/* Returns 1 to go on. */
-static int
-step(struct state *m)
+static void
+read_channel(struct sbx_mux_state *m)
 {
 	char byte;
 	int fd;
 
+	if (sbx_recv_fds(m->mux->channel, &byte, 1, &fd, 1) != 1)
+		return;
+	if (byte == SBX_MUX_PARK) {
+		start_parking(m);
+	} else if (fd != -1) {
+		add_stream(m, ++m->last_id, fd);
+		tell(m, SBX_MUX_OPEN, m->last_id, 0);
+	}
+}
+
+static int
+finish_parking(struct sbx_mux_state *m)
+{
+	if (sbx_write_all(m->mux->link, m->out.data, m->last_bytes) == -1)
+		return sbx_wire_lost(m->e, errno);
+	sbx_buf_drop(&m->out, m->last_bytes);
+	m->parking = m->parked = false;
+	m->silence = 0;
+	return SBX_MUX_PARKED;
+}
+
+/* Returns 1 to go on. */
+static int
+step(struct sbx_mux_state *m)
+{
+	if (m->parked)
+		return finish_parking(m);
 	if (check_pulse(m) == -1 || write_link(m) == -1)
 		return -1;
 	watch(m);
@@ -333,11 +397,8 @@ step(struct state *m)
 		return 1;
 	if (m->fds[CHANNEL].revents & POLLHUP)
 		return 0;
-	if (m->fds[CHANNEL].revents != 0 && sbx_recv_fds(m->mux->channel, &byte, 1, &fd, 1) == 1 &&
-	    fd != -1) {
-		add_stream(m, ++m->last_id, fd);
-		tell(m, SBX_MUX_OPEN, m->last_id, 0);
-	}
+	if (m->fds[CHANNEL].revents != 0)
+		read_channel(m);
 	m->turn++;
 	for (size_t n = 0; n < watched; n++) {
 		size_t i = (m->turn + n) % watched;
@@ -348,24 +409,50 @@ step(struct state *m)
 	return (m->fds[LINK].revents & ~POLLOUT) && read_link(m) == -1 ? -1 : 1;
 }
 
+static void
+drop_streams(struct sbx_mux_state *m)
+{
+	for (size_t i = 0; i < m->count; i++)
+		end_stream(m, &m->streams[i]);
+	sbx_buf_free(&m->out);
+}
+
+/* In a clone, the connections were its parent's. */
+static int
+await_rejoin(struct sbx_mux_state *m)
+{
+	char header[SBX_MUX_HEADER];
+
+	if (sbx_read_full(m->mux->link, header, sizeof(header)) != sizeof(header) ||
+	    header[0] != SBX_MUX_REJOIN)
+		return sbx_wire_lost(m->e, 0);
+	if (header[SBX_MUX_HEADER - 1] == 0)
+		drop_streams(m);
+	return 1;
+}
+
 int
 sbx_mux_run(struct sbx_mux *mux, struct sbx_error *e)
 {
-	struct state m = { .mux = mux, .e = e };
-	int result;
+	struct sbx_mux_state *m = mux->parked != NULL ? mux->parked : sbx_must(calloc(1, sizeof(*m)));
 
+	m->mux = mux;
+	m->e = e;
 	sbx_set_nonblocking(mux->link);
+
+	int result = !mux->host && mux->parked != NULL ? await_rejoin(m) : 1;
 	if (!mux->host)
-		tell(&m, SBX_MUX_PING, 0, 0);
-	while ((result = step(&m)) == 1)
-		continue;
+		tell(m, SBX_MUX_PING, 0, 0);
+	while (result == 1)
+		result = step(m);
+	if ((mux->parked = result == SBX_MUX_PARKED ? m : NULL) != NULL)
+		return result;
 	if (result == -1 && mux->on_failure != NULL)
 		mux->on_failure(e);
-	for (size_t i = 0; i < m.count; i++)
-		end_stream(&m, &m.streams[i]);
-	free(m.streams);
-	free(m.fds);
-	sbx_buf_free(&m.in);
-	sbx_buf_free(&m.out);
+	drop_streams(m);
+	free(m->streams);
+	free(m->fds);
+	sbx_buf_free(&m->in);
+	free(m);
 	return result;
 }

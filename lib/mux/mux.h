@@ -22,6 +22,9 @@ enum sbx_mux_type {
 	SBX_MUX_SHUT = 'S',
 	SBX_MUX_CLOSE = 'C',
 	SBX_MUX_PING = 'P', /* the guest sends it back, and sends one unasked when it starts */
+	SBX_MUX_PARK = 'Q', /* the host's last frame on a link; the guest sends it back as its own last */
+	SBX_MUX_REJOIN =
+	    'R', /* the host's first after that: a length of 1 keeps the streams, and 0 drops them */
 };
 
 struct sbx_mux {
@@ -36,9 +39,20 @@ struct sbx_mux {
 	atomic_int patience_ms;
 	/* Called with the reason, before the connections are closed. May be NULL. */
 	void (*on_failure)(const struct sbx_error *e);
+
+	struct sbx_mux_state *parked; /* the streams, between two links */
 };
 
-/* Returns 0 once the channel closes, or -1 if the link fails or the peer breaks the protocol. */
+#define SBX_MUX_PARKED 2
+
+/*
+ * Returns 0 once the channel closes, or -1 if the link fails or the peer breaks the protocol. After
+ * SBX_MUX_PARKED no byte is on its way in either direction, and it can be run again, on another link too.
+ */
 int sbx_mux_run(struct sbx_mux *mux, struct sbx_error *e);
+/* Asks the host's end, through its channel, to park. */
+int sbx_mux_park(int channel, struct sbx_error *e);
+/* For the host: greets a guest that is parked, which then answers with a ping. */
+int sbx_mux_rejoin(int link, bool keep_streams, struct sbx_error *e);
 /* Sends one end of a new socket pair down a channel, and returns the other. */
 int sbx_channel_dial(int channel, struct sbx_error *e);

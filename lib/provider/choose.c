@@ -2,6 +2,8 @@
 #include <string.h>
 
 #include "base/program.h"
+#include "boot/launch.h"
+#include "boot/settings.h"
 #include "provider/provider.h"
 
 const struct sbx_provider *const sbx_providers[] = { &sbx_provider_firecracker, &sbx_provider_qemu,
@@ -38,4 +40,27 @@ sbx_provider_choose(const struct sbx_boot *boot, const struct sbx_provider **own
 	if ((sbx_find_sibling(tool, path, e) == 0 && access(path, X_OK) == 0) || sbx_find_program(tool, path))
 		return 0;
 	return sbx_refuse(e, SBX_UNSUPPORTED, "no provider %s: %s is not on PATH", name, tool);
+}
+
+const struct sbx_provider *
+sbx_provider_own(struct sbx_boot *boot, struct sbx_error *e)
+{
+	const struct sbx_provider *own;
+	char path[PATH_MAX];
+
+	if (sbx_boot_resolve(boot, e) == -1 || sbx_provider_choose(boot, &own, path, e) == -1)
+		return NULL;
+	if (own == NULL)
+		sbx_error_set(e, SBX_UNSUPPORTED,
+		    "snapshots and pools need a provider that comes with sbx, not %s", path);
+	return own;
+}
+
+int
+sbx_launch_own(struct sbx_boot *boot, const struct sbx_cli *cli, char *argv[])
+{
+	struct sbx_error e;
+	const struct sbx_provider *provider = sbx_provider_own(boot, &e);
+
+	return provider != NULL ? sbx_launch(provider, boot, cli, argv) : sbx_boot_fail(cli, &e);
 }

@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "base/sparse.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "provider/provider.h"
@@ -18,6 +19,8 @@
 enum { MAX_HEADERS = 32, MAX_BODY = 65536 };
 
 static int api = -1;
+static bool stopped;
+static int64_t patience_ms = SBX_REPLY_MS;
 
 static int
 find(char path[PATH_MAX], struct sbx_error *e)
@@ -91,7 +94,7 @@ prepare(struct sbx_vm *vm, struct sbx_error *e)
 static int
 read_response(struct sbx_buf *body, struct sbx_error *e)
 {
-	int64_t deadline = sbx_now() + SBX_REPLY_MS;
+	int64_t deadline = sbx_now() + patience_ms;
 	long status = 0, len = 0;
 
 	for (int n = 0;; n++) {
@@ -149,7 +152,7 @@ call(const char *target, const char *body, json_object **answer, struct sbx_erro
 }
 
 static int
-check_version(struct sbx_error *e)
+check_version(struct sbx_vm *vm, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *answer = NULL;
 
@@ -160,7 +163,10 @@ check_version(struct sbx_error *e)
 	if (version == NULL || strverscmp(version, OLDEST) < 0)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "%s is version %s, and " OLDEST " or later is needed",
 		    program, version != NULL ? version : "unknown");
-	return 0;
+
+	char *rest;
+	long major = strtol(version, &rest, 10);
+	return sbx_vm_check_host(vm, "Firecracker", major, strtol(rest + (*rest == '.'), NULL, 10), e);
 }
 
 static int
@@ -214,26 +220,74 @@ reach_guest(const struct sbx_vm *vm, struct sbx_error *e)
 static int
 boot_guest(struct sbx_vm *vm, struct sbx_error *e)
 {
+	static const char load[] =
+	    "{\"snapshot_path\":\"" SBX_VM_STATE
+	    "\",\"resume_vm\":true,"
+	    "\"mem_backend\":{\"backend_type\":\"File\",\"backend_path\":\"" SBX_VM_MEMORY "\"}}";
+
 	while ((api = sbx_vm_connect(vm, "api")) == -1)
 		if (sbx_vm_linger(vm, e) == -1)
 			return -1;
-	return check_version(e) == 0 && configure(vm, e) == 0 ? reach_guest(vm, e) : -1;
+	if (check_version(vm, e) == -1 ||
+	    (vm->snapshot != NULL ? call("PUT /snapshot/load", load, NULL, e) : configure(vm, e)) == -1)
+		return -1;
+	return reach_guest(vm, e);
 }
 
 static int
-set_paused(struct sbx_vm *vm, bool paused, struct sbx_error *e)
+open_output(const struct sbx_vm *vm, const char *inside)
 {
-	return call("PATCH /vm", paused ? "{\"state\":\"Paused\"}" : "{\"state\":\"Resumed\"}", NULL, e);
+	return openat(vm->dir, strrchr(inside, '/') + 1, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/*
+ * A snapshot must follow every pause: 1.16.1 delivers nothing over vsock after a resume until the guest has
+ * answered the reset that only a snapshot sends, even one that then fails.
+ */
+static int
+save(struct sbx_vm *vm, int state, int memory, struct sbx_error *e)
+{
+	static const char create[] = "{\"snapshot_path\":\"" SBX_VM_NEW_STATE
+				     "\",\"mem_file_path\":\"" SBX_VM_NEW_MEMORY "\"}";
+	SBX_AUTOCLOSE int new_state = open_output(vm, SBX_VM_NEW_STATE);
+	SBX_AUTOCLOSE int new_memory = open_output(vm, SBX_VM_NEW_MEMORY);
+
+	if (new_state == -1 || new_memory == -1)
+		return sbx_fail(e, errno, "open the VMM's files");
+	if (call("PATCH /vm", "{\"state\":\"Paused\"}", NULL, e) == -1)
+		return -1;
+	stopped = true;
+	patience_ms = SBX_VM_SAVE_MS;
+
+	int result = call("PUT /snapshot/create", create, NULL, e);
+	patience_ms = SBX_REPLY_MS;
+	if (result == 0 &&
+	    (sbx_copy_squeezed(new_state, state) == -1 || sbx_copy_squeezed(new_memory, memory) == -1))
+		result = sbx_fail(e, errno, "write the snapshot");
+	if ((ftruncate(new_state, 0) == -1 || ftruncate(new_memory, 0) == -1) && result == 0)
+		result = sbx_fail(e, errno, "empty the VMM's files");
+	return result;
+}
+
+static int
+carry_on(struct sbx_vm *vm, int link, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int former = link;
+
+	if (stopped && call("PATCH /vm", "{\"state\":\"Resumed\"}", NULL, e) == -1)
+		return -1;
+	stopped = false;
+	return reach_guest(vm, e);
 }
 
 static int
 start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 {
-	static const struct sbx_vmm firecracker = { "--vsock=" PORT, kernel_args, prepare, boot_guest,
-		set_paused };
+	static const struct sbx_vmm firecracker = { "--vsock=" PORT, kernel_args, prepare, boot_guest, save,
+		carry_on, true };
 
 	return sbx_vm_start(&firecracker, m, boot, e);
 }
 
 const struct sbx_provider sbx_provider_firecracker = { "firecracker", probe, start, sbx_vm_dial,
-	sbx_vm_set_paused, sbx_vm_halt, true };
+	sbx_vm_set_paused, sbx_vm_save, sbx_vm_halt, true };

@@ -18,6 +18,7 @@
 #include "provider/provider.h"
 #include "state/leftovers.h"
 #include "wire/message.h"
+#include "wire/unix.h"
 
 /* What the keeper sends into the jail: first the mounts, then the cgroups' files. */
 enum { FD_DISK, FD_USR, MOUNT_FDS };
@@ -25,7 +26,6 @@ enum { FD_OOM, FD_TASKS, CGROUP_FDS = FD_TASKS + SBX_MAX_HIERARCHIES };
 
 static struct {
 	struct sbx_idmap ids;
-	struct sbx_image image;
 	struct sbx_cgroup cgroup;
 	struct sbx_ns_root root;
 	struct sbx_jail jail;
@@ -87,6 +87,13 @@ add_cgroups(struct sbx_list *argv, int link, struct sbx_error *e)
 	return 0;
 }
 
+/* Such a disk is made in the jail, and the keeper needs it for snapshots. */
+static bool
+in_memory(void)
+{
+	return ns.root.disk == -1 && ns.root.tmpfs_bytes != 0;
+}
+
 static int
 enter(void *arg, int link, struct sbx_error *e)
 {
@@ -101,7 +108,9 @@ enter(void *arg, int link, struct sbx_error *e)
 	add_descriptor(&argv, "channel", ns.channel[1]);
 	if (sbx_ns_root_enter(&ns.root, e) == -1 || add_cgroups(&argv, link, e) == -1)
 		return -1;
-	return sbx_jail_exec(&ns.ids, -1, link, ns.agent, argv.items, SBX_CAPS_AGENT, e);
+	if (in_memory() && sbx_send_fds(ns.channel[1], "", 1, &ns.root.scratch, 1) == -1)
+		return sbx_fail(e, errno, "hand over the sandbox's disk");
+	return sbx_jail_exec(&ns.ids, (int[]){ -1, -1, link }, ns.agent, argv.items, SBX_CAPS_AGENT, e);
 }
 
 static int
@@ -156,13 +165,12 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	ns.late_cgroups = sbx_cgroup_all_v1();
 	ns.delegated = geteuid() != 0;
 	/* The jail uses the tmpfs only if it gets no disk. As a default it would eat the memory. */
-	ns.root = (struct sbx_ns_root){ .image = &ns.image,
-		.id = m->id,
+	ns.root = (struct sbx_ns_root){ .id = m->id,
 		.tmpfs_bytes = limits->disk.asked ? limits->disk.value : 0,
 		.shm_bytes = memory / 2,
 		.disk = -1 };
 	sbx_idmap_find(&ns.ids);
-	if (sbx_image_open(boot->image, &ns.ids, &ns.image, e) == -1 ||
+	if (sbx_ns_root_find(&ns.root, boot, &ns.ids, e) == -1 ||
 	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 ||
 	    (!ns.late_cgroups && make_cgroups(m, limits, e) == -1))
 		return -1;
@@ -180,7 +188,7 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 static int
 send_mounts(struct sbx_machine *m, const struct sbx_limits *limits, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int usr = ns.image.host_usr ? sbx_ns_mapped_usr(m->userns) : -1;
+	SBX_AUTOCLOSE int usr = ns.root.image.host_usr ? sbx_ns_mapped_usr(m->userns) : -1;
 
 	if (limits->disk.value != 0 &&
 	    (ns.root.disk = sbx_disk_loop(m->dir, limits->disk.value, &ns.ids, e)) == -1 &&
@@ -210,7 +218,11 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	sbx_closep(&ns.agent);
 	sbx_set_nonblocking(ns.channel[0]);
 	describe(m, &boot->limits);
-	return sbx_jail_ready(&ns.jail, e);
+	if (sbx_jail_ready(&ns.jail, e) == -1)
+		return -1;
+	if (in_memory())
+		sbx_recv_fds(ns.channel[0], path, 1, &ns.root.disk, 1);
+	return 0;
 }
 
 static int
@@ -230,6 +242,12 @@ set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e)
 		return -1;
 	ns.frozen = paused;
 	return 0;
+}
+
+static int
+save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e)
+{
+	return sbx_ns_root_save(&ns.root, &(struct sbx_ns_save){ &ns.ids, m->userns, m->dir, data, meta }, e);
 }
 
 static void
@@ -252,4 +270,4 @@ probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, st
 	return 0;
 }
 
-const struct sbx_provider sbx_provider_ns = { "ns", probe, start, dial, set_paused, halt, false };
+const struct sbx_provider sbx_provider_ns = { "ns", probe, start, dial, set_paused, save, halt, false };

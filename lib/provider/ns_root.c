@@ -34,26 +34,32 @@ sbx_ns_root_gather(struct sbx_ns_root *r, struct sbx_error *e)
 	char path[64];
 
 	snprintf(path, sizeof(path), "sandboxes/%s/" SBX_NS_SCRATCH, r->id);
-	if ((r->lower = open(r->image->tree, SBX_O_PATH)) == -1)
-		return sbx_fail(e, errno, "open %s", r->image->tree);
+	if ((r->lower = open(r->image.tree, SBX_O_PATH)) == -1)
+		return sbx_fail(e, errno, "open %s", r->image.tree);
+	r->usr_lower = -1;
+	if (r->usr_layer[0] != '\0' && (r->usr_lower = open(r->usr_layer, SBX_O_PATH | O_NOFOLLOW)) == -1)
+		return sbx_fail(e, errno, "open %s", r->usr_layer);
 	if ((r->scratch = open(path, SBX_O_PATH)) == -1)
 		return sbx_fail(e, errno, "open %s", path);
 	return 0;
 }
 
 /*
- * Returns an overlay on lower whose changes go to two new directories in scratch. The layers are
- * named by descriptor, so no host path shows inside, and commas and colons in one do no harm.
+ * Returns an overlay on lower, and on middle unless that is -1, whose changes go to two new directories in
+ * scratch. The layers are named by descriptor, so no host path shows inside, and commas and colons in one do
+ * no harm.
  */
 static int
-overlay(int lower, int scratch, const char *upper, const char *work, struct sbx_error *e)
+overlay(int middle, int lower, int scratch, const char *upper, const char *work, struct sbx_error *e)
 {
-	char paths[3][48];
+	char paths[3][64];
 	/* Unless volatile, unmounting would sync the whole file system below. */
 	const char *options[] = { "source", "overlay", "lowerdir", paths[0], "upperdir", paths[1], "workdir",
 		paths[2], "userxattr", "", "volatile", "", NULL };
 
 	snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d", lower);
+	if (middle != -1)
+		snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d:/proc/self/fd/%d", middle, lower);
 	snprintf(paths[1], sizeof(paths[1]), "/proc/self/fd/%d/%s", scratch, upper);
 	snprintf(paths[2], sizeof(paths[2]), "/proc/self/fd/%d/%s", scratch, work);
 	if (mkdirat(scratch, upper, 0755) == -1 || mkdirat(scratch, work, 0700) == -1)
@@ -91,7 +97,10 @@ add_host(const struct sbx_ns_root *r, int scratch, int root, struct sbx_error *e
 
 	/* An overlay's layers must be attached. This one is then covered by the overlay itself. */
 	if (r->usr != -1 && sbx_mount_attach(r->usr, root, "usr", e) == 0)
-		usr = overlay(r->usr, scratch, "usr-upper", "usr-work", e);
+		usr = overlay(r->usr_lower, r->usr, scratch, "usr-upper", "usr-work", e);
+	if (usr == -1 && r->usr_lower != -1)
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "the snapshot changes the host's /usr, which only root can restore, and only where nothing is mounted below it");
 	if (usr == -1 && (usr = sbx_mount_view("/usr", e)) == -1)
 		return -1;
 	if (sbx_mount_attach(usr, root, "usr", e) == -1)
@@ -104,13 +113,13 @@ add_host(const struct sbx_ns_root *r, int scratch, int root, struct sbx_error *e
 }
 
 int
-sbx_ns_root_enter(const struct sbx_ns_root *r, struct sbx_error *e)
+sbx_ns_root_enter(struct sbx_ns_root *r, struct sbx_error *e)
 {
-	int scratch = open_scratch(r, e);
-	SBX_AUTOCLOSE int root = scratch == -1 ? -1 : overlay(r->lower, scratch, "upper", "work", e);
+	int scratch = r->scratch = open_scratch(r, e);
+	SBX_AUTOCLOSE int root = scratch == -1 ? -1 : overlay(-1, r->lower, scratch, "upper", "work", e);
 
 	if (root == -1 || sbx_mount_attach(root, r->lower, "", e) == -1 ||
-	    (r->image->host_usr && add_host(r, scratch, root, e) == -1) ||
+	    (r->image.host_usr && add_host(r, scratch, root, e) == -1) ||
 	    sbx_mount_system(root, r->shm_bytes, e) == -1)
 		return -1;
 	return sbx_mount_pivot(root, e);

@@ -16,3 +16,5 @@ extern const struct sbx_provider *const sbx_providers[];
  */
 int sbx_provider_choose(const struct sbx_boot *boot, const struct sbx_provider **own, char path[PATH_MAX],
     struct sbx_error *e);
+/* Resolves boot, and finds which of the providers above serves it. */
+const struct sbx_provider *sbx_provider_own(struct sbx_boot *boot, struct sbx_error *e);

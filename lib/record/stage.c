@@ -144,6 +144,14 @@ work(void *arg)
 }
 
 int
+sbx_stage_starved(const struct sbx_cli *cli)
+{
+	if (!cli->if_any)
+		sbx_warn("no record arrived on stdin (--if-any allows that)");
+	return cli->if_any ? SBX_EXIT_OK : SBX_EXIT_FAILED;
+}
+
+int
 sbx_stage_run(const struct sbx_cli *cli, const struct sbx_stage *stage)
 {
 	SBX_AUTOLIST struct sbx_list named = { 0 };
@@ -173,9 +181,7 @@ sbx_stage_run(const struct sbx_cli *cli, const struct sbx_stage *stage)
 	free(run.threads);
 	free(run.window);
 
-	if (run.taken == 0 && run.ids == NULL && !cli->if_any) {
-		sbx_warn("no record arrived on stdin (--if-any allows that)");
-		return SBX_EXIT_FAILED;
-	}
+	if (run.taken == 0 && run.ids == NULL)
+		return sbx_stage_starved(cli);
 	return run.failed ? SBX_EXIT_FAILED : SBX_EXIT_OK;
 }

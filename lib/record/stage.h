@@ -17,3 +17,5 @@ struct sbx_stage {
 
 /* Returns the tool's exit status. */
 int sbx_stage_run(const struct sbx_cli *cli, const struct sbx_stage *stage);
+/* The same for a tool to which no record came. */
+int sbx_stage_starved(const struct sbx_cli *cli);

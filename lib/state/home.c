@@ -85,15 +85,36 @@ sbx_home_open(const char *name, struct sbx_error *e)
 	return sbx_private_dir(fd, name, 0, e);
 }
 
+int
+sbx_home_names(const char *name, struct sbx_list *names, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int dir = sbx_home_open(name, e);
+	SBX_AUTOLIST struct sbx_list all = { 0 };
+
+	if (dir == -1 || sbx_list_dir(dir, ".", &all, e) == -1)
+		return -1;
+	for (size_t i = 0; i < all.len; i++)
+		if (all.items[i][0] != '.')
+			sbx_list_add(names, all.items[i]);
+	return 0;
+}
+
 json_object *
 sbx_stored_load(int dir, const char *name, const char *what, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
-	SBX_AUTOPUT json_object *stored = NULL;
 
-	if (sbx_read_file(dir, name, SBX_JSON_MAX_BYTES, &text, e) == -1)
-		return NULL;
-	if ((stored = sbx_json_parse(text.data, text.len, e)) == NULL) {
+	return sbx_read_file(dir, name, SBX_JSON_MAX_BYTES, &text, e) == 0 ?
+	    sbx_stored_parse(&text, name, what, e) :
+	    NULL;
+}
+
+json_object *
+sbx_stored_parse(const struct sbx_buf *text, const char *name, const char *what, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *stored = sbx_json_parse(text->data, text->len, e);
+
+	if (stored == NULL) {
 		sbx_error_set(e, SBX_CORRUPT, "%s of %s: %s", name, what, e->msg);
 		return NULL;
 	}

@@ -10,8 +10,12 @@
 const char *sbx_home_path(void);
 /* Opens a directory of the home, or with "." the home itself. Both are made on first use. */
 int sbx_home_open(const char *name, struct sbx_error *e);
+/* Lists what such a directory holds, except for names that start with a dot. */
+int sbx_home_names(const char *name, struct sbx_list *names, struct sbx_error *e);
 /* Opens name in dir, making it private to the caller if it is missing. */
 int sbx_private_dir(int dir, const char *name, int flags, struct sbx_error *e);
 
 /* Reads a stored record, and refuses one from a newer release. what names its owner in errors. */
 json_object *sbx_stored_load(int dir, const char *name, const char *what, struct sbx_error *e);
+json_object *sbx_stored_parse(const struct sbx_buf *text, const char *name, const char *what,
+    struct sbx_error *e);

@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "jail/cgroup.h"
 #include "jail/idmap.h"
+#include "pool/pool.h"
 #include "state/home.h"
 #include "state/sandbox.h"
 
@@ -38,32 +39,20 @@ sbx_leftover_cgroup(void *dir, const char *path, struct sbx_error *e)
 	return sbx_leftover_note(*(int *)dir, "cgroup", path, e);
 }
 
-/* A pid and a start time together name one process. */
-static bool
-describe_process(pid_t pid, char *dst, size_t size)
-{
-	struct sbx_process_stat st;
-
-	return sbx_process_stat(pid, &st) &&
-	    snprintf(dst, size, "%d %lld", pid, (long long)st.start_ticks) > 0;
-}
-
 int
 sbx_leftover_process(int dir, pid_t pid, struct sbx_error *e)
 {
-	char text[48];
+	char text[SBX_PROCESS_NAME_SIZE];
 
-	return describe_process(pid, text, sizeof(text)) ? sbx_leftover_note(dir, "process", text, e) : 0;
+	return sbx_process_name(pid, text) ? sbx_leftover_note(dir, "process", text, e) : 0;
 }
 
 static void
 await_process(const char *noted)
 {
-	pid_t pid = (pid_t)strtol(noted, NULL, 10);
-	SBX_AUTOCLOSE int pidfd = sbx_pidfd_open(pid);
-	char text[48];
+	SBX_AUTOCLOSE int pidfd = sbx_process_find(noted);
 
-	if (pidfd != -1 && describe_process(pid, text, sizeof(text)) && strcmp(text, noted) == 0)
+	if (pidfd != -1)
 		sbx_wait_fd(pidfd, POLLIN, sbx_now() + EXIT_WAIT_MS);
 }
 
@@ -79,8 +68,9 @@ own_path(const char *line, const char *kind, const char *id)
 	    NULL;
 }
 
+/* With kept, the notes that still hold while it is dormant are added there and not undone. */
 static int
-undo_notes(int dir, const char *id, bool orphaned, struct sbx_error *e)
+undo_notes(int dir, const char *id, bool orphaned, struct sbx_buf *kept, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 	SBX_AUTOLIST struct sbx_list notes = { 0 };
@@ -105,7 +95,11 @@ undo_notes(int dir, const char *id, bool orphaned, struct sbx_error *e)
 			return -1;
 		if ((value = own_path(notes.items[i], "socket ", id)) != NULL)
 			unlink(value);
-		if ((value = sbx_after(notes.items[i], "name ")) != NULL)
+		if ((value = sbx_after(notes.items[i], "pool ")) != NULL)
+			sbx_pool_leave(value, id);
+		if ((value = sbx_after(notes.items[i], "name ")) != NULL && kept != NULL)
+			sbx_buf_printf(kept, "%s\n", notes.items[i]);
+		else if (value != NULL)
 			sbx_name_release(value, id);
 	}
 	return 0;
@@ -117,7 +111,7 @@ remove_sandbox(int dir, const char *id, int userns, bool orphaned, struct sbx_er
 	SBX_AUTOCLOSE int parent = sbx_home_open("sandboxes", e);
 
 	/* Without its record it is no longer listed, and gc finishes whatever is cut short here. */
-	if (parent == -1 || undo_notes(dir, id, orphaned, e) == -1)
+	if (parent == -1 || undo_notes(dir, id, orphaned, NULL, e) == -1)
 		return -1;
 	unlinkat(dir, SBX_RECORD_FILE, 0);
 	return sbx_idmap_remove(parent, id, userns, orphaned ? 0 : SBX_REMOVE_LAZY, e);
@@ -127,6 +121,23 @@ int
 sbx_sandbox_remove(int dir, const char *id, int userns, struct sbx_error *e)
 {
 	return remove_sandbox(dir, id, userns, false, e);
+}
+
+int
+sbx_sandbox_tidy(int dir, const char *id, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+	SBX_AUTOBUF struct sbx_buf kept = { 0 };
+
+	if (undo_notes(dir, id, true, &kept, e) == -1 || sbx_list_dir(dir, ".", &names, e) == -1)
+		return -1;
+	for (size_t i = 0; i < names.len; i++)
+		if (strcmp(names.items[i], SBX_RECORD_FILE) != 0 && strcmp(names.items[i], NOTES_FILE) != 0)
+			unlinkat(dir, names.items[i], 0);
+	/* On a full disk the old notes stay, which does no harm. */
+	sbx_buf_puts(&kept, "");
+	sbx_publish(dir, NOTES_FILE, kept.data, 0, e);
+	return 0;
 }
 
 int
@@ -148,5 +159,7 @@ sbx_sandbox_collect(const char *id, struct sbx_error *e)
 	SBX_AUTOCLOSE int turn = sbx_home_open("sandboxes", e);
 	if (turn == -1 || sbx_lock(turn, LOCK_EX, e) == -1)
 		return -1;
+	if (sbx_sandbox_dormant(dir))
+		return sbx_sandbox_tidy(dir, id, e);
 	return remove_sandbox(dir, id, -1, true, e) == 0 ? 1 : -1;
 }

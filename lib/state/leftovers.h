@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-/* kind is "cgroup", "socket" or "name". */
+/* kind is "cgroup", "socket", "pool" or "name". */
 int sbx_leftover_note(int dir, const char *kind, const char *value, struct sbx_error *e);
 /* The same in the form that sbx_cgroup_plan takes. dir points to the descriptor. */
 int sbx_leftover_cgroup(void *dir, const char *path, struct sbx_error *e);
@@ -20,5 +20,7 @@ int sbx_leftover_process(int dir, pid_t pid, struct sbx_error *e);
  * directory. userns is the sandbox's user namespace, or -1.
  */
 int sbx_sandbox_remove(int dir, const char *id, int userns, struct sbx_error *e);
-/* Does the same if the keeper is gone. Returns 1 if it did, and 0 if the sandbox is alive. */
+/* Does the same if the keeper is gone. Returns 1 if it did, and 0 if the sandbox is alive or dormant. */
 int sbx_sandbox_collect(const char *id, struct sbx_error *e);
+/* For a dormant sandbox: removes all but its record, its saved state and its name. */
+int sbx_sandbox_tidy(int dir, const char *id, struct sbx_error *e);

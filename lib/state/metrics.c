@@ -1,5 +1,7 @@
 #include "state/metrics.h"
 
+#include "pool/pool.h"
+#include "state/home.h"
 #include "state/sandbox.h"
 
 static void
@@ -40,8 +42,55 @@ add_counts(json_object *records, struct sbx_buf *out)
 	}
 }
 
-void
-sbx_metrics_format(json_object *records, struct sbx_buf *out)
+static void
+add_starts(json_object *pools, struct sbx_buf *out)
+{
+	add_heading(out, "sbx_pool_start_seconds", "summary", "Time from a take to its record.");
+	SBX_JSON_EACH(pools, pool) {
+		SBX_JSON_EACH(sbx_json_get(pool.val, "starts"), source) {
+			sbx_buf_printf(out, "sbx_pool_start_seconds_sum{pool=\"%s\",source=\"%s\"} %.15g\n",
+			    pool.key, source.key, (double)sbx_json_int(source.val, "total_us", 0) / 1e6);
+			sbx_buf_printf(out, "sbx_pool_start_seconds_count{pool=\"%s\",source=\"%s\"} %lld\n",
+			    pool.key, source.key, (long long)sbx_json_int(source.val, "count", 0));
+		}
+	}
+}
+
+/* A pool's name has nothing in it to escape. */
+static int
+add_pools(struct sbx_buf *out, struct sbx_error *e)
+{
+	static const char *const metrics[][4] = {
+		{ "sbx_pool_size", "gauge", "Sandboxes that the pool is filled to.", "size" },
+		{ "sbx_pool_ready", "gauge", "Sandboxes that can be taken.", "ready" },
+		{ "sbx_pool_hits_total", "counter", "Takes that found a sandbox ready.", "hits" },
+		{ "sbx_pool_misses_total", "counter", "Takes that found the pool empty.", "misses" },
+	};
+	SBX_AUTOPUT json_object *pools = sbx_json_object();
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+
+	if (sbx_home_names("pools", &names, e) == -1)
+		return -1;
+	for (size_t i = 0; i < names.len; i++) {
+		json_object *status = sbx_pool_status(names.items[i], e);
+
+		if (status != NULL)
+			sbx_json_set(pools, names.items[i], status);
+		else if (e->code != SBX_NOT_FOUND)
+			return -1;
+	}
+	for (size_t m = 0; m < SBX_COUNT(metrics); m++) {
+		add_heading(out, metrics[m][0], metrics[m][1], metrics[m][2]);
+		SBX_JSON_EACH(pools, pool)
+			sbx_buf_printf(out, "%s{pool=\"%s\"} %lld\n", metrics[m][0], pool.key,
+			    (long long)sbx_json_int(pool.val, metrics[m][3], 0));
+	}
+	add_starts(pools, out);
+	return 0;
+}
+
+int
+sbx_metrics_format(json_object *records, struct sbx_buf *out, struct sbx_error *e)
 {
 	static const struct {
 		const char *name, *type, *help, *figure;
@@ -67,4 +116,5 @@ sbx_metrics_format(json_object *records, struct sbx_buf *out)
 			sbx_buf_printf(out, " %.15g\n", (double)value / metrics[m].scale);
 		}
 	}
+	return add_pools(out, e);
 }

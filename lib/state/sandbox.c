@@ -1,17 +1,19 @@
 #include "state/sandbox.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
+#include "base/program.h"
 #include "base/text.h"
 #include "state/home.h"
 
 #define ID_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789"
 
-const char *const sbx_states[] = { "running", "paused", "dead", NULL };
+const char *const sbx_states[] = { "running", "paused", "pooled", "dead", NULL };
 
 bool
 sbx_is_id(const char *s)
@@ -33,26 +35,30 @@ sbx_name_check(const char *s, struct sbx_error *e)
 }
 
 int
-sbx_sandbox_create(char id[SBX_NAME_SIZE], struct sbx_error *e)
+sbx_locked_dir(int parent, const char *shown, int operation, char id[SBX_NAME_SIZE], struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int parent = sbx_home_open("sandboxes", e);
-
-	if (parent == -1)
-		return -1;
 	/* Until it is locked the directory looks dead, and gc may take it. */
 	for (;;) {
 		SBX_AUTOCLOSE int dir = -1;
 
 		sbx_random_name(id, SBX_ID_LENGTH);
 		if (mkdirat(parent, id, 0700) == -1)
-			return sbx_fail(e, errno, "mkdir in %s/sandboxes", sbx_home_path());
+			return sbx_fail(e, errno, "mkdir in %s/%s", sbx_home_path(), shown);
 		if ((dir = openat(parent, id, SBX_O_DIR)) == -1 && errno != ENOENT)
-			return sbx_fail(e, errno, "open sandboxes/%s", id);
-		if (dir != -1 && sbx_lock(dir, LOCK_EX, e) == -1)
+			return sbx_fail(e, errno, "open %s/%s", shown, id);
+		if (dir != -1 && sbx_lock(dir, operation, e) == -1)
 			return -1;
 		if (dir != -1 && faccessat(parent, id, F_OK, 0) == 0)
 			return sbx_take_fd(&dir);
 	}
+}
+
+int
+sbx_sandbox_create(char id[SBX_NAME_SIZE], struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int parent = sbx_home_open("sandboxes", e);
+
+	return parent == -1 ? -1 : sbx_locked_dir(parent, "sandboxes", LOCK_EX, id, e);
 }
 
 static bool
@@ -75,7 +81,7 @@ sbx_name_claim(const char *name, const char *id, struct sbx_error *e)
 	if (name_holder(names, name, holder)) {
 		SBX_AUTOCLOSE int dir = sbx_sandbox_open(holder, e);
 
-		if (dir != -1 && sbx_sandbox_alive(dir))
+		if (dir != -1 && (sbx_sandbox_alive(dir) || sbx_sandbox_dormant(dir)))
 			return sbx_refuse(e, SBX_EXISTS, "the name %s is taken by %s", name, holder);
 	}
 	unlinkat(names, name, 0);
@@ -142,6 +148,20 @@ sbx_sandbox_alive(int dir)
 	return false;
 }
 
+bool
+sbx_sandbox_dormant(int dir)
+{
+	struct sbx_error e;
+	SBX_AUTOPUT json_object *stored = faccessat(dir, SBX_SAVED_DIR, F_OK, 0) == 0 ?
+	    sbx_stored_load(dir, SBX_RECORD_FILE, "", &e) :
+	    NULL;
+	json_object *dormant = sbx_json_get(stored, "dormant");
+	const char *owner = sbx_json_str(dormant, "owner");
+	SBX_AUTOCLOSE int pidfd = owner != NULL ? sbx_process_find(owner) : -1;
+
+	return dormant != NULL && (owner == NULL || (pidfd != -1 && sbx_wait_fd(pidfd, POLLIN, 0) == -1));
+}
+
 int
 sbx_sandbox_list(struct sbx_list *ids, bool started, struct sbx_error *e)
 {
@@ -167,7 +187,8 @@ sbx_sandbox_store(int dir, json_object *record, const char *token_hash, struct s
 	sbx_json_set_int(stored, "format", SBX_FORMAT);
 	sbx_json_merge(stored, record);
 	sbx_json_set_str(stored, "token_hash", token_hash);
-	return sbx_publish(dir, SBX_RECORD_FILE, sbx_json_text(stored, NULL), 0, e);
+	return sbx_publish(dir, SBX_RECORD_FILE, sbx_json_text(stored, NULL),
+	    sbx_json_get(record, "dormant") != NULL ? SBX_PUBLISH_SYNC : 0, e);
 }
 
 json_object *
@@ -193,8 +214,9 @@ sbx_sandbox_describe(const char *id, struct sbx_error *e)
 		return NULL;
 	sbx_json_unset(record, "format");
 	sbx_json_unset(record, "token_hash");
+	sbx_json_unset(record, "dormant");
 	sbx_json_set_str(record, "id", id);
-	if (!sbx_sandbox_alive(dir))
+	if (!sbx_sandbox_alive(dir) && !sbx_sandbox_dormant(dir))
 		sbx_json_set_str(record, "state", "dead");
 	return record;
 }

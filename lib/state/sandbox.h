@@ -1,6 +1,6 @@
 /*
  * A sandbox's directory, sandboxes/ID. Its keeper holds a lock on it, which is the only proof that
- * the sandbox is alive.
+ * the sandbox is alive. A paused virtual machine is dormant instead: stored there, with no keeper.
  */
 #pragma once
 
@@ -10,6 +10,11 @@
 #define SBX_NAME_SIZE 64
 #define SBX_RECORD_FILE "record.json"
 #define SBX_SOCKET_FILE "sock"
+#define SBX_SAVED_DIR "saved"
+/* Is there while the keeper does something that may take longer than clients usually wait. */
+#define SBX_BUSY_FILE "busy"
+
+#define SBX_IS_PAUSED "the sandbox is paused: run 'sbx-ctl resume'"
 
 /* The states in which a sandbox can be listed. NULL ends the array. */
 extern const char *const sbx_states[];
@@ -17,7 +22,8 @@ extern const char *const sbx_states[];
 bool sbx_is_id(const char *s);
 int sbx_name_check(const char *s, struct sbx_error *e);
 
-/* Makes a directory under a new id and returns it locked. */
+/* These make a directory under a new id and return it locked. */
+int sbx_locked_dir(int parent, const char *shown, int operation, char id[SBX_NAME_SIZE], struct sbx_error *e);
 int sbx_sandbox_create(char id[SBX_NAME_SIZE], struct sbx_error *e);
 /* Takes a name for id, unless a live sandbox has it. */
 int sbx_name_claim(const char *name, const char *id, struct sbx_error *e);
@@ -31,6 +37,8 @@ void sbx_name_release(const char *name, const char *id);
 int sbx_sandbox_identify(json_object *record, char id[SBX_NAME_SIZE], struct sbx_error *e);
 int sbx_sandbox_open(const char *id, struct sbx_error *e);
 bool sbx_sandbox_alive(int dir);
+/* Whether it is stored whole, and its --owner, if any, still runs. */
+bool sbx_sandbox_dormant(int dir);
 /* Lists the ids of all directories, or only of sandboxes that finished starting. */
 int sbx_sandbox_list(struct sbx_list *ids, bool started, struct sbx_error *e);
 

@@ -12,6 +12,7 @@
 
 #define SEED_FILE "seed"
 #define PIN_FILE "fingerprint" /* of a configured seed, which is not stored itself */
+#define STORE_KEY_FILE "store-key"
 #define ROTATING_FILE "rotating"
 #define ROTATE "'sbx-token seed rotate'"
 
@@ -132,19 +133,46 @@ find_current(int secrets, char managed[SBX_TOKEN_SIZE], char print[SBX_FINGERPRI
 	return 1;
 }
 
+static void
+random_key(char key[SBX_TOKEN_SIZE])
+{
+	unsigned char bytes[SEED_LENGTH / 2];
+
+	sbx_random(bytes, sizeof(bytes));
+	sbx_hex(key, bytes, sizeof(bytes));
+	explicit_bzero(bytes, sizeof(bytes));
+}
+
+int
+sbx_store_key(char key[SBX_TOKEN_SIZE], bool make, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int secrets = open_secrets(e);
+	int found = secrets == -1 ? -1 : read_seed(secrets, STORE_KEY_FILE, "", key, e);
+
+	if (found == 0 && make) {
+		random_key(key);
+		if (sbx_publish(secrets, STORE_KEY_FILE, key, SBX_PUBLISH_SYNC | SBX_PUBLISH_NEW, e) == 0)
+			return 0;
+		return e->code == SBX_EXISTS ? sbx_store_key(key, false, e) : -1;
+	}
+	if (found != 1 && secrets != -1)
+		return sbx_refuse(e, SBX_CORRUPT,
+		    "%s/secrets/" STORE_KEY_FILE
+		    ", which signs snapshots, is missing, damaged or open to others: restore it with mode 600",
+		    sbx_home_path());
+	return found == 1 ? 0 : -1;
+}
+
 /* Makes the configured seed, or else a random one, the seed in use. */
 static int
 install(struct sbx_seed *seed, bool configured, struct sbx_error *e)
 {
-	unsigned char bytes[SEED_LENGTH / 2];
 	char line[SBX_TOKEN_SIZE + 1] = { 0 };
 
 	if (configured) {
 		sbx_seed_fingerprint(seed->text, line);
 	} else {
-		sbx_random(bytes, sizeof(bytes));
-		sbx_hex(seed->text, bytes, sizeof(bytes));
-		explicit_bzero(bytes, sizeof(bytes));
+		random_key(seed->text);
 		memcpy(line, seed->text, SEED_LENGTH);
 	}
 	line[strlen(line)] = '\n';

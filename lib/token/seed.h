@@ -27,6 +27,9 @@ void sbx_seed_release(struct sbx_seed *seed);
 int sbx_seed_rotate(struct sbx_seed *seed, struct sbx_error *e);
 int sbx_seed_rotated(const struct sbx_seed *seed, struct sbx_error *e);
 
+/* The key that signs snapshots. It is no seed, so a rotation leaves it alone. */
+int sbx_store_key(char key[SBX_TOKEN_SIZE], bool make, struct sbx_error *e);
+
 /* The record's token, else $SBX_TOKEN, else NULL. */
 const char *sbx_given_token(json_object *record);
 /* That token, or else the one that the seed gives id. */

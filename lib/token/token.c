@@ -94,6 +94,21 @@ sbx_token_matches(const char *token, const char *hash)
 }
 
 void
+sbx_text_sign(const char *key, const char *text, char signature[SBX_TOKEN_SIZE])
+{
+	hmac(key, "stored text ", text, signature);
+}
+
+bool
+sbx_text_verify(const char *key, const char *text, const char *signature)
+{
+	char expected[SBX_TOKEN_SIZE];
+
+	sbx_text_sign(key, text, expected);
+	return same(signature, expected);
+}
+
+void
 sbx_seed_fingerprint(const char *seed, char fingerprint[SBX_FINGERPRINT_SIZE])
 {
 	char full[SBX_TOKEN_SIZE];

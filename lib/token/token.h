@@ -18,6 +18,9 @@ void sbx_token_hash(const char *token, char hash[SBX_HASH_SIZE]);
 void sbx_token_derive_hash(const char *seed, const char *id, char hash[SBX_HASH_SIZE]);
 /* Whether token has this hash, in time that depends on neither's content. */
 bool sbx_token_matches(const char *token, const char *hash);
+/* Signs stored text with a key like a seed, and checks that. */
+void sbx_text_sign(const char *key, const char *text, char signature[SBX_TOKEN_SIZE]);
+bool sbx_text_verify(const char *key, const char *text, const char *signature);
 /* Names a seed without revealing it. */
 void sbx_seed_fingerprint(const char *seed, char fingerprint[SBX_FINGERPRINT_SIZE]);
 

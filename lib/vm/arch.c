@@ -2,6 +2,7 @@
 
 #include <elf.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -17,6 +18,21 @@ sbx_vm_supported(struct sbx_error *e)
 #else
 	return sbx_refuse(e, SBX_UNSUPPORTED, "virtual machines need an x86-64 host: use -p ns");
 #endif
+}
+
+const char *
+sbx_processor_model(void)
+{
+	static char model[48];
+#ifdef __x86_64__
+	unsigned a = 0, b, c, d, maker[3] = { 0 };
+
+	__get_cpuid(0, &a, &maker[0], &maker[2], &maker[1]);
+	__get_cpuid(1, &a, &b, &c, &d);
+	snprintf(model, sizeof(model), "%.12s family %u model %u", (const char *)maker,
+	    (a >> 8 & 0xf) + (a >> 20 & 0xff), (a >> 4 & 0xf) | (a >> 12 & 0xf0));
+#endif
+	return model;
 }
 
 /* Some clouds offer a /dev/kvm without either flag. It accepts a guest, and then cannot run it. */

@@ -11,7 +11,7 @@
 #define SBX_KERNEL_PACKAGE "linux-image-6.12-cloud-amd64"
 #define SBX_QEMU_PROGRAM "qemu-system-x86_64"
 #define SBX_QEMU_PACKAGE "qemu-system-x86"
-#define SBX_QEMU_MACHINE "microvm,pit=on,pic=on,rtc=on"
+#define SBX_QEMU_MACHINE "microvm,pit=on,pic=on,rtc=on,x-option-roms=off"
 /* Emulation copies a byte at a time for a guest that believes in fast string instructions. */
 #define SBX_QEMU_EMULATED_CPU "max,-erms,-fsrm"
 /* A triple fault is the one way to reset that this machine has. */
@@ -19,6 +19,10 @@
 /* Under emulation the kernel cannot always calibrate its clock. */
 #define SBX_QEMU_EMULATED_KERNEL_ARGS " tsc_early_khz=2600000"
 
+#define SBX_EMULATED_PROCESSOR "emulated x86_64"
+
+/* Its maker, family and model. A guest that has seen one cannot be moved to another. */
+const char *sbx_processor_model(void);
 /* Fails, with the remedy, on other processors. */
 int sbx_vm_supported(struct sbx_error *e);
 /* Fails, with the cause and the remedy, unless the processor can virtualise and /dev/kvm opens. */

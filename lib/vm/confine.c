@@ -12,23 +12,19 @@
 #include "jail/mount.h"
 #include "jail/privilege.h"
 #include "state/leftovers.h"
-#include "vm/kernel.h"
 #include "vm/vm.h"
 
 /* Beyond the guest's memory and processors: the VMM's own, and an emulator's translated code. */
 enum { OVERHEAD_MIB = 384, OVERHEAD_THREADS = 128, OVERHEAD_MILLICPUS = 100 };
-enum { KERNEL, INITRD, IMAGE, DISK, FILES };
 
-static const char *const inside[] = { SBX_VM_KERNEL, SBX_VM_INITRD, SBX_VM_IMAGE, SBX_VM_DISK };
 /* For a VMM that is not static. */
 static const char *const libraries[] = { "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib",
 	"/usr/share/qemu", "/usr/share/seabios", "/usr/local/share/qemu" };
 
 struct cell {
 	struct sbx_vm *vm;
-	const struct sbx_vm_files *files;
 	struct sbx_idmap ids;
-	int console, program, views[FILES];
+	int program, views[SBX_COUNT((struct sbx_vm){ 0 }.files)];
 	int dev; /* a /dev with a node for KVM, or -1 */
 	int mount_point;
 	bool is_static;
@@ -38,16 +34,18 @@ static int
 gather(void *arg, struct sbx_error *e)
 {
 	struct cell *c = arg;
-	const char *paths[] = { SBX_KERNEL_DIR "/vmlinux", c->files->initrd, c->files->image };
 
 	for (size_t i = 0; i < c->vm->cgroup.task_files; i++)
 		if (write(c->vm->cgroup.tasks[i], "0", 1) != 1)
 			return sbx_fail(e, errno, "join a cgroup");
-	for (size_t i = 0; i < SBX_COUNT(paths); i++)
-		if ((c->views[i] = sbx_mount_view(paths[i], e)) == -1)
+	for (size_t i = 0; i < c->vm->file_count; i++) {
+		const struct sbx_vm_file *file = &c->vm->files[i];
+
+		if ((c->views[i] = (file->writable ? sbx_mount_clone : sbx_mount_view)(file->outside, e)) ==
+		    -1)
 			return -1;
-	if ((c->views[DISK] = sbx_mount_clone(c->files->disk, e)) == -1 ||
-	    (c->program == -1 && (c->program = sbx_mount_view(c->vm->program, e)) == -1))
+	}
+	if (c->program == -1 && (c->program = sbx_mount_view(c->vm->program, e)) == -1)
 		return -1;
 	return (c->mount_point = open(".", SBX_O_PATH)) != -1 ? 0 : sbx_fail(e, errno, "open SBX_HOME");
 }
@@ -79,8 +77,8 @@ fill_root(const struct cell *c, int root, struct sbx_error *e)
 	if (sbx_make_dirs(root, "usr/bin", 0755, e) == -1 ||
 	    sbx_make_dirs(root, "usr/local/bin", 0755, e) == -1)
 		return -1;
-	for (size_t i = 0; i < FILES; i++)
-		if (attach_file(c->views[i], root, inside[i], e) == -1)
+	for (size_t i = 0; i < c->vm->file_count; i++)
+		if (attach_file(c->views[i], root, c->vm->files[i].inside, e) == -1)
 			return -1;
 	for (size_t i = 0; !c->is_static && i < SBX_COUNT(libraries); i++)
 		if (sbx_make_dirs(root, libraries[i] + 1, 0755, e) == -1 ||
@@ -89,12 +87,29 @@ fill_root(const struct cell *c, int root, struct sbx_error *e)
 	return 0;
 }
 
+/*
+ * QEMU opens a memory file for writing even to map it privately, but no clone's VMM may write what all of
+ * them share. So it gets the file read-only as its stdin, and a filter makes that one open(2) return 0.
+ */
+static int
+lend_memory(struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int memory = open(SBX_VM_MEMORY, O_RDONLY | O_CLOEXEC);
+
+	if (memory == -1)
+		return sbx_fail(e, errno, "open the snapshot's memory");
+	return sbx_filter_install(SBX_FILTER_LEND_STDIN, e) == 0 ? sbx_take_fd(&memory) : -1;
+}
+
 static int
 enter(void *arg, int link, struct sbx_error *e)
 {
 	static const char *const options[] = { "mode", "755", "size", "1m", "nr_inodes", "128", NULL };
 	const struct cell *c = arg;
-	struct rlimit size = { (rlim_t)c->files->disk_bytes, (rlim_t)c->files->disk_bytes }, none = { 0, 0 };
+	int64_t memory = c->vm->memory_mib * SBX_MIB,
+		largest = memory > c->vm->disk_bytes ? memory : c->vm->disk_bytes;
+	struct rlimit size = { (rlim_t)largest, (rlim_t)largest }, none = { 0, 0 };
+	int stdio[] = { -1, c->vm->console, c->vm->console };
 	int root = sbx_mount_new("tmpfs", options, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC,
 	    e);
 
@@ -105,12 +120,14 @@ enter(void *arg, int link, struct sbx_error *e)
 	umask(0);
 	for (size_t i = 0; i < SBX_COUNT(c->vm->inherited); i++)
 		fcntl(c->vm->inherited[i], F_SETFD, 0);
+	fcntl(c->vm->console, F_SETFD, 0);
 	if (setrlimit(RLIMIT_FSIZE, &size) == -1 || setrlimit(RLIMIT_CORE, &none) == -1 ||
 	    prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == -1)
 		return sbx_fail(e, errno, "confine the VMM");
-	if (sbx_filter_install(SBX_FILTER_WORKLOAD, e) == -1)
+	if (sbx_filter_install(SBX_FILTER_WORKLOAD, e) == -1 ||
+	    (c->vm->maps_memory_only && (stdio[0] = lend_memory(e)) == -1))
 		return -1;
-	return sbx_jail_exec(&c->ids, c->console, c->console, c->program, c->vm->argv.items, 0, e);
+	return sbx_jail_exec(&c->ids, stdio, c->program, c->vm->argv.items, 0, e);
 }
 
 /* The host's /dev/kvm is closed to the jail's uid, so root makes it a node of its own. */
@@ -131,8 +148,7 @@ own_kvm_node(const struct sbx_idmap *ids, struct sbx_error *e)
 }
 
 int
-sbx_vm_confine(struct sbx_vm *vm, struct sbx_machine *m, const struct sbx_vm_files *files, int console,
-    struct sbx_error *e)
+sbx_vm_confine(struct sbx_vm *vm, struct sbx_machine *m, struct sbx_error *e)
 {
 	static struct cell c;
 	struct sbx_limits limits = { .millicpus.value = (vm->cpus + 1) * 1000,
@@ -142,7 +158,7 @@ sbx_vm_confine(struct sbx_vm *vm, struct sbx_machine *m, const struct sbx_vm_fil
 	char path[48];
 
 	/* An ordinary user's VMM keeps that user's ids, since they are what opens /dev/kvm. */
-	c = (struct cell){ vm, files, { .uid = geteuid(), .gid = getegid() }, .console = console, .dev = -1 };
+	c = (struct cell){ vm, { .uid = geteuid(), .gid = getegid() }, .dev = -1 };
 	if (root)
 		sbx_idmap_find(&c.ids);
 	c.program = root ? sbx_mount_view(vm->program, e) : -1;

@@ -107,3 +107,29 @@ sbx_kernel_open(struct sbx_kernel *kernel, const char *agent, struct sbx_error *
 		return -1;
 	return sbx_format(kernel->initrd, sizeof(kernel->initrd), e, SBX_KERNEL_DIR "/%s", name);
 }
+
+void
+sbx_kernel_tidy(void)
+{
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+	struct sbx_error e;
+	SBX_AUTOCLOSE int home = sbx_home_open(".", &e);
+	SBX_AUTOCLOSE int lock = openat(home, "kernels", SBX_O_DIR);
+	SBX_AUTOCLOSE int dir = flock(lock, LOCK_EX | LOCK_NB) == 0 ? openat(lock, "current", SBX_O_DIR) : -1;
+	const char *kept = NULL;
+	time_t newest = 0;
+	struct stat st;
+
+	sbx_list_dir(dir, ".", &names, &e);
+	for (size_t i = 0; i < names.len; i++) {
+		if (sbx_after(names.items[i], "initrd-") == NULL ||
+		    fstatat(dir, names.items[i], &st, 0) == -1)
+			continue;
+		if (kept != NULL)
+			unlinkat(dir, st.st_mtime > newest ? kept : names.items[i], 0);
+		if (kept == NULL || st.st_mtime > newest) {
+			kept = names.items[i];
+			newest = st.st_mtime;
+		}
+	}
+}

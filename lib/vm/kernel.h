@@ -23,3 +23,5 @@ struct sbx_kernel {
 int sbx_kernel_present(struct sbx_error *e);
 /* Also makes its initramfs, if there is none yet for this agent. */
 int sbx_kernel_open(struct sbx_kernel *kernel, const char *agent, struct sbx_error *e);
+/* Removes every initramfs but the newest, unless a machine is starting. */
+void sbx_kernel_tidy(void);

@@ -11,8 +11,6 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "base/units.h"
-#include "image/disk.h"
-#include "jail/disk.h"
 #include "mux/mux.h"
 #include "state/ended.h"
 #include "vm/arch.h"
@@ -21,30 +19,21 @@
 #include "wire/message.h"
 #include "wire/unix.h"
 
-/* A stock kernel needs this much to boot. A smaller --memory is then enforced within the guest. */
-enum { MIN_MIB = 160, DEFAULT_MIB = 512, MAX_MIB = 1 << 20, MAX_CPUS = 32 };
+enum { MAX_MIB = 1 << 20, MAX_CPUS = 32 };
 enum { BOOT_MS = 120000, SILENCE_MS = 30000, OWN_FILES = 192 };
-
-#define UNLIMITED_DISK (256 * SBX_GIB)
 
 static struct sbx_vm vm = { .inherited = { -1, -1 }, .run = -1 };
 static struct {
 	const struct sbx_vmm *vmm;
 	const char *id;
-	const int *unwanted;
+	int unwanted[3];
+	int64_t patience_ms;
 	struct sbx_mux mux;
 	int channel;
 	pthread_t thread;
 	bool threaded;
 	atomic_bool flooded, stopping;
 } keeper;
-
-static int64_t
-memory_of(const struct sbx_limits *limits)
-{
-	return limits->memory.asked && limits->memory.value != 0 ? limits->memory.value :
-								   DEFAULT_MIB * SBX_MIB;
-}
 
 static int
 boot_timeout(int64_t *ms, struct sbx_error *e)
@@ -70,9 +59,13 @@ sbx_vm_probe(const struct sbx_boot *boot, struct sbx_error *e)
 		    "a virtual machine cannot use the host image: use -p ns");
 	if (boot->limits.millicpus.value > (int64_t)MAX_CPUS * 1000)
 		return sbx_refuse(e, SBX_INVALID, "--cpus: a virtual machine has at most %d", MAX_CPUS);
-	if (memory_of(&boot->limits) > SBX_MIN(host, MAX_MIB * SBX_MIB))
+	if (sbx_vm_limits(&boot->limits).memory.value > SBX_MIN(host, MAX_MIB * SBX_MIB))
 		return sbx_refuse(e, SBX_INVALID, "--memory: a virtual machine here has at most %lldM",
 		    (long long)SBX_MIN(host / SBX_MIB, MAX_MIB));
+	if (boot->snapshot.dir != -1)
+		return sbx_snapshot_has_memory(boot->snapshot.meta) ?
+		    0 :
+		    sbx_refuse(e, SBX_UNSUPPORTED, "a virtual machine cannot start from a snapshot of files");
 	if (!sbx_find_program("mke2fs", path))
 		return sbx_refuse(e, SBX_UNSUPPORTED, "mke2fs is not installed (Debian package e2fsprogs)");
 	return sbx_kernel_present(e);
@@ -167,81 +160,27 @@ carry_connections(void *arg)
 {
 	struct sbx_error e;
 
-	sbx_mux_run(&keeper.mux, &e);
-	close(keeper.mux.channel);
+	if (sbx_mux_run(&keeper.mux, &e) != SBX_MUX_PARKED)
+		close(keeper.mux.channel);
 	return NULL;
 }
 
 static int
-make_disk(const struct sbx_machine *m, int64_t size, struct sbx_error *e)
+launch(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int template = sbx_disk_template(size, e);
-	SBX_AUTOCLOSE int fd = template == -1 ?
-	    -1 :
-	    openat(m->dir, "disk", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-
-	if (template == -1)
-		return -1;
-	/* The VMM has another uid. The sandbox's directory keeps other users out. */
-	if (fd == -1 || sbx_copy_sparse(template, fd) == -1 || fchmod(fd, 0666) == -1)
-		return sbx_fail(e, errno, "make the sandbox's disk");
-	return 0;
-}
-
-static void
-size_guest(struct sbx_machine *m, const struct sbx_limits *asked)
-{
-	struct sbx_limits limits = *asked;
-
-	limits.memory.value = memory_of(asked);
-	limits.millicpus.value = asked->millicpus.value != 0 ? asked->millicpus.value : 1000;
-	vm.memory_mib = (limits.memory.value + SBX_MIB - 1) / SBX_MIB;
-	vm.memory_mib = vm.memory_mib < MIN_MIB ? MIN_MIB : vm.memory_mib;
-	vm.millicpus = limits.millicpus.value;
-	vm.cpus = (vm.millicpus + 999) / 1000;
-	sbx_limits_describe(&limits, sbx_json_get(m->record, "limits"));
-
-	json_object *machine = sbx_json_object();
-	sbx_json_set_int(machine, "cpus", vm.cpus);
-	sbx_json_set_int(machine, "memory", vm.memory_mib * SBX_MIB);
-	sbx_json_set(m->record, "machine", machine);
-}
-
-/* The agent takes what follows "--" as its arguments. */
-static void
-add_agent_args(const struct sbx_limits *limits)
-{
-	sbx_buf_printf(&vm.kernel_args, " -- %s --memory-mib=%lld --nproc=%lld --millicpus=%lld",
-	    keeper.vmm->agent_option, (long long)(memory_of(limits) / SBX_MIB), (long long)limits->pids.value,
-	    (long long)(limits->millicpus.value % 1000 != 0 ? limits->millicpus.value : 0));
-}
-
-static int
-launch(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_kernel *kernel, struct sbx_error *e)
-{
-	char agent[PATH_MAX], image[PATH_MAX], disk[32 + SBX_NAME_SIZE];
-	int64_t size = boot->limits.disk.value != 0 ? boot->limits.disk.value / 4096 * 4096 : UNLIMITED_DISK;
+	SBX_AUTOCLOSE int lock = -1;
 	int console[2];
 
-	snprintf(disk, sizeof(disk), "sandboxes/%s/disk", m->id);
-	if (sbx_find_sibling("sbx-agent", agent, e) == -1 || sbx_kernel_open(kernel, agent, e) == -1 ||
-	    sbx_image_disk(boot->image, image, e) == -1 || make_disk(m, size, e) == -1)
-		return -1;
-	size_guest(m, &boot->limits);
-	sbx_json_set_str(m->record, "kernel", kernel->version);
-	sbx_buf_printf(&vm.kernel_args, SBX_VM_KERNEL_ARGS "%s", keeper.vmm->kernel_args());
-	add_agent_args(&boot->limits);
-	if (keeper.vmm->prepare(&vm, e) == -1)
-		return -1;
 	if (pipe2(console, O_CLOEXEC) == -1)
 		return sbx_fail(e, errno, "pipe");
+	vm.console = console[1];
 
-	int result = sbx_vm_confine(&vm, m, &(struct sbx_vm_files){ kernel->initrd, image, disk, size },
-	    console[1], e);
-	close(console[1]);
+	bool started = sbx_vm_assemble(&vm, keeper.vmm, m, boot, &lock, e) == 0 &&
+	    keeper.vmm->prepare(&vm, e) == 0 && sbx_vm_confine(&vm, m, e) == 0;
+	sbx_closep(&vm.console);
 	sbx_closep(&vm.inherited[0]);
 	sbx_closep(&vm.inherited[1]);
-	return result == 0 ? sbx_console_start(console[0], m->dir, on_flood, e) : -1;
+	return started ? sbx_console_start(console[0], m->dir, on_flood, e) : -1;
 }
 
 /* Nothing may be sent before the guest's first frame: a serial port that is not open yet drops it. */
@@ -265,41 +204,42 @@ most_streams(void)
 	return (size_t)SBX_MIN(SBX_MIN(files > 0 ? files : 1, vm.memory_mib), SBX_MUX_MAX_STREAMS);
 }
 
+static int
+start_thread(struct sbx_error *e)
+{
+	int why = pthread_create(&keeper.thread, NULL, carry_connections, NULL);
+
+	keeper.threaded = why == 0;
+	return why == 0 ? 0 : sbx_fail(e, why, "start a thread");
+}
+
 int
 sbx_vm_start(const struct sbx_vmm *vmm, struct sbx_machine *m, const struct sbx_boot *boot,
     struct sbx_error *e)
 {
-	struct sbx_kernel kernel = { .lock = -1 };
-	int64_t patience;
 	int pair[2];
 
 	keeper.vmm = vmm;
 	keeper.id = m->id;
-	keeper.unwanted = m->unwanted;
-	if (boot_timeout(&patience, e) == -1)
+	memcpy(keeper.unwanted, m->unwanted, sizeof(keeper.unwanted));
+	if (boot_timeout(&keeper.patience_ms, e) == -1 || launch(m, boot, e) == -1)
 		return -1;
-
-	int launched = launch(m, boot, &kernel, e);
-	sbx_closep(&kernel.lock);
-	if (launched == -1)
-		return -1;
-	vm.deadline = sbx_now() + patience;
+	vm.deadline = sbx_now() + keeper.patience_ms;
 
 	int link = vmm->boot(&vm, e);
-	if (link == -1 || await_guest(link, e) == -1) {
+	if (link == -1 || (vm.snapshot != NULL && sbx_mux_rejoin(link, false, e) == -1) ||
+	    await_guest(link, e) == -1) {
 		explain(e, "the virtual machine stopped as it started");
 		return -1;
 	}
+	memset(keeper.unwanted, -1, sizeof(keeper.unwanted));
 	if (sbx_vm_throttle(&vm, e) == -1)
 		return -1;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == -1)
 		return sbx_fail(e, errno, "socketpair");
 	keeper.channel = pair[0];
-	keeper.mux = (struct sbx_mux){ link, pair[1], true, most_streams(), SILENCE_MS, on_failure };
-
-	int why = pthread_create(&keeper.thread, NULL, carry_connections, NULL);
-	keeper.threaded = why == 0;
-	return why == 0 ? 0 : sbx_fail(e, why, "start a thread");
+	keeper.mux = (struct sbx_mux){ link, pair[1], true, most_streams(), SILENCE_MS, on_failure, NULL };
+	return start_thread(e);
 }
 
 int
@@ -308,20 +248,50 @@ sbx_vm_dial(struct sbx_machine *m, struct sbx_error *e)
 	return sbx_channel_dial(keeper.channel, e);
 }
 
+/* Leaves the guest with its workload frozen and no byte on its way, which is how a snapshot must find it. */
+static int
+park(struct sbx_machine *m, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_request_new("freeze");
+
+	if (sbx_machine_call(m, request, e) == -1 || sbx_mux_park(keeper.channel, e) == -1)
+		return -1;
+	pthread_join(keeper.thread, NULL);
+	keeper.threaded = false;
+	return keeper.mux.parked != NULL ? 0 : sbx_wire_lost(e, 0);
+}
+
+static int
+rejoin(struct sbx_machine *m, struct sbx_error *e)
+{
+	vm.deadline = sbx_now() + keeper.patience_ms;
+	if ((keeper.mux.link = keeper.vmm->carry_on(&vm, keeper.mux.link, e)) == -1 ||
+	    sbx_mux_rejoin(keeper.mux.link, true, e) == -1 || await_guest(keeper.mux.link, e) == -1 ||
+	    start_thread(e) == -1)
+		return -1;
+	return sbx_machine_catch_up(m, e);
+}
+
+/* A guest that is left half way would never run its workload again, so it is ended. */
 int
 sbx_vm_set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *request = sbx_request_new("clock");
-	struct sbx_error ignored;
-
-	if (keeper.vmm->set_paused(&vm, paused, e) == -1)
+	if ((paused ? park(m, e) : rejoin(m, e)) == 0)
+		return 0;
+	if (paused && e->code == SBX_LIMIT)
 		return -1;
-	keeper.mux.patience_ms = paused ? 0 : SILENCE_MS;
-	/* The guest runs again whether or not it takes the time. */
-	sbx_json_set_int(request, "time_ms", sbx_wall_clock());
-	if (!paused)
-		sbx_machine_call(m, request, &ignored);
-	return 0;
+	if (keeper.threaded || keeper.mux.parked == NULL)
+		sbx_pidfd_signal(vm.jail.pidfd, SIGKILL);
+	else
+		on_failure(e);
+	return -1;
+}
+
+int
+sbx_vm_save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e)
+{
+	vm.deadline = sbx_now() + SBX_VM_SAVE_MS;
+	return sbx_vm_store(&vm, keeper.vmm, data, meta, last, e);
 }
 
 void
@@ -332,4 +302,5 @@ sbx_vm_halt(struct sbx_machine *m)
 	sbx_jail_kill(&vm.jail);
 	if (keeper.threaded)
 		pthread_join(keeper.thread, NULL);
+	keeper.threaded = false;
 }

@@ -9,6 +9,9 @@
 /* How long a keeper or an agent may take to answer. */
 #define SBX_REPLY_MS 30000
 
+/* What a sandbox runs as root, if it has it, each time that it is given an identity. */
+#define SBX_CLAIM_HOOK "/etc/sbx/on-claim"
+
 /* The keeper writes one of these bytes to the agent before anyone else has the connection. */
 #define SBX_ROLE_KEEPER 'K'
 #define SBX_ROLE_CLIENT 'C'

@@ -4,6 +4,7 @@
  */
 #include <err.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
@@ -241,10 +242,21 @@ print_workload_filter(void)
 	print_rules(ctx);
 }
 
+static void
+print_lending_filter(void)
+{
+	scmp_filter_ctx ctx = begin(SCMP_ACT_ALLOW);
+
+	RULE(ctx, SCMP_ACT_ERRNO(0), openat, INT_IS(2, O_RDWR));
+	puts("static const struct sock_filter lending_filter[] = {");
+	print_rules(ctx);
+}
+
 int
 main(void)
 {
 	print_jail_filter();
 	print_workload_filter();
+	print_lending_filter();
 	return fflush(stdout) != 0;
 }

@@ -1,0 +1,175 @@
+/* fc-snap: snapshots, for every provider. */
+#include <string.h>
+
+#include "base/progress.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "client/save.h"
+#include "record/named.h"
+#include "record/record.h"
+#include "record/stage.h"
+#include "snap.h"
+
+const char help[] =
+    "usage: fc-snap save [-s ID] [--note TEXT] NAME\n"
+    "       fc-snap restore [-n COUNT] [options of sbx-boot] NAME\n"
+    "       fc-snap list|verify [NAME...]\n"
+    "       fc-snap remove NAME...\n"
+    "       fc-snap export NAME >FILE\n"
+    "       fc-snap import [--max-size SIZE] NAME <FILE\n"
+    "Save sandboxes as snapshots, and start any number of clones from them.\n\n"
+    "      --note TEXT      up to 256 bytes, which list shows\n"
+    "      --max-size SIZE  refuse an archive that takes more space (default 100G; 0 for no limit)\n" SBX_HELP_STAGE;
+
+static const struct option long_options[] = {
+	{ "note", required_argument, NULL, 'N' },
+	{ "max-size", required_argument, NULL, 'M' },
+	SBX_OPTIONS_STAGE,
+	SBX_OPTIONS_END,
+};
+
+struct options {
+	struct sbx_cli cli;
+	const char *name, *note;
+	int64_t max_size;
+};
+
+static int
+save(json_object *record, void *arg, struct sbx_error *e)
+{
+	const struct options *o = arg;
+	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
+	SBX_AUTOBUF struct sbx_buf name = { 0 };
+	char id[SBX_NAME_SIZE];
+
+	if (sbx_sandbox_identify(record, id, e) == -1 ||
+	    sbx_record_expand(record, o->name, true, &name, e) == -1 || sbx_name_check(name.data, e) == -1 ||
+	    sbx_save(record, &s, e) == -1)
+		return -1;
+	sbx_json_set_str(s.meta, "note", o->note);
+	if (sbx_snapshot_seal(&s, SBX_SEAL_HASH | SBX_SEAL_SYNC, e) == -1 ||
+	    sbx_snapshot_publish(&s, name.data, e) == -1)
+		return -1;
+	sbx_json_set_str(record, "snapshot", name.data);
+	sbx_json_copy(record, s.meta, "kind");
+	return 0;
+}
+
+static json_object *
+list(const char *name, void *arg, struct sbx_error *e)
+{
+	return sbx_snapshot_describe(name, e);
+}
+
+static json_object *
+verify(const char *name, void *arg, struct sbx_error *e)
+{
+	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
+
+	return sbx_snapshot_open(&s, name, e) == 0 && sbx_snapshot_verify(&s, e) == 0 ?
+	    sbx_named_state(name, "intact") :
+	    NULL;
+}
+
+static json_object *
+remove_one(const char *name, void *arg, struct sbx_error *e)
+{
+	return sbx_snapshot_remove(name, e) == 0 ? sbx_named_state(name, "removed") : NULL;
+}
+
+static json_object *
+import(const char *name, void *arg, struct sbx_error *e)
+{
+	const struct options *o = arg;
+	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
+
+	if (sbx_name_check(name, e) == -1 || sbx_snapshot_draft(&s, e) == -1 ||
+	    sbx_snapshot_import(&s, STDIN_FILENO, o->max_size, e) == -1 ||
+	    sbx_snapshot_publish(&s, name, e) == -1)
+		return NULL;
+	return sbx_snapshot_describe(name, e);
+}
+
+static int
+export_one(const char *name)
+{
+	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
+	struct sbx_error e;
+
+	if (sbx_snapshot_open(&s, name, &e) == 0 && sbx_snapshot_export(&s, STDOUT_FILENO, &e) == 0)
+		return SBX_EXIT_OK;
+	return e.errnum == EPIPE ? SBX_EXIT_FAILED : sbx_cli_fail(&e, SBX_EXIT_FAILED);
+}
+
+static const struct verb {
+	const char *name, *options;
+	int least, most;
+	sbx_named_action *action;
+	int archive; /* the descriptor that carries one, or -1 */
+} verbs[] = {
+	{ "save", "Nsj", 1, 1, NULL, -1 },
+	{ "list", "", 0, INT32_MAX, list, -1 },
+	{ "verify", "", 0, INT32_MAX, verify, -1 },
+	{ "remove", "", 1, INT32_MAX, remove_one, -1 },
+	{ "export", "", 1, 1, NULL, STDOUT_FILENO },
+	{ "import", "M", 1, 1, import, STDIN_FILENO },
+};
+
+static const struct verb *
+take_arguments(struct options *o, int argc, char *argv[])
+{
+	const struct verb *verb = NULL;
+	struct sbx_error e;
+
+	for (size_t i = 0; i < SBX_COUNT(verbs) && argc > 0; i++)
+		verb = strcmp(argv[0], verbs[i].name) == 0 ? &verbs[i] : verb;
+	if (verb == NULL) {
+		sbx_cli_reject(&o->cli,
+		    "start with one of save, restore, list, verify, remove, export and import");
+		return NULL;
+	}
+	o->cli.reads_records &= verb == &verbs[0];
+	if (argc - 1 < verb->least || argc - 1 > verb->most)
+		sbx_cli_reject(&o->cli, "%s takes %s NAME", verb->name, verb->most == 1 ? "one" : "a");
+	else if (verb == &verbs[0] && strchr(argv[1], '{') == NULL && sbx_name_check(argv[1], &e) == -1)
+		sbx_cli_reject(&o->cli, "%s", e.msg);
+	if (isatty(verb->archive))
+		sbx_cli_reject(&o->cli, "%s needs a file or a pipe, not a terminal", verb->name);
+	if (o->note != NULL && (strlen(o->note) > 256 || !sbx_utf8_valid(o->note, strlen(o->note))))
+		sbx_cli_reject(&o->cli, "--note takes up to 256 bytes of UTF-8");
+	if (o->cli.always)
+		sbx_cli_reject(&o->cli, "a failed record is never saved, so there is no --always");
+	sbx_cli_only(&o->cli, verb->name, "NMsj", verb->options);
+	return verb;
+}
+
+int
+main(int argc, char *argv[])
+{
+	static const char *const results[] = { "snapshot", "kind", NULL };
+	struct options o = { { help, ":s:o:j:", long_options, .reads_records = true },
+		.max_size = 100 * SBX_GIB };
+	struct sbx_error e;
+
+	if (argc > 1 && strcmp(argv[1], "restore") == 0)
+		return restore(argc, argv);
+	if (argc > 1 && strcmp(argv[1], "fork") == 0)
+		return fork_sandboxes(argc, argv);
+	for (int ch; (ch = sbx_cli_next(&o.cli, argc, argv)) != -1;) {
+		if (ch == 'N')
+			o.note = optarg;
+		else
+			sbx_cli_value(&o.cli, sbx_parse_size(optarg, &o.max_size, &e), &e);
+	}
+
+	const struct verb *verb = take_arguments(&o, argc - optind, argv + optind);
+	sbx_cli_check(&o.cli);
+	if (verb == NULL)
+		return SBX_EXIT_USAGE;
+	sbx_progress_start();
+	o.name = argv[optind + 1];
+	if (verb->action != NULL)
+		return sbx_named_run(&o.cli, argv + optind + 1, "snapshots", verb->action, &o);
+	return verb->archive != -1 ? export_one(o.name) :
+				     sbx_stage_run(&o.cli, &(struct sbx_stage){ save, &o, results, NULL });
+}

@@ -1,0 +1,245 @@
+#include "pool/pool.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/sparse.h"
+#include "boot/options.h"
+#include "state/home.h"
+#include "vm/kernel.h"
+
+#define COUNTS_FILE "counts"
+
+const char *const sbx_pool_sources[] = { "pool", "snapshot", "cold", NULL };
+
+void
+sbx_pool_close(struct sbx_pool *p)
+{
+	sbx_closep(&p->dir);
+	sbx_closep(&p->ready);
+	sbx_json_putp(&p->config);
+}
+
+int
+sbx_pool_open(struct sbx_pool *p, const char *name, int flags, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int pools = sbx_name_check(name, e) == 0 ? sbx_home_open("pools", e) : -1;
+	char what[16 + SBX_NAME_SIZE];
+	struct stat st = { 0 };
+
+	p->name = name;
+	/* It may be drained while we wait for its lock. */
+	while (st.st_nlink == 0) {
+		sbx_closep(&p->dir);
+		if (pools == -1 ||
+		    ((flags & SBX_POOL_MAKE) && (p->dir = sbx_private_dir(pools, name, 0, e)) == -1))
+			return -1;
+		if (p->dir == -1 && (p->dir = openat(pools, name, SBX_O_DIR)) == -1)
+			return errno == ENOENT ? sbx_refuse(e, SBX_NOT_FOUND, "no such pool: %s", name) :
+						 sbx_fail(e, errno, "open pool %s", name);
+		if ((flags & SBX_POOL_LOCK) && sbx_lock(p->dir, LOCK_EX, e) == -1)
+			return -1;
+		fstat(p->dir, &st);
+	}
+	snprintf(what, sizeof(what), "pool %s", name);
+	if ((p->config = sbx_stored_load(p->dir, SBX_POOL_FILE, what, e)) == NULL &&
+	    (!(flags & SBX_POOL_MAKE) || e->code == SBX_UNSUPPORTED))
+		return e->code == SBX_NOT_FOUND ? sbx_refuse(e, SBX_NOT_FOUND, "no such pool: %s", name) : -1;
+	return (p->ready = sbx_private_dir(p->dir, "ready", 0, e)) == -1 ? -1 : 0;
+}
+
+/* A number that changes when the directory is replaced. */
+static unsigned long long
+identity(const char *parent, const char *name)
+{
+	struct sbx_error e;
+	SBX_AUTOCLOSE int home = sbx_home_open(".", &e);
+	struct statx st = { 0 };
+	char path[2 * SBX_NAME_SIZE];
+
+	snprintf(path, sizeof(path), "%s/%s", parent, name);
+	statx(home, path, 0, STATX_INO | STATX_BTIME, &st);
+	return st.stx_ino ^ ((unsigned long long)st.stx_btime.tv_sec << 30) ^ st.stx_btime.tv_nsec;
+}
+
+/* snapshot is an id, or NULL. */
+static void
+make_stamp(const char *spec, const char *snapshot, const char *image, char stamp[SBX_STAMP_SIZE])
+{
+	if (snapshot != NULL)
+		snprintf(stamp, SBX_STAMP_SIZE, "%.32s %.32s", spec, snapshot);
+	else
+		snprintf(stamp, SBX_STAMP_SIZE, "%.32s %llx %llx", spec, identity("images", image),
+		    identity(SBX_KERNEL_DIR, "."));
+}
+
+void
+sbx_pool_stamp(const struct sbx_pool *p, char stamp[SBX_STAMP_SIZE])
+{
+	const char *from = sbx_json_str(p->config, "from"), *image = sbx_json_str(p->config, "image");
+	const char *spec = sbx_json_str(p->config, "spec");
+	char id[SBX_NAME_SIZE];
+
+	if (from != NULL)
+		sbx_snapshot_resolve(from, id);
+	make_stamp(spec != NULL ? spec : "", from != NULL ? id : NULL, image != NULL ? image : "", stamp);
+}
+
+bool
+sbx_pool_is_current(const struct sbx_pool *p, const char *id, const char *stamp)
+{
+	char own[SBX_STAMP_SIZE] = "";
+
+	return readlinkat(p->ready, id, own, sizeof(own) - 1) > 0 && strcmp(own, stamp) == 0;
+}
+
+bool
+sbx_pool_is_alive(const char *id)
+{
+	struct sbx_error e;
+	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, &e);
+
+	return dir != -1 && sbx_sandbox_alive(dir);
+}
+
+static int
+open_ready(const char *name, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int pools = sbx_name_check(name, e) == 0 ? sbx_home_open("pools", e) : -1;
+	char path[16 + SBX_NAME_SIZE];
+
+	if (pools == -1)
+		return -1;
+	snprintf(path, sizeof(path), "%s/ready", name);
+
+	int ready = openat(pools, path, SBX_O_PATH);
+	return ready != -1 ? ready : sbx_fail(e, errno, "open pool %s", name);
+}
+
+int
+sbx_pool_join(const struct sbx_boot *boot, const char *id, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int ready = open_ready(boot->pool, e);
+	char stamp[SBX_STAMP_SIZE];
+
+	if (ready == -1)
+		return -1;
+	make_stamp(boot->pool_spec, boot->snapshot.dir != -1 ? boot->snapshot.id : NULL, boot->image, stamp);
+	return symlinkat(stamp, ready, id) == 0 ? 0 : sbx_fail(e, errno, "join pool %s", boot->pool);
+}
+
+void
+sbx_pool_leave(const char *name, const char *id)
+{
+	struct sbx_error e;
+	SBX_AUTOCLOSE int ready = open_ready(name, &e);
+
+	unlinkat(ready, id, 0);
+}
+
+/* Counts that cannot be read or written cost no take. */
+static json_object *
+read_counts(int fd, int lock)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	struct sbx_error e;
+	json_object *counts = sbx_lock(fd, lock, &e) == 0 &&
+		sbx_read_fd(fd, COUNTS_FILE, 4096, &text, &e) == 0 ?
+	    sbx_json_parse(text.data, text.len, &e) :
+	    NULL;
+
+	return counts != NULL ? counts : sbx_json_object();
+}
+
+static void
+add_to(json_object *counts, const char *source, const char *suffix, int64_t n)
+{
+	char key[32];
+
+	snprintf(key, sizeof(key), "%s%s", source, suffix);
+	sbx_json_set_int(counts, key, sbx_json_int(counts, key, 0) + n);
+}
+
+/* The numbers only grow, so the text covers the old one. */
+void
+sbx_pool_count(const struct sbx_pool *p, const char *source, int64_t takes, int64_t microseconds)
+{
+	SBX_AUTOCLOSE int fd = openat(p->dir, COUNTS_FILE, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+	SBX_AUTOPUT json_object *counts = read_counts(fd, LOCK_EX);
+
+	add_to(counts, source != NULL ? source : "none", "", takes);
+	if (source != NULL)
+		add_to(counts, source, "_us", microseconds);
+
+	const char *text = sbx_json_text(counts, NULL);
+	sbx_write_at(fd, 0, text, strlen(text));
+}
+
+static void
+add_counts(const struct sbx_pool *p, json_object *status)
+{
+	SBX_AUTOCLOSE int fd = openat(p->dir, COUNTS_FILE, SBX_O_FILE);
+	SBX_AUTOPUT json_object *counts = read_counts(fd, LOCK_SH);
+	json_object *starts = sbx_json_object();
+	char key[32];
+
+	sbx_json_set_int(status, "hits", sbx_json_int(counts, "pool", 0));
+	sbx_json_set_int(status, "misses",
+	    sbx_json_int(counts, "snapshot", 0) + sbx_json_int(counts, "cold", 0) +
+		sbx_json_int(counts, "none", 0));
+	for (const char *const *source = sbx_pool_sources; *source != NULL; source++) {
+		json_object *sums = sbx_json_object();
+
+		snprintf(key, sizeof(key), "%s_us", *source);
+		sbx_json_set_int(sums, "count", sbx_json_int(counts, *source, 0));
+		sbx_json_set_int(sums, "total_us", sbx_json_int(counts, key, 0));
+		sbx_json_set(starts, *source, sums);
+	}
+	sbx_json_set(status, "starts", starts);
+}
+
+json_object *
+sbx_pool_status(const char *name, struct sbx_error *e)
+{
+	static const char *const fields[] = { "provider", "from", "image", "size" };
+	SBX_AUTOPOOL struct sbx_pool p = SBX_NO_POOL;
+	SBX_AUTOLIST struct sbx_list ids = { 0 };
+	char stamp[SBX_STAMP_SIZE];
+	int64_t ready = 0;
+
+	if (sbx_pool_open(&p, name, 0, e) == -1 || sbx_list_dir(p.ready, ".", &ids, e) == -1)
+		return NULL;
+	sbx_pool_stamp(&p, stamp);
+	for (size_t i = 0; i < ids.len; i++)
+		ready += sbx_pool_is_current(&p, ids.items[i], stamp) && sbx_pool_is_alive(ids.items[i]);
+
+	json_object *status = sbx_json_object();
+	sbx_json_set_str(status, "name", name);
+	for (size_t i = 0; i < SBX_COUNT(fields); i++)
+		sbx_json_copy(status, p.config, fields[i]);
+	sbx_json_set_int(status, "ready", ready);
+	add_counts(&p, status);
+	return status;
+}
+
+int
+sbx_pool_check_unused(const char *key, const char *name, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list pools = { 0 };
+
+	if (sbx_home_names("pools", &pools, e) == -1)
+		return -1;
+	for (size_t i = 0; i < pools.len; i++) {
+		SBX_AUTOPOOL struct sbx_pool p = SBX_NO_POOL;
+
+		if (sbx_pool_open(&p, pools.items[i], 0, e) == -1 && e->code != SBX_NOT_FOUND)
+			return sbx_refuse(e, SBX_DENIED, "%s may be in use: %s", name, e->msg);
+		if (sbx_json_is(p.config, key, name))
+			return sbx_refuse(e, SBX_DENIED,
+			    "%s is in use: it feeds a pool, until 'sbx-pool drain %s'", name, p.name);
+	}
+	return 0;
+}

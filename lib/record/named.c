@@ -1,0 +1,42 @@
+#include "record/named.h"
+
+#include <string.h>
+
+#include "record/record.h"
+#include "state/home.h"
+
+json_object *
+sbx_named_state(const char *name, const char *state)
+{
+	json_object *record = sbx_json_object();
+
+	sbx_json_set_bytes(record, "name", name, strlen(name));
+	sbx_json_set_str(record, "state", state);
+	return record;
+}
+
+int
+sbx_named_run(const struct sbx_cli *cli, char *const names[], const char *directory, sbx_named_action *action,
+    void *arg)
+{
+	SBX_AUTOLIST struct sbx_list all = { 0 };
+	bool named = names[0] != NULL;
+	int status = SBX_EXIT_OK;
+	struct sbx_error e;
+
+	if (!named && sbx_home_names(directory, &all, &e) == -1)
+		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	for (char *const *name = named ? names : all.items; name != NULL && *name != NULL; name++) {
+		SBX_AUTOPUT json_object *record = action(*name, arg, &e);
+
+		if (record == NULL && !named && e.code == SBX_NOT_FOUND)
+			continue;
+		if (record == NULL) {
+			sbx_record_fail(record = sbx_named_state(*name, NULL), &e);
+			status = SBX_EXIT_FAILED;
+		}
+		if (sbx_record_print(record, cli->output, &e) == -1)
+			return e.errnum == EPIPE ? SBX_EXIT_FAILED : sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	}
+	return status;
+}

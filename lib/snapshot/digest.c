@@ -1,0 +1,129 @@
+/* The low-level calls link statically without OpenSSL's providers. */
+#define OPENSSL_SUPPRESS_DEPRECATED
+
+#include <archive.h>
+#include <endian.h>
+#include <limits.h>
+#include <openssl/sha.h>
+#include <string.h>
+
+#include "archive/archive.h"
+#include "archive/attrs.h"
+#include "base/io.h"
+#include "base/progress.h"
+#include "base/sparse.h"
+#include "base/text.h"
+#include "snapshot/tree.h"
+
+struct hasher {
+	SHA256_CTX ctx;
+	struct archive_entry *attrs;
+	int64_t bytes;
+	struct sbx_error *e;
+};
+
+static void
+add_number(SHA256_CTX *ctx, uint64_t n)
+{
+	SHA256_Update(ctx, &(uint64_t){ htobe64(n) }, sizeof(n));
+}
+
+static void
+add_bytes(SHA256_CTX *ctx, const void *data, size_t len)
+{
+	add_number(ctx, len);
+	SHA256_Update(ctx, data, len);
+}
+
+static int
+add_run(void *ctx, off_t offset, const char *data, size_t len)
+{
+	for (size_t at = 0; at < len; at += SBX_BLOCK) {
+		add_bytes(ctx, data + at, SBX_MIN(len - at, SBX_BLOCK));
+		add_number(ctx, (uint64_t)offset + at);
+	}
+	sbx_progress_add(len);
+	return 0;
+}
+
+/* File systems list them in different orders. */
+static void
+add_xattrs(struct hasher *h)
+{
+	SBX_AUTOLIST struct sbx_list lines = { 0 };
+	const void *value;
+	const char *key;
+	size_t size;
+
+	for (archive_entry_xattr_reset(h->attrs);
+	     archive_entry_xattr_next(h->attrs, &key, &value, &size) == ARCHIVE_OK;) {
+		SBX_AUTOBUF struct sbx_buf line = { 0 };
+
+		sbx_buf_printf(&line, "%s ", key);
+		sbx_base64_encode(&line, value, size);
+		if (sbx_after(key, "user.") != NULL)
+			sbx_list_add(&lines, line.data);
+	}
+	sbx_list_sort(&lines);
+	for (size_t i = 0; i < lines.len; i++)
+		add_bytes(&h->ctx, lines.items[i], strlen(lines.items[i]));
+	add_number(&h->ctx, 0);
+}
+
+static int
+add_link(SHA256_CTX *ctx, int dir, const char *name)
+{
+	char target[PATH_MAX];
+	ssize_t n = readlinkat(dir, name, target, sizeof(target));
+
+	if (n != -1)
+		add_bytes(ctx, target, (size_t)n);
+	return n == -1 ? -1 : 0;
+}
+
+/* Each list, of attributes, blocks or names, ends in a length of 0. */
+static int
+add_entry(struct hasher *h, int dir, const char *name, int depth)
+{
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+	SBX_AUTOCLOSE int fd = -1;
+	struct stat st;
+
+	if (depth > SBX_TREE_MAX_DEPTH)
+		return sbx_refuse(h->e, SBX_LIMIT, "%s lies too deep", name);
+	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == -1 ||
+	    ((S_ISREG(st.st_mode) || S_ISDIR(st.st_mode)) && (fd = openat(dir, name, SBX_O_FILE)) == -1) ||
+	    sbx_attrs_read(h->attrs, &st, fd) == -1)
+		return sbx_fail(h->e, errno, "read the snapshot's %s", name);
+	h->bytes += st.st_blocks * 512;
+	add_bytes(&h->ctx, name, strlen(name));
+	add_number(&h->ctx, st.st_mode);
+	add_number(&h->ctx, S_ISREG(st.st_mode) ? (uint64_t)st.st_size : 0);
+	add_xattrs(h);
+	if ((S_ISREG(st.st_mode) && sbx_each_run(fd, add_run, &h->ctx) == -1) ||
+	    (S_ISLNK(st.st_mode) && add_link(&h->ctx, dir, name) == -1))
+		return sbx_fail(h->e, errno, "read the snapshot's %s", name);
+	if (S_ISDIR(st.st_mode) && sbx_list_dir(fd, ".", &names, h->e) == -1)
+		return -1;
+	for (size_t i = 0; i < names.len; i++)
+		if (add_entry(h, fd, names.items[i], depth + 1) == -1)
+			return -1;
+	add_number(&h->ctx, 0);
+	return 0;
+}
+
+int
+sbx_tree_digest(int dir, const char *name, char digest[SBX_DIGEST_SIZE], int64_t *bytes, struct sbx_error *e)
+{
+	struct hasher h = { .attrs = sbx_must(archive_entry_new()), .e = e };
+	unsigned char sum[SHA256_DIGEST_LENGTH];
+
+	SHA256_Init(&h.ctx);
+
+	int result = add_entry(&h, dir, name, 0);
+	archive_entry_free(h.attrs);
+	SHA256_Final(sum, &h.ctx);
+	sbx_hex(digest, sum, sizeof(sum));
+	*bytes += h.bytes;
+	return result;
+}

@@ -1,0 +1,242 @@
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/progress.h"
+#include "boot/settings.h"
+#include "jail/idmap.h"
+#include "snapshot/snapshot.h"
+#include "snapshot/tree.h"
+#include "state/home.h"
+#include "token/seed.h"
+#include "json/check.h"
+
+#define SIGNATURE_FILE "signature"
+
+enum { MAX_PARTS = 4, MAX_TEXT = 256 };
+
+static const char *const memory_parts[] = { "disk", "image", "memory", "state", NULL };
+/* The second is there only if the host's /usr was changed. */
+static const char *const files_parts[] = { "root", "usr", NULL };
+
+/* Shared with the child that fills it in. */
+struct hashes {
+	int data;
+	bool memory;
+	char digests[MAX_PARTS][SBX_DIGEST_SIZE];
+	int64_t bytes;
+};
+
+bool
+sbx_snapshot_has_memory(json_object *meta)
+{
+	return sbx_json_is(meta, "kind", SBX_KIND_MEMORY);
+}
+
+static bool
+is_short_text(json_object *value)
+{
+	return sbx_json_as_str(value) != NULL && strlen(sbx_json_as_str(value)) <= MAX_TEXT;
+}
+
+static bool
+holds_short_texts(json_object *o)
+{
+	if (!json_object_is_type(o, json_type_object) || json_object_object_length(o) > 16)
+		return false;
+	SBX_JSON_EACH(o, it)
+		if (!is_short_text(it.val) || strlen(it.key) > MAX_TEXT)
+			return false;
+	return true;
+}
+
+int
+sbx_snapshot_check(json_object *meta, struct sbx_error *e)
+{
+	static const char *const texts[] = { "created", "parent", "kernel", "note" };
+	const char *provider = sbx_json_str(meta, "provider");
+	json_object *settings = sbx_json_get(meta, "settings");
+
+	if (!sbx_snapshot_has_memory(meta) && !sbx_json_is(meta, "kind", SBX_KIND_FILES))
+		return sbx_refuse(e, SBX_CORRUPT, "its kind is neither memory nor files");
+	if (provider == NULL || sbx_name_check(provider, e) == -1 ||
+	    sbx_json_str(settings, "image") == NULL || !holds_short_texts(sbx_json_get(meta, "needs")))
+		return sbx_refuse(e, SBX_CORRUPT, "it does not name its provider, its image and its needs");
+	for (size_t i = 0; i < SBX_COUNT(texts); i++)
+		if (sbx_json_get(meta, texts[i]) != NULL && !is_short_text(sbx_json_get(meta, texts[i])))
+			return sbx_refuse(e, SBX_CORRUPT, "its \"%s\" is no text of up to %d bytes", texts[i],
+			    MAX_TEXT);
+	return sbx_settings_check(settings, e) == 0 ? 0 : sbx_refuse(e, SBX_CORRUPT, "%s", e->msg);
+}
+
+/* What is signed is the text as it is written, after the id, so that no other snapshot's will do. */
+static void
+add_signed_text(const struct sbx_snapshot *s, const char *file, struct sbx_buf *out)
+{
+	sbx_buf_printf(out, "%s %s", s->id, file);
+}
+
+int
+sbx_snapshot_load(struct sbx_snapshot *s, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf file = { 0 }, signature = { 0 }, text = { 0 };
+	char what[32 + SBX_NAME_SIZE], key[SBX_TOKEN_SIZE];
+
+	snprintf(what, sizeof(what), "%s%s", s->name[0] != '\0' ? "snapshot " : "the saved state", s->name);
+	if (sbx_read_file(s->dir, SBX_SNAPSHOT_FILE, SBX_JSON_MAX_BYTES, &file, e) == -1 ||
+	    (s->meta = sbx_stored_parse(&file, SBX_SNAPSHOT_FILE, what, e)) == NULL ||
+	    sbx_read_file(s->dir, SIGNATURE_FILE, MAX_TEXT, &signature, e) == -1)
+		return e->code == SBX_NOT_FOUND ? sbx_refuse(e, SBX_CORRUPT, "%s: %s", what, e->msg) : -1;
+	if (sbx_store_key(key, false, e) == -1)
+		return -1;
+	add_signed_text(s, file.data, &text);
+
+	bool genuine = signature.len > 0 && sbx_text_verify(key, text.data, signature.data);
+	explicit_bzero(key, sizeof(key));
+	if (!genuine)
+		return sbx_refuse(e, SBX_CORRUPT,
+		    "%s has a wrong signature: it was changed, or was copied here without export and import",
+		    what);
+	return sbx_snapshot_check(s->meta, e) == 0 ? 0 : sbx_refuse(e, e->code, "%s: %s", what, e->msg);
+}
+
+int
+sbx_snapshot_enter(const struct sbx_snapshot *s, int (*fn)(void *, struct sbx_error *), void *arg,
+    struct sbx_error *e)
+{
+	struct sbx_idmap ids;
+
+	if (sbx_snapshot_has_memory(s->meta))
+		return fn(arg, e);
+	sbx_idmap_find(&ids);
+	return sbx_idmap_enter(&ids, -1, fn, arg, e);
+}
+
+static int
+hash_parts(void *arg, struct sbx_error *e)
+{
+	struct hashes *h = arg;
+	const char *const *parts = h->memory ? memory_parts : files_parts;
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+	size_t i = 0;
+	struct stat st;
+
+	if (sbx_list_dir(h->data, ".", &names, e) == -1)
+		return -1;
+	for (; i < names.len && parts[i] != NULL && strcmp(names.items[i], parts[i]) == 0; i++) {
+		if (fstatat(h->data, parts[i], &st, AT_SYMLINK_NOFOLLOW) == -1 ||
+		    (h->memory ? st.st_mode != (S_IFREG | 0644) : !S_ISDIR(st.st_mode)))
+			break;
+
+		int result = sbx_tree_digest(h->data, parts[i], h->digests[i], &h->bytes, e);
+		sbx_progress_clear();
+		if (result == -1)
+			return -1;
+	}
+	if (i < names.len || i < (h->memory ? MAX_PARTS : 1))
+		return sbx_refuse(e, SBX_CORRUPT, "the snapshot does not have the parts of its kind");
+	return 0;
+}
+
+static int
+compare(json_object *found, json_object *expected, struct sbx_error *e)
+{
+	if (expected == NULL || json_object_equal(found, expected))
+		return 0;
+	SBX_JSON_EACH(found, part)
+		if (!json_object_equal(part.val, sbx_json_get(expected, part.key)))
+			return sbx_refuse(e, SBX_CORRUPT, "the snapshot's %s does not match its hash",
+			    part.key);
+	return sbx_refuse(e, SBX_CORRUPT, "a part of the snapshot is missing");
+}
+
+/* Sets "hashes" and "bytes" in result. */
+static int
+hash(const struct sbx_snapshot *s, json_object *result, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int data = openat(s->dir, SBX_SNAPSHOT_DATA, SBX_O_DIR | O_NOFOLLOW);
+	SBX_AUTOPUT json_object *found = sbx_json_object();
+	struct hashes *h = mmap(NULL, sizeof(*h), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	if (h == MAP_FAILED)
+		return sbx_fail(e, errno, "mmap");
+	*h = (struct hashes){ data, .memory = sbx_snapshot_has_memory(s->meta) };
+
+	int status = sbx_snapshot_enter(s, hash_parts, h, e);
+	for (size_t i = 0; i < MAX_PARTS && h->digests[i][0] != '\0'; i++)
+		sbx_json_set_str(found, (h->memory ? memory_parts : files_parts)[i], h->digests[i]);
+	sbx_json_set_int(result, "bytes", h->bytes);
+	munmap(h, sizeof(*h));
+	if (status == -1 || compare(found, sbx_json_get(s->meta, "hashes"), e) == -1)
+		return -1;
+	sbx_json_set(result, "hashes", json_object_get(found));
+	return 0;
+}
+
+int
+sbx_snapshot_verify(const struct sbx_snapshot *s, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *result = sbx_json_object();
+
+	return hash(s, result, e);
+}
+
+/* For a tree, one call costs less than one for each file. */
+static int
+sync_data(const struct sbx_snapshot *s)
+{
+	SBX_AUTOCLOSE int data = openat(s->dir, SBX_SNAPSHOT_DATA, SBX_O_DIR);
+
+	if (!sbx_snapshot_has_memory(s->meta))
+		return syncfs(data);
+	for (const char *const *part = memory_parts; *part != NULL; part++) {
+		SBX_AUTOCLOSE int fd = openat(data, *part, SBX_O_FILE);
+
+		if (fd == -1 || fsync(fd) == -1)
+			return -1;
+	}
+	return fsync(data);
+}
+
+int
+sbx_snapshot_seal(struct sbx_snapshot *s, int flags, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	char key[SBX_TOKEN_SIZE], signature[SBX_TOKEN_SIZE];
+	int sync = flags & SBX_SEAL_SYNC ? SBX_PUBLISH_SYNC : 0;
+
+	sbx_json_set_int(s->meta, "format", SBX_FORMAT);
+	if (sbx_snapshot_check(s->meta, e) == -1 || ((flags & SBX_SEAL_HASH) && hash(s, s->meta, e) == -1))
+		return -1;
+	if (sync && sync_data(s) == -1)
+		return sbx_fail(e, errno, "write the snapshot");
+	if (sbx_store_key(key, true, e) == -1)
+		return -1;
+	add_signed_text(s, sbx_json_text(s->meta, NULL), &text);
+	sbx_text_sign(key, text.data, signature);
+	explicit_bzero(key, sizeof(key));
+	if (sbx_publish(s->dir, SIGNATURE_FILE, signature, sync, e) == -1)
+		return -1;
+	return sbx_publish(s->dir, SBX_SNAPSHOT_FILE, sbx_json_text(s->meta, NULL), sync, e);
+}
+
+void
+sbx_snapshot_note_need(json_object *meta, const char *what, const char *value)
+{
+	if (sbx_json_get(meta, "needs") == NULL)
+		sbx_json_set(meta, "needs", sbx_json_object());
+	sbx_json_set_str(sbx_json_get(meta, "needs"), what, value);
+}
+
+int
+sbx_snapshot_check_need(json_object *meta, const char *what, const char *value, struct sbx_error *e)
+{
+	const char *needed = sbx_json_str(sbx_json_get(meta, "needs"), what);
+
+	if (needed != NULL && strcmp(needed, value) == 0)
+		return 0;
+	return sbx_refuse(e, SBX_UNSUPPORTED, "the snapshot needs the %s \"%s\", and this host has \"%s\"",
+	    what, needed != NULL ? needed : "", value);
+}

@@ -1,0 +1,78 @@
+/*
+ * A snapshot is a directory, snapshots/.store/ID, that never changes, and its name is a link to it. Whoever
+ * uses one holds a shared lock on it. One that has neither a name nor a user is removed. See fc-snap(1).
+ */
+#pragma once
+
+#include "state/sandbox.h"
+
+#define SBX_SNAPSHOT_FILE "snapshot.json"
+#define SBX_SNAPSHOT_DATA "data"
+#define SBX_KIND_MEMORY "memory"
+#define SBX_KIND_FILES "files"
+
+struct sbx_snapshot {
+	int dir;
+	char id[SBX_NAME_SIZE];	  /* "" for the state of a paused sandbox */
+	char name[SBX_NAME_SIZE]; /* or "" */
+	char path[64];		  /* relative to $SBX_HOME */
+	json_object *meta;
+};
+
+#define SBX_AUTOSNAPSHOT SBX_AUTO(sbx_snapshot_close)
+#define SBX_NO_SNAPSHOT \
+	{ \
+		.dir = -1 \
+	}
+
+/* store.c: names, locks and removal. */
+
+/* Finds, locks and loads one. */
+int sbx_snapshot_open(struct sbx_snapshot *s, const char *name, struct sbx_error *e);
+/* Makes an empty one, without a name. */
+int sbx_snapshot_draft(struct sbx_snapshot *s, struct sbx_error *e);
+/* Gives a sealed one a name, which any other loses. */
+int sbx_snapshot_publish(struct sbx_snapshot *s, const char *name, struct sbx_error *e);
+void sbx_snapshot_close(struct sbx_snapshot *s);
+/* Stores the id that name leads to, or "". */
+void sbx_snapshot_resolve(const char *name, char id[SBX_NAME_SIZE]);
+int sbx_snapshot_names(struct sbx_list *names, struct sbx_error *e);
+/* SBX_DENIED if it is in use. */
+int sbx_snapshot_remove(const char *name, struct sbx_error *e);
+/* Removes those that have neither a name nor a user. */
+int sbx_snapshot_sweep(struct sbx_error *e);
+
+/* meta.c: the signed description. */
+
+enum {
+	SBX_SEAL_HASH = 1, /* add the hashes and the size; those that are there must match */
+	SBX_SEAL_SYNC = 2,
+};
+
+/* Reads s->meta from s->dir, and checks its signature and its ranges. */
+int sbx_snapshot_load(struct sbx_snapshot *s, struct sbx_error *e);
+int sbx_snapshot_check(json_object *meta, struct sbx_error *e);
+/* Writes and signs s->meta. */
+int sbx_snapshot_seal(struct sbx_snapshot *s, int flags, struct sbx_error *e);
+/* Hashes its files again. */
+int sbx_snapshot_verify(const struct sbx_snapshot *s, struct sbx_error *e);
+bool sbx_snapshot_has_memory(json_object *meta);
+/* Runs fn where it has power over the snapshot's files, which may be in a child. */
+int sbx_snapshot_enter(const struct sbx_snapshot *s, int (*fn)(void *, struct sbx_error *), void *arg,
+    struct sbx_error *e);
+/* Notes in meta what a restore needs of this host, and refuses where a host has another value. */
+void sbx_snapshot_note_need(json_object *meta, const char *what, const char *value);
+int sbx_snapshot_check_need(json_object *meta, const char *what, const char *value, struct sbx_error *e);
+
+/* catalog.c: the store as a whole. */
+
+/* The record that "fc-snap list" prints. It takes no lock. */
+json_object *sbx_snapshot_describe(const char *name, struct sbx_error *e);
+/* Removes the least recently used until the rest fit, and adds their names to removed. */
+int sbx_snapshot_evict(int64_t max_bytes, struct sbx_list *removed, struct sbx_error *e);
+
+/* transfer.c: archives. */
+
+int sbx_snapshot_export(const struct sbx_snapshot *s, int fd, struct sbx_error *e);
+/* Fills and seals a draft. */
+int sbx_snapshot_import(struct sbx_snapshot *s, int fd, int64_t max_bytes, struct sbx_error *e);
