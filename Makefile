@@ -93,9 +93,9 @@ $(B)/bin/sbx-agent: $(call objects,$(wildcard guest/*.c)) $(B)/libsbx.a
 	$(call link,-static-pie)
 endif
 
-$(SCRIPTS:%=$(B)/bin/%): $(B)/bin/%: bin/%.sh build/config.mk
+$(SCRIPTS:%=$(B)/bin/%): $(B)/bin/%: bin/%.sh $(wildcard lib/shell/*.sh) build/config.mk
 	@mkdir -p $(@D)
-	@sed 's/@VERSION@/$(VERSION)/' $< >$@.new && chmod 755 $@.new && mv $@.new $@
+	@awk -v version='$(VERSION)' -f build-aux/script.awk $< >$@.new && chmod 755 $@.new && mv $@.new $@
 
 include tests/tests.mk
 

@@ -1,9 +1,8 @@
 #!/bin/sh
 # sbx-run: one command in a fresh sandbox. The script owns the sandbox, which so ends with it.
-#
-# The shell has one array, so each tool's arguments are kept as a list of references to variables
-# ("$SBX_1" "$SBX_2"). Only those references go through eval, never the caller's text. All names start
-# with SBX_, so that none replaces a variable that the caller passes to the command.
+SBX_SELF=sbx-run
+. lib/shell/siblings.sh
+. lib/shell/options.sh
 
 help() {
 	cat <<'END'
@@ -18,20 +17,11 @@ from sbx-exec:  -c -u -w -e -t -o --inherit-env --timeout --no-stdin --json --st
 END
 }
 
-usage() {
-	printf 'sbx-run: %s (see sbx-run --help)\n' "$1" >&2
-	exit 2
-}
-
-# keep LIST WORD...
-keep() {
-	SBX_LIST=$1
-	shift
-	# shellcheck disable=SC2034 # used through eval
-	for SBX_WORD; do
-		SBX_COUNT=$((SBX_COUNT + 1))
-		eval "SBX_$SBX_COUNT=\$SBX_WORD $SBX_LIST=\"\$$SBX_LIST \\\"\\\$SBX_$SBX_COUNT\\\"\""
-	done
+flag() {
+	case $1 in
+	-t | --tty | --inherit-env | --no-stdin | --json | --stream) keep SBX_RUN "$1" ;;
+	*) return 1 ;;
+	esac
 }
 
 take() {
@@ -73,31 +63,9 @@ finish() {
 	exit "$1"
 }
 
-SBX_BIN=${0%/*}
-if [ ! -x "$SBX_BIN/sbx-exec" ]; then
-	SBX_BIN=$(readlink -f -- "$0")
-	SBX_BIN=${SBX_BIN%/*}
-fi
-
-SBX_COUNT=0 SBX_BOOT='' SBX_RUN='' SBX_FILES='' SBX_PUTS='' SBX_GETS='' SBX_SCRIPT='' SBX_TTL=''
-SBX_START=sbx-boot SBX_POOL=''
-while [ $# -gt 0 ]; do
-	case $1 in
-	--) shift && break ;;
-	--help) help && exit ;;
-	--version) echo 'sbx-run @VERSION@' && exit ;;
-	-t | --tty | --inherit-env | --no-stdin | --json | --stream) keep SBX_RUN "$1" ;;
-	--*=*) take "${1%%=*}" "${1#*=}" || usage "unknown option ${1%%=*}" ;;
-	-[!-]?*) take "${1%"${1#??}"}" "${1#??}" || usage "unknown option $1" ;;
-	-?*)
-		take "$1" "${2-}" || usage "unknown option $1"
-		[ $# -gt 1 ] || usage "$1 needs a value"
-		shift
-		;;
-	*) break ;;
-	esac
-	shift
-done
+SBX_BOOT='' SBX_RUN='' SBX_FILES='' SBX_PUTS='' SBX_GETS='' SBX_SCRIPT='' SBX_TTL='' SBX_START=sbx-boot SBX_POOL=''
+parse "$@"
+shift "$SBX_USED"
 [ $# -gt 0 ] || [ -n "$SBX_SCRIPT" ] || usage 'give a command after --, or a script with -c'
 
 # With --timeout, the default TTL must not cut the command short; a --ttl comes later and wins.

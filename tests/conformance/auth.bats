@@ -12,7 +12,7 @@ setup() {
 with_token() { printf '{"id":"%s","token":%s}\n' "$id" "$1"; }
 
 @test "a wrong token is refused, never replaced" {
-	sibling=$(sbx-boot | sbx-token derive -o token)
+	sibling=$(boot && sbx-token derive -o token "$id")
 	for wrong in "\"$sibling\"" "\"${token^^}\"" "\"${token}0\"" '""' 7 "\"$(sbx-token hash -o token_hash "$id")\""; do
 		for tool in 'sbx-exec -- touch ran' 'sbx-fs mkdir ran' 'sbx-ctl pause' 'sbx-ctl stop'; do
 			# shellcheck disable=SC2086 # a command line

@@ -4,7 +4,7 @@
 load ../support/common
 
 @test "a record has the promised fields" {
-	boot --name web --label team=a --label note='x=y'
+	cold_boot --name web --label team=a --label note='x=y'
 	output=$record
 	is '(.id | test("^[a-z0-9]{20}$")) and .state == "running" and .image == "default" and .name == "web"'
 	is '.provider == env.SBX_PROVIDER and (.isolation | IN("vm", "user-kernel", "container"))'
@@ -149,6 +149,8 @@ load ../support/common
 	boot
 	bystander=$id
 	for state in running paused; do
+		# A paused virtual machine has no keeper.
+		[ $state = running ] || ! is_vm || continue
 		boot --name doomed
 		endpoint=$(sbx-token derive --share -o endpoint "$id")
 		inside 'mkdir -p "$(seq -s / 100)" locked/in; chmod 0 locked/in locked; exec sleep 300' --detach

@@ -72,6 +72,7 @@ load ../support/common
 }
 
 @test "a paused sandbox under limits is collected whole" {
+	! is_vm || skip 'a paused virtual machine has no keeper to lose'
 	boot_limited --memory 64M
 	inside 'exec sleep 300' --detach
 	sbx-ctl pause -s "$id"

@@ -23,7 +23,7 @@ options_in() {
 @test "every program answers --help and --version" {
 	for program in "$BUILD"/bin/*; do
 		run -0 --separate-stderr "$program" --help
-		[[ $output == 'usage: sbx-'* ]]
+		[[ $output =~ ^usage:\ (sbx|fc)- ]]
 		run -0 --separate-stderr "$program" --version
 		[[ $output =~ ^"${program##*/} "[0-9]+\.[0-9]+ ]]
 	done

@@ -28,7 +28,14 @@ add_kernel() {
 }
 
 common_teardown() {
+	local name
+	for name in "$SBX_HOME"/pools/*; do
+		[ ! -d "$name" ] || sbx-pool drain "${name##*/}" >/dev/null
+	done
 	[ ! -d "$SBX_HOME/sandboxes" ] || sbx-ctl stop --all >/dev/null
+	for name in "$SBX_HOME"/snapshots/*; do
+		[ ! -L "$name" ] || [ "${name##*/}" = booted ] || fc-snap remove "${name##*/}" >/dev/null
+	done
 }
 
 setup() { common_setup; }
@@ -44,10 +51,23 @@ own_home_with_kernel() {
 	add_kernel
 }
 
-# boot [OPTION...] starts a sandbox, and sets $record and $id.
-boot() {
+is_vm() { [[ $SBX_PROVIDER =~ ^(qemu|firecracker)$ ]]; }
+
+# cold_boot [OPTION...] starts a sandbox, and sets $record and $id.
+cold_boot() {
 	record=$(sbx-boot --ttl 10m "$@")
 	id=$(field .id "$record")
+}
+
+# The same, but a virtual machine of the default size is a clone of one that has just booted, which under
+# emulation saves most of a test's time. SBX_TEST_COLD=1 boots every one.
+boot() {
+	if ! is_vm || [[ -n ${SBX_TEST_COLD-} || $SBX_HOME != "$SHARED_HOME" || " $*" =~ \ (-i|--(cpus|memory|pids|disk|from)) ]]; then
+		cold_boot "$@"
+	else
+		[ -L "$SBX_HOME/snapshots/booted" ] || sbx-boot | fc-snap save booted | sbx-ctl stop >/dev/null
+		cold_boot --from booted "$@"
+	fi
 }
 
 # The same for a limit that only root is sure to get.
@@ -141,3 +161,31 @@ alive() {
 put_probe() {
 	sbx-fs put -s "$id" "$BUILD/tests/probe" probe
 }
+
+# The snapshots in the store, with those that have no name.
+stored_snapshots() {
+	find "$SBX_HOME/snapshots/.store" -mindepth 1 -maxdepth 1 -printf '%f\n' | sort
+}
+
+# nothing_leaks: after gc there is no sandbox but those listed, and no snapshot but those with names.
+nothing_leaks() {
+	sbx-ctl gc >/dev/null
+	[ "$(ls "$SBX_HOME/sandboxes")" = "$({ sbx-ls -o id && sbx-ls --state pooled -o id; } | sort)" ] &&
+		[ "$(stored_snapshots)" = "$(fc-snap list -o version | sort)" ]
+}
+
+# many COUNT FEWER prints the first, or the second where a hypervisor runs inside an emulator.
+many() {
+	if ((SLOWNESS > 1)); then echo "$2"; else echo "$1"; fi
+}
+
+# as_owner COMMAND... runs it with power over the files of sandboxes.
+as_owner() {
+	if [ "$EUID" != 0 ] && [ "$(field .accounts "$record")" = separate ]; then
+		unshare --map-auto --map-root-user "$@"
+	else
+		"$@"
+	fi
+}
+
+forge() { /usr/bin/python3 "$ROOT/tests/support/forge.py" "$@"; }

@@ -4,7 +4,7 @@
 load ../support/common
 
 setup() {
-	[[ $SBX_PROVIDER =~ ^(qemu|firecracker)$ ]] || skip 'this provider has no virtual machine'
+	is_vm || skip 'this provider has no virtual machine'
 	common_setup
 }
 

@@ -4,7 +4,7 @@
 load ../support/common
 
 setup() {
-	[[ $SBX_PROVIDER =~ ^(qemu|firecracker)$ ]] || skip 'this provider has no virtual machine'
+	is_vm || skip 'this provider has no virtual machine'
 	common_setup
 }
 
@@ -25,7 +25,7 @@ setup() {
 }
 
 @test "a guest has no network device, nothing to dial, and cannot write its image" {
-	boot
+	cold_boot
 	put_probe
 	[ "$(inside 'ls /sys/class/net')" = lo ]
 	run -0 inside './probe vsock' -u root
@@ -41,7 +41,7 @@ setup() {
 }
 
 @test "the VMM has no privilege, its own filter and namespaces, and sees only its own files" {
-	boot
+	cold_boot
 	vmm=$(vmm_pid)
 	status_of() { awk -v key="$1:" '$1 == key { print $2 }' "/proc/$vmm/status"; }
 	(($(status_of Uid) != 0 && $(status_of Gid) != 0))
@@ -53,9 +53,11 @@ setup() {
 	done
 
 	cd "/proc/$vmm/root"
+	saves=''
+	[ "$SBX_PROVIDER" = qemu ] || saves=' /vm/new-memory /vm/new-state'
 	[ "$(find . -type f -not -path './usr/*' -not -path './lib*' -not -path './dev/*' | sort | xargs)" = \
-		'./vm/disk ./vm/image ./vm/initrd ./vm/kernel' ]
-	[ "$(awk '$6 ~ /^rw/ && $5 !~ /^\/dev/ { print $5 }' "/proc/$vmm/mountinfo" | sort | xargs)" = '/ /vm/disk' ]
+		"./vm/disk ./vm/image ./vm/initrd ./vm/kernel${saves// / .}" ]
+	[ "$(awk '$6 ~ /^rw/ && $5 !~ /^\/dev/ { print $5 }' "/proc/$vmm/mountinfo" | sort | xargs)" = "/ /vm/disk$saves" ]
 	for fd in "/proc/$vmm"/fd/*; do [ ! -d "$fd" ]; done
 	[ ! -s "/proc/$vmm/environ" ]
 }

@@ -1,0 +1,12 @@
+# Runs "make check" on a copy of src/, in a sandbox that setup.sh has prepared:
+#
+#	make -f warm-tests.mk
+#
+# setup.sh runs again only when it or requirements.txt has changed.
+
+.PHONY: check warm
+check: warm
+	sbx-run --pool ci --no-stdin --put src -- make -s -C src check
+
+warm:
+	sbx-prewarm ci -n 2 -i host --setup setup.sh --input requirements.txt

@@ -1,0 +1,84 @@
+#!/usr/bin/env bats
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+load ../support/common
+
+version() { fc-snap list -o version prewarm.ci; }
+
+@test "every change to the script, an input, an option or the base sets up anew" {
+	mkdir deps
+	echo a >deps/list
+	sbx-boot | fc-snap save base | sbx-ctl stop
+	options=(--setup true)
+	for change in true 'options=(--setup :)' 'echo b >deps/list' 'touch deps/new' 'chmod +x deps/new' \
+		'options+=(-e A=1)' 'options+=(-u root)' 'sbx-boot | fc-snap save base | sbx-ctl stop'; do
+		eval "$change"
+		for _ in 1 2; do
+			sbx-prewarm ci -n 1 --from base --input deps "${options[@]}"
+			version >>versions
+		done
+	done
+	[ "$(uniq -c versions | awk '{ print $1 }' | xargs)" = '2 2 2 2 2 2 2 2' ]
+	sbx-prewarm ci -n 2 --ttl 5m --from base --input deps "${options[@]}"
+	[ "$(version)" = "$(tail -n 1 versions)" ]
+	nothing_leaks
+}
+
+@test "a script's first line picks its interpreter, and a linked input is read" {
+	printf '%s\n' '#!/bin/awk -f' 'BEGIN { getline <"$(link)"; print >"made" }' >setup
+	echo content >target
+	ln -s target '$(link)'
+	sbx-prewarm ci -n 1 --setup setup --input '$(link)'
+	[ "$(sbx-run --pool ci -c 'cat made; ls /tmp' </dev/null)" = content ]
+}
+
+@test "a run leaves a setup that is under way alone" {
+	sbx-prewarm ci -n 1 --setup 'touch started; until test -e go; do sleep 0.05; done' 3>&- &
+	id=prewarm.ci
+	eventually inside 'test -e started' 2>/dev/null
+	run -0 sbx-prewarm ci -n 1 --setup 'exit 1'
+	[ -z "$output" ]
+	inside 'touch go'
+	wait $!
+	sbx-run --pool ci -- test -e go </dev/null
+}
+
+@test "a snapshot that this host can no longer restore is made anew" {
+	sbx-prewarm ci -n 1 --setup 'touch made'
+	fc-snap export prewarm.ci >archive
+	forge archive "meta['needs']['processor'] = 'other'" | fc-snap import prewarm.ci
+	run -0 sbx-prewarm ci -n 1 --setup 'touch made'
+	[ -z "$output" ]
+	sbx-run --pool ci -- test -e made </dev/null
+}
+
+@test "mistakes are named, and make no pool" {
+	for case in '2 NAME is missing' '2 -n COUNT:ci' '2 need --setup:ci -n 1 --input x' '2 unknown option:ci -n 1 --name x' \
+		'2 "0":ci -n 0' '1 missing:ci -n 1 --setup true --input missing' '1 no such snapshot:ci -n 1 --from x' \
+		'1 status 124:ci -n 1 --timeout 200ms --setup yes'; do
+		words=()
+		[[ $case != *:* ]] || read -ra words <<<"${case#*:}"
+		run "-${case:0:1}" sbx-prewarm "${words[@]}"
+		case=${case%%:*}
+		[[ $output == *"${case:2}"* ]]
+		[ -z "$(sbx-pool status)" ]
+		no_sandboxes
+	done
+}
+
+@test "the example crontab, Makefile and service each fill a pool" {
+	mkdir src
+	echo 'echo ready >deps' >setup.sh
+	echo 'check: ; cat ../deps' >src/Makefile
+	touch requirements.txt
+	here() { sed "s,/usr/local/bin,$BUILD/bin,; s,\(/srv\|%h\)/project,$PWD,g"; }
+	for command in "$(sed -n 's/^\* \* \* \* \* //p' "$ROOT/examples/crontab" | here)" \
+		"$(sed -n 's/^ExecStart=//p' "$ROOT/examples/sbx-prewarm.service" | here)"; do
+		sh -c "$command"
+		[ "$(sbx-pool take ci --no-fallback | sbx-exec -- cat deps | sbx-ctl stop -o stdout)" = ready ]
+		sbx-pool drain ci
+	done
+	run -0 env -u MAKEFLAGS make -sf "$ROOT/examples/warm-tests.mk"
+	[ "${lines[-1]}" = ready ]
+	[ "$(sbx-pool status -o hits ci)" = 1 ]
+}

@@ -1,0 +1,168 @@
+#!/usr/bin/env bats
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+load ../support/common
+
+setup() {
+	common_setup
+	own_home
+	boot
+	inside 'echo earlier >f'
+	fc-snap save -s "$id" ready
+}
+
+earlier_is_whole() {
+	fc-snap verify ready
+	[ "$(sbx-run --from ready -- cat f </dev/null)" = earlier ]
+}
+
+# at_each_step FAULT CHECK COMMAND... runs the command once for each call it makes that changes something,
+# with that call failing, and then the check.
+at_each_step() {
+	local call n steps=0
+	strace -o /dev/null true || skip 'strace does not work here'
+	for call in mkdirat renameat renameat2 symlinkat fsync syncfs write sendmsg sendto pwrite64; do
+		for ((n = 1; ; n++)); do
+			ASAN_OPTIONS=detect_leaks=0:${ASAN_OPTIONS-} strace -o trace -e "trace=$call" \
+				-e "inject=$call:$1:when=$n" "${@:3}" >printed </dev/null || true
+			echo "after $1 at $call $n"
+			"$2"
+			grep -qE 'INJECTED|killed by SIGKILL' trace || break
+			steps=$((steps + 1))
+		done
+	done
+	((steps >= 3))
+}
+
+@test "a save that is killed or finds the disk full, at any step, leaves one snapshot or the other" {
+	fc-snap export ready >archive
+	inside 'echo later >f'
+	check() {
+		fc-snap verify ready
+		[[ $(sbx-run --from ready -- cat f </dev/null) =~ ^(earlier|later)$ ]]
+		inside true
+		eventually nothing_leaks
+		fc-snap import ready <archive
+	}
+	for fault in signal=KILL error=ENOSPC; do at_each_step $fault check fc-snap save -s "$id" ready; done
+}
+
+@test "the same for a fill" {
+	check() {
+		eventually nothing_leaks
+		sbx-pool fill ci -n 2 --from ready
+		only_two() { [ "$(sbx-ls --state pooled | wc -l)" = 2 ]; }
+		eventually only_two
+		sbx-pool drain ci
+		[ "$(ls "$SBX_HOME/sandboxes")" = "$id" ]
+	}
+	for fault in signal=KILL error=ENOSPC; do at_each_step $fault check sbx-pool fill ci -n 2 --from ready; done
+	earlier_is_whole
+}
+
+@test "the same for a take, whose sandbox ends unless its record came out" {
+	check() {
+		[ ! -s printed ] || sbx-ctl stop <printed
+		only_ours() { [ "$(sbx-ls -o id)" = "$id" ]; }
+		eventually only_ours
+		sbx-pool fill ci -n 1 --from ready
+		eventually nothing_leaks
+	}
+	sbx-pool fill ci -n 1 --from ready
+	for fault in signal=KILL error=ENOSPC; do at_each_step $fault check sbx-pool take ci; done
+	earlier_is_whole
+}
+
+@test "a keeper killed as it saves costs no earlier snapshot" {
+	inside 'mkdir many; cd many; seq 20000 | xargs touch'
+	keeper=$(keeper_pid "$id")
+	fc-snap save -s "$id" ready >record 3>&- &
+	two() { [ "$(stored_snapshots | wc -l)" = 2 ]; }
+	eventually two
+	kill -KILL "$keeper"
+	not wait $!
+	output=$(cat record) is '.error.code == "disconnected"'
+	eventually nothing_leaks
+	earlier_is_whole
+}
+
+@test "import refuses hostile archives, and keeps nothing of them" {
+	fc-snap export ready >archive
+	mkdir outside
+	echo kept >outside/file
+	while IFS=: read -r code change; do
+		echo "$change"
+		run -1 --separate-stderr fc-snap import ready --max-size 50M < <(forge archive "$change")
+		is ".error.code | test(\"$code\")"
+	done <<-END
+		corrupt:meta['settings']['limits']['millicpus'] = 1 << 40
+		corrupt:meta['settings']['limits']['memory'] = -5
+		corrupt:meta['settings']['image'] = '../..'
+		corrupt:meta['provider'] = '/bin/sh'
+		corrupt:meta['kind'] = 'memory'
+		corrupt:del meta['hashes']
+		unsupported:meta['format'] = 99
+		corrupt:add('root/extra')
+		corrupt:add('other')
+		denied|invalid|corrupt:add('../../../../../outside/file')
+		denied|invalid|corrupt:add('$PWD/outside/file')
+		denied|invalid|corrupt:add('root/way', link='$PWD/outside'); add('root/way/file')
+		denied|invalid|corrupt:add('root/same', hard='$PWD/outside/file')
+		denied|invalid|corrupt:add('root/disk', device=(8, 0))
+		limit:add('root/big', size=60 << 20)
+	END
+	: >empty
+	head -c 100K archive >cut.tar
+	gzip <archive >packed
+	for file in empty cut.tar packed "$BUILD/tests/probe"; do
+		run -1 --separate-stderr fc-snap import ready <"$file"
+		is '.error.code | test("corrupt|invalid")'
+	done
+	[ "$(ls outside) $(cat outside/file) $(stat -c %h outside/file)" = 'file kept 1' ]
+	[ "$(stored_snapshots)" = "$(fc-snap list -o version)" ]
+	earlier_is_whole
+}
+
+@test "an archive cannot lift the default limits" {
+	usual=$(sbx-ls -o limits "$id")
+	fc-snap export ready >archive
+	forge archive "meta['settings']['limits'] = dict(pids=0, memory=1 << 40, disk=0)" | fc-snap import loose
+	[ "$(fc-snap restore -o limits loose)" = "$usual" ]
+}
+
+@test "a snapshot copied in by hand is refused" {
+	mv "$SBX_HOME/secrets/store-key" key
+	fc-snap save -s "$id" other
+	run -1 --separate-stderr fc-snap restore ready
+	is '.error.code == "corrupt" and (.error.message | test("export and import"))'
+	[ "$(sbx-ls -o id)" = "$id" ]
+}
+
+@test "a save follows no link out of the sandbox" {
+	echo private >secret
+	inside "ln -s '$PWD/secret' file; ln -s '$PWD' dir; rm -r /tmp/../home/user; ln -s '$PWD' /home/user" -u root
+	fc-snap save -s "$id" links
+	fc-snap export links >archive
+	not grep -qax private archive
+	[ "$(sbx-run --from links -- readlink dir </dev/null)" = "$PWD" ]
+}
+
+@test "a clone of the host image has the host's /usr, with root's changes to it" {
+	boot -i host
+	inside 'python3 -c "print(6 * 7)" >answer'
+	if [ "$EUID" = 0 ]; then inside 'echo new >/usr/bin/added; rm /usr/bin/yes' -u root; fi
+	for _ in 1 2; do id=$(sbx-fork -s "$id" -o id); done
+	[ "$(inside 'python3 -c "print(open(\"answer\").read())"')" = 42 ]
+	[ "$EUID" != 0 ] || inside 'test -e /usr/bin/added -a ! -e /usr/bin/yes'
+	[ -e /usr/bin/yes ] && [ ! -e /usr/bin/added ]
+}
+
+@test "an image in use is not removed" {
+	run -1 --separate-stderr sbx-image remove default
+	is '.error.code == "denied"'
+	inside 'ls /bin/sh'
+	sbx-ctl stop -s "$id"
+	sbx-image remove default
+	[ -z "$(ls "$SBX_HOME/images/default")" ]
+	earlier_is_whole
+}

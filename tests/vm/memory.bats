@@ -1,0 +1,81 @@
+#!/usr/bin/env bats
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+load ../support/common
+
+setup() {
+	is_vm || skip 'this provider has no virtual machine'
+	common_setup
+}
+
+@test "clones map one memory file, which their VMMs cannot write" {
+	boot
+	inside 'n=0; while :; do n=$((n + 1)); echo $n >/dev/shm/next; mv /dev/shm/next /dev/shm/n; sleep 0.1; done' --detach
+	eventually inside 'test -e /dev/shm/n'
+	fc-snap save -s "$id" ready | sbx-ctl stop
+	inode=$(stat -c %i "$SBX_HOME/snapshots/ready/data/memory")
+	for id in $(fc-snap restore -n 2 -o id ready); do
+		first=$(inside 'head -c 8M /dev/urandom >/dev/shm/noise; cat /dev/shm/n')
+		eventually inside "test \$(cat /dev/shm/n) -gt $first"
+		vmm=$(vmm_pid)
+		[ "$(awk -v inode="$inode" '$5 == inode { print substr($2, 4) }' "/proc/$vmm/maps" | sort -u)" = p ]
+		[ "$(awk '$5 == "/vm/memory" { print substr($6, 1, 2) }' "/proc/$vmm/mountinfo")" = ro ]
+		for fd in "/proc/$vmm"/fd/*; do
+			[ "$(stat -Lc %i "$fd")" != "$inode" ] || [ "$(stat -c %a "$fd")" = 500 ]
+		done
+	done
+	fc-snap verify ready
+	run -1 --separate-stderr fc-snap restore --memory 1G ready
+	is '.error.code == "unsupported"'
+}
+
+@test "a paused machine has no process, outlasts gc, and resumes from its files alone" {
+	boot --name sleeper
+	inside 'echo kept >/dev/shm/f; exec sleep 300' --detach
+	eventually runs 'sleep 300'
+	inside 'touch started; exec sleep 301' --json >record 2>/dev/null 3>&- &
+	eventually inside 'test -e started'
+	keeper=$(keeper_pid "$id") vmm=$(vmm_pid)
+	sbx-ctl pause sleeper
+	not wait $!
+	output=$(cat record) is '.exit_code == null and .error.code == "disconnected"'
+	eventually not alive "$keeper"
+	not alive "$vmm"
+	[ -z "$(find /sys/fs/cgroup -name "*$id*" 2>/dev/null)" ]
+	sbx-ctl gc --max-size 0
+
+	# As after a reboot, nothing is left but files: no socket, no lock and no inode that it knew.
+	mkdir -m 700 home
+	tar -C "$SBX_HOME" -Scf - sandboxes names secrets 2>/dev/null | tar -C home -xpf -
+	sbx-ctl stop sleeper
+	own_home
+	[ "$(sbx-ls -o state sleeper)" = paused ]
+	sbx-ctl resume sleeper
+	[ "$(inside 'cat /dev/shm/f; hostname' | xargs)" = "kept $id" ]
+	runs 'sleep 300'
+}
+
+@test "a paused machine ends with its owner" {
+	sleep 300 3>&- &
+	boot --owner $!
+	sbx-ctl pause -s "$id"
+	kill $!
+	wait $! || true
+	eventually not keeper_pid "$id"
+	run -1 sbx-ctl resume -s "$id"
+	sbx-ctl gc
+	gone "$id"
+}
+
+@test "an archive whose sizes do not fit its machine starts no VMM" {
+	boot
+	fc-snap save -s "$id" ready | sbx-ctl stop
+	fc-snap export ready >archive
+	for case in 'corrupt memory 1 << 30' 'invalid millicpus 64000'; do
+		read -r code key value <<<"$case"
+		forge archive "meta['settings']['limits']['$key'] = $value" | fc-snap import forged
+		run -1 --separate-stderr fc-snap restore forged
+		is ".id == null and .error.code == \"$code\""
+		no_sandboxes
+	done
+}
