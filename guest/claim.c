@@ -5,6 +5,7 @@
 #include "account.h"
 #include "agent.h"
 #include "base/io.h"
+#include "base/text.h"
 #include "wire/message.h"
 
 static int
@@ -12,6 +13,22 @@ replace_file(const char *path, const char *text, struct sbx_error *e)
 {
 	unlink(path);
 	return sbx_create_file(AT_FDCWD, path, 0644, text, e);
+}
+
+/* Lines that came with the image or the snapshot stay, but for those that we write ourselves. */
+static void
+add_other_hosts(struct sbx_buf *hosts)
+{
+	SBX_AUTOBUF struct sbx_buf former = { 0 };
+	SBX_AUTOCLOSE int fd = open("/etc/hosts", SBX_O_FILE);
+	struct sbx_error e;
+
+	if (fd == -1 || sbx_read_fd(fd, "/etc/hosts", 16 << 20, &former, &e) == -1)
+		return;
+	for (char *rest = former.data, *line; (line = strsep(&rest, "\n")) != NULL;)
+		if (line[0] != '\0' && strcmp(line, "127.0.0.1\tlocalhost") != 0 &&
+		    strcmp(line, "::1\tlocalhost") != 0 && sbx_after(line, "127.0.1.1\t") == NULL)
+			sbx_buf_printf(hosts, "%s\n", line);
 }
 
 static int
@@ -23,6 +40,7 @@ write_identity(const char *hostname, const char *machine_id, struct sbx_error *e
 		return sbx_fail(e, errno, "set the host name");
 	sbx_buf_printf(&name, "%s\n", hostname);
 	sbx_buf_printf(&hosts, "127.0.0.1\tlocalhost\n::1\tlocalhost\n127.0.1.1\t%s\n", hostname);
+	add_other_hosts(&hosts);
 	sbx_buf_printf(&machine, "%.32s\n", machine_id);
 	if (sbx_make_dirs(AT_FDCWD, "/etc", 0755, e) == -1 ||
 	    replace_file("/etc/hostname", name.data, e) == -1 ||

@@ -206,8 +206,8 @@ run_in_namespace(const struct task *t, struct sbx_error *e)
 		result = sbx_idmap_apply(t->map, pid, e);
 	if (result == 0) {
 		sbx_error_set(e, SBX_INTERNAL, "a helper process died");
-		sbx_write_all(near, "", 1);
-		sbx_read_full(near, e, sizeof(*e));
+		if (sbx_write_all(near, "", 1) == 0)
+			sbx_read_full(near, e, sizeof(*e));
 	}
 	sbx_closep(&near);
 	return sbx_wait(pid) == 0 ? result : -1;

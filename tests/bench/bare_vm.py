@@ -1,13 +1,16 @@
-"""bare_vm.py qemu|firecracker start|stream INIT
+"""bare_vm.py qemu|firecracker start|stream|restore INIT
 
 A minimal client, with no jail, disks or agent. It boots sbx's guest kernel to the trivial INIT, and prints the
-milliseconds until its first output, or those that 256 MiB take to the guest and back.
+milliseconds until its first output, those that 256 MiB take to the guest and back, or those from the start of a
+VMM that restores it until it has sent back a byte.
 """
 
+import contextlib
 import json
 import os
 import shutil
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -46,6 +49,10 @@ def qemu(stream):
     return ["qemu-system-x86_64", *words.split(), "-kernel", KERNEL / "vmlinux", "-append", args]
 
 
+def firecracker_program():
+    return [os.environ.get("SBX_FIRECRACKER") or "firecracker", "--level", "Error"]
+
+
 def firecracker(stream):
     source = {"kernel_image_path": str(KERNEL / "vmlinux"), "initrd_path": "initrd", "boot_args": ARGS}
     config = {"boot-source": source, "drives": [], "machine-config": {"vcpu_count": 1, "mem_size_mib": 512}}
@@ -53,18 +60,39 @@ def firecracker(stream):
         source["boot_args"] += " -- vsock"
         config["vsock"] = {"guest_cid": 3, "uds_path": "link"}
     Path("config").write_text(json.dumps(config))
-    program = os.environ.get("SBX_FIRECRACKER") or "firecracker"
-    return [program, "--no-api", "--level", "Error", "--config-file", "config"]
+    return [*firecracker_program(), "--api-sock", "control", "--config-file", "config"]
 
 
-def echo(vsock):
-    link = socket.socket(socket.AF_UNIX)
-    link.connect("link")
-    if vsock:
+@contextlib.contextmanager
+def running(argv):
+    for name in "control", "link":
+        Path(name).unlink(missing_ok=True)
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as machine:
+        try:
+            yield machine
+        finally:
+            machine.kill()
+
+
+def connect(name):
+    peer = socket.socket(socket.AF_UNIX)
+    for _ in range(30000):
+        if peer.connect_ex(name) == 0:
+            peer.settimeout(600)
+            return peer
+        time.sleep(0.001)
+    sys.exit(f"nothing listens on {name}")
+
+
+def dial(vmm):
+    link = connect("link")
+    if vmm == "firecracker":
         link.sendall(b"CONNECT 1024\n")
         link.recv(64)
-    else:
-        time.sleep(1)  # until the guest has heard that the port is connected
+    return link
+
+
+def echo(link):
     data, room, left = bytes(SIZE), bytearray(1 << 20), SIZE
     began = time.monotonic()
     threading.Thread(target=link.sendall, args=(data,)).start()
@@ -73,20 +101,86 @@ def echo(vsock):
     return time.monotonic() - began
 
 
-def main(vmm, work, init):
-    stream = work == "stream"
-    make_initrd(init, stream)
-    argv = {"qemu": qemu, "firecracker": firecracker}[vmm](stream)
+def api(target, **fields):
+    body = json.dumps(fields)
+    with connect("control") as peer:
+        peer.sendall(f"{target} HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        if not (answer := peer.recv(4096)).startswith(b"HTTP/1.1 204"):
+            sys.exit(answer)
+
+
+def migrate(command, uri, question, outcome):
+    """QEMU's fastest way: the guest's memory stays in its file, and out of the stream."""
+    with connect("control") as peer, peer.makefile() as lines:
+
+        def ask(name, **arguments):
+            peer.sendall(json.dumps({"execute": name, "arguments": arguments}).encode())
+            answer = next(m for m in map(json.loads, lines) if "return" in m or "error" in m)
+            return answer["return"]
+
+        ask("qmp_capabilities")
+        ask("migrate-set-capabilities", capabilities=[{"capability": "x-ignore-shared", "state": True}])
+        ask(command, uri=uri)
+        while ask(question).get("status") != outcome:
+            time.sleep(0.001)
+
+
+def in_file(share):
+    return [
+        *("-object", f"memory-backend-file,id=ram,size=512M,mem-path=memory,share={share}"),
+        *("-machine", "memory-backend=ram", "-qmp", "unix:control,server=on,wait=off"),
+    ]
+
+
+def save(vmm):
+    if vmm == "qemu":
+        migrate("migrate", "exec:cat >state", "query-migrate", "completed")
+    else:
+        api("PATCH /vm", state="Paused")
+        api("PUT /snapshot/create", snapshot_path="state", mem_file_path="memory")
+
+
+def restore(vmm):
+    if vmm == "qemu":
+        argv = [*qemu(True), *in_file("off"), "-incoming", "defer"]
+    else:
+        argv = [*firecracker_program(), "--api-sock", "control"]
     began = time.monotonic()
-    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as machine:
-        try:
-            if not any(line.startswith(b"listening" if stream else b"up") for line in machine.stdout):
-                sys.exit("the guest did not start")
-            print(1000 * (echo(vmm == "firecracker") if stream else time.monotonic() - began))
-        finally:
-            machine.kill()
+    with running(argv):
+        if vmm == "qemu":
+            link = dial(vmm)
+            migrate("migrate-incoming", "exec:cat state", "query-status", "running")
+        else:
+            memory = {"backend_type": "File", "backend_path": "memory"}
+            api("PUT /snapshot/load", snapshot_path="state", mem_backend=memory, resume_vm=True)
+            link = dial(vmm)
+        link.sendall(b"x")
+        if link.recv(1) != b"x":
+            sys.exit("the guest hung up")
+        return time.monotonic() - began
+
+
+def measure(vmm, work, init):
+    listens = work != "start"
+    make_initrd(init, listens)
+    argv = {"qemu": qemu, "firecracker": firecracker}[vmm](listens)
+    began = time.monotonic()
+    with running(argv + in_file("on") if (vmm, work) == ("qemu", "restore") else argv) as machine:
+        if not any(line.startswith(b"listening" if listens else b"up") for line in machine.stdout):
+            sys.exit("the guest did not start")
+        if not listens:
+            return time.monotonic() - began
+        link = dial(vmm)
+        time.sleep(1)  # until the guest has heard that the port is connected
+        if work == "stream":
+            return echo(link)
+        if vmm == "firecracker":
+            link.close()
+            time.sleep(1)
+        save(vmm)
+    return statistics.median(restore(vmm) for _ in range(5))
 
 
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
-    main(*sys.argv[1:])
+    print(1000 * measure(*sys.argv[1:]))

@@ -1,5 +1,5 @@
 #!/bin/sh
-# run.sh BUILD [start|exec|stream|files|idle|qemu|firecracker]... measures sbx beside its peers, and prints ratios.
+# run.sh BUILD [start|exec|stream|files|idle|warm|qemu|firecracker]... measures sbx beside its peers, and prints ratios.
 # sbx-bench(7) has the method. Nothing here passes or fails.
 set -eu
 
@@ -7,7 +7,7 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "$1" && pwd)
 PATH=$build/bin:$PATH:/usr/sbin
 shift
-[ $# -gt 0 ] || set -- start exec stream files idle qemu firecracker
+[ $# -gt 0 ] || set -- start exec stream files idle warm qemu firecracker
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
 need_packages hyperfine bubblewrap runc jq time procps python3 qemu-system-x86 cpio
@@ -146,6 +146,24 @@ bench_idle() {
 	row "the last of $(sbx-ls | sbx-exec -j 4 -o exit_code -- true | grep -cx 0) at once" "$(median 0)" \
 		'the first' "$first" 2
 	pss 'one idle sandbox among them' "$id"
+}
+
+# The shell's part in a pipeline is measured by itself, and taken off.
+bench_warm() {
+	sbx-ctl stop --all -j 8 >/dev/null
+	bubblewrap='bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev true'
+	sbx-pool fill bench -n 1 >/dev/null
+	race 10 20 --prepare 'sbx-ls | sbx-ctl stop --if-any; sbx-pool fill bench -n 1; sleep 0.05' \
+		'sbx-pool take bench | sbx-exec -- true' "$bubblewrap"
+	row 'warm: take | exec' "$(median 0)" bwrap "$(median 1)" 0.6
+	sbx-pool drain bench >/dev/null
+
+	make_big
+	sbx-boot | fc-snap save empty | sbx-fs put big . | fc-snap save big | sbx-ctl stop >/dev/null
+	race 10 10 --prepare 'sbx-ctl stop --all; sleep 0.05' 'fc-snap restore big | sbx-exec -- true' \
+		'fc-snap restore empty | sbx-exec -- true' 'sbx-boot | sbx-exec -- true'
+	row 'restore of 1 GiB | exec' "$(median 0)" 'of none' "$(median 1)" 1.5
+	row 'restore of none | exec' "$(median 1)" cold "$(median 2)"
 }
 
 vm_rows() {

@@ -47,7 +47,7 @@ load ../support/common
 			sbx-ctl gc --max-size 0
 			sbx-image remove default || true
 			[ -L "$SBX_HOME/snapshots/ready" ] || fc-snap import ready <archive
-			! is_vm || sleep 0.2
+			sleep 0.05
 		done >meddled 2>/dev/null
 	}
 	restore() {

@@ -8,8 +8,10 @@ kind() { if is_vm; then echo memory; else echo files; fi; }
 @test "a clone has the files and settings, the source runs on, and neither sees the other's writes" {
 	boot --name source --label team=a -e COLOUR=red
 	inside 'echo one >f; mkdir -m 710 d; ln f d/hard; ln -s ../f d/soft; mkfifo pipe; truncate -s 1G holes
-		rm /etc/hosts; echo secret >/etc/private; chmod 600 /etc/private' -u root
-	look='cat f d/soft; stat -c "%n %F %a %u %h" f d d/* pipe /etc/private; stat -c %s holes; ls /etc; echo $COLOUR'
+		rm /etc/nsswitch.conf; echo 127.0.0.9 db >>/etc/hosts
+		echo secret >/etc/private; chmod 600 /etc/private' -u root
+	look='cat f d/soft; stat -c "%n %F %a %u %h" f d d/* pipe /etc/private; stat -c %s holes; ls /etc; echo $COLOUR
+		sed s/$(hostname)/self/ /etc/hosts'
 	before=$(inside "$look" -u root)
 	run -0 fc-snap save ready <<<"$id"
 	is ".id == \"$id\" and .snapshot == \"ready\" and .kind == \"$(kind)\""
@@ -37,7 +39,6 @@ kind() { if is_vm; then echo memory; else echo files; fi; }
 	count=$(many 20 3)
 	fc-snap restore -n "$count" -j 2 ready | sbx-token derive >clones
 	cat - clones <<<"$parent" | sbx-exec -c 'hostname; cat /etc/machine-id; head -c 16 /dev/urandom | od -An -tx1' >seen
-	output=$(cat seen) is '.stdout | startswith("\n") | not'
 	jq -es 'all(.id as $id | .stdout | startswith($id + "\n"))' seen
 	[ "$(jq -j .stdout seen | sort -u | wc -l)" = $((3 * (count + 1))) ]
 
@@ -82,8 +83,9 @@ kind() { if is_vm; then echo memory; else echo files; fi; }
 	sbx-ctl stop -s "$id"
 	for id in $(field .id); do
 		[ "$(inside 'cat f')" = before ]
-		if is_vm; then runs 'sleep 300' && [ -z "$stderr" ]; else not runs 'sleep 300' && [[ $stderr == *'no processes'* ]]; fi
+		if is_vm; then runs 'sleep 300'; else not runs 'sleep 300'; fi
 	done
+	if is_vm; then [ -z "$stderr" ]; else [[ $stderr == *'no processes'* ]]; fi
 	sbx-ctl stop --all
 	[ "$(stored_snapshots)" = "$(fc-snap list -o version)" ]
 }

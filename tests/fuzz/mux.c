@@ -13,7 +13,7 @@
 struct end {
 	struct sbx_mux mux;
 	pthread_t thread;
-	int channel, result;
+	int channel, result, parks;
 	struct sbx_error error;
 };
 
@@ -22,7 +22,12 @@ run_end(void *arg)
 {
 	struct end *end = arg;
 
-	end->result = sbx_mux_run(&end->mux, &end->error);
+	/* A host that has parked greets the guest again at once, as after a snapshot. */
+	while ((end->result = sbx_mux_run(&end->mux, &end->error)) == SBX_MUX_PARKED) {
+		end->parks++;
+		if (end->mux.host)
+			sbx_mux_rejoin(end->mux.link, true, &end->error);
+	}
 	close(end->mux.link);
 	close(end->mux.channel);
 	return NULL;
@@ -113,7 +118,8 @@ streams_are_exact_beside_a_stalled_one(void)
 	for (int round = 0; round < 4; round++) {
 		struct flow flows[12] = { 0 };
 		struct end host, guest;
-		int stalled[2], fds[2];
+		int stalled[2], fds[2], parks = 0;
+		struct sbx_error e;
 
 		start_both(&host, &guest);
 		open_stream(&host, &guest, stalled);
@@ -129,6 +135,8 @@ streams_are_exact_beside_a_stalled_one(void)
 				advance(&flows[i]);
 				left -= flows[i].over;
 			}
+			if (round >= 2 && below(200) == 0 && parks++ < 20)
+				CHECK(sbx_mux_park(host.channel, &e) == 0, e.msg);
 		}
 		for (size_t i = 0; i < SBX_COUNT(flows); i++) {
 			CHECK(flows[i].got.len == flows[i].sent.len &&
@@ -142,6 +150,7 @@ streams_are_exact_beside_a_stalled_one(void)
 		close(stalled[1]);
 		finish_end(&host, true);
 		finish_end(&guest, false);
+		CHECK(round < 2 || (host.parks > 0 && guest.parks > 0), NULL);
 		CHECK(host.result == 0 && guest.error.code == SBX_DISCONNECTED, host.error.msg);
 	}
 }
@@ -186,8 +195,9 @@ play(const struct sbx_buf *bytes)
 static void
 breaches_end_the_link(void)
 {
-	static const uint32_t cases[][3] = { { SBX_MUX_OPEN, 0, 1 }, { '?', 0, 1 }, { SBX_MUX_CREDIT, 1, 1 },
-		{ SBX_MUX_DATA, SBX_MUX_MAX_DATA + 1, 1 }, { SBX_MUX_DATA, SBX_MUX_MAX_DATA, 64 } };
+	static const uint32_t cases[][3] = { { SBX_MUX_OPEN, 0, 1 }, { '?', 0, 1 }, { SBX_MUX_PARK, 0, 1 },
+		{ SBX_MUX_REJOIN, 0, 1 }, { SBX_MUX_CREDIT, 1, 1 }, { SBX_MUX_DATA, SBX_MUX_MAX_DATA + 1, 1 },
+		{ SBX_MUX_DATA, SBX_MUX_MAX_DATA, 64 } };
 
 	for (size_t i = 0; i < SBX_COUNT(cases); i++) {
 		SBX_AUTOBUF struct sbx_buf bytes = { 0 };
@@ -205,7 +215,7 @@ any_bytes_end_in_an_error(void)
 		SBX_AUTOBUF struct sbx_buf bytes = { 0 };
 
 		for (size_t n = 1 + below(12); n > 0; n--)
-			add_frame(&bytes, "DDDWSCP"[below(7)], (uint32_t)below(3),
+			add_frame(&bytes, "DDDWSCPQR"[below(9)], (uint32_t)below(3),
 			    (uint32_t)below(1 << below(10)));
 		mangle(&bytes, below(3));
 
@@ -227,7 +237,8 @@ a_silent_guest_times_out(void)
 	CHECK(host.result == -1 && host.error.code == SBX_TIMEOUT, host.error.msg);
 }
 
-TESTS({ "streams are exact both ways, beside one that is stalled", streams_are_exact_beside_a_stalled_one },
+TESTS({ "streams are exact both ways, across parking and beside one that is stalled",
+	  streams_are_exact_beside_a_stalled_one },
     { "a guest that opens, overruns or oversizes loses its link", breaches_end_the_link },
     { "any bytes from a guest end in an error", any_bytes_end_in_an_error },
     { "a silent guest times out", a_silent_guest_times_out })

@@ -23,7 +23,7 @@ at_each_step() {
 	strace -o /dev/null true || skip 'strace does not work here'
 	for call in mkdirat renameat renameat2 symlinkat fsync syncfs write sendmsg sendto pwrite64; do
 		for ((n = 1; ; n++)); do
-			ASAN_OPTIONS=detect_leaks=0:${ASAN_OPTIONS-} strace -o trace -e "trace=$call" \
+			ASAN_OPTIONS=detect_leaks=0:${ASAN_OPTIONS-} timeout 60 strace -o trace -e "trace=$call" \
 				-e "inject=$call:$1:when=$n" "${@:3}" >printed </dev/null || true
 			echo "after $1 at $call $n"
 			"$2"
@@ -62,7 +62,7 @@ at_each_step() {
 
 @test "the same for a take, whose sandbox ends unless its record came out" {
 	check() {
-		[ ! -s printed ] || sbx-ctl stop <printed
+		jq -r '.id // empty' printed | sbx-ctl stop --if-any
 		only_ours() { [ "$(sbx-ls -o id)" = "$id" ]; }
 		eventually only_ours
 		sbx-pool fill ci -n 1 --from ready
@@ -90,26 +90,27 @@ at_each_step() {
 	fc-snap export ready >archive
 	mkdir outside
 	echo kept >outside/file
-	while IFS=: read -r code change; do
+	while IFS=: read -r reason change; do
 		echo "$change"
-		run -1 --separate-stderr fc-snap import ready --max-size 50M < <(forge archive "$change")
-		is ".error.code | test(\"$code\")"
+		forge archive "$change" >forged
+		run -1 --separate-stderr fc-snap import ready --max-size 50M <forged
+		is ".error.message | test(\"$reason\")"
 	done <<-END
-		corrupt:meta['settings']['limits']['millicpus'] = 1 << 40
-		corrupt:meta['settings']['limits']['memory'] = -5
-		corrupt:meta['settings']['image'] = '../..'
-		corrupt:meta['provider'] = '/bin/sh'
-		corrupt:meta['kind'] = 'memory'
-		corrupt:del meta['hashes']
-		unsupported:meta['format'] = 99
-		corrupt:add('root/extra')
-		corrupt:add('other')
-		denied|invalid|corrupt:add('../../../../../outside/file')
-		denied|invalid|corrupt:add('$PWD/outside/file')
-		denied|invalid|corrupt:add('root/way', link='$PWD/outside'); add('root/way/file')
-		denied|invalid|corrupt:add('root/same', hard='$PWD/outside/file')
-		denied|invalid|corrupt:add('root/disk', device=(8, 0))
-		limit:add('root/big', size=60 << 20)
+		cpus is out of range:meta['settings']['limits']['millicpus'] = 1 << 40
+		memory is out of range:meta['settings']['limits']['memory'] = -5
+		not a name:meta['settings']['image'] = '../..'
+		does not name its provider:meta['provider'] = '/bin/sh'
+		parts of its kind:meta['kind'] = 'memory'
+		no hashes:del meta['hashes']
+		format 99:meta['format'] = 99
+		does not match its hash:add('top/root/extra')
+		parts of its kind:add('top/other')
+		out of place:add('top/../../../../../outside/file')
+		out of place:add('$PWD/outside/file')
+		out of place:add('top/root/way', link='$PWD/outside'); add('top/root/way/file')
+		no earlier file:add('top/root/same', hard='$PWD/outside/file')
+		is a device:add('top/root/disk', device=(8, 0))
+		past --max-size:add('top/root/big', size=60 << 20)
 	END
 	: >empty
 	head -c 100K archive >cut.tar
@@ -140,7 +141,7 @@ at_each_step() {
 
 @test "a save follows no link out of the sandbox" {
 	echo private >secret
-	inside "ln -s '$PWD/secret' file; ln -s '$PWD' dir; rm -r /tmp/../home/user; ln -s '$PWD' /home/user" -u root
+	inside "ln -s '$PWD/secret' file; ln -s '$PWD' dir; rm -r /home/user; ln -s '$PWD' /home/user" -u root
 	fc-snap save -s "$id" links
 	fc-snap export links >archive
 	not grep -qax private archive
@@ -154,7 +155,7 @@ at_each_step() {
 	for _ in 1 2; do id=$(sbx-fork -s "$id" -o id); done
 	[ "$(inside 'python3 -c "print(open(\"answer\").read())"')" = 42 ]
 	[ "$EUID" != 0 ] || inside 'test -e /usr/bin/added -a ! -e /usr/bin/yes'
-	[ -e /usr/bin/yes ] && [ ! -e /usr/bin/added ]
+	[[ -e /usr/bin/yes && ! -e /usr/bin/added ]]
 }
 
 @test "an image in use is not removed" {
