@@ -66,11 +66,13 @@ setup() {
 }
 
 @test "a reader that starts late loses nothing" {
-	sbx-exec -s "$id" -- seq 3000000 </dev/null | { sleep 1 && cat; } | cmp - <(seq 3000000)
+	seq 3000000 | sbx-fs write -s "$id" numbers
+	sbx-exec -s "$id" -- cat numbers </dev/null | { sleep 1 && cat; } | cmp - <(seq 3000000)
 }
 
 @test "both streams at full flow do not deadlock" {
-	inside 'seq 300000 >&2 & seq 300000; wait' >out 2>err
+	seq 300000 | sbx-fs write -s "$id" numbers
+	inside 'dd if=numbers bs=4k status=none >&2 & dd if=numbers bs=4k status=none; wait' >out 2>err
 	seq 300000 | cmp - out
 	cmp out err
 }
@@ -104,7 +106,8 @@ setup() {
 }
 
 @test "a record keeps the head and tail of a long stream" {
-	sbx-exec -- seq 2000000 <<<"$id" >record
+	seq 2000000 | sbx-fs write -s "$id" numbers
+	sbx-exec -- cat numbers <<<"$id" >record
 	jq -e '.truncated and (.stdout | length == 4194304 and startswith("1\n2\n") and endswith("\n2000000\n"))' record
 }
 
@@ -228,7 +231,8 @@ setup() {
 }
 
 @test "a detached log is bounded, and says how much was lost" {
-	pid=$(inside 'seq 1000000' --detach -o pid)
+	seq 1000000 | sbx-fs write -s "$id" numbers
+	pid=$(inside 'cat numbers' --detach -o pid)
 	sbx-exec -s "$id" --attach "$pid" >/dev/null 2>&1
 	sbx-exec -s "$id" --attach "$pid" >log 2>err
 	seq 1000000 | tail -c 1M | cmp - log
@@ -265,7 +269,7 @@ setup() {
 }
 
 @test "commands that share one output file lose nothing" {
-	yes 20000000 | head -n 4 | xargs -P 4 -I {} sbx-exec -s "$id" -n -- head -c {} /dev/zero >log
+	yes 400 | head -n 4 | xargs -P 4 -I {} sbx-exec -s "$id" -n -- dd if=/dev/zero bs=50000 count={} status=none >log
 	[ "$(stat -c %s log)" = 80000000 ]
 }
 

@@ -64,10 +64,10 @@ s.settimeout(60); s.accept(); print("reached", flush=True)' >server 3>&- &
 @test "the workload can neither kill nor trace the agent" {
 	put_probe
 	for user in $(confined_users); do
-		run -0 --separate-stderr inside './probe init' -u $user
+		run -0 --separate-stderr inside './probe init' -u "$user"
 		[ "${#lines[@]}" = 5 ]
 		[[ $output != *allowed* ]]
-		run -0 --separate-stderr inside 'for s in TERM STOP KILL; do kill -$s 1; kill -$s -1; done; echo alive' -u $user
+		run -0 --separate-stderr inside 'for s in TERM STOP KILL; do kill -$s 1; kill -$s -1; done; echo alive' -u "$user"
 		[ "$output" = alive ]
 	done
 	inside true

@@ -103,15 +103,15 @@ load ../support/common
 		fc-snap save -s "$id" ready
 		inside 'echo later >f; head -c 4M /dev/urandom >more; sync'
 		fallocate -l $(($(df -B1 --output=avail home | tail -n 1) - (1 << 20))) home/ballast
-		not fc-snap save -s "$id" ready >save
+		not fc-snap save -s "$id" ready >saved
 		cat /dev/zero >>home/ballast || true
-		not sbx-pool fill ci -n 1 --from ready >fill
+		not sbx-pool fill ci -n 1 --from ready >filled
 		rm home/ballast
 		{ inside 'cat f' && sbx-run --from ready -- cat f </dev/null; } >after
 		fc-snap verify ready
 		nothing_leaks
 	}
 	id='' unshare --mount --propagation private bash -ec "$(declare -f scenario inside not nothing_leaks stored_snapshots); scenario"
-	output=$(cat save fill) is '.error.message | test("No space left")'
+	output=$(cat saved filled) is '.error.message | test("No space left")'
 	[ "$(xargs <after)" = 'later earlier' ]
 }

@@ -13,7 +13,8 @@
 struct end {
 	struct sbx_mux mux;
 	pthread_t thread;
-	int channel, result, parks;
+	int channel;
+	atomic_int result, parks;
 	struct sbx_error error;
 };
 
@@ -135,7 +136,7 @@ streams_are_exact_beside_a_stalled_one(void)
 				advance(&flows[i]);
 				left -= flows[i].over;
 			}
-			if (round >= 2 && below(200) == 0 && parks++ < 20)
+			if (round >= 2 && below(200) == 0 && host.parks == parks && parks++ < 20)
 				CHECK(sbx_mux_park(host.channel, &e) == 0, e.msg);
 		}
 		for (size_t i = 0; i < SBX_COUNT(flows); i++) {
@@ -146,6 +147,8 @@ streams_are_exact_beside_a_stalled_one(void)
 			sbx_buf_free(&flows[i].sent);
 			sbx_buf_free(&flows[i].got);
 		}
+		while (host.parks < SBX_MIN(parks, 20) && host.result >= 0)
+			poll(NULL, 0, 1);
 		close(stalled[0]);
 		close(stalled[1]);
 		finish_end(&host, true);

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
-# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154,SC2317
 load ../support/common
 
 setup() {
