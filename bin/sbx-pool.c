@@ -6,11 +6,12 @@
 #include "record/named.h"
 
 static const char help[] =
-    "usage: sbx-pool fill NAME -n COUNT [options of sbx-boot]\n"
+    "usage: sbx-pool fill NAME -n COUNT [--keep SNAPSHOT] [options of sbx-boot]\n"
     "       sbx-pool take NAME [-n COUNT] [--no-fallback] [--refill] [options]\n"
     "       sbx-pool status [NAME...]\n"
     "       sbx-pool drain NAME...\n"
     "Keep sandboxes ready, and hand each out once.\n\n"
+    "      --keep SNAPSHOT  keep this one too from being removed while the pool exists\n"
     "      --no-fallback    fail if the pool is empty, rather than start a sandbox\n"
     "      --refill         afterwards, top the pool up in the background\n"
     "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n"
@@ -31,8 +32,10 @@ drain(const char *name, void *arg, struct sbx_error *e)
 static int
 fill(int argc, char *argv[])
 {
+	static const struct option own[] = { { "keep", required_argument, NULL, SBX_OPT_OWN_VALUE },
+		{ NULL, 0, NULL, 0 } };
 	struct sbx_boot_syntax syntax = {
-		help,
+		help, own,
 		.only =
 		    " provider image count env min-isolation label cpus memory pids disk ttl inherit-env fs-root from "
 	};
@@ -45,7 +48,7 @@ fill(int argc, char *argv[])
 		sbx_cli_reject(&cli, "fill needs -n COUNT");
 	sbx_cli_check(&cli);
 
-	int result = sbx_pool_fill(syntax.operand, &boot, &cli, argv, &e);
+	int result = sbx_pool_fill(syntax.operand, &boot, boot.own_value, &cli, argv, &e);
 	if (result != SBX_EXIT_OK)
 		return result == -1 ? sbx_boot_fail(&cli, &e) : result;
 	return sbx_named_run(&cli, (char *[]){ (char *)syntax.operand, NULL }, NULL, status, NULL);

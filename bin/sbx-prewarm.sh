@@ -13,6 +13,7 @@ Bring a pool's snapshot up to date, fill the pool, and collect garbage. Prints n
       --input FILE     a file or directory that it needs, copied to the working directory
   -u, --user NAME      run it as this user
       --timeout TIME   give up on it after this long (default 1h)
+      --wait           if another run is setting up, wait for it
       --max-size SIZE  remove the least recently used snapshots until the rest fit
 from sbx-boot:  -n -j -p -i -e --from --min-isolation --label --cpus --memory --pids --disk --ttl
                 --inherit-env --fs-root
@@ -20,16 +21,21 @@ END
 }
 
 flag() {
-	[ "$1" = --inherit-env ] && keep SBX_BOOT "$1"
+	case $1 in
+	--inherit-env) keep SBX_BOOT "$1" ;;
+	--wait) SBX_WAITS=yes ;;
+	*) return 1 ;;
+	esac
 }
 
 take() {
 	case $1 in
-	-n | --count) keep SBX_FILL "$1" "$2" && SBX_SIZED=yes ;;
+	-n | --count) keep SBX_FILL "$1" "$2" && SBX_SIZE=$2 ;;
 	-j | --jobs | --ttl) keep SBX_FILL "$1" "$2" ;;
 	--min-isolation) keep SBX_FILL "$1" "$2" && keep SBX_BOOT "$1" "$2" ;;
 	--from) keep SBX_BOOT "$1" "$2" && SBX_BASE=$2 ;;
-	-p | --provider | -i | --image | -e | --env | --label | --cpus | --memory | --pids | --disk | --fs-root)
+	-e | --env) keep SBX_BOOT "$1" "$2" && case $2 in *=*) ;; *) keep SBX_PASSED "$2" ;; esac ;;
+	-p | --provider | -i | --image | --label | --cpus | --memory | --pids | --disk | --fs-root)
 		keep SBX_BOOT "$1" "$2"
 		;;
 	--setup) SBX_SETUP=$2 SBX_PREPARES=yes ;;
@@ -66,6 +72,7 @@ stamp() {
 		printf '%s\n' "$SBX_FOUND" | LC_ALL=C sort
 		printf '%s\0' "@VERSION@" "${SBX_PROVIDER-}" "$SBX_USER"
 		eval "printf '%s\\0' $SBX_BOOT"
+		[ -z "$SBX_PASSED" ] || eval "printenv -0 -- $SBX_PASSED"
 	} | sha256sum | cut -c 1-64
 }
 
@@ -90,47 +97,81 @@ run_setup() {
 		printf '\n%s' $?
 	} | tail -c 4096 | LC_ALL=C tr -d '\000-\010\013-\037\177')
 	SBX_CODE=${SBX_SAID##*[!0-9]}
-	[ "$SBX_CODE" = 0 ] || complain "--setup ended with status $SBX_CODE, after:
+	SBX_HINT=
+	[ "$SBX_CODE" != 127 ] || [ -f "$SBX_SETUP" ] || SBX_HINT=' names no file, so it ran as shell code, and'
+	[ "$SBX_CODE" = 0 ] || complain "--setup$SBX_HINT ended with status $SBX_CODE, after:
 ${SBX_SAID%?"$SBX_CODE"}"
+}
+
+# quietly COMMAND... puts its stdout in SBX_OUT, as one line, and its stderr in SBX_SAID.
+quietly() {
+	SBX_SAID=$(
+		{ SBX_OUT=$("$@"); } 2>&1
+		printf '\n%s ' $?
+		printf %s "$SBX_OUT" | tr '\n' ' '
+	)
+	SBX_OUT=${SBX_SAID##*"$SBX_NEWLINE"} SBX_SAID=${SBX_SAID%"$SBX_NEWLINE"*}
+	SBX_CODE=${SBX_OUT%% *} SBX_OUT=${SBX_OUT#* }
+	return "$SBX_CODE"
+}
+
+# Passes on the words and the status of what has just failed quietly.
+speak_up() {
+	printf %s "$SBX_SAID" >&2
+	return "$SBX_CODE"
+}
+
+# A snapshot that cannot start, as when its on-claim hook fails, must not replace one that can.
+try_clone() {
+	if quietly "$SBX_BIN/sbx-fork" -s "$SBX_ID" --owner $$ -o id; then
+		"$SBX_BIN/sbx-ctl" stop -s "$SBX_OUT" >/dev/null
+	else
+		speak_up
+	fi
 }
 
 # The sandbox's name is the lock: whoever finds it taken leaves the work to the one who has it.
 rebuild() {
 	eval "set -- $SBX_BOOT"
-	SBX_SAID=$("$SBX_BIN/sbx-boot" --name "$SBX_SNAPSHOT" --owner $$ --ttl 0 -o id,error.code "$@" 2>&1)
-	case $?:$SBX_SAID in
-	0:*) SBX_ID=${SBX_SAID%,} ;;
-	1:*,exists | 1:,exists*) return 0 ;;
-	*) printf '%s\n' "$SBX_SAID" | grep -v '^,' >&2 && return 1 ;;
-	esac
-	[ "$(stored version)" != "$SBX_VERSION" ] ||
-		{ run_setup && "$SBX_BIN/fc-snap" save -s "$SBX_ID" --note "$SBX_STAMP" "$SBX_SNAPSHOT" >/dev/null; }
+	until quietly "$SBX_BIN/sbx-boot" --name "$SBX_SNAPSHOT" --owner $$ --ttl 0 -o id,error.code "$@"; do
+		[ "$SBX_OUT" = ,exists ] || speak_up || return
+		[ -n "$SBX_WAITS" ] || return 0
+		sleep 0.2
+	done
+	SBX_ID=${SBX_OUT%,}
+	if [ "$(stored version)" = "$SBX_VERSION" ] || [ "$(stored note)" != "$SBX_STAMP" ]; then
+		run_setup && try_clone && "$SBX_BIN/fc-snap" save -s "$SBX_ID" --note "$SBX_STAMP" "$SBX_SNAPSHOT" >/dev/null
+	fi
 	set -- $?
 	"$SBX_BIN/sbx-ctl" stop -s "$SBX_ID" >/dev/null && return "$1"
 }
 
-# fill LIST prints the code of each error.
+# fill LIST leaves the code of each error in SBX_OUT.
 fill() {
 	eval "set -- $SBX_FILL $1"
-	"$SBX_BIN/sbx-pool" fill "$SBX_POOL" -o error.code "$@"
+	quietly "$SBX_BIN/sbx-pool" fill "$SBX_POOL" -o error.code "$@"
 }
 
 prepare_and_fill() {
 	SBX_VERSION=$(stored version)
+	keep SBX_SOURCE --from "$SBX_SNAPSHOT"
+	if [ -n "$SBX_BASE" ] && quietly "$SBX_BIN/fc-snap" list -- "$SBX_BASE"; then keep SBX_SOURCE --keep "$SBX_BASE"; fi
 	if ! SBX_STAMP=$(stamp); then
 		SBX_STATUS=1
 	elif [ "$(stored note)" != "$SBX_STAMP" ]; then
-		rebuild || SBX_STATUS=1
+		rebuild || SBX_STATUS=$?
 	else
 		# A host that has changed, as by an upgrade of its VMM, can no longer restore the snapshot.
-		SBX_SAID=$(fill "--from $SBX_QUOTED" 2>/dev/null) && return
-		case $SBX_SAID in *unsupported* | *corrupt*) rebuild || SBX_STATUS=1 ;; esac
+		fill "$SBX_SOURCE" && return
+		case $SBX_OUT in *unsupported* | *corrupt*) rebuild || SBX_STATUS=$? ;; esac
 	fi
-	[ -z "$(stored version)" ] || fill "--from $SBX_QUOTED" >/dev/null
+	[ -z "$(stored version)" ] || fill "$SBX_SOURCE" || speak_up
 }
 
-SBX_BOOT='' SBX_FILL='' SBX_GC='' SBX_INPUTS='' SBX_QUOTED='' SBX_BASE='' SBX_USER='' SBX_TIMEOUT=''
-SBX_SIZED='' SBX_PREPARES='' SBX_STATUS=0
+SBX_NEWLINE='
+'
+SBX_BOOT='' SBX_FILL='' SBX_GC='' SBX_INPUTS='' SBX_SOURCE='' SBX_BASE='' SBX_USER='' SBX_TIMEOUT=''
+SBX_SIZE='' SBX_PASSED='' SBX_WAITS='' SBX_PREPARES='' SBX_STATUS=0
 parse "$@"
 shift "$SBX_USED"
 [ $# -gt 0 ] || usage 'a NAME is missing'
@@ -139,14 +180,17 @@ shift
 parse "$@"
 shift "$SBX_USED"
 [ $# = 0 ] || usage "unexpected argument \"$1\""
-[ -n "$SBX_SIZED" ] || usage 'give the size of the pool with -n COUNT'
+[ -n "$SBX_SIZE" ] || usage 'give the size of the pool with -n COUNT'
+case $SBX_SIZE in *[!0-9]* | 0) usage "-n: \"$SBX_SIZE\" is no number above 0" ;; esac
 [ -n "$SBX_PREPARES" ] || [ -z "$SBX_INPUTS$SBX_USER$SBX_TIMEOUT" ] || usage '--input, --user and --timeout need --setup'
 case $SBX_POOL in [!A-Za-z0-9]* | '') usage "\"$SBX_POOL\" is no name" ;; esac
+[ -z "$SBX_PREPARES" ] || [ ${#SBX_POOL} -le 55 ] || usage 'with --setup, a NAME has at most 55 characters'
 
 unset SBX_TOKEN SBX_ENDPOINT
 exec </dev/null
-keep SBX_QUOTED "$SBX_SNAPSHOT"
-if [ -n "$SBX_PREPARES" ]; then prepare_and_fill; else fill "$SBX_BOOT" >/dev/null; fi || SBX_STATUS=$?
+if [ -n "$SBX_PREPARES" ]; then prepare_and_fill; else fill "$SBX_BOOT" || speak_up; fi || SBX_STATUS=$?
+# After a failure there may be no pool to keep the base from eviction.
+[ "$SBX_STATUS" = 0 ] || [ -z "$SBX_BASE" ] || SBX_GC=
 eval "set -- $SBX_GC"
 "$SBX_BIN/sbx-ctl" gc "$@" >/dev/null || SBX_STATUS=$?
 exit "$SBX_STATUS"

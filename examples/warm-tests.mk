@@ -9,4 +9,4 @@ check: warm
 	sbx-run --pool ci --no-stdin --put src -- make -s -C src check
 
 warm:
-	sbx-prewarm ci -n 2 -i host --setup setup.sh --input requirements.txt
+	sbx-prewarm ci -n 2 --wait -i host --setup setup.sh --input requirements.txt

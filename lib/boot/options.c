@@ -14,7 +14,7 @@
 enum { MAX_COUNT = 10000, MAX_LABEL_KEY = 128, MAX_LABEL_VALUE = 4096, MAX_OWN_OPTIONS = 4 };
 
 enum {
-	OPT_MIN_ISOLATION = SBX_OPT_TOOL,
+	OPT_MIN_ISOLATION = SBX_OPT_OWN_VALUE + 1,
 	OPT_NAME,
 	OPT_LABEL,
 	OPT_CPUS,
@@ -203,6 +203,9 @@ take_option(struct sbx_boot *boot, int ch, const char *arg, struct sbx_error *e)
 		return sbx_parse_int(arg, 0, sbx_greatest_limits.pids.value, &boot->limits.pids.value, e);
 	case OPT_FROM:
 		return sbx_name_check(boot->from = arg, e);
+	case SBX_OPT_OWN_VALUE:
+		boot->own_value = arg;
+		return 0;
 	case OPT_TTL:
 		boot->asked_ttl = true;
 		return sbx_parse_duration(arg, &boot->ttl_ms, e);

@@ -41,13 +41,16 @@ struct sbx_boot {
 	struct sbx_buf stored_root;   /* fs_root, if it came from stored settings */
 	struct sbx_snapshot snapshot; /* to start from, if its dir is not -1 */
 	const char *pool, *pool_spec; /* to join, in place of being printed */
+	const char *own_value;	      /* of the tool's own option */
 	const char *source;	      /* for the printed record, or NULL */
 };
+
+enum { SBX_OPT_OWN_VALUE = SBX_OPT_TOOL };
 
 /* How a tool other than sbx-boot takes these options. */
 struct sbx_boot_syntax {
 	const char *help;
-	const struct option *own; /* long options that take no value and set a flag, or NULL */
+	const struct option *own; /* long options that set a flag or are SBX_OPT_OWN_VALUE, or NULL */
 	const char *only;	  /* the long options that it takes, each between spaces, or NULL for all */
 	const char *operand;	  /* set to its one argument, a name */
 	bool stage;		  /* it takes records or -s, and no argument */

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "boot/env.h"
+#include "provider/provider.h"
 
 static const struct field {
 	const char *key, *option;
@@ -165,7 +166,10 @@ sbx_boot_resolve(struct sbx_boot *boot, struct sbx_error *e)
 		if (sbx_settings_apply(boot, sbx_json_get(s->meta, "settings"),
 			sbx_snapshot_has_memory(s->meta), e) == -1)
 			return -1;
-		if (boot->provider == NULL || strcmp(boot->provider, "auto") == 0)
+		/* A fork or a resume stays with its sandbox's provider, whatever the environment says. */
+		if (boot->provider == NULL && boot->from != NULL)
+			boot->provider = getenv("SBX_PROVIDER");
+		if (sbx_provider_is_auto(boot->provider))
 			boot->provider = sbx_json_str(s->meta, "provider");
 	}
 	boot->image = boot->image != NULL ? boot->image : "default";

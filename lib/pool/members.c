@@ -96,30 +96,34 @@ take_options(struct sbx_boot *boot, json_object *config, struct sbx_error *e)
 }
 
 static int
-top_up(const struct sbx_pool *p, const struct sbx_cli *cli, char *argv[], struct sbx_error *e)
+start_members(const char *name, json_object *config, int64_t count, const struct sbx_cli *cli, char *argv[],
+    struct sbx_error *e)
 {
 	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
-	int64_t size = sbx_json_int(p->config, "size", 0);
 
 	sbx_boot_init(&boot);
-
-	int64_t ready = thin_out(p, size, e);
-	if (ready == -1 || take_options(&boot, p->config, e) == -1)
+	if (take_options(&boot, config, e) == -1)
 		return -1;
-	boot.count = size - ready;
-	boot.pool = p->name;
-	boot.pool_spec = sbx_json_str(p->config, "spec");
+	boot.count = count;
+	boot.pool = name;
+	boot.pool_spec = sbx_json_str(config, "spec");
 	if (boot.pool_spec == NULL)
-		return sbx_refuse(e, SBX_CORRUPT, "pool %s is damaged: drain it", p->name);
-	return boot.count > 0 ? sbx_launch_own(&boot, cli, argv) : SBX_EXIT_OK;
+		return sbx_refuse(e, SBX_CORRUPT, "pool %s is damaged: drain it", name);
+	return count > 0 ? sbx_launch_own(&boot, cli, argv) : SBX_EXIT_OK;
 }
 
-/* The options are tried first, so that a mistake in them costs the pool nothing. */
+static int
+top_up(const struct sbx_pool *p, const struct sbx_cli *cli, char *argv[], struct sbx_error *e)
+{
+	int64_t size = sbx_json_int(p->config, "size", 0), ready = thin_out(p, size, e);
+
+	return ready == -1 ? -1 : start_members(p->name, p->config, size - ready, cli, argv, e);
+}
+
 static json_object *
-new_config(struct sbx_boot *boot, struct sbx_error *e)
+new_config(struct sbx_boot *boot, const char *keep, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *config = sbx_json_object();
-	const char *named = boot->provider;
 	enum sbx_isolation isolation;
 
 	if (boot->inherit_env)
@@ -135,46 +139,76 @@ new_config(struct sbx_boot *boot, struct sbx_error *e)
 	if (provider == NULL || provider->probe(boot, true, &isolation, e) == -1 ||
 	    (boot->from == NULL && sbx_image_check(boot->image, e) == -1))
 		return NULL;
-	sbx_json_set_str(config, "provider", boot->from != NULL ? named : provider->name);
+	sbx_json_set_str(config, "provider", provider->name);
 	sbx_json_set_str(config, "from", boot->from);
+	sbx_json_set_str(config, "keep", keep);
 	sbx_json_set_str(config, "image", boot->from == NULL ? boot->image : NULL);
 	sbx_json_set_str(config, "min_isolation", sbx_isolation_name(boot->min_isolation));
 	sbx_json_set_int(config, "ttl_ms", boot->ttl_ms);
 	return json_object_get(config);
 }
 
-/* "spec" changes with the options, and so makes the members out of date. */
 static int
-configure(struct sbx_pool *p, json_object *config, int64_t size, struct sbx_error *e)
+store_config(const struct sbx_pool *p, json_object *config, struct sbx_error *e)
 {
-	char spec[SBX_NAME_SIZE];
-
-	sbx_json_copy(config, p->config, "spec");
-	sbx_json_copy(config, p->config, "size");
-
-	bool same = json_object_equal(config, p->config);
-	if (same && sbx_json_int(config, "size", 0) == size)
-		return 0;
-	sbx_random_name(spec, SBX_ID_LENGTH);
-	sbx_json_set_str(config, "spec", same ? NULL : spec);
-	sbx_json_set_int(config, "size", size);
-	sbx_json_putp(&p->config);
-	p->config = json_object_get(config);
 	return sbx_publish(p->dir, SBX_POOL_FILE, sbx_json_text(config, NULL), SBX_PUBLISH_SYNC, e);
 }
 
-int
-sbx_pool_fill(const char *name, struct sbx_boot *boot, const struct sbx_cli *cli, char *argv[],
+static int
+remove_pool(const struct sbx_pool *p, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int pools = sbx_home_open("pools", e);
+
+	return pools == -1 || thin_out(p, 0, e) == -1 ? -1 : sbx_remove_tree(pools, p->name, 0, e);
+}
+
+/*
+ * A new "spec" makes the members out of date, so it is stored only once one member has started with it, and
+ * a mistake costs the pool nothing. A new pool has nothing to lose, and must list its first member.
+ */
+static int
+change_options(struct sbx_pool *p, json_object *config, const struct sbx_cli *cli, char *argv[],
     struct sbx_error *e)
 {
-	SBX_AUTOPOOL struct sbx_pool p = SBX_NO_POOL;
-	SBX_AUTOPUT json_object *config = new_config(boot, e);
+	char spec[SBX_NAME_SIZE];
+	struct sbx_error ignored;
 
-	/* boot holds the snapshot until the config says that it feeds a pool. */
-	if (config == NULL || sbx_pool_open(&p, name, SBX_POOL_LOCK | SBX_POOL_MAKE, e) == -1 ||
-	    configure(&p, config, boot->count, e) == -1)
+	sbx_random_name(spec, SBX_ID_LENGTH);
+	sbx_json_set_str(config, "spec", spec);
+
+	int result = p->config == NULL ? store_config(p, config, e) : 0;
+	if (result == 0)
+		result = start_members(p->name, config, 1, cli, argv, e);
+	if (result != 0 && p->config == NULL)
+		remove_pool(p, &ignored);
+	return result == 0 && p->config != NULL ? store_config(p, config, e) : result;
+}
+
+int
+sbx_pool_fill(const char *name, struct sbx_boot *boot, const char *keep, const struct sbx_cli *cli,
+    char *argv[], struct sbx_error *e)
+{
+	SBX_AUTOPOOL struct sbx_pool p = SBX_NO_POOL;
+	SBX_AUTOSNAPSHOT struct sbx_snapshot kept = SBX_NO_SNAPSHOT;
+	SBX_AUTOPUT json_object *config = new_config(boot, keep, e);
+	int result = 0;
+
+	/* boot and kept hold their snapshots until the config says that they feed a pool. */
+	if (config == NULL || (keep != NULL && sbx_snapshot_open(&kept, keep, e) == -1) ||
+	    sbx_pool_open(&p, name, SBX_POOL_LOCK | SBX_POOL_MAKE | SBX_POOL_DAMAGED, e) == -1)
 		return -1;
-	return top_up(&p, cli, argv, e);
+	sbx_json_copy(config, p.config, "spec");
+	sbx_json_copy(config, p.config, "size");
+
+	bool same = json_object_equal(config, p.config);
+	sbx_json_set_int(config, "size", boot->count);
+	if (!same)
+		result = change_options(&p, config, cli, argv, e);
+	else if (!json_object_equal(config, p.config))
+		result = store_config(&p, config, e);
+	sbx_json_putp(&p.config);
+	p.config = json_object_get(config);
+	return result == 0 ? top_up(&p, cli, argv, e) : result;
 }
 
 void
@@ -196,12 +230,8 @@ int
 sbx_pool_drain(const char *name, struct sbx_error *e)
 {
 	SBX_AUTOPOOL struct sbx_pool p = SBX_NO_POOL;
-	SBX_AUTOCLOSE int pools = sbx_home_open("pools", e);
 
-	if (pools == -1 || sbx_pool_open(&p, name, SBX_POOL_LOCK | SBX_POOL_MAKE, e) == -1 ||
-	    thin_out(&p, 0, e) == -1)
-		return -1;
-	return sbx_remove_tree(pools, name, 0, e);
+	return sbx_pool_open(&p, name, SBX_POOL_LOCK | SBX_POOL_DAMAGED, e) == -1 ? -1 : remove_pool(&p, e);
 }
 
 struct taker {

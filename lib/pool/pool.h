@@ -29,8 +29,8 @@ extern const char *const sbx_pool_sources[];
 
 /* pool.c: what is stored. */
 
-/* With lock, it waits until no fill or drain is at work. With make, there may be no config yet. */
-enum { SBX_POOL_LOCK = 1, SBX_POOL_MAKE = 2 };
+/* With lock, it waits until no fill or drain is at work. With damaged, there may be no config. */
+enum { SBX_POOL_LOCK = 1, SBX_POOL_MAKE = 2, SBX_POOL_DAMAGED = 4 };
 int sbx_pool_open(struct sbx_pool *p, const char *name, int flags, struct sbx_error *e);
 void sbx_pool_close(struct sbx_pool *p);
 /* What a member that was started now would have. One with any other is out of date. */
@@ -41,7 +41,7 @@ bool sbx_pool_is_alive(const char *id);
 json_object *sbx_pool_status(const char *name, struct sbx_error *e);
 /* Counts takes from one of the sources, or from NULL for those that came to nothing. */
 void sbx_pool_count(const struct sbx_pool *p, const char *source, int64_t takes, int64_t microseconds);
-/* SBX_DENIED if some pool is filled "from" this snapshot, or from this "image". */
+/* SBX_DENIED if some pool is filled "from" this snapshot, or from this "image", or is to "keep" it. */
 int sbx_pool_check_unused(const char *key, const char *name, struct sbx_error *e);
 
 /* For a member's keeper, and for gc. */
@@ -50,9 +50,12 @@ void sbx_pool_leave(const char *name, const char *id);
 
 /* members.c: starting, taking and ending them. */
 
-/* Sets the pool's size and options to boot's, and fills it. A failed start prints its record. */
-int sbx_pool_fill(const char *name, struct sbx_boot *boot, const struct sbx_cli *cli, char *argv[],
-    struct sbx_error *e);
+/*
+ * Sets the pool's size and options to boot's, and fills it. keep names a snapshot that counts as feeding it
+ * too, or is NULL. A failed start prints its record.
+ */
+int sbx_pool_fill(const char *name, struct sbx_boot *boot, const char *keep, const struct sbx_cli *cli,
+    char *argv[], struct sbx_error *e);
 /* Fills it as before, in the background. */
 void sbx_pool_refill(const char *name, char *argv[]);
 int sbx_pool_drain(const char *name, struct sbx_error *e);

@@ -18,12 +18,18 @@ will_do(const struct sbx_provider *provider, const struct sbx_boot *boot)
 	return provider->probe(boot, false, &isolation, &ignored) == 0 && isolation >= boot->min_isolation;
 }
 
+bool
+sbx_provider_is_auto(const char *name)
+{
+	return name == NULL || name[0] == '\0' || strcmp(name, "auto") == 0;
+}
+
 int
 sbx_provider_choose(const struct sbx_boot *boot, const struct sbx_provider **own, char path[PATH_MAX],
     struct sbx_error *e)
 {
 	const char *name = boot->provider != NULL ? boot->provider : getenv("SBX_PROVIDER");
-	bool automatic = name == NULL || name[0] == '\0' || strcmp(name, "auto") == 0;
+	bool automatic = sbx_provider_is_auto(name);
 	char tool[16 + SBX_NAME_SIZE];
 
 	for (size_t i = 0; (*own = sbx_providers[i]) != NULL; i++)

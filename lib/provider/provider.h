@@ -10,6 +10,8 @@ extern const struct sbx_provider sbx_provider_firecracker, sbx_provider_qemu, sb
 /* In the order that "auto" prefers them. NULL ends the list. */
 extern const struct sbx_provider *const sbx_providers[];
 
+/* Whether this name, which may be NULL, leaves the choice to sbx. */
+bool sbx_provider_is_auto(const char *name);
 /*
  * Finds what serves boot->provider, $SBX_PROVIDER or "auto": one of the providers above, or else
  * NULL and the path of a program.

@@ -35,17 +35,28 @@ give_attrs(const struct merger *m, const struct stat *st, int source, int dir, c
 	    fail_at(m);
 }
 
-static bool
+/*
+ * Returns 1 if the file is now a link to an earlier copy, and 0 if there is none. A second copy is no way out
+ * of a failure: a sandbox could fill the host's disk with those.
+ */
+static int
 link_to_earlier(struct merger *m, const struct stat *st, int dir, const char *name)
 {
 	char key[48];
 
+	if (st->st_nlink < 2)
+		return 0;
 	snprintf(key, sizeof(key), "%llx:%llx", (long long)st->st_dev, (long long)st->st_ino);
 
 	const char *first = sbx_json_str(m->links, key);
-	if (first == NULL && m->path.len < PATH_MAX)
-		sbx_json_set(m->links, key, sbx_must(json_object_new_string(m->path.data)));
-	return first != NULL && linkat(m->top, first, dir, name, 0) == 0;
+	if (first != NULL)
+		return linkat(m->top, first, dir, name, 0) == 0 ? 1 : fail_at(m);
+	if (m->path.len >= PATH_MAX)
+		return sbx_refuse(m->e, SBX_LIMIT,
+		    "a file with hard links needs a path of less than %d bytes: %.200s", PATH_MAX,
+		    m->path.data);
+	sbx_json_set(m->links, key, sbx_must(json_object_new_string(m->path.data)));
+	return 0;
 }
 
 static int
@@ -57,8 +68,10 @@ copy_file(struct merger *m, int from, int dir, const char *name)
 
 	if (source == -1 || fstat(source, &st) == -1)
 		return fail_at(m);
-	if (!S_ISREG(st.st_mode) || (st.st_nlink > 1 && link_to_earlier(m, &st, dir, name)))
-		return 0;
+
+	int done = S_ISREG(st.st_mode) ? link_to_earlier(m, &st, dir, name) : 1;
+	if (done != 0)
+		return done == 1 ? 0 : -1;
 	if ((copy = sbx_new_file(dir, name, 0600)) == -1 || sbx_copy_sparse(source, copy) == -1)
 		return fail_at(m);
 	return give_attrs(m, &st, source, dir, name);
@@ -164,6 +177,10 @@ merge_entry(struct merger *m, const struct sbx_layers *in, int dir, const char *
 		return copy_file(m, in->upper, dir, name);
 	if (!S_ISLNK(st.st_mode) && !S_ISFIFO(st.st_mode) && !(sbx_is_whiteout(&st) && has(in->base, name)))
 		return 0;
+
+	int done = S_ISLNK(st.st_mode) ? link_to_earlier(m, &st, dir, name) : 0;
+	if (done != 0)
+		return done == 1 ? 0 : -1;
 	if ((S_ISLNK(st.st_mode) ? copy_link(in->upper, dir, name) :
 				   mknodat(dir, name, st.st_mode & S_IFMT, 0)) == -1)
 		return fail_at(m);

@@ -200,6 +200,15 @@ sync_data(const struct sbx_snapshot *s)
 	return fsync(data);
 }
 
+/* A key is made only for an empty store: a new one would shut out the snapshots that the lost one signed. */
+static int
+signing_key(char key[SBX_TOKEN_SIZE], struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+
+	return sbx_snapshot_names(&names, e) == -1 ? -1 : sbx_store_key(key, names.len == 0, e);
+}
+
 int
 sbx_snapshot_seal(struct sbx_snapshot *s, int flags, struct sbx_error *e)
 {
@@ -212,7 +221,7 @@ sbx_snapshot_seal(struct sbx_snapshot *s, int flags, struct sbx_error *e)
 		return -1;
 	if (sync && sync_data(s) == -1)
 		return sbx_fail(e, errno, "write the snapshot");
-	if (sbx_store_key(key, true, e) == -1)
+	if (signing_key(key, e) == -1)
 		return -1;
 	add_signed_text(s, sbx_json_text(s->meta, NULL), &text);
 	sbx_text_sign(key, text.data, signature);

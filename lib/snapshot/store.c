@@ -200,7 +200,7 @@ sbx_snapshot_remove(const char *name, struct sbx_error *e)
 		    -1 :
 		    sbx_refuse(e, SBX_DENIED,
 			"snapshot %s is in use: it is being read, or sandboxes run from it", name);
-	if (sbx_pool_check_unused("from", name, e) == -1)
+	if (sbx_pool_check_unused("from", name, e) == -1 || sbx_pool_check_unused("keep", name, e) == -1)
 		return -1;
 	if (unlinkat(names, name, 0) == -1 || fsync(names) == -1)
 		return sbx_fail(e, errno, "remove snapshot %s", name);

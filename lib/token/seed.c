@@ -158,7 +158,8 @@ sbx_store_key(char key[SBX_TOKEN_SIZE], bool make, struct sbx_error *e)
 	if (found != 1 && secrets != -1)
 		return sbx_refuse(e, SBX_CORRUPT,
 		    "%s/secrets/" STORE_KEY_FILE
-		    ", which signs snapshots, is missing, damaged or open to others: restore it with mode 600",
+		    ", which signs snapshots, is missing, damaged or open to others: restore it with mode 600, "
+		    "or remove it and them",
 		    sbx_home_path());
 	return found == 1 ? 0 : -1;
 }

@@ -11,14 +11,15 @@ version() { fc-snap list -o version prewarm.ci; }
 	sbx-boot | fc-snap save base | sbx-ctl stop
 	options=(--setup true)
 	for change in true 'options=(--setup :)' 'echo b >deps/list' 'touch deps/new' 'chmod +x deps/new' \
-		'options+=(-e A=1)' 'options+=(-u root)' 'sbx-boot | fc-snap save base | sbx-ctl stop'; do
+		'options+=(-e A=1)' 'options+=(-u root)' 'options+=(-e B); export B=1' 'B=2' \
+		'sbx-boot | fc-snap save base | sbx-ctl stop'; do
 		eval "$change"
 		for _ in 1 2; do
 			sbx-prewarm ci -n 1 --from base --input deps "${options[@]}"
 			version >>versions
 		done
 	done
-	[ "$(uniq -c versions | awk '{ print $1 }' | xargs)" = '2 2 2 2 2 2 2 2' ]
+	[ "$(uniq -c versions | awk '{ print $1 }' | xargs)" = '2 2 2 2 2 2 2 2 2 2' ]
 	sbx-prewarm ci -n 2 --ttl 5m --from base --input deps "${options[@]}"
 	[ "$(version)" = "$(tail -n 1 versions)" ]
 	nothing_leaks
@@ -32,15 +33,44 @@ version() { fc-snap list -o version prewarm.ci; }
 	[ "$(sbx-run --pool ci -c 'cat made; ls /tmp' </dev/null)" = content ]
 }
 
-@test "a run leaves a setup that is under way alone" {
+@test "a run leaves a setup that is under way alone, or waits for it" {
 	sbx-prewarm ci -n 1 --setup 'touch started; until test -e go; do sleep 0.05; done' 3>&- &
 	id=prewarm.ci
 	eventually inside 'test -e started' 2>/dev/null
 	run -0 sbx-prewarm ci -n 1 --setup 'exit 1'
 	[ -z "$output" ]
+	first=$!
+	sbx-prewarm ci -n 1 --wait --setup 'touch second' 3>&- &
+	sleep 0.5
+	alive $!
 	inside 'touch go'
+	wait $first
 	wait $!
-	sbx-run --pool ci -- test -e go </dev/null
+	[ "$(sbx-run --pool ci -- ls </dev/null)" = second ]
+}
+
+@test "--inherit-env passes variables, and withholds secrets in silence" {
+	for setup in '' 'echo $PLAIN$MY_TOKEN >made'; do
+		PLAIN=seen MY_TOKEN=hidden run -0 sbx-prewarm ci -n 1 --inherit-env ${setup:+--setup "$setup"}
+		[ -z "$output" ]
+	done
+	[ "$(sbx-run --pool ci -- cat made </dev/null)" = seen ]
+}
+
+@test "--max-size spares the base, also after a failure" {
+	sbx-boot | fc-snap save base | fc-snap save spare | sbx-ctl stop
+	run -1 sbx-prewarm ci -n 1 --from base --setup false --max-size 0
+	sbx-prewarm ci -n 1 --from base --setup true --max-size 0
+	sbx-ctl gc --max-size 0
+	[ "$(fc-snap list -o name | xargs)" = 'base prewarm.ci' ]
+}
+
+@test "a snapshot that cannot start does not replace one that can" {
+	sbx-prewarm ci -n 1 --setup 'touch good'
+	run -1 sbx-prewarm ci -n 1 -u root --setup 'mkdir -p /etc/sbx; cp /bin/false /etc/sbx/on-claim'
+	[[ $output == *on-claim* ]]
+	sbx-pool take ci --no-fallback | sbx-exec -- test -e good | sbx-ctl stop
+	nothing_leaks
 }
 
 @test "a snapshot that this host can no longer restore is made anew" {
@@ -55,6 +85,8 @@ version() { fc-snap list -o version prewarm.ci; }
 @test "mistakes are named, and make no pool" {
 	for case in '2 NAME is missing' '2 -n COUNT:ci' '2 need --setup:ci -n 1 --input x' '2 unknown option:ci -n 1 --name x' \
 		'2 "0":ci -n 0' '1 missing:ci -n 1 --setup true --input missing' '1 no such snapshot:ci -n 1 --from x' \
+		'2 "x":ci -n x --setup true' "2 at most 55:$(printf n%.0s {1..56}) -n 1 --setup true" \
+		'1 names no file:ci -n 1 --setup ./absent.sh' '1 /proc/x:ci -n 1 --fs-root /proc/x' \
 		'1 status 124:ci -n 1 --timeout 200ms --setup yes'; do
 		words=()
 		[[ $case != *:* ]] || read -ra words <<<"${case#*:}"

@@ -131,9 +131,12 @@ at_each_step() {
 	[ "$(fc-snap restore -o limits loose)" = "$usual" ]
 }
 
-@test "a snapshot copied in by hand is refused" {
+@test "a lost store key is not replaced, and a snapshot signed by another is refused" {
 	mv "$SBX_HOME/secrets/store-key" key
-	fc-snap save -s "$id" other
+	run -1 --separate-stderr fc-snap save -s "$id" other
+	is '.error.code == "corrupt" and (.error.message | test("store-key"))'
+	[ ! -e "$SBX_HOME/secrets/store-key" ]
+	(umask 077 && tr 0-9a-f a-f0-9 <key >"$SBX_HOME/secrets/store-key")
 	run -1 --separate-stderr fc-snap restore ready
 	is '.error.code == "corrupt" and (.error.message | test("export and import"))'
 	[ "$(sbx-ls -o id)" = "$id" ]
@@ -166,4 +169,37 @@ at_each_step() {
 	sbx-image remove default
 	[ -z "$(ls "$SBX_HOME/images/default")" ]
 	earlier_is_whole
+}
+
+@test "hard links are saved as links or not at all" {
+	inside 'echo x >a; ln a b; ln -s a c; ln c d'
+	fc-snap save -s "$id" links
+	fc-snap export links | fc-snap import copy
+	[ "$(sbx-run --from links -- stat -c %h a d </dev/null | xargs)" = '2 2' ]
+	[ "$(sbx-run --from copy -- cat b d </dev/null | xargs)" = 'x x' ]
+	inside 'long=$(printf %0250d 0); mkdir deep; echo x >deep/a; ln deep/a deep/b
+		for _ in $(seq 20); do mkdir up; mv deep up/$long; mv up deep; done'
+	run -1 --separate-stderr fc-snap save -s "$id" deep
+	is '.error.code == "limit" and (.error.message | test("hard links"))'
+	run -1 fc-snap list deep
+	nothing_leaks
+}
+
+@test "SBX_PROVIDER is not overruled by a snapshot, and does not overrule a fork" {
+	SBX_PROVIDER=qemu run -1 --separate-stderr fc-snap restore ready
+	is '.error.code == "unsupported" and (.error.message | test("for provider ns, not for qemu"))'
+	[ "$(sbx-ls -o id)" = "$id" ]
+	[ "$(SBX_PROVIDER=qemu sbx-fork -s "$id" -o provider)" = ns ]
+	[ "$(SBX_PROVIDER=auto fc-snap restore -o provider ready)" = ns ]
+}
+
+@test "a fill with a mistake leaves the pool as it was, and a drain of none fails" {
+	sbx-pool fill ci -n 2 --from ready
+	before=$(sbx-pool status && sbx-ls --state pooled -o id)
+	for mistake in --min-isolation=vm --fs-root=/proc/x --provider=qemu --keep=absent; do
+		for pool in ci new; do run -1 sbx-pool fill $pool -n 1 --from ready $mistake; done
+		[ "$(sbx-pool status && sbx-ls --state pooled -o id)" = "$before" ]
+	done
+	run -1 --separate-stderr sbx-pool drain new
+	is '.error.code == "not_found"'
 }
