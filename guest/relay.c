@@ -27,6 +27,7 @@ struct relay {
 	struct flow in, out;
 	size_t payload_left; /* of the incoming frame */
 	bool mid_line;	     /* a terminal's input so far does not end in a newline */
+	bool ended_line;     /* the last end of input was typed in canonical mode */
 	size_t turn;	     /* which output is looked at first */
 };
 
@@ -47,7 +48,8 @@ widen_once(struct flow *f, int fd)
 
 /*
  * A terminal has no end of input but the character for it, and that is read only once. So it is typed
- * whenever all else has been read, and twice after a partial line, which the first only flushes.
+ * whenever all else has been read, and twice after a partial line, which the first only flushes. One that
+ * is still unread when a line editor takes over turns into a NUL on its line, which must be erased first.
  */
 static void
 end_input(struct relay *r)
@@ -66,7 +68,12 @@ end_input(struct relay *r)
 	if (first || c->input == -1 || r->in.spool.len > 0 ||
 	    poll(&(struct pollfd){ slave, POLLIN, 0 }, 1, 0) != 0)
 		return;
-	sbx_spool_hold(&r->in.spool, (cc_t[]){ modes.c_cc[VEOF], modes.c_cc[VEOF] }, r->mid_line ? 2 : 1);
+
+	bool by_line = modes.c_lflag & ICANON, stray = r->ended_line && !by_line;
+	cc_t keys[] = { modes.c_cc[stray ? VKILL : VEOF], modes.c_cc[VEOF] };
+
+	sbx_spool_hold(&r->in.spool, keys, r->mid_line || stray ? 2 : 1);
+	r->ended_line = by_line;
 	r->mid_line = false;
 }
 

@@ -282,6 +282,7 @@ setup() {
 @test "-t ends a line editor's input too" {
 	run -0 sbx-exec -s "$id" -t --timeout 60 -c 'sleep 0.3; exec sh -i' <<<'echo $((6 * 7))'
 	[[ $output == *42* ]]
+	run -0 sbx-exec -s "$id" -t --timeout 60 -c 'read line; sleep 0.5; exec sh -i' <<<early
 }
 
 @test "stdin that cannot be read is a failure, not an end" {
