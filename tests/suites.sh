@@ -9,6 +9,7 @@
 #   cgroup2      the same with only cgroup v2, and as root too (both need root)
 #   qemu         the conformance and VM suites on QEMU
 #   firecracker  the same on Firecracker: directly where KVM is usable, else in an emulated guest
+#   sample       a few of those in that guest, which a run of all parts takes in their place
 #
 # SUITE picks one file, as in qemu:conformance/exec. SBX_TEST_JOBS suites run at once, and each one's TAP
 # goes to BUILD/results.
@@ -20,7 +21,10 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 build=$(cd "$1" && pwd)
 shift
 # The slowest come first, so that none is left to run alone at the end.
-[ $# -gt 0 ] || set -- firecracker qemu cgroup2 cgroup1 self separate shared unit
+if [ $# = 0 ]; then
+	if kvm_usable; then set -- firecracker; else set -- sample; fi
+	set -- "$@" cgroup2 cgroup1 qemu self separate shared unit
+fi
 
 # Other users and the guests work from a copy, as the tree may be where they cannot read it.
 stage=$(mktemp -d)
@@ -56,5 +60,5 @@ jobs_of() {
 rm -rf "$build/results"
 mkdir "$build/results"
 for part; do jobs_of "$part"; done |
-	xargs -n 1 -P "${SBX_TEST_JOBS:-$(nproc)}" "$root/tests/support/job.sh" "$root" "$build" "$stage"
+	xargs -n 1 -P "${SBX_TEST_JOBS:-$(($(nproc) + 1))}" "$root/tests/support/job.sh" "$root" "$build" "$stage"
 awk -f "$root/tests/support/count.awk" "$build"/results/*.tap

@@ -14,6 +14,7 @@ setup() {
 	inside 'test ! -e ran'
 }
 
+# bats test_tags=sample
 @test "stdout, stderr and the status stay apart" {
 	run -7 --separate-stderr inside 'echo out; echo err >/dev/stderr; exit 7'
 	[ "$output" = out ]

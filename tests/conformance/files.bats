@@ -60,6 +60,7 @@ describe() {
 	[ ! -e escaped ]
 }
 
+# bats test_tags=sample
 @test "read and write carry exact bytes, and write keeps the mode" {
 	head -c 5M /dev/urandom >in
 	sbx-fs write -s "$id" --mode 750 dir/file <<<first

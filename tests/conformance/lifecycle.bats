@@ -3,6 +3,7 @@
 # shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
 
+# bats test_tags=sample
 @test "a record has the promised fields" {
 	cold_boot --name web --label team=a --label note='x=y'
 	output=$record
@@ -26,7 +27,7 @@ load ../support/common
 @test "a failure in the middle fails the pipeline, and stop still cleans up" {
 	for middle in 'sbx-exec --timout 5 -- true' 'sbx-exec -- no-such-program' 'sbx-exec -- false' \
 		'sbx-fs putt a b' 'sbx-fs put missing .' 'sbx-token derve'; do
-		run -1 --separate-stderr sh -c "sbx-boot -n 2 | $middle | sbx-exec -- echo later | sbx-ctl stop"
+		run -1 --separate-stderr sh -c "sbx-boot -n 2 $(shortcut) | $middle | sbx-exec -- echo later | sbx-ctl stop"
 		is '.state == "stopped" and .stdout != "later\n"'
 		no_sandboxes
 	done
@@ -54,7 +55,7 @@ load ../support/common
 }
 
 @test "-j starts several sandboxes at once" {
-	sbx-boot -n 5 -j 3 | sbx-exec -o stdout -- hostname >names
+	sh -c "sbx-boot -n 5 -j 3 $(shortcut)" | sbx-exec -o stdout -- hostname >names
 	[ "$(sort -u names)" = "$(sbx-ls -o id | sort)" ]
 	[ "$(wc -l <names)" = 5 ]
 }
@@ -176,8 +177,9 @@ load ../support/common
 }
 
 @test "gc while sandboxes start and stop takes none of them" {
+	from=$(shortcut)
 	while [ ! -e stop ]; do sbx-ctl gc || echo failed; done >collected 3>&- &
-	run -0 sh -c 'sbx-boot -n 20 -j 4 | sbx-exec -- true | sbx-ctl stop'
+	run -0 sh -c "{ sbx-boot; sbx-boot -n $(many 19 3) -j 4 $from; } | sbx-exec -- true | sbx-ctl stop"
 	touch stop
 	wait $!
 	not grep -q failed collected

@@ -50,11 +50,12 @@ load ../support/common
 }
 
 @test "Ctrl-C or kill -9 under make -j8 leaves no sandbox" {
-	printf '%s\n' 'all: 1 2 3 4 5 6 7 8' '1 2 3 4:; @sbx-run -c "echo up; exec sleep 300"' \
-		'5 6 7 8:; @sbx-run --get . -c "echo up; exec sleep 300"' >Makefile
+	printf '%s\n' 'all: 1 2 3 4 5 6 7 8' '1 2 3 4:; @sbx-run $(FROM) -c "echo up; exec sleep 300"' \
+		'5 6 7 8:; @sbx-run $(FROM) --get . -c "echo up; exec sleep 300"' >Makefile
 	all_up() { [ "$(grep -c up log)" = 8 ]; }
+	from=$(shortcut)
 	for signal in INT KILL; do
-		env --default-signal=INT MAKEFLAGS= setsid make -j8 >log 2>&1 </dev/null 3>&- &
+		env --default-signal=INT MAKEFLAGS= setsid make -j8 FROM="$from" >log 2>&1 </dev/null 3>&- &
 		eventually all_up
 		kill -s $signal -- -$!
 		wait $! || true

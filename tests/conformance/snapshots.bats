@@ -5,6 +5,7 @@ load ../support/common
 
 kind() { if is_vm; then echo memory; else echo files; fi; }
 
+# bats test_tags=sample
 @test "a clone has the files and settings, the source runs on, and neither sees the other's writes" {
 	boot --name source --label team=a -e COLOUR=red
 	inside 'echo one >f; mkdir -m 710 d; ln f d/hard; ln -s ../f d/soft; mkfifo pipe; truncate -s 1G holes
@@ -115,6 +116,7 @@ kind() { if is_vm; then echo memory; else echo files; fi; }
 	[ "$(stored_snapshots)" = "$(fc-snap list -o version | sort)" ]
 }
 
+# bats test_tags=sample
 @test "a paused sandbox can be saved, and keeps its identity when it resumes" {
 	boot --name kept
 	token=$(sbx-token derive -o token "$id")

@@ -59,15 +59,19 @@ cold_boot() {
 	id=$(field .id "$record")
 }
 
-# The same, but a virtual machine of the default size is a clone of one that has just booted, which under
-# emulation saves most of a test's time. SBX_TEST_COLD=1 boots every one.
+# Prints an option that makes a virtual machine a clone of one that has just booted, which under emulation
+# saves most of a test's time. SBX_TEST_COLD=1 boots every one.
+shortcut() {
+	is_vm && [[ -z ${SBX_TEST_COLD-} && $SBX_HOME == "$SHARED_HOME" ]] || return 0
+	[ -L "$SBX_HOME/snapshots/booted" ] || sbx-boot | fc-snap save booted | sbx-ctl stop >/dev/null
+	echo --from=booted
+}
+
+# cold_boot by way of the shortcut, unless an option needs a machine of its own.
 boot() {
-	if ! is_vm || [[ -n ${SBX_TEST_COLD-} || $SBX_HOME != "$SHARED_HOME" || " $*" =~ \ (-i|--(cpus|memory|pids|disk|from)) ]]; then
-		cold_boot "$@"
-	else
-		[ -L "$SBX_HOME/snapshots/booted" ] || sbx-boot | fc-snap save booted | sbx-ctl stop >/dev/null
-		cold_boot --from booted "$@"
-	fi
+	local from=
+	[[ " $*" =~ \ (-i|--(cpus|memory|pids|disk|from)) ]] || from=$(shortcut)
+	cold_boot ${from:+"$from"} "$@"
 }
 
 # The same for a limit that only root is sure to get.

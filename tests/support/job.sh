@@ -42,6 +42,7 @@ need_kernel() {
 		"$SBX_TEST_BUILD/bin/sbx-image" kernel "$SBX_TEST_VMLINUZ" >/dev/null'
 }
 
+# on_firecracker ARGUMENT... gives those to bats, in an emulated guest if KVM is not usable here.
 on_firecracker() {
 	SBX_FIRECRACKER=${SBX_FIRECRACKER:-$(command -v firecracker)} ||
 		skip 'no firecracker on PATH or in SBX_FIRECRACKER'
@@ -54,8 +55,14 @@ on_firecracker() {
 	else
 		flock "$stage" cp -n "$SBX_FIRECRACKER" "$stage/firecracker"
 		# shellcheck disable=SC2086 # a command line
-		SBX_TEST_GUEST_CPUS=1 "$root/tests/guest/run.sh" "$stage" tests/guest/firecracker.sh $bats "$suite"
+		SBX_TEST_GUEST_CPUS=1 "$root/tests/guest/run.sh" "$stage" tests/guest/firecracker.sh $bats "$@"
 	fi
+}
+
+sample_firecracker() {
+	! kvm_usable || skip 'KVM is usable, so the part "firecracker" runs all tests'
+	on_firecracker --filter-tags sample tests/conformance tests/vm tests/vm/firecracker || return
+	echo 'ok - the other tests on Firecracker # skip without KVM they take an hour: make check-firecracker'
 }
 
 run_job() {
@@ -82,7 +89,8 @@ run_job() {
 		command -v qemu-system-x86_64 >/dev/null || skip 'qemu-system-x86_64 is not installed'
 		need_kernel && SBX_PROVIDER=qemu SBX_TEST_PATIENCE=60 run_suite "$root"
 		;;
-	firecracker) on_firecracker ;;
+	firecracker) on_firecracker "$suite" ;;
+	sample) sample_firecracker ;;
 	*) return 2 ;;
 	esac
 }

@@ -30,6 +30,7 @@ ends_with() {
 
 signal_vmm() { kill -s "$1" "$vmm"; }
 
+# bats test_tags=sample
 @test "a guest panics" {
 	ends_with 'Kernel panic.*sysrq' inside 'echo c >/proc/sysrq-trigger' -u root
 }

@@ -40,6 +40,7 @@ setup() {
 	[ "$(cksum "$SBX_HOME"/images/default/*/disk.ext4)" = "$before" ]
 }
 
+# bats test_tags=sample
 @test "the VMM has no privilege, its own filter and namespaces, and sees only its own files" {
 	cold_boot
 	vmm=$(vmm_pid)

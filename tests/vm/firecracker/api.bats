@@ -13,6 +13,7 @@ load ../../support/examples
 	[ "$(sbx-boot -p auto -i host | sbx-ctl stop -o provider)" = ns ]
 }
 
+# bats test_tags=sample
 @test "the API's own error is passed on" {
 	own_home_with_kernel
 	rm "$SBX_HOME/kernels/current/vmlinux"
