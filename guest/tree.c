@@ -14,7 +14,9 @@
 #include "command.h"
 
 /* Only a process that is frozen or stuck in the kernel outlasts this, and it has its SIGKILL. */
-enum { PATIENCE_MS = 2000 };
+enum { PATIENCE_MS = 2000, PATIENCE_ROUNDS = 16 };
+/* Processes outside the tree can wake those inside, so stopping them all may never succeed. */
+enum { MAX_STOP_PASSES = 8 };
 
 static bool
 has_tag(int process, const struct stat *tag)
@@ -35,13 +37,17 @@ has_tag(int process, const struct stat *tag)
 	return false;
 }
 
-/* Returns whether none was found. A process that vanished unseen may have left a child. */
+/*
+ * Returns whether none was found. A process that vanished unseen may have left a child. *found changes with
+ * the set of those that were.
+ */
 static bool
-signal_all(const struct stat *tag, int sig)
+signal_all(const struct stat *tag, int sig, uint64_t *found)
 {
 	SBX_AUTODIR DIR *proc = sbx_open_dir(AT_FDCWD, "/proc");
 	bool clean = true;
 
+	*found = 0;
 	for (struct dirent *entry; proc != NULL && (entry = sbx_next_entry(proc)) != NULL;) {
 		if (!isdigit((unsigned char)entry->d_name[0]))
 			continue;
@@ -49,6 +55,7 @@ signal_all(const struct stat *tag, int sig)
 		SBX_AUTOCLOSE int process = openat(dirfd(proc), entry->d_name, SBX_O_DIR);
 		if (process != -1 && has_tag(process, tag)) {
 			sbx_pidfd_signal(process, sig);
+			*found = *found * 1000003 + strtoul(entry->d_name, NULL, 10);
 			clean = false;
 		} else if (process == -1 || sbx_pidfd_signal(process, 0) == -1) {
 			clean = false;
@@ -104,22 +111,50 @@ kill_group(int group, int64_t deadline)
 		continue;
 }
 
+/* Stops them until no new one turns up, so that the slots that the dead leave are not filled by new forks. */
+static bool
+stop_all(const struct stat *tag, uint64_t *found)
+{
+	for (int pass = 0; pass < MAX_STOP_PASSES; pass++) {
+		uint64_t before = *found;
+
+		if (signal_all(tag, SIGSTOP, found))
+			return true;
+		if (pass > 0 && *found == before)
+			break;
+	}
+	return false;
+}
+
+/* Patience runs out only while the same processes stay, however slow a loaded sandbox makes each round. */
+static void
+kill_tagged(const struct stat *tag)
+{
+	int64_t deadline = sbx_now() + PATIENCE_MS;
+	uint64_t found = 0, former = 0;
+
+	for (int rounds = 0; !stop_all(tag, &found); usleep(500)) {
+		signal_all(tag, SIGKILL, &found);
+		if (found != former) {
+			former = found;
+			rounds = 0;
+			deadline = sbx_now() + PATIENCE_MS;
+		} else if (++rounds >= PATIENCE_ROUNDS && sbx_now() >= deadline) {
+			return;
+		}
+	}
+}
+
 void
 kill_tree(const struct command *c)
 {
-	int64_t deadline = sbx_now() + PATIENCE_MS;
 	struct stat tag;
 	bool tagged = fstat(c->tag, &tag) == 0;
 
 	kill(-c->pid, SIGKILL);
 	kill(c->pid, SIGKILL);
 	if (c->group != -1)
-		kill_group(c->group, deadline);
-	/* Stopped first, so that the slots that the dead leave are not filled by new forks. */
-	while (tagged && !signal_all(&tag, SIGSTOP)) {
-		signal_all(&tag, SIGKILL);
-		if (sbx_now() >= deadline)
-			return;
-		usleep(500);
-	}
+		kill_group(c->group, sbx_now() + PATIENCE_MS);
+	if (tagged)
+		kill_tagged(&tag);
 }

@@ -49,7 +49,7 @@ probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, st
 static const char *
 kernel_args(void)
 {
-	return has_kvm() ? SBX_QEMU_KERNEL_ARGS : SBX_QEMU_KERNEL_ARGS SBX_QEMU_EMULATED_KERNEL_ARGS;
+	return has_kvm() ? SBX_QEMU_KERNEL_ARGS : sbx_emulated_kernel_args();
 }
 
 static void

@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
@@ -33,6 +34,55 @@ sbx_processor_model(void)
 	    (a >> 8 & 0xf) + (a >> 20 & 0xff), (a >> 4 & 0xf) | (a >> 12 & 0xf0));
 #endif
 	return model;
+}
+
+#ifdef __x86_64__
+struct moment {
+	double ticks, ms;
+};
+
+/* Of several readings, the quickest was not interrupted. */
+static struct moment
+read_both_clocks(void)
+{
+	struct moment best = { 0 };
+	uint64_t least = UINT64_MAX;
+
+	for (int i = 0; i < 8; i++) {
+		struct timespec now;
+		uint64_t before = __builtin_ia32_rdtsc();
+
+		clock_gettime(CLOCK_MONOTONIC, &now);
+
+		uint64_t span = __builtin_ia32_rdtsc() - before;
+		if (span < least) {
+			least = span;
+			best = (struct moment){ (double)before,
+				(double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6 };
+		}
+	}
+	return best;
+}
+#endif
+
+/*
+ * An emulated guest reads the host's time stamp counter. It cannot always measure that against its own
+ * timers, and on a busy host it would come to trust those more, though they lose ticks.
+ */
+const char *
+sbx_emulated_kernel_args(void)
+{
+	static char args[96] = SBX_QEMU_KERNEL_ARGS;
+#ifdef __x86_64__
+	struct moment first = read_both_clocks();
+
+	usleep(2000);
+
+	struct moment last = read_both_clocks();
+	snprintf(args, sizeof(args), SBX_QEMU_KERNEL_ARGS " tsc=reliable tsc_early_khz=%.0f",
+	    (last.ticks - first.ticks) / (last.ms - first.ms));
+#endif
+	return args;
 }
 
 /* Some clouds offer a /dev/kvm without either flag. It accepts a guest, and then cannot run it. */

@@ -16,13 +16,13 @@
 #define SBX_QEMU_EMULATED_CPU "max,-erms,-fsrm"
 /* A triple fault is the one way to reset that this machine has. */
 #define SBX_QEMU_KERNEL_ARGS " reboot=t"
-/* Under emulation the kernel cannot always calibrate its clock. */
-#define SBX_QEMU_EMULATED_KERNEL_ARGS " tsc_early_khz=2600000"
 
 #define SBX_EMULATED_PROCESSOR "emulated x86_64"
 
 /* Its maker, family and model. A guest that has seen one cannot be moved to another. */
 const char *sbx_processor_model(void);
+/* What SBX_QEMU_KERNEL_ARGS becomes under emulation. */
+const char *sbx_emulated_kernel_args(void);
 /* Fails, with the remedy, on other processors. */
 int sbx_vm_supported(struct sbx_error *e);
 /* Fails, with the cause and the remedy, unless the processor can virtualise and /dev/kvm opens. */

@@ -155,7 +155,8 @@ sbx_vm_assemble(struct sbx_vm *vm, const struct sbx_vmm *vmm, struct sbx_machine
 	vm->dir = m->dir;
 	vm->snapshot = boot->snapshot.dir != -1 ? &boot->snapshot : NULL;
 	size_guest(vm, m);
-	write_kernel_args(vm, vmm);
+	if (vm->snapshot == NULL)
+		write_kernel_args(vm, vmm);
 	if ((vm->snapshot != NULL ? assemble_saved(vm, e) : assemble_new(vm, boot, lock, e)) == -1)
 		return -1;
 	sbx_json_set_str(m->record, "kernel", kernel_version);

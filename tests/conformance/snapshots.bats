@@ -50,9 +50,7 @@ kind() { if is_vm; then echo memory; else echo files; fi; }
 	done
 	sbx-exec -- test ! -e ran <<<"$clone$parent"
 
-	id=$(field .id "$clone") before=$(date +%s)
-	theirs=$(inside 'date +%s')
-	((theirs >= before - 1 - SLOWNESS / 2 && theirs <= $(date +%s) + 1))
+	id=$(field .id "$clone") has_host_time
 	fc-snap save used <<<"$clone"
 	{ jq -r .token - clones <<<"$parent" && cat "$SBX_HOME"/secrets/{seed,store-key}; } | grep . >secrets
 	for name in ready used; do

@@ -138,6 +138,13 @@ runs() {
 	inside 'for p in /proc/[0-9]*; do xargs -0 <$p/cmdline; done 2>/dev/null; true' | grep -qxF "$1"
 }
 
+has_host_time() {
+	local before=$EPOCHSECONDS theirs
+	theirs=$(inside 'date +%s')
+	echo "the sandbox said $theirs, between $before and $EPOCHSECONDS"
+	((theirs >= before - 1 - SLOWNESS / 2 && theirs <= EPOCHSECONDS + 1))
+}
+
 keeper_pid() {
 	pgrep -f "^sbx-keeper $1"
 }

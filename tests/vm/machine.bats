@@ -16,12 +16,11 @@ setup() {
 	[ "$(inside 'uname -r; nproc' | xargs)" = "$(field .kernel "$record") 2" ]
 	kib=$(inside 'awk "/^MemTotal/ { print \$2 }" /proc/meminfo')
 	((kib > 200000 && kib <= 307200))
+	has_host_time
 	sbx-ctl pause -s "$id"
 	sleep 4
 	sbx-ctl resume -s "$id"
-	before=$(date +%s)
-	theirs=$(inside 'date +%s')
-	((theirs >= before - 1 - SLOWNESS / 2 && theirs <= $(date +%s) + 1))
+	has_host_time
 }
 
 @test "a guest has no network device, nothing to dial, and cannot write its image" {
