@@ -78,23 +78,41 @@ sbx_machine_catch_up(struct sbx_machine *m, struct sbx_error *e)
 }
 
 static int
-run_hook(struct sbx_machine *m, struct sbx_error *e)
+run_program(struct sbx_machine *m, const char *program, const char *user, json_object *result,
+    struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list argv = { 0 }, env = { 0 };
-	SBX_AUTOPUT json_object *result = sbx_json_object();
-	SBX_AUTOBUF struct sbx_buf said = { 0 };
 	struct sbx_command command;
 	int agent = sbx_machine_dial(m, SBX_ROLE_CLIENT, e);
 
-	sbx_list_add(&argv, SBX_CLAIM_HOOK);
+	sbx_list_add(&argv, program);
 	if (agent == -1 ||
-	    sbx_exec_start_on(agent, result, &(struct sbx_exec){ &argv, &env, "root", .timeout_ms = HOOK_MS },
+	    sbx_exec_start_on(agent, result, &(struct sbx_exec){ &argv, &env, user, .timeout_ms = HOOK_MS },
 		&command, e) == -1)
 		return -1;
 
 	SBX_AUTOCLOSE int conn = command.conn;
 	sbx_exec_feed(&command, "", 0);
-	if (sbx_exec_follow(&command, &(struct sbx_sink){ { -1, -1 }, .capture = true }, result, e) == -1)
+	return sbx_exec_follow(&command, &(struct sbx_sink){ { -1, -1 }, .capture = true }, result, e);
+}
+
+/* A guest's first command takes several times as long as its second. An image need not have the program. */
+static void
+warm_up(struct sbx_machine *m)
+{
+	SBX_AUTOPUT json_object *result = sbx_json_object();
+	struct sbx_error ignored;
+
+	run_program(m, "/bin/true", NULL, result, &ignored);
+}
+
+static int
+run_hook(struct sbx_machine *m, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *result = sbx_json_object();
+	SBX_AUTOBUF struct sbx_buf said = { 0 };
+
+	if (run_program(m, SBX_CLAIM_HOOK, "root", result, e) == -1)
 		return -1;
 	if (sbx_json_int(result, "exit_code", -1) == 0)
 		return 0;
@@ -122,5 +140,9 @@ sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e)
 	SBX_AUTOPUT json_object *reply = ask(m, request, e);
 	if (reply == NULL || (m->provider->own_kernel && lagged(request) && sbx_machine_catch_up(m, e) == -1))
 		return -1;
-	return sbx_json_bool(reply, "hook") ? run_hook(m, e) : 0;
+	if (sbx_json_bool(reply, "hook") && run_hook(m, e) == -1)
+		return -1;
+	if (m->provider->own_kernel && k->start->boot->pool != NULL)
+		warm_up(m);
+	return 0;
 }
