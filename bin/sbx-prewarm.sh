@@ -83,6 +83,10 @@ stored() {
 # The script is run from a file, so that its "#!" line counts and it cannot read itself from stdin.
 # shellcheck disable=SC2016 # for the shell inside
 run_setup() {
+	if script | head -n 1 | grep -q "$(printf '\r')"; then
+		complain "--setup has CR or CRLF line ends, which an interpreter takes for text: save it with LF"
+		return
+	fi
 	eval "set -- $SBX_INPUTS"
 	for SBX_FILE; do
 		SBX_TO=.

@@ -83,11 +83,12 @@ version() { fc-snap list -o version prewarm.ci; }
 }
 
 @test "mistakes are named, and make no pool" {
+	printf '#!/bin/sh\r\ntrue\r\n' >windows
 	for case in '2 NAME is missing' '2 -n COUNT:ci' '2 need --setup:ci -n 1 --input x' '2 unknown option:ci -n 1 --name x' \
 		'2 "0":ci -n 0' '1 missing:ci -n 1 --setup true --input missing' '1 no such snapshot:ci -n 1 --from x' \
 		'2 "x":ci -n x --setup true' "2 at most 55:$(printf n%.0s {1..56}) -n 1 --setup true" \
 		'1 names no file:ci -n 1 --setup ./absent.sh' '1 /proc/x:ci -n 1 --fs-root /proc/x' \
-		'1 status 124:ci -n 1 --timeout 200ms --setup yes'; do
+		'1 CRLF:ci -n 1 --setup windows' '1 status 124:ci -n 1 --timeout 200ms --setup yes'; do
 		words=()
 		[[ $case != *:* ]] || read -ra words <<<"${case#*:}"
 		run "-${case:0:1}" sbx-prewarm "${words[@]}"

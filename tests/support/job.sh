@@ -62,7 +62,7 @@ on_firecracker() {
 sample_firecracker() {
 	! kvm_usable || skip 'KVM is usable, so the part "firecracker" runs all tests'
 	on_firecracker --filter-tags sample tests/conformance tests/vm tests/vm/firecracker || return
-	echo 'ok - the other tests on Firecracker # skip without KVM they take an hour: make check-firecracker'
+	echo 'ok - the other tests on Firecracker # skip without KVM they are too slow for this run: make check-firecracker'
 }
 
 run_job() {
