@@ -165,8 +165,9 @@ hash(const struct sbx_snapshot *s, json_object *result, struct sbx_error *e)
 	*h = (struct hashes){ data, .memory = sbx_snapshot_has_memory(s->meta) };
 
 	int status = sbx_snapshot_enter(s, hash_parts, h, e);
-	for (size_t i = 0; i < MAX_PARTS && h->digests[i][0] != '\0'; i++)
-		sbx_json_set_str(found, (h->memory ? memory_parts : files_parts)[i], h->digests[i]);
+	const char *const *parts = h->memory ? memory_parts : files_parts;
+	for (size_t i = 0; parts[i] != NULL && h->digests[i][0] != '\0'; i++)
+		sbx_json_set_str(found, parts[i], h->digests[i]);
 	sbx_json_set_int(result, "bytes", h->bytes);
 	munmap(h, sizeof(*h));
 	if (status == -1 || compare(found, sbx_json_get(s->meta, "hashes"), e) == -1)
