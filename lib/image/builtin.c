@@ -13,6 +13,7 @@
 
 /* Part of each tree's name. A running sandbox keeps the tree that it started with. */
 #define LAYOUT_VERSION 1
+#define VERSION_LINK ".version"
 
 const char *const sbx_host_parts[] = { "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs",
 	"/etc/fonts", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", NULL };
@@ -203,6 +204,18 @@ sbx_image_check(const char *name, struct sbx_error *e)
 	return 0;
 }
 
+void
+sbx_image_version(const char *name, char version[SBX_NAME_SIZE])
+{
+	struct sbx_error e;
+	SBX_AUTOCLOSE int images = sbx_image_check(name, &e) == 0 ? sbx_home_open("images", &e) : -1;
+	SBX_AUTOCLOSE int dir = openat(images, name, SBX_O_PATH);
+
+	memset(version, 0, SBX_NAME_SIZE);
+	if (readlinkat(dir, VERSION_LINK, version, SBX_NAME_SIZE - 1) == -1)
+		version[0] = '\0';
+}
+
 int
 sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e)
 {
@@ -230,6 +243,11 @@ sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *
 		if (image->dir != -1 && fstat(image->dir, &st) == 0 && st.st_nlink > 0)
 			break;
 	}
+	sbx_random_name(image->version, SBX_ID_LENGTH);
+	if (symlinkat(image->version, dir, VERSION_LINK) == -1 && errno != EEXIST)
+		return sbx_fail(e, errno, "write in images/%s", name);
+	sbx_image_version(name, image->version);
+	image->config = NULL;
 	return sbx_format(image->tree, sizeof(image->tree), e, "images/%s/%s/root", name, variant);
 }
 

@@ -4,12 +4,16 @@
 #include <limits.h>
 
 #include "base/buf.h"
+#include "image/config.h"
 #include "jail/idmap.h"
+#include "state/sandbox.h"
 
 struct sbx_image {
 	char tree[PATH_MAX]; /* relative to $SBX_HOME */
 	bool host_usr;	     /* the host's /usr and sbx_host_parts are to be mounted in it */
 	int dir;	     /* holds the tree, and is locked against removal until this process ends */
+	char version[SBX_NAME_SIZE]; /* [a-z0-9], and another whenever the content may be */
+	json_object *config;	     /* as image/config.h describes it, or NULL */
 };
 
 /* Besides /usr. The tree has a mount point for each. */
@@ -25,5 +29,7 @@ void sbx_image_host_system(struct sbx_buf *out);
 
 /* Whether there is such an image. */
 int sbx_image_check(const char *name, struct sbx_error *e);
+/* "" if there is no such image, or it is not made yet. */
+void sbx_image_version(const char *name, char version[SBX_NAME_SIZE]);
 /* Removes the trees and disks of an image that is not in use. They are made again when they are needed. */
 int sbx_image_remove(const char *name, struct sbx_error *e);

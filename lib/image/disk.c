@@ -88,7 +88,7 @@ make_disk(int dir, const char *variant, struct sbx_error *e)
 }
 
 int
-sbx_image_disk(const char *name, int to_dir, const char *to, struct sbx_error *e)
+sbx_image_disk(const char *name, int to_dir, const char *to, json_object **config, struct sbx_error *e)
 {
 	struct sbx_idmap own = { .uid = geteuid(), .gid = getegid() };
 	struct sbx_image image;
@@ -98,6 +98,8 @@ sbx_image_disk(const char *name, int to_dir, const char *to, struct sbx_error *e
 		    "a virtual machine cannot use the host image: use -p ns");
 	if (sbx_image_open(name, &own, &image, e) == -1)
 		return -1;
+	if (config != NULL)
+		*config = image.config;
 	image.tree[strlen(image.tree) - strlen("/root")] = '\0';
 
 	/* Its users hold the lock on the directory itself. */

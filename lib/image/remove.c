@@ -23,14 +23,17 @@ release(struct locks *l)
 int
 sbx_image_remove(const char *name, struct sbx_error *e)
 {
-	SBX_AUTOLIST struct sbx_list trees = { 0 };
+	SBX_AUTOLIST struct sbx_list all = { 0 }, trees = { 0 };
 	SBX_AUTO(release) struct locks locks = { 0 };
 	SBX_AUTOCLOSE int images = sbx_image_check(name, e) == 0 ? sbx_home_open("images", e) : -1;
 	SBX_AUTOCLOSE int dir = images == -1 ? -1 : sbx_private_dir(images, name, 0, e);
 
 	if (dir == -1 || sbx_lock(dir, LOCK_EX, e) == -1 || sbx_idmap_remove(dir, ".new", -1, 0, e) == -1 ||
-	    sbx_list_dir(dir, ".", &trees, e) == -1)
+	    sbx_list_dir(dir, ".", &all, e) == -1)
 		return -1;
+	for (size_t i = 0; i < all.len; i++)
+		if (all.items[i][0] != '.')
+			sbx_list_add(&trees, all.items[i]);
 	for (size_t i = 0; i < trees.len && i < MAX_TREES; i++) {
 		int tree = openat(dir, trees.items[i], SBX_O_DIR | O_NOFOLLOW);
 
@@ -41,6 +44,7 @@ sbx_image_remove(const char *name, struct sbx_error *e)
 	}
 	if (sbx_pool_check_unused("image", name, e) == -1)
 		return -1;
+	unlinkat(dir, ".version", 0);
 	/* Under that name, what a crash leaves is never taken for an image. */
 	for (size_t i = 0; i < locks.count; i++) {
 		if (renameat(dir, trees.items[i], dir, ".new") == -1)

@@ -87,7 +87,7 @@ assemble_new(struct sbx_vm *vm, const struct sbx_boot *boot, int *lock, struct s
 	int opened = sbx_find_sibling("sbx-agent", agent, e) == 0 ? sbx_kernel_open(&kernel, agent, e) : -1;
 
 	*lock = kernel.lock;
-	if (opened == -1 || sbx_image_disk(boot->image, vm->dir, base_name(SBX_VM_IMAGE), e) == -1)
+	if (opened == -1 || sbx_image_disk(boot->image, vm->dir, base_name(SBX_VM_IMAGE), NULL, e) == -1)
 		return -1;
 	snprintf(kernel_version, sizeof(kernel_version), "%s", kernel.version);
 	show(vm, SBX_VM_KERNEL, SBX_KERNEL_DIR, "vmlinux", false);

@@ -1,0 +1,65 @@
+#include "image/config.h"
+
+#include <limits.h>
+#include <string.h>
+
+enum { MAX_ENV_BYTES = 128 << 10, MAX_ENV_COUNT = 1024, MAX_USER_BYTES = 127 };
+
+static int
+take_env(json_object *config, json_object *given, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *env = sbx_json_array();
+	size_t count = sbx_json_length(given), bytes = 0;
+
+	if (given != NULL && !json_object_is_type(given, json_type_array))
+		return sbx_refuse(e, SBX_CORRUPT, "the image's Env is not an array");
+	for (size_t i = 0; i < count; i++) {
+		const char *pair = sbx_json_as_str(json_object_array_get_idx(given, i));
+
+		if (pair == NULL || pair[0] == '=' || pair[0] == '\0')
+			return sbx_refuse(e, SBX_CORRUPT, "item %zu of the image's Env is not NAME=VALUE",
+			    i + 1);
+		if (i == MAX_ENV_COUNT || (bytes += strlen(pair) + 1) > MAX_ENV_BYTES)
+			return sbx_refuse(e, SBX_LIMIT,
+			    "the image's Env has more than %d variables or %d bytes", MAX_ENV_COUNT,
+			    MAX_ENV_BYTES);
+		/* To Docker, a bare name means that the variable is not set. */
+		if (strchr(pair, '=') != NULL)
+			sbx_json_add_word(env, pair);
+	}
+	if (sbx_json_length(env) > 0)
+		sbx_json_set(config, "env", json_object_get(env));
+	return 0;
+}
+
+/* Returns "" if there is none. */
+static const char *
+text_of(json_object *oci_config, const char *key, size_t max, struct sbx_error *e)
+{
+	json_object *value = sbx_json_get(oci_config, key);
+	const char *text = value == NULL ? "" : sbx_json_as_str(value);
+
+	if (text == NULL)
+		sbx_error_set(e, SBX_CORRUPT, "the image's %s is not text", key);
+	else if (strlen(text) > max)
+		sbx_error_set(e, SBX_LIMIT, "the image's %s is longer than %zu bytes", key, max);
+	else
+		return text;
+	return NULL;
+}
+
+json_object *
+sbx_image_config_of(json_object *oci_config, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *config = sbx_json_object();
+	SBX_AUTOBUF struct sbx_buf absolute = { 0 };
+	const char *workdir = text_of(oci_config, "WorkingDir", PATH_MAX - 2, e);
+	const char *user = workdir == NULL ? NULL : text_of(oci_config, "User", MAX_USER_BYTES, e);
+
+	if (user == NULL || take_env(config, sbx_json_get(oci_config, "Env"), e) == -1)
+		return NULL;
+	sbx_buf_printf(&absolute, "%s%s", workdir[0] == '/' ? "" : "/", workdir);
+	sbx_json_set_str(config, "workdir", workdir[0] != '\0' ? absolute.data : NULL);
+	sbx_json_set_str(config, "user", user[0] != '\0' ? user : NULL);
+	return json_object_get(config);
+}
