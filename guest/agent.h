@@ -30,6 +30,7 @@ struct agent {
 
 	/* Set by "claim". */
 	char *fs_root;
+	char *user; /* the image's choice of a default account, or NULL */
 	struct sbx_list env;
 
 	int64_t finished_cpu_ms;

@@ -6,6 +6,7 @@
 #include "agent.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "boot/env.h"
 #include "wire/message.h"
 
 static int
@@ -72,6 +73,28 @@ set_fs_root(const char *path, struct sbx_error *e)
 	return 0;
 }
 
+/* What the sandbox was given beats what its image asks for. */
+static int
+take_settings(json_object *request, struct sbx_buf *fs_root, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list own = { 0 };
+	json_object *config = sbx_json_get(request, "config");
+	const char *user = sbx_json_str(config, "user"), *workdir = sbx_json_str(config, "workdir");
+	int given = sbx_json_bytes(request, "fs_root", fs_root, e);
+
+	free(agent.user);
+	agent.user = user != NULL ? sbx_must(strdup(user)) : NULL;
+	sbx_list_free(&agent.env);
+	if (given == -1 || sbx_json_words(config, "env", &agent.env, e) == -1 ||
+	    sbx_json_words(request, "env", &own, e) == -1)
+		return -1;
+	for (size_t i = 0; i < own.len; i++)
+		sbx_env_put(&agent.env, own.items[i]);
+	if (given == 0)
+		sbx_buf_puts(fs_root, workdir != NULL ? workdir : "/workspace");
+	return 0;
+}
+
 int
 op_claim(struct call *call, struct sbx_error *e)
 {
@@ -82,11 +105,11 @@ op_claim(struct call *call, struct sbx_error *e)
 
 	if (hostname == NULL || machine_id == NULL)
 		return sbx_refuse(e, SBX_INVALID, "a claim needs \"hostname\" and \"machine_id\"");
-	sbx_list_free(&agent.env);
-	if (sbx_json_words(call->request, "env", &agent.env, e) == -1 ||
-	    sbx_json_path(call->request, "fs_root", &fs_root, e) == -1 ||
-	    machine_catch_up(call->request, e) == -1 || write_identity(hostname, machine_id, e) == -1 ||
-	    nest_finish(e) == -1 || set_fs_root(fs_root.data, e) == -1 || machine_freeze(false, e) == -1)
+	if (take_settings(call->request, &fs_root, e) == -1 || machine_catch_up(call->request, e) == -1 ||
+	    write_identity(hostname, machine_id, e) == -1 || nest_finish(e) == -1)
+		return -1;
+	account_add_default();
+	if (set_fs_root(fs_root.data, e) == -1 || machine_freeze(false, e) == -1)
 		return -1;
 	sbx_json_set_bool(reply, "hook", faccessat(AT_FDCWD, SBX_CLAIM_HOOK, F_OK, AT_SYMLINK_NOFOLLOW) == 0);
 	sbx_reply(call->conn, reply);

@@ -30,7 +30,8 @@ extern const struct sbx_limits sbx_default_limits, sbx_least_limits, sbx_greates
 
 struct sbx_boot {
 	const char *provider, *name, *from;
-	const char *image, *fs_root; /* NULL unless asked for, until sbx_boot_resolve */
+	const char *image;   /* NULL unless asked for, until sbx_boot_resolve */
+	const char *fs_root; /* NULL leaves it to the image */
 	enum sbx_isolation min_isolation;
 	int64_t count, ttl_ms, owner;
 	struct sbx_limits limits;
@@ -39,6 +40,7 @@ struct sbx_boot {
 	bool inherit_env, asked_ttl;
 
 	struct sbx_buf stored_root;   /* fs_root, if it came from stored settings */
+	json_object *config;	      /* its image's, if that came from there too */
 	struct sbx_snapshot snapshot; /* to start from, if its dir is not -1 */
 	const char *pool, *pool_spec; /* to join, in place of being printed */
 	const char *own_value;	      /* of the tool's own option */

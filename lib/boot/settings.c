@@ -37,6 +37,8 @@ sbx_settings_of(const struct sbx_boot *boot)
 		if (limit_in(&boot->limits, &fields[i])->asked)
 			sbx_json_set_int(limits, fields[i].key, limit_in(&boot->limits, &fields[i])->value);
 	sbx_json_set(settings, "limits", limits);
+	if (boot->config != NULL)
+		sbx_json_set(settings, "config", json_object_get(boot->config));
 	return settings;
 }
 
@@ -134,6 +136,9 @@ sbx_settings_apply(struct sbx_boot *boot, json_object *settings, bool fixed, str
 
 	if (!json_object_is_type(limits, json_type_object))
 		return sbx_refuse(e, SBX_CORRUPT, "its limits are no object");
+	boot->config = sbx_json_get(settings, "config");
+	if (boot->config != NULL && !json_object_is_type(boot->config, json_type_object))
+		return sbx_refuse(e, SBX_CORRUPT, "its image's configuration is no object");
 	for (size_t i = 0; i < SBX_COUNT(fields); i++)
 		if (apply_limit(&boot->limits, limits, &fields[i], fixed, e) == -1)
 			return -1;
@@ -173,6 +178,5 @@ sbx_boot_resolve(struct sbx_boot *boot, struct sbx_error *e)
 			boot->provider = sbx_json_str(s->meta, "provider");
 	}
 	boot->image = boot->image != NULL ? boot->image : "default";
-	boot->fs_root = boot->fs_root != NULL ? boot->fs_root : "/workspace";
 	return 0;
 }

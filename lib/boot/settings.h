@@ -1,5 +1,5 @@
 /* The options that describe a sandbox, as snapshots and pools store them: image, fs_root, env, labels,
- * limits. */
+ * limits, and the image's config. */
 #pragma once
 
 #include "boot/options.h"

@@ -136,6 +136,9 @@ sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e)
 	sbx_json_copy(request, k->settings, "fs_root");
 	sbx_json_copy(request, k->settings, "fs_root_b64");
 	sbx_json_copy(request, k->settings, "env");
+	if (m->config != NULL)
+		sbx_json_set(k->settings, "config", json_object_get(m->config));
+	sbx_json_copy(request, k->settings, "config");
 
 	SBX_AUTOPUT json_object *reply = ask(m, request, e);
 	if (reply == NULL || (m->provider->own_kernel && lagged(request) && sbx_machine_catch_up(m, e) == -1))

@@ -10,6 +10,7 @@ struct sbx_machine {
 	char id[SBX_NAME_SIZE];
 	int dir;	     /* sandboxes/ID */
 	json_object *record; /* start adds "limits", and whatever else is worth telling */
+	json_object *config; /* start sets this to its image's, unless it starts from a snapshot */
 	int ended;	     /* start sets this to a descriptor that is readable once the guest is gone */
 	int userns;	     /* and this, if files in dir belong to a user namespace */
 	int unwanted[3];     /* a slow start gives up once one of these, which may be -1, is readable */

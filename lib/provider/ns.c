@@ -174,6 +174,7 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 ||
 	    (!ns.late_cgroups && make_cgroups(m, limits, e) == -1))
 		return -1;
+	m->config = ns.root.image.config;
 
 	/* Only root can do this out here, and in the jail root may no longer reach the path. */
 	ns.agent = ns.delegated ? -1 : sbx_mount_view(ns.agent_path, e);

@@ -80,14 +80,16 @@ show(struct sbx_vm *vm, const char *inside, const char *dir, const char *name, b
 
 /* The VMM has another uid, hence the modes. The sandbox's directory keeps other users out. */
 static int
-assemble_new(struct sbx_vm *vm, const struct sbx_boot *boot, int *lock, struct sbx_error *e)
+assemble_new(struct sbx_vm *vm, struct sbx_machine *m, const struct sbx_boot *boot, int *lock,
+    struct sbx_error *e)
 {
 	struct sbx_kernel kernel = { .lock = -1 };
 	char agent[PATH_MAX];
 	int opened = sbx_find_sibling("sbx-agent", agent, e) == 0 ? sbx_kernel_open(&kernel, agent, e) : -1;
 
 	*lock = kernel.lock;
-	if (opened == -1 || sbx_image_disk(boot->image, vm->dir, base_name(SBX_VM_IMAGE), NULL, e) == -1)
+	if (opened == -1 ||
+	    sbx_image_disk(boot->image, vm->dir, base_name(SBX_VM_IMAGE), &m->config, e) == -1)
 		return -1;
 	snprintf(kernel_version, sizeof(kernel_version), "%s", kernel.version);
 	show(vm, SBX_VM_KERNEL, SBX_KERNEL_DIR, "vmlinux", false);
@@ -157,7 +159,7 @@ sbx_vm_assemble(struct sbx_vm *vm, const struct sbx_vmm *vmm, struct sbx_machine
 	size_guest(vm, m);
 	if (vm->snapshot == NULL)
 		write_kernel_args(vm, vmm);
-	if ((vm->snapshot != NULL ? assemble_saved(vm, e) : assemble_new(vm, boot, lock, e)) == -1)
+	if ((vm->snapshot != NULL ? assemble_saved(vm, e) : assemble_new(vm, m, boot, lock, e)) == -1)
 		return -1;
 	sbx_json_set_str(m->record, "kernel", kernel_version);
 
