@@ -7,6 +7,7 @@
 #include "client/connect.h"
 #include "client/exec.h"
 #include "client/tool.h"
+#include "jail/idmap.h"
 #include "provider/provider.h"
 #include "record/record.h"
 
@@ -36,9 +37,7 @@ static const struct check {
 	    false },
 	{ "accounts", "-i", "host", "accounts", "separate",
 	    "root and user in a sandbox are one account, which on the host is you with your groups",
-	    "install uidmap, and have root run "
-	    "'usermod --add-subuids 200000-265535 --add-subgids 200000-265535 YOU' with a free range",
-	    false },
+	    SBX_SUBIDS_REMEDY, false },
 	{ "pause", "-i", "host", "pause", "freezer",
 	    "pause uses SIGSTOP, which programs can notice and hostile ones can undo",
 	    "run as root, or under 'systemd-run --user --scope', for a cgroup freezer", false },

@@ -1,6 +1,7 @@
 /*
  * sbx-agent, PID 1 of a sandbox. It reads each connection's request and forks a helper to serve it.
- * Commands run in a pid namespace nested below, from where neither it nor its helpers can be seen.
+ * Where it can make one, commands run in a pid namespace nested below, from where neither it nor its helpers
+ * can be seen.
  */
 #pragma once
 
@@ -23,6 +24,8 @@ struct agent {
 	bool in_vm;
 	int64_t serial, vsock, memory_mib, millicpus;
 
+	bool flat; /* as PID 1 of a runtime's container: see flat.c */
+
 	bool one_id;	     /* root and user are the same account underneath */
 	int init;	     /* a pidfd for the nested namespace's PID 1 */
 	bool nested_users;   /* commands also enter that process's user namespace */
@@ -42,7 +45,8 @@ extern struct agent agent;
 struct call {
 	int conn;
 	json_object *request;
-	int control; /* a command's line to the agent, else -1 */
+	int64_t number; /* counts from 1 */
+	int control;	/* a command's line to the agent, else -1 */
 };
 
 /* An operation answers the call itself. If it returns -1, the error is sent as the reply. */
@@ -61,8 +65,16 @@ int child_signals(void);
 /* The namespace is set up alongside the first claim, which then waits for it with nest_finish. */
 int nest_start(struct sbx_error *e);
 int nest_finish(struct sbx_error *e);
-/* fork(2) into the nested pid namespace, and into a v2 cgroup unless that is -1. */
+/* Says why a fork has just failed, and returns -1. */
+int fork_failed(struct sbx_error *e);
+/* fork(2) into the nested pid namespace, if any, and into a v2 cgroup unless that is -1. */
 pid_t nest_fork(int cgroup, struct sbx_error *e);
+
+/* self is the path of this program. */
+int flat_start(const char *self, struct sbx_error *e);
+int oom_start(struct sbx_error *e);
+/* Kills a process if the workload is past its memory, and returns when to be called again. */
+int64_t oom_check(void);
 
 int machine_start(struct sbx_error *e);
 /* Says e on the console, unless it is NULL, and ends the machine. */
@@ -76,5 +88,6 @@ int jobs_add(struct sbx_error *e);
 /* Reads what helpers have announced, and forgets those that are gone. */
 void jobs_update(void);
 
+int confine_to_fs_root(struct sbx_error *e);
 /* Reports changes at path until the client leaves. */
 int watch_files(struct call *call, const char *path, struct sbx_error *e);

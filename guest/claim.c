@@ -12,8 +12,13 @@
 static int
 replace_file(const char *path, const char *text, struct sbx_error *e)
 {
-	unlink(path);
-	return sbx_create_file(AT_FDCWD, path, 0644, text, e);
+	if (unlink(path) == 0 || errno != EBUSY)
+		return sbx_create_file(AT_FDCWD, path, 0644, text, e);
+
+	/* A container's engine has mounted a file there. */
+	SBX_AUTOCLOSE int fd = open(path, O_WRONLY | O_TRUNC | O_CLOEXEC);
+	return fd != -1 && sbx_write_all(fd, text, strlen(text)) == 0 ? 0 :
+									sbx_fail(e, errno, "write %s", path);
 }
 
 /* Lines that came with the image or the snapshot stay, but for those that we write ourselves. */
@@ -37,7 +42,8 @@ write_identity(const char *hostname, const char *machine_id, struct sbx_error *e
 {
 	SBX_AUTOBUF struct sbx_buf name = { 0 }, hosts = { 0 }, machine = { 0 };
 
-	if (sethostname(hostname, strlen(hostname)) == -1)
+	/* Where it cannot be set, the container was made with it. */
+	if (!agent.flat && sethostname(hostname, strlen(hostname)) == -1)
 		return sbx_fail(e, errno, "set the host name");
 	sbx_buf_printf(&name, "%s\n", hostname);
 	sbx_buf_printf(&hosts, "127.0.0.1\tlocalhost\n::1\tlocalhost\n127.0.1.1\t%s\n", hostname);

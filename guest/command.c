@@ -117,6 +117,7 @@ op_exec(struct call *call, struct sbx_error *e)
 	SBX_AUTO(tree_release)
 	struct command c = { .tag = -1,
 		.group = -1,
+		.mark = agent.flat ? call->number : 0,
 		.input = -1,
 		.output = { -1, -1 },
 		.terminal = -1,

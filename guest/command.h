@@ -16,6 +16,7 @@ struct command {
 	int tag;	 /* a cgroup namespace that all its descendants share, and nothing else */
 	int group;	 /* in a VM, where namespaces are anyone's to make, a cgroup serves for that */
 	char group_name[16];
+	int64_t mark;  /* and where there is neither, this does: see mark.h */
 	int input;     /* -1 once closed */
 	int output[2]; /* stdout and stderr, likewise. A terminal has only the first. */
 	int terminal;  /* the master side, or -1 */
@@ -44,6 +45,9 @@ int tree_prepare(struct command *c, struct sbx_error *e);
 void tree_release(const struct command *c);
 /* Kills the command and everything that it started, however they have detached themselves. */
 void kill_tree(const struct command *c);
+
+/* Opens the side of its terminal that the program has. Returns -1 with errno set. */
+int open_slave(const struct command *c, int flags);
 
 #define COMMAND_FDS 2
 /* Adds the command's own events to the front of fds, and waits for any of them all. */

@@ -33,13 +33,17 @@ static const struct {
 	{ "fs", op_files, HELPER },
 };
 
-static size_t helpers;
+/* Orphans can be the agent's children too. A keeper's helper may find no place here. */
+static pid_t helpers[MAX_HELPERS];
+static size_t helper_count;
 
 void
 reap_helpers(void)
 {
-	while (waitpid(-1, NULL, WNOHANG) > 0)
-		helpers -= helpers > 0;
+	for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
+		for (size_t i = 0; i < helper_count; i++)
+			if (helpers[i] == pid)
+				helpers[i] = helpers[--helper_count];
 }
 
 static _Noreturn void
@@ -62,7 +66,7 @@ fork_helper(operation *run, int flags, struct call *call, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int control = -1;
 
-	if (helpers >= MAX_HELPERS && !(flags & KEEPER))
+	if (helper_count == MAX_HELPERS && !(flags & KEEPER))
 		return sbx_refuse(e, SBX_LIMIT, "the sandbox is serving %d requests already", MAX_HELPERS);
 	jobs_update();
 	if ((flags & JOB) && (control = jobs_add(e)) == -1)
@@ -71,10 +75,11 @@ fork_helper(operation *run, int flags, struct call *call, struct sbx_error *e)
 
 	pid_t pid = fork();
 	if (pid == -1)
-		return sbx_fail(e, errno, "fork");
+		return fork_failed(e);
 	if (pid == 0)
 		become_helper(run, call);
-	helpers++;
+	if (helper_count < MAX_HELPERS)
+		helpers[helper_count++] = pid;
 	return 0;
 }
 
@@ -98,9 +103,10 @@ route(char role, struct call *call, struct sbx_error *e)
 void
 dispatch(int conn, const struct sbx_buf *line)
 {
+	static int64_t calls;
 	struct sbx_error e;
 	SBX_AUTOPUT json_object *request = sbx_request_parse(line->data + 1, line->len - 1, &e);
-	struct call call = { conn, request, -1 };
+	struct call call = { conn, request, ++calls, -1 };
 
 	if (request == NULL || route(line->data[0], &call, &e) == -1)
 		sbx_reply_error(conn, &e);

@@ -4,7 +4,6 @@
  */
 #include <stdio.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 
 #include "account.h"
@@ -28,41 +27,6 @@ struct target {
 
 /* The reply has been sent. Each returns the fields of the END frame in result. */
 typedef int verb(struct call *call, const struct target *t, json_object *result, struct sbx_error *e);
-
-/* No link is followed: the workload may have put one in place of any part. */
-static int
-open_fs_root(struct sbx_error *e)
-{
-	SBX_AUTOFREE char *copy = sbx_must(strdup(agent.fs_root + 1));
-	int dir = open("/", SBX_O_PATH);
-
-	for (char *rest = copy; dir != -1 && rest != NULL;) {
-		SBX_AUTOCLOSE int above = dir;
-
-		dir = openat(above, strsep(&rest, "/"), SBX_O_PATH | O_DIRECTORY | O_NOFOLLOW);
-	}
-	return dir != -1 ? dir : sbx_fail(e, errno, "open --fs-root %s", agent.fs_root);
-}
-
-/*
- * A plain chroot can be left through ".." of a directory that is moved out of it mid-lookup. In a
- * bind mount the kernel refuses that step. The mount lasts as long as its descriptor.
- */
-static int
-confine(struct sbx_error *e)
-{
-	if (strcmp(agent.fs_root, "/") == 0)
-		return 0;
-
-	SBX_AUTOCLOSE int dir = open_fs_root(e);
-	if (dir == -1)
-		return -1;
-
-	int root = open_tree(dir, "", OPEN_TREE_CLONE | AT_EMPTY_PATH | AT_RECURSIVE);
-	if (root == -1 || fchdir(root) == -1 || chroot(".") == -1)
-		return sbx_fail(e, errno, "enter --fs-root %s", agent.fs_root);
-	return 0;
-}
 
 static int
 read_target(json_object *request, const char *key, struct sbx_buf *text, struct target *t,
@@ -311,7 +275,7 @@ op_files(struct call *call, struct sbx_error *e)
 	sbx_close_others(&call->conn, 1);
 	/* This process is outside the workload's limits, and the workload decides what it finds. */
 	setrlimit(RLIMIT_DATA, &(struct rlimit){ 64 << 20, 64 << 20 });
-	if (confine(e) == -1 || account_become(&account, e) == -1)
+	if (confine_to_fs_root(e) == -1 || account_become(&account, e) == -1)
 		return -1;
 	sbx_reply(call->conn, NULL);
 

@@ -15,6 +15,7 @@ struct agent agent = { .channel = -1, .cgroup = -1, .oom = -1, .init = -1 };
 static const char help[] =
     "usage: sbx-agent --channel=FD [--tasks=FD]... [--cgroup=FD] [--oom=FD] [--nproc=N]\n"
     "       sbx-agent --serial=PORT|--vsock=PORT --memory-mib=N [--nproc=N] [--millicpus=N]\n"
+    "       sbx-agent --stdio [--memory-mib=N] [--nproc=N]\n"
     "The program that providers start as PID 1 of a sandbox. See sbx-agent(8).\n";
 
 static _Noreturn void
@@ -37,6 +38,7 @@ parse_options(int argc, char *argv[])
 		{ "vsock", required_argument, NULL, 'k' },
 		{ "memory-mib", required_argument, NULL, 'm' },
 		{ "millicpus", required_argument, NULL, 'p' },
+		{ "stdio", no_argument, NULL, 'i' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'v' },
 		{ NULL, 0, NULL, 0 },
@@ -47,6 +49,10 @@ parse_options(int argc, char *argv[])
 	for (int ch; (ch = getopt_long(argc, argv, "", options, NULL)) != -1;) {
 		if (ch == 'h' || ch == 'v')
 			exit(fputs(ch == 'h' ? help : "sbx-agent " PACKAGE_VERSION "\n", stdout) == EOF);
+		if (ch == 'i') {
+			agent.flat = true;
+			continue;
+		}
 		if (ch == '?' || sbx_parse_int(optarg, 0, INT_MAX, &n, &e) == -1 ||
 		    (ch == 't' && agent.task_files == SBX_COUNT(agent.tasks)))
 			usage();
@@ -71,12 +77,12 @@ parse_options(int argc, char *argv[])
 	}
 	/* The kernel hands init the words of its command line that it has no use for. */
 	agent.in_vm = agent.serial != 0 || agent.vsock != 0;
-	if (!agent.in_vm && (agent.channel == -1 || optind < argc))
+	if (!agent.in_vm && (agent.flat == (agent.channel != -1) || optind < argc))
 		usage();
 }
 
 static int
-start(struct sbx_error *e)
+start(const char *self, struct sbx_error *e)
 {
 	if (getpid() != 1)
 		return sbx_refuse(e, SBX_INVALID, "sbx-agent runs only as PID 1 of a sandbox");
@@ -92,7 +98,7 @@ start(struct sbx_error *e)
 	if (agent.in_vm)
 		return machine_start(e) == 0 ? nest_start(e) : -1;
 	/* Closing stderr tells the provider that the agent is up. */
-	return nest_start(e) == 0 ? sbx_drop_stdio(e) : -1;
+	return (agent.flat ? flat_start(self, e) : nest_start(e)) == 0 ? sbx_drop_stdio(e) : -1;
 }
 
 int
@@ -104,7 +110,7 @@ main(int argc, char *argv[])
 	program_invocation_short_name = "sbx-agent";
 	parse_options(argc, argv);
 
-	bool failed = start(&e) == -1 || serve(&e) == -1;
+	bool failed = start(argv[0], &e) == -1 || serve(&e) == -1;
 	if (agent.in_vm && getpid() == 1)
 		machine_stop(failed ? &e : NULL);
 	if (failed)

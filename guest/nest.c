@@ -95,29 +95,35 @@ nest_finish(struct sbx_error *e)
 	return 0;
 }
 
+int
+fork_failed(struct sbx_error *e)
+{
+	return errno == EAGAIN ? sbx_refuse(e, SBX_LIMIT, "the sandbox has as many processes as it may") :
+				 sbx_fail(e, errno, "fork");
+}
+
 pid_t
 nest_fork(int cgroup, struct sbx_error *e)
 {
-	pid_t pid = setns(agent.init, CLONE_NEWPID) == 0 ? sbx_clone(0, cgroup, NULL) : -1;
+	pid_t pid = agent.flat || setns(agent.init, CLONE_NEWPID) == 0 ? sbx_clone(0, cgroup, NULL) : -1;
 
-	if (pid == -1 && errno == EAGAIN)
-		return sbx_refuse(e, SBX_LIMIT, "the sandbox has as many processes as it may");
-	return pid != -1 ? pid : sbx_fail(e, errno, "fork");
+	return pid != -1 ? pid : fork_failed(e);
 }
 
 /* For hosts without a freezer. kill(-1) reaches the whole namespace at once, so no fork escapes. */
 int
 op_suspend(struct call *call, struct sbx_error *e)
 {
-	pid_t pid = nest_fork(-1, e);
+	int sig = sbx_json_is(call->request, "op", "suspend") ? SIGSTOP : SIGCONT;
+	pid_t pid = agent.flat ? 0 : nest_fork(-1, e);
 
-	if (pid == 0) {
-		kill(-1, sbx_json_is(call->request, "op", "suspend") ? SIGSTOP : SIGCONT);
+	if (pid == 0)
+		kill(-1, sig);
+	if (pid == 0 && !agent.flat)
 		_exit(0);
-	}
 	if (pid == -1)
 		return -1;
-	if (sbx_wait(pid) != 0)
+	if (pid != 0 && sbx_wait(pid) != 0)
 		return sbx_refuse(e, SBX_INTERNAL, "the process that sends the signal was killed");
 	sbx_reply(call->conn, NULL);
 	return 0;

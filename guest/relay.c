@@ -3,7 +3,6 @@
  * that has gone on, which is all the back-pressure there is. Nothing blocks, so a timeout always
  * fires.
  */
-#include <sys/ioctl.h>
 #include <termios.h>
 
 #include "base/io.h"
@@ -62,7 +61,7 @@ end_input(struct relay *r)
 		return;
 	}
 
-	SBX_AUTOCLOSE int slave = ioctl(c->terminal, TIOCGPTPEER, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+	SBX_AUTOCLOSE int slave = open_slave(c, O_RDONLY);
 	bool first = c->alarm == SBX_NEVER;
 	c->alarm = sbx_now() + REPEAT_MS;
 	if (first || c->input == -1 || r->in.spool.len > 0 ||

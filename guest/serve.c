@@ -42,7 +42,7 @@ watch(struct client *clients, struct pollfd *fds, int64_t *deadline)
 {
 	struct client *spare = NULL;
 
-	*deadline = SBX_NEVER;
+	*deadline = oom_check();
 	for (size_t i = 0; i < SLOTS; i++) {
 		fds[CLIENTS + i] = (struct pollfd){ .fd = clients[i].fd, .events = POLLIN };
 		if (clients[i].fd == -1)

@@ -14,6 +14,7 @@
 #include "command.h"
 #include "jail/idmap.h"
 #include "jail/privilege.h"
+#include "mark.h"
 #include "wire/message.h"
 #include "wire/unix.h"
 
@@ -23,6 +24,17 @@ struct failure {
 	struct sbx_error error;
 };
 
+int
+open_slave(const struct command *c, int flags)
+{
+	int slave = ioctl(c->terminal, TIOCGPTPEER, flags | O_NOCTTY | O_CLOEXEC);
+	char path[32];
+
+	if (slave != -1 || errno != ENOTTY || ptsname_r(c->terminal, path, sizeof(path)) != 0)
+		return slave;
+	return open(path, flags | O_NOCTTY | O_NOFOLLOW | O_CLOEXEC);
+}
+
 static int
 open_terminal(struct command *c, const struct program *p, int stdio[3], struct sbx_error *e)
 {
@@ -30,9 +42,9 @@ open_terminal(struct command *c, const struct program *p, int stdio[3], struct s
 
 	c->terminal = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
 	if (c->terminal == -1 || unlockpt(c->terminal) == -1 || ioctl(c->terminal, TIOCSWINSZ, &size) == -1 ||
-	    (stdio[0] = ioctl(c->terminal, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)) == -1 ||
-	    (stdio[1] = dup(stdio[0])) == -1 || (stdio[2] = dup(stdio[0])) == -1 ||
-	    (c->input = dup(c->terminal)) == -1 || (c->output[0] = dup(c->terminal)) == -1)
+	    (stdio[0] = open_slave(c, O_RDWR)) == -1 || (stdio[1] = dup(stdio[0])) == -1 ||
+	    (stdio[2] = dup(stdio[0])) == -1 || (c->input = dup(c->terminal)) == -1 ||
+	    (c->output[0] = dup(c->terminal)) == -1)
 		return sbx_fail(e, errno, "open a terminal");
 	account_give(&p->account, stdio[0]);
 	return 0;
@@ -68,7 +80,7 @@ join_cgroups(int link, struct sbx_error *e)
 	for (size_t i = 0; i < agent.task_files; i++)
 		if (write(agent.tasks[i], "0", 1) != 1)
 			return sbx_fail(e, errno, "join a cgroup");
-	if (agent.in_vm)
+	if (agent.in_vm || agent.flat)
 		return sbx_write_all(link, &self, sizeof(self)) == 0 ?
 		    0 :
 		    sbx_fail(e, errno, "start the command");
@@ -126,10 +138,19 @@ lock_down(const struct program *p, int link, struct sbx_error *e)
 	return account_become(&p->account, e);
 }
 
+/* The agent may share the workload's memory limit, and must not be the one to be killed for it. */
 static int
-prepare(const struct program *p, const int stdio[3], int link, struct sbx_error *e)
+stand_apart(int64_t mark, struct sbx_error *e)
 {
-	if (join_cgroups(link, e) == -1)
+	if (agent.memory_mib == 0)
+		sbx_write_control(AT_FDCWD, "/proc/self/oom_score_adj", e, "1000");
+	return mark_self(mark, e);
+}
+
+static int
+prepare(const struct program *p, const int stdio[3], int64_t mark, int link, struct sbx_error *e)
+{
+	if ((mark != 0 && stand_apart(mark, e) == -1) || join_cgroups(link, e) == -1)
 		return -1;
 	if (setsid() == -1 || dup2(stdio[0], 0) == -1 || dup2(stdio[1], 1) == -1 || dup2(stdio[2], 2) == -1 ||
 	    (p->tty && ioctl(0, TIOCSCTTY, 0) == -1))
@@ -171,11 +192,11 @@ search_and_exec(const struct program *p)
 }
 
 static _Noreturn void
-run_child(const struct program *p, const int stdio[3], int link)
+run_child(const struct program *p, const int stdio[3], int64_t mark, int link)
 {
 	struct failure f = { .status = -1 };
 
-	if (prepare(p, stdio, link, &f.error) == 0) {
+	if (prepare(p, stdio, mark, link, &f.error) == 0) {
 		int why = search_and_exec(p);
 
 		sbx_error_sys(&f.error, why, "run %.200s", p->argv.items[0]);
@@ -225,7 +246,7 @@ spawn(struct command *c, const struct program *p, int conn, struct sbx_error *e)
 	if (tree_prepare(c, e) == -1 || (c->pid = nest_fork(agent.in_vm ? c->group : agent.cgroup, e)) == -1)
 		return -1;
 	if (c->pid == 0)
-		run_child(p, stdio, link[1]);
+		run_child(p, stdio, c->mark, link[1]);
 	for (size_t i = 0; i < 3; i++)
 		close(stdio[i]);
 	close(link[1]);

@@ -2,6 +2,7 @@
 #include "agent.h"
 #include "base/io.h"
 #include "base/program.h"
+#include "mark.h"
 #include "wire/message.h"
 
 int
@@ -14,10 +15,8 @@ op_stats(struct call *call, struct sbx_error *e)
 
 	if (proc == NULL)
 		return sbx_fail(e, errno, "open /proc");
-	for (struct dirent *entry; (entry = sbx_next_entry(proc)) != NULL;) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-		if (pid > 1 && sbx_process_stat(pid, &st)) {
+	for (pid_t pid; (pid = next_process(proc)) != 0;) {
+		if (pid > 1 && (!agent.flat || mark_of(pid) > 0) && sbx_process_stat(pid, &st)) {
 			processes++;
 			ticks += st.cpu_ticks;
 			pages += st.rss_pages;

@@ -1,8 +1,7 @@
 /*
- * Finds a command's descendants by the cgroup namespace that it was given. Unlike a process group,
- * a session or a parent, that is something a workload cannot leave.
+ * Finds a command's descendants by the cgroup namespace, the cgroup or the mark that it was given. Unlike a
+ * process group, a session or a parent, that is something a workload cannot leave.
  */
-#include <ctype.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -12,6 +11,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "command.h"
+#include "mark.h"
 
 /* Only a process that is frozen or stuck in the kernel outlasts this, and it has its SIGKILL. */
 enum { PATIENCE_MS = 2000, PATIENCE_ROUNDS = 16 };
@@ -37,29 +37,55 @@ has_tag(int process, const struct stat *tag)
 	return false;
 }
 
+enum sighting { STRANGER, MEMBER, VANISHED };
+
+static enum sighting
+signal_tagged(int proc, pid_t pid, int tag, int sig)
+{
+	char name[16];
+	struct stat st;
+
+	snprintf(name, sizeof(name), "%d", pid);
+
+	SBX_AUTOCLOSE int process = openat(proc, name, SBX_O_DIR);
+	if (process != -1 && fstat(tag, &st) == 0 && has_tag(process, &st)) {
+		sbx_pidfd_signal(process, sig);
+		return MEMBER;
+	}
+	return process == -1 || sbx_pidfd_signal(process, 0) == -1 ? VANISHED : STRANGER;
+}
+
+/* The command itself keeps its mark until its helper has waited for it. */
+static enum sighting
+signal_marked(const struct command *c, pid_t pid, int sig)
+{
+	int64_t mark = mark_of(pid);
+	struct sbx_process_stat st;
+
+	if (mark != c->mark)
+		return mark == -1 ? VANISHED : STRANGER;
+	kill(pid, sig);
+	return pid == c->pid && sbx_process_stat(pid, &st) && st.ended ? STRANGER : MEMBER;
+}
+
 /*
  * Returns whether none was found. A process that vanished unseen may have left a child. *found changes with
  * the set of those that were.
  */
 static bool
-signal_all(const struct stat *tag, int sig, uint64_t *found)
+signal_all(const struct command *c, int sig, uint64_t *found)
 {
 	SBX_AUTODIR DIR *proc = sbx_open_dir(AT_FDCWD, "/proc");
 	bool clean = true;
 
 	*found = 0;
-	for (struct dirent *entry; proc != NULL && (entry = sbx_next_entry(proc)) != NULL;) {
-		if (!isdigit((unsigned char)entry->d_name[0]))
-			continue;
+	for (pid_t pid; (pid = next_process(proc)) != 0;) {
+		enum sighting seen = c->mark != 0 ? signal_marked(c, pid, sig) :
+						    signal_tagged(dirfd(proc), pid, c->tag, sig);
 
-		SBX_AUTOCLOSE int process = openat(dirfd(proc), entry->d_name, SBX_O_DIR);
-		if (process != -1 && has_tag(process, tag)) {
-			sbx_pidfd_signal(process, sig);
-			*found = *found * 1000003 + strtoul(entry->d_name, NULL, 10);
-			clean = false;
-		} else if (process == -1 || sbx_pidfd_signal(process, 0) == -1) {
-			clean = false;
-		}
+		if (seen == MEMBER)
+			*found = *found * 1000003 + (uint64_t)pid;
+		clean &= seen == STRANGER;
 	}
 	return clean;
 }
@@ -113,12 +139,12 @@ kill_group(int group, int64_t deadline)
 
 /* Stops them until no new one turns up, so that the slots that the dead leave are not filled by new forks. */
 static bool
-stop_all(const struct stat *tag, uint64_t *found)
+stop_all(const struct command *c, uint64_t *found)
 {
 	for (int pass = 0; pass < MAX_STOP_PASSES; pass++) {
 		uint64_t before = *found;
 
-		if (signal_all(tag, SIGSTOP, found))
+		if (signal_all(c, SIGSTOP, found))
 			return true;
 		if (pass > 0 && *found == before)
 			break;
@@ -128,13 +154,13 @@ stop_all(const struct stat *tag, uint64_t *found)
 
 /* Patience runs out only while the same processes stay, however slow a loaded sandbox makes each round. */
 static void
-kill_tagged(const struct stat *tag)
+kill_each(const struct command *c)
 {
 	int64_t deadline = sbx_now() + PATIENCE_MS;
 	uint64_t found = 0, former = 0;
 
-	for (int rounds = 0; !stop_all(tag, &found); usleep(500)) {
-		signal_all(tag, SIGKILL, &found);
+	for (int rounds = 0; !stop_all(c, &found); usleep(500)) {
+		signal_all(c, SIGKILL, &found);
 		if (found != former) {
 			former = found;
 			rounds = 0;
@@ -148,13 +174,10 @@ kill_tagged(const struct stat *tag)
 void
 kill_tree(const struct command *c)
 {
-	struct stat tag;
-	bool tagged = fstat(c->tag, &tag) == 0;
-
 	kill(-c->pid, SIGKILL);
 	kill(c->pid, SIGKILL);
 	if (c->group != -1)
 		kill_group(c->group, sbx_now() + PATIENCE_MS);
-	if (tagged)
-		kill_tagged(&tag);
+	if (c->tag != -1 || c->mark != 0)
+		kill_each(c);
 }

@@ -51,6 +51,7 @@ suites() {
 jobs_of() {
 	case $1 in
 	self | separate | shared) suites "$1" 'conformance/*' 'host/*' ;;
+	gvisor | docker) suites "$1" 'conformance/*' "$1/*" ;;
 	qemu) suites "$1" 'conformance/*' 'vm/*' 'vm/qemu/*' ;;
 	firecracker) suites "$1" 'conformance/*' 'vm/*' 'vm/firecracker/*' ;;
 	*) echo "$1" ;;

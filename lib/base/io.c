@@ -247,16 +247,30 @@ sbx_set_nonblocking(int fd)
 	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
 }
 
-static void
-close_span(unsigned first, unsigned last)
+static bool
+is_among(int fd, const int *fds, size_t count)
 {
-	if (first > last || close_range(first, last, 0) == 0)
-		return;
+	for (size_t i = 0; i < count; i++)
+		if (fds[i] == fd)
+			return true;
+	return false;
+}
 
-	/* Without close_range(2), every possible descriptor is tried. */
-	unsigned limit = (unsigned)sysconf(_SC_OPEN_MAX);
-	for (unsigned fd = first; fd <= last && fd < limit; fd++)
-		close((int)fd);
+/* Without close_range(2), /proc says which are open. Failing that, every possible one is tried. */
+static void
+close_each(const int *keep, size_t count)
+{
+	SBX_AUTODIR DIR *open = sbx_open_dir(AT_FDCWD, "/proc/self/fd");
+
+	for (int fd = open == NULL ? (int)sysconf(_SC_OPEN_MAX) : 0; --fd >= 3;)
+		if (!is_among(fd, keep, count))
+			close(fd);
+	for (struct dirent *entry; open != NULL && (entry = sbx_next_entry(open)) != NULL;) {
+		int fd = (int)strtol(entry->d_name, NULL, 10);
+
+		if (fd >= 3 && fd != dirfd(open) && !is_among(fd, keep, count))
+			close(fd);
+	}
 }
 
 void
@@ -268,7 +282,10 @@ sbx_close_others(const int *keep, size_t count)
 		for (size_t i = 0; i < count; i++)
 			if (keep[i] >= from && keep[i] < next)
 				next = keep[i];
-		close_span((unsigned)from, (unsigned)next - 1);
+		if (from < next && close_range((unsigned)from, (unsigned)next - 1, 0) == -1) {
+			close_each(keep, count);
+			return;
+		}
 		if (next == INT_MAX)
 			return;
 		from = next + 1;

@@ -166,6 +166,10 @@ sbx_process_stat(pid_t pid, struct sbx_process_stat *st)
 	for (int field = 3; at != NULL && (at = strchr(at + 1, ' ')) != NULL; field++) {
 		int64_t value = strtoll(at, NULL, 10);
 
+		if (field == 3)
+			st->ended = at[1] == 'Z' || at[1] == 'X';
+		if (field == 20 && value > 1)
+			st->ended = false;
 		if (field >= 14 && field <= 17)
 			st->cpu_ticks += value;
 		if (field == 22)

@@ -43,6 +43,7 @@ struct sbx_process_stat {
 	int64_t cpu_ticks; /* with those of the children that it waited for */
 	int64_t start_ticks;
 	int64_t rss_pages;
+	bool ended; /* all its threads have, and it is yet to be waited for */
 };
 /* Reads /proc/PID/stat. */
 bool sbx_process_stat(pid_t pid, struct sbx_process_stat *st);

@@ -293,6 +293,27 @@ sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, str
 	return any_missing && m.v2 != NULL ? create_v2(cg, plan, missing, m.v2, e) : 0;
 }
 
+int
+sbx_cgroup_settle(const struct sbx_cgroup *cg, struct sbx_limits *limits, struct sbx_error *e)
+{
+	if (limits->memory.asked && limits->memory.value != 0 && !cg->memory)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "--memory " SBX_NEEDS_CGROUP, "memory");
+	if (limits->millicpus.value != 0 && !cg->cpu)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "--cpus " SBX_NEEDS_CGROUP, "cpu");
+	if (!cg->memory)
+		limits->memory.value = 0;
+	return 0;
+}
+
+int
+sbx_cgroup_join(const struct sbx_cgroup *cg, struct sbx_error *e)
+{
+	for (size_t i = 0; i < cg->task_files; i++)
+		if (write(cg->tasks[i], "0", 1) != 1)
+			return sbx_fail(e, errno, "join a cgroup");
+	return 0;
+}
+
 bool
 sbx_cgroup_can_freeze(const struct sbx_cgroup *cg)
 {

@@ -44,6 +44,11 @@ struct sbx_cgroup_plan {
 bool sbx_cgroup_all_v1(void);
 /* Makes what this host allows. The caller decides whether the limits in force are enough. */
 int sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, struct sbx_error *e);
+/* Refuses a limit on memory or CPU time that was asked for and is not in force, and zeroes one that was not.
+ */
+int sbx_cgroup_settle(const struct sbx_cgroup *cg, struct sbx_limits *limits, struct sbx_error *e);
+/* Moves the calling thread into the v1 groups. */
+int sbx_cgroup_join(const struct sbx_cgroup *cg, struct sbx_error *e);
 
 int sbx_cgroup_set_cpu(const struct sbx_cgroup *cg, int64_t millicpus, struct sbx_error *e);
 /* Reads a file such as cg->oom, which may be -1. */

@@ -10,6 +10,10 @@
 /* The uid and gid of the account "user". */
 #define SBX_USER_ID 1000
 
+#define SBX_SUBIDS_REMEDY \
+	"install uidmap, and have root run " \
+	"'usermod --add-subuids 200000-265535 --add-subgids 200000-265535 YOU' with a free range"
+
 struct sbx_idmap {
 	/*
 	 * With several, ids from 0 inside start at uid and gid outside. Otherwise SBX_USER_ID is

@@ -73,15 +73,26 @@ mount_at(const char *source, const char *target, const char *type, unsigned long
 	return 0;
 }
 
-/* Relative paths here are safe only because the image has been shown to hold directories there. */
-static int
-need_directory(const char *name, struct sbx_error *e)
+int
+sbx_mount_point(int dir, const char *name, struct sbx_error *e)
 {
 	struct stat st;
 
-	if (lstat(name, &st) == -1)
-		return mkdir(name, 0755) == 0 ? 0 : sbx_fail(e, errno, "mkdir /%s", name);
+	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == -1)
+		return mkdirat(dir, name, 0755) == 0 ? 0 : sbx_fail(e, errno, "mkdir /%s", name);
 	return S_ISDIR(st.st_mode) ? 0 : sbx_fail(e, ENOTDIR, "the image's /%s", name);
+}
+
+int
+sbx_mount_file(int mount, int root, const char *path, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int fd = mount;
+
+	if (fd == -1)
+		return -1;
+	if (mknodat(root, path + 1, S_IFREG, 0) == -1)
+		return sbx_fail(e, errno, "make %s", path);
+	return sbx_mount_attach(fd, root, path + 1, e);
 }
 
 int
@@ -131,7 +142,8 @@ sbx_mount_system(int root, int64_t shm_bytes, struct sbx_error *e)
 {
 	if (fchdir(root) == -1)
 		return sbx_fail(e, errno, "enter the new root");
-	if (need_directory("dev", e) == -1 || need_directory("proc", e) == -1 ||
+	/* Relative paths are safe only once the image has been shown to hold directories there. */
+	if (sbx_mount_point(root, "dev", e) == -1 || sbx_mount_point(root, "proc", e) == -1 ||
 	    mount_at("dev", "dev", "tmpfs", HARMLESS, "mode=755,size=64k,nr_inodes=256", e) == -1 ||
 	    fill_dev(shm_bytes, e) == -1)
 		return -1;

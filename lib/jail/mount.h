@@ -17,6 +17,10 @@ int sbx_mount_view(const char *path, struct sbx_error *e);
 int sbx_mount_attach(int mount, int dir, const char *name, struct sbx_error *e);
 /* Both, for a path that the host may lack. */
 int sbx_mount_expose(const char *path, int dir, const char *name, struct sbx_error *e);
+/* Makes sure that name in dir is a directory, and no link to one. */
+int sbx_mount_point(int dir, const char *name, struct sbx_error *e);
+/* Takes over a detached mount of a file, which is -1 after a failure, and attaches it at a new path. */
+int sbx_mount_file(int mount, int root, const char *path, struct sbx_error *e);
 
 /* Mounts a minimal /dev, with a /dev/shm of this size, and /proc in root. */
 int sbx_mount_system(int root, int64_t shm_bytes, struct sbx_error *e);

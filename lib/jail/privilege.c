@@ -48,6 +48,7 @@ sbx_filter_install(enum sbx_filter filter, struct sbx_error *e)
 	struct sock_fprog programs[] = {
 		[SBX_FILTER_JAIL] = { SBX_COUNT(jail_filter), (struct sock_filter *)jail_filter },
 		[SBX_FILTER_WORKLOAD] = { SBX_COUNT(workload_filter), (struct sock_filter *)workload_filter },
+		[SBX_FILTER_KEEP_MARK] = { SBX_COUNT(mark_filter), (struct sock_filter *)mark_filter },
 		[SBX_FILTER_LEND_STDIN] = { SBX_COUNT(lending_filter), (struct sock_filter *)lending_filter },
 	};
 

@@ -10,10 +10,13 @@
 #define SBX_CAP(name) ((uint64_t)1 << CAP_##name)
 
 /* What root inside a sandbox has: power over its own files and processes, and none over the jail. */
-#define SBX_CAPS_WORKLOAD \
-	(SBX_CAP(CHOWN) | SBX_CAP(DAC_OVERRIDE) | SBX_CAP(FOWNER) | SBX_CAP(FSETID) | SBX_CAP(KILL) | \
-	    SBX_CAP(SETGID) | SBX_CAP(SETUID) | SBX_CAP(SETPCAP) | SBX_CAP(NET_BIND_SERVICE) | \
-	    SBX_CAP(SYS_CHROOT) | SBX_CAP(AUDIT_WRITE) | SBX_CAP(SETFCAP))
+/* clang-format off */
+#define SBX_EACH_WORKLOAD_CAP(X) \
+	X(CHOWN) X(DAC_OVERRIDE) X(FOWNER) X(FSETID) X(KILL) X(SETGID) X(SETUID) X(SETPCAP) X(NET_BIND_SERVICE) \
+	X(SYS_CHROOT) X(AUDIT_WRITE) X(SETFCAP)
+#define SBX_OR_CAP(name) | SBX_CAP(name)
+/* clang-format on */
+#define SBX_CAPS_WORKLOAD (0 SBX_EACH_WORKLOAD_CAP(SBX_OR_CAP))
 #define SBX_CAPS_AGENT (SBX_CAPS_WORKLOAD | SBX_CAP(SYS_ADMIN) | SBX_CAP(SYS_PTRACE))
 
 /* Puts every other capability out of reach for good, even through a setuid program. */
@@ -24,6 +27,7 @@ int sbx_caps_set(uint64_t caps, bool ambient, struct sbx_error *e);
 enum sbx_filter {
 	SBX_FILTER_JAIL,       /* for everything in a jail: the calls that are allowed at all */
 	SBX_FILTER_WORKLOAD,   /* on top of that: takes away those that only the agent needs */
+	SBX_FILTER_KEEP_MARK,  /* setting RLIMIT_RSS does nothing, and returns 0 */
 	SBX_FILTER_LEND_STDIN, /* opening with O_RDWR and no other flag does nothing, and returns 0 */
 };
 

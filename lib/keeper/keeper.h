@@ -62,3 +62,11 @@ int sbx_keeper_fork(struct sbx_keeper_start *start, struct sbx_error *e);
 int sbx_machine_catch_up(struct sbx_machine *m, struct sbx_error *e);
 /* Sends the agent a request that only its keeper may make. */
 int sbx_machine_call(struct sbx_machine *m, json_object *request, struct sbx_error *e);
+
+#define SBX_TOO_SLOW "the guest did not start within SBX_BOOT_TIMEOUT"
+
+int sbx_boot_timeout(int64_t *ms, struct sbx_error *e);
+/* Returns 1 once fd is readable, or 0 at the deadline. Fails if nobody wants the sandbox any more. */
+int sbx_await_fd(const int unwanted[3], int fd, int64_t deadline, struct sbx_error *e);
+/* Waits for a multiplexer's first frame. Nothing may be sent before: a serial port would drop it. */
+int sbx_await_guest(const int unwanted[3], int link, int64_t deadline, struct sbx_error *e);

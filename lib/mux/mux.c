@@ -10,7 +10,7 @@
 #include "wire/message.h"
 #include "wire/unix.h"
 
-enum { LINK, CHANNEL, STREAMS };
+enum { LINK, OUTPUT, CHANNEL, STREAMS };
 /* A guest that sends without reading can make the host owe it a bounded number of small frames. */
 enum { READ_SIZE = 256 << 10, BUSY = 256 << 10, MAX_UNSENT = 8 << 20, PING_MS = 5000 };
 /* The host's end works outside the guest's limits, so it takes only so many frames in each slice of time. */
@@ -86,6 +86,12 @@ start_parking(struct sbx_mux_state *m)
 	tell(m, SBX_MUX_PARK, 0, 0);
 	m->parking = true;
 	m->last_bytes = m->out.len;
+}
+
+static int
+output(const struct sbx_mux *mux)
+{
+	return mux->output != 0 ? mux->output : mux->link;
 }
 
 static size_t
@@ -263,7 +269,7 @@ write_link(struct sbx_mux_state *m)
 	size_t done = 0;
 
 	for (ssize_t n; done < sendable(m); done += (size_t)n) {
-		if ((n = write(m->mux->link, m->out.data + done, sendable(m) - done)) > 0)
+		if ((n = write(output(m->mux), m->out.data + done, sendable(m) - done)) > 0)
 			continue;
 		if (n == -1 && !would_block())
 			return sbx_wire_lost(m->e, errno);
@@ -325,7 +331,8 @@ watch(struct sbx_mux_state *m)
 			m->streams[kept++] = m->streams[i];
 	m->count = kept;
 	m->fds = sbx_must(reallocarray(m->fds, STREAMS + kept, sizeof(*m->fds)));
-	m->fds[LINK] = (struct pollfd){ m->mux->link, sendable(m) > 0 ? POLLIN | POLLOUT : POLLIN, 0 };
+	m->fds[LINK] = (struct pollfd){ m->mux->link, POLLIN, 0 };
+	m->fds[OUTPUT] = (struct pollfd){ sendable(m) > 0 ? output(m->mux) : -1, POLLOUT, 0 };
 	m->fds[CHANNEL] = (struct pollfd){ m->mux->channel, kept < most ? POLLIN : 0, 0 };
 	for (size_t i = 0; i < kept; i++) {
 		const struct stream *s = &m->streams[i];
@@ -374,7 +381,7 @@ read_channel(struct sbx_mux_state *m)
 static int
 finish_parking(struct sbx_mux_state *m)
 {
-	if (sbx_write_all(m->mux->link, m->out.data, m->last_bytes) == -1)
+	if (sbx_write_all(output(m->mux), m->out.data, m->last_bytes) == -1)
 		return sbx_wire_lost(m->e, errno);
 	sbx_buf_drop(&m->out, m->last_bytes);
 	m->parking = m->parked = false;
@@ -406,7 +413,7 @@ step(struct sbx_mux_state *m)
 		if (m->fds[STREAMS + i].revents != 0)
 			serve_stream(m, &m->streams[i], m->fds[STREAMS + i].revents);
 	}
-	return (m->fds[LINK].revents & ~POLLOUT) && read_link(m) == -1 ? -1 : 1;
+	return m->fds[LINK].revents != 0 && read_link(m) == -1 ? -1 : 1;
 }
 
 static void
@@ -439,6 +446,7 @@ sbx_mux_run(struct sbx_mux *mux, struct sbx_error *e)
 	m->mux = mux;
 	m->e = e;
 	sbx_set_nonblocking(mux->link);
+	sbx_set_nonblocking(output(mux));
 
 	int result = !mux->host && mux->parked != NULL ? await_rejoin(m) : 1;
 	if (!mux->host)

@@ -40,6 +40,8 @@ struct sbx_mux {
 	/* Called with the reason, before the connections are closed. May be NULL. */
 	void (*on_failure)(const struct sbx_error *e);
 
+	int output; /* where to write if the link only reads, else 0 */
+
 	struct sbx_mux_state *parked; /* the streams, between two links */
 };
 

@@ -7,7 +7,7 @@
 #include "provider/provider.h"
 
 const struct sbx_provider *const sbx_providers[] = { &sbx_provider_firecracker, &sbx_provider_qemu,
-	&sbx_provider_ns, NULL };
+	&sbx_provider_gvisor, &sbx_provider_ns, NULL };
 
 static bool
 will_do(const struct sbx_provider *provider, const struct sbx_boot *boot)

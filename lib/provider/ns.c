@@ -3,13 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "base/io.h"
 #include "base/program.h"
-#include "base/units.h"
 #include "jail/cgroup.h"
-#include "jail/disk.h"
 #include "jail/jail.h"
 #include "jail/mount.h"
 #include "jail/privilege.h"
@@ -18,10 +15,8 @@
 #include "provider/provider.h"
 #include "state/leftovers.h"
 #include "wire/message.h"
-#include "wire/unix.h"
 
-/* What the keeper sends into the jail: first the mounts, then the cgroups' files. */
-enum { FD_DISK, FD_USR, MOUNT_FDS };
+/* What the keeper sends into the jail, after the mounts. */
 enum { FD_OOM, FD_TASKS, CGROUP_FDS = FD_TASKS + SBX_MAX_HIERARCHIES };
 
 static struct {
@@ -87,43 +82,27 @@ add_cgroups(struct sbx_list *argv, int link, struct sbx_error *e)
 	return 0;
 }
 
-/* Such a disk is made in the jail, and the keeper needs it for snapshots. */
-static bool
-in_memory(void)
-{
-	return ns.root.disk == -1 && ns.root.tmpfs_bytes != 0;
-}
-
 static int
 enter(void *arg, int link, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list argv = { 0 };
-	int fds[MOUNT_FDS];
+	SBX_AUTOCLOSE int root = sbx_ns_root_mount(&ns.root, link, e);
 
-	if (sbx_jail_receive(link, fds, MOUNT_FDS, e) == -1)
-		return -1;
-	ns.root.disk = fds[FD_DISK];
-	ns.root.usr = fds[FD_USR];
 	sbx_list_add(&argv, "sbx-agent");
 	add_descriptor(&argv, "channel", ns.channel[1]);
-	if (sbx_ns_root_enter(&ns.root, e) == -1 || add_cgroups(&argv, link, e) == -1)
+	if (root == -1 || sbx_mount_system(root, ns.root.shm_bytes, e) == -1 ||
+	    sbx_mount_pivot(root, e) == -1 || add_cgroups(&argv, link, e) == -1)
 		return -1;
-	if (in_memory() && sbx_send_fds(ns.channel[1], "", 1, &ns.root.scratch, 1) == -1)
-		return sbx_fail(e, errno, "hand over the sandbox's disk");
 	return sbx_jail_exec(&ns.ids, (int[]){ -1, -1, link }, ns.agent, argv.items, SBX_CAPS_AGENT, e);
 }
 
 static int
-make_cgroups(struct sbx_machine *m, const struct sbx_limits *limits, struct sbx_error *e)
+make_cgroups(struct sbx_machine *m, struct sbx_limits *limits, struct sbx_error *e)
 {
 	struct sbx_cgroup_plan plan = { m->id, limits, ns.ids.several, sbx_leftover_cgroup, &m->dir };
 
-	if (sbx_cgroup_create(&ns.cgroup, &plan, e) == -1)
+	if (sbx_cgroup_create(&ns.cgroup, &plan, e) == -1 || sbx_cgroup_settle(&ns.cgroup, limits, e) == -1)
 		return -1;
-	if (limits->memory.asked && limits->memory.value != 0 && !ns.cgroup.memory)
-		return sbx_refuse(e, SBX_UNSUPPORTED, "--memory " SBX_NEEDS_CGROUP, "memory");
-	if (limits->millicpus.value != 0 && !ns.cgroup.cpu)
-		return sbx_refuse(e, SBX_UNSUPPORTED, "--cpus " SBX_NEEDS_CGROUP, "cpu");
 	ns.nproc = ns.cgroup.pids ? 0 : limits->pids.value;
 	if (ns.late_cgroups && (ns.nproc != 0 || ns.cgroup.agent != -1))
 		return sbx_refuse(e, SBX_UNSUPPORTED,
@@ -141,88 +120,53 @@ send_cgroups(void)
 	sbx_jail_send(&ns.jail, fds, CGROUP_FDS);
 }
 
-static void
-describe(struct sbx_machine *m, const struct sbx_limits *limits)
+void
+sbx_ns_describe(struct sbx_machine *m, const struct sbx_idmap *ids, const struct sbx_cgroup *cgroup,
+    const struct sbx_limits *in_force)
 {
-	struct sbx_limits in_force = *limits;
-
-	if (!ns.cgroup.memory)
-		in_force.memory.value = 0;
-	if (ns.root.disk == -1 && ns.root.tmpfs_bytes == 0)
-		in_force.disk.value = 0;
-	sbx_limits_describe(&in_force, sbx_json_get(m->record, "limits"));
-	sbx_json_set_str(m->record, "accounts", ns.ids.several ? "separate" : "shared");
-	sbx_json_set_str(m->record, "pause", sbx_cgroup_can_freeze(&ns.cgroup) ? "freezer" : "signal");
+	sbx_limits_describe(in_force, sbx_json_get(m->record, "limits"));
+	sbx_json_set_str(m->record, "accounts", ids->several ? "separate" : "shared");
+	sbx_json_set_str(m->record, "pause", sbx_cgroup_can_freeze(cgroup) ? "freezer" : "signal");
 }
 
 static int
-prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
+prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_limits *limits, struct sbx_error *e)
 {
-	const struct sbx_limits *limits = &boot->limits;
-	int64_t memory = limits->memory.value != 0 ? limits->memory.value : 2 * SBX_GIB;
-
 	ns.work = ns.cgroup.agent = -1;
 	ns.late_cgroups = sbx_cgroup_all_v1();
 	ns.delegated = geteuid() != 0;
-	/* The jail uses the tmpfs only if it gets no disk. As a default it would eat the memory. */
-	ns.root = (struct sbx_ns_root){ .id = m->id,
-		.tmpfs_bytes = limits->disk.asked ? limits->disk.value : 0,
-		.shm_bytes = memory / 2,
-		.disk = -1 };
 	sbx_idmap_find(&ns.ids);
-	if (sbx_ns_root_find(&ns.root, boot, &ns.ids, e) == -1 ||
+	if (sbx_ns_root_prepare(&ns.root, m, boot, &ns.ids, e) == -1 ||
 	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 ||
 	    (!ns.late_cgroups && make_cgroups(m, limits, e) == -1))
 		return -1;
-	m->config = ns.root.image.config;
 
 	/* Only root can do this out here, and in the jail root may no longer reach the path. */
 	ns.agent = ns.delegated ? -1 : sbx_mount_view(ns.agent_path, e);
-	/* The sandbox's root writes in there. The sandbox's own directory keeps other users out. */
-	if (mkdirat(m->dir, SBX_NS_SCRATCH, 0700) == -1 || fchmodat(m->dir, SBX_NS_SCRATCH, 0777, 0) == -1 ||
-	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ns.channel) == -1)
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ns.channel) == -1)
 		return sbx_fail(e, errno, "prepare sandboxes/%s", m->id);
-	return 0;
-}
-
-/* The keeper holds the disk until it exits, so that "stop" does not wait for its release. */
-static int
-send_mounts(struct sbx_machine *m, const struct sbx_limits *limits, struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int usr = ns.root.image.host_usr ? sbx_ns_mapped_usr(m->userns) : -1;
-
-	if (limits->disk.value != 0 &&
-	    (ns.root.disk = sbx_disk_loop(m->dir, limits->disk.value, &ns.ids, e)) == -1 &&
-	    e->code != SBX_UNSUPPORTED)
-		return -1;
-	sbx_jail_send(&ns.jail, (int[]){ [FD_DISK] = ns.root.disk, [FD_USR] = usr }, MOUNT_FDS);
 	return 0;
 }
 
 static int
 start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 {
-	char path[32];
+	struct sbx_limits limits = boot->limits;
 
-	if (prepare(m, boot, e) == -1 ||
+	if (prepare(m, boot, &limits, e) == -1 ||
 	    sbx_jail_start(&ns.jail, &(struct sbx_jail_plan){ &ns.ids, ns.cgroup.agent, gather, enter, NULL },
-		e) == -1)
-		return -1;
-	snprintf(path, sizeof(path), "/proc/%d/ns/user", ns.jail.pid);
-	m->userns = open(path, O_RDONLY | O_CLOEXEC);
-	m->ended = ns.jail.pidfd;
-	if (send_mounts(m, &boot->limits, e) == -1 || sbx_leftover_process(m->dir, ns.jail.pid, e) == -1 ||
-	    (ns.late_cgroups && make_cgroups(m, &boot->limits, e) == -1))
+		e) == -1 ||
+	    sbx_ns_root_send(&ns.root, m, &ns.jail, e) == -1 ||
+	    (ns.late_cgroups && make_cgroups(m, &limits, e) == -1))
 		return -1;
 	send_cgroups();
 	sbx_closep(&ns.channel[1]);
 	sbx_closep(&ns.agent);
 	sbx_set_nonblocking(ns.channel[0]);
-	describe(m, &boot->limits);
 	if (sbx_jail_ready(&ns.jail, e) == -1)
 		return -1;
-	if (in_memory())
-		sbx_recv_fds(ns.channel[0], path, 1, &ns.root.disk, 1);
+	sbx_ns_root_settle(&ns.root, &limits);
+	sbx_ns_describe(m, &ns.ids, &ns.cgroup, &limits);
 	return 0;
 }
 
@@ -232,23 +176,28 @@ dial(struct sbx_machine *m, struct sbx_error *e)
 	return sbx_channel_dial(ns.channel[0], e);
 }
 
-static int
-set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e)
+int
+sbx_ns_set_paused(struct sbx_machine *m, const struct sbx_cgroup *cgroup, bool paused, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new(paused ? "suspend" : "continue");
 
-	if (!sbx_cgroup_can_freeze(&ns.cgroup))
-		return sbx_machine_call(m, request, e);
-	if (sbx_cgroup_freeze(&ns.cgroup, paused, e) == -1)
+	return sbx_cgroup_can_freeze(cgroup) ? sbx_cgroup_freeze(cgroup, paused, e) :
+					       sbx_machine_call(m, request, e);
+}
+
+static int
+set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e)
+{
+	if (sbx_ns_set_paused(m, &ns.cgroup, paused, e) == -1)
 		return -1;
-	ns.frozen = paused;
+	ns.frozen = paused && sbx_cgroup_can_freeze(&ns.cgroup);
 	return 0;
 }
 
 static int
 save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e)
 {
-	return sbx_ns_root_save(&ns.root, &(struct sbx_ns_save){ &ns.ids, m->userns, m->dir, data, meta }, e);
+	return sbx_ns_root_save(&ns.root, m, data, meta, e);
 }
 
 static void

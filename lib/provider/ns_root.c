@@ -2,14 +2,47 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
+#include "base/units.h"
+#include "jail/disk.h"
 #include "jail/mount.h"
 #include "state/home.h"
+#include "state/leftovers.h"
+#include "wire/unix.h"
+
+enum { FD_DISK, FD_USR, MOUNT_FDS };
 
 int
-sbx_ns_mapped_usr(int userns)
+sbx_ns_root_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const struct sbx_boot *boot,
+    const struct sbx_idmap *ids, struct sbx_error *e)
+{
+	const struct sbx_limits *limits = &boot->limits;
+	int64_t memory = limits->memory.value != 0 ? limits->memory.value : 2 * SBX_GIB;
+
+	/* The jail uses the tmpfs only if it gets no disk. As a default it would eat the memory. */
+	*r = (struct sbx_ns_root){ .id = m->id,
+		.ids = ids,
+		.disk_bytes = limits->disk.value,
+		.tmpfs_bytes = limits->disk.asked ? limits->disk.value : 0,
+		.shm_bytes = memory / 2,
+		.disk = -1,
+		.handover = { -1, -1 } };
+	if (sbx_ns_root_find(r, boot, e) == -1)
+		return -1;
+	m->config = r->image.config;
+	/* The sandbox's root writes in there. The sandbox's own directory keeps other users out. */
+	if (mkdirat(m->dir, SBX_NS_SCRATCH, 0700) == -1 || fchmodat(m->dir, SBX_NS_SCRATCH, 0777, 0) == -1 ||
+	    (r->tmpfs_bytes != 0 && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, r->handover) == -1))
+		return sbx_fail(e, errno, "prepare sandboxes/%s", m->id);
+	return 0;
+}
+
+/* For root on the host: a view of /usr that an overlay can write over, or -1 if there is none. */
+static int
+mapped_usr(int userns)
 {
 	SBX_AUTOBUF struct sbx_buf mounts = { 0 };
 	struct mount_attr attr = { .attr_set = MOUNT_ATTR_IDMAP | MOUNT_ATTR_RDONLY,
@@ -26,6 +59,26 @@ sbx_ns_mapped_usr(int userns)
 	if (usr == -1 || mount_setattr(usr, "", AT_EMPTY_PATH, &attr, sizeof(attr)) == -1)
 		return -1;
 	return sbx_take_fd(&usr);
+}
+
+/* The keeper holds the disk until it exits, so that "stop" does not wait for its release. */
+int
+sbx_ns_root_send(struct sbx_ns_root *r, struct sbx_machine *m, const struct sbx_jail *jail,
+    struct sbx_error *e)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/user", jail->pid);
+	m->userns = open(path, O_RDONLY | O_CLOEXEC);
+	m->ended = jail->pidfd;
+	sbx_closep(&r->handover[1]);
+
+	SBX_AUTOCLOSE int usr = r->image.host_usr ? mapped_usr(m->userns) : -1;
+	if (r->disk_bytes != 0 && (r->disk = sbx_disk_loop(m->dir, r->disk_bytes, r->ids, e)) == -1 &&
+	    e->code != SBX_UNSUPPORTED)
+		return -1;
+	sbx_jail_send(jail, (int[]){ [FD_DISK] = r->disk, [FD_USR] = usr }, MOUNT_FDS);
+	return sbx_leftover_process(m->dir, jail->pid, e);
 }
 
 int
@@ -112,15 +165,40 @@ add_host(const struct sbx_ns_root *r, int scratch, int root, struct sbx_error *e
 	return 0;
 }
 
-int
-sbx_ns_root_enter(struct sbx_ns_root *r, struct sbx_error *e)
+static bool
+in_memory(const struct sbx_ns_root *r)
 {
-	int scratch = r->scratch = open_scratch(r, e);
-	SBX_AUTOCLOSE int root = scratch == -1 ? -1 : overlay(-1, r->lower, scratch, "upper", "work", e);
+	return r->disk == -1 && r->tmpfs_bytes != 0;
+}
 
-	if (root == -1 || sbx_mount_attach(root, r->lower, "", e) == -1 ||
-	    (r->image.host_usr && add_host(r, scratch, root, e) == -1) ||
-	    sbx_mount_system(root, r->shm_bytes, e) == -1)
+int
+sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
+{
+	int fds[MOUNT_FDS];
+
+	if (sbx_jail_receive(link, fds, MOUNT_FDS, e) == -1)
 		return -1;
-	return sbx_mount_pivot(root, e);
+	r->disk = fds[FD_DISK];
+	r->usr = fds[FD_USR];
+
+	int scratch = open_scratch(r, e);
+	SBX_AUTOCLOSE int root = scratch == -1 ? -1 : overlay(-1, r->lower, scratch, "upper", "work", e);
+	if (root == -1 || sbx_mount_attach(root, r->lower, "", e) == -1 ||
+	    (r->image.host_usr && add_host(r, scratch, root, e) == -1))
+		return -1;
+	if (in_memory(r) && sbx_send_fds(r->handover[1], "", 1, &scratch, 1) == -1)
+		return sbx_fail(e, errno, "hand over the sandbox's disk");
+	return sbx_take_fd(&root);
+}
+
+void
+sbx_ns_root_settle(struct sbx_ns_root *r, struct sbx_limits *limits)
+{
+	char byte;
+
+	if (in_memory(r))
+		sbx_recv_fds(r->handover[0], &byte, 1, &r->disk, 1);
+	else if (r->disk == -1)
+		limits->disk.value = 0;
+	sbx_closep(&r->handover[0]);
 }

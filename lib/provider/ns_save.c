@@ -37,9 +37,9 @@ handle_needs(json_object *meta, bool host_usr, bool check, struct sbx_error *e)
 }
 
 int
-sbx_ns_root_find(struct sbx_ns_root *r, const struct sbx_boot *boot, const struct sbx_idmap *ids,
-    struct sbx_error *e)
+sbx_ns_root_find(struct sbx_ns_root *r, const struct sbx_boot *boot, struct sbx_error *e)
 {
+	const struct sbx_idmap *ids = r->ids;
 	const struct sbx_snapshot *s = &boot->snapshot;
 	struct stat st;
 
@@ -89,17 +89,18 @@ copy_layers(void *arg, struct sbx_error *e)
 }
 
 int
-sbx_ns_root_save(const struct sbx_ns_root *r, const struct sbx_ns_save *to, struct sbx_error *e)
+sbx_ns_root_save(const struct sbx_ns_root *r, const struct sbx_machine *m, int data, json_object *meta,
+    struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int scratch = r->disk == -1 ? openat(to->sandbox, SBX_NS_SCRATCH, SBX_O_PATH) : -1;
+	SBX_AUTOCLOSE int scratch = r->disk == -1 ? openat(m->dir, SBX_NS_SCRATCH, SBX_O_PATH) : -1;
 	SBX_AUTOCLOSE int lower = open(r->image.tree, SBX_O_PATH);
 	SBX_AUTOCLOSE int usr_lower = r->usr_layer[0] != '\0' ? open(r->usr_layer, SBX_O_PATH) : -1;
 	SBX_AUTOCLOSE int host_usr = open("/usr", SBX_O_PATH);
-	struct job j = { r->disk != -1 ? r->disk : scratch, lower, usr_lower, host_usr, to->data };
+	struct job j = { r->disk != -1 ? r->disk : scratch, lower, usr_lower, host_usr, data };
 
 	if (r->usr_layer[0] != '\0' && usr_lower == -1)
 		return sbx_refuse(e, SBX_CORRUPT, "cannot open %s", r->usr_layer);
-	sbx_json_set_str(to->meta, "kind", SBX_KIND_FILES);
-	handle_needs(to->meta, r->image.host_usr, false, e);
-	return sbx_idmap_enter(to->ids, to->userns, copy_layers, &j, e);
+	sbx_json_set_str(meta, "kind", SBX_KIND_FILES);
+	handle_needs(meta, r->image.host_usr, false, e);
+	return sbx_idmap_enter(r->ids, m->userns, copy_layers, &j, e);
 }

@@ -5,7 +5,8 @@
 
 #include "keeper/keeper.h"
 
-extern const struct sbx_provider sbx_provider_firecracker, sbx_provider_qemu, sbx_provider_ns;
+extern const struct sbx_provider sbx_provider_firecracker, sbx_provider_qemu, sbx_provider_gvisor,
+    sbx_provider_ns;
 
 /* In the order that "auto" prefers them. NULL ends the list. */
 extern const struct sbx_provider *const sbx_providers[];

@@ -35,9 +35,8 @@ gather(void *arg, struct sbx_error *e)
 {
 	struct cell *c = arg;
 
-	for (size_t i = 0; i < c->vm->cgroup.task_files; i++)
-		if (write(c->vm->cgroup.tasks[i], "0", 1) != 1)
-			return sbx_fail(e, errno, "join a cgroup");
+	if (sbx_cgroup_join(&c->vm->cgroup, e) == -1)
+		return -1;
 	for (size_t i = 0; i < c->vm->file_count; i++) {
 		const struct sbx_vm_file *file = &c->vm->files[i];
 
@@ -51,34 +50,22 @@ gather(void *arg, struct sbx_error *e)
 }
 
 static int
-attach_file(int mount, int root, const char *path, struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int fd = mount;
-
-	if (fd == -1)
-		return -1;
-	if (mknodat(root, path + 1, S_IFREG, 0) == -1)
-		return sbx_fail(e, errno, "make %s", path);
-	return sbx_mount_attach(fd, root, path + 1, e);
-}
-
-static int
 fill_root(const struct cell *c, int root, struct sbx_error *e)
 {
 	if (sbx_make_dirs(root, "vm", 0755, e) == -1 || sbx_make_dirs(root, "dev", 0755, e) == -1 ||
 	    sbx_make_dirs(root, "run", 0755, e) == -1 ||
 	    (c->dev != -1 && sbx_mount_attach(c->dev, root, "dev", e) == -1) ||
-	    attach_file(sbx_mount_clone("/dev/null", e), root, "/dev/null", e) == -1 ||
-	    attach_file(sbx_mount_clone("/dev/urandom", e), root, "/dev/urandom", e) == -1 ||
+	    sbx_mount_file(sbx_mount_clone("/dev/null", e), root, "/dev/null", e) == -1 ||
+	    sbx_mount_file(sbx_mount_clone("/dev/urandom", e), root, "/dev/urandom", e) == -1 ||
 	    (c->vm->kvm && c->dev == -1 &&
-		attach_file(sbx_mount_clone("/dev/kvm", e), root, "/dev/kvm", e) == -1))
+		sbx_mount_file(sbx_mount_clone("/dev/kvm", e), root, "/dev/kvm", e) == -1))
 		return -1;
 	/* QEMU finds its modules and firmware by paths through its own directory. */
 	if (sbx_make_dirs(root, "usr/bin", 0755, e) == -1 ||
 	    sbx_make_dirs(root, "usr/local/bin", 0755, e) == -1)
 		return -1;
 	for (size_t i = 0; i < c->vm->file_count; i++)
-		if (attach_file(c->views[i], root, c->vm->files[i].inside, e) == -1)
+		if (sbx_mount_file(c->views[i], root, c->vm->files[i].inside, e) == -1)
 			return -1;
 	for (size_t i = 0; !c->is_static && i < SBX_COUNT(libraries); i++)
 		if (sbx_make_dirs(root, libraries[i] + 1, 0755, e) == -1 ||

@@ -1,26 +1,24 @@
 #include "vm/vm.h"
 
 #include <poll.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
 #include "base/program.h"
 #include "base/units.h"
-#include "mux/mux.h"
+#include "keeper/console.h"
+#include "mux/carrier.h"
 #include "state/ended.h"
 #include "vm/arch.h"
-#include "vm/console.h"
 #include "vm/kernel.h"
 #include "wire/message.h"
 #include "wire/unix.h"
 
 enum { MAX_MIB = 1 << 20, MAX_CPUS = 32 };
-enum { BOOT_MS = 120000, SILENCE_MS = 30000, OWN_FILES = 192 };
+enum { SILENCE_MS = 30000 };
 
 static struct sbx_vm vm = { .inherited = { -1, -1 }, .run = -1 };
 static struct {
@@ -28,23 +26,9 @@ static struct {
 	const char *id;
 	int unwanted[3];
 	int64_t patience_ms;
-	struct sbx_mux mux;
-	int channel;
-	pthread_t thread;
-	bool threaded;
+	struct sbx_carrier carrier;
 	atomic_bool flooded, stopping;
 } keeper;
-
-static int
-boot_timeout(int64_t *ms, struct sbx_error *e)
-{
-	const char *setting = getenv("SBX_BOOT_TIMEOUT");
-
-	*ms = BOOT_MS;
-	if (setting != NULL && setting[0] != '\0' && sbx_parse_duration(setting, ms, e) == -1)
-		return sbx_refuse(e, SBX_INVALID, "SBX_BOOT_TIMEOUT: %s", e->msg);
-	return 0;
-}
 
 int
 sbx_vm_probe(const struct sbx_boot *boot, struct sbx_error *e)
@@ -71,35 +55,14 @@ sbx_vm_probe(const struct sbx_boot *boot, struct sbx_error *e)
 	return sbx_kernel_present(e);
 }
 
-static int
-too_slow(struct sbx_error *e)
-{
-	return sbx_refuse(e, SBX_TIMEOUT, "the guest did not start within SBX_BOOT_TIMEOUT");
-}
-
-/* Returns 1 once fd is readable, or 0 at the deadline. Fails if nobody wants the sandbox any more. */
-static int
-await_fd(int fd, int64_t deadline, struct sbx_error *e)
-{
-	struct pollfd fds[] = { { fd, POLLIN, 0 }, { keeper.unwanted[0], POLLIN, 0 },
-		{ keeper.unwanted[1], POLLIN, 0 }, { keeper.unwanted[2], POLLIN, 0 } };
-	int ready;
-
-	while ((ready = poll(fds, SBX_COUNT(fds), sbx_poll_timeout(deadline))) == -1)
-		continue;
-	if (ready > 0 && fds[0].revents == 0)
-		return sbx_refuse(e, SBX_DENIED, "the start was called off");
-	return ready > 0;
-}
-
 int
 sbx_vm_linger(const struct sbx_vm *machine, struct sbx_error *e)
 {
-	int exited = await_fd(machine->jail.pidfd, sbx_now() + 2, e);
+	int exited = sbx_await_fd(keeper.unwanted, machine->jail.pidfd, sbx_now() + 2, e);
 
 	if (exited != 0)
 		return exited == 1 ? sbx_wire_lost(e, 0) : -1;
-	return sbx_now() < machine->deadline ? 0 : too_slow(e);
+	return sbx_now() < machine->deadline ? 0 : sbx_refuse(e, SBX_TIMEOUT, SBX_TOO_SLOW);
 }
 
 /* A VMM that has been taken over could have put a link there, to some socket of the host's. */
@@ -155,16 +118,6 @@ on_failure(const struct sbx_error *failure)
 	sbx_ended_note(keeper.id, e.msg);
 }
 
-static void *
-carry_connections(void *arg)
-{
-	struct sbx_error e;
-
-	if (sbx_mux_run(&keeper.mux, &e) != SBX_MUX_PARKED)
-		close(keeper.mux.channel);
-	return NULL;
-}
-
 static int
 launch(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 {
@@ -183,69 +136,36 @@ launch(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	return started ? sbx_console_start(console[0], m->dir, on_flood, e) : -1;
 }
 
-/* Nothing may be sent before the guest's first frame: a serial port that is not open yet drops it. */
-static int
-await_guest(int link, struct sbx_error *e)
-{
-	int spoke = await_fd(link, vm.deadline, e);
-	char byte;
-
-	if (spoke != 1)
-		return spoke == 0 ? too_slow(e) : -1;
-	return recv(link, &byte, 1, MSG_PEEK) == 1 ? 0 : sbx_wire_lost(e, 0);
-}
-
-/* Each takes one of the keeper's descriptors, which must not run out, and some of the guest's memory. */
-static size_t
-most_streams(void)
-{
-	int64_t files = sbx_allow_many_files() - OWN_FILES;
-
-	return (size_t)SBX_MIN(SBX_MIN(files > 0 ? files : 1, vm.memory_mib), SBX_MUX_MAX_STREAMS);
-}
-
-static int
-start_thread(struct sbx_error *e)
-{
-	int why = pthread_create(&keeper.thread, NULL, carry_connections, NULL);
-
-	keeper.threaded = why == 0;
-	return why == 0 ? 0 : sbx_fail(e, why, "start a thread");
-}
-
 int
 sbx_vm_start(const struct sbx_vmm *vmm, struct sbx_machine *m, const struct sbx_boot *boot,
     struct sbx_error *e)
 {
-	int pair[2];
-
 	keeper.vmm = vmm;
 	keeper.id = m->id;
 	memcpy(keeper.unwanted, m->unwanted, sizeof(keeper.unwanted));
-	if (boot_timeout(&keeper.patience_ms, e) == -1 || launch(m, boot, e) == -1)
+	if (sbx_boot_timeout(&keeper.patience_ms, e) == -1 || launch(m, boot, e) == -1)
 		return -1;
 	vm.deadline = sbx_now() + keeper.patience_ms;
 
 	int link = vmm->boot(&vm, e);
 	if (link == -1 || (vm.snapshot != NULL && sbx_mux_rejoin(link, false, e) == -1) ||
-	    await_guest(link, e) == -1) {
+	    sbx_await_guest(keeper.unwanted, link, vm.deadline, e) == -1) {
 		explain(e, "the virtual machine stopped as it started");
 		return -1;
 	}
 	memset(keeper.unwanted, -1, sizeof(keeper.unwanted));
 	if (sbx_vm_throttle(&vm, e) == -1)
 		return -1;
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == -1)
-		return sbx_fail(e, errno, "socketpair");
-	keeper.channel = pair[0];
-	keeper.mux = (struct sbx_mux){ link, pair[1], true, most_streams(), SILENCE_MS, on_failure, NULL };
-	return start_thread(e);
+	/* Each stream takes some of the guest's memory. */
+	keeper.carrier.mux = (struct sbx_mux){ link,
+		.max_streams = (size_t)SBX_MIN(vm.memory_mib, SBX_MUX_MAX_STREAMS), SILENCE_MS, on_failure };
+	return sbx_carrier_start(&keeper.carrier, e);
 }
 
 int
 sbx_vm_dial(struct sbx_machine *m, struct sbx_error *e)
 {
-	return sbx_channel_dial(keeper.channel, e);
+	return sbx_channel_dial(keeper.carrier.channel, e);
 }
 
 /* Leaves the guest with its workload frozen and no byte on its way, which is how a snapshot must find it. */
@@ -254,20 +174,20 @@ park(struct sbx_machine *m, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new("freeze");
 
-	if (sbx_machine_call(m, request, e) == -1 || sbx_mux_park(keeper.channel, e) == -1)
+	if (sbx_machine_call(m, request, e) == -1 || sbx_mux_park(keeper.carrier.channel, e) == -1)
 		return -1;
-	pthread_join(keeper.thread, NULL);
-	keeper.threaded = false;
-	return keeper.mux.parked != NULL ? 0 : sbx_wire_lost(e, 0);
+	sbx_carrier_join(&keeper.carrier);
+	return keeper.carrier.mux.parked != NULL ? 0 : sbx_wire_lost(e, 0);
 }
 
 static int
 rejoin(struct sbx_machine *m, struct sbx_error *e)
 {
 	vm.deadline = sbx_now() + keeper.patience_ms;
-	if ((keeper.mux.link = keeper.vmm->carry_on(&vm, keeper.mux.link, e)) == -1 ||
-	    sbx_mux_rejoin(keeper.mux.link, true, e) == -1 || await_guest(keeper.mux.link, e) == -1 ||
-	    start_thread(e) == -1)
+	if ((keeper.carrier.mux.link = keeper.vmm->carry_on(&vm, keeper.carrier.mux.link, e)) == -1 ||
+	    sbx_mux_rejoin(keeper.carrier.mux.link, true, e) == -1 ||
+	    sbx_await_guest(keeper.unwanted, keeper.carrier.mux.link, vm.deadline, e) == -1 ||
+	    sbx_carrier_resume(&keeper.carrier, e) == -1)
 		return -1;
 	return sbx_machine_catch_up(m, e);
 }
@@ -280,7 +200,7 @@ sbx_vm_set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e)
 		return 0;
 	if (paused && e->code == SBX_LIMIT)
 		return -1;
-	if (keeper.threaded || keeper.mux.parked == NULL)
+	if (keeper.carrier.running || keeper.carrier.mux.parked == NULL)
 		sbx_pidfd_signal(vm.jail.pidfd, SIGKILL);
 	else
 		on_failure(e);
@@ -300,7 +220,5 @@ sbx_vm_halt(struct sbx_machine *m)
 	/* If it has died by itself, the thread is about to note why. */
 	keeper.stopping = vm.jail.pid == 0 || sbx_wait_fd(vm.jail.pidfd, POLLIN, 0) == -1;
 	sbx_jail_kill(&vm.jail);
-	if (keeper.threaded)
-		pthread_join(keeper.thread, NULL);
-	keeper.threaded = false;
+	sbx_carrier_join(&keeper.carrier);
 }

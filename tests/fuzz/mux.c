@@ -40,7 +40,8 @@ start_end(struct end *end, int link, bool host, int patience_ms)
 	int pair[2];
 
 	socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair);
-	*end = (struct end){ .mux = { link, pair[1], host, 0, patience_ms, NULL, NULL }, .channel = pair[0] };
+	*end = (struct end){ .mux = { link, pair[1], host, 0, patience_ms, NULL, 0, NULL },
+		.channel = pair[0] };
 	pthread_create(&end->thread, NULL, run_end, end);
 }
 

@@ -10,7 +10,9 @@ export PATH=$BUILD/bin:$BUILD/tests:$PATH
 export SBX_PROVIDER=${SBX_PROVIDER:-ns}
 # Stretches the timeouts that a command must get some way into, for hosts that are emulated themselves.
 SLOWNESS=${SBX_TEST_SLOWNESS:-1}
-unset SBX_TOKEN SBX_SEED SBX_SEED_FILE SBX_ENDPOINT
+# No test reaches an engine that it was not given.
+export DOCKER_HOST=${SBX_TEST_DOCKER_HOST:-unix:///nonexistent/docker.sock}
+unset DOCKER_CONTEXT SBX_TOKEN SBX_SEED SBX_SEED_FILE SBX_ENDPOINT
 
 # Awkward on purpose: spaces, commas, colons, and too long for a socket address.
 SHARED_HOME="$BATS_RUN_TMPDIR/a home, with: $(printf 'long%.0s' {1..30})"

@@ -89,6 +89,15 @@ run_job() {
 		command -v qemu-system-x86_64 >/dev/null || skip 'qemu-system-x86_64 is not installed'
 		need_kernel && SBX_PROVIDER=qemu SBX_TEST_PATIENCE=60 run_suite "$root"
 		;;
+	gvisor)
+		command -v "${SBX_RUNSC:-runsc}" >/dev/null || skip 'runsc is not installed'
+		SBX_PROVIDER=gvisor SBX_TEST_PATIENCE=60 run_suite "$root"
+		;;
+	docker)
+		need_root
+		command -v dockerd >/dev/null || skip 'dockerd is not installed'
+		SBX_PROVIDER=docker SBX_TEST_PATIENCE=60 run_suite "$root" "$root/tests/support/dockerd.sh"
+		;;
 	firecracker) on_firecracker "$suite" ;;
 	sample) sample_firecracker ;;
 	*) return 2 ;;

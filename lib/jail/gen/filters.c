@@ -17,6 +17,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 
 #include "base/scope.h"
 
@@ -242,6 +243,18 @@ print_workload_filter(void)
 	print_rules(ctx);
 }
 
+/* A refusal would stop programs that put back the limits that they found. */
+static void
+print_mark_filter(void)
+{
+	scmp_filter_ctx ctx = begin(SCMP_ACT_ALLOW);
+
+	RULE(ctx, SCMP_ACT_ERRNO(0), setrlimit, INT_IS(0, RLIMIT_RSS));
+	RULE(ctx, SCMP_ACT_ERRNO(0), prlimit64, INT_IS(1, RLIMIT_RSS), SCMP_CMP(2, SCMP_CMP_NE, 0, 0));
+	puts("static const struct sock_filter mark_filter[] = {");
+	print_rules(ctx);
+}
+
 static void
 print_lending_filter(void)
 {
@@ -257,6 +270,7 @@ main(void)
 {
 	print_jail_filter();
 	print_workload_filter();
+	print_mark_filter();
 	print_lending_filter();
 	return fflush(stdout) != 0;
 }

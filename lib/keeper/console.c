@@ -1,4 +1,4 @@
-#include "vm/console.h"
+#include "keeper/console.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -47,7 +47,7 @@ keep_tail(void *arg)
 		keep(data, (size_t)n);
 		allowance = SBX_MIN(allowance + (now - second) * BYTES_PER_SECOND, BURST) - n;
 		second = now;
-		if (allowance < 0)
+		if (allowance < 0 && console.on_flood != NULL)
 			console.on_flood();
 	}
 	pthread_mutex_lock(&console.lock);
@@ -92,6 +92,8 @@ sbx_console_explain(struct sbx_error *e)
 	const char *end = console.tail.data + console.tail.len;
 	const char *panic = memmem(console.tail.data, console.tail.len, "Kernel panic",
 	    strlen("Kernel panic"));
+	if (panic == NULL)
+		panic = memmem(console.tail.data, console.tail.len, "panic: ", strlen("panic: "));
 	if (panic != NULL)
 		end = panic + strcspn(panic, "\r\n");
 	while (end > console.tail.data && (end[-1] == '\n' || end[-1] == '\r'))

@@ -1,0 +1,64 @@
+/* Makes --fs-root the root of a helper, in a way that holds while the workload moves directories about. */
+#include <linux/landlock.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+
+#include "agent.h"
+#include "base/io.h"
+
+/* Every right of Landlock's second version, the first that lets a file move between directories. */
+#define LANDLOCK_RIGHTS ((1U << 14) - 1)
+
+/* No link is followed: the workload may have put one in place of any part. */
+static int
+open_fs_root(struct sbx_error *e)
+{
+	SBX_AUTOFREE char *copy = sbx_must(strdup(agent.fs_root + 1));
+	int dir = open("/", SBX_O_PATH);
+
+	for (char *rest = copy; dir != -1 && rest != NULL;) {
+		SBX_AUTOCLOSE int above = dir;
+
+		dir = openat(above, strsep(&rest, "/"), SBX_O_PATH | O_DIRECTORY | O_NOFOLLOW);
+	}
+	return dir != -1 ? dir : sbx_fail(e, errno, "open --fs-root %s", agent.fs_root);
+}
+
+/* gVisor has no Landlock and needs none, as nothing is renamed there during a lookup. */
+static int
+allow_only(int dir)
+{
+	struct landlock_ruleset_attr handled = { LANDLOCK_RIGHTS };
+	struct landlock_path_beneath_attr beneath = { LANDLOCK_RIGHTS, dir };
+
+	if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) < 2)
+		return 0;
+
+	SBX_AUTOCLOSE int rules = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
+	if (rules == -1 ||
+	    syscall(SYS_landlock_add_rule, rules, LANDLOCK_RULE_PATH_BENEATH, &beneath, 0) == -1)
+		return -1;
+	return (int)syscall(SYS_landlock_restrict_self, rules, 0);
+}
+
+/*
+ * A plain chroot can be left through ".." of a directory that is moved out of it mid-lookup. In a bind mount
+ * the kernel refuses that step, and Landlock refuses the file that it leads to. The mount lasts as long as
+ * its descriptor.
+ */
+int
+confine_to_fs_root(struct sbx_error *e)
+{
+	if (strcmp(agent.fs_root, "/") == 0)
+		return 0;
+
+	SBX_AUTOCLOSE int dir = open_fs_root(e);
+	if (dir == -1)
+		return -1;
+
+	int root = agent.flat ? dir : open_tree(dir, "", OPEN_TREE_CLONE | AT_EMPTY_PATH | AT_RECURSIVE);
+	if (root == -1 || (agent.flat && allow_only(dir) == -1) || fchdir(root) == -1 || chroot(".") == -1)
+		return sbx_fail(e, errno, "enter --fs-root %s", agent.fs_root);
+	return 0;
+}

@@ -1,0 +1,63 @@
+#include "mark.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/io.h"
+#include "jail/privilege.h"
+
+/* So large that a program that reads the limit takes it for none. */
+#define BASE ((uint64_t)1 << 62)
+
+int
+mark_self(int64_t mark, struct sbx_error *e)
+{
+	rlim_t value = BASE + (rlim_t)mark;
+
+	if (setrlimit(RLIMIT_RSS, &(struct rlimit){ value, value }) == -1)
+		return sbx_fail(e, errno, "set RLIMIT_RSS, which must be unlimited for the agent");
+	return sbx_filter_install(SBX_FILTER_KEEP_MARK, e);
+}
+
+/* The call needs CAP_SYS_RESOURCE, and the file is not in every /proc. */
+static bool
+read_limit(pid_t pid, struct rlimit *limit)
+{
+	static const char label[] = "Max resident set";
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	struct sbx_error e;
+	char path[32];
+
+	if (prlimit(pid, RLIMIT_RSS, NULL, limit) == 0)
+		return true;
+	snprintf(path, sizeof(path), "/proc/%d/limits", pid);
+
+	const char *line = sbx_read_file(AT_FDCWD, path, 8192, &text, &e) == 0 ? strstr(text.data, label) :
+										 NULL;
+	limit->rlim_cur = line != NULL ? strtoull(line + strlen(label), NULL, 10) : 0;
+	return line != NULL;
+}
+
+int64_t
+mark_of(pid_t pid)
+{
+	struct rlimit limit;
+
+	if (!read_limit(pid, &limit))
+		return -1;
+	return limit.rlim_cur > BASE && limit.rlim_cur < BASE + BASE / 2 ? (int64_t)(limit.rlim_cur - BASE) :
+									   0;
+}
+
+pid_t
+next_process(DIR *proc)
+{
+	for (struct dirent *entry; proc != NULL && (entry = sbx_next_entry(proc)) != NULL;) {
+		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+
+		if (pid > 0)
+			return pid;
+	}
+	return 0;
+}

@@ -1,0 +1,73 @@
+/*
+ * An out-of-memory killer for a kernel in user space, which has none. The host's cgroup is the bound, but
+ * there it ends the whole sandbox; so the agent looks often enough to get in first.
+ */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include "agent.h"
+#include "base/io.h"
+#include "base/program.h"
+#include "base/units.h"
+#include "mark.h"
+
+/* No process takes memory faster than this. */
+#define BYTES_PER_MS (4 * SBX_MIB)
+
+enum { SOONEST_MS = 10, LATEST_MS = 1000, RELEASE_MS = 200 };
+
+static int64_t due = SBX_NEVER, baseline, kills;
+
+static int64_t
+in_use(void)
+{
+	struct sysinfo info = { 0 };
+
+	sysinfo(&info);
+	return (int64_t)((info.totalram - info.freeram) * info.mem_unit) - baseline;
+}
+
+/* The count is kept as a cgroup keeps it, where helpers look for it. */
+int
+oom_start(struct sbx_error *e)
+{
+	baseline = in_use();
+	due = 0;
+	agent.oom = memfd_create("oom", MFD_CLOEXEC);
+	return agent.oom != -1 ? 0 : sbx_fail(e, errno, "memfd_create");
+}
+
+static void
+kill_largest(void)
+{
+	SBX_AUTODIR DIR *proc = sbx_open_dir(AT_FDCWD, "/proc");
+	struct sbx_process_stat st;
+	int64_t most = 0;
+	pid_t victim = 0;
+
+	for (pid_t pid; (pid = next_process(proc)) != 0;) {
+		if (mark_of(pid) > 0 && sbx_process_stat(pid, &st) && st.rss_pages > most) {
+			most = st.rss_pages;
+			victim = pid;
+		}
+	}
+	if (victim != 0 && lseek(agent.oom, 0, SEEK_SET) == 0) {
+		dprintf(agent.oom, "\noom_kill %lld\n", (long long)++kills);
+		kill(victim, SIGKILL);
+	}
+}
+
+int64_t
+oom_check(void)
+{
+	if (due == SBX_NEVER || sbx_now() < due)
+		return due;
+
+	int64_t room = agent.memory_mib * SBX_MIB - in_use();
+	if (room < 0)
+		kill_largest();
+	return due = sbx_now() +
+	    (room < 0 ? RELEASE_MS : SBX_MIN(SOONEST_MS + room / BYTES_PER_MS, LATEST_MS));
+}

@@ -1,0 +1,227 @@
+/*
+ * The gvisor provider: runsc in a jail, serving the same root as the ns provider's. So the host, not gVisor,
+ * keeps writes from the image, bounds the disk and has the tree to save.
+ */
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/program.h"
+#include "base/units.h"
+#include "jail/cgroup.h"
+#include "jail/mount.h"
+#include "provider/gvisor_spec.h"
+#include "provider/ns_root.h"
+#include "provider/piped.h"
+#include "provider/provider.h"
+#include "state/leftovers.h"
+#include "wire/message.h"
+
+/* Beyond the workload's memory: gVisor's own, and what a process can take before the agent has seen it. */
+#define OVERHEAD (256 * SBX_MIB)
+
+/* Found by the probe, in the caller's working directory. */
+static char program[PATH_MAX];
+
+static struct {
+	struct sbx_idmap ids;
+	struct sbx_cgroup cgroup;
+	struct sbx_ns_root root;
+	struct sbx_jail jail;
+	json_object *spec;
+	char agent_path[PATH_MAX];
+	int runsc, agent, mount_point; /* the first two as read-only mounts */
+	int link[2], errors[2];
+	bool frozen;
+} gv;
+
+static int
+find(struct sbx_error *e)
+{
+	const char *named = getenv("SBX_RUNSC");
+
+	if (named == NULL || named[0] == '\0')
+		return sbx_find_program("runsc", program) ?
+		    0 :
+		    sbx_refuse(e, SBX_UNSUPPORTED, "runsc is not installed (Debian package runsc)");
+	if (realpath(named, program) == NULL || access(program, X_OK) == -1)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "SBX_RUNSC (%s): %s", named, strerror(errno));
+	return 0;
+}
+
+static int
+probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, struct sbx_error *e)
+{
+	struct sbx_idmap ids;
+
+	*isolation = SBX_USER_KERNEL;
+	if (find(e) == -1)
+		return -1;
+	sbx_idmap_find(&ids);
+	if (!ids.several)
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "gVisor needs root or subordinate ids: " SBX_SUBIDS_REMEDY);
+	return 0;
+}
+
+static int
+gather(void *arg, struct sbx_error *e)
+{
+	if (sbx_cgroup_join(&gv.cgroup, e) == -1 ||
+	    (gv.runsc == -1 && (gv.runsc = sbx_mount_view(program, e)) == -1) ||
+	    (gv.agent == -1 && (gv.agent = sbx_mount_view(gv.agent_path, e)) == -1))
+		return -1;
+	if ((gv.mount_point = open(".", SBX_O_PATH)) == -1)
+		return sbx_fail(e, errno, "open SBX_HOME");
+	return sbx_ns_root_gather(&gv.root, e);
+}
+
+static int
+small_tmpfs(int dir, const char *name, struct sbx_error *e)
+{
+	static const char *const options[] = { "mode", "755", "size", "1m", "nr_inodes", "128", NULL };
+	int fs = sbx_mount_new("tmpfs", options, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID, e);
+
+	return fs == -1 || sbx_mount_attach(fs, dir, name, e) == -1 ? -1 : fs;
+}
+
+/* All that runsc sees: itself, the agent, its bundle, and the sandbox's root. */
+static int
+build_cell(int root, struct sbx_error *e)
+{
+	static const char *const directories[] = { "run", "tmp", SBX_GVISOR_ROOT + 1 };
+
+	/* runsc makes a mount point for the agent there, which is not to be among the sandbox's files. */
+	if (sbx_mount_point(root, "dev", e) == -1 || small_tmpfs(root, "dev", e) == -1)
+		return -1;
+	/* gVisor would otherwise make one up. */
+	if (mkdirat(root, "tmp", 0700) == 0 && fchmodat(root, "tmp", 01777, 0) == -1)
+		return sbx_fail(e, errno, "make /tmp");
+
+	int cell = small_tmpfs(gv.mount_point, "", e);
+	for (size_t i = 0; i < SBX_COUNT(directories); i++)
+		if (cell == -1 || sbx_mount_point(cell, directories[i], e) == -1)
+			return -1;
+	if (sbx_mount_attach(root, cell, SBX_GVISOR_ROOT + 1, e) == -1 ||
+	    sbx_mount_file(gv.runsc, cell, "/runsc", e) == -1 ||
+	    sbx_mount_file(gv.agent, cell, SBX_GVISOR_AGENT, e) == -1 ||
+	    sbx_create_file(cell, "config.json", 0644, sbx_json_text(gv.spec, NULL), e) == -1 ||
+	    sbx_mount_system(cell, SBX_MIB, e) == -1)
+		return -1;
+	return sbx_mount_pivot(cell, e);
+}
+
+static int
+enter(void *arg, int link, struct sbx_error *e)
+{
+	/* With exclusive access gVisor would keep times to itself, and a snapshot would lack them. */
+	static char *const argv[] = { "runsc", "--root=/run", "--network=none", "--ignore-cgroups",
+		"--overlay2=none", "--file-access=shared", "run", "--bundle=/", "sbx", NULL };
+	int root = sbx_ns_root_mount(&gv.root, link, e);
+
+	if (root == -1 || build_cell(root, e) == -1)
+		return -1;
+	return sbx_jail_exec(&gv.ids, (int[]){ gv.link[1], gv.link[1], gv.errors[1] },
+	    open("/runsc", SBX_O_PATH), argv, UINT64_MAX, e);
+}
+
+/* gVisor counts processes itself: the host sees only its threads, and it cannot go on without those. */
+static int
+make_cgroups(struct sbx_machine *m, struct sbx_limits *limits, struct sbx_error *e)
+{
+	struct sbx_limits host = { .memory = limits->memory };
+
+	host.memory.value += host.memory.value != 0 ? OVERHEAD : 0;
+	/* A start would crawl under a fraction of a processor, so that is set afterwards. */
+	host.millicpus.value = limits->millicpus.value != 0 ? limits->millicpus.value + 2000 : 0;
+	if (sbx_cgroup_create(&gv.cgroup,
+		&(struct sbx_cgroup_plan){ m->id, &host, false, sbx_leftover_cgroup, &m->dir }, e) == -1)
+		return -1;
+	return sbx_cgroup_settle(&gv.cgroup, limits, e);
+}
+
+static int
+prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_limits *limits, struct sbx_error *e)
+{
+	bool root = geteuid() == 0;
+
+	sbx_idmap_find(&gv.ids);
+	if (sbx_ns_root_prepare(&gv.root, m, boot, &gv.ids, e) == -1 ||
+	    sbx_find_sibling("sbx-agent", gv.agent_path, e) == -1 || make_cgroups(m, limits, e) == -1)
+		return -1;
+	gv.spec = sbx_gvisor_spec(m->id, limits, gv.root.shm_bytes);
+	/* Only root can do this out here, and in the jail root may no longer reach the paths. */
+	gv.runsc = root ? sbx_mount_view(program, e) : -1;
+	gv.agent = root ? sbx_mount_view(gv.agent_path, e) : -1;
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gv.link) == -1 ||
+	    pipe2(gv.errors, O_CLOEXEC) == -1)
+		return sbx_fail(e, errno, "prepare sandboxes/%s", m->id);
+	return 0;
+}
+
+static void
+cut(void)
+{
+	struct sbx_error ignored;
+
+	sbx_pidfd_signal(gv.jail.pidfd, SIGKILL);
+	if (gv.frozen)
+		sbx_cgroup_freeze(&gv.cgroup, false, &ignored);
+}
+
+static const char *
+cause(void)
+{
+	return sbx_cgroup_oom_kills(gv.cgroup.oom) > 0 ? "ran out of memory" : NULL;
+}
+
+static int
+start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
+{
+	struct sbx_limits limits = boot->limits;
+
+	if (prepare(m, boot, &limits, e) == -1)
+		return -1;
+
+	SBX_AUTOCLOSE int work = gv.cgroup.work[0] != '\0' ? open(gv.cgroup.work, SBX_O_DIR) : -1;
+	if (sbx_jail_start(&gv.jail, &(struct sbx_jail_plan){ &gv.ids, work, gather, enter, NULL }, e) ==
+		-1 ||
+	    sbx_ns_root_send(&gv.root, m, &gv.jail, e) == -1 || sbx_jail_ready(&gv.jail, e) == -1)
+		return -1;
+	sbx_closep(&gv.link[1]);
+	sbx_closep(&gv.errors[1]);
+	sbx_ns_root_settle(&gv.root, &limits);
+	sbx_ns_describe(m, &gv.ids, &gv.cgroup, &limits);
+	if (sbx_piped_start(m,
+		&(struct sbx_piped){ gv.link[0], gv.link[0], gv.errors[0], "runsc", cut, cause }, e) == -1)
+		return -1;
+	return limits.millicpus.value != 0 ? sbx_cgroup_set_cpu(&gv.cgroup, limits.millicpus.value, e) : 0;
+}
+
+static int
+set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e)
+{
+	if (sbx_ns_set_paused(m, &gv.cgroup, paused, e) == -1)
+		return -1;
+	gv.frozen = paused && sbx_cgroup_can_freeze(&gv.cgroup);
+	return 0;
+}
+
+static int
+save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e)
+{
+	return sbx_ns_root_save(&gv.root, m, data, meta, e);
+}
+
+static void
+halt(struct sbx_machine *m)
+{
+	sbx_piped_halt();
+	sbx_jail_kill(&gv.jail);
+}
+
+const struct sbx_provider sbx_provider_gvisor = { "gvisor", probe, start, sbx_piped_dial, set_paused, save,
+	halt, false };
