@@ -77,7 +77,7 @@ $(TOOLS:%=$(B)/bin/%): $(B)/bin/%: $$(call objects,$$(wildcard bin/$$*.c bin/$$*
 	$(call link,$(LINKAGE))
 
 # The decompressors come with a long chain of libraries, and this tool's start-up time does not matter.
-$(B)/bin/sbx-image: LIBS = -larchive -l:libjson-c.a -l:libcrypto.a
+$(B)/bin/sbx-image: LIBS = -larchive -lz -l:libjson-c.a -l:libcrypto.a
 $(B)/bin/sbx-image: LINKAGE = -pie
 
 ifdef SANITIZE
@@ -98,6 +98,10 @@ $(SCRIPTS:%=$(B)/bin/%): $(B)/bin/%: bin/%.sh $(wildcard lib/shell/*.sh) build/c
 	@awk -v version='$(VERSION)' -f build-aux/script.awk $< >$@.new && chmod 755 $@.new && mv $@.new $@
 
 include tests/tests.mk
+
+test-programs: $(B)/tests/image-parts
+$(B)/tests/image-parts: $(B)/obj/tests/support/image-parts.o $(B)/libsbx.a
+	$(call link,-pie)
 
 install: all
 	install -d '$(DESTDIR)$(BINDIR)'

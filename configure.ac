@@ -33,6 +33,7 @@ AC_DEFUN([SBX_NEED], [
 SBX_NEED([static glibc 2.36 or later], [libc6-dev], [-static-pie], [sys/mount.h], [fsopen("", FSOPEN_CLOEXEC)])
 SBX_NEED([static json-c], [libjson-c-dev], [-l:libjson-c.a], [json-c/json.h], [json_object_new_object()])
 SBX_NEED([static libarchive], [libarchive-dev], [-l:libarchive.a], [archive.h], [archive_read_support_format_tar(0)])
+SBX_NEED([zlib], [zlib1g-dev], [-lz], [zlib.h], [zlibVersion()])
 SBX_NEED([static libcrypto], [libssl-dev], [-l:libcrypto.a], [openssl/sha.h], [SHA256_Init(0)])
 SBX_NEED([libseccomp], [libseccomp-dev], [-lseccomp], [seccomp.h], [seccomp_init(0)])
 AS_IF([test -n "$sbx_missing"], [AC_MSG_ERROR([these are missing:$sbx_missing])])

@@ -1,5 +1,5 @@
 #!/bin/sh
-# sbx-prewarm: keeps a pool full from cron. The snapshot's note is a hash of all that it was made from.
+# sbx-prewarm: keeps a pool full from cron. The snapshot's note stands for all that it was made from.
 SBX_SELF=sbx-prewarm
 . lib/shell/siblings.sh
 . lib/shell/options.sh
@@ -35,7 +35,8 @@ take() {
 	--min-isolation) keep SBX_FILL "$1" "$2" && keep SBX_BOOT "$1" "$2" ;;
 	--from) keep SBX_BOOT "$1" "$2" && SBX_BASE=$2 ;;
 	-e | --env) keep SBX_BOOT "$1" "$2" && case $2 in *=*) ;; *) keep SBX_PASSED "$2" ;; esac ;;
-	-p | --provider | -i | --image | --label | --cpus | --memory | --pids | --disk | --fs-root)
+	-i | --image) keep SBX_BOOT "$1" "$2" && SBX_IMAGE=$2 ;;
+	-p | --provider | --label | --cpus | --memory | --pids | --disk | --fs-root)
 		keep SBX_BOOT "$1" "$2"
 		;;
 	--setup) SBX_SETUP=$2 SBX_PREPARES=yes ;;
@@ -74,6 +75,12 @@ stamp() {
 		eval "printf '%s\\0' $SBX_BOOT"
 		[ -z "$SBX_PASSED" ] || eval "printenv -0 -- $SBX_PASSED"
 	} | sha256sum | cut -c 1-64
+}
+
+# The image's version comes last. A built-in image has none before its first use, and an engine's has none here.
+note() {
+	printf %s "$SBX_STAMP"
+	[ -n "$SBX_BASE" ] || "$SBX_BIN/sbx-image" list -o version -- "$SBX_IMAGE" 2>/dev/null || :
 }
 
 stored() {
@@ -143,8 +150,9 @@ rebuild() {
 		sleep 0.2
 	done
 	SBX_ID=${SBX_OUT%,}
-	if [ "$(stored version)" = "$SBX_VERSION" ] || [ "$(stored note)" != "$SBX_STAMP" ]; then
-		run_setup && try_clone && "$SBX_BIN/fc-snap" save -s "$SBX_ID" --note "$SBX_STAMP" "$SBX_SNAPSHOT" >/dev/null
+	[ "$SBX_NOTE" != "$SBX_STAMP" ] || SBX_NOTE=$(note)
+	if [ "$(stored version)" = "$SBX_VERSION" ] || [ "$(stored note)" != "$SBX_NOTE" ]; then
+		run_setup && try_clone && "$SBX_BIN/fc-snap" save -s "$SBX_ID" --note "$SBX_NOTE" "$SBX_SNAPSHOT" >/dev/null
 	fi
 	set -- $?
 	"$SBX_BIN/sbx-ctl" stop -s "$SBX_ID" >/dev/null && return "$1"
@@ -162,7 +170,7 @@ prepare_and_fill() {
 	if [ -n "$SBX_BASE" ] && quietly "$SBX_BIN/fc-snap" list -- "$SBX_BASE"; then keep SBX_SOURCE --keep "$SBX_BASE"; fi
 	if ! SBX_STAMP=$(stamp); then
 		SBX_STATUS=1
-	elif [ "$(stored note)" != "$SBX_STAMP" ]; then
+	elif SBX_NOTE=$(note) && [ "$(stored note)" != "$SBX_NOTE" ]; then
 		rebuild || SBX_STATUS=$?
 	else
 		# A host that has changed, as by an upgrade of its VMM, can no longer restore the snapshot.
@@ -175,7 +183,7 @@ prepare_and_fill() {
 SBX_NEWLINE='
 '
 SBX_BOOT='' SBX_FILL='' SBX_GC='' SBX_INPUTS='' SBX_SOURCE='' SBX_BASE='' SBX_USER='' SBX_TIMEOUT=''
-SBX_SIZE='' SBX_PASSED='' SBX_WAITS='' SBX_PREPARES='' SBX_STATUS=0
+SBX_SIZE='' SBX_PASSED='' SBX_WAITS='' SBX_PREPARES='' SBX_IMAGE=default SBX_STATUS=0
 parse "$@"
 shift "$SBX_USED"
 [ $# -gt 0 ] || usage 'a NAME is missing'

@@ -16,7 +16,7 @@ int sbx_pack(int sock, const char *path, struct sbx_error *e);
 struct sbx_pack {
 	const char *path;
 	const char *preface_name, *preface; /* a text file to put first */
-	bool whole;			    /* with what archive/attrs.h covers, FIFOs and whiteouts */
+	bool whole; /* with what archive/attrs.h covers, FIFOs and whiteouts, and no mounts */
 };
 
 /* Writes a plain archive, with no frames. */

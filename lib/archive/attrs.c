@@ -5,18 +5,25 @@
 #include <string.h>
 #include <sys/xattr.h>
 
+#include "archive/acl.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "jail/idmap.h"
 
-/* overlayfs's own bookkeeping means nothing in a copy, and could mislead it. */
+bool
+sbx_xattr_is_content(const char *name)
+{
+	return (sbx_after(name, "user.") != NULL && sbx_after(name, "user.overlay.") == NULL) ||
+	    strcmp(name, SBX_ACL_ACCESS) == 0 || strcmp(name, SBX_ACL_DEFAULT) == 0 ||
+	    strcmp(name, "security.capability") == 0;
+}
+
+/* The rest of overlayfs's own bookkeeping means nothing in a copy, and could mislead it. */
 static bool
 is_kept(const char *name)
 {
-	if (sbx_after(name, "user.overlay.") != NULL)
-		return strcmp(name, SBX_OPAQUE) == 0 || sbx_after(name, "user.overlay.overlay.") != NULL;
-	return sbx_after(name, "user.") != NULL || sbx_after(name, "system.posix_acl_") != NULL ||
-	    strcmp(name, "security.capability") == 0;
+	return sbx_xattr_is_content(name) || strcmp(name, SBX_OPAQUE) == 0 ||
+	    sbx_after(name, "user.overlay.overlay.") != NULL;
 }
 
 bool

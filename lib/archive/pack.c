@@ -184,6 +184,14 @@ pack_file(struct packer *p, int dir, const char *name)
 	return st.st_nlink > 1 && link_to_earlier(p, &st) ? write_header(p) : pack_contents(p, fd, &st);
 }
 
+static bool
+is_mount_point(int dir)
+{
+	struct statx st;
+
+	return statx(dir, "", AT_EMPTY_PATH, 0, &st) == 0 && (st.stx_attributes & STATX_ATTR_MOUNT_ROOT);
+}
+
 static int
 pack_directory(struct packer *p, int dir, const char *name, const struct stat *st, int depth)
 {
@@ -199,6 +207,8 @@ pack_directory(struct packer *p, int dir, const char *name, const struct stat *s
 		    SBX_TREE_MAX_DEPTH);
 	if (describe(p, st, AE_IFDIR, dirfd(d)) == -1 || write_header(p) == -1)
 		return -1;
+	if (p->plan->whole && depth > 0 && is_mount_point(dirfd(d)))
+		return 0;
 	for (struct dirent *child; (child = sbx_next_entry(d)) != NULL; sbx_buf_resize(&p->name, len)) {
 		sbx_buf_puts(&p->name, "/");
 		sbx_buf_puts(&p->name, child->d_name);
@@ -232,6 +242,8 @@ pack_entry(struct packer *p, int dir, const char *name, int depth)
 		return pack_file(p, dir, name);
 	if (S_ISDIR(st.st_mode))
 		return pack_directory(p, dir, name, &st, depth);
+	if (S_ISSOCK(st.st_mode) && p->plan->whole)
+		return 0;
 
 	/* Unless the tree is to be whole, every special file goes as a FIFO, which the receiver skips. */
 	if (describe(p, &st, S_ISLNK(st.st_mode) ? AE_IFLNK : AE_IFIFO, -1) == -1)

@@ -21,6 +21,12 @@ sbx_progress_start(void)
 }
 
 void
+sbx_progress_stop(void)
+{
+	enabled = false;
+}
+
+void
 sbx_progress_add(size_t bytes)
 {
 	if (!enabled)

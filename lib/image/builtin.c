@@ -9,11 +9,11 @@
 #include "base/program.h"
 #include "base/sparse.h"
 #include "base/text.h"
+#include "image/tree.h"
 #include "state/home.h"
 
 /* Part of each tree's name. A running sandbox keeps the tree that it started with. */
 #define LAYOUT_VERSION 1
-#define VERSION_LINK ".version"
 
 const char *const sbx_host_parts[] = { "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs",
 	"/etc/fonts", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", NULL };
@@ -183,49 +183,39 @@ make_tree(int image, const char *variant, bool host, const struct sbx_idmap *ids
 		return -1;
 	if (faccessat(image, variant, F_OK, 0) == 0)
 		return 0;
-	if ((!host && find_busybox(&b, e) == -1) || sbx_idmap_remove(image, ".new", -1, 0, e) == -1 ||
-	    (b.dir = sbx_private_dir(image, ".new", 0, e)) == -1)
+	if ((!host && find_busybox(&b, e) == -1) || (b.dir = sbx_variant_begin(image, e)) == -1 ||
+	    sbx_idmap_run(ids, build_tree, &b, e) == -1)
 		return -1;
-	/* The sandbox's root writes here. The image's own directory keeps other users out. */
-	if (fchmod(b.dir, 0777) == -1)
-		return sbx_fail(e, errno, "make an image");
-	if (sbx_idmap_run(ids, build_tree, &b, e) == -1)
-		return -1;
-	if (fchmod(b.dir, 0755) == -1 || renameat(image, ".new", image, variant) == -1)
-		return sbx_fail(e, errno, "publish an image");
-	return 0;
+	return sbx_variant_commit(image, b.dir, variant, e);
 }
 
-int
-sbx_image_check(const char *name, struct sbx_error *e)
+bool
+sbx_image_is_builtin(const char *name)
 {
-	if (strcmp(name, "host") != 0 && strcmp(name, "default") != 0)
-		return sbx_refuse(e, SBX_NOT_FOUND, "no such image: %s (there are default and host)", name);
-	return 0;
+	return strcmp(name, "host") == 0 || strcmp(name, "default") == 0;
 }
 
 void
-sbx_image_version(const char *name, char version[SBX_NAME_SIZE])
+sbx_builtin_version(const char *name, char version[SBX_NAME_SIZE])
 {
 	struct sbx_error e;
-	SBX_AUTOCLOSE int images = sbx_image_check(name, &e) == 0 ? sbx_home_open("images", &e) : -1;
+	SBX_AUTOCLOSE int images = sbx_home_open("images", &e);
 	SBX_AUTOCLOSE int dir = openat(images, name, SBX_O_PATH);
 
 	memset(version, 0, SBX_NAME_SIZE);
-	if (readlinkat(dir, VERSION_LINK, version, SBX_NAME_SIZE - 1) == -1)
+	if (readlinkat(dir, SBX_VERSION_LINK, version, SBX_NAME_SIZE - 1) == -1)
 		version[0] = '\0';
 }
 
 int
-sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e)
+sbx_builtin_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int images = -1;
 	SBX_AUTOCLOSE int dir = -1;
 	char variant[48];
 
 	image->host_usr = strcmp(name, "host") == 0;
-	if (sbx_image_check(name, e) == -1 || (images = sbx_home_open("images", e)) == -1 ||
-	    (dir = sbx_private_dir(images, name, 0, e)) == -1)
+	if ((images = sbx_home_open("images", e)) == -1 || (dir = sbx_private_dir(images, name, 0, e)) == -1)
 		return -1;
 	snprintf(variant, sizeof(variant), "v%d-%u-%u", LAYOUT_VERSION, ids->uid, ids->gid);
 	/* It may be removed while we wait for its lock. */
@@ -244,9 +234,9 @@ sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *
 			break;
 	}
 	sbx_random_name(image->version, SBX_ID_LENGTH);
-	if (symlinkat(image->version, dir, VERSION_LINK) == -1 && errno != EEXIST)
+	if (symlinkat(image->version, dir, SBX_VERSION_LINK) == -1 && errno != EEXIST)
 		return sbx_fail(e, errno, "write in images/%s", name);
-	sbx_image_version(name, image->version);
+	sbx_builtin_version(name, image->version);
 	image->config = NULL;
 	return sbx_format(image->tree, sizeof(image->tree), e, "images/%s/%s/root", name, variant);
 }

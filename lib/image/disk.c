@@ -1,9 +1,9 @@
+/* mke2fs copies the tree as the root of its ids sees it. debugfs then adds what the tree could not hold. */
 #include "image/disk.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
+#include <sys/mman.h>
 
 #include "base/io.h"
 #include "base/program.h"
@@ -11,104 +11,207 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "image/builtin.h"
+#include "image/notes.h"
+#include "image/store.h"
 #include "state/home.h"
 
 #define DISK "disk.ext4"
+#define DRAFT ".new"
 
-struct survey {
-	struct sbx_buf script; /* for debugfs */
-	int64_t bytes, files;
+enum { MAX_LINE = 1000, MAX_SCRIPT = 256 << 10, MAX_ODD_COMMANDS = 10000, INODE_BYTES = 256 };
+
+struct maker {
+	int variant, draft;
+	bool builtin;
+	int64_t bytes, files, odd_commands;
+	struct sbx_buf script;
 };
 
-/* The tree belongs to the caller, so every owner is set afterwards. That takes no privilege. */
+/* Its status says nothing. It echoes each command, and all else that it prints is a complaint. */
 static int
-survey(int root, const char *path, struct survey *s, struct sbx_error *e)
+run_debugfs(char *option, char *value, struct sbx_error *e)
 {
-	SBX_AUTOLIST struct sbx_list names = { 0 };
-	int owner = sbx_image_is_users(path + (path[1] != '\0' ? 2 : 1)) ? SBX_USER_ID : 0;
-	struct stat st;
-
-	if (fstatat(root, path, &st, AT_SYMLINK_NOFOLLOW) == -1)
-		return sbx_fail(e, errno, "read the image's %s", path);
-	sbx_buf_printf(&s->script, "sif \"%s\" uid %d\nsif \"%s\" gid %d\n", path, owner, path, owner);
-	s->bytes += st.st_size + 4096;
-	s->files++;
-	if (S_ISDIR(st.st_mode) && sbx_list_dir(root, path, &names, e) == -1)
-		return -1;
-	for (size_t i = 0; i < names.len; i++) {
-		SBX_AUTOBUF struct sbx_buf child = { 0 };
-
-		sbx_buf_printf(&child, "%s/%s", path, names.items[i]);
-		if (survey(root, child.data, s, e) == -1)
-			return -1;
-	}
-	return 0;
-}
-
-static int
-run(char *const argv[], struct sbx_error *e)
-{
+	SBX_AUTOBUF struct sbx_buf said = { 0 };
 	struct sbx_child child;
 
-	return sbx_program_start(&child, "e2fsprogs", argv, e) == 0 ? sbx_program_finish(&child, e) : -1;
+	if (sbx_program_start(&child, "e2fsprogs", (char *[]){ "debugfs", "-w", option, value, DRAFT, NULL },
+		e) == -1)
+		return -1;
+
+	int result = sbx_read_fd(child.output, "debugfs", 16 * MAX_SCRIPT, &said, e);
+	if (sbx_program_finish(&child, e) == -1 || result == -1)
+		return -1;
+	for (char *rest = said.data, *line; said.len > 0 && (line = strsep(&rest, "\n")) != NULL;)
+		if (line[0] != '\0' && sbx_after(line, "debugfs") == NULL)
+			return sbx_refuse(e, SBX_INTERNAL, "debugfs failed: %s", line);
+	return 0;
 }
 
-/* The paths are relative to $SBX_HOME, which is the working directory. */
 static int
-make_disk(int dir, const char *variant, struct sbx_error *e)
+flush(struct maker *m, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int root = openat(dir, "root", SBX_O_PATH);
-	SBX_AUTOBUF struct sbx_buf tree = { 0 }, draft = { 0 }, script = { 0 }, text = { 0 };
-	SBX_AUTOCLOSE int fd = -1;
-	struct survey s = { 0 };
+	SBX_AUTOCLOSE int fd = memfd_create("script", 0);
+	char path[32];
+
+	if (m->script.len == 0)
+		return 0;
+	if (fd == -1 || sbx_write_all(fd, m->script.data, m->script.len) == -1)
+		return sbx_fail(e, errno, "write a script for debugfs");
+	sbx_buf_resize(&m->script, 0);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return run_debugfs("-f", path, e);
+}
+
+/* The path is the image's. In a script, a line end in it or a long line would start another command. */
+static int
+command(struct maker *m, const char *verb, const char *path, const char *rest, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf line = { 0 };
+
+	sbx_buf_printf(&line, "%s \"", verb);
+	for (const char *c = path; *c != '\0'; c++)
+		sbx_buf_add(&line, *c == '"' ? "\"\"" : c, *c == '"' ? 2 : 1);
+	sbx_buf_printf(&line, "\" %s", rest);
+	if (line.len > MAX_LINE || strpbrk(line.data, "\r\n") != NULL)
+		return ++m->odd_commands <= MAX_ODD_COMMANDS ?
+		    run_debugfs("-R", line.data, e) :
+		    sbx_refuse(e, SBX_LIMIT, "too many of the image's paths are very long or have line ends");
+	sbx_buf_printf(&m->script, "%s\n", line.data);
+	return m->script.len > MAX_SCRIPT ? flush(m, e) : 0;
+}
+
+static int
+set_owner(struct maker *m, const char *path, int64_t uid, int64_t gid, struct sbx_error *e)
+{
+	char user[32], group[32];
+
+	snprintf(user, sizeof(user), "uid %lld", (long long)uid);
+	snprintf(group, sizeof(group), "gid %lld", (long long)gid);
+	return command(m, "sif", path, user, e) == 0 ? command(m, "sif", path, group, e) : -1;
+}
+
+static int
+apply_note(void *maker, const char *path, json_object *note, struct sbx_error *e)
+{
+	SBX_JSON_EACH(sbx_json_get(note, "xattrs"), it) {
+		SBX_AUTOBUF struct sbx_buf value = { 0 }, rest = { 0 };
+
+		sbx_note_value(it.val, &value);
+		sbx_buf_printf(&rest, "%s ", it.key);
+		for (size_t i = 0; i < value.len; i++)
+			sbx_buf_printf(&rest, "\\x%02x", (unsigned char)value.data[i]);
+		if (command(maker, "ea_set", path, rest.data, e) == -1)
+			return -1;
+	}
+	return set_owner(maker, path, sbx_json_int(note, "uid", 0), sbx_json_int(note, "gid", 0), e);
+}
+
+/* Two more blocks cover a file's last one and its attributes. The disk is sparse, so spare room is free. */
+static int
+survey(void *arg, const struct sbx_visit *file, struct sbx_error *e)
+{
+	struct maker *m = arg;
+
+	m->files++;
+	m->bytes += file->st.st_size + 2 * SBX_BLOCK + 2 * INODE_BYTES;
+	if (m->builtin && sbx_image_is_users(file->path + 1))
+		return set_owner(m, file->path, SBX_USER_ID, SBX_USER_ID, e);
+	return 0;
+}
+
+static int
+write_disk(void *arg, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int root = -1;
+	struct maker *m = arg;
+	struct sbx_child child;
 	char inodes[24];
 
-	int result = survey(root, ".", &s, e);
-	text = s.script;
-	unlinkat(dir, ".new", 0);
-	if (result == -1 || sbx_publish(dir, ".script", text.data, 0, e) == -1)
+	if (fchdir(m->variant) == -1 || (root = open("root", SBX_O_DIR)) == -1)
+		return sbx_fail(e, errno, "open the image");
+	if (sbx_tree_walk(root, survey, m, e) == -1)
 		return -1;
-	if ((fd = sbx_new_file(dir, ".new", 0644)) == -1 ||
-	    ftruncate(fd, (s.bytes + s.bytes / 8 + 4 * SBX_MIB) / 4096 * 4096) == -1)
-		return sbx_fail(e, errno, "make a disk in %s", variant);
-	sbx_buf_printf(&tree, "%s/root", variant);
-	sbx_buf_printf(&draft, "%s/.new", variant);
-	sbx_buf_printf(&script, "%s/.script", variant);
-	snprintf(inodes, sizeof(inodes), "%lld", (long long)s.files + 64);
-	if (run((char *[]){ "mke2fs", "-q", "-t", "ext4", "-b", "4096", "-I", "256", "-N", inodes, "-O",
-		    "^has_journal,^resize_inode", "-d", tree.data, draft.data, NULL },
+	if (ftruncate(m->draft, (m->bytes + m->bytes / 8 + 4 * SBX_MIB) / SBX_BLOCK * SBX_BLOCK) == -1)
+		return sbx_fail(e, errno, "make the image's disk");
+	/* It rounds the number down in each group of 128 MiB. */
+	snprintf(inodes, sizeof(inodes), "%lld", (long long)(m->files + 64 + m->bytes / (4 * SBX_MIB)));
+	if (sbx_program_start(&child, "e2fsprogs",
+		(char *[]){ "mke2fs", "-q", "-t", "ext4", "-b", "4096", "-I", "256", "-N", inodes, "-O",
+		    "^has_journal,^resize_inode", "-d", "root", DRAFT, NULL },
 		e) == -1 ||
-	    run((char *[]){ "debugfs", "-w", "-f", script.data, draft.data, NULL }, e) == -1 ||
-	    run((char *[]){ "debugfs", "-w", "-R", "rmdir lost+found", draft.data, NULL }, e) == -1)
+	    sbx_program_finish(&child, e) == -1 ||
+	    (faccessat(root, "lost+found", F_OK, 0) == -1 &&
+		command(m, "rmdir", "/lost+found", "", e) == -1) ||
+	    sbx_notes_each(m->variant, apply_note, m, e) == -1)
 		return -1;
-	unlinkat(dir, ".script", 0);
-	if (fsync(fd) == -1 || renameat(dir, ".new", dir, DISK) == -1)
-		return sbx_fail(e, errno, "make a disk in %s", variant);
-	return 0;
+	return flush(m, e);
+}
+
+/* Its mode lets the ids' root write to it. The image's own directory keeps other users out. */
+static int
+make_disk(int variant, const struct sbx_idmap *ids, bool builtin, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int turn = openat(variant, "root", SBX_O_DIR);
+
+	if (sbx_lock(turn, LOCK_EX, e) == -1)
+		return -1;
+	if (faccessat(variant, DISK, F_OK, 0) == 0)
+		return 0;
+	unlinkat(variant, DRAFT, 0);
+
+	SBX_AUTOCLOSE int draft = sbx_new_file(variant, DRAFT, 0666);
+	if (draft == -1)
+		return sbx_fail(e, errno, "make the image's disk");
+
+	int result = sbx_image_enter(ids, write_disk, &(struct maker){ variant, draft, .builtin = builtin },
+	    e);
+	if (result == 0 &&
+	    (fchmod(draft, 0644) == -1 || fsync(draft) == -1 ||
+		renameat(variant, DRAFT, variant, DISK) == -1))
+		result = sbx_fail(e, errno, "make the image's disk");
+	unlinkat(variant, DRAFT, 0);
+	return result;
+}
+
+static int
+open_source(const char *name, struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e)
+{
+	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
+
+	if (strcmp(name, "host") == 0)
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "a virtual machine cannot use the host image: use -p ns");
+	if (sbx_image_is_builtin(name)) {
+		sbx_idmap_find(ids);
+		return sbx_builtin_open(name, ids, image, e);
+	}
+	if (sbx_version_open(&v, name, e) == -1)
+		return -1;
+	*ids = sbx_version_ids(&v);
+	return sbx_version_use(&v, ids, image, e);
 }
 
 int
 sbx_image_disk(const char *name, int to_dir, const char *to, json_object **config, struct sbx_error *e)
 {
-	struct sbx_idmap own = { .uid = geteuid(), .gid = getegid() };
 	struct sbx_image image;
+	struct sbx_idmap ids;
 
-	if (strcmp(name, "host") == 0)
-		return sbx_refuse(e, SBX_UNSUPPORTED,
-		    "a virtual machine cannot use the host image: use -p ns");
-	if (sbx_image_open(name, &own, &image, e) == -1)
+	if (open_source(name, &ids, &image, e) == -1)
 		return -1;
+	*strrchr(image.tree, '/') = '\0';
+
+	SBX_AUTOPUT json_object *own = image.config;
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
+	SBX_AUTOCLOSE int variant = openat(home, image.tree, SBX_O_DIR);
+	if (variant == -1)
+		return sbx_fail(e, errno, "open %s", image.tree);
+	if (faccessat(variant, DISK, F_OK, 0) == -1 &&
+	    make_disk(variant, &ids, sbx_image_is_builtin(name), e) == -1)
+		return -1;
+	if (sbx_share_at(variant, DISK, to_dir, to) == -1)
+		return sbx_fail(e, errno, "link to the image's disk");
 	if (config != NULL)
-		*config = image.config;
-	image.tree[strlen(image.tree) - strlen("/root")] = '\0';
-
-	/* Its users hold the lock on the directory itself. */
-	SBX_AUTOCLOSE int turn = openat(image.dir, "root", SBX_O_DIR);
-	if (faccessat(image.dir, DISK, F_OK, 0) == -1 &&
-	    (sbx_lock(turn, LOCK_EX, e) == -1 ||
-		(faccessat(image.dir, DISK, F_OK, 0) == -1 && make_disk(image.dir, image.tree, e) == -1)))
-		return -1;
-	return sbx_share_at(image.dir, DISK, to_dir, to) == 0 ?
-	    0 :
-	    sbx_fail(e, errno, "link to the image's disk");
+		*config = json_object_get(own);
+	return 0;
 }

@@ -21,11 +21,11 @@ release(struct locks *l)
 }
 
 int
-sbx_image_remove(const char *name, struct sbx_error *e)
+sbx_builtin_remove(const char *name, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list all = { 0 }, trees = { 0 };
 	SBX_AUTO(release) struct locks locks = { 0 };
-	SBX_AUTOCLOSE int images = sbx_image_check(name, e) == 0 ? sbx_home_open("images", e) : -1;
+	SBX_AUTOCLOSE int images = sbx_home_open("images", e);
 	SBX_AUTOCLOSE int dir = images == -1 ? -1 : sbx_private_dir(images, name, 0, e);
 
 	if (dir == -1 || sbx_lock(dir, LOCK_EX, e) == -1 || sbx_idmap_remove(dir, ".new", -1, 0, e) == -1 ||
@@ -44,7 +44,7 @@ sbx_image_remove(const char *name, struct sbx_error *e)
 	}
 	if (sbx_pool_check_unused("image", name, e) == -1)
 		return -1;
-	unlinkat(dir, ".version", 0);
+	unlinkat(dir, SBX_VERSION_LINK, 0);
 	/* Under that name, what a crash leaves is never taken for an image. */
 	for (size_t i = 0; i < locks.count; i++) {
 		if (renameat(dir, trees.items[i], dir, ".new") == -1)

@@ -10,7 +10,7 @@
 #include "boot/launch.h"
 #include "boot/settings.h"
 #include "client/connect.h"
-#include "image/builtin.h"
+#include "image/image.h"
 #include "pool/pool.h"
 #include "provider/provider.h"
 #include "record/record.h"

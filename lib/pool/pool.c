@@ -8,6 +8,7 @@
 #include "base/io.h"
 #include "base/sparse.h"
 #include "boot/options.h"
+#include "image/image.h"
 #include "state/home.h"
 #include "vm/kernel.h"
 
@@ -51,17 +52,15 @@ sbx_pool_open(struct sbx_pool *p, const char *name, int flags, struct sbx_error 
 	return (p->ready = sbx_private_dir(p->dir, "ready", 0, e)) == -1 ? -1 : 0;
 }
 
-/* A number that changes when the directory is replaced. */
+/* A number that changes when the guest kernel is replaced. */
 static unsigned long long
-identity(const char *parent, const char *name)
+kernel_identity(void)
 {
 	struct sbx_error e;
 	SBX_AUTOCLOSE int home = sbx_home_open(".", &e);
 	struct statx st = { 0 };
-	char path[2 * SBX_NAME_SIZE];
 
-	snprintf(path, sizeof(path), "%s/%s", parent, name);
-	statx(home, path, 0, STATX_INO | STATX_BTIME, &st);
+	statx(home, SBX_KERNEL_DIR, 0, STATX_INO | STATX_BTIME, &st);
 	return st.stx_ino ^ ((unsigned long long)st.stx_btime.tv_sec << 30) ^ st.stx_btime.tv_nsec;
 }
 
@@ -72,8 +71,7 @@ make_stamp(const char *spec, const char *snapshot, const char *image, char stamp
 	if (snapshot != NULL)
 		snprintf(stamp, SBX_STAMP_SIZE, "%.32s %.32s", spec, snapshot);
 	else
-		snprintf(stamp, SBX_STAMP_SIZE, "%.32s %llx %llx", spec, identity("images", image),
-		    identity(SBX_KERNEL_DIR, "."));
+		snprintf(stamp, SBX_STAMP_SIZE, "%.32s %.32s %llx", spec, image, kernel_identity());
 }
 
 void
@@ -85,7 +83,9 @@ sbx_pool_stamp(const struct sbx_pool *p, char stamp[SBX_STAMP_SIZE])
 
 	if (from != NULL)
 		sbx_snapshot_resolve(from, id);
-	make_stamp(spec != NULL ? spec : "", from != NULL ? id : NULL, image != NULL ? image : "", stamp);
+	else
+		sbx_image_version(image != NULL ? image : "", id);
+	make_stamp(spec != NULL ? spec : "", from != NULL ? id : NULL, id, stamp);
 }
 
 bool
@@ -123,11 +123,12 @@ int
 sbx_pool_join(const struct sbx_boot *boot, const char *id, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int ready = open_ready(boot->pool, e);
-	char stamp[SBX_STAMP_SIZE];
+	char stamp[SBX_STAMP_SIZE], version[SBX_NAME_SIZE];
 
 	if (ready == -1)
 		return -1;
-	make_stamp(boot->pool_spec, boot->snapshot.dir != -1 ? boot->snapshot.id : NULL, boot->image, stamp);
+	sbx_image_version_used(boot->image, version);
+	make_stamp(boot->pool_spec, boot->snapshot.dir != -1 ? boot->snapshot.id : NULL, version, stamp);
 	return symlinkat(stamp, ready, id) == 0 ? 0 : sbx_fail(e, errno, "join pool %s", boot->pool);
 }
 

@@ -1,0 +1,153 @@
+#include "image/image.h"
+
+#include <string.h>
+#include <sys/file.h>
+
+#include "base/io.h"
+#include "base/text.h"
+#include "image/builtin.h"
+#include "image/store.h"
+#include "image/tree.h"
+#include "state/home.h"
+
+/* The imported image that this process uses. A keeper has one sandbox, and so one image. */
+static struct {
+	int dir;
+	char version[SBX_NAME_SIZE];
+	char name[SBX_NAME_SIZE];
+} used = { .dir = -1 };
+
+void
+sbx_version_set_ids(struct sbx_version *v, const struct sbx_idmap *ids)
+{
+	json_object *stored = sbx_json_object();
+
+	sbx_json_set_bool(stored, "several", ids->several);
+	sbx_json_set_int(stored, "uid", ids->uid);
+	sbx_json_set_int(stored, "gid", ids->gid);
+	sbx_json_set(v->record, "ids", stored);
+}
+
+struct sbx_idmap
+sbx_version_ids(const struct sbx_version *v)
+{
+	json_object *stored = sbx_json_get(v->record, "ids");
+
+	return (struct sbx_idmap){ sbx_json_bool(stored, "several"), (uid_t)sbx_json_int(stored, "uid", 0),
+		(gid_t)sbx_json_int(stored, "gid", 0) };
+}
+
+int
+sbx_version_use(struct sbx_version *v, const struct sbx_idmap *ids, struct sbx_image *image,
+    struct sbx_error *e)
+{
+	struct sbx_idmap first = sbx_version_ids(v);
+	char variant[SBX_NAME_SIZE];
+
+	sbx_variant_name(ids, variant);
+	if (faccessat(v->dir, variant, F_OK, 0) == -1 && sbx_variant_copy(v->dir, &first, ids, e) == -1)
+		return sbx_refuse(e, e->code,
+		    "the image was imported under other ids, so import it again: %s", e->msg);
+	image->host_usr = false;
+	image->dir = used.dir = sbx_take_fd(&v->dir);
+	memcpy(used.version, v->id, sizeof(v->id));
+	memcpy(used.name, v->name, sizeof(v->name));
+	image->config = json_object_get(sbx_json_get(v->record, "config"));
+	memcpy(image->version, v->id, sizeof(v->id));
+	return sbx_format(image->tree, sizeof(image->tree), e, "images/" SBX_IMAGE_STORE "/%s/%s/root", v->id,
+	    variant);
+}
+
+int
+sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e)
+{
+	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
+
+	if (sbx_image_is_builtin(name))
+		return sbx_builtin_open(name, ids, image, e);
+	return sbx_version_open(&v, name, e) == 0 ? sbx_version_use(&v, ids, image, e) : -1;
+}
+
+int
+sbx_image_check(const char *name, struct sbx_error *e)
+{
+	return sbx_image_is_builtin(name) ? 0 : sbx_version_check(name, e);
+}
+
+void
+sbx_image_version(const char *name, char version[SBX_NAME_SIZE])
+{
+	if (sbx_image_is_builtin(name))
+		sbx_builtin_version(name, version);
+	else
+		sbx_version_resolve(name, version);
+}
+
+void
+sbx_image_version_used(const char *name, char version[SBX_NAME_SIZE])
+{
+	if (used.dir != -1 && strcmp(name, used.name) == 0)
+		memcpy(version, used.version, SBX_NAME_SIZE);
+	else
+		sbx_image_version(name, version);
+}
+
+void
+sbx_image_release(void)
+{
+	struct sbx_error left_to_gc;
+	char now[SBX_NAME_SIZE];
+
+	if (used.dir == -1)
+		return;
+	/* Children that are still ending may have the descriptor too. */
+	flock(used.dir, LOCK_UN);
+	used.dir = -1;
+	sbx_version_resolve(used.name, now);
+	if (strcmp(now, used.version) != 0)
+		sbx_image_sweep(&left_to_gc);
+}
+
+int
+sbx_image_names(struct sbx_list *names, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list stored = { 0 };
+
+	sbx_list_add(names, "default");
+	sbx_list_add(names, "host");
+	if (sbx_home_names("images", &stored, e) == -1)
+		return -1;
+	for (size_t i = 0; i < stored.len; i++)
+		if (!sbx_image_is_builtin(stored.items[i]))
+			sbx_list_add(names, stored.items[i]);
+	return 0;
+}
+
+json_object *
+sbx_image_describe(const char *name, struct sbx_error *e)
+{
+	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
+	bool builtin = sbx_image_is_builtin(name);
+
+	if (builtin)
+		sbx_builtin_version(name, v.id);
+	else if (sbx_version_open(&v, name, e) == -1)
+		return NULL;
+
+	json_object *record = sbx_json_object();
+	sbx_json_set_str(record, "name", name);
+	sbx_json_set_str(record, "version", v.id[0] != '\0' ? v.id : NULL);
+	sbx_json_set_str(record, "kind", builtin ? "builtin" : NULL);
+	sbx_json_merge(record, v.record);
+	sbx_json_unset(record, "format");
+	sbx_json_unset(record, "ids");
+	return record;
+}
+
+int
+sbx_image_remove(const char *name, struct sbx_error *e)
+{
+	int result = sbx_image_is_builtin(name) ? sbx_builtin_remove(name, e) : sbx_version_unname(name, e);
+
+	return result == 0 ? sbx_image_sweep(e) : -1;
+}

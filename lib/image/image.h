@@ -1,0 +1,35 @@
+/* Root file systems by name: the built-in ones, and those that were imported. See sbx-image(1). */
+#pragma once
+
+#include <limits.h>
+
+#include "image/config.h"
+#include "jail/idmap.h"
+#include "state/sandbox.h"
+
+struct sbx_image {
+	char tree[PATH_MAX]; /* relative to $SBX_HOME */
+	bool host_usr;	     /* the host's /usr and sbx_host_parts are to be mounted in it */
+	int dir;	     /* holds the tree, and is locked against removal until this process ends */
+	char version[SBX_NAME_SIZE]; /* [a-z0-9], and another whenever the content may be */
+	json_object *config;	     /* as image/config.h describes it, or NULL */
+};
+
+/* Finds or makes the tree whose files belong to these ids. */
+int sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *image,
+    struct sbx_error *e);
+/* Whether there is such an image. */
+int sbx_image_check(const char *name, struct sbx_error *e);
+/* "" if there is no such image, or it is not made yet. */
+void sbx_image_version(const char *name, char version[SBX_NAME_SIZE]);
+/* The same, but the one that this process has opened, even if the name now means another. */
+void sbx_image_version_used(const char *name, char version[SBX_NAME_SIZE]);
+/* For a keeper whose sandbox is gone: lets go of that one, and removes it if it was replaced meanwhile. */
+void sbx_image_release(void);
+/* The built-in names, and then the others. */
+int sbx_image_names(struct sbx_list *names, struct sbx_error *e);
+json_object *sbx_image_describe(const char *name, struct sbx_error *e);
+/* Removes an image that is not in use. A built-in one is made again when it is needed. */
+int sbx_image_remove(const char *name, struct sbx_error *e);
+/* Removes the versions that have no name and no user, and what killed imports left. */
+int sbx_image_sweep(struct sbx_error *e);

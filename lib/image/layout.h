@@ -1,0 +1,34 @@
+/* An OCI layout or what "docker save" writes, as a directory or an uncompressed tar file. */
+#pragma once
+
+#include "image/stream.h"
+#include "json/json.h"
+
+#define SBX_IMAGE_MAX_LAYERS 256
+
+struct sbx_layout {
+	int fd;
+	json_object *members; /* of a tar file, by name. NULL for a directory. */
+};
+
+/* layout.c */
+
+/* Lists the members of the file at l->fd. Returns false if it cannot be read in place. */
+bool sbx_layout_index(struct sbx_layout *l);
+bool sbx_layout_has(const struct sbx_layout *l, const char *path);
+/* Whether it is meant to be one, and not a root file system. */
+bool sbx_layout_is_image(const struct sbx_layout *l);
+/* Sets where a regular file's bytes are. The descriptor is the caller's. No link leads outside. */
+int sbx_layout_open(const struct sbx_layout *l, const char *path, struct sbx_blob *blob, struct sbx_error *e);
+
+/* manifest.c */
+
+struct sbx_manifest {
+	struct sbx_blob layers[SBX_IMAGE_MAX_LAYERS];
+	size_t count;
+};
+
+/* Picks the image for this host, by ref unless that is NULL. Sets "kind", "digest" and "config" in record. */
+int sbx_manifest_read(struct sbx_manifest *m, const struct sbx_layout *l, const char *ref,
+    json_object *record, struct sbx_error *e);
+void sbx_manifest_close(struct sbx_manifest *m);

@@ -1,0 +1,320 @@
+/* The low-level calls link statically without OpenSSL's providers. */
+#define OPENSSL_SUPPRESS_DEPRECATED
+#define ZLIB_CONST
+
+#include "image/stream.h"
+
+#include <archive.h>
+#include <openssl/sha.h>
+#include <poll.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <zlib.h>
+
+#include "base/io.h"
+#include "base/text.h"
+
+enum { SLOTS = 32, SLOT_BYTES = 128 << 10, SNIFF_BYTES = 512, USTAR_AT = 257 };
+
+struct sbx_stream {
+	struct sbx_blob blob;
+	pthread_t thread;
+	atomic_bool stopping;
+	int wake; /* ends the thread's wait for a pipe */
+
+	/* The thread's. */
+	ssize_t (*decode)(struct sbx_stream *, char *dst);
+	int64_t position;
+	SHA256_CTX stored, plain;
+	char input[SLOT_BYTES];
+	size_t pending; /* bytes of input that were read to tell the compression */
+	bool failed, in_member;
+	z_stream gzip;
+	struct archive *archive;
+	struct sbx_error error;
+
+	/* A slot's length is 0 at the end, and -1 after an error. */
+	char slots[SLOTS][SLOT_BYTES];
+	ssize_t lengths[SLOTS];
+	sem_t vacant, filled;
+	size_t taken; /* the reader's */
+};
+
+static void
+finish_digest(SHA256_CTX *ctx, char digest[SBX_SHA256_SIZE])
+{
+	unsigned char sum[SHA256_DIGEST_LENGTH];
+
+	SHA256_Final(sum, ctx);
+	sbx_hex(stpcpy(digest, "sha256:"), sum, sizeof(sum));
+}
+
+static int
+compare(const char *found, const char *expected, const char *what, struct sbx_error *e)
+{
+	if (expected[0] != '\0' && strcmp(found, expected) != 0)
+		return sbx_refuse(e, SBX_CORRUPT, "its %s should be %s, but is %s", what, expected, found);
+	return 0;
+}
+
+static ssize_t
+read_range(const struct sbx_blob *blob, int64_t position, char *dst, size_t room, struct sbx_error *e)
+{
+	size_t wanted = (size_t)SBX_MIN((int64_t)room, blob->size - position);
+	ssize_t n = pread(blob->fd, dst, wanted, blob->offset + position);
+
+	if (n == 0 && wanted > 0)
+		return sbx_refuse(e, SBX_CORRUPT, "the input is cut short");
+	return n != -1 ? n : sbx_fail(e, errno, "read the input");
+}
+
+int
+sbx_blob_read(struct sbx_blob *blob, struct sbx_buf *out, struct sbx_error *e)
+{
+	SBX_AUTOFREE char *block = sbx_must(malloc(SLOT_BYTES));
+	char found[SBX_SHA256_SIZE];
+	SHA256_CTX ctx;
+	ssize_t n;
+
+	SHA256_Init(&ctx);
+	for (int64_t at = 0; (n = read_range(blob, at, block, SLOT_BYTES, e)) > 0; at += n) {
+		SHA256_Update(&ctx, block, (size_t)n);
+		if (out != NULL)
+			sbx_buf_add(out, block, (size_t)n);
+	}
+	finish_digest(&ctx, found);
+	if (n == -1 || compare(found, blob->digest, "digest", e) == -1)
+		return -1;
+	memcpy(blob->digest, found, sizeof(found));
+	return 0;
+}
+
+static ssize_t
+read_pipe(struct sbx_stream *s, char *dst, size_t room)
+{
+	struct pollfd fds[] = { { .fd = s->blob.fd, .events = POLLIN }, { .fd = s->wake, .events = POLLIN } };
+
+	while (poll(fds, 2, -1) == -1 && errno == EINTR)
+		continue;
+
+	ssize_t n = s->stopping ? -1 : sbx_read_some(s->blob.fd, dst, room);
+	return n != -1 ? n : sbx_fail(&s->error, errno, "read the input");
+}
+
+static ssize_t
+read_stored(struct sbx_stream *s, char *dst, size_t room)
+{
+	ssize_t n = s->blob.size == -1 ? read_pipe(s, dst, room) :
+					 read_range(&s->blob, s->position, dst, room, &s->error);
+
+	s->failed |= n == -1;
+	if (n > 0 && (s->blob.digest[0] != '\0' || s->blob.diff_id[0] != '\0'))
+		SHA256_Update(&s->stored, dst, (size_t)n);
+	s->position += n > 0 ? n : 0;
+	return n;
+}
+
+static ssize_t
+next_input(struct sbx_stream *s, char *dst)
+{
+	size_t n = s->pending;
+
+	s->pending = 0;
+	memmove(dst, s->input, n);
+	return n > 0 ? (ssize_t)n : read_stored(s, dst, SLOT_BYTES);
+}
+
+/* libarchive does not check gzip's CRC, which is all that vouches for a root tarball. */
+static ssize_t
+decode_gzip(struct sbx_stream *s, char *dst)
+{
+	z_stream *z = &s->gzip;
+
+	z->next_out = (Bytef *)dst;
+	for (z->avail_out = SLOT_BYTES; z->avail_out > 0;) {
+		if (z->avail_in == 0) {
+			ssize_t n = next_input(s, s->input);
+
+			if (n == 0 && !s->in_member)
+				break;
+			if (n <= 0)
+				return n == -1 ?
+				    -1 :
+				    sbx_refuse(&s->error, SBX_CORRUPT, "bad gzip data: it is cut short");
+			z->next_in = (const Bytef *)s->input;
+			z->avail_in = (uInt)n;
+		}
+		/* Zeros may pad the last member. */
+		for (; !s->in_member && z->avail_in > 0 && z->next_in[0] == 0; z->avail_in--)
+			z->next_in++;
+		if (z->avail_in == 0)
+			continue;
+
+		int status = inflate(z, Z_NO_FLUSH);
+		if (!(s->in_member = status == Z_OK) && (status != Z_STREAM_END || inflateReset(z) != Z_OK))
+			return sbx_refuse(&s->error, SBX_CORRUPT, "bad gzip data: %s",
+			    z->msg != NULL ? z->msg : zError(status));
+	}
+	return SLOT_BYTES - z->avail_out;
+}
+
+static la_ssize_t
+supply(struct archive *archive, void *arg, const void **data)
+{
+	struct sbx_stream *s = arg;
+
+	*data = s->input;
+	return next_input(s, s->input);
+}
+
+static int
+undecodable(struct sbx_stream *s)
+{
+	const char *why = archive_error_string(s->archive);
+
+	return s->failed ? -1 :
+			   sbx_refuse(&s->error, SBX_CORRUPT, "bad compressed data: %s",
+			       why != NULL ? why : "it is cut short");
+}
+
+static ssize_t
+decode_other(struct sbx_stream *s, char *dst)
+{
+	ssize_t n = archive_read_data(s->archive, dst, SLOT_BYTES);
+
+	return n >= 0 ? n : undecodable(s);
+}
+
+static int
+choose_decoder(struct sbx_stream *s)
+{
+	struct archive_entry *entry;
+	ssize_t n = 0;
+
+	while (s->pending < SNIFF_BYTES &&
+	    (n = read_stored(s, s->input + s->pending, SLOT_BYTES - s->pending)) > 0)
+		s->pending += (size_t)n;
+	if (n == -1)
+		return -1;
+	if (memcmp(s->input, "\x1f\x8b", 2) == 0) {
+		s->decode = decode_gzip;
+		return inflateInit2(&s->gzip, 16 + MAX_WBITS) == Z_OK ?
+		    0 :
+		    sbx_fail(&s->error, ENOMEM, "start zlib");
+	}
+	s->decode = next_input;
+	if (s->pending == 0 || memcmp(s->input + USTAR_AT, "ustar", 5) == 0)
+		return 0;
+	s->decode = decode_other;
+	s->archive = sbx_must(archive_read_new());
+	archive_read_support_filter_all(s->archive);
+	archive_read_support_format_raw(s->archive);
+	archive_read_support_format_empty(s->archive);
+	if (archive_read_open(s->archive, s, NULL, supply, NULL) != ARCHIVE_OK)
+		return undecodable(s);
+
+	int status = archive_read_next_header(s->archive, &entry);
+	if (status == ARCHIVE_EOF)
+		s->decode = next_input;
+	return status == ARCHIVE_OK || status == ARCHIVE_EOF ? 0 : undecodable(s);
+}
+
+static int
+check_digests(struct sbx_stream *s)
+{
+	char stored[SBX_SHA256_SIZE], plain[SBX_SHA256_SIZE];
+
+	/* A decompressor may stop before the end. */
+	while (s->blob.size != -1 && read_stored(s, s->input, SLOT_BYTES) > 0)
+		continue;
+	finish_digest(&s->stored, stored);
+	finish_digest(&s->plain, plain);
+	if (s->failed || compare(stored, s->blob.digest, "digest", &s->error) == -1)
+		return -1;
+	return compare(s->decode == next_input && s->archive == NULL ? stored : plain, s->blob.diff_id,
+	    "diff_id", &s->error);
+}
+
+static void
+await(sem_t *semaphore)
+{
+	while (sem_wait(semaphore) == -1)
+		continue;
+}
+
+static void *
+produce(void *arg)
+{
+	struct sbx_stream *s = arg;
+	bool ready = choose_decoder(s) == 0;
+	ssize_t n = 1;
+
+	for (size_t at = 0; n > 0 && !s->stopping; at = (at + 1) % SLOTS) {
+		await(&s->vacant);
+		n = ready ? s->decode(s, s->slots[at]) : -1;
+		if (n > 0 && s->decode != next_input && s->blob.diff_id[0] != '\0')
+			SHA256_Update(&s->plain, s->slots[at], (size_t)n);
+		s->lengths[at] = n == 0 ? check_digests(s) : n;
+		sem_post(&s->filled);
+	}
+	return NULL;
+}
+
+struct sbx_stream *
+sbx_stream_open(const struct sbx_blob *blob, struct sbx_error *e)
+{
+	struct sbx_stream *s = sbx_must(calloc(1, sizeof(*s)));
+
+	s->blob = *blob;
+	SHA256_Init(&s->stored);
+	SHA256_Init(&s->plain);
+	sem_init(&s->vacant, 0, SLOTS);
+	sem_init(&s->filled, 0, 0);
+
+	int why = (s->wake = eventfd(0, EFD_CLOEXEC)) == -1 ? errno :
+							      pthread_create(&s->thread, NULL, produce, s);
+	if (why == 0)
+		return s;
+	sbx_error_sys(e, why, "start a thread");
+	sbx_closep(&s->wake);
+	free(s);
+	return NULL;
+}
+
+ssize_t
+sbx_stream_read(void *stream, const void **data, struct sbx_error *e)
+{
+	struct sbx_stream *s = stream;
+
+	if (s->taken == 0 || s->lengths[(s->taken - 1) % SLOTS] > 0) {
+		if (s->taken++ > 0)
+			sem_post(&s->vacant);
+		await(&s->filled);
+	}
+
+	size_t at = (s->taken - 1) % SLOTS;
+	if (s->lengths[at] == -1)
+		*e = s->error;
+	*data = s->slots[at];
+	return s->lengths[at];
+}
+
+void
+sbx_stream_close(struct sbx_stream **stream)
+{
+	struct sbx_stream *s = *stream;
+
+	if (s == NULL)
+		return;
+	s->stopping = true;
+	eventfd_write(s->wake, 1);
+	sem_post(&s->vacant);
+	pthread_join(s->thread, NULL);
+	inflateEnd(&s->gzip);
+	archive_read_free(s->archive);
+	close(s->wake);
+	free(s);
+}

@@ -1,0 +1,28 @@
+/* Stored bytes, decompressed and checked in a thread of their own. This needs the shared libarchive. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/buf.h"
+
+/* "sha256:", 64 digits and a NUL. */
+#define SBX_SHA256_SIZE 72
+
+struct sbx_blob {
+	int fd;
+	int64_t offset, size;	       /* a size of -1 means whatever read(2) gives */
+	char digest[SBX_SHA256_SIZE];  /* of those bytes, or "" */
+	char diff_id[SBX_SHA256_SIZE]; /* of what they decompress to, or "" */
+};
+
+struct sbx_stream;
+
+struct sbx_stream *sbx_stream_open(const struct sbx_blob *blob, struct sbx_error *e);
+/* As struct sbx_layer wants it. The end comes only if the digests are right. */
+ssize_t sbx_stream_read(void *stream, const void **data, struct sbx_error *e);
+void sbx_stream_close(struct sbx_stream **stream);
+
+/* Reads a blob of known size as it is stored, into out unless that is NULL. Checks its digest, or sets it. */
+int sbx_blob_read(struct sbx_blob *blob, struct sbx_buf *out, struct sbx_error *e);

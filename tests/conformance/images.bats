@@ -1,0 +1,51 @@
+#!/usr/bin/env bats
+# One import serves every provider.
+# shellcheck disable=SC2016 # for the shell inside
+
+load ../support/common
+load ../support/images
+
+accounts=('f etc/passwd "text=root:x:0:0::/root:/bin/sh\napp:x:1234:1234::/home/app:/bin/sh\n"'
+	'f etc/group "text=root:x:0:\napp:x:1234:\n"')
+
+@test "an image's ENV, WORKDIR, USER and owners apply, and it can be replaced while it runs" {
+	shell_layer base.tar "${accounts[@]}" 'd home/app mode=700 owner=1234:1234' 'd app' 'f app/data text=old' \
+		'h app/same to=app/data'
+	images oci app base.tar 'config={"Env":["A=image","B=image","C=image"],"WorkingDir":"/app","User":"app"}'
+	sbx-image import app app
+	boot -i app -e B=sandbox -e C=sandbox
+	[ "$(inside 'echo $A $B $C $PWD $HOME' -e C=command)" = 'image sandbox command /app /home/app' ]
+	inside 'echo x >~/mine'
+	if [ "$(field .accounts "$record")" != shared ]; then
+		[ "$(inside 'id -u; stat -c "%u %a" ~; stat -c %h data' | xargs)" = '1234 1234 700 2' ]
+		run -1 inside 'ls /home/app' -u 4321
+	fi
+
+	shell_layer new.tar 'f app/data text=new'
+	sbx-image import app new.tar
+	sbx-ctl gc
+	[ "$(inside 'cat /app/same')" = old ]
+	[ "$(sbx-run -i app -- /bin/busybox cat /app/data </dev/null)" = new ]
+}
+
+@test "an image needs no shell, C library or accounts" {
+	images tar bare.tar "f echo mode=755 copy=$(command -v busybox)"
+	sbx-image import bare bare.tar
+	boot -i bare
+	[ "$(sbx-exec -s "$id" -- /echo alone </dev/null)" = alone ]
+	echo text | sbx-fs write -s "$id" file
+	[ "$(sbx-fs read -s "$id" /workspace/file)" = text ]
+	run -127 inside true
+}
+
+@test "sudo works in an image that has it" {
+	[[ ! $SBX_PROVIDER =~ ^(gvisor|docker)$ ]] || skip "$SBX_PROVIDER has no setuid"
+	[ -r /usr/libexec/sudo/sudoers.so ] || skip 'sudo is not installed'
+	mapfile -t entries < <(sudo_entries)
+	shell_layer sudo.tar "${accounts[@]}" "${entries[@]}" 'f secret mode=600 text=kept'
+	sbx-image import sudo sudo.tar
+	boot -i sudo
+	need_separate_accounts
+	run -1 inside 'cat /secret' -u app
+	[ "$(inside '/usr/bin/sudo -n /bin/sh -c "id -u; cat /secret"' -u app | xargs)" = '0 kept' ]
+}

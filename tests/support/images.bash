@@ -1,0 +1,59 @@
+# For the suites that import images.
+# shellcheck disable=SC2154 # common.bash and bats' "run" set them
+
+images() { /usr/bin/python3 -IS "$ROOT/tests/support/images.py" "$@"; }
+
+# shell_layer OUT [ENTRY...] makes a layer with BusyBox, whose shell finds its other commands by itself.
+shell_layer() {
+	images tar "$1" 'd bin' "f bin/busybox mode=755 copy=$(command -v busybox)" 'l bin/sh to=busybox' "${@:2}"
+}
+
+# Prints the entries for this host's sudo, which lets everybody in.
+sudo_entries() {
+	local file programs=(/usr/bin/sudo /usr/libexec/sudo/sudoers.so /lib/*/security/pam_permit.so)
+	for file in $(ldd "${programs[@]}" | grep -oE '/[^ :]+' | sort -u); do
+		echo "f $file copy=$file mode=$(stat -Lc %a "$file" | sed 's/644/755/')"
+	done
+	echo 'f etc/sudoers mode=440 "text=ALL ALL=(ALL) NOPASSWD: ALL\n"'
+	echo 'f etc/pam.d/sudo "text=auth required pam_permit.so\naccount required pam_permit.so\nsession required pam_permit.so\n"'
+}
+
+tree_of() { echo "$SBX_HOME/images/$1"/*/root; }
+
+# with_power COMMAND... runs it with power over the files of images.
+with_power() {
+	if [ "$EUID" = 0 ]; then
+		"$@"
+	elif grep -q "^$(id -un):" /etc/subuid; then
+		unshare --map-auto --map-root-user "$@"
+	else
+		unshare --map-root-user "$@"
+	fi
+}
+
+# listing DIR describes each file. Only root can compare owners, which count from the directory's.
+listing() {
+	local first=-
+	[ "$EUID" != 0 ] || first=$(stat -c %u "$1")
+	with_power /usr/bin/python3 -IS "$ROOT/tests/support/images.py" list "$1" "$first"
+}
+
+# names_in IMAGE prints its paths on one line.
+names_in() {
+	with_power find "$(tree_of "$1")" -mindepth 1 -printf '%P\n' | LC_ALL=C sort | paste -sd ' '
+}
+
+# The versions in the store, with those that have no name.
+stored_images() { ls -A "$SBX_HOME/images/.store"; }
+
+# refused CODE PATTERN ARGUMENT... asserts that this import fails so, and that it leaves nothing.
+refused() {
+	local before
+	before=$(stored_images 2>/dev/null || true)
+	run -1 --separate-stderr sbx-image import refused "${@:3}"
+	[[ $output == *'"code":"'$1'"'* && $stderr == *$2* ]] || {
+		echo "expected $1 and $2, but got $output" >&2
+		return 1
+	}
+	[[ ! -L $SBX_HOME/images/refused && $(stored_images) == "$before" ]]
+}
