@@ -99,10 +99,6 @@ $(SCRIPTS:%=$(B)/bin/%): $(B)/bin/%: bin/%.sh $(wildcard lib/shell/*.sh) build/c
 
 include tests/tests.mk
 
-test-programs: $(B)/tests/image-parts
-$(B)/tests/image-parts: $(B)/obj/tests/support/image-parts.o $(B)/libsbx.a
-	$(call link,-pie)
-
 install: all
 	install -d '$(DESTDIR)$(BINDIR)'
 	install -m 755 $(PROGRAMS:%=$(B)/bin/%) '$(DESTDIR)$(BINDIR)'

@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "client/connect.h"
 #include "image/image.h"
+#include "provider/engine_store.h"
 #include "record/named.h"
 #include "record/record.h"
 #include "record/stage.h"
@@ -101,7 +102,7 @@ collect_store(const struct options *o)
 	bool good = sbx_snapshot_sweep(&e) == 0 &&
 	    (o->max_size == -1 || sbx_snapshot_evict(o->max_size, &removed, &e) == 0);
 
-	good = good && sbx_image_sweep(&e) == 0;
+	good = good && sbx_image_sweep(&e) == 0 && sbx_engine_sweep(&e) == 0;
 	sbx_kernel_tidy();
 	for (size_t i = 0; i < removed.len; i++) {
 		SBX_AUTOPUT json_object *record = sbx_named_state(removed.items[i], "removed");

@@ -4,6 +4,7 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "boot/settings.h"
 #include "client/connect.h"
 #include "client/exec.h"
 #include "client/tool.h"
@@ -18,30 +19,39 @@ static const char help[] =
     "Say which providers and limits work on this host, and the remedy for each that does not.\n\n"
     "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n";
 
+/* The providers of which a check tells something. */
+enum { MACHINES = 1, JAILS = 2, ENGINES = 4, ALL = MACHINES | JAILS | ENGINES };
+
 /* A check is an option to boot with, or a field that the record should have. */
 static const struct check {
-	const char *name, *option, *value;
+	const char *name;
+	int providers;
+	const char *option, *value;
 	const char *field, *wanted, *problem, *remedy;
-	bool of_host; /* even a guest with its own kernel needs this of the host */
 } checks[] = {
-	{ "start", .of_host = true },
-	{ "default image", "-i", "default", .field = NULL },
-	{ "memory", "--memory", "64M", .field = NULL },
-	{ "cpus", "--cpus", "0.5", .of_host = true },
-	{ "pids", "--pids", "64", .field = NULL },
-	{ "disk", "--disk", "64M", .field = NULL },
-	{ "default disk", "-i", "host", "limits.disk", NULL,
+	{ "start", ALL, .option = NULL },
+	{ "default image", JAILS, "-i", "default", .field = NULL },
+	{ "memory", JAILS | ENGINES, "--memory", "64M", .field = NULL },
+	{ "cpus", ALL, "--cpus", "0.5", .field = NULL },
+	{ "pids", JAILS | ENGINES, "--pids", "64", .field = NULL },
+	{ "disk", JAILS | ENGINES, "--disk", "64M", .field = NULL },
+	{ "default disk", JAILS, NULL, NULL, "limits.disk", NULL,
 	    "without --disk a sandbox can fill the file system that holds SBX_HOME",
 	    "pass --disk, which then uses memory; put SBX_HOME under a quota; or run as root, "
-	    "with loop devices and e2fsprogs",
-	    false },
-	{ "accounts", "-i", "host", "accounts", "separate",
+	    "with loop devices and e2fsprogs" },
+	{ "accounts", JAILS, NULL, NULL, "accounts", "separate",
 	    "root and user in a sandbox are one account, which on the host is you with your groups",
-	    SBX_SUBIDS_REMEDY, false },
-	{ "pause", "-i", "host", "pause", "freezer",
+	    SBX_SUBIDS_REMEDY },
+	{ "pause", JAILS, NULL, NULL, "pause", "freezer",
 	    "pause uses SIGSTOP, which programs can notice and hostile ones can undo",
-	    "run as root, or under 'systemd-run --user --scope', for a cgroup freezer", false },
+	    "run as root, or under 'systemd-run --user --scope', for a cgroup freezer" },
 };
+
+static int
+family(const struct sbx_provider *provider)
+{
+	return provider->own_kernel ? MACHINES : provider->own_images ? ENGINES : JAILS;
+}
 
 static int
 run_true(json_object *record, struct sbx_error *e)
@@ -71,7 +81,7 @@ try_sandbox(const struct sbx_provider *provider, const struct check *check, stru
 	snprintf(self, sizeof(self), "%d", getpid());
 
 	const char *argv[] = { "sbx-boot", "-p", provider->name, "--owner", self, "-i",
-		provider->own_kernel ? "default" : "host", check->option, check->value, NULL };
+		family(provider) == JAILS ? "host" : "default", check->option, check->value, NULL };
 	if ((record = sbx_tool_run((char *const *)argv, e)) == NULL || sbx_json_error(record, e) == -1)
 		return NULL;
 
@@ -105,6 +115,30 @@ examine(const struct sbx_provider *provider, const struct check *check)
 	return finding;
 }
 
+/* Whether sbx-boot without options would take this provider, given how its start went. */
+static json_object *
+examine_choice(const struct sbx_provider *provider, json_object *start)
+{
+	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
+	json_object *finding = sbx_json_object();
+	enum sbx_isolation isolation;
+	struct sbx_error e;
+
+	sbx_boot_init(&boot);
+
+	bool suits = sbx_boot_resolve(&boot, &e) == 0 &&
+	    sbx_provider_check(provider, &boot, false, &isolation, &e) == 0;
+	sbx_json_set_str(finding, "provider", provider->name);
+	sbx_json_copy(finding, start, "isolation");
+	sbx_json_set_str(finding, "check", "auto");
+	sbx_json_set_bool(finding, "ok", suits && sbx_json_bool(start, "ok"));
+	if (!sbx_json_bool(finding, "ok")) {
+		sbx_json_set_str(finding, "problem", "-p auto passes it over");
+		sbx_json_set_str(finding, "remedy", suits ? sbx_json_str(start, "remedy") : e.msg);
+	}
+	return finding;
+}
+
 static int
 print(const struct sbx_cli *cli, json_object *finding, struct sbx_error *e)
 {
@@ -119,11 +153,32 @@ print(const struct sbx_cli *cli, json_object *finding, struct sbx_error *e)
 	return 0;
 }
 
+/* Returns whether a sandbox starts, or -1. */
+static int
+report(const struct sbx_cli *cli, const struct sbx_provider *provider, bool *chosen, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *start = examine(provider, &checks[0]);
+	SBX_AUTOPUT json_object *choice = *chosen ? NULL : examine_choice(provider, start);
+
+	if (print(cli, start, e) == -1 || (choice != NULL && print(cli, choice, e) == -1))
+		return -1;
+	*chosen |= sbx_json_bool(choice, "ok");
+	for (size_t i = 1; sbx_json_bool(start, "ok") && i < SBX_COUNT(checks); i++) {
+		SBX_AUTOPUT json_object *finding = checks[i].providers & family(provider) ?
+		    examine(provider, &checks[i]) :
+		    NULL;
+
+		if (finding != NULL && print(cli, finding, e) == -1)
+			return -1;
+	}
+	return sbx_json_bool(start, "ok");
+}
+
 int
 main(int argc, char *argv[])
 {
 	struct sbx_cli cli = { help, ":o:", long_options, .reads_records = false };
-	bool usable = false;
+	bool usable = false, chosen = false;
 	struct sbx_error e;
 
 	if (sbx_cli_next(&cli, argc, argv) != -1 || optind < argc)
@@ -132,17 +187,11 @@ main(int argc, char *argv[])
 	unsetenv("SBX_TOKEN");
 
 	for (const struct sbx_provider *const *p = sbx_providers; *p != NULL; p++) {
-		for (size_t i = 0; i < SBX_COUNT(checks); i++) {
-			if ((*p)->own_kernel && !checks[i].of_host)
-				continue;
+		int starts = report(&cli, *p, &chosen, &e);
 
-			SBX_AUTOPUT json_object *finding = examine(*p, &checks[i]);
-			if (print(&cli, finding, &e) == -1)
-				return sbx_cli_fail(&e, SBX_EXIT_FAILED);
-			if (i == 0 && !sbx_json_bool(finding, "ok"))
-				break;
-			usable = true;
-		}
+		if (starts == -1)
+			return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+		usable |= starts == 1;
 	}
 	return usable ? SBX_EXIT_OK : SBX_EXIT_FAILED;
 }

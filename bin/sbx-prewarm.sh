@@ -98,10 +98,10 @@ run_setup() {
 	for SBX_FILE; do
 		SBX_TO=.
 		[ ! -L "$SBX_FILE" ] || SBX_TO=${SBX_FILE##*/} SBX_FILE=$(readlink -f -- "$SBX_FILE")
-		"$SBX_BIN/sbx-fs" put -s "$SBX_ID" -u "${SBX_USER:-user}" -- "$SBX_FILE" "$SBX_TO" || return
+		"$SBX_BIN/sbx-fs" put -s "$SBX_ID" ${SBX_USER:+"--user=$SBX_USER"} -- "$SBX_FILE" "$SBX_TO" || return
 	done
 	SBX_SAID=$({
-		script | "$SBX_BIN/sbx-exec" -s "$SBX_ID" -u "${SBX_USER:-user}" --timeout "${SBX_TIMEOUT:-1h}" -c '
+		script | "$SBX_BIN/sbx-exec" -s "$SBX_ID" ${SBX_USER:+"--user=$SBX_USER"} --timeout "${SBX_TIMEOUT:-1h}" -c '
 			cat >/tmp/sbx-setup && chmod +x /tmp/sbx-setup || exit
 			/tmp/sbx-setup </dev/null
 			set -- $?; rm -f /tmp/sbx-setup; exit "$1"' 2>&1

@@ -2,7 +2,7 @@
 # Sourced by the quick start, the tests and the benchmarks. Package names are Debian's.
 
 # shellcheck disable=SC2034 # for those scripts
-BUILD_PACKAGES='gcc make autoconf libc6-dev libjson-c-dev libarchive-dev libssl-dev libseccomp-dev
+BUILD_PACKAGES='gcc make autoconf libc6-dev libjson-c-dev libarchive-dev libssl-dev libseccomp-dev zlib1g-dev
 	busybox-static e2fsprogs'
 
 # need_packages PACKAGE... installs those that are missing, and says which.

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <poll.h>
 #include <sys/resource.h>
 
 #include "jail/cgroup.h"
@@ -72,6 +73,9 @@ pid_t nest_fork(int cgroup, struct sbx_error *e);
 
 /* self is the path of this program. */
 int flat_start(const char *self, struct sbx_error *e);
+void quirks_detect(void);
+/* poll(2) until a deadline, in which POLLRDHUP works on any kernel. */
+int poll_clients(struct pollfd *fds, size_t count, int64_t deadline);
 int oom_start(struct sbx_error *e);
 /* Kills a process if the workload is past its memory, and returns when to be called again. */
 int64_t oom_check(void);

@@ -120,6 +120,7 @@ op_exec(struct call *call, struct sbx_error *e)
 		.mark = agent.flat ? call->number : 0,
 		.input = -1,
 		.output = { -1, -1 },
+		.deputy = { -1, -1 },
 		.terminal = -1,
 		.children = child_signals(),
 		.control = call->control,
@@ -196,6 +197,7 @@ reap(struct command *c)
 	c->result = judge(c, status, &usage);
 	c->deadline = SBX_NEVER;
 	sbx_closep(&c->input);
+	sbx_closep(&c->deputy[1]);
 	for (size_t i = 0; i < 2; i++)
 		if (c->output[i] != -1 && ioctl(c->output[i], FIONREAD, &queued) == 0)
 			c->owed[i] = c->terminal != -1 ? TERMINAL_BACKLOG : (size_t)queued;
@@ -209,7 +211,7 @@ command_wait(struct command *c, struct pollfd *fds, size_t count)
 {
 	fds[0] = (struct pollfd){ .fd = c->children, .events = POLLIN };
 	fds[1] = (struct pollfd){ .fd = c->control, .events = POLLIN };
-	if (poll(fds, count, sbx_poll_timeout(SBX_MIN(c->deadline, c->alarm))) == -1)
+	if (poll_clients(fds, count, SBX_MIN(c->deadline, c->alarm)) == -1)
 		for (size_t i = 0; i < count; i++)
 			fds[i].revents = 0;
 	if (fds[0].revents != 0)
@@ -241,10 +243,12 @@ control(const struct command *c, json_object *request, struct sbx_error *e)
 		return sbx_refuse(e, SBX_INVALID, "command %d is not detached", c->inner_pid);
 	if (c->result != NULL)
 		return sbx_refuse(e, SBX_NOT_FOUND, "command %d has exited", c->inner_pid);
-	if (sbx_json_is(request, "op", "resize"))
-		return ioctl(c->terminal, TIOCSWINSZ, &size) == 0 ?
-		    0 :
-		    sbx_refuse(e, SBX_INVALID, "command %d has no terminal", c->inner_pid);
+	if (sbx_json_is(request, "op", "resize")) {
+		if (ioctl(c->terminal, TIOCSWINSZ, &size) == -1)
+			return sbx_refuse(e, SBX_INVALID, "command %d has no terminal", c->inner_pid);
+		deputy_signal(c, SIGWINCH);
+		return 0;
+	}
 	if (sig < 1 || sig >= NSIG)
 		return sbx_refuse(e, SBX_INVALID, "there is no such signal");
 	return kill(-c->pid, (int)sig) == 0 ? 0 : sbx_fail(e, errno, "signal %d", c->inner_pid);

@@ -19,6 +19,7 @@ struct command {
 	int64_t mark;  /* and where there is neither, this does: see mark.h */
 	int input;     /* -1 once closed */
 	int output[2]; /* stdout and stderr, likewise. A terminal has only the first. */
+	int deputy[2]; /* a pipe to the process that signals its foreground in the kernel's place, or -1 */
 	int terminal;  /* the master side, or -1 */
 
 	int children, control;
@@ -62,3 +63,10 @@ void command_note_read(struct command *c, size_t i, ssize_t n);
 
 void relay_foreground(struct command *c, int conn);
 void keep_detached(struct command *c);
+
+/* quirks.c. The second runs in the command, once it has its session and its terminal. */
+void deputy_prepare(struct command *c);
+void deputy_start(const struct command *c);
+void deputy_signal(const struct command *c, int sig);
+/* Acts on keys such as Ctrl-C if the terminal will not, and returns the length of what is left. */
+size_t take_signal_keys(const struct command *c, char *typed, size_t len);

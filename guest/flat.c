@@ -79,6 +79,7 @@ flat_start(const char *self, struct sbx_error *e)
 	umount2("/tmp", MNT_DETACH);
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == -1)
 		return sbx_fail(e, errno, "prctl");
+	quirks_detect();
 	if (agent.nproc != 0 && limit_processes(e) == -1)
 		return -1;
 	if (agent.memory_mib == 0)

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/sysinfo.h>
 
 #include "agent.h"
@@ -36,7 +37,8 @@ oom_start(struct sbx_error *e)
 	baseline = in_use();
 	due = 0;
 	agent.oom = memfd_create("oom", MFD_CLOEXEC);
-	return agent.oom != -1 ? 0 : sbx_fail(e, errno, "memfd_create");
+	/* gVisor lets anyone open a descriptor anew through /proc, if the file's mode allows. */
+	return agent.oom != -1 && fchmod(agent.oom, 0600) == 0 ? 0 : sbx_fail(e, errno, "memfd_create");
 }
 
 static void

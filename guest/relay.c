@@ -109,6 +109,8 @@ move_input(struct relay *r)
 			return !lost(n);
 		r->payload_left -= (size_t)n;
 		r->mid_line = r->c->terminal != -1 && spool->buffer[n - 1] != '\n';
+		if (r->c->terminal != -1)
+			spool->len = take_signal_keys(r->c, spool->buffer, spool->len);
 		widen_once(&r->in, r->c->input);
 	}
 	if (spool->len > 0 && lost(sbx_spool_drain(spool, r->c->input)))

@@ -47,7 +47,19 @@ open_terminal(struct command *c, const struct program *p, int stdio[3], struct s
 	    (c->output[0] = dup(c->terminal)) == -1)
 		return sbx_fail(e, errno, "open a terminal");
 	account_give(&p->account, stdio[0]);
+	deputy_prepare(c);
 	return 0;
+}
+
+/* gVisor lets no pipe change hands, so there it is made by its owner. */
+static int
+make_pipe(const struct account *owner, int ends[2])
+{
+	if (agent.flat && seteuid(owner->pw.uid) == -1)
+		return -1;
+
+	int result = pipe2(ends, O_CLOEXEC);
+	return agent.flat && seteuid(0) == -1 ? -1 : result;
 }
 
 static int
@@ -58,7 +70,7 @@ open_pipes(struct command *c, const struct program *p, int stdio[3], struct sbx_
 	for (int fd = 0; fd <= 2; fd++) {
 		int ends[2];
 
-		if (pipe2(ends, O_CLOEXEC) == -1)
+		if (make_pipe(&p->account, ends) == -1)
 			return sbx_fail(e, errno, "pipe");
 		stdio[fd] = ends[fd != 0];
 		*ours[fd] = ends[fd == 0];
@@ -148,13 +160,14 @@ stand_apart(int64_t mark, struct sbx_error *e)
 }
 
 static int
-prepare(const struct program *p, const int stdio[3], int64_t mark, int link, struct sbx_error *e)
+prepare(const struct command *c, const struct program *p, const int stdio[3], int link, struct sbx_error *e)
 {
-	if ((mark != 0 && stand_apart(mark, e) == -1) || join_cgroups(link, e) == -1)
+	if ((c->mark != 0 && stand_apart(c->mark, e) == -1) || join_cgroups(link, e) == -1)
 		return -1;
 	if (setsid() == -1 || dup2(stdio[0], 0) == -1 || dup2(stdio[1], 1) == -1 || dup2(stdio[2], 2) == -1 ||
 	    (p->tty && ioctl(0, TIOCSCTTY, 0) == -1))
 		return sbx_fail(e, errno, "set up the command's session");
+	deputy_start(c);
 	if (lock_down(p, link, e) == -1)
 		return -1;
 	if (chdir(p->cwd.data) == -1)
@@ -192,11 +205,11 @@ search_and_exec(const struct program *p)
 }
 
 static _Noreturn void
-run_child(const struct program *p, const int stdio[3], int64_t mark, int link)
+run_child(const struct command *c, const struct program *p, const int stdio[3], int link)
 {
 	struct failure f = { .status = -1 };
 
-	if (prepare(p, stdio, mark, link, &f.error) == 0) {
+	if (prepare(c, p, stdio, link, &f.error) == 0) {
 		int why = search_and_exec(p);
 
 		sbx_error_sys(&f.error, why, "run %.200s", p->argv.items[0]);
@@ -246,7 +259,7 @@ spawn(struct command *c, const struct program *p, int conn, struct sbx_error *e)
 	if (tree_prepare(c, e) == -1 || (c->pid = nest_fork(agent.in_vm ? c->group : agent.cgroup, e)) == -1)
 		return -1;
 	if (c->pid == 0)
-		run_child(p, stdio, c->mark, link[1]);
+		run_child(c, p, stdio, link[1]);
 	for (size_t i = 0; i < 3; i++)
 		close(stdio[i]);
 	close(link[1]);

@@ -8,6 +8,7 @@
 #include "archive/draft.h"
 #include "base/io.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "wire/frame.h"
 
 enum { MAX_DIRECTORIES = 8192 };
@@ -156,8 +157,8 @@ watch_files(struct call *call, const char *path, struct sbx_error *e)
 		return -1;
 
 	struct pollfd fds[] = { { w.inotify, POLLIN, 0 }, { w.conn, POLLRDHUP, 0 } };
-	while (done == 0 && poll(fds, 2, -1) > 0 && fds[1].revents == 0) {
-		ssize_t n = read(w.inotify, events, sizeof(events));
+	while (done == 0 && poll_clients(fds, 2, SBX_NEVER) != -1 && fds[1].revents == 0) {
+		ssize_t n = fds[0].revents != 0 ? read(w.inotify, events, sizeof(events)) : 0;
 
 		for (ssize_t at = 0; done == 0 && at < n;) {
 			const struct inotify_event *event = (void *)(events + at);

@@ -31,7 +31,7 @@ stage=$(mktemp -d)
 trap 'remove_tree "$stage"' EXIT
 trap 'exit 130' INT TERM HUP
 mkdir "$stage/build"
-cp -R "$root/README.md" "$root/man" "$root/examples" "$root/tests" "$stage"
+cp -R "$root/README.md" "$root/man" "$root/examples" "$root/tests" "$root/build-aux" "$stage"
 cp -R "$build/bin" "$build/tests" "$stage/build"
 chmod -R a+rX "$stage"
 mkdir -m 1777 "$stage/tmp"

@@ -1,13 +1,14 @@
 # Included by the Makefile: tests, lint and benchmarks.
 
 TEST_PROGRAMS = $(patsubst tests/%.c,$(B)/tests/%,$(wildcard tests/unit/*.c tests/fuzz/*.c))
+HELPERS = $(B)/tests/raw $(B)/tests/image-parts
 # These run where there are no libraries.
 STATIC_HELPERS = $(B)/tests/probe $(B)/tests/old-firecracker $(B)/tests/init
-test-programs: all $(TEST_PROGRAMS) $(B)/tests/raw $(STATIC_HELPERS)
+test-programs: all $(TEST_PROGRAMS) $(HELPERS) $(STATIC_HELPERS)
 
 $(TEST_PROGRAMS): $(B)/tests/%: $(B)/obj/tests/%.o $(B)/libsbx.a
 	$(call link,-pie)
-$(B)/tests/raw: $(B)/obj/tests/support/raw.o $(B)/libsbx.a
+$(HELPERS): $(B)/tests/%: $(B)/obj/tests/support/%.o $(B)/libsbx.a
 	$(call link,-pie)
 $(STATIC_HELPERS): $(B)/tests/%: $$(wildcard tests/support/$$*.c tests/bench/$$*.c)
 	@mkdir -p $(@D)

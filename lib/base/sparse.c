@@ -32,8 +32,8 @@ sbx_copy_sparse(int from, int to)
 	return at != -1 || errno == ENXIO ? 0 : -1;
 }
 
-static bool
-is_zero(const char *data, size_t len)
+bool
+sbx_is_zero(const char *data, size_t len)
 {
 	return data[0] == '\0' && memcmp(data, data + 1, len - 1) == 0;
 }
@@ -51,7 +51,8 @@ sbx_each_run(int fd, int (*fn)(void *arg, off_t offset, const char *data, size_t
 		if (lseek(fd, at, SEEK_SET) == -1 || (n = sbx_read_full(fd, chunk, CHUNK)) == -1)
 			return -1;
 		for (size_t start = 0, end, len = (size_t)n; start < len; start = end + SBX_BLOCK) {
-			for (end = start; end < len && !is_zero(chunk + end, SBX_MIN(len - end, SBX_BLOCK));)
+			for (end = start;
+			     end < len && !sbx_is_zero(chunk + end, SBX_MIN(len - end, SBX_BLOCK));)
 				end += SBX_MIN(len - end, SBX_BLOCK);
 			if (end > start && fn(arg, at + (off_t)start, chunk + start, end - start) == -1)
 				return -1;

@@ -17,6 +17,8 @@ int sbx_share_at(int from_dir, const char *from, int to_dir, const char *to);
 /* Returns a new, empty file with exactly this mode. */
 int sbx_new_file(int dir, const char *name, mode_t mode);
 
+/* len is above 0. */
+bool sbx_is_zero(const char *data, size_t len);
 /* Calls fn, in order, with runs of the blocks that are not all zeros. Only the last block can be short. */
 int sbx_each_run(int fd, int (*fn)(void *arg, off_t offset, const char *data, size_t len), void *arg);
 int sbx_write_at(int fd, off_t offset, const void *data, size_t len);

@@ -10,6 +10,7 @@
 #include "boot/env.h"
 #include "boot/settings.h"
 #include "client/connect.h"
+#include "provider/provider.h"
 #include "record/record.h"
 #include "token/seed.h"
 #include "wire/message.h"
@@ -21,7 +22,25 @@ struct launch {
 	struct sbx_seed seed;
 	json_object *withheld;
 	int status;
+	bool settled, changed; /* on a provider; to the next one */
 };
+
+/* Whether a provider works shows only when it starts. All sandboxes then come from the first that does. */
+static bool
+change_provider(struct launch *l, const struct sbx_error *failure)
+{
+	enum sbx_isolation isolation;
+	const struct sbx_provider *next = l->boot->automatic && !l->settled &&
+		failure->code == SBX_UNSUPPORTED ?
+	    sbx_provider_next(l->start.provider, l->boot, &isolation) :
+	    NULL;
+
+	if (next != NULL) {
+		l->start.provider = next;
+		l->start.isolation = isolation;
+	}
+	return l->changed = next != NULL;
+}
 
 /* A sandbox is kept only once its record is out: nobody could stop it otherwise. */
 static bool
@@ -30,8 +49,12 @@ report(struct launch *l, int keeper)
 	struct sbx_error e;
 	SBX_AUTOPUT json_object *record = sbx_reply_read(keeper, SBX_NEVER, NULL, &e);
 
-	if (record == NULL) {
+	if (record == NULL)
 		sbx_keeper_dismiss(keeper, false);
+	if (record == NULL && change_provider(l, &e))
+		return false;
+	l->settled = true;
+	if (record == NULL) {
 		l->status = sbx_boot_fail(l->cli, &e);
 		return true;
 	}
@@ -53,6 +76,7 @@ start_all(struct launch *l)
 	int64_t started = 0, reported = 0;
 	struct sbx_error e;
 
+	l->changed = false;
 	for (bool heard = true; heard && reported < l->boot->count; reported++) {
 		while (started < l->boot->count && started - reported < l->cli->jobs)
 			keepers[started++] = sbx_keeper_fork(&l->start, &e);
@@ -76,12 +100,8 @@ prepare(struct launch *l, struct sbx_error *e)
 	if (l->boot->snapshot.dir != -1 && !sbx_json_is(l->boot->snapshot.meta, "provider", provider->name))
 		return sbx_refuse(e, SBX_UNSUPPORTED, "the snapshot is for provider %s, not for %s",
 		    sbx_json_str(l->boot->snapshot.meta, "provider"), provider->name);
-	if (provider->probe(l->boot, true, &l->start.isolation, e) == -1)
+	if (sbx_provider_check(provider, l->boot, true, &l->start.isolation, e) == -1)
 		return -1;
-	if (l->start.isolation < l->boot->min_isolation)
-		return sbx_refuse(e, SBX_UNSUPPORTED, "provider %s gives %s isolation, which is below %s",
-		    provider->name, sbx_isolation_name(l->start.isolation),
-		    sbx_isolation_name(l->boot->min_isolation));
 	if (l->boot->owner != 0 && (l->start.owner = sbx_boot_open_owner(l->boot, e)) == -1)
 		return -1;
 	if (l->boot->inherit_env)
@@ -101,7 +121,9 @@ sbx_launch(const struct sbx_provider *provider, struct sbx_boot *boot, const str
 	if (prepare(&l, &e) == -1)
 		l.status = sbx_boot_fail(cli, &e);
 	else
-		start_all(&l);
+		do
+			start_all(&l);
+		while (l.changed);
 	sbx_seed_release(&l.seed);
 	sbx_closep(&l.start.owner);
 	sbx_json_putp(&l.withheld);

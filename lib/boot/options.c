@@ -1,5 +1,6 @@
 #include "boot/options.h"
 
+#include <ctype.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -52,9 +53,9 @@ static const struct option options[] = {
 static const char help[] =
     "usage: sbx-boot [options]\n"
     "Start sandboxes, and print a record for each once it answers.\n\n"
-    "  -p, --provider NAME   auto (the default, or $SBX_PROVIDER), firecracker, qemu or ns\n"
+    "  -p, --provider NAME   auto (the default, or $SBX_PROVIDER), firecracker, qemu, gvisor, ns or docker\n"
     "      --min-isolation KIND  refuse anything weaker: container, user-kernel or vm\n"
-    "  -i, --image NAME      default (BusyBox) or host (the host's /usr)\n"
+    "  -i, --image NAME      default (BusyBox), host (the host's /usr), or one from sbx-image\n"
     "      --from SNAPSHOT   start as a clone of this snapshot\n"
     "  -n, --count N         start N sandboxes\n"
     "  -j, --jobs N          start N at once\n"
@@ -109,6 +110,29 @@ sbx_limits_describe(const struct sbx_limits *limits, json_object *o)
 		sbx_json_set_int(o, "pids", limits->pids.value);
 	if (limits->disk.value != 0)
 		sbx_json_set_int(o, "disk", limits->disk.value);
+}
+
+int64_t
+sbx_shm_bytes(const struct sbx_limits *limits)
+{
+	return (limits->memory.value != 0 ? limits->memory.value : sbx_default_limits.memory.value) / 2;
+}
+
+/* It becomes part of a URL's path as it is. */
+int
+sbx_image_reference_check(const char *s, struct sbx_error *e)
+{
+	size_t len = strspn(s, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-:/@");
+
+	if (sbx_name_check(s, e) == 0)
+		return 0;
+	if (strpbrk(s, ":/@") == NULL)
+		return -1;
+	if (s[len] != '\0' || len >= SBX_REFERENCE_SIZE || !isalnum((unsigned char)s[0]) ||
+	    !isalnum((unsigned char)s[len - 1]) || strstr(s, "/.") != NULL || strstr(s, "//") != NULL)
+		return sbx_refuse(e, SBX_INVALID,
+		    "\"%.64s\" is neither a name nor a reference such as python:3.12-slim", s);
+	return 0;
 }
 
 int
@@ -181,7 +205,7 @@ take_option(struct sbx_boot *boot, int ch, const char *arg, struct sbx_error *e)
 	case 'p':
 		return sbx_name_check(boot->provider = arg, e);
 	case 'i':
-		return sbx_name_check(boot->image = arg, e);
+		return sbx_image_reference_check(boot->image = arg, e);
 	case 'n':
 		return sbx_parse_int(arg, 1, MAX_COUNT, &boot->count, e);
 	case 'e':

@@ -23,7 +23,14 @@ struct sbx_limits {
 /* Sets a field in o for each that is not 0. */
 void sbx_limits_describe(const struct sbx_limits *limits, json_object *o);
 
+/* The size of /dev/shm. */
+int64_t sbx_shm_bytes(const struct sbx_limits *limits);
+
 #define SBX_MAX_LABELS 64
+#define SBX_REFERENCE_SIZE 256
+
+/* An image is given by its name or, if it is a container engine's, as in python:3.12-slim. */
+int sbx_image_reference_check(const char *s, struct sbx_error *e);
 
 /* What applies to each limit that is not asked for, and the range of those that are, besides 0. */
 extern const struct sbx_limits sbx_default_limits, sbx_least_limits, sbx_greatest_limits;
@@ -38,6 +45,7 @@ struct sbx_boot {
 	json_object *labels;
 	struct sbx_list env;
 	bool inherit_env, asked_ttl;
+	bool automatic; /* nobody named the provider, so the next may take over from one that cannot serve */
 
 	struct sbx_buf stored_root;   /* fs_root, if it came from stored settings */
 	json_object *config;	      /* its image's, if that came from there too */

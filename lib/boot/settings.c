@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "boot/env.h"
+#include "image/image.h"
 #include "provider/provider.h"
 
 static const struct field {
@@ -113,7 +114,7 @@ apply_paths(struct sbx_boot *boot, json_object *settings, struct sbx_error *e)
 {
 	const char *image = sbx_json_str(settings, "image");
 
-	if (image != NULL && sbx_name_check(image, e) == -1)
+	if (image != NULL && sbx_image_reference_check(image, e) == -1)
 		return -1;
 	if (image != NULL && boot->image != NULL && strcmp(image, boot->image) != 0)
 		return sbx_refuse(e, SBX_INVALID, "the snapshot is of image %s, not of %s", image,
@@ -179,4 +180,15 @@ sbx_boot_resolve(struct sbx_boot *boot, struct sbx_error *e)
 	}
 	boot->image = boot->image != NULL ? boot->image : "default";
 	return 0;
+}
+
+int
+sbx_boot_find_image(const struct sbx_boot *boot, struct sbx_error *e)
+{
+	if (boot->snapshot.dir != -1)
+		return 0;
+	if (sbx_name_check(boot->image, e) == -1)
+		return sbx_refuse(e, SBX_NOT_FOUND,
+		    "no such image: %s (sbx-pull fetches one, and gives it a name)", boot->image);
+	return sbx_image_check(boot->image, e);
 }

@@ -17,3 +17,5 @@ int sbx_settings_apply(struct sbx_boot *boot, json_object *settings, bool fixed,
 
 /* Opens boot->from and takes its settings, and then fills in the defaults. It can be repeated. */
 int sbx_boot_resolve(struct sbx_boot *boot, struct sbx_error *e);
+/* Whether sbx has the image, or needs none. */
+int sbx_boot_find_image(const struct sbx_boot *boot, struct sbx_error *e);

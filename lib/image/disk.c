@@ -12,8 +12,7 @@
 #include "base/units.h"
 #include "image/builtin.h"
 #include "image/notes.h"
-#include "image/store.h"
-#include "state/home.h"
+#include "image/source.h"
 
 #define DISK "disk.ext4"
 #define DRAFT ".new"
@@ -173,41 +172,24 @@ make_disk(int variant, const struct sbx_idmap *ids, bool builtin, struct sbx_err
 	return result;
 }
 
-static int
-open_source(const char *name, struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e)
+int
+sbx_image_disk(const char *name, int to_dir, const char *to, json_object **config, struct sbx_error *e)
 {
-	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
+	struct sbx_image_source source;
+	struct sbx_idmap ids;
 
 	if (strcmp(name, "host") == 0)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "a virtual machine cannot use the host image: use -p ns");
-	if (sbx_image_is_builtin(name)) {
-		sbx_idmap_find(ids);
-		return sbx_builtin_open(name, ids, image, e);
-	}
-	if (sbx_version_open(&v, name, e) == -1)
+	sbx_idmap_find(&ids);
+	if (sbx_image_source_open(&source, name, &ids, e) == -1)
 		return -1;
-	*ids = sbx_version_ids(&v);
-	return sbx_version_use(&v, ids, image, e);
-}
 
-int
-sbx_image_disk(const char *name, int to_dir, const char *to, json_object **config, struct sbx_error *e)
-{
-	struct sbx_image image;
-	struct sbx_idmap ids;
-
-	if (open_source(name, &ids, &image, e) == -1)
-		return -1;
-	*strrchr(image.tree, '/') = '\0';
-
-	SBX_AUTOPUT json_object *own = image.config;
-	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
-	SBX_AUTOCLOSE int variant = openat(home, image.tree, SBX_O_DIR);
-	if (variant == -1)
-		return sbx_fail(e, errno, "open %s", image.tree);
-	if (faccessat(variant, DISK, F_OK, 0) == -1 &&
-	    make_disk(variant, &ids, sbx_image_is_builtin(name), e) == -1)
+	SBX_AUTOPUT json_object *own = source.image.config;
+	SBX_AUTOCLOSE int variant = sbx_image_source_dir(&source, e);
+	if (variant == -1 ||
+	    (faccessat(variant, DISK, F_OK, 0) == -1 &&
+		make_disk(variant, &source.ids, source.builtin, e) == -1))
 		return -1;
 	if (sbx_share_at(variant, DISK, to_dir, to) == -1)
 		return sbx_fail(e, errno, "link to the image's disk");

@@ -195,6 +195,21 @@ sbx_notes_each(int variant, sbx_note_reader *fn, void *arg, struct sbx_error *e)
 	return result;
 }
 
+static int
+remember(void *notes, const char *path, json_object *note, struct sbx_error *e)
+{
+	sbx_json_set_str(notes, path, sbx_json_text(note, NULL));
+	return 0;
+}
+
+json_object *
+sbx_notes_load(int variant, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *notes = sbx_json_object();
+
+	return sbx_notes_each(variant, remember, notes, e) == 0 ? json_object_get(notes) : NULL;
+}
+
 void
 sbx_note_restore(const char *text, struct archive_entry *entry)
 {

@@ -29,6 +29,8 @@ void sbx_notes_free(struct sbx_notes *n);
 typedef int sbx_note_reader(void *arg, const char *path, json_object *note, struct sbx_error *e);
 /* Reads the notes of a variant, if it has any. */
 int sbx_notes_each(int variant, sbx_note_reader *fn, void *arg, struct sbx_error *e);
+/* Returns the text of each by its path. */
+json_object *sbx_notes_load(int variant, struct sbx_error *e);
 /* Puts a note, which may be NULL, back into an entry. */
 void sbx_note_restore(const char *text, struct archive_entry *entry);
 /* Adds the value of one of a note's "xattrs" to out. */

@@ -82,13 +82,6 @@ read_block(void *arg, const void **data, struct sbx_error *e)
 	return n != -1 ? n : sbx_fail(e, errno, "copy the image");
 }
 
-static int
-remember(void *notes, const char *path, json_object *note, struct sbx_error *e)
-{
-	sbx_json_set_str(notes, path, sbx_json_text(note, NULL));
-	return 0;
-}
-
 static void
 amend_from_notes(void *notes, const char *path, struct archive_entry *entry)
 {
@@ -100,12 +93,11 @@ unpack_copy(void *arg, struct sbx_error *e)
 {
 	struct copy *c = arg;
 	SBX_AUTOROOTFS struct sbx_rootfs r = SBX_NO_ROOTFS;
-	SBX_AUTOPUT json_object *notes = sbx_json_object();
+	SBX_AUTOPUT json_object *notes = sbx_notes_load(c->from, e);
 	struct sbx_layer layer = { read_block, c, .packed = true, .amend = amend_from_notes,
 		.amend_arg = notes };
 
-	if (sbx_notes_each(c->from, remember, notes, e) == -1 ||
-	    sbx_rootfs_begin(&r, c->draft, "root", INT64_MAX, e) == -1 ||
+	if (notes == NULL || sbx_rootfs_begin(&r, c->draft, "root", INT64_MAX, e) == -1 ||
 	    sbx_layer_apply(&r, &layer, e) == -1 || sbx_rootfs_finish(&r, c->draft, NULL, e) == -1)
 		return -1;
 	return syncfs(c->draft) == 0 ? 0 : sbx_fail(e, errno, "copy the image");

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "boot/settings.h"
+#include "image/image.h"
 #include "keeper/internal.h"
 #include "pool/pool.h"
 #include "state/ended.h"
@@ -139,7 +140,12 @@ bring_up(struct sbx_keeper *k, struct sbx_error *e)
 	    (sbx_leftover_note(m->dir, "name", boot->name, e) == -1 ||
 		sbx_name_claim(boot->name, m->id, e) == -1))
 		return -1;
-	if (m->provider->start(m, boot, e) == -1 || sbx_keeper_claim(k, e) == -1 || listen_here(k, e) == -1)
+	if (m->provider->start(m, boot, e) == -1)
+		return -1;
+	/* "unsupported" would bring on a weaker provider, which is not for a guest to ask for. */
+	if (sbx_keeper_claim(k, e) == -1)
+		return e->code == SBX_UNSUPPORTED ? sbx_refuse(e, SBX_INVALID, "%s", e->msg) : -1;
+	if (listen_here(k, e) == -1)
 		return -1;
 	sbx_keeper_set_ttl(k, boot->ttl_ms);
 	if (sbx_keeper_store(k, e) == -1)
@@ -250,6 +256,8 @@ live(const struct sbx_keeper_start *start)
 		sbx_reply_error(k.stopper, &e);
 	else if (k.stopper != -1)
 		sbx_reply(k.stopper, NULL);
+	sbx_closep(&k.stopper);
+	sbx_image_release();
 	_exit(result == -1);
 }
 

@@ -40,6 +40,7 @@ struct sbx_provider {
 	/* Returns once no process is left. Also called after a start that failed. */
 	void (*halt)(struct sbx_machine *m);
 	bool own_kernel; /* so its snapshots hold memory, and a pause stores it */
+	bool own_images; /* it can also start images that sbx does not have, but not the host's */
 };
 
 struct sbx_keeper_start {

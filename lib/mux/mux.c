@@ -153,7 +153,8 @@ settle(struct sbx_mux_state *m, struct stream *s)
 		tell(m, SBX_MUX_CREDIT, s->id, freed);
 		s->granted += freed;
 	}
-	if (s->arrived.len == 0 && s->peer_closed)
+	/* Not every guest's kernel reports a hang-up. */
+	if ((s->arrived.len == 0 && s->peer_closed) || (!m->mux->host && s->deaf && s->read_all))
 		end_stream(m, s);
 	else if (s->arrived.len == 0 && s->peer_shut && !s->shut)
 		s->shut = shutdown(s->fd, SHUT_WR) == 0;

@@ -10,7 +10,6 @@
 #include "boot/launch.h"
 #include "boot/settings.h"
 #include "client/connect.h"
-#include "image/image.h"
 #include "pool/pool.h"
 #include "provider/provider.h"
 #include "record/record.h"
@@ -136,8 +135,7 @@ new_config(struct sbx_boot *boot, const char *keep, struct sbx_error *e)
 	sbx_json_set(config, "settings", sbx_json_parse(text, strlen(text), e));
 
 	const struct sbx_provider *provider = sbx_provider_own(boot, e);
-	if (provider == NULL || provider->probe(boot, true, &isolation, e) == -1 ||
-	    (boot->from == NULL && sbx_image_check(boot->image, e) == -1))
+	if (provider == NULL || sbx_provider_check(provider, boot, true, &isolation, e) == -1)
 		return NULL;
 	sbx_json_set_str(config, "provider", provider->name);
 	sbx_json_set_str(config, "from", boot->from);

@@ -7,15 +7,48 @@
 #include "provider/provider.h"
 
 const struct sbx_provider *const sbx_providers[] = { &sbx_provider_firecracker, &sbx_provider_qemu,
-	&sbx_provider_gvisor, &sbx_provider_ns, NULL };
+	&sbx_provider_gvisor, &sbx_provider_ns, &sbx_provider_docker, NULL };
 
-static bool
-will_do(const struct sbx_provider *provider, const struct sbx_boot *boot)
+int
+sbx_provider_check(const struct sbx_provider *provider, const struct sbx_boot *boot, bool named,
+    enum sbx_isolation *isolation, struct sbx_error *e)
 {
-	enum sbx_isolation isolation;
+	if (provider->probe(boot, named, isolation, e) == -1 ||
+	    (!provider->own_images && sbx_boot_find_image(boot, e) == -1))
+		return -1;
+	if (*isolation < boot->min_isolation)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "provider %s gives %s isolation, which is below %s",
+		    provider->name, sbx_isolation_name(*isolation), sbx_isolation_name(boot->min_isolation));
+	return 0;
+}
+
+const struct sbx_provider *
+sbx_provider_next(const struct sbx_provider *after, const struct sbx_boot *boot,
+    enum sbx_isolation *isolation)
+{
 	struct sbx_error ignored;
 
-	return provider->probe(boot, false, &isolation, &ignored) == 0 && isolation >= boot->min_isolation;
+	for (const struct sbx_provider *const *p = sbx_providers; *p != NULL; p++) {
+		if (after == NULL && sbx_provider_check(*p, boot, false, isolation, &ignored) == 0)
+			return *p;
+		after = after == *p ? NULL : after;
+	}
+	return NULL;
+}
+
+static int
+choose_best(struct sbx_boot *boot, const struct sbx_provider **own, struct sbx_error *e)
+{
+	enum sbx_isolation isolation;
+
+	boot->automatic = true;
+	if ((*own = sbx_provider_next(NULL, boot, &isolation)) != NULL)
+		return 0;
+	if (sbx_boot_find_image(boot, e) == -1)
+		return -1;
+	return sbx_refuse(e, SBX_UNSUPPORTED,
+	    "no provider here gives %s isolation with these options; sbx-doctor says why",
+	    sbx_isolation_name(boot->min_isolation));
 }
 
 bool
@@ -25,20 +58,17 @@ sbx_provider_is_auto(const char *name)
 }
 
 int
-sbx_provider_choose(const struct sbx_boot *boot, const struct sbx_provider **own, char path[PATH_MAX],
+sbx_provider_choose(struct sbx_boot *boot, const struct sbx_provider **own, char path[PATH_MAX],
     struct sbx_error *e)
 {
 	const char *name = boot->provider != NULL ? boot->provider : getenv("SBX_PROVIDER");
-	bool automatic = sbx_provider_is_auto(name);
 	char tool[16 + SBX_NAME_SIZE];
 
+	if (sbx_provider_is_auto(name))
+		return choose_best(boot, own, e);
 	for (size_t i = 0; (*own = sbx_providers[i]) != NULL; i++)
-		if (automatic ? will_do(*own, boot) : strcmp(name, (*own)->name) == 0)
+		if (strcmp(name, (*own)->name) == 0)
 			return 0;
-	if (automatic)
-		return sbx_refuse(e, SBX_UNSUPPORTED,
-		    "no provider here gives %s isolation; sbx-doctor says why",
-		    sbx_isolation_name(boot->min_isolation));
 	if (sbx_name_check(name, e) == -1)
 		return sbx_refuse(e, SBX_INVALID, "SBX_PROVIDER: %s", e->msg);
 

@@ -11,12 +11,14 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "base/units.h"
+#include "client/tool.h"
 #include "jail/cgroup.h"
 #include "jail/mount.h"
 #include "provider/gvisor_spec.h"
 #include "provider/ns_root.h"
 #include "provider/piped.h"
 #include "provider/provider.h"
+#include "state/home.h"
 #include "state/leftovers.h"
 #include "wire/message.h"
 
@@ -178,6 +180,24 @@ cause(void)
 	return sbx_cgroup_oom_kills(gv.cgroup.oom) > 0 ? "ran out of memory" : NULL;
 }
 
+/* An image that makes runsc fail must not pass for a host without gVisor, and so get a weaker provider. */
+static int
+assign_blame(const struct sbx_boot *boot, struct sbx_error *e)
+{
+	struct sbx_error ignored;
+
+	if (e->code != SBX_UNSUPPORTED || (boot->snapshot.dir == -1 && strcmp(boot->image, "host") == 0) ||
+	    setenv("SBX_HOME", sbx_home_path(), 1) == -1 || setenv("SBX_RUNSC", program, 1) == -1)
+		return -1;
+
+	SBX_AUTOPUT json_object *trial =
+	    sbx_tool_run((char *[]){ "sbx-boot", "-p", "gvisor", "-i", "host", "--ttl", "1ms", NULL },
+		&ignored);
+	if (sbx_json_is(sbx_json_get(trial, "error"), "code", "unsupported"))
+		return -1;
+	return sbx_refuse(e, SBX_INVALID, "with this image and these limits, %s", e->msg);
+}
+
 static int
 start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 {
@@ -197,7 +217,7 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	sbx_ns_describe(m, &gv.ids, &gv.cgroup, &limits);
 	if (sbx_piped_start(m,
 		&(struct sbx_piped){ gv.link[0], gv.link[0], gv.errors[0], "runsc", cut, cause }, e) == -1)
-		return -1;
+		return assign_blame(boot, e);
 	return limits.millicpus.value != 0 ? sbx_cgroup_set_cpu(&gv.cgroup, limits.millicpus.value, e) : 0;
 }
 
@@ -224,4 +244,4 @@ halt(struct sbx_machine *m)
 }
 
 const struct sbx_provider sbx_provider_gvisor = { "gvisor", probe, start, sbx_piped_dial, set_paused, save,
-	halt, false };
+	halt, .own_kernel = false };

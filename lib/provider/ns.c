@@ -220,4 +220,5 @@ probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, st
 	return 0;
 }
 
-const struct sbx_provider sbx_provider_ns = { "ns", probe, start, dial, set_paused, save, halt, false };
+const struct sbx_provider sbx_provider_ns = { "ns", probe, start, dial, set_paused, save, halt,
+	.own_kernel = false };

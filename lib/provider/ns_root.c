@@ -20,14 +20,13 @@ sbx_ns_root_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const struct s
     const struct sbx_idmap *ids, struct sbx_error *e)
 {
 	const struct sbx_limits *limits = &boot->limits;
-	int64_t memory = limits->memory.value != 0 ? limits->memory.value : 2 * SBX_GIB;
 
 	/* The jail uses the tmpfs only if it gets no disk. As a default it would eat the memory. */
 	*r = (struct sbx_ns_root){ .id = m->id,
 		.ids = ids,
 		.disk_bytes = limits->disk.value,
 		.tmpfs_bytes = limits->disk.asked ? limits->disk.value : 0,
-		.shm_bytes = memory / 2,
+		.shm_bytes = sbx_shm_bytes(limits),
 		.disk = -1,
 		.handover = { -1, -1 } };
 	if (sbx_ns_root_find(r, boot, e) == -1)

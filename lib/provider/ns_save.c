@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 
 #include "base/io.h"
 #include "provider/ns_root.h"
@@ -20,13 +19,11 @@ static int
 handle_needs(json_object *meta, bool host_usr, bool check, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf system = { 0 };
-	struct utsname host;
 
-	uname(&host);
 	if (host_usr)
 		sbx_image_host_system(&system);
 
-	const char *needs[][2] = { { "processor", host.machine }, { "system", system.data } };
+	const char *needs[][2] = { { "processor", sbx_snapshot_processor() }, { "system", system.data } };
 	for (size_t i = 0; i < (host_usr ? 2U : 1U); i++) {
 		if (!check)
 			sbx_snapshot_note_need(meta, needs[i][0], needs[i][1]);

@@ -72,9 +72,15 @@ sbx_piped_dial(struct sbx_machine *m, struct sbx_error *e)
 }
 
 void
-sbx_piped_halt(void)
+sbx_piped_expect_end(void)
 {
 	piped.stopping = true;
+}
+
+void
+sbx_piped_halt(void)
+{
+	sbx_piped_expect_end();
 	if (piped.plan.cut != NULL)
 		piped.plan.cut();
 	sbx_carrier_join(&piped.carrier);

@@ -16,5 +16,7 @@ struct sbx_piped {
 /* Returns once the agent has spoken. A runtime that ends before that is SBX_UNSUPPORTED. */
 int sbx_piped_start(struct sbx_machine *m, const struct sbx_piped *plan, struct sbx_error *e);
 int sbx_piped_dial(struct sbx_machine *m, struct sbx_error *e);
+/* From here on, the loss of the link is no failure. */
+void sbx_piped_expect_end(void);
 /* Cuts the link, and waits for its thread. */
 void sbx_piped_halt(void);

@@ -6,18 +6,24 @@
 #include "keeper/keeper.h"
 
 extern const struct sbx_provider sbx_provider_firecracker, sbx_provider_qemu, sbx_provider_gvisor,
-    sbx_provider_ns;
+    sbx_provider_ns, sbx_provider_docker;
 
 /* In the order that "auto" prefers them. NULL ends the list. */
 extern const struct sbx_provider *const sbx_providers[];
 
 /* Whether this name, which may be NULL, leaves the choice to sbx. */
 bool sbx_provider_is_auto(const char *name);
+/* Says what it would give, or why it cannot serve boot or, unless it is named, why "auto" passes it over. */
+int sbx_provider_check(const struct sbx_provider *provider, const struct sbx_boot *boot, bool named,
+    enum sbx_isolation *isolation, struct sbx_error *e);
+/* The first that "auto" would take after this one, or of all if that is NULL. NULL if there is none. */
+const struct sbx_provider *sbx_provider_next(const struct sbx_provider *after, const struct sbx_boot *boot,
+    enum sbx_isolation *isolation);
 /*
  * Finds what serves boot->provider, $SBX_PROVIDER or "auto": one of the providers above, or else
  * NULL and the path of a program.
  */
-int sbx_provider_choose(const struct sbx_boot *boot, const struct sbx_provider **own, char path[PATH_MAX],
+int sbx_provider_choose(struct sbx_boot *boot, const struct sbx_provider **own, char path[PATH_MAX],
     struct sbx_error *e);
 /* Resolves boot, and finds which of the providers above serves it. */
 const struct sbx_provider *sbx_provider_own(struct sbx_boot *boot, struct sbx_error *e);

@@ -287,4 +287,4 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 }
 
 const struct sbx_provider sbx_provider_qemu = { "qemu", probe, start, sbx_vm_dial, sbx_vm_set_paused,
-	sbx_vm_save, sbx_vm_halt, true };
+	sbx_vm_save, sbx_vm_halt, .own_kernel = true };

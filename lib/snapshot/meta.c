@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/utsname.h>
 
 #include "base/io.h"
 #include "base/progress.h"
@@ -18,13 +19,14 @@
 enum { MAX_PARTS = 4, MAX_TEXT = 256 };
 
 static const char *const memory_parts[] = { "disk", "image", "memory", "state", NULL };
+static const char *const packed_parts[] = { SBX_SNAPSHOT_PACKED, NULL };
 /* The second is there only if the host's /usr was changed. */
-static const char *const files_parts[] = { "root", "usr", NULL };
+static const char *const tree_parts[] = { "root", "usr", NULL };
 
 /* Shared with the child that fills it in. */
 struct hashes {
 	int data;
-	bool memory;
+	const char *const *parts;
 	char digests[MAX_PARTS][SBX_DIGEST_SIZE];
 	int64_t bytes;
 };
@@ -33,6 +35,29 @@ bool
 sbx_snapshot_has_memory(json_object *meta)
 {
 	return sbx_json_is(meta, "kind", SBX_KIND_MEMORY);
+}
+
+static const char *const *
+parts_of(json_object *meta)
+{
+	return sbx_snapshot_has_memory(meta) ? memory_parts :
+	    sbx_json_bool(meta, "packed")    ? packed_parts :
+					       tree_parts;
+}
+
+bool
+sbx_snapshot_is_tree(json_object *meta)
+{
+	return parts_of(meta) == tree_parts;
+}
+
+const char *
+sbx_snapshot_processor(void)
+{
+	static struct utsname host;
+
+	uname(&host);
+	return host.machine;
 }
 
 static bool
@@ -108,7 +133,7 @@ sbx_snapshot_enter(const struct sbx_snapshot *s, int (*fn)(void *, struct sbx_er
 {
 	struct sbx_idmap ids;
 
-	if (sbx_snapshot_has_memory(s->meta))
+	if (!sbx_snapshot_is_tree(s->meta))
 		return fn(arg, e);
 	sbx_idmap_find(&ids);
 	return sbx_idmap_enter(&ids, -1, fn, arg, e);
@@ -118,7 +143,7 @@ static int
 hash_parts(void *arg, struct sbx_error *e)
 {
 	struct hashes *h = arg;
-	const char *const *parts = h->memory ? memory_parts : files_parts;
+	const char *const *parts = h->parts;
 	SBX_AUTOLIST struct sbx_list names = { 0 };
 	size_t i = 0;
 	struct stat st;
@@ -127,7 +152,7 @@ hash_parts(void *arg, struct sbx_error *e)
 		return -1;
 	for (; i < names.len && parts[i] != NULL && strcmp(names.items[i], parts[i]) == 0; i++) {
 		if (fstatat(h->data, parts[i], &st, AT_SYMLINK_NOFOLLOW) == -1 ||
-		    (h->memory ? st.st_mode != (S_IFREG | 0644) : !S_ISDIR(st.st_mode)))
+		    (parts != tree_parts ? st.st_mode != (S_IFREG | 0644) : !S_ISDIR(st.st_mode)))
 			break;
 
 		int result = sbx_tree_digest(h->data, parts[i], h->digests[i], &h->bytes, e);
@@ -135,7 +160,7 @@ hash_parts(void *arg, struct sbx_error *e)
 		if (result == -1)
 			return -1;
 	}
-	if (i < names.len || i < (h->memory ? MAX_PARTS : 1))
+	if (i < names.len || i < (parts == memory_parts ? MAX_PARTS : 1))
 		return sbx_refuse(e, SBX_CORRUPT, "the snapshot does not have the parts of its kind");
 	return 0;
 }
@@ -162,10 +187,10 @@ hash(const struct sbx_snapshot *s, json_object *result, struct sbx_error *e)
 
 	if (h == MAP_FAILED)
 		return sbx_fail(e, errno, "mmap");
-	*h = (struct hashes){ data, .memory = sbx_snapshot_has_memory(s->meta) };
+	*h = (struct hashes){ data, .parts = parts_of(s->meta) };
 
 	int status = sbx_snapshot_enter(s, hash_parts, h, e);
-	const char *const *parts = h->memory ? memory_parts : files_parts;
+	const char *const *parts = h->parts;
 	for (size_t i = 0; parts[i] != NULL && h->digests[i][0] != '\0'; i++)
 		sbx_json_set_str(found, parts[i], h->digests[i]);
 	sbx_json_set_int(result, "bytes", h->bytes);
@@ -190,9 +215,9 @@ sync_data(const struct sbx_snapshot *s)
 {
 	SBX_AUTOCLOSE int data = openat(s->dir, SBX_SNAPSHOT_DATA, SBX_O_DIR);
 
-	if (!sbx_snapshot_has_memory(s->meta))
+	if (sbx_snapshot_is_tree(s->meta))
 		return syncfs(data);
-	for (const char *const *part = memory_parts; *part != NULL; part++) {
+	for (const char *const *part = parts_of(s->meta); *part != NULL; part++) {
 		SBX_AUTOCLOSE int fd = openat(data, *part, SBX_O_FILE);
 
 		if (fd == -1 || fsync(fd) == -1)

@@ -8,6 +8,8 @@
 
 #define SBX_SNAPSHOT_FILE "snapshot.json"
 #define SBX_SNAPSHOT_DATA "data"
+/* In there, the files of a snapshot that is "packed": one tar archive in place of a tree. */
+#define SBX_SNAPSHOT_PACKED "root.tar"
 #define SBX_KIND_MEMORY "memory"
 #define SBX_KIND_FILES "files"
 
@@ -36,6 +38,7 @@ int sbx_snapshot_publish(struct sbx_snapshot *s, const char *name, struct sbx_er
 void sbx_snapshot_close(struct sbx_snapshot *s);
 /* Stores the id that name leads to, or "". */
 void sbx_snapshot_resolve(const char *name, char id[SBX_NAME_SIZE]);
+bool sbx_snapshot_is_stored(const char *id);
 int sbx_snapshot_names(struct sbx_list *names, struct sbx_error *e);
 /* SBX_DENIED if it is in use. */
 int sbx_snapshot_remove(const char *name, struct sbx_error *e);
@@ -57,6 +60,9 @@ int sbx_snapshot_seal(struct sbx_snapshot *s, int flags, struct sbx_error *e);
 /* Hashes its files again. */
 int sbx_snapshot_verify(const struct sbx_snapshot *s, struct sbx_error *e);
 bool sbx_snapshot_has_memory(json_object *meta);
+bool sbx_snapshot_is_tree(json_object *meta);
+/* What the programs in a snapshot of files are for. */
+const char *sbx_snapshot_processor(void);
 /* Runs fn where it has power over the snapshot's files, which may be in a child. */
 int sbx_snapshot_enter(const struct sbx_snapshot *s, int (*fn)(void *, struct sbx_error *), void *arg,
     struct sbx_error *e);

@@ -33,6 +33,15 @@ sbx_snapshot_resolve(const char *name, char id[SBX_NAME_SIZE])
 	snprintf(id, SBX_NAME_SIZE, "%s", found != NULL && sbx_is_id(found) ? found : "");
 }
 
+bool
+sbx_snapshot_is_stored(const char *id)
+{
+	struct sbx_error e;
+	SBX_AUTOCLOSE int store = open_store(&e);
+
+	return store == -1 || faccessat(store, id, F_OK, 0) == 0;
+}
+
 int
 sbx_snapshot_names(struct sbx_list *names, struct sbx_error *e)
 {

@@ -19,7 +19,7 @@ pack_here(void *arg, struct sbx_error *e)
 
 	return sbx_pack_plain(t->fd,
 	    &(struct sbx_pack){
-		".", SBX_SNAPSHOT_FILE, sbx_json_text(meta, NULL), !sbx_snapshot_has_memory(meta) },
+		".", SBX_SNAPSHOT_FILE, sbx_json_text(meta, NULL), sbx_snapshot_is_tree(meta) },
 	    e);
 }
 
@@ -29,7 +29,7 @@ unpack_here(void *arg, struct sbx_error *e)
 	const struct transfer *t = arg;
 	SBX_AUTOPUT json_object *counts = sbx_json_object();
 	struct sbx_unpack plan = { ".", ".", .confine_links = true, .max_bytes = t->max_bytes, .plain = true,
-		.whole = !sbx_snapshot_has_memory(t->snapshot->meta) };
+		.whole = sbx_snapshot_is_tree(t->snapshot->meta) };
 
 	return sbx_unpack(t->fd, &plan, counts, e);
 }
@@ -59,7 +59,7 @@ static int
 take_description(struct sbx_snapshot *s, int fd, struct sbx_error *e)
 {
 	static const char *const fields[] = { "kind", "provider", "created", "parent", "kernel", "note",
-		"needs", "settings", "hashes" };
+		"needs", "settings", "hashes", "packed" };
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 	SBX_AUTOPUT json_object *given = NULL;
 

@@ -14,6 +14,7 @@
 #include "jail/cgroup.h"
 #include "jail/idmap.h"
 #include "pool/pool.h"
+#include "provider/engine_store.h"
 #include "state/home.h"
 #include "state/sandbox.h"
 
@@ -95,6 +96,9 @@ undo_notes(int dir, const char *id, bool orphaned, struct sbx_buf *kept, struct 
 			return -1;
 		if ((value = own_path(notes.items[i], "socket ", id)) != NULL)
 			unlink(value);
+		/* One that stays, as when its engine is down, is found later by its labels. */
+		if (orphaned && (value = sbx_after(notes.items[i], "container ")) != NULL)
+			sbx_engine_remove(value, id, e);
 		if ((value = sbx_after(notes.items[i], "pool ")) != NULL)
 			sbx_pool_leave(value, id);
 		if ((value = sbx_after(notes.items[i], "name ")) != NULL && kept != NULL)

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-/* kind is "cgroup", "socket", "pool" or "name". */
+/* kind is "cgroup", "socket", "container", "pool" or "name". */
 int sbx_leftover_note(int dir, const char *kind, const char *value, struct sbx_error *e);
 /* The same in the form that sbx_cgroup_plan takes. dir points to the descriptor. */
 int sbx_leftover_cgroup(void *dir, const char *path, struct sbx_error *e);

@@ -202,11 +202,12 @@ setup() {
 @test "-t gives a terminal with a size, resizing and Ctrl-C" {
 	run -5 /usr/bin/python3 "$ROOT/tests/support/terminal.py" wait:'30 100' size:40x120 wait:'40 120' type:'\x03' -- \
 		sbx-exec -s "$id" -t -c 'trap "stty size" WINCH; trap "echo caught; exit 5" INT
-			test -t 0 && test -t 2 && stty size </dev/tty; while :; do sleep 0.05; done'
+			test -t 0 && test -t 2 && stty size; while :; do sleep 0.05; done'
 	[[ $output == *caught* ]]
 }
 
 @test "-t works without a terminal outside, and passes on the end of input" {
+	needs 'terminal EOF'
 	run -0 sbx-exec -s "$id" -t -c 'tty; wc -c' < <(printf abc)
 	[[ $output == */dev/pts/* && $output == *$'3\r' ]]
 }

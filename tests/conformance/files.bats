@@ -111,7 +111,7 @@ describe() {
 	inside './probe swap real link' --detach
 	inside './probe swap in/d /tmp/out/d' --detach
 	for path in real/s in/d/up; do
-		yes "$id" | head -n 400 | { sbx-fs read -j4 -o content "$path" 2>/dev/null || true; } >seen
+		yes "$id" | head -n "$(many 400 100)" | { sbx-fs read -j4 -o content "$path" 2>/dev/null || true; } >seen
 		[ "$(sort -u seen)" = inside ]
 	done
 	[ "$(sbx-exec -s "$id" --list -o state | xargs)" = 'running running' ]
@@ -180,6 +180,7 @@ describe() {
 }
 
 @test "holes stay holes" {
+	needs 'sparse get'
 	truncate -s 1G empty
 	truncate -s 500M sparse
 	echo middle >>sparse

@@ -43,7 +43,7 @@ setup() {
 
 @test "there is a working loopback, and no way out" {
 	[ "$(inside 'ip -o link | grep -c UP')" = 1 ]
-	[ -z "$(inside 'ip route')" ]
+	[ -z "$(inside 'ip route' | sed '/ dev lo /d')" ]
 	inside 'nc -l -p 8080 -e echo inside' --detach
 	eventually inside 'netstat -ltn | grep -q :8080'
 	[ "$(inside 'nc "$(hostname)" 8080')" = inside ]
@@ -57,7 +57,7 @@ s.settimeout(60); s.accept(); print("reached", flush=True)' >server 3>&- &
 }
 
 @test "the agent has no socket that a workload could dial" {
-	run -0 inside 'netstat -lan | grep -c LISTEN; ls /proc/self/fd | xargs'
+	run -0 inside 'netstat -lan 2>/dev/null | grep -c LISTEN; ls /proc/self/fd | xargs'
 	[ "$output" = $'0\n0 1 2 3' ]
 }
 

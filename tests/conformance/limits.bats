@@ -47,8 +47,18 @@ load ../support/common
 @test "--cpus bounds CPU time" {
 	boot_limited --cpus 0.1
 	output=$record is '.limits.cpus == 0.1'
-	run -124 inside 'while :; do :; done' --timeout 2 --json
-	is '.cpu_ms < .wall_ms / 4'
+	# gVisor counts the time for which the host holds it up as used, so there the host is asked.
+	host_ms() { descendants "$(keeper_pid "$id")" | sed 's,.*,/proc/&/stat,' | xargs awk '{ ms += 10 * ($14 + $15) } END { print ms }'; }
+	if [ "$SBX_PROVIDER" = gvisor ]; then
+		inside 'while :; do :; done' --detach
+		before=$(host_ms) began=$SECONDS
+		sleep 2
+		used=$(($(host_ms) - before))
+		((used > 0 && used < (SECONDS - began + 1) * 200))
+	else
+		run -124 inside 'while :; do :; done' --timeout 2 --json
+		is '.cpu_ms < .wall_ms / 4'
+	fi
 }
 
 @test "--disk bounds writes anywhere, and freed space comes back" {

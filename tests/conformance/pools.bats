@@ -92,7 +92,8 @@ members() { sbx-ls --state pooled -o id | sort; }
 
 @test "sbx-prewarm runs under a bare environment, in silence, and sets up only after a change" {
 	prewarm() {
-		env -i SBX_HOME="$SBX_HOME" SBX_FIRECRACKER="${SBX_FIRECRACKER-}" ASAN_OPTIONS="${ASAN_OPTIONS-}" \
+		env -i SBX_HOME="$SBX_HOME" DOCKER_HOST="$DOCKER_HOST" SBX_RUNSC="${SBX_RUNSC-}" \
+			SBX_FIRECRACKER="${SBX_FIRECRACKER-}" ASAN_OPTIONS="${ASAN_OPTIONS-}" \
 			"$BUILD/bin/sbx-prewarm" ci -n 1 --from ready --setup 'my setup' --input 'my input'
 	}
 	echo 'cat f "my input" >made' >'my setup'

@@ -98,7 +98,7 @@ load ../support/common
 		mount -t tmpfs -o size=2G,mode=700 full home
 		trap 'sbx-ctl stop --all' EXIT
 		[ -z "${SBX_TEST_KERNELS-}" ] || cp -R "$SBX_TEST_KERNELS" home/kernels
-		id=$(sbx-boot --disk 64M -o id)
+		id=$(sbx-boot --disk "$DISK" -o id)
 		inside 'echo earlier >f'
 		fc-snap save -s "$id" ready
 		inside 'echo later >f; head -c 4M /dev/urandom >more; sync'
@@ -111,7 +111,9 @@ load ../support/common
 		fc-snap verify ready
 		nothing_leaks
 	}
-	id='' unshare --mount --propagation private bash -ec "$(declare -f scenario inside not nothing_leaks stored_snapshots); scenario"
+	disk=64M
+	offers 'disk limit' || disk=0
+	DISK=$disk id='' unshare --mount --propagation private bash -ec "$(declare -f scenario inside not nothing_leaks stored_snapshots); scenario"
 	output=$(cat saved filled) is '.error.message | test("No space left")'
 	[ "$(xargs <after)" = 'later earlier' ]
 }

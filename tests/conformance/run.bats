@@ -65,7 +65,7 @@ load ../support/common
 
 @test "sbx-run works under cron's bare environment, and through a link" {
 	ln -s "$BUILD/bin/sbx-run" linked
-	run -0 env -i SBX_HOME="$SBX_HOME" PATH=/usr/bin:/bin ./linked -p "$SBX_PROVIDER" -- echo ok </dev/null
+	run -0 env -i SBX_HOME="$SBX_HOME" DOCKER_HOST="$DOCKER_HOST" PATH=/usr/bin:/bin ./linked -p "$SBX_PROVIDER" -- echo ok </dev/null
 	[ "$output" = ok ]
 }
 

@@ -3,7 +3,7 @@
 # shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
 
-kind() { if is_vm; then echo memory; else echo files; fi; }
+kind() { difference snapshots; }
 
 # bats test_tags=sample
 @test "a clone has the files and settings, the source runs on, and neither sees the other's writes" {
@@ -11,7 +11,8 @@ kind() { if is_vm; then echo memory; else echo files; fi; }
 	inside 'echo one >f; mkdir -m 710 d; ln f d/hard; ln -s ../f d/soft; mkfifo pipe; truncate -s 1G holes
 		rm /etc/nsswitch.conf; echo 127.0.0.9 db >>/etc/hosts
 		echo secret >/etc/private; chmod 600 /etc/private' -u root
-	look='cat f d/soft; stat -c "%n %F %a %u %h" f d d/* pipe /etc/private; stat -c %s holes; ls /etc; echo $COLOUR
+	offers 'saved FIFOs' || inside 'rm pipe' -u root
+	look='cat f d/soft; stat -c "%n %F %a %u %h" * d/* /etc/private; stat -c %s holes; ls /etc; echo $COLOUR
 		sed s/$(hostname)/self/ /etc/hosts'
 	before=$(inside "$look" -u root)
 	run -0 fc-snap save ready <<<"$id"
@@ -159,6 +160,8 @@ kind() { if is_vm; then echo memory; else echo files; fi; }
 	fc-snap verify ready
 	if is_vm; then
 		printf x | dd of="$dir/data/disk" bs=1 seek=100 conv=notrunc
+	elif [ -f "$dir/data/root.tar" ]; then
+		printf x | dd of="$dir/data/root.tar" bs=1 seek=100 conv=notrunc
 	else
 		as_owner sh -c 'echo mind >"$1"' - "$dir/data/root/workspace/f"
 	fi

@@ -38,6 +38,7 @@ common_teardown() {
 	for name in "$SBX_HOME"/snapshots/*; do
 		[ ! -L "$name" ] || [ "${name##*/}" = booted ] || fc-snap remove "${name##*/}" >/dev/null
 	done
+	[ ! -d "$SBX_HOME/engines" ] || sbx-ctl gc >/dev/null
 }
 
 setup() { common_setup; }
@@ -54,6 +55,27 @@ own_home_with_kernel() {
 }
 
 is_vm() { [[ $SBX_PROVIDER =~ ^(qemu|firecracker)$ ]]; }
+
+# difference ROW prints what the table in sbx-provider(7) says of the provider under test. One that it does
+# not list is taken to be built on ns.
+difference() {
+	awk -F ' Ta ' -v row=".It $1" -v provider="Sy $SBX_PROVIDER" '
+		$1 == ".It \\&" { for (i = 2; i <= NF; i++) if ($i == provider || ($i == "Sy ns" && !column)) column = i }
+		$1 == row { print $column; found = 1 }
+		END { exit !found }' "$ROOT/man/sbx-provider.7"
+}
+
+# offers ROW tells whether that table says yes. For gVisor it may name the first year of releases that do.
+offers() {
+	local cell
+	cell=$(difference "$1") || exit
+	[[ $cell == yes || ($cell == 20?? && $("${SBX_RUNSC:-runsc}" --version) =~ (20[0-9]{2})[0-9]{4} &&
+		${BASH_REMATCH[1]} -ge $cell) ]]
+}
+
+needs() {
+	offers "$1" || skip "sbx-provider(7) says no to $1 on $SBX_PROVIDER"
+}
 
 # cold_boot [OPTION...] starts a sandbox, and sets $record and $id.
 cold_boot() {
@@ -78,6 +100,7 @@ boot() {
 
 # The same for a limit that only root is sure to get.
 boot_limited() {
+	[ "$1" != --disk ] || needs 'disk limit'
 	if ! record=$(sbx-boot --ttl 10m "$@") && [ "$EUID" != 0 ] && [ -z "${SBX_TEST_DELEGATED-}" ] &&
 		[ "$(field .error.code "$record")" = unsupported ]; then
 		skip "this user has no writable cgroup for $1"
@@ -89,9 +112,8 @@ need_separate_accounts() {
 	[ "$(field .accounts "$record")" != shared ] || skip 'this user has no subordinate ids'
 }
 
-# Root in a virtual machine is root of its kernel, and the agent is protected from other users only.
 confined_users() {
-	if [ "$(field .kernel "$record")" = null ]; then echo user root; else echo user; fi
+	if offers 'safe agent'; then echo user root; else echo user; fi
 }
 
 need_root() {
@@ -187,9 +209,10 @@ nothing_leaks() {
 		[ "$(stored_snapshots)" = "$(fc-snap list -o version | sort)" ]
 }
 
-# many COUNT FEWER prints the first, or the second where a hypervisor runs inside an emulator.
+# many COUNT FEWER prints the first, or the second where each start is slow: under a runtime of another's
+# making, or a hypervisor inside an emulator. SBX_TEST_MANY=1 always takes the first.
 many() {
-	if ((SLOWNESS > 1)); then echo "$2"; else echo "$1"; fi
+	if [[ -z ${SBX_TEST_MANY-} && ($SLOWNESS -gt 1 || $SBX_PROVIDER =~ ^(gvisor|docker)$) ]]; then echo "$2"; else echo "$1"; fi
 }
 
 # as_owner COMMAND... runs it with power over the files of sandboxes.

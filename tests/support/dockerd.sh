@@ -5,10 +5,12 @@
 set -eu
 
 if [ "$1" = --engine ]; then
-	mount -t tmpfs -o mode=755 run /run
+	for written in /run /etc/docker /opt; do
+		[ ! -d $written ] || mount -t tmpfs -o mode=755 private $written
+	done
 	echo '{}' >"$2/daemon.json"
 	exec dockerd --host "unix://$2/sock" --data-root "$2/data" --exec-root /run/engine --pidfile /run/engine.pid \
-		--config-file "$2/daemon.json" --cgroup-parent "/${2##*/}" --exec-opt native.cgroupdriver=cgroupfs \
+		--config-file "$2/daemon.json" --cgroup-parent "${2##*/}" --exec-opt native.cgroupdriver=cgroupfs \
 		--iptables=false --ip6tables=false --ip-forward=false --ip-masq=false --bridge=none --log-level warn
 fi
 

@@ -1,11 +1,14 @@
 /* Runs inside a sandbox and does what a shell cannot. Static, so that it needs nothing of the image. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/netlink.h>
+#include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,7 +75,16 @@ try_init(void)
 	say("prlimit", syscall(SYS_prlimit64, 1 | 1UL << 32, RLIMIT_CPU, &none, NULL));
 	say("mem", open("/proc/1/mem", O_RDWR));
 	say("exe", open("/proc/1/exe", O_RDONLY));
-	say("fd", open("/proc/1/fd/0", O_RDONLY));
+
+	/* Its first three are /dev/null. */
+	int opened = -1;
+	for (int fd = 3; fd < 32 && opened == -1; fd++) {
+		char path[32];
+
+		snprintf(path, sizeof(path), "/proc/1/fd/%d", fd);
+		opened = open(path, O_WRONLY | O_NONBLOCK);
+	}
+	say("fd", opened);
 	return 0;
 }
 
@@ -161,9 +173,36 @@ hide(const char *how, char *path)
 static int
 swap(const char *a, const char *b)
 {
+	char spare[256];
+
+	snprintf(spare, sizeof(spare), "%s.spare", b);
 	alarm(120);
-	while (renameat2(AT_FDCWD, a, AT_FDCWD, b, RENAME_EXCHANGE) == 0)
+	/* gVisor cannot exchange them in one step. */
+	while (renameat2(AT_FDCWD, a, AT_FDCWD, b, RENAME_EXCHANGE) == 0 ||
+	    (rename(a, spare) == 0 && rename(b, a) == 0 && rename(spare, b) == 0))
 		continue;
+	return 1;
+}
+
+/* Runs on the host: becomes a program that can make no user namespace, as under a container's filter. */
+static int
+without_userns(char *argv[])
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone3, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_clone, 1, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_unshare, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+		BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, CLONE_NEWUSER, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0,
+		&(struct sock_fprog){ sizeof(rules) / sizeof(rules[0]), rules }) == 0)
+		execvp(argv[0], argv);
 	return 1;
 }
 
@@ -177,6 +216,10 @@ main(int argc, char *argv[])
 		return try_calls();
 	if (strcmp(verb, "init") == 0)
 		return try_init();
+	if (strcmp(verb, "without-userns") == 0 && argc > 2)
+		return without_userns(argv + 2);
+	if (strcmp(verb, "euid") == 0)
+		return printf("%u\n", geteuid()) < 0;
 	if (strcmp(verb, "vsock") == 0)
 		return try_vsock();
 	if (strcmp(verb, "allocate") == 0)

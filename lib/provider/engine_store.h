@@ -1,0 +1,24 @@
+/*
+ * What one $SBX_HOME has in container engines: containers called sbx-ID, and copies of images and snapshots.
+ * All carry the home's key in a label, and the home lists the engines that it has used.
+ */
+#pragma once
+
+#include "state/sandbox.h"
+
+#define SBX_ENGINE_HOME_LABEL "sbx.home"
+#define SBX_ENGINE_ID_LABEL "sbx.id"
+#define SBX_ENGINE_TAG_SIZE 192
+
+/* Tells this host's home from every other. */
+const char *sbx_engine_key(void);
+int sbx_engine_note(const char *address, struct sbx_error *e);
+
+/* The names of the copies. */
+void sbx_engine_image_tag(const char *name, const char *version, char tag[SBX_ENGINE_TAG_SIZE]);
+void sbx_engine_snapshot_tag(const char *id, char tag[SBX_ENGINE_TAG_SIZE]);
+
+/* Returns once the sandbox's container is gone. */
+int sbx_engine_remove(const char *address, const char *id, struct sbx_error *e);
+/* Removes containers without a sandbox, and copies without an original, from each engine that answers. */
+int sbx_engine_sweep(struct sbx_error *e);

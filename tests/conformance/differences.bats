@@ -1,0 +1,63 @@
+#!/usr/bin/env bats
+# Each cell of the table in sbx-provider(7), whether it says yes or no.
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+load ../support/common
+
+# agrees ROW COMMAND...: the command succeeds if the table says yes, and fails if not.
+agrees() {
+	local promised=no found=no
+	! offers "$1" || promised=yes
+	! "${@:2}" || found=yes
+	echo "$1: the table says $promised, and the sandbox $found"
+	[ $promised = $found ]
+}
+
+@test "every row of the table has a test here" {
+	sed -n '/^\.Bl -column/,/^\.El/s/^\.It \([^\]*\) Ta .* Ta .* Ta .* Ta .* Ta .*/\1/p' "$ROOT/man/sbx-provider.7" >rows
+	[ -s rows ]
+	while read -r row; do grep -qE "(agrees|difference) '?$row" "$BATS_TEST_FILENAME"; done <rows
+}
+
+@test "isolation, snapshots and pauses are as the table says" {
+	boot
+	isolation=$(difference isolation)
+	[ "$SBX_PROVIDER" != qemu ] || (. "$ROOT/build-aux/common.sh" && kvm_usable) || isolation=container
+	[ "$(field .isolation "$record")" = "$isolation" ]
+	inside 'mkfifo pipe'
+	clone=$(sbx-fork -s "$id")
+	[ "$(field .kind "$clone")" = "$(difference snapshots)" ]
+	agrees 'saved FIFOs' sbx-exec -- test -p pipe <<<"$clone"
+	sbx-ctl pause -s "$id"
+	if [ "$(difference 'paused in')" = disk ]; then eventually not keeper_pid "$id"; else keeper_pid "$id"; fi
+}
+
+@test "images and limits that the table rules out are unsupported" {
+	starts() {
+		sbx-boot "$@" >started && return
+		output=$(cat started) is '.error.code == "unsupported" and .id == null' || exit
+		return 1
+	}
+	agrees 'host image' starts -i host
+	agrees 'disk limit' starts --disk 64M
+}
+
+@test "setuid, holes and terminals are as the table says" {
+	boot
+	need_separate_accounts
+	put_probe
+	inside 'cp probe raised; chmod 4755 raised; truncate -s 16M holes' -u root
+	agrees setuid inside 'test "$(./raised euid)" = 0'
+	sbx-fs get -s "$id" holes holes
+	agrees 'sparse get' test "$(du -k holes | cut -f1)" -lt 1024
+	agrees 'terminal EOF' inside 'wc -c' -t --timeout $((3 * SLOWNESS))
+	agrees /dev/tty inside 'exec stty size </dev/tty' -t
+}
+
+@test "the agent is as safe and as hidden as the table says" {
+	boot
+	put_probe
+	agrees 'hidden agent' inside 'test $PPID = 0'
+	unharmed() { inside './probe init | grep allowed && exit 1; test $PPID = 0 || kill -KILL $PPID; sleep 0.2' -u root; }
+	agrees 'safe agent' unharmed
+}
