@@ -7,6 +7,8 @@
 #   shared       the same as one without (needs root)
 #   cgroup1      the limits in an emulated guest with only cgroup v1, as a user with a delegated group
 #   cgroup2      the same with only cgroup v2, and as root too (both need root)
+#   gvisor       the conformance suite and its own on gVisor
+#   docker       the same on a private Docker engine (needs root)
 #   qemu         the conformance and VM suites on QEMU
 #   firecracker  the same on Firecracker: directly where KVM is usable, else in an emulated guest
 #   sample       a few of those in that guest, which a run of all parts takes in their place
@@ -23,7 +25,7 @@ shift
 # The slowest come first, so that none is left to run alone at the end.
 if [ $# = 0 ]; then
 	if kvm_usable; then set -- firecracker; else set -- sample; fi
-	set -- "$@" cgroup2 cgroup1 qemu self separate shared unit
+	set -- "$@" cgroup2 cgroup1 qemu docker gvisor self separate shared unit
 fi
 
 # Other users and the guests work from a copy, as the tree may be where they cannot read it.

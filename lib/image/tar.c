@@ -38,6 +38,8 @@ copy_entry(const struct rewrite *r, struct archive_entry *entry)
 	char block[1 << 16];
 	la_ssize_t n;
 
+	if (name[strlen(name) - 1] == '/')
+		name[strlen(name) - 1] = '\0';
 	if (path[0] == '\0')
 		return true;
 	archive_entry_set_pathname(entry, path + 1);

@@ -1,5 +1,5 @@
 #!/bin/sh
-# run.sh BUILD [start|exec|stream|files|idle|warm|qemu|firecracker]... measures sbx beside its peers, and prints ratios.
+# run.sh BUILD [PART...] measures sbx beside its peers, and prints ratios.
 # sbx-bench(7) has the method. Nothing here passes or fails.
 set -eu
 
@@ -7,16 +7,17 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "$1" && pwd)
 PATH=$build/bin:$PATH:/usr/sbin
 shift
-[ $# -gt 0 ] || set -- start exec stream files idle warm qemu firecracker
+[ $# -gt 0 ] || set -- start exec stream files idle warm images gvisor docker qemu firecracker
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
-need_packages hyperfine bubblewrap runc jq time procps python3 qemu-system-x86 cpio
+need_packages hyperfine bubblewrap runc jq time procps python3 qemu-system-x86 cpio runsc docker.io
 
 work=$(mktemp -d)
 export SBX_HOME="$work/home" SBX_PROVIDER=ns
 clean_up() {
 	sbx-ctl stop --all -j 8 >/dev/null || true
 	[ ! -d "$work/runc/sbx-bench" ] || runc --root "$work/runc" delete --force sbx-bench
+	[ ! -d "$work/runsc" ] || runsc_alone delete --force sbx-bench
 	remove_tree "$work"
 }
 trap clean_up EXIT
@@ -166,7 +167,47 @@ bench_warm() {
 	row 'restore of none | exec' "$(median 1)" cold "$(median 2)"
 }
 
-vm_rows() {
+runsc_alone() {
+	# shellcheck disable=SC2086 # a command line
+	$bare_runsc "$@"
+}
+
+bench_gvisor() {
+	[ "$(id -u)" = 0 ] || return 0
+	bare_runsc="${SBX_RUNSC:-runsc} --root $work/runsc --network=none"
+	${SBX_RUNSC:-runsc} --version | head -n 1
+	bundle gvisor-once true
+	race 5 6 -N 'sbx-run -p gvisor -- true' "$bare_runsc run --bundle gvisor-once sbx-bench-once"
+	row 'sbx-run -p gvisor -- true' "$(median 0)" 'runsc run' "$(median 1)" 1.3
+	id=$(sbx-boot -p gvisor -o id)
+	bundle gvisor-idle sleep 600
+	runsc_alone run --detach --bundle gvisor-idle sbx-bench </dev/null >/dev/null 2>&1
+	race 5 10 -N "sbx-exec -s $id -- true" "$bare_runsc exec sbx-bench true"
+	row 'sbx-exec -- true' "$(median 0)" 'runsc exec' "$(median 1)" 0.5
+	runsc_alone delete --force sbx-bench
+	sbx-ctl stop -s "$id" >/dev/null
+}
+
+bench_docker() {
+	[ "$(id -u)" != 0 ] || "$root/tests/support/dockerd.sh" "$root/tests/bench/run.sh" "$build" engine
+}
+
+# For bench_docker, which gives it an engine.
+bench_engine() {
+	export DOCKER_HOST="${SBX_TEST_DOCKER_HOST:?}"
+	id=$(sbx-boot -p docker -o id)
+	image=$(docker inspect -f '{{.Image}}' "sbx-$id")
+	race 5 4 -N 'sbx-run -p docker -- true' "docker run --rm --network none $image true"
+	row 'sbx-run -p docker -- true' "$(median 0)" 'docker run --rm' "$(median 1)" 1.3
+	race 5 10 -N "sbx-exec -s $id -- true" "docker exec sbx-$id true"
+	row 'sbx-exec -- true' "$(median 0)" 'docker exec' "$(median 1)" 0.1
+}
+
+bench_images() {
+	"$root/tests/bench/images.sh" "$build" | rows
+}
+
+rows() {
 	while IFS=, read -r what ours peer theirs target; do row "$what" "$ours" "$peer" "$theirs" "$target"; done
 }
 
@@ -177,14 +218,14 @@ import_kernel() {
 bench_qemu() {
 	import_kernel
 	kvm_usable || echo 'The next rows are under emulation.'
-	"$root/tests/bench/vm.sh" "$build" qemu | vm_rows
+	"$root/tests/bench/vm.sh" "$build" qemu | rows
 }
 
 bench_firecracker() {
 	program=${SBX_FIRECRACKER:-$(command -v firecracker)} || { echo 'There is no firecracker to measure.' && return; }
 	import_kernel
 	if kvm_usable; then
-		"$root/tests/bench/vm.sh" "$build" firecracker | vm_rows
+		"$root/tests/bench/vm.sh" "$build" firecracker | rows
 		return
 	fi
 	echo 'The next rows are nested in an emulated guest.'
@@ -194,7 +235,7 @@ bench_firecracker() {
 	cp -R home/kernels tree/home
 	cp "$program" tree/firecracker
 	"$root/tests/guest/run.sh" tree tests/guest/firecracker.sh env SBX_HOME=/sbx/home \
-		/sbx/tests/bench/vm.sh /sbx/build firecracker | vm_rows
+		/sbx/tests/bench/vm.sh /sbx/build firecracker | rows
 }
 
 echo "Linux $(uname -r), $(nproc) CPUs, uid $(id -u), limits $(sbx-boot | sbx-ctl stop -o limits)"

@@ -64,7 +64,7 @@ copies() { docker images --filter label=sbx.home --format '{{.Tag}}' | sort; }
 	sbx-ctl stop -s "$id"
 	[ -z "$(docker volume ls -q)" ]
 	boot
-	inside 'truncate -s 1T huge'
+	inside 'truncate -s 1024G huge'
 	run -1 --separate-stderr fc-snap save ready <<<"$id"
 	is '.error.code == "limit" and (.error.message | test("/workspace/huge"))'
 	inside true

@@ -15,8 +15,8 @@ options_in() {
 
 @test "the manual's examples work" {
 	for page in "$ROOT"/man/*.[1-8]; do
-		# The first two have none, and tests/vm runs those that need a guest kernel.
-		[[ ${page##*/} =~ ^(sbx-bench|sbx-vm|sbx-image|sbx-boot-qemu|fc-boot)\. ]] || run_examples "$page"
+		# The first two have none. The rest need a kernel, a runtime or a registry, and their own suites run them.
+		[[ ${page##*/} =~ ^(sbx-bench|sbx-vm|sbx-image|sbx-pull|sbx-boot-(qemu|gvisor|docker)|fc-boot)\. ]] || run_examples "$page"
 	done
 }
 

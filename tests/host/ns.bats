@@ -152,6 +152,6 @@ assert multiprocessing.Pool(2).map(abs, [-1]) == [1]"'
 	no_sandboxes
 	for limit in memory=64M cpus=0.5 pids=64 disk=64M; do
 		run sbx-boot "--$limit"
-		[ "$(field "select(.check == \"${limit%=*}\") | if .ok then 0 else 1 end" "$findings")" = "$status" ]
+		[ "$(field "select(.provider == \"ns\" and .check == \"${limit%=*}\") | if .ok then 0 else 1 end" "$findings")" = "$status" ]
 	done
 }

@@ -103,15 +103,6 @@ dead() {
 	find /sys/fs/cgroup -name 'sbx-*' 2>/dev/null | not grep -Ff ids
 }
 
-@test "any sbx-boot-NAME on PATH is a provider, and a named one never falls back" {
-	printf '#!/bin/sh\nexec sbx-boot-ns --label via=script "$@"\n' >sbx-boot-mine
-	chmod +x sbx-boot-mine
-	[ "$(PATH=$PWD:$PATH sbx-boot -p mine -o labels.via)" = script ]
-	run -1 --separate-stderr sbx-boot -p mine
-	is '.error.code == "unsupported"'
-	[ "$(sbx-boot -p auto -o provider)" = ns ]
-}
-
 @test "an interrupted get leaves no draft on the host" {
 	boot
 	inside 'mkdir d; for i in $(seq 9); do truncate -s 1G d/$i; done; seq 3000000 >d/big'

@@ -91,7 +91,7 @@ setup() {
 @test "emulation is used only when named, and is not called a VM" {
 	not grep -qwE 'vmx|svm' /proc/cpuinfo || skip 'this processor can virtualise'
 	own_home_with_kernel
-	[ "$(sbx-boot -p auto | sbx-ctl stop -o provider)" = ns ]
+	[[ $(sbx-boot -p auto | sbx-ctl stop -o provider) =~ ^(gvisor|ns)$ ]]
 	run -1 --separate-stderr sbx-boot -p qemu --min-isolation user-kernel
 	is '.error.code == "unsupported"'
 	run -0 sbx-doctor
