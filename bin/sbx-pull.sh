@@ -1,0 +1,156 @@
+#!/bin/sh
+# sbx-pull: skopeo copies an image from a registry to a temporary OCI layout, and sbx-image imports that.
+SBX_SELF=sbx-pull
+. lib/shell/siblings.sh
+. lib/shell/options.sh
+
+help() {
+	cat <<'END'
+usage: sbx-pull [options] [REGISTRY/]REPOSITORY[:TAG][@DIGEST]
+Fetch an image with skopeo and import it. python:3.12-slim gets the name python-3.12-slim.
+
+      --name NAME         give it this name instead
+      --authfile FILE     credentials, if not those from 'skopeo login' or 'docker login'
+      --cert-dir DIR      certificates for the registry: *.crt to trust, *.cert and *.key to show
+      --tls-verify=false  accept plain HTTP, and any certificate
+      --retry-times N     try again this often after a network error
+      --max-size SIZE     refuse an image that expands to more (default 32G)
+  -o, --output FIELDS     print one field as plain bytes, or several as CSV
+END
+}
+
+flag() {
+	[ "$1" = --tls-verify ] && take "$1" true
+}
+
+take() {
+	case $1 in
+	--name) SBX_NAME=$2 ;;
+	--authfile | --retry-times) keep SBX_COPY "$1=$2" ;;
+	--cert-dir | --tls-verify) keep SBX_COPY "--src-${1#--}=$2" ;;
+	--max-size) keep SBX_IMPORT "$1" "$2" ;;
+	-o | --output) keep SBX_OUTPUT "$1" "$2" ;;
+	*) return 1 ;;
+	esac
+}
+
+# name_of REFERENCE. The registry and the path stay in, so that one publisher's "app" does not replace another's.
+name_of() {
+	SBX_FULL=$(printf '%s\n' "$1" | LC_ALL=C sed -E 's,^(index\.)?docker\.io/,,; s,^library/([^/]*)$,\1,
+		s/:latest$//; s/@sha256:(.{12}).*/-\1/; s/[^A-Za-z0-9._]/-/g; s/^[._-]*//')
+	if [ ${#SBX_FULL} -le 63 ]; then
+		printf '%s\n' "$SBX_FULL"
+	else
+		printf '%.54s-%.8s\n' "$SBX_FULL" "$(printf %s "$SBX_FULL" | sha256sum)"
+	fi
+}
+
+# fail CODE MESSAGE. The message may be a registry's. Any tool passes a failed record on, and applies -o to it.
+fail() {
+	SBX_CODE=$1
+	SBX_SAID=$(printf 'pull %.300s: %.1000s' "$SBX_REFERENCE" "$2" | LC_ALL=C tr -c ' -~' '?')
+	printf '%s: %s: %s\n' "$SBX_SELF" "$SBX_CODE" "$SBX_SAID" >&2
+	eval "set -- $SBX_OUTPUT"
+	printf '{"name":"%s","error":{"code":"%s","message":"%s"}}\n' "$SBX_NAME" "$SBX_CODE" \
+		"$(printf %s "$SBX_SAID" | sed 's/["\\]/\\&/g')" | "$SBX_BIN/sbx-ctl" stop "$@"
+	exit 1
+}
+
+# skopeo's status is 1 for everything, so the code comes from its last words.
+fail_as_skopeo() {
+	SBX_SAID=$(tail -n 1 "$SBX_DIR/errors" | sed -E 's/^time=.* level=fatal msg="(.*)" *$/\1/; s/\\(["\\])/\1/g')
+	case $SBX_SAID in
+	*'manifest unknown'* | *'name unknown'* | *'404 (Not Found)'*) fail not_found "$SBX_SAID" ;;
+	*'unauthorized: '* | *'authentication required'* | *'invalid username/password'*)
+		fail unauthenticated "$SBX_SAID (check the name, or see 'skopeo login')"
+		;;
+	*'denied: '* | *'image rejected'*) fail denied "$SBX_SAID" ;;
+	*'no image found in'*) fail unsupported "$SBX_SAID" ;;
+	*'Invalid source name'* | *'invalid argument "'*) fail invalid "$SBX_SAID" ;;
+	*'toomanyrequests: '* | *'too many requests'* | *'no space left'*) fail limit "$SBX_SAID" ;;
+	*'igest did not match'* | *'does not match provided manifest digest'*) fail corrupt "$SBX_SAID" ;;
+	*'HTTP response to HTTPS client'*) fail internal "$SBX_SAID (see --tls-verify=false)" ;;
+	*) fail internal "${SBX_SAID:-skopeo ended without a word}" ;;
+	esac
+}
+
+# The layers may be larger than memory. To skopeo, a colon ends a path.
+scratch_parent() {
+	for SBX_PARENT in "${TMPDIR-}" /var/tmp; do
+		case $SBX_PARENT in *:*) continue ;; esac
+		[ -w "$SBX_PARENT" ] || continue
+		case $(stat -f -c %T -- "$SBX_PARENT") in tmpfs | ramfs) ;; *) printf '%s\n' "$SBX_PARENT" && return ;; esac
+	done
+	printf '%s\n' "${TMPDIR:-/tmp}"
+}
+
+# A shell runs its traps at once only while it is in "wait".
+await() {
+	"$@" &
+	SBX_CHILD=$!
+	wait "$SBX_CHILD"
+	set -- $?
+	SBX_CHILD=
+	return "$1"
+}
+
+# shellcheck disable=SC2317 # called by traps
+clean_up() {
+	[ -z "$SBX_CHILD" ] || { kill "$SBX_CHILD" && wait "$SBX_CHILD"; } 2>/dev/null
+	[ -z "$SBX_DIR" ] || rm -rf -- "$SBX_DIR"
+}
+
+make_scratch() {
+	trap clean_up EXIT
+	for SBX_SIGNAL in HUP INT PIPE TERM; do
+		# shellcheck disable=SC2064 # this signal
+		trap "clean_up; trap - EXIT $SBX_SIGNAL; kill -s $SBX_SIGNAL $$" $SBX_SIGNAL
+	done
+	SBX_DIR=$(mktemp -d -p "$(scratch_parent)" sbx-pull.XXXXXXXX) || fail internal 'there is no room for it: set TMPDIR'
+	# No trap runs after SIGKILL, but the lock comes free.
+	exec 9<"$SBX_DIR"
+	flock 9 && setsid -f flock -- "$SBX_DIR/." rm -rf -- "$SBX_DIR" 9<&- >/dev/null 2>&1
+}
+
+fetch() {
+	eval "set -- $SBX_COPY"
+	[ -t 2 ] || set -- --quiet "$@"
+	await skopeo --tmpdir "$SBX_DIR" copy --remove-signatures --dest-oci-accept-uncompressed-layers "$@" \
+		"docker://$SBX_REFERENCE" "oci:$SBX_DIR/layout:pulled" >&2 2>"$SBX_DIR/errors"
+}
+
+# import SOURCE LIST
+import() {
+	eval "set -- $SBX_IMPORT $2 -- \"\$SBX_NAME\" \"\$1\""
+	await "$SBX_BIN/sbx-image" import "$@"
+}
+
+SBX_COPY='' SBX_IMPORT='' SBX_OUTPUT='' SBX_DIR='' SBX_CHILD=''
+unset SBX_NAME SBX_TOKEN SBX_ENDPOINT
+parse "$@"
+shift "$SBX_USED"
+[ $# -gt 0 ] || usage 'name an image, such as python:3.12-slim'
+SBX_REFERENCE=${1#docker://}
+shift
+parse "$@"
+shift "$SBX_USED"
+[ $# = 0 ] || usage "unexpected argument \"$1\""
+case $SBX_REFERENCE in
+*://* | *[!][A-Za-z0-9._:/@-]* | [!A-Za-z0-9[]* | '') usage 'an image is [REGISTRY/]REPOSITORY[:TAG][@DIGEST]' ;;
+# A digest decides alone, and skopeo refuses a tag beside it.
+*@*) SBX_REFERENCE=$(printf '%s\n' "$SBX_REFERENCE" | sed 's,:[^/:@]*@,@,') ;;
+esac
+SBX_NAME=${SBX_NAME-$(name_of "$SBX_REFERENCE")}
+
+# An empty archive is the last thing to be refused, so a bad name or option shows before the download.
+exec </dev/null
+case $(import - '-o error.code' 2>/dev/null) in
+invalid | '')
+	import - "$SBX_OUTPUT"
+	exit
+	;;
+esac
+command -v skopeo >/dev/null || fail unsupported 'skopeo is missing: Debian package skopeo'
+make_scratch
+fetch || fail_as_skopeo
+import "$SBX_DIR/layout" "$SBX_OUTPUT"
