@@ -2,6 +2,7 @@
 # sbx-image: the forms that it takes, what becomes of layers, and the store.
 
 load ../support/common
+load ../support/examples
 load ../support/images
 
 setup() {
@@ -203,4 +204,17 @@ disk_says() { PATH=$PATH:/usr/sbin:/sbin debugfs -R "$1" disk 2>/dev/null | tr -
 	[ "$(sbx-run --pool warm -c 'cat copy' </dev/null)" = new ]
 	run -1 --separate-stderr sbx-image remove app
 	is '.error.message | test("feeds a pool")'
+}
+
+@test "the manual's examples work, but for the kernel's, which tests/vm runs" {
+	sed '/^Make the guest kernel/,$d' "$ROOT/man/sbx-image.1" >page
+	run_examples page
+}
+
+@test "progress shows on a terminal, and is cleared before the record" {
+	images tar root.tar 'f zeros zeros=100000'
+	# The input lasts until progress has been seen and a key is typed.
+	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" 'wait: MiB' 'type:\n' -- bash -c \
+		'{ cat root.tar; until read -rt 0.05; do head -c 512 /dev/zero; done; } | sbx-image import app - -o kind'
+	[[ $output == *$'\rsbx-image: 0.'?$' MiB\e[K'*$'\r\e[Ktarball'* ]]
 }
