@@ -45,7 +45,7 @@ broken_runsc() { export SBX_RUNSC=$BUILD/tests/probe; }
 	need_gvisor
 	mkdir -p tree/bin
 	cp "$BUILD/tests/probe" tree/bin
-	ln -s sys tree/sys
+	ln -s tmp tree/tmp
 	sbx-image import awkward tree
 	sbx-run -p ns -i awkward -- probe euid </dev/null
 	run -1 --separate-stderr sbx-boot -i awkward

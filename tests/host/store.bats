@@ -98,7 +98,7 @@ at_each_step() {
 	done <<-END
 		cpus is out of range:meta['settings']['limits']['millicpus'] = 1 << 40
 		memory is out of range:meta['settings']['limits']['memory'] = -5
-		not a name:meta['settings']['image'] = '../..'
+		neither a name:meta['settings']['image'] = '../..'
 		does not name its provider:meta['provider'] = '/bin/sh'
 		parts of its kind:meta['kind'] = 'memory'
 		no hashes:del meta['hashes']
