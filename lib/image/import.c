@@ -184,6 +184,9 @@ open_source(struct job *j, struct sbx_error *e)
 
 	j->source.fd = strcmp(path, "-") == 0 ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) :
 						open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+	if (j->source.fd == -1 && errno == ENOENT && strchr(path, ':') != NULL)
+		return sbx_refuse(e, SBX_NOT_FOUND,
+		    "there is no such file: sbx-pull fetches from a registry");
 	if (j->source.fd == -1 || fstat(j->source.fd, &st) == -1)
 		return sbx_fail(e, errno, "open");
 	if (isatty(j->source.fd))

@@ -109,6 +109,7 @@ overwrite() { printf X | dd of="$1" bs=1 seek="$2" conv=notrunc status=none; }
 	refused corrupt 'it is empty' /dev/null
 	refused corrupt 'bad tar archive' "$ROOT/README.md"
 	refused not_found 'No such file' absent
+	refused not_found sbx-pull python:3.12
 	gzip -k root.tar
 	refused corrupt 'cut short' <(head -c -4 root.tar.gz)
 	overwrite root.tar.gz $(($(stat -c %s root.tar.gz) - 6))
