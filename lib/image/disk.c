@@ -1,6 +1,7 @@
 /* mke2fs copies the tree as the root of its ids sees it. debugfs then adds what the tree could not hold. */
 #include "image/disk.h"
 
+#include <inttypes.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -133,7 +134,7 @@ write_disk(void *arg, struct sbx_error *e)
 	if (ftruncate(m->draft, (m->bytes + m->bytes / 8 + 4 * SBX_MIB) / SBX_BLOCK * SBX_BLOCK) == -1)
 		return sbx_fail(e, errno, "make the image's disk");
 	/* It rounds the number down in each group of 128 MiB. */
-	snprintf(inodes, sizeof(inodes), "%lld", (long long)(m->files + 64 + m->bytes / (4 * SBX_MIB)));
+	snprintf(inodes, sizeof(inodes), "%" PRId64, m->files + 64 + m->bytes / (4 * SBX_MIB));
 	if (sbx_program_start(&child, "e2fsprogs",
 		(char *[]){ "mke2fs", "-q", "-t", "ext4", "-b", "4096", "-I", "256", "-N", inodes, "-O",
 		    "^has_journal,^resize_inode", "-d", "root", DRAFT, NULL },

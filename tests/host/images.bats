@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # sbx-image: the forms that it takes, what becomes of layers, and the store.
+# shellcheck disable=SC2154 # common.bash sets variables
 
 load ../support/common
 load ../support/examples

@@ -14,8 +14,8 @@ sudo_entries() {
 	for file in $(ldd "${programs[@]}" | grep -oE '/[^ :]+' | sort -u); do
 		echo "f $file copy=$file mode=$(stat -Lc %a "$file" | sed 's/644/755/')"
 	done
-	echo 'f etc/sudoers mode=440 "text=ALL ALL=(ALL) NOPASSWD: ALL\n"'
-	echo 'f etc/pam.d/sudo "text=auth required pam_permit.so\naccount required pam_permit.so\nsession required pam_permit.so\n"'
+	printf '%s\n' 'f etc/sudoers mode=440 "text=ALL ALL=(ALL) NOPASSWD: ALL\n"'
+	printf '%s\n' 'f etc/pam.d/sudo "text=auth required pam_permit.so\naccount required pam_permit.so\nsession required pam_permit.so\n"'
 }
 
 tree_of() { echo "$SBX_HOME/images/$1"/*/root; }
