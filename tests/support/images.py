@@ -1,6 +1,7 @@
 """Makes the archives that the image tests import, and lists trees.
 
 tar OUT ENTRY...                 a layer or a root tarball
+bulk OUT DIR FILES BYTES         a large layer, for benchmarks
 oci|docker OUT LAYER... K=V...   an image, as a directory
 list DIR FIRST_ID                a line for each file, with owners unless FIRST_ID is -
 
@@ -14,6 +15,7 @@ import hashlib
 import io
 import json
 import os
+import random
 import shlex
 import stat
 import sys
@@ -52,8 +54,7 @@ def make_entry(text):
             data = source.read()
     entry.size = len(data)
     entry.pax_headers = {
-        key if key.startswith("SCHILY.") else "SCHILY.xattr." + key: value
-        for key, value in given.items()
+        key if key.startswith("SCHILY.") else "SCHILY.xattr." + key: value for key, value in given.items()
     }
     return entry, io.BytesIO(data)
 
@@ -62,6 +63,27 @@ def make_tar(out, *entries):
     with tarfile.open(out, "w", format=tarfile.PAX_FORMAT) as archive:
         for text in entries:
             archive.addfile(*make_entry(text))
+
+
+def make_bulk(out, top, files, total):
+    """As in real images, most files are small, a few hold most bytes, and gzip leaves about 40%."""
+    rng = random.Random(top)
+    words = [rng.randbytes(rng.randint(2, 14)) for _ in range(1500)]
+    text = b"".join(rng.choices(words, k=1 << 20))
+    weights = [rng.lognormvariate(0, 2.2) for _ in range(int(files))]
+    scale = int(total) / sum(weights)
+    with tarfile.open(out, "w") as archive:
+        for number, weight in enumerate(weights):
+            directory = f"{top}/{number // 200}/{number // 10}"
+            if number % 10 == 0:
+                archive.addfile(*make_entry(f"d {directory}"))
+            entry, _ = make_entry(f"f {directory}/{number}")
+            entry.size = int(weight * scale)
+            at = rng.randrange(len(text))
+            data = text[at : at + entry.size]
+            while len(data) < entry.size:
+                data += text[: entry.size - len(data)]
+            archive.addfile(entry, io.BytesIO(data))
 
 
 def digest(data):
@@ -160,6 +182,5 @@ def list_tree(top, first_id):
         print(*words)
 
 
-{"tar": make_tar, "oci": make_oci, "docker": make_docker, "list": list_tree}[sys.argv[1]](
-    *sys.argv[2:]
-)
+VERBS = {"tar": make_tar, "bulk": make_bulk, "oci": make_oci, "docker": make_docker, "list": list_tree}
+VERBS[sys.argv[1]](*sys.argv[2:])
