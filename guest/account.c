@@ -112,6 +112,9 @@ account_become(const struct account *a, struct sbx_error *e)
 	if (!agent.one_id &&
 	    (setgroups(a->group_count, a->groups) == -1 || setresgid(gid, gid, gid) == -1 ||
 		setresuid(uid, uid, uid) == -1))
-		return sbx_fail(e, errno, "become %u:%u", uid, gid);
+		return errno == EINVAL ?
+		    sbx_refuse(e, SBX_UNSUPPORTED, "cannot become %u:%u: the sandbox has the ids below %d",
+			uid, gid, SBX_ID_COUNT) :
+		    sbx_fail(e, errno, "become %u:%u", uid, gid);
 	return agent.in_vm ? 0 : sbx_caps_set(uid == 0 ? SBX_CAPS_WORKLOAD : 0, false, e);
 }

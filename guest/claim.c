@@ -56,12 +56,24 @@ write_identity(const char *hostname, const char *machine_id, struct sbx_error *e
 	return replace_file("/etc/machine-id", machine.data, e);
 }
 
+/* An image without a USER was built for root, and the account that stands in needs a place to work. */
+static bool
+lends_workdir(json_object *request, const char *path)
+{
+	const char *workdir = sbx_json_str(sbx_json_get(request, "config"), "workdir");
+	struct stat st;
+
+	return sbx_json_bool(request, "fresh") && agent.user == NULL && workdir != NULL &&
+	    strcmp(path, workdir) == 0 && strcmp(agent.fs_root, "/") != 0 && stat(path, &st) == 0 &&
+	    st.st_uid == 0 && !(st.st_mode & S_IWOTH);
+}
+
 /* The path is kept with its links resolved, so that a link found in it later can be refused. */
 static int
-set_fs_root(const char *path, struct sbx_error *e)
+set_fs_root(json_object *request, const char *path, struct sbx_error *e)
 {
 	struct account user;
-	bool fresh = access(path, F_OK) == -1;
+	bool made = access(path, F_OK) == -1;
 
 	if (sbx_make_dirs(AT_FDCWD, path, 0755, e) == -1)
 		return sbx_refuse(e, e->code, "--fs-root: %s", e->msg);
@@ -71,7 +83,7 @@ set_fs_root(const char *path, struct sbx_error *e)
 		return sbx_fail(e, errno, "--fs-root %s", path);
 	free(agent.fs_root);
 	agent.fs_root = resolved;
-	if (fresh && account_find(NULL, &user, e) == 0) {
+	if ((made || lends_workdir(request, path)) && account_find(NULL, &user, e) == 0) {
 		SBX_AUTOCLOSE int dir = open(resolved, SBX_O_DIR | O_NOFOLLOW);
 
 		account_give(&user, dir);
@@ -115,7 +127,9 @@ op_claim(struct call *call, struct sbx_error *e)
 	    write_identity(hostname, machine_id, e) == -1 || nest_finish(e) == -1)
 		return -1;
 	account_add_default();
-	if (set_fs_root(fs_root.data, e) == -1 || machine_freeze(false, e) == -1)
+	if (mkdir("/tmp", 0700) == 0 && chmod("/tmp", 01777) == -1)
+		return sbx_fail(e, errno, "make /tmp");
+	if (set_fs_root(call->request, fs_root.data, e) == -1 || machine_freeze(false, e) == -1)
 		return -1;
 	sbx_json_set_bool(reply, "hook", faccessat(AT_FDCWD, SBX_CLAIM_HOOK, F_OK, AT_SYMLINK_NOFOLLOW) == 0);
 	sbx_reply(call->conn, reply);

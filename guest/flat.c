@@ -15,6 +15,16 @@
 
 #define GROUPS "/dev/.cgroup"
 
+/* gVisor charges a fork to any one of the parent's cgroups, so a limit holds only if there is no other. */
+static bool
+has_other_cgroups(void)
+{
+	SBX_AUTOBUF struct sbx_buf lines = { 0 };
+	struct sbx_error e;
+
+	return sbx_read_file(AT_FDCWD, "/proc/self/cgroup", 4096, &lines, &e) == -1 || lines.len > 0;
+}
+
 /* A kernel in user space has cgroups of its own. They are unmounted again, out of the workload's reach. */
 static int
 limit_processes(struct sbx_error *e)
@@ -80,7 +90,7 @@ flat_start(const char *self, struct sbx_error *e)
 	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == -1)
 		return sbx_fail(e, errno, "prctl");
 	quirks_detect();
-	if (agent.nproc != 0 && limit_processes(e) == -1)
+	if (agent.nproc != 0 && !has_other_cgroups() && limit_processes(e) == -1)
 		return -1;
 	if (agent.memory_mib == 0)
 		agent.oom = open_oom_count();

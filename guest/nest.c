@@ -115,15 +115,15 @@ int
 op_suspend(struct call *call, struct sbx_error *e)
 {
 	int sig = sbx_json_is(call->request, "op", "suspend") ? SIGSTOP : SIGCONT;
-	pid_t pid = agent.flat ? 0 : nest_fork(-1, e);
+	pid_t pid = nest_fork(-1, e);
 
-	if (pid == 0)
+	if (pid == 0) {
 		kill(-1, sig);
-	if (pid == 0 && !agent.flat)
 		_exit(0);
+	}
 	if (pid == -1)
 		return -1;
-	if (pid != 0 && sbx_wait(pid) != 0)
+	if (sbx_wait(pid) != 0)
 		return sbx_refuse(e, SBX_INTERNAL, "the process that sends the signal was killed");
 	sbx_reply(call->conn, NULL);
 	return 0;

@@ -110,9 +110,10 @@ limit_processes(struct sbx_error *e)
 
 	if (agent.nproc == 0)
 		return 0;
-	/* With one id, the agent and the nested PID 1 are counted too. */
+	/* With one id, the agent and the nested PID 1 are counted too. gVisor leaves out the command itself.
+	 */
 	getrlimit(RLIMIT_NPROC, &limit);
-	limit.rlim_max = SBX_MIN((rlim_t)agent.nproc + (agent.one_id ? 2 : 0), limit.rlim_max);
+	limit.rlim_max = SBX_MIN((rlim_t)agent.nproc + (agent.one_id ? 2 : 0) - agent.flat, limit.rlim_max);
 	limit.rlim_cur = limit.rlim_max;
 	return setrlimit(RLIMIT_NPROC, &limit) == 0 ? 0 : sbx_fail(e, errno, "limit processes");
 }

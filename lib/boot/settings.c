@@ -189,6 +189,7 @@ sbx_boot_find_image(const struct sbx_boot *boot, struct sbx_error *e)
 		return 0;
 	if (sbx_name_check(boot->image, e) == -1)
 		return sbx_refuse(e, SBX_NOT_FOUND,
-		    "no such image: %s (sbx-pull fetches one, and gives it a name)", boot->image);
+		    "no such image: %s ('sbx-pull %s' fetches it, and prints the name to use)", boot->image,
+		    boot->image);
 	return sbx_image_check(boot->image, e);
 }

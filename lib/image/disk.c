@@ -112,8 +112,12 @@ survey(void *arg, const struct sbx_visit *file, struct sbx_error *e)
 {
 	struct maker *m = arg;
 
+	if (strcmp(file->path, "/lost+found") == 0 && !S_ISDIR(file->st.st_mode))
+		return sbx_refuse(e, SBX_INVALID,
+		    "a virtual machine needs the image's /lost+found to be a directory");
 	m->files++;
-	m->bytes += file->st.st_size + 2 * SBX_BLOCK + 2 * INODE_BYTES;
+	m->bytes += file->st.st_size / (S_ISREG(file->st.st_mode) ? (off_t)file->st.st_nlink : 1) +
+	    2 * SBX_BLOCK + 2 * INODE_BYTES;
 	if (m->builtin && sbx_image_is_users(file->path + 1))
 		return set_owner(m, file->path, SBX_USER_ID, SBX_USER_ID, e);
 	return 0;

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "base/io.h"
 #include "base/program.h"
@@ -145,6 +146,9 @@ build(void *arg, struct sbx_error *e)
 	struct job *j = arg;
 	size_t len;
 
+#ifndef __SANITIZE_ADDRESS__
+	setrlimit(RLIMIT_DATA, &(struct rlimit){ SBX_IMPORT_MEMORY_BYTES, SBX_IMPORT_MEMORY_BYTES });
+#endif
 	bool built = sbx_rootfs_begin(&r, j->draft, "root", j->plan->max_bytes, e) == 0 &&
 	    (j->manifest.count > 0 || unpack_input(j, &r, e) == 0) && apply_layers(j, &r, e) == 0 &&
 	    sbx_rootfs_finish(&r, j->draft, j->record, e) == 0;

@@ -166,6 +166,12 @@ make_hard_link(struct applier *a, const char *name)
 	int found = sbx_rootfs_find(a->r, target.data, false, &from, a->e);
 	if (found == -1)
 		return -1;
+	/* It may be one more name of a device, which was left out. */
+	if (found == 1 && a->r->skipped > 0 && fstatat(from.fd, last, &st, AT_SYMLINK_NOFOLLOW) == -1 &&
+	    errno == ENOENT) {
+		a->r->skipped++;
+		return make_room(a, name);
+	}
 	if (found == 0 || fstatat(from.fd, last, &st, AT_SYMLINK_NOFOLLOW) == -1 || S_ISDIR(st.st_mode))
 		return sbx_refuse(a->e, SBX_CORRUPT,
 		    "it is a hard link to %s/%s, which is no file of the image", target.data, last);

@@ -175,6 +175,9 @@ undecodable(struct sbx_stream *s)
 {
 	const char *why = archive_error_string(s->archive);
 
+	if (!s->failed && why != NULL && strstr(why, "allocate") != NULL)
+		return sbx_refuse(&s->error, SBX_LIMIT,
+		    "decompressing it takes over " SBX_IMPORT_MEMORY " of memory");
 	return s->failed ? -1 :
 			   sbx_refuse(&s->error, SBX_CORRUPT, "bad compressed data: %s",
 			       why != NULL ? why : "it is cut short");
@@ -186,6 +189,26 @@ decode_other(struct sbx_stream *s, char *dst)
 	ssize_t n = archive_read_data(s->archive, dst, SLOT_BYTES);
 
 	return n >= 0 ? n : undecodable(s);
+}
+
+/* For those that it was built without, libarchive warns, and would run a program on the hostile bytes. */
+static void
+support_own_filters(struct archive *archive)
+{
+	static int (*const filters[])(struct archive *) = { archive_read_support_filter_bzip2,
+		archive_read_support_filter_compress, archive_read_support_filter_gzip,
+		archive_read_support_filter_lz4, archive_read_support_filter_lzip,
+		archive_read_support_filter_lzma, archive_read_support_filter_lzop,
+		archive_read_support_filter_rpm, archive_read_support_filter_uu,
+		archive_read_support_filter_xz, archive_read_support_filter_zstd };
+
+	for (size_t i = 0; i < SBX_COUNT(filters); i++) {
+		struct archive *trial = sbx_must(archive_read_new());
+
+		if (filters[i](trial) == ARCHIVE_OK)
+			filters[i](archive);
+		archive_read_free(trial);
+	}
 }
 
 static int
@@ -210,7 +233,7 @@ choose_decoder(struct sbx_stream *s)
 		return 0;
 	s->decode = decode_other;
 	s->archive = sbx_must(archive_read_new());
-	archive_read_support_filter_all(s->archive);
+	support_own_filters(s->archive);
 	archive_read_support_format_raw(s->archive);
 	archive_read_support_format_empty(s->archive);
 	if (archive_read_open(s->archive, s, NULL, supply, NULL) != ARCHIVE_OK)

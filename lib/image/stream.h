@@ -10,6 +10,10 @@
 /* "sha256:", 64 digits and a NUL. */
 #define SBX_SHA256_SIZE 72
 
+/* What an import may allocate. An archive names the size of its own dictionary; "xz -9" takes 65 MiB. */
+#define SBX_IMPORT_MEMORY "512 MiB"
+#define SBX_IMPORT_MEMORY_BYTES (512 << 20)
+
 struct sbx_blob {
 	int fd;
 	int64_t offset, size;	       /* a size of -1 means whatever read(2) gives */

@@ -23,6 +23,15 @@ free_rewrite(struct rewrite *r)
 	sbx_json_putp(&r->notes);
 }
 
+int
+sbx_tar_check_name(const char *path, struct sbx_error *e)
+{
+	if (path != NULL && (sbx_after(path, ".wh.") != NULL || strstr(path, "/.wh.") != NULL))
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "Docker cannot keep a file whose name starts with .wh.: %.300s", path);
+	return 0;
+}
+
 static bool
 went_well(int status)
 {
@@ -71,7 +80,8 @@ copy_entries(const struct rewrite *r, int from, int to, struct sbx_error *e)
 	    archive_write_open_fd(r->out, to) == ARCHIVE_OK &&
 	    archive_read_open_fd(r->in, from, 1 << 16) == ARCHIVE_OK)
 		while (went_well(status = archive_read_next_header(r->in, &entry)) && copy_entry(r, entry))
-			continue;
+			if (sbx_tar_check_name(archive_entry_pathname(entry), e) == -1)
+				return -1;
 	if (status == ARCHIVE_EOF && archive_write_close(r->out) == ARCHIVE_OK)
 		return 0;
 	return sbx_fail(e, archive_errno(r->out) > 0 ? archive_errno(r->out) : EIO, "pack the image");

@@ -139,6 +139,7 @@ sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e)
 	if (m->config != NULL)
 		sbx_json_set(k->settings, "config", json_object_get(m->config));
 	sbx_json_copy(request, k->settings, "config");
+	sbx_json_set_bool(request, "fresh", m->config != NULL);
 
 	SBX_AUTOPUT json_object *reply = ask(m, request, e);
 	if (reply == NULL || (m->provider->own_kernel && lagged(request) && sbx_machine_catch_up(m, e) == -1))

@@ -9,6 +9,7 @@
 #include "base/io.h"
 #include "base/sparse.h"
 #include "base/units.h"
+#include "image/tar.h"
 #include "provider/docker_root.h"
 #include "provider/engine.h"
 
@@ -53,11 +54,14 @@ copy_archive(struct copy *c, struct archive *archive)
 	if (archive_read_support_format_tar(archive) == ARCHIVE_OK &&
 	    archive_read_open(archive, c, NULL, pass_on, NULL) == ARCHIVE_OK)
 		while ((status = archive_read_next_header(archive, &entry)) == ARCHIVE_OK ||
-		    status == ARCHIVE_WARN)
+		    status == ARCHIVE_WARN) {
+			if (sbx_tar_check_name(archive_entry_pathname(entry), c->e) == -1)
+				return -1;
 			if (archive_entry_size(entry) > MAX_BYTES - c->size)
 				return sbx_refuse(c->e, SBX_LIMIT,
 				    "a Docker snapshot holds at most 32G, with holes counted: /%s is past that",
 				    archive_entry_pathname(entry));
+		}
 	if (c->failed)
 		return -1;
 	if (status != ARCHIVE_EOF || c->size - archive_read_header_position(archive) < END_MARK)

@@ -25,6 +25,12 @@
 /* Beyond the workload's memory: gVisor's own, and what a process can take before the agent has seen it. */
 #define OVERHEAD (256 * SBX_MIB)
 
+/* The host's tasks that one of the workload's may come to, and those of gVisor itself. */
+enum { TASKS_EACH = 16, OWN_TASKS = 512, MAX_TASKS = 4194304 };
+
+/* A link in $SBX_HOME, whose text names the runsc that has started a sandbox since the host booted. */
+#define PROOF "runsc-works"
+
 /* Found by the probe, in the caller's working directory. */
 static char program[PATH_MAX];
 
@@ -37,7 +43,6 @@ static struct {
 	char agent_path[PATH_MAX];
 	int runsc, agent, mount_point; /* the first two as read-only mounts */
 	int link[2], errors[2];
-	bool frozen;
 } gv;
 
 static int
@@ -130,13 +135,16 @@ enter(void *arg, int link, struct sbx_error *e)
 	    open("/runsc", SBX_O_PATH), argv, UINT64_MAX, e);
 }
 
-/* gVisor counts processes itself: the host sees only its threads, and it cannot go on without those. */
+/* gVisor counts processes itself. It cannot go on without a thread that it wants, so this bound is loose. */
 static int
 make_cgroups(struct sbx_machine *m, struct sbx_limits *limits, struct sbx_error *e)
 {
 	struct sbx_limits host = { .memory = limits->memory };
 
 	host.memory.value += host.memory.value != 0 ? OVERHEAD : 0;
+	host.pids.value = limits->pids.value != 0 ?
+	    SBX_MIN(limits->pids.value * TASKS_EACH + OWN_TASKS, MAX_TASKS) :
+	    0;
 	/* A start would crawl under a fraction of a processor, so that is set afterwards. */
 	host.millicpus.value = limits->millicpus.value != 0 ? limits->millicpus.value + 2000 : 0;
 	if (sbx_cgroup_create(&gv.cgroup,
@@ -167,11 +175,7 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_limits *l
 static void
 cut(void)
 {
-	struct sbx_error ignored;
-
 	sbx_pidfd_signal(gv.jail.pidfd, SIGKILL);
-	if (gv.frozen)
-		sbx_cgroup_freeze(&gv.cgroup, false, &ignored);
 }
 
 static const char *
@@ -180,22 +184,47 @@ cause(void)
 	return sbx_cgroup_oom_kills(gv.cgroup.oom) > 0 ? "ran out of memory" : NULL;
 }
 
-/* An image that makes runsc fail must not pass for a host without gVisor, and so get a weaker provider. */
+/* Returns whether the proof is there, after making it if leave is set. */
+static bool
+find_proof(bool leave)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	char found[128] = "";
+	struct sbx_error ignored;
+	struct stat st = { 0 };
+
+	stat(program, &st);
+	sbx_read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", 64, &text, &ignored);
+	sbx_buf_printf(&text, "%llu %lld", (unsigned long long)st.st_ino, (long long)st.st_ctime);
+	if (readlink(PROOF, found, sizeof(found) - 1) > 0 && strcmp(found, text.data) == 0)
+		return true;
+	return leave && (unlink(PROOF) == 0 || errno == ENOENT) && symlink(text.data, PROOF) == 0;
+}
+
+/*
+ * Neither an image that makes runsc fail, nor a workload that has left the host short of something, may pass
+ * for a host without gVisor, and so get the next sandbox a weaker provider.
+ */
 static int
 assign_blame(const struct sbx_boot *boot, struct sbx_error *e)
 {
-	struct sbx_error ignored;
+	struct sbx_error failure;
 
-	if (e->code != SBX_UNSUPPORTED || (boot->snapshot.dir == -1 && strcmp(boot->image, "host") == 0) ||
-	    setenv("SBX_HOME", sbx_home_path(), 1) == -1 || setenv("SBX_RUNSC", program, 1) == -1)
+	if (e->code != SBX_UNSUPPORTED)
 		return -1;
+	if ((boot->snapshot.dir != -1 || strcmp(boot->image, "host") != 0) &&
+	    setenv("SBX_HOME", sbx_home_path(), 1) == 0 && setenv("SBX_RUNSC", program, 1) == 0) {
+		SBX_AUTOPUT json_object *trial =
+		    sbx_tool_run((char *[]){ "sbx-boot", "-p", "gvisor", "-i", "host", "--ttl", "1ms", NULL },
+			&failure);
 
-	SBX_AUTOPUT json_object *trial =
-	    sbx_tool_run((char *[]){ "sbx-boot", "-p", "gvisor", "-i", "host", "--ttl", "1ms", NULL },
-		&ignored);
-	if (sbx_json_is(sbx_json_get(trial, "error"), "code", "unsupported"))
-		return -1;
-	return sbx_refuse(e, SBX_INVALID, "with this image and these limits, %s", e->msg);
+		if (trial != NULL && sbx_json_error(trial, &failure) == 0)
+			return sbx_refuse(e, SBX_INVALID, "with this image and these limits, %s", e->msg);
+	}
+	return find_proof(false) ?
+	    sbx_refuse(e, SBX_LIMIT, "the host may be short of processes or memory, as it worked before: %s",
+		e->msg) :
+	    -1;
 }
 
 static int
@@ -214,20 +243,24 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	sbx_closep(&gv.link[1]);
 	sbx_closep(&gv.errors[1]);
 	sbx_ns_root_settle(&gv.root, &limits);
-	sbx_ns_describe(m, &gv.ids, &gv.cgroup, &limits);
+	sbx_limits_describe(&limits, sbx_json_get(m->record, "limits"));
+	sbx_json_set_str(m->record, "accounts", "separate");
+	sbx_json_set_str(m->record, "pause", "freezer");
 	if (sbx_piped_start(m,
 		&(struct sbx_piped){ gv.link[0], gv.link[0], gv.errors[0], "runsc", cut, cause }, e) == -1)
 		return assign_blame(boot, e);
+	find_proof(true);
 	return limits.millicpus.value != 0 ? sbx_cgroup_set_cpu(&gv.cgroup, limits.millicpus.value, e) : 0;
 }
 
+/* The host's freezer interrupts a call that the systrap platform cannot repeat, and so ends the sandbox. */
 static int
 set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e)
 {
-	if (sbx_ns_set_paused(m, &gv.cgroup, paused, e) == -1)
-		return -1;
-	gv.frozen = paused && sbx_cgroup_can_freeze(&gv.cgroup);
-	return 0;
+	return sbx_jail_visit(&gv.jail, &gv.ids,
+	    (char *[]){
+		"/runsc", "--root=/run", "--ignore-cgroups", paused ? "pause" : "resume", "sbx", NULL },
+	    e);
 }
 
 static int

@@ -120,15 +120,6 @@ send_cgroups(void)
 	sbx_jail_send(&ns.jail, fds, CGROUP_FDS);
 }
 
-void
-sbx_ns_describe(struct sbx_machine *m, const struct sbx_idmap *ids, const struct sbx_cgroup *cgroup,
-    const struct sbx_limits *in_force)
-{
-	sbx_limits_describe(in_force, sbx_json_get(m->record, "limits"));
-	sbx_json_set_str(m->record, "accounts", ids->several ? "separate" : "shared");
-	sbx_json_set_str(m->record, "pause", sbx_cgroup_can_freeze(cgroup) ? "freezer" : "signal");
-}
-
 static int
 prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_limits *limits, struct sbx_error *e)
 {
@@ -166,7 +157,9 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	if (sbx_jail_ready(&ns.jail, e) == -1)
 		return -1;
 	sbx_ns_root_settle(&ns.root, &limits);
-	sbx_ns_describe(m, &ns.ids, &ns.cgroup, &limits);
+	sbx_limits_describe(&limits, sbx_json_get(m->record, "limits"));
+	sbx_json_set_str(m->record, "accounts", ns.ids.several ? "separate" : "shared");
+	sbx_json_set_str(m->record, "pause", sbx_cgroup_can_freeze(&ns.cgroup) ? "freezer" : "signal");
 	return 0;
 }
 
@@ -176,21 +169,16 @@ dial(struct sbx_machine *m, struct sbx_error *e)
 	return sbx_channel_dial(ns.channel[0], e);
 }
 
-int
-sbx_ns_set_paused(struct sbx_machine *m, const struct sbx_cgroup *cgroup, bool paused, struct sbx_error *e)
-{
-	SBX_AUTOPUT json_object *request = sbx_request_new(paused ? "suspend" : "continue");
-
-	return sbx_cgroup_can_freeze(cgroup) ? sbx_cgroup_freeze(cgroup, paused, e) :
-					       sbx_machine_call(m, request, e);
-}
-
 static int
 set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e)
 {
-	if (sbx_ns_set_paused(m, &ns.cgroup, paused, e) == -1)
+	SBX_AUTOPUT json_object *request = sbx_request_new(paused ? "suspend" : "continue");
+
+	if (!sbx_cgroup_can_freeze(&ns.cgroup))
+		return sbx_machine_call(m, request, e);
+	if (sbx_cgroup_freeze(&ns.cgroup, paused, e) == -1)
 		return -1;
-	ns.frozen = paused && sbx_cgroup_can_freeze(&ns.cgroup);
+	ns.frozen = paused;
 	return 0;
 }
 

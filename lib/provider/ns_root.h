@@ -44,9 +44,3 @@ void sbx_ns_root_settle(struct sbx_ns_root *r, struct sbx_limits *limits);
 /* Copies the root as it is now into data. */
 int sbx_ns_root_save(const struct sbx_ns_root *r, const struct sbx_machine *m, int data, json_object *meta,
     struct sbx_error *e);
-
-/* ns.c has these for any sandbox in a jail. */
-void sbx_ns_describe(struct sbx_machine *m, const struct sbx_idmap *ids, const struct sbx_cgroup *cgroup,
-    const struct sbx_limits *in_force);
-int sbx_ns_set_paused(struct sbx_machine *m, const struct sbx_cgroup *cgroup, bool paused,
-    struct sbx_error *e);

@@ -61,3 +61,16 @@ agrees() {
 	unharmed() { inside './probe init | grep allowed && exit 1; test $PPID = 0 || kill -KILL $PPID; sleep 0.2' -u root; }
 	agrees 'safe agent' unharmed
 }
+
+@test "--pids counts whom the table says, and leaves the agent room where it says so" {
+	boot_limited --pids 20
+	need_separate_accounts
+	put_probe
+	inside 'yes | head -c 8000000 >long; exec ./probe fork 30'
+	none_left() { (($(inside 'exec ./probe fork 30' -u 2000) + 0 < 10)); }
+	agrees 'joint pids' none_left
+	exec 8< <(sbx-fs read -s "$id" long 3>&-)
+	read -rN 1 -u 8
+	agrees 'spare limits' sbx-fs stat -s "$id" probe
+	exec 8<&-
+}

@@ -28,6 +28,15 @@ accounts=('f etc/passwd "text=root:x:0:0::/root:/bin/sh\napp:x:1234:1234::/home/
 	[ "$(sbx-run -i app -- /bin/busybox cat /app/data </dev/null)" = new ]
 }
 
+@test "an image that was built for root lends its WORKDIR to the default account" {
+	shell_layer base.tar "${accounts[@]}" 'd root mode=700' 'f root/code'
+	images oci app base.tar 'config={"WorkingDir":"/root"}'
+	sbx-image import app app
+	boot -i app
+	need_separate_accounts
+	[ "$(inside 'touch made /tmp/made && stat -c %u . made code' | xargs)" = '1000 1000 0' ]
+}
+
 @test "an image needs no shell, C library or accounts" {
 	images tar bare.tar "f echo mode=755 copy=$(command -v busybox)"
 	sbx-image import bare bare.tar

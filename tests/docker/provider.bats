@@ -56,7 +56,7 @@ copies() { docker images --filter label=sbx.home --format '{{.Tag}}' | sort; }
 	[ -z "$(containers)" ]
 }
 
-@test "a snapshot that would lose a VOLUME, or is past the size limit, is refused, and the sandbox runs on" {
+@test "a snapshot that would lose a VOLUME or a file, or is past the size limit, is refused, and the sandbox runs on" {
 	engine_image volumes:1 'VOLUME /data'
 	boot -i volumes:1
 	run -1 --separate-stderr fc-snap save ready <<<"$id"
@@ -67,8 +67,15 @@ copies() { docker images --filter label=sbx.home --format '{{.Tag}}' | sort; }
 	inside 'truncate -s 1024G huge'
 	run -1 --separate-stderr fc-snap save ready <<<"$id"
 	is '.error.code == "limit" and (.error.message | test("/workspace/huge"))'
-	inside true
+	inside 'mv huge .wh.notes && : >.wh.notes'
+	run -1 --separate-stderr fc-snap save ready <<<"$id"
+	is '.error.code == "unsupported" and (.error.message | test("workspace/.wh.notes"))'
 	[ -z "$(fc-snap list)" ]
+	sbx-fs get -s "$id" . tree
+	sbx-image import marked tree
+	run -1 --separate-stderr sbx-boot -i marked
+	is '.error.code == "unsupported" and (.error.message | test("starts with .wh."))'
+	sbx-image remove marked
 }
 
 @test "gc finds strays by their labels, and leaves the containers of others" {

@@ -54,6 +54,14 @@ broken_runsc() { export SBX_RUNSC=$BUILD/tests/probe; }
 	sbx-image remove awkward
 }
 
+@test "a host that is short of processes does not get a weaker provider" {
+	need_gvisor
+	[ "$EUID" != 0 ] || skip 'root has no limit on processes'
+	sbx-boot | sbx-ctl stop
+	run -1 --separate-stderr prlimit --nproc=$(($(ps -Lu "$EUID" --no-headers | wc -l) + 12)) sbx-boot
+	is '.id == null and .error.code == "limit"'
+}
+
 @test "sbx-doctor says why each better provider was passed over" {
 	broken_runsc
 	run -0 sbx-doctor

@@ -70,10 +70,10 @@ overwrite() { printf X | dd of="$1" bs=1 seek="$2" conv=notrunc status=none; }
 }
 
 @test "devices and overlayfs's marks are left out, and set-id files are out of reach" {
-	images tar root.tar 'c null device=1:3' 'b disk device=8:0' 'f hidden' 'c hidden' 'f setid mode=6755' \
+	images tar root.tar 'c null device=1:3' 'b disk device=8:0' 'h twin to=disk' 'f hidden' 'c hidden' 'f setid mode=6755' \
 		'd dir user.overlay.opaque=y user.overlay.redirect=/etc trusted.overlay.opaque=y user.kept=1' \
 		'f meta user.overlay.metacopy= user.overlay.overlay.whiteout= security.selinux=x'
-	[ "$(umask 0 && sbx-image import app root.tar -o skipped)" = 3 ]
+	[ "$(umask 0 && sbx-image import app root.tar -o skipped)" = 4 ]
 	[ "$(names_in app)" = 'dir meta setid' ]
 	[ "$(cd "$(tree_of app)" && getfattr -m - dir meta | grep -E 'user|trusted' | xargs)" = user.kept ]
 	[ -u "$(tree_of app)/setid" ]
@@ -141,6 +141,23 @@ overwrite() { printf X | dd of="$1" bs=1 seek="$2" conv=notrunc status=none; }
 	mapfile -t layers < <(yes small.tar | head -n 257)
 	images oci tall "${layers[@]}"
 	refused limit 'more than 256 layers' tall
+}
+
+@test "an archive chooses neither a program to run nor how much memory to take" {
+	mkdir bin
+	printf '#!/bin/sh\ntouch "%s/ran"\n' "$PWD/bin" | tee bin/lrzip bin/grzip >bin/lzop
+	chmod -R a+rwx bin
+	for magic in 'LRZI\0\6' 'GRZipII\0\2\4:)'; do
+		{ printf %b "$magic" && head -c 2000 /dev/zero; } >packed
+		PATH=$PWD/bin:$PATH refused corrupt 'bad tar archive' packed
+	done
+	[ ! -e bin/ran ]
+
+	[[ $BUILD != */sanitize && -z ${ASAN_OPTIONS-} ]] || skip 'the sanitizer needs more memory than the limit'
+	images tar root.tar 'f file'
+	xz --lzma2=dict=1GiB,mf=hc3 <root.tar >greedy.xz
+	refused limit '512 MiB of memory' greedy.xz
+	xz -9 <root.tar | sbx-image import app -
 }
 
 @test "a killed import leaves nothing, and gc takes what a crash left" {

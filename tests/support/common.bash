@@ -65,12 +65,13 @@ difference() {
 		END { exit !found }' "$ROOT/man/sbx-provider.7"
 }
 
-# offers ROW tells whether that table says yes. For gVisor it may name the first year of releases that do.
+# offers ROW tells whether that table says yes. For gVisor it may name the first year of releases that do, or
+# the only one. A runsc that was built without a version counts as the newest.
 offers() {
-	local cell
+	local cell year=9999
 	cell=$(difference "$1") || exit
-	[[ $cell == yes || ($cell == 20?? && $("${SBX_RUNSC:-runsc}" --version) =~ (20[0-9]{2})[0-9]{4} &&
-		${BASH_REMATCH[1]} -ge $cell) ]]
+	[[ $cell != 20* || ! $("${SBX_RUNSC:-runsc}" --version) =~ (20[0-9]{2})[0-9]{4} ]] || year=${BASH_REMATCH[1]}
+	[[ $cell == yes || $cell == "$year only" || ($cell == 20?? && $year -ge $cell) ]]
 }
 
 needs() {
