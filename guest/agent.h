@@ -25,7 +25,8 @@ struct agent {
 	bool in_vm;
 	int64_t serial, vsock, memory_mib, millicpus;
 
-	bool flat; /* as PID 1 of a runtime's container: see flat.c */
+	bool flat;   /* as PID 1 of a runtime's container: see flat.c */
+	bool gvisor; /* and that runtime is the one that gives it limits to enforce */
 
 	bool one_id;	     /* root and user are the same account underneath */
 	int init;	     /* a pidfd for the nested namespace's PID 1 */

@@ -56,6 +56,7 @@ parse_options(int argc, char *argv[])
 		if (ch == '?' || sbx_parse_int(optarg, 0, INT_MAX, &n, &e) == -1 ||
 		    (ch == 't' && agent.task_files == SBX_COUNT(agent.tasks)))
 			usage();
+		agent.gvisor |= agent.flat && ch == 'm';
 		if (ch == 'c')
 			agent.channel = (int)n;
 		else if (ch == 't')

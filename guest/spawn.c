@@ -1,6 +1,7 @@
 /* From a helper to a running program: descriptors, cgroups, lockdown, exec. */
 #include <sched.h>
 #include <signal.h>
+#include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -205,19 +206,44 @@ search_and_exec(const struct program *p)
 	return why;
 }
 
-static _Noreturn void
-run_child(const struct command *c, const struct program *p, const int stdio[3], int link)
+struct child {
+	const struct command *command;
+	const struct program *program;
+	const int *stdio;
+	int link;
+};
+
+static int
+run_child(void *arg)
 {
+	const struct child *child = arg;
+	const struct program *p = child->program;
 	struct failure f = { .status = -1 };
 
-	if (prepare(c, p, stdio, link, &f.error) == 0) {
+	if (prepare(child->command, p, child->stdio, child->link, &f.error) == 0) {
 		int why = search_and_exec(p);
 
 		sbx_error_sys(&f.error, why, "run %.200s", p->argv.items[0]);
 		f.status = why == ENOENT ? 127 : why == EAGAIN ? -1 : 126;
 	}
-	sbx_write_all(link, &f, sizeof(f));
+	sbx_write_all(child->link, &f, sizeof(f));
 	_exit(126);
+}
+
+/* On gVisor an address space costs a quarter of a short command's time, so the child borrows the helper's. */
+static pid_t
+start_child(struct child *child, struct sbx_error *e)
+{
+	static alignas(16) char stack[256 << 10];
+
+	if (agent.gvisor && !child->program->tty) {
+		pid_t pid = clone(run_child, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, child);
+
+		return pid != -1 ? pid : fork_failed(e);
+	}
+
+	pid_t pid = nest_fork(agent.in_vm ? child->command->group : agent.cgroup, e);
+	return pid == 0 ? run_child(child) : pid;
 }
 
 /* The link closes at exec. Meanwhile the child may be frozen or stopped, and the client may leave. */
@@ -257,10 +283,9 @@ spawn(struct command *c, const struct program *p, int conn, struct sbx_error *e)
 		return -1;
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) == -1)
 		return sbx_fail(e, errno, "socketpair");
-	if (tree_prepare(c, e) == -1 || (c->pid = nest_fork(agent.in_vm ? c->group : agent.cgroup, e)) == -1)
+	if (tree_prepare(c, e) == -1 ||
+	    (c->pid = start_child(&(struct child){ c, p, stdio, link[1] }, e)) == -1)
 		return -1;
-	if (c->pid == 0)
-		run_child(c, p, stdio, link[1]);
 	for (size_t i = 0; i < 3; i++)
 		close(stdio[i]);
 	close(link[1]);

@@ -99,7 +99,7 @@ small_tmpfs(int dir, const char *name, struct sbx_error *e)
 static int
 build_cell(int root, struct sbx_error *e)
 {
-	static const char *const directories[] = { "run", "tmp", SBX_GVISOR_ROOT + 1 };
+	static const char *const directories[] = { "run", "tmp", &SBX_GVISOR_ROOT[1] };
 
 	/* runsc makes a mount point for the agent there, which is not to be among the sandbox's files. */
 	if (sbx_mount_point(root, "dev", e) == -1 || small_tmpfs(root, "dev", e) == -1)
@@ -112,7 +112,7 @@ build_cell(int root, struct sbx_error *e)
 	for (size_t i = 0; i < SBX_COUNT(directories); i++)
 		if (cell == -1 || sbx_mount_point(cell, directories[i], e) == -1)
 			return -1;
-	if (sbx_mount_attach(root, cell, SBX_GVISOR_ROOT + 1, e) == -1 ||
+	if (sbx_mount_attach(root, cell, &SBX_GVISOR_ROOT[1], e) == -1 ||
 	    sbx_mount_file(gv.runsc, cell, "/runsc", e) == -1 ||
 	    sbx_mount_file(gv.agent, cell, SBX_GVISOR_AGENT, e) == -1 ||
 	    sbx_create_file(cell, "config.json", 0644, sbx_json_text(gv.spec, NULL), e) == -1 ||

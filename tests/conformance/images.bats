@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # One import serves every provider.
-# shellcheck disable=SC2016 # for the shell inside
+# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside, and common.bash sets variables
 
 load ../support/common
 load ../support/images

@@ -98,6 +98,7 @@ load ../support/common
 		mount -t tmpfs -o size=2G,mode=700 full home
 		trap 'sbx-ctl stop --all' EXIT
 		[ -z "${SBX_TEST_KERNELS-}" ] || cp -R "$SBX_TEST_KERNELS" home/kernels
+		# shellcheck disable=SC2153 # from the environment
 		id=$(sbx-boot --disk "$DISK" -o id)
 		inside 'echo earlier >f'
 		fc-snap save -s "$id" ready
