@@ -80,6 +80,11 @@ $(TOOLS:%=$(B)/bin/%): $(B)/bin/%: $$(call objects,$$(wildcard bin/$$*.c bin/$$*
 $(B)/bin/sbx-image: LIBS = -larchive -lz -l:libjson-c.a -l:libcrypto.a
 $(B)/bin/sbx-image: LINKAGE = -pie
 
+# ICU's tables are 30 MB, which the shared library shares.
+NET_LIBS = -licuuc -lcares
+$(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LIBS += $(NET_LIBS)
+$(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LINKAGE = -pie
+
 ifdef SANITIZE
 # Sanitizers cannot be linked statically.
 $(B)/bin/sbx-agent: build/bin/sbx-agent

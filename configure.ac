@@ -36,6 +36,8 @@ SBX_NEED([static libarchive], [libarchive-dev], [-l:libarchive.a], [archive.h], 
 SBX_NEED([zlib], [zlib1g-dev], [-lz], [zlib.h], [zlibVersion()])
 SBX_NEED([static libcrypto], [libssl-dev], [-l:libcrypto.a], [openssl/sha.h], [SHA256_Init(0)])
 SBX_NEED([libseccomp], [libseccomp-dev], [-lseccomp], [seccomp.h], [seccomp_init(0)])
+SBX_NEED([ICU], [libicu-dev], [-licuuc], [unicode/uidna.h], [uidna_close(0)])
+SBX_NEED([c-ares], [libc-ares-dev], [-lcares], [ares.h], [ares_freeaddrinfo(0)])
 AS_IF([test -n "$sbx_missing"], [AC_MSG_ERROR([these are missing:$sbx_missing])])
 
 AC_CONFIG_FILES([config.mk])

@@ -182,5 +182,5 @@ main(int argc, char *argv[])
 	}
 	return sbx_stage_run(&o.cli,
 	    &(struct sbx_stage){
-		is(&o, "stop") ? stop : change, &o, NULL, o.cli.reads_records ? NULL : &ids });
+		is(&o, "stop") ? stop : change, &o, .ids = o.cli.reads_records ? NULL : &ids });
 }

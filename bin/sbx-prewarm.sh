@@ -3,6 +3,7 @@
 SBX_SELF=sbx-prewarm
 . lib/shell/siblings.sh
 . lib/shell/options.sh
+. lib/shell/policy.sh
 
 help() {
 	cat <<'END'
@@ -17,6 +18,7 @@ Bring a pool's snapshot up to date, fill the pool, and collect garbage. Prints n
       --max-size SIZE  remove the least recently used snapshots until the rest fit
 from sbx-boot:  -n -j -p -i -e --from --min-isolation --label --cpus --memory --pids --disk --ttl
                 --inherit-env --fs-root
+from sbx-egress, for the script alone:  --allow --deny --allow-private --policy --dns --resolve --upstream
 END
 }
 
@@ -44,7 +46,7 @@ take() {
 	-u | --user) SBX_USER=$2 ;;
 	--timeout) SBX_TIMEOUT=$2 ;;
 	--max-size) keep SBX_GC "$1" "$2" ;;
-	*) return 1 ;;
+	*) take_policy "$1" "$2" ;;
 	esac
 }
 
@@ -132,6 +134,11 @@ speak_up() {
 	return "$SBX_CODE"
 }
 
+# The trial clone is a fork, and must start as the members will.
+end_policy() {
+	[ -z "$SBX_POLICY" ] || "$SBX_BIN/sbx-egress" off -s "$SBX_ID" >/dev/null
+}
+
 # A snapshot that cannot start, as when its on-claim hook fails, must not replace one that can.
 try_clone() {
 	if quietly "$SBX_BIN/sbx-fork" -s "$SBX_ID" --owner $$ -o id; then
@@ -152,7 +159,8 @@ rebuild() {
 	SBX_ID=${SBX_OUT%,}
 	[ "$SBX_NOTE" != "$SBX_STAMP" ] || SBX_NOTE=$(note)
 	if [ "$(stored version)" = "$SBX_VERSION" ] || [ "$(stored note)" != "$SBX_NOTE" ]; then
-		run_setup && try_clone && "$SBX_BIN/fc-snap" save -s "$SBX_ID" --note "$SBX_NOTE" "$SBX_SNAPSHOT" >/dev/null
+		apply_policy && run_setup && end_policy && try_clone &&
+			"$SBX_BIN/fc-snap" save -s "$SBX_ID" --note "$SBX_NOTE" "$SBX_SNAPSHOT" >/dev/null
 	fi
 	set -- $?
 	"$SBX_BIN/sbx-ctl" stop -s "$SBX_ID" >/dev/null && return "$1"
@@ -194,7 +202,8 @@ shift "$SBX_USED"
 [ $# = 0 ] || usage "unexpected argument \"$1\""
 [ -n "$SBX_SIZE" ] || usage 'give the size of the pool with -n COUNT'
 case $SBX_SIZE in *[!0-9]* | 0) usage "-n: \"$SBX_SIZE\" is no number above 0" ;; esac
-[ -n "$SBX_PREPARES" ] || [ -z "$SBX_INPUTS$SBX_USER$SBX_TIMEOUT" ] || usage '--input, --user and --timeout need --setup'
+[ -n "$SBX_PREPARES" ] || [ -z "$SBX_INPUTS$SBX_USER$SBX_TIMEOUT$SBX_POLICY" ] ||
+	usage '--input, --user, --timeout and a policy need --setup'
 case $SBX_POOL in [!A-Za-z0-9]* | '') usage "\"$SBX_POOL\" is no name" ;; esac
 [ -z "$SBX_PREPARES" ] || [ ${#SBX_POOL} -le 55 ] || usage 'with --setup, a NAME has at most 55 characters'
 

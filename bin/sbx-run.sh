@@ -3,6 +3,7 @@
 SBX_SELF=sbx-run
 . lib/shell/siblings.sh
 . lib/shell/options.sh
+. lib/shell/policy.sh
 
 help() {
 	cat <<'END'
@@ -14,6 +15,7 @@ Start a sandbox, run a command in it, and stop it. The status is the command's.
       --pool NAME       take the sandbox from this pool
 from sbx-boot:  -p -i --from --min-isolation --name --label --cpus --memory --pids --disk --ttl --fs-root
 from sbx-exec:  -c -u -w -e -t -o --inherit-env --timeout --no-stdin --json --stream
+from sbx-egress, for a network:  --allow --deny --allow-private --policy --dns --resolve --upstream
 END
 }
 
@@ -35,7 +37,7 @@ take() {
 	-w | --workdir | -e | --env | -o | --output) keep SBX_RUN "$1" "$2" ;;
 	-p | --provider | -i | --image | --from | --min-isolation | --name | --label | --cpus | --memory | \
 		--pids | --disk | --ttl | --fs-root) keep SBX_BOOT "$1" "$2" ;;
-	*) return 1 ;;
+	*) take_policy "$1" "$2" ;;
 	esac
 }
 
@@ -72,7 +74,7 @@ shift "$SBX_USED"
 # A token from the environment is some other sandbox's.
 unset SBX_TOKEN SBX_ENDPOINT
 SBX_ID=$(eval "exec \"\$SBX_BIN\"/$SBX_START --owner $$ -o id $SBX_TTL $SBX_BOOT $SBX_POOL" </dev/null) || exit $(($? == 2 ? 2 : 125))
-eval "copy put $SBX_PUTS" || finish $(($? == 2 ? 2 : 125))
+{ apply_policy && eval "copy put $SBX_PUTS"; } || finish $(($? == 2 ? 2 : 125))
 eval "set -- -s \"\$SBX_ID\" $SBX_RUN -- \"\$@\""
 
 # With nothing left to do afterwards, sbx-exec takes over this process, and with it the sandbox.

@@ -272,5 +272,5 @@ main(int argc, char *argv[])
 	if (verb->run == NULL)
 		return manage_seed(&o, strcmp(what, "rotate") == 0);
 	return sbx_stage_run(&o.cli,
-	    &(struct sbx_stage){ verb->run, &o, verb->results, words.len > 0 ? &words : NULL });
+	    &(struct sbx_stage){ verb->run, &o, verb->results, .ids = words.len > 0 ? &words : NULL });
 }

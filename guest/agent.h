@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <sys/resource.h>
 
+#include "egress/entrance.h"
 #include "jail/cgroup.h"
 #include "json/json.h"
 
@@ -49,12 +50,14 @@ struct call {
 	json_object *request;
 	int64_t number; /* counts from 1 */
 	int control;	/* a command's line to the agent, else -1 */
+	bool online;	/* sbx-egress is on */
 };
 
 /* An operation answers the call itself. If it returns -1, the error is sent as the reply. */
 typedef int operation(struct call *call, struct sbx_error *e);
 
 operation op_claim, op_clock, op_freeze, op_suspend, op_stats, op_exec, op_list, op_forward, op_files;
+operation op_listen, op_unlisten, op_fetch, op_port;
 
 /* Serves the channel until the keeper is gone. */
 int serve(struct sbx_error *e);
@@ -82,6 +85,8 @@ int oom_start(struct sbx_error *e);
 int64_t oom_check(void);
 
 int machine_start(struct sbx_error *e);
+/* Loads those that only the redirect of connections needs. */
+int machine_load_modules(struct sbx_error *e);
 /* Says e on the console, unless it is NULL, and ends the machine. */
 _Noreturn void machine_stop(const struct sbx_error *e);
 /* On the host's own kernel these two have nothing to do. */
@@ -92,6 +97,11 @@ int machine_freeze(bool frozen, struct sbx_error *e);
 int jobs_add(struct sbx_error *e);
 /* Reads what helpers have announced, and forgets those that are gone. */
 void jobs_update(void);
+
+bool network_is_on(void);
+void network_stop(void);
+void network_add_variables(struct sbx_list *env);
+_Noreturn void porter_run(struct sbx_entrance *entrance, int proxy, int line);
 
 int confine_to_fs_root(struct sbx_error *e);
 /* Reports changes at path until the client leaves. */

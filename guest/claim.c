@@ -123,6 +123,7 @@ op_claim(struct call *call, struct sbx_error *e)
 
 	if (hostname == NULL || machine_id == NULL)
 		return sbx_refuse(e, SBX_INVALID, "a claim needs \"hostname\" and \"machine_id\"");
+	network_stop();
 	if (take_settings(call->request, &fs_root, e) == -1 || machine_catch_up(call->request, e) == -1 ||
 	    write_identity(hostname, machine_id, e) == -1 || nest_finish(e) == -1)
 		return -1;

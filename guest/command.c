@@ -29,7 +29,7 @@ put_variable(struct sbx_list *env, const char *name, const char *value)
 }
 
 static int
-build_env(struct program *p, json_object *request, struct sbx_error *e)
+build_env(struct program *p, const struct call *call, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list own = { 0 };
 
@@ -40,10 +40,12 @@ build_env(struct program *p, json_object *request, struct sbx_error *e)
 	put_variable(&p->env, "LOGNAME", p->account.pw.name);
 	if (p->tty)
 		sbx_env_put(&p->env, "TERM=xterm");
-	if (sbx_json_words(request, "env", &own, e) == -1)
+	if (sbx_json_words(call->request, "env", &own, e) == -1)
 		return -1;
 	for (size_t i = 0; i < agent.env.len; i++)
 		sbx_env_put(&p->env, agent.env.items[i]);
+	if (call->online)
+		network_add_variables(&p->env);
 	for (size_t i = 0; i < own.len; i++)
 		sbx_env_put(&p->env, own.items[i]);
 	return 0;
@@ -58,8 +60,9 @@ dimension(json_object *o, const char *key, unsigned short otherwise)
 }
 
 static int
-read_program(struct program *p, json_object *request, struct sbx_error *e)
+read_program(struct program *p, const struct call *call, struct sbx_error *e)
 {
+	json_object *request = call->request;
 	SBX_AUTOBUF struct sbx_buf cwd = { 0 };
 	json_object *tty = sbx_json_get(request, "tty");
 
@@ -77,7 +80,7 @@ read_program(struct program *p, json_object *request, struct sbx_error *e)
 	sbx_buf_add(&p->cwd, cwd.data, cwd.len);
 	if (account_find(sbx_json_str(request, "user"), &p->account, e) == -1)
 		return -1;
-	return build_env(p, request, e);
+	return build_env(p, call, e);
 }
 
 static void
@@ -132,7 +135,7 @@ op_exec(struct call *call, struct sbx_error *e)
 		return sbx_fail(e, errno, "signalfd");
 	c.deadline = timeout > 0 && timeout <= SBX_DURATION_MAX ? c.started + timeout : SBX_NEVER;
 
-	int status = read_program(&p, call->request, e) == 0 ? spawn(&c, &p, call->conn, e) : -1;
+	int status = read_program(&p, call, e) == 0 ? spawn(&c, &p, call->conn, e) : -1;
 	if (status == -1)
 		return -1;
 	if (status != 0) {

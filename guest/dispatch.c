@@ -12,6 +12,7 @@ enum {
 	KEEPER = 1, /* only the keeper may ask */
 	HELPER = 2, /* runs in a process of its own, which may block or give up privilege */
 	JOB = 4,    /* is listed in the table of commands */
+	PROXY = 8,  /* only the proxy may ask, and it may ask for nothing else */
 };
 
 static const struct {
@@ -24,6 +25,10 @@ static const struct {
 	{ "freeze", op_freeze, KEEPER },
 	{ "suspend", op_suspend, KEEPER | HELPER },
 	{ "continue", op_suspend, KEEPER | HELPER },
+	{ "listen", op_listen, KEEPER },
+	{ "unlisten", op_unlisten, KEEPER },
+	{ "fetch", op_fetch, PROXY },
+	{ "port", op_port, HELPER },
 	{ "stats", op_stats, HELPER },
 	{ "exec", op_exec, HELPER | JOB },
 	{ "list", op_list, HELPER },
@@ -91,6 +96,8 @@ route(char role, struct call *call, struct sbx_error *e)
 
 		if (!sbx_json_is(call->request, "op", operations[i].name))
 			continue;
+		if ((role == SBX_ROLE_PROXY) != ((flags & PROXY) != 0))
+			return sbx_refuse(e, SBX_DENIED, "fetch is for the proxy, and nothing else is");
 		if (role != SBX_ROLE_KEEPER && ((flags & KEEPER) || agent.fs_root == NULL))
 			return sbx_refuse(e, SBX_DENIED, "only the keeper may ask for that");
 		return flags & HELPER ? fork_helper(operations[i].run, flags, call, e) :
@@ -106,7 +113,7 @@ dispatch(int conn, const struct sbx_buf *line)
 	static int64_t calls;
 	struct sbx_error e;
 	SBX_AUTOPUT json_object *request = sbx_request_parse(line->data + 1, line->len - 1, &e);
-	struct call call = { conn, request, ++calls, -1 };
+	struct call call = { conn, request, ++calls, -1, network_is_on() };
 
 	if (request == NULL || route(line->data[0], &call, &e) == -1)
 		sbx_reply_error(conn, &e);

@@ -15,16 +15,21 @@
 
 #include "agent.h"
 #include "base/io.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "jail/jail.h"
 #include "jail/mount.h"
 #include "mux/mux.h"
+#include "vm/kernel.h"
 #include "wire/message.h"
 
 /* What the workload cannot take, so that the agent still answers. */
 #define RESERVE (24 * SBX_MIB)
 
 enum { DEVICE_WAIT_MS = 20000 };
+
+/* A directory of the initramfs, which no path leads to once the root is entered. */
+static int modules;
 
 static int
 mount_new(const char *source, const char *target, const char *type, unsigned long flags, const char *options,
@@ -50,23 +55,30 @@ load_module(int fd, struct sbx_error *e)
 	return syscall(SYS_finit_module, fd, "", 0) == 0 || errno == EEXIST ? 0 : -1;
 }
 
+/* Each is removed once it is loaded. */
 static int
-load_modules(struct sbx_error *e)
+load_modules(bool all, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list names = { 0 };
-	SBX_AUTOCLOSE int dir = open("/modules", SBX_O_PATH);
 
-	if (sbx_list_dir(dir, ".", &names, e) == -1)
+	if (sbx_list_dir(modules, ".", &names, e) == -1)
 		return -1;
-	for (size_t i = 0; i < names.len; i++) {
-		SBX_AUTOCLOSE int fd = openat(dir, names.items[i], O_RDONLY | O_CLOEXEC);
+	for (size_t i = 0; i < names.len && (all || sbx_after(names.items[i], SBX_LATER_MODULE) == NULL);
+	     i++) {
+		SBX_AUTOCLOSE int fd = openat(modules, names.items[i], O_RDONLY | O_CLOEXEC);
 		bool unused = agent.serial != 0 && strstr(names.items[i], "vsock") != NULL;
 
 		if (!unused && load_module(fd, e) == -1)
 			return sbx_fail(e, errno, "load %s", names.items[i]);
-		unlinkat(dir, names.items[i], 0);
+		unlinkat(modules, names.items[i], 0);
 	}
 	return 0;
+}
+
+int
+machine_load_modules(struct sbx_error *e)
+{
+	return load_modules(true, e);
 }
 
 /* A device's node can appear after its driver has loaded, and a moment before it can be opened. */
@@ -229,7 +241,8 @@ start_link(struct sbx_error *e)
 int
 machine_start(struct sbx_error *e)
 {
-	if (mount_new("dev", "/dev", "devtmpfs", 0, NULL, e) == -1 || load_modules(e) == -1 ||
+	modules = open("/modules", SBX_O_PATH);
+	if (mount_new("dev", "/dev", "devtmpfs", 0, NULL, e) == -1 || load_modules(false, e) == -1 ||
 	    mount_disks(e) == -1 || enter_root(e) == -1 || limit_workload(e) == -1)
 		return -1;
 	return start_link(e);

@@ -6,6 +6,16 @@ cd "$(dirname "$0")/.."
 
 # shellcheck disable=SC2086 # the list is meant to be split
 need_packages $BUILD_PACKAGES bats jq python3 procps time binutils util-linux mount uidmap \
-	qemu-system-x86 cpio xz-utils strace runsc docker.io docker-registry skopeo umoci attr zstd sudo openssl
+	qemu-system-x86 cpio xz-utils strace runsc docker.io skopeo umoci attr zstd sudo openssl \
+	curl git nodejs python3-pip openssh-client libwrap0
 make -j "$(nproc)" test-programs
+
+# unpack PACKAGE PROGRAM gets a server for the tests without installing it, which would also start it.
+unpack() {
+	[ ! -e "build/tests/${2##*/}" ] && command -v apt-get >/dev/null || return 0
+	(cd build && apt-get download -qq -o APT::Sandbox::User=root "$1" && dpkg-deb -x "$1"_*.deb "$1" &&
+		mv "$1$2" tests && rm -r "$1" "$1"_*.deb)
+}
+unpack docker-registry /usr/bin/docker-registry
+unpack openssh-server /usr/sbin/sshd
 exec tests/suites.sh build "$@"

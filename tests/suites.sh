@@ -3,7 +3,7 @@
 #
 #   unit         the C tests
 #   self         the conformance and host suites, as the caller
-#   separate     the same as an ordinary user with subordinate ids (needs root)
+#   separate     those that depend on the account, as an ordinary user with subordinate ids (needs root)
 #   shared       the same as one without (needs root)
 #   cgroup1      the limits in an emulated guest with only cgroup v1, as a user with a delegated group
 #   cgroup2      the same with only cgroup v2, and as root too (both need root)
@@ -27,6 +27,9 @@ if [ $# = 0 ]; then
 	if kvm_usable; then set -- firecracker; else set -- sample; fi
 	set -- "$@" cgroup2 cgroup1 qemu docker gvisor self separate shared unit
 fi
+
+# The web platform's URL tests are not part of this tree.
+export SBX_TEST_WPT="${SBX_TEST_WPT:-$root/../shared/data/wpt-url}"
 
 # Other users and the guests work from a copy, as the tree may be where they cannot read it.
 stage=$(mktemp -d)
@@ -52,7 +55,9 @@ suites() {
 
 jobs_of() {
 	case $1 in
-	self | separate | shared) suites "$1" 'conformance/*' 'host/*' ;;
+	self) suites "$1" 'conformance/*' 'host/*' ;;
+	separate) suites "$1" 'conformance/*' host/choice host/egress-clients 'host/images*' host/ns host/state host/store host/token ;;
+	shared) suites "$1" 'conformance/*' host/docs host/images host/ns host/pull host/store ;;
 	gvisor | docker) suites "$1" 'conformance/*' "$1/*" ;;
 	qemu) suites "$1" 'conformance/*' 'vm/*' 'vm/qemu/*' ;;
 	firecracker) suites "$1" 'conformance/*' 'vm/*' 'vm/firecracker/*' ;;

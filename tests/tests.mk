@@ -6,6 +6,7 @@ HELPERS = $(B)/tests/raw $(B)/tests/image-parts
 STATIC_HELPERS = $(B)/tests/probe $(B)/tests/old-firecracker $(B)/tests/init
 test-programs: all $(TEST_PROGRAMS) $(HELPERS) $(STATIC_HELPERS)
 
+$(TEST_PROGRAMS): LIBS += $(NET_LIBS)
 $(TEST_PROGRAMS): $(B)/tests/%: $(B)/obj/tests/%.o $(B)/libsbx.a
 	$(call link,-pie)
 $(HELPERS): $(B)/tests/%: $(B)/obj/tests/support/%.o $(B)/libsbx.a

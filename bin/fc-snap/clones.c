@@ -45,7 +45,7 @@ fork_one(json_object *parent, const struct sbx_boot *options, const struct sbx_c
 
 	sbx_boot_copy(&boot, options);
 	if (!sbx_record_failed(parent) || (cli->always && sbx_json_get(parent, "id") != NULL)) {
-		if (sbx_save(parent, &boot.snapshot, &e) == 0) {
+		if (sbx_save(parent, &boot.snapshot, &boot.policy, &e) == 0) {
 			if (!sbx_snapshot_has_memory(boot.snapshot.meta) && !warned)
 				sbx_warn("note: on %s only the files come along, and no processes",
 				    sbx_json_str(boot.snapshot.meta, "provider"));

@@ -44,7 +44,7 @@ save(json_object *record, void *arg, struct sbx_error *e)
 
 	if (sbx_sandbox_identify(record, id, e) == -1 ||
 	    sbx_record_expand(record, o->name, true, &name, e) == -1 || sbx_name_check(name.data, e) == -1 ||
-	    sbx_save(record, &s, e) == -1)
+	    sbx_save(record, &s, NULL, e) == -1)
 		return -1;
 	sbx_json_set_str(s.meta, "note", o->note);
 	if (sbx_snapshot_seal(&s, SBX_SEAL_HASH | SBX_SEAL_SYNC, e) == -1 ||
@@ -170,6 +170,7 @@ main(int argc, char *argv[])
 	o.name = argv[optind + 1];
 	if (verb->action != NULL)
 		return sbx_named_run(&o.cli, argv + optind + 1, "snapshots", verb->action, &o);
-	return verb->archive != -1 ? export_one(o.name) :
-				     sbx_stage_run(&o.cli, &(struct sbx_stage){ save, &o, results, NULL });
+	return verb->archive != -1 ?
+	    export_one(o.name) :
+	    sbx_stage_run(&o.cli, &(struct sbx_stage){ save, &o, results, .ids = NULL });
 }

@@ -128,5 +128,5 @@ run_one(json_object *record, void *arg, struct sbx_error *e)
 int
 run_records(struct options *o)
 {
-	return sbx_stage_run(&o->cli, &(struct sbx_stage){ run_one, o, sbx_exec_results, NULL });
+	return sbx_stage_run(&o->cli, &(struct sbx_stage){ run_one, o, sbx_exec_results, .ids = NULL });
 }

@@ -136,7 +136,8 @@ main(int argc, char *argv[])
 	/* -o picks from the entries where a verb prints those, and otherwise asks for the record. */
 	o.json |= o.cli.output != NULL && (!o.verb->prints || strcmp(o.verb->name, "read") == 0);
 	if (o.cli.sandbox == NULL || o.json)
-		return sbx_stage_run(&o.cli, &(struct sbx_stage){ run_one, &o, o.verb->results, NULL });
+		return sbx_stage_run(&o.cli,
+		    &(struct sbx_stage){ run_one, &o, o.verb->results, .ids = NULL });
 
 	SBX_AUTOPUT json_object *record = sbx_record_new(o.cli.sandbox);
 	if (run_one(record, &o, &e) == 0)

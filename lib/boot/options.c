@@ -327,6 +327,7 @@ sbx_boot_free(struct sbx_boot *boot)
 	sbx_json_putp(&boot->labels);
 	sbx_list_free(&boot->env);
 	sbx_buf_free(&boot->stored_root);
+	sbx_json_putp(&boot->policy);
 	sbx_snapshot_close(&boot->snapshot);
 }
 

@@ -49,6 +49,7 @@ struct sbx_boot {
 
 	struct sbx_buf stored_root;   /* fs_root, if it came from stored settings */
 	json_object *config;	      /* its image's, if that came from there too */
+	json_object *policy;	      /* for sbx-egress, if it is a fork of a sandbox that has one */
 	struct sbx_snapshot snapshot; /* to start from, if its dir is not -1 */
 	const char *pool, *pool_spec; /* to join, in place of being printed */
 	const char *own_value;	      /* of the tool's own option */

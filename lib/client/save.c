@@ -6,7 +6,7 @@
 #include "wire/message.h"
 
 int
-sbx_save(json_object *record, struct sbx_snapshot *s, struct sbx_error *e)
+sbx_save(json_object *record, struct sbx_snapshot *s, json_object **policy, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new("save");
 
@@ -20,6 +20,8 @@ sbx_save(json_object *record, struct sbx_snapshot *s, struct sbx_error *e)
 		sbx_ended_explain(sbx_json_str(record, "id"), e);
 		return -1;
 	}
+	if (policy != NULL)
+		*policy = json_object_get(sbx_json_get(reply, "policy"));
 	s->meta = sbx_stored_load(s->dir, SBX_SNAPSHOT_FILE, "the new snapshot", e);
 	return s->meta != NULL ? 0 : -1;
 }

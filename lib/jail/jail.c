@@ -18,12 +18,6 @@
 #include "wire/message.h"
 #include "wire/unix.h"
 
-/*
- * getaddrinfo(3) with AI_ADDRCONFIG finds nothing, not even localhost, unless some address is not a
- * loopback one. This is the dummy address of RFC 7600.
- */
-#define DUMMY_ADDRESS 0xc0000008U
-
 static int
 set_address(int sock, unsigned long request, uint32_t address)
 {
@@ -40,7 +34,7 @@ sbx_jail_loopback(struct sbx_error *e)
 	SBX_AUTOCLOSE int sock = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	struct ifreq lo = { .ifr_name = "lo", .ifr_flags = IFF_UP | IFF_RUNNING };
 
-	if (sock == -1 || set_address(sock, SIOCSIFADDR, DUMMY_ADDRESS) == -1 ||
+	if (sock == -1 || set_address(sock, SIOCSIFADDR, SBX_DUMMY_ADDRESS) == -1 ||
 	    set_address(sock, SIOCSIFNETMASK, UINT32_MAX) == -1 || ioctl(sock, SIOCSIFFLAGS, &lo) == -1)
 		return sbx_userns_blocked("set up the loopback interface", errno, e);
 	return 0;

@@ -15,6 +15,12 @@
 #include "base/buf.h"
 #include "jail/idmap.h"
 
+/*
+ * getaddrinfo(3) with AI_ADDRCONFIG finds nothing, not even localhost, unless some address is not a
+ * loopback one. This is the dummy address of RFC 7600.
+ */
+#define SBX_DUMMY_ADDRESS 0xc0000008U
+
 struct sbx_jail {
 	pid_t pid; /* 0 if there is none */
 	int pidfd;

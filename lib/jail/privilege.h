@@ -29,6 +29,7 @@ enum sbx_filter {
 	SBX_FILTER_WORKLOAD,   /* on top of that: takes away those that only the agent needs */
 	SBX_FILTER_KEEP_MARK,  /* setting RLIMIT_RSS does nothing, and returns 0 */
 	SBX_FILTER_LEND_STDIN, /* opening with O_RDWR and no other flag does nothing, and returns 0 */
+	SBX_FILTER_PROXY,      /* memory, the descriptors that it has, and new Internet sockets */
 };
 
 /* Needs CAP_SYS_ADMIN in the user namespace, or no_new_privs. */

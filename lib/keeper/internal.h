@@ -3,6 +3,12 @@
 
 #include "keeper/keeper.h"
 
+/* The process that egress/proxy.h describes, if pid is not 0. */
+struct sbx_keeper_proxy {
+	pid_t pid;
+	int orders, dials;
+};
+
 struct sbx_keeper {
 	struct sbx_machine machine;
 	const struct sbx_keeper_start *start;
@@ -13,6 +19,7 @@ struct sbx_keeper {
 	int listener;	     /* the socket in the sandbox's directory */
 	int shared_listener; /* the socket for other users, or -1 */
 	int stopper;	     /* the client whose "stop" awaits its answer, or -1 */
+	struct sbx_keeper_proxy proxy;
 	bool paused, shared;
 	bool dormant;		  /* it is stored, and outlives this keeper */
 	bool leaving;		  /* a dormant one has had its request */
@@ -50,6 +57,17 @@ void sbx_keeper_serve(struct sbx_keeper *k);
 void sbx_keeper_answer(struct sbx_keeper *k, struct sbx_visit *v, const struct sbx_buf *line);
 /* Opens the socket for other users, and stores its path. */
 int sbx_keeper_share(struct sbx_keeper *k, struct sbx_buf *path, struct sbx_error *e);
+
+/* egress.c */
+sbx_keeper_handler sbx_keeper_egress;
+/* NULL if there is none. */
+json_object *sbx_keeper_policy(const struct sbx_keeper *k, struct sbx_error *e);
+/* These change the record, and leave it to the caller to store. */
+int sbx_keeper_set_policy(struct sbx_keeper *k, json_object *policy, struct sbx_error *e);
+void sbx_keeper_resume_proxy(struct sbx_keeper *k);
+void sbx_keeper_stop_proxy(struct sbx_keeper *k);
+/* For when proxy.dials is readable. */
+void sbx_keeper_attend_proxy(struct sbx_keeper *k);
 
 /* pause.c and take.c */
 sbx_keeper_handler sbx_keeper_pause, sbx_keeper_resume, sbx_keeper_save, sbx_keeper_take;

@@ -145,7 +145,8 @@ bring_up(struct sbx_keeper *k, struct sbx_error *e)
 	/* "unsupported" would bring on a weaker provider, which is not for a guest to ask for. */
 	if (sbx_keeper_claim(k, e) == -1)
 		return e->code == SBX_UNSUPPORTED ? sbx_refuse(e, SBX_INVALID, "%s", e->msg) : -1;
-	if (listen_here(k, e) == -1)
+	if (listen_here(k, e) == -1 ||
+	    (boot->policy != NULL && sbx_keeper_set_policy(k, boot->policy, e) == -1))
 		return -1;
 	sbx_keeper_set_ttl(k, boot->ttl_ms);
 	if (sbx_keeper_store(k, e) == -1)
@@ -207,6 +208,7 @@ sbx_keeper_halt(struct sbx_keeper *k)
 	unlinkat(m->dir, SBX_SOCKET_FILE, 0);
 	sbx_closep(&k->listener);
 	sbx_closep(&k->shared_listener);
+	sbx_keeper_stop_proxy(k);
 	if (m->provider != NULL)
 		m->provider->halt(m);
 }
@@ -236,7 +238,8 @@ live(const struct sbx_keeper_start *start)
 		.owner = start->owner,
 		.listener = -1,
 		.shared_listener = -1,
-		.stopper = -1
+		.stopper = -1,
+		.proxy = { 0, -1, -1 }
 	};
 	struct sbx_error e, later;
 

@@ -39,6 +39,9 @@ struct sbx_provider {
 	int (*save)(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e);
 	/* Returns once no process is left. Also called after a start that failed. */
 	void (*halt)(struct sbx_machine *m);
+	/* For a sandbox whose network namespace is of this kernel, and else NULL: calls sbx_redirect_install
+	 * there. */
+	int (*redirect)(struct sbx_machine *m, struct sbx_error *e);
 	bool own_kernel; /* so its snapshots hold memory, and a pause stores it */
 	bool own_images; /* it can also start images that sbx does not have, but not the host's */
 };

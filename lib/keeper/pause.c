@@ -92,7 +92,10 @@ sbx_keeper_save(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 	    result == -1 || sbx_publish(s.dir, SBX_SNAPSHOT_FILE, sbx_json_text(s.meta, NULL), 0, e) == -1)
 		return -1;
 	sbx_snapshot_close(&s);
-	sbx_reply(v->client, NULL);
+
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
+	sbx_json_set(reply, "policy", sbx_keeper_policy(k, &later));
+	sbx_reply(v->client, reply);
 	return 0;
 }
 
@@ -139,6 +142,7 @@ become_dormant(struct sbx_keeper *k, struct sbx_error *e)
 	sbx_remove_tree(m->dir, SBX_SAVED_DIR, 0, &later);
 	m->provider->set_paused(m, false, &later);
 	note_paused(k, false);
+	sbx_keeper_resume_proxy(k);
 	sbx_keeper_store(k, &later);
 	return sbx_refuse(e, e->code, "%s; the sandbox was not paused", e->msg);
 }
@@ -152,6 +156,8 @@ sbx_keeper_pause(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 		if (m->provider->set_paused(m, true, e) == -1)
 			return -1;
 		note_paused(k, true);
+		if (m->provider->own_kernel)
+			sbx_keeper_stop_proxy(k);
 		if ((m->provider->own_kernel ? become_dormant(k, e) : sbx_keeper_store(k, e)) == -1)
 			return -1;
 	}
@@ -175,6 +181,7 @@ revive(struct sbx_keeper *k, struct sbx_error *e)
 	    (k->shared && sbx_keeper_share(k, &path, e) == -1))
 		return -1;
 	note_paused(k, false);
+	sbx_keeper_resume_proxy(k);
 	k->dormant = false;
 	if (sbx_keeper_store(k, e) == -1) {
 		k->dormant = true;
@@ -194,6 +201,7 @@ sbx_keeper_resume(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e
 		if (k->machine.provider->set_paused(&k->machine, false, e) == -1)
 			return -1;
 		note_paused(k, false);
+		sbx_keeper_resume_proxy(k);
 		if (sbx_keeper_store(k, e) == -1)
 			return -1;
 	}

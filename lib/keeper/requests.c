@@ -131,6 +131,7 @@ static const struct operation {
 	{ "take", sbx_keeper_take, POOLED },
 	{ "rekey", on_rekey, POOLED },
 	{ "share", on_share, 0 },
+	{ "egress", sbx_keeper_egress, SLOW },
 };
 
 static int

@@ -11,7 +11,7 @@
 enum { SLOTS = 32, PATIENCE_MS = 10000 };
 /* The owner's requests can carry labels. */
 enum { MAX_LINE = 4096, MAX_OWNERS_LINE = 2 << 20 };
-enum { GUEST, OWNER, TIMER, SIGNALS, LAUNCHER, LISTENERS, CLIENTS = LISTENERS + 2 };
+enum { GUEST, OWNER, TIMER, SIGNALS, LAUNCHER, PROXY, LISTENERS, CLIENTS = LISTENERS + 2 };
 
 struct client {
 	int fd, passed;
@@ -80,6 +80,7 @@ watch(const struct sbx_keeper *k, struct client *clients, struct pollfd *fds)
 	fds[TIMER].fd = k->timer;
 	fds[SIGNALS].fd = k->signals;
 	fds[LAUNCHER].fd = k->launcher;
+	fds[PROXY].fd = k->proxy.dials;
 	fds[LISTENERS].fd = free_slot(clients) != NULL ? k->listener : -1;
 	fds[LISTENERS + 1].fd = free_slot(clients + SLOTS) != NULL ? k->shared_listener : -1;
 	for (size_t i = 0; i < 2 * (size_t)SLOTS; i++)
@@ -128,6 +129,8 @@ sbx_keeper_serve(struct sbx_keeper *k)
 			break;
 		if (fds[LAUNCHER].revents != 0 && !kept(k))
 			break;
+		if (fds[PROXY].revents != 0)
+			sbx_keeper_attend_proxy(k);
 		for (size_t i = 0; i < SBX_COUNT(clients) && stays(k); i++)
 			if (clients[i].fd != -1)
 				hear(k, &clients[i]);

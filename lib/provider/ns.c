@@ -1,4 +1,5 @@
 /* The ns provider: the agent in a jail, on the host's own kernel. */
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -6,6 +7,7 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "egress/entrance.h"
 #include "jail/cgroup.h"
 #include "jail/jail.h"
 #include "jail/mount.h"
@@ -200,6 +202,26 @@ halt(struct sbx_machine *m)
 	sbx_jail_kill(&ns.jail);
 }
 
+static int
+redirect_within(void *net, struct sbx_error *e)
+{
+	return setns(*(int *)net, CLONE_NEWNET) == 0 ? sbx_redirect_install(e) :
+						       sbx_fail(e, errno, "enter the sandbox's network");
+}
+
+/* Nothing in the jail may speak to netfilter, the agent included. */
+static int
+redirect(struct sbx_machine *m, struct sbx_error *e)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/net", ns.jail.pid);
+
+	SBX_AUTOCLOSE int net = open(path, O_RDONLY | O_CLOEXEC);
+	return net != -1 ? sbx_idmap_enter(&ns.ids, m->userns, redirect_within, &net, e) :
+			   sbx_fail(e, errno, "open %s", path);
+}
+
 /* Whether the host allows namespaces shows only when one is made, and the error then says why not. */
 static int
 probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, struct sbx_error *e)
@@ -208,5 +230,5 @@ probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, st
 	return 0;
 }
 
-const struct sbx_provider sbx_provider_ns = { "ns", probe, start, dial, set_paused, save, halt,
+const struct sbx_provider sbx_provider_ns = { "ns", probe, start, dial, set_paused, save, halt, redirect,
 	.own_kernel = false };

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "json/json.h"
 
-enum { END = -1, CHUNK = 65536, MAX_BARE = 65536 };
+enum { END = -1, CHUNK = 65536, MAX_BARE = 65536, TAKEN = 2 };
 
 static const char bom[] = "\xef\xbb\xbf";
 
@@ -59,11 +59,19 @@ decode(struct sbx_reader *r)
 	sbx_buf_resize(&r->raw, 0);
 }
 
+static void
+flush_shortcut(const struct sbx_reader *r)
+{
+	if (r->shortcut != NULL)
+		r->shortcut->flush(r->shortcut->arg);
+}
+
 static bool
 more(struct sbx_json_source *src)
 {
 	struct sbx_reader *r = (struct sbx_reader *)src;
 
+	flush_shortcut(r);
 	while (r->text.len == src->len && !r->ended) {
 		ssize_t n = sbx_read_some(r->fd, sbx_buf_room(&r->raw, CHUNK), CHUNK);
 
@@ -95,8 +103,13 @@ line_at(const struct sbx_reader *r, size_t pos)
 {
 	size_t line = r->line;
 
-	for (size_t i = r->counted; i < pos; i++)
-		line += r->text.data[i] == '\n';
+	for (size_t at = r->counted; at < pos; at++, line++) {
+		const char *newline = memchr(r->text.data + at, '\n', pos - at);
+
+		if (newline == NULL)
+			break;
+		at = (size_t)(newline - r->text.data);
+	}
 	return line;
 }
 
@@ -162,36 +175,55 @@ refuse_at(const struct sbx_reader *r, size_t pos, struct sbx_error *e)
 }
 
 static int
-bare_record(struct sbx_reader *r, const char *text, size_t len, json_object **record, struct sbx_error *e)
+check_text(const char *text, size_t len, struct sbx_error *e)
 {
 	if (memchr(text, '\0', len) != NULL)
 		return sbx_refuse(e, SBX_INVALID, "NUL byte (UTF-16 needs a byte order mark)");
-	if (!sbx_utf8_valid(text, len))
-		return sbx_refuse(e, SBX_INVALID, "invalid UTF-8");
+	return sbx_utf8_valid(text, len) ? 0 : sbx_refuse(e, SBX_INVALID, "invalid UTF-8");
+}
+
+static int
+bare_record(struct sbx_reader *r, const char *text, size_t len, json_object **record)
+{
 	*record = sbx_json_object();
 	sbx_json_set_bytes(*record, r->bare_key, text, len);
 	return 1;
 }
 
+/* The line that starts here, and not with a blank, is left where it is. Returns its trimmed length. */
+static ssize_t
+measure_line(struct sbx_reader *r, struct sbx_error *e)
+{
+	size_t len = 0;
+
+	for (const char *end = NULL; end == NULL && len <= MAX_BARE && peek_at(r, len) != END;) {
+		const char *start = r->src.data + r->src.pos;
+
+		end = memchr(start + len, '\n', r->src.len - r->src.pos - len);
+		len = end != NULL ? (size_t)(end - start) : r->src.len - r->src.pos;
+	}
+	if (len > MAX_BARE) {
+		sbx_error_set(e, SBX_LIMIT, "not JSON, and longer than %d bytes", MAX_BARE);
+		return refuse_at(r, r->src.pos, e);
+	}
+
+	const char *text = r->src.data + r->src.pos;
+	while (text[len - 1] == '\r' || text[len - 1] == ' ' || text[len - 1] == '\t')
+		len--;
+	return check_text(text, len, e) == 0 ? (ssize_t)len : refuse_at(r, r->src.pos, e);
+}
+
 static int
 read_bare_line(struct sbx_reader *r, json_object **record, struct sbx_error *e)
 {
-	size_t len = 0;
-	int result;
-
-	for (int ch; len <= MAX_BARE && (ch = peek_at(r, len)) != END && ch != '\n';)
-		len++;
-
+	ssize_t len = measure_line(r, e);
 	const char *text = r->src.data + r->src.pos;
-	if (len > MAX_BARE) {
-		result = sbx_refuse(e, SBX_LIMIT, "not JSON, and longer than %d bytes", MAX_BARE);
-	} else {
-		while (text[len - 1] == '\r' || text[len - 1] == ' ' || text[len - 1] == '\t')
-			len--;
-		result = bare_record(r, text, len, record, e);
-	}
-	if (result == -1)
-		refuse_at(r, r->src.pos, e);
+	int result = len == -1 ? -1 : TAKEN;
+
+	if (len != -1 && r->shortcut != NULL && r->shortcut->take(r->shortcut->arg, text, (size_t)len))
+		r->shortcut->taken++;
+	else if (len != -1)
+		result = bare_record(r, text, (size_t)len, record);
 	skip_line(r);
 	return result;
 }
@@ -207,7 +239,7 @@ read_value(struct sbx_reader *r, json_object **record, struct sbx_error *e)
 		const char *text = sbx_json_as_str(value);
 
 		if (text != NULL)
-			return bare_record(r, text, strlen(text), record, e);
+			return bare_record(r, text, strlen(text), record);
 		if (json_object_is_type(value, json_type_object)) {
 			*record = json_object_get(value);
 			return 1;
@@ -268,17 +300,41 @@ next(struct sbx_reader *r, json_object **record, struct sbx_error *e)
 	return 0;
 }
 
+static int
+at_end(struct sbx_reader *r, struct sbx_error *e)
+{
+	int why = r->read_errno;
+
+	r->read_errno = 0;
+	return why != 0 ? sbx_fail(e, why, "read the input") : 0;
+}
+
 int
 sbx_reader_next(struct sbx_reader *r, json_object **record, struct sbx_error *e)
 {
-	*record = NULL;
+	int result;
 
-	int result = next(r, record, e);
-	if (result == 0 && r->read_errno != 0) {
-		result = sbx_fail(e, r->read_errno, "read records");
-		r->read_errno = 0;
-	}
-	return result;
+	*record = NULL;
+	while ((result = next(r, record, e)) == TAKEN)
+		continue;
+	flush_shortcut(r);
+	return result == 0 ? at_end(r, e) : result;
+}
+
+int
+sbx_reader_line(struct sbx_reader *r, struct sbx_buf *line, size_t *number, struct sbx_error *e)
+{
+	if (skip_space(r) == END)
+		return at_end(r, e);
+
+	ssize_t len = measure_line(r, e);
+	if (len == -1)
+		return -1;
+	*number = line_at(r, r->src.pos);
+	line->len = 0;
+	sbx_buf_add(line, r->src.data + r->src.pos, (size_t)len);
+	skip_line(r);
+	return 1;
 }
 
 void

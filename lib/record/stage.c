@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/io.h"
-#include "record/reader.h"
 #include "record/record.h"
 
 /* How far the other workers may run ahead of a slow record. */
@@ -42,9 +41,13 @@ read_record(struct run *run)
 	json_object *record = NULL;
 	struct sbx_error e;
 
-	if (run->ids != NULL)
-		return run->taken < run->ids->len ? sbx_record_new(run->ids->items[run->taken]) : NULL;
-	if (sbx_reader_next(&run->reader, &record, &e) == -1) {
+	if (run->ids != NULL && run->taken < run->ids->len) {
+		const char *word = run->ids->items[run->taken];
+
+		if (run->stage->key == NULL)
+			return sbx_record_new(word);
+		sbx_json_set_bytes(record = sbx_json_object(), run->stage->key, word, strlen(word));
+	} else if (run->ids == NULL && sbx_reader_next(&run->reader, &record, &e) == -1) {
 		record = sbx_json_object();
 		sbx_record_fail(record, &e);
 	}
@@ -80,7 +83,7 @@ act(const struct run *run, json_object *record)
 	bool failed = sbx_record_failed(record);
 	struct sbx_error e;
 
-	if (failed && (!run->cli->always || sbx_json_get(record, "id") == NULL))
+	if (failed && (!run->cli->always || sbx_json_get(record, run->reader.bare_key) == NULL))
 		return;
 	for (size_t i = 0; failed && i < SBX_COUNT(verdict); i++)
 		sbx_json_copy(first, record, verdict[i]);
@@ -171,7 +174,8 @@ sbx_stage_run(const struct sbx_cli *cli, const struct sbx_stage *stage)
 		sbx_allow_many_files();
 	run.window = sbx_must(calloc(run.window_size, sizeof(*run.window)));
 	run.threads = sbx_must(calloc((size_t)cli->jobs, sizeof(*run.threads)));
-	sbx_reader_init(&run.reader, STDIN_FILENO, "id");
+	sbx_reader_init(&run.reader, STDIN_FILENO, stage->key != NULL ? stage->key : "id");
+	run.reader.shortcut = stage->shortcut;
 
 	/* Once this returns the input has ended, so no further thread starts. */
 	work(&run);
@@ -181,7 +185,7 @@ sbx_stage_run(const struct sbx_cli *cli, const struct sbx_stage *stage)
 	free(run.threads);
 	free(run.window);
 
-	if (run.taken == 0 && run.ids == NULL)
+	if (run.taken == 0 && run.ids == NULL && (stage->shortcut == NULL || stage->shortcut->taken == 0))
 		return sbx_stage_starved(cli);
 	return run.failed ? SBX_EXIT_FAILED : SBX_EXIT_OK;
 }

@@ -3,6 +3,7 @@
 
 #include "base/buf.h"
 #include "record/cli.h"
+#include "record/reader.h"
 #include "json/json.h"
 
 struct sbx_stage {
@@ -13,6 +14,9 @@ struct sbx_stage {
 	const char *const *results;
 	/* Sandboxes to work on in place of stdin's records. Overridden by -s. */
 	const struct sbx_list *ids;
+	/* The field that those and plain lines become, if it is not "id". */
+	const char *key;
+	struct sbx_shortcut *shortcut; /* or NULL; not with -j */
 };
 
 /* Returns the tool's exit status. */

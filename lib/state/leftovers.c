@@ -11,6 +11,7 @@
 #include "base/remove.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "egress/log.h"
 #include "jail/cgroup.h"
 #include "jail/idmap.h"
 #include "pool/pool.h"
@@ -136,7 +137,8 @@ sbx_sandbox_tidy(int dir, const char *id, struct sbx_error *e)
 	if (undo_notes(dir, id, true, &kept, e) == -1 || sbx_list_dir(dir, ".", &names, e) == -1)
 		return -1;
 	for (size_t i = 0; i < names.len; i++)
-		if (strcmp(names.items[i], SBX_RECORD_FILE) != 0 && strcmp(names.items[i], NOTES_FILE) != 0)
+		if (strcmp(names.items[i], SBX_RECORD_FILE) != 0 && strcmp(names.items[i], NOTES_FILE) != 0 &&
+		    !sbx_egress_keeps(names.items[i]))
 			unlinkat(dir, names.items[i], 0);
 	/* On a full disk the old notes stay, which does no harm. */
 	sbx_buf_puts(&kept, "");

@@ -24,6 +24,8 @@ enum { MAX_FILE = 1 << 30, MAX_DEPTH = 16 };
 /* Each is taken if the kernel has it as a module. All but the last two must be there somehow. */
 static const char *const needed[] = { "virtio_mmio", "virtio_blk", "virtio_console",
 	"vmw_vsock_virtio_transport", "overlay", "ext4", "virtio_rng", "crc32c_generic" };
+/* Without these, only programs that use a proxy reach the network. */
+static const char *const for_redirect[] = { "nft_chain_nat", "nft_redir" };
 
 struct import {
 	int dir;
@@ -31,6 +33,7 @@ struct import {
 	struct sbx_buf elf, version, modules; /* the last is a directory, or empty */
 	json_object *paths;		      /* of all modules, by name */
 	json_object *taken;
+	bool later;
 	struct sbx_error *e;
 };
 
@@ -162,8 +165,8 @@ take_module(struct import *im, const char *name, int depth)
 		if (take_module(im, strsep(&rest, ","), depth + 1) == -1)
 			return -1;
 	sbx_json_set_bool(im->taken, name, true);
-	if (sbx_format(stored, sizeof(stored), im->e, "modules/%03d-%s.ko",
-		json_object_object_length(im->taken), name) == -1)
+	if (sbx_format(stored, sizeof(stored), im->e, "modules/%s%03d-%s.ko",
+		im->later ? SBX_LATER_MODULE : "", json_object_object_length(im->taken), name) == -1)
 		return -1;
 	return store(im, stored, &module);
 }
@@ -188,6 +191,10 @@ take_modules(struct import *im)
 		if (take_module(im, needed[i], 0) == -1)
 			return -1;
 	}
+	im->later = true;
+	for (size_t i = 0; i < SBX_COUNT(for_redirect); i++)
+		if (take_module(im, for_redirect[i], 0) == -1)
+			return -1;
 	return 0;
 }
 

@@ -15,6 +15,7 @@
 /* The keeper writes one of these bytes to the agent before anyone else has the connection. */
 #define SBX_ROLE_KEEPER 'K'
 #define SBX_ROLE_CLIENT 'C'
+#define SBX_ROLE_PROXY 'P'
 
 /*
  * Moves what has arrived of one line into line, and leaves what follows it in the socket.

@@ -19,7 +19,7 @@ agrees() {
 	while read -r row; do grep -qE "(agrees|difference) '?$row" "$BATS_TEST_FILENAME"; done <rows
 }
 
-@test "isolation, snapshots and pauses are as the table says" {
+@test "isolation, snapshots, egress and pauses are as the table says" {
 	boot
 	isolation=$(difference isolation)
 	[ "$SBX_PROVIDER" != qemu ] || (. "$ROOT/build-aux/common.sh" && kvm_usable) || isolation=container
@@ -27,6 +27,7 @@ agrees() {
 	inside 'mkfifo pipe'
 	clone=$(sbx-fork -s "$id")
 	[ "$(field .kind "$clone")" = "$(difference snapshots)" ]
+	agrees 'any program' test "$(sbx-egress on --allow nowhere.invalid -o egress.transparent <<<"$clone")" = true
 	agrees 'saved FIFOs' sbx-exec -- test -p pipe <<<"$clone"
 	sbx-ctl pause -s "$id"
 	if [ "$(difference 'paused in')" = disk ]; then eventually not keeper_pid "$id"; else keeper_pid "$id"; fi

@@ -266,8 +266,10 @@ setup() {
 }
 
 @test "many commands run in one sandbox at once" {
-	yes "$id" | head -n 64 | sbx-exec -j64 -o stdout -c 'touch /tmp/at.$$; until [ $(ls /tmp | wc -l) -ge 64 ]; do sleep 0.2; done; echo $$' >pids
-	[ "$(sort -u pids | wc -l)" = 64 ]
+	count=$(many 64 16)
+	yes "$id" | head -n "$count" | sbx-exec -j "$count" -e "N=$count" -o stdout -c \
+		'touch /tmp/at.$$; until set -- /tmp/at.*; [ $# -ge $N ]; do sleep 0.2; done; echo $$' >pids
+	[ "$(sort -u pids | wc -l)" = "$count" ]
 }
 
 @test "commands that share one output file lose nothing" {

@@ -34,10 +34,10 @@ load ../support/common
 }
 
 @test "a timeout clears a fork bomb" {
-	boot_limited --pids 50
+	boot_limited --pids 24
 	put_probe
 	# The bomb is set off only once the limit has been seen to hold.
-	(($(inside './probe fork 200; kill -KILL -1') < 50))
+	(($(inside './probe fork 200; kill -KILL -1') < 24))
 	run -124 inside 'echo "while :; do setsid sh bomb & done" >bomb; setsid sh bomb 2>/dev/null & exec sleep 300' --timeout "$SLOWNESS"
 	none() { [ "$(sbx-ls --stats -o stats.processes "$id")" = 0 ]; }
 	eventually none

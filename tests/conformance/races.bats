@@ -17,7 +17,7 @@ load ../support/common
 	wait $!
 	[ "$(sort -u sizes)" = 100000 ]
 
-	count=$(many 50 3)
+	count=$(many 50 5)
 	for name in a b; do
 		seq "$count" | xargs -P 2 -I{} sbx-run --from $name --no-stdin -c 'test -s calls && echo fine'
 	done >results
@@ -42,7 +42,7 @@ load ../support/common
 	fc-snap export ready >archive
 	# Whenever no restore holds it, it does go, and is then brought back.
 	meddle() {
-		until [ -e stop ]; do
+		until [ -e stop ] || ((SECONDS > 900)); do
 			fc-snap remove ready || true
 			sbx-ctl gc --max-size 0
 			sbx-image remove default || true

@@ -3,14 +3,18 @@
 # shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
 
+# Docker fills holes in.
+export HOLES=1G
+[ "$SBX_PROVIDER" != docker ] || HOLES=16M
+
 kind() { difference snapshots; }
 
 # bats test_tags=sample
 @test "a clone has the files and settings, the source runs on, and neither sees the other's writes" {
 	boot --name source --label team=a -e COLOUR=red
-	inside 'echo one >f; mkdir -m 710 d; ln f d/hard; ln -s ../f d/soft; mkfifo pipe; truncate -s 1G holes
+	inside 'echo one >f; mkdir -m 710 d; ln f d/hard; ln -s ../f d/soft; mkfifo pipe; truncate -s $HOLES holes
 		rm /etc/nsswitch.conf; echo 127.0.0.9 db >>/etc/hosts
-		echo secret >/etc/private; chmod 600 /etc/private' -u root
+		echo secret >/etc/private; chmod 600 /etc/private' -u root -e HOLES
 	offers 'saved FIFOs' || inside 'rm pipe' -u root
 	look='cat f d/soft; stat -c "%n %F %a %u %h" * d/* /etc/private; stat -c %s holes; ls /etc; echo $COLOUR
 		sed s/$(hostname)/self/ /etc/hosts'
@@ -130,7 +134,7 @@ kind() { difference snapshots; }
 
 @test "an export is whole in another store, and survives a new seed" {
 	boot --label team=a
-	inside 'echo mine >f; chown 1234:1234 f 2>/dev/null; truncate -s 1G holes' -u root
+	inside 'echo mine >f; chown 1234:1234 f 2>/dev/null; truncate -s $HOLES holes' -u root -e HOLES
 	before=$(inside 'cat f; stat -c %u:%g:%s f holes')
 	fc-snap save -s "$id" --note 'for later' ready | sbx-ctl stop
 	fc-snap export ready >archive

@@ -15,8 +15,8 @@ options_in() {
 
 @test "the manual's examples work" {
 	for page in "$ROOT"/man/*.[1-8]; do
-		# The first two have none. The rest need a kernel, a runtime or a registry, and their own suites run them.
-		[[ ${page##*/} =~ ^(sbx-bench|sbx-vm|sbx-image|sbx-pull|sbx-boot-(qemu|gvisor|docker)|fc-boot)\. ]] || run_examples "$page"
+		# The first two have none. The rest need a kernel, a runtime or servers, and their own suites run them.
+		[[ ${page##*/} =~ ^(sbx-bench|sbx-vm|sbx-image|sbx-pull|sbx-egress|sbx-boot-(qemu|gvisor|docker)|fc-boot)\. ]] || run_examples "$page"
 	done
 }
 
@@ -41,6 +41,9 @@ options_in() {
 		fi
 		if grep -q '^\.Xr sbx-records 5' "${pages[@]}"; then
 			pages+=("$ROOT/man/sbx-records.5")
+		fi
+		if grep -q '^\.Xr sbx-policy 5' "$page"; then
+			pages+=("$ROOT/man/sbx-policy.5" "$ROOT/man/sbx-egress.1")
 		fi
 		described=$(options_in "${pages[@]}")
 

@@ -211,9 +211,9 @@ nothing_leaks() {
 }
 
 # many COUNT FEWER prints the first, or the second where each start is slow: under a runtime of another's
-# making, or a hypervisor inside an emulator. SBX_TEST_MANY=1 always takes the first.
+# making, or an emulator. SBX_TEST_MANY=1 always takes the first.
 many() {
-	if [[ -z ${SBX_TEST_MANY-} && ($SLOWNESS -gt 1 || $SBX_PROVIDER =~ ^(gvisor|docker)$) ]]; then echo "$2"; else echo "$1"; fi
+	if [[ -z ${SBX_TEST_MANY-} && ($SLOWNESS -gt 1 || $SBX_PROVIDER =~ ^(gvisor|docker|qemu)$) ]]; then echo "$2"; else echo "$1"; fi
 }
 
 # as_owner COMMAND... runs it with power over the files of sandboxes.

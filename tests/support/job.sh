@@ -18,6 +18,7 @@ run_suite() {
 	tree=$1
 	shift
 	cd /
+	case $(id -u):$suite in 0:*egress* | 0:*urlcheck*) set -- "$root/tests/support/network.sh" "$@" ;; esac
 	# shellcheck disable=SC2086 # a command line
 	"$@" env TMPDIR="$stage/tmp" $bats "$tree/$suite"
 }

@@ -265,6 +265,29 @@ print_lending_filter(void)
 	print_rules(ctx);
 }
 
+/* A file that cannot be opened is one that is not there, which libraries take well. */
+static void
+print_proxy_filter(void)
+{
+	static const char needed[] =
+	    "accept4 brk clock_gettime close connect epoll_ctl epoll_pwait epoll_wait exit_group ftruncate futex "
+	    "getpid getrandom getsockname getsockopt gettimeofday lseek madvise mmap mremap munmap poll ppoll "
+	    "pread64 pwrite64 read recvfrom recvmsg restart_syscall rt_sigreturn sendmsg sendto setsockopt shutdown "
+	    "time write writev";
+	static const unsigned commands[] = { F_GETFL, F_SETFL, F_SETFD },
+			      protocols[] = { 0, IPPROTO_TCP, IPPROTO_UDP };
+	scmp_filter_ctx ctx = begin(SCMP_ACT_ERRNO(ENOENT));
+
+	add_all(ctx, SCMP_ACT_ALLOW, needed);
+	for (size_t i = 0; i < SBX_COUNT(commands); i++) {
+		RULE(ctx, SCMP_ACT_ALLOW, fcntl, IS(1, commands[i]));
+		RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_INET), IS(2, protocols[i]));
+		RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_INET6), IS(2, protocols[i]));
+	}
+	puts("static const struct sock_filter proxy_filter[] = {");
+	print_rules(ctx);
+}
+
 int
 main(void)
 {
@@ -272,5 +295,6 @@ main(void)
 	print_workload_filter();
 	print_mark_filter();
 	print_lending_filter();
+	print_proxy_filter();
 	return fflush(stdout) != 0;
 }

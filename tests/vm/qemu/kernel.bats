@@ -12,7 +12,7 @@ setup() {
 }
 
 @test "the manual's examples work" {
-	run_examples "$ROOT/man/sbx-image.1"
+	SBX_PROVIDER=ns run_examples "$ROOT/man/sbx-image.1"
 	run_examples "$ROOT/man/sbx-boot-qemu.1"
 }
 

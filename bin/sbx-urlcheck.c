@@ -1,0 +1,203 @@
+/* sbx-urlcheck: judge URLs against a policy, by the host that a browser would reach. */
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "net/resolver.h"
+#include "policy/policy.h"
+#include "record/stage.h"
+
+static const struct option long_options[] = {
+	SBX_OPTIONS_POLICY,
+	{ "no-dns", no_argument, NULL, 'n' },
+	{ "jobs", required_argument, NULL, 'j' },
+	{ "always", no_argument, NULL, SBX_OPT_ALWAYS },
+	{ "if-any", no_argument, NULL, SBX_OPT_IF_ANY },
+	SBX_OPTIONS_END,
+};
+
+static const char help[] =
+    "usage: sbx-urlcheck [POLICY] [--no-dns] [URL...]\n"
+    "Print a verdict for each URL: the arguments, or else lines or records with \"url\" on stdin. Without\n"
+    "--allow, any public address is allowed. The status is 0 only if all are.\n\n" SBX_HELP_POLICY
+    "      --no-dns              judge names by the rules alone\n"
+    "  -o, --output FIELDS       print one field as plain bytes, or several as CSV\n"
+    "  -j, --jobs N              look up N names at once, keeping their order\n"
+    "      --always              also work on records that have failed\n"
+    "      --if-any              succeed even if no record arrives\n";
+
+struct checker {
+	struct sbx_policy policy;
+	bool no_dns;
+	atomic_bool denied;
+	struct sbx_buf printed; /* by the shortcut, and not yet written */
+};
+
+struct finding {
+	const struct sbx_policy *policy;
+	bool parsed;
+	struct sbx_url url;
+	struct sbx_verdict verdict;
+};
+
+static void
+on_answer(void *finding, const struct sbx_address *addresses, size_t count)
+{
+	struct finding *f = finding;
+
+	sbx_judge_addresses(f->policy, addresses, count, f->url.port, &f->verdict);
+}
+
+static int
+look_up(struct finding *f, struct sbx_error *e)
+{
+	SBX_AUTO(sbx_resolver_free) struct sbx_resolver *resolver = sbx_resolver_new(e);
+
+	if (resolver == NULL || sbx_resolver_use(resolver, &f->policy->dns, e) == -1)
+		return -1;
+	sbx_resolver_ask(resolver, &f->url.host, on_answer, f);
+	sbx_resolver_wait(resolver);
+	return 0;
+}
+
+static int
+judge(struct checker *c, const char *text, size_t len, struct finding *f, struct sbx_error *e)
+{
+	enum sbx_url_kind kind = sbx_url_parse(text, len, &f->url);
+
+	f->policy = &c->policy;
+	if (!(f->parsed = kind == SBX_URL_WEB))
+		f->verdict = (struct sbx_verdict){ .reason = kind == SBX_URL_INVALID ? SBX_REASON_INVALID :
+										       SBX_REASON_SCHEME };
+	else if (sbx_judge_host(f->policy, &f->url.host, f->url.port, &f->verdict) && !c->no_dns &&
+	    look_up(f, e) == -1)
+		return -1;
+	if (f->verdict.reason != SBX_REASON_OK)
+		c->denied = true;
+	return 0;
+}
+
+static const char *
+verdict_name(const struct finding *f)
+{
+	return f->verdict.reason == SBX_REASON_OK ? "allow" : "deny";
+}
+
+static int
+check_record(json_object *record, void *checker, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf url = { 0 };
+	char text[SBX_ADDRESS_SIZE];
+	struct finding f;
+	int found = sbx_json_bytes(record, "url", &url, e);
+
+	if (found == 0)
+		return sbx_refuse(e, SBX_INVALID, "the record has no \"url\"");
+	if (found == -1 || judge(checker, url.data, url.len, &f, e) == -1)
+		return -1;
+	sbx_json_set_str(record, "verdict", verdict_name(&f));
+	sbx_json_set_str(record, "reason", sbx_reason_name(f.verdict.reason));
+	sbx_json_set_str(record, "rule", f.verdict.rule);
+	if (f.parsed) {
+		sbx_json_set_str(record, "host", f.url.host.text);
+		sbx_json_set_int(record, "port", f.url.port);
+	}
+	sbx_json_set(record, "addresses", sbx_json_array());
+	for (size_t i = 0; i < f.verdict.count; i++)
+		sbx_json_add_word(sbx_json_get(record, "addresses"),
+		    sbx_address_format(&f.verdict.addresses[i], text));
+	return 0;
+}
+
+static bool
+needs_escapes(const char *text, size_t len)
+{
+	for (size_t i = 0; i < len; i++)
+		if (text[i] < ' ' || text[i] == '"' || text[i] == '\\' || text[i] >= 0x7f)
+			return true;
+	return false;
+}
+
+static void
+add_words(struct sbx_buf *out, const char *const *words)
+{
+	for (; *words != NULL; words++)
+		sbx_buf_puts(out, *words);
+}
+
+/* Prints what check_record would, several times as fast. */
+static bool
+check_line(void *checker, const char *line, size_t len)
+{
+	struct checker *c = checker;
+	struct sbx_buf *out = &c->printed;
+	char text[SBX_ADDRESS_SIZE];
+	struct sbx_error e;
+	struct finding f;
+
+	if (needs_escapes(line, len) || judge(c, line, len, &f, &e) == -1 ||
+	    (f.parsed && strchr(f.url.host.text, '"') != NULL))
+		return false;
+	sbx_buf_puts(out, "{\"url\":\"");
+	sbx_buf_add(out, line, len);
+	add_words(out,
+	    (const char *[]){ "\",\"verdict\":\"", verdict_name(&f), "\",\"reason\":\"",
+		sbx_reason_name(f.verdict.reason), "\"", NULL });
+	if (f.verdict.rule != NULL)
+		add_words(out, (const char *[]){ ",\"rule\":\"", f.verdict.rule, "\"", NULL });
+	if (f.parsed) {
+		snprintf(text, sizeof(text), "%d", f.url.port);
+		add_words(out,
+		    (const char *[]){ ",\"host\":\"", f.url.host.text, "\",\"port\":", text, NULL });
+	}
+	sbx_buf_puts(out, ",\"addresses\":[");
+	for (size_t i = 0; i < f.verdict.count; i++)
+		add_words(out,
+		    (const char *[]){ i > 0 ? ",\"" : "\"", sbx_address_format(&f.verdict.addresses[i], text),
+			"\"", NULL });
+	sbx_buf_puts(out, "]}\n");
+	return true;
+}
+
+static void
+flush_lines(void *checker)
+{
+	struct sbx_buf *out = &((struct checker *)checker)->printed;
+
+	if (sbx_write_all(STDOUT_FILENO, out->data, out->len) == -1) {
+		if (errno != EPIPE)
+			sbx_warn("write to stdout: %s", strerror(errno));
+		_exit(SBX_EXIT_FAILED);
+	}
+	out->len = 0;
+}
+
+int
+main(int argc, char *argv[])
+{
+	static const char *const results[] = { "verdict", "reason", "rule", "host", "port", "addresses",
+		NULL };
+	static struct checker checker;
+	struct sbx_cli cli = { help, ":o:j:", long_options, .reads_records = false };
+	struct sbx_shortcut shortcut = { check_line, flush_lines, &checker, 0 };
+	SBX_AUTOLIST struct sbx_list urls = { 0 };
+
+	for (int ch; (ch = sbx_cli_next(&cli, argc, argv)) != -1;) {
+		if (ch == 'n')
+			checker.no_dns = true;
+		else
+			sbx_policy_option(&checker.policy, &cli);
+	}
+	for (int i = optind; i < argc; i++)
+		sbx_list_add(&urls, argv[i]);
+	if (urls.len == 0 && isatty(STDIN_FILENO))
+		sbx_cli_reject(&cli, "give URLs as arguments, or pipe them in");
+	sbx_cli_check(&cli);
+
+	bool plain = checker.no_dns && cli.output == NULL && cli.jobs == 1;
+	int status = sbx_stage_run(&cli,
+	    &(struct sbx_stage){ check_record, &checker, results, urls.len > 0 ? &urls : NULL, "url",
+		plain ? &shortcut : NULL });
+	return checker.denied ? SBX_EXIT_FAILED : status;
+}

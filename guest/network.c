@@ -1,0 +1,162 @@
+/* Connections across the sandbox's boundary: those that leave through sbx-egress, and those of sbx-port. */
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "agent.h"
+#include "base/io.h"
+#include "base/program.h"
+#include "boot/env.h"
+#include "net/address.h"
+#include "net/flow.h"
+#include "wire/message.h"
+#include "wire/unix.h"
+
+enum { CONNECT_SECONDS = 10 };
+
+static struct {
+	int line; /* to the porter, or else to the proxy. It closes with that. */
+	pid_t porter;
+	struct sbx_stub *stub; /* outlasts a porter, as programs keep its addresses through a pause */
+} network = { .line = -1 };
+
+bool
+network_is_on(void)
+{
+	char byte;
+
+	if (network.line != -1 &&
+	    (recv(network.line, &byte, 1, MSG_PEEK | MSG_DONTWAIT) != -1 || errno != EAGAIN))
+		sbx_closep(&network.line);
+	return network.line != -1;
+}
+
+void
+network_stop(void)
+{
+	if (network_is_on() && network.porter != 0 && kill(network.porter, SIGKILL) == 0)
+		sbx_wait(network.porter);
+	sbx_closep(&network.line);
+	network.porter = 0;
+}
+
+/* ALL_PROXY is not the SOCKS one, since some libraries then refuse to start unless they can speak it. */
+void
+network_add_variables(struct sbx_list *env)
+{
+	static const char *const proxies[] = { "http_proxy=http", "HTTP_PROXY=http", "https_proxy=http",
+		"HTTPS_PROXY=http", "all_proxy=http", "ALL_PROXY=http", "socks_proxy=socks5h",
+		"SOCKS_PROXY=socks5h" };
+	static const char *const exceptions[] = { "no_proxy", "NO_PROXY" };
+	char host[HOST_NAME_MAX + 1] = "", text[128 + sizeof(host)];
+
+	for (size_t i = 0; i < SBX_COUNT(proxies); i++) {
+		snprintf(text, sizeof(text), "%s://127.0.0.1:%d", proxies[i], SBX_PROXY_PORT);
+		sbx_env_put(env, text);
+	}
+	gethostname(host, sizeof(host));
+	for (size_t i = 0; i < SBX_COUNT(exceptions); i++) {
+		snprintf(text, sizeof(text), "%s=localhost,.localhost,127.0.0.1,0.0.0.0,::1,%s",
+		    exceptions[i], host);
+		if (sbx_env_get(env, exceptions[i]) == NULL)
+			sbx_env_put(env, text);
+	}
+}
+
+static int
+start_porter(struct sbx_entrance *entrance, int proxy, json_object *reply, struct sbx_error *e)
+{
+	int pair[2];
+
+	if (network.stub == NULL || network.stub == MAP_FAILED)
+		network.stub = mmap(NULL, sizeof(*network.stub), PROT_READ | PROT_WRITE,
+		    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if ((entrance->stub = network.stub) == MAP_FAILED ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == -1)
+		return sbx_fail(e, errno, "listen in the sandbox");
+
+	SBX_AUTOCLOSE int near = pair[0];
+	SBX_AUTOCLOSE int far = pair[1];
+	pid_t pid = fork();
+	if (pid == -1)
+		return fork_failed(e);
+	if (pid == 0) {
+		sbx_reply(proxy, reply);
+		porter_run(entrance, proxy, far);
+	}
+	network.porter = pid;
+	network.line = sbx_take_fd(&near);
+	return 0;
+}
+
+int
+op_listen(struct call *call, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
+	SBX_AUTO(sbx_entrance_close) struct sbx_entrance entrance = { { -1, -1, -1 }, NULL };
+	struct sbx_error obstacle;
+
+	network_stop();
+	if (sbx_entrance_open(&entrance, e) == -1)
+		return -1;
+	if (agent.in_vm && (machine_load_modules(&obstacle) == -1 || sbx_redirect_install(&obstacle) == -1))
+		sbx_json_set_str(reply, "obstacle", obstacle.msg);
+	if (agent.in_vm || agent.flat)
+		return start_porter(&entrance, call->conn, reply, e);
+	sbx_reply(call->conn, reply);
+	if (sbx_send_fds(call->conn, "", 1, entrance.doors, SBX_DOORS) == 1)
+		network.line = fcntl(call->conn, F_DUPFD_CLOEXEC, 3);
+	return 0;
+}
+
+int
+op_unlisten(struct call *call, struct sbx_error *e)
+{
+	network_stop();
+	sbx_reply(call->conn, NULL);
+	return 0;
+}
+
+int
+op_fetch(struct call *call, struct sbx_error *e)
+{
+	if (network.porter == 0 || sbx_send_fds(network.line, "", 1, &call->conn, 1) != 1)
+		return sbx_refuse(e, SBX_NOT_FOUND, "no connection is waiting");
+	return 0;
+}
+
+static int
+connect_to(struct sbx_address address, int port)
+{
+	union sbx_sockaddr sa;
+	socklen_t len = sbx_sockaddr_make(&sa, &address, port);
+	SBX_AUTOCLOSE int fd = socket(sa.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &(struct timeval){ CONNECT_SECONDS, 0 },
+	    sizeof(struct timeval));
+	return connect(fd, &sa.any, len) == 0 ? sbx_take_fd(&fd) : -1;
+}
+
+/* A server listens on localhost, of either family, or on the host's name. */
+int
+op_port(struct call *call, struct sbx_error *e)
+{
+	const struct sbx_address places[] = { sbx_address_v4(INADDR_LOOPBACK), { { [15] = 1 } },
+		sbx_address_v4(INADDR_LOOPBACK + 256) };
+	int64_t port = sbx_json_int(call->request, "port", 0);
+	int fd = -1;
+
+	if (port < 1 || port > UINT16_MAX)
+		return sbx_refuse(e, SBX_INVALID, "\"port\" is out of range");
+	for (size_t i = 0; fd == -1 && i < SBX_COUNT(places); i++)
+		if ((fd = connect_to(places[i], (int)port)) == -1 && errno == EINPROGRESS)
+			return sbx_refuse(e, SBX_TIMEOUT, "port %d of the sandbox takes no connections",
+			    (int)port);
+	if (fd == -1)
+		return sbx_refuse(e, SBX_NOT_FOUND, "nothing listens on port %d of the sandbox", (int)port);
+	sbx_socket_no_delay(fd);
+	sbx_reply(call->conn, NULL);
+	sbx_pair_run(call->conn, fd);
+	return 0;
+}

@@ -1,0 +1,32 @@
+/* The head of an HTTP/1 request. It is parsed strictly, so that no server can read it otherwise. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/buf.h"
+
+#define SBX_HTTP_MAX_HEAD (64 << 10)
+
+struct sbx_span {
+	const char *data; /* NULL if there is none */
+	size_t len;
+};
+
+struct sbx_http_head {
+	struct sbx_span method, target, host, upgrade;
+	struct sbx_span version; /* from the space before it */
+	struct sbx_span fields;	 /* all further lines */
+	int64_t length;		 /* of the body, or -1 if that comes in chunks */
+};
+
+/* Returns the length of the head that starts data, or 0. What lies before *searched is not looked at again.
+ */
+size_t sbx_http_head_length(const char *data, size_t len, size_t *searched);
+bool sbx_http_parse(const char *data, size_t len, struct sbx_http_head *head);
+/* Adds the fields to out, with the blank line, but for those with one of these names. NULL ends the list. */
+void sbx_http_add_fields(const struct sbx_http_head *head, const char *const *dropped, struct sbx_buf *out);
+/* Takes a chunk's first line without its CRLF. Returns the size, or -1. */
+int64_t sbx_http_chunk_size(const char *line, size_t len);
+/* In any letter case. */
+bool sbx_span_is(struct sbx_span s, const char *word);

@@ -1,0 +1,19 @@
+/*
+ * The process that is a sandbox's way out. It is one loop over non-blocking sockets, so a workload cannot
+ * take the host's threads.
+ *
+ * Its keeper's orders come on stdin, a JSON line each, and are answered there. The first has the sandbox's
+ * "id", and "doors" if the agent passes those, and is followed by a byte with the descriptors below. Each has
+ * a "policy". On stdout, a byte asks
+ * the keeper for a connection to the agent, and a byte comes back with it.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "egress/log.h"
+
+/* The connection on which the agent was asked to listen, and the log. */
+enum { SBX_PROXY_AGENT, SBX_PROXY_LOG, SBX_PROXY_FDS = SBX_PROXY_LOG + SBX_LOG_FILES };
+
+/* Returns once the keeper or the agent is gone. */
+int sbx_proxy_run(struct sbx_error *e);

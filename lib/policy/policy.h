@@ -1,0 +1,103 @@
+/* Where connections may go: a policy, how it is written, and its verdicts. See sbx-policy(5). */
+#pragma once
+
+#include "policy/rule.h"
+#include "record/cli.h"
+#include "json/json.h"
+
+#define SBX_POLICY_MAX_ENTRIES 10000
+#define SBX_POLICY_MAX_BYTES (512 << 10)
+
+struct sbx_pin {
+	char *name;
+	struct sbx_address address;
+};
+
+struct sbx_policy {
+	struct sbx_rules allow, deny, allow_private;
+	struct sbx_pin *pins;
+	size_t pin_count;
+	struct sbx_list dns;
+
+	/* For sbx-egress alone. 0 leaves a number to it. */
+	bool has_upstream, upstream_resolves;
+	struct sbx_url upstream;
+	struct sbx_buf upstream_login; /* in base64 */
+	int64_t idle_ms, max_connections;
+
+	json_object *written; /* each setting that was given, from which it can be made again */
+	size_t entries, bytes;
+};
+
+#define SBX_AUTOPOLICY SBX_AUTO(sbx_policy_free)
+
+/* settings.c */
+
+/* name is that of an option, as in "allow-private". */
+int sbx_policy_set(struct sbx_policy *p, const char *name, const char *value, struct sbx_error *e);
+int sbx_policy_load(struct sbx_policy *p, json_object *written, struct sbx_error *e);
+void sbx_policy_free(struct sbx_policy *p);
+/* Copies what was written into o, but for the upstream proxy's password. */
+void sbx_policy_describe(json_object *written, json_object *o);
+
+/* options.c */
+
+/* clang-format off */
+#define SBX_OPTIONS_POLICY \
+	{ "allow", required_argument, NULL, 'A' }, \
+	{ "deny", required_argument, NULL, 'D' }, \
+	{ "allow-private", required_argument, NULL, 'P' }, \
+	{ "policy", required_argument, NULL, 'F' }, \
+	{ "dns", required_argument, NULL, 'N' }, \
+	{ "resolve", required_argument, NULL, 'R' }
+/* clang-format on */
+
+#define SBX_HELP_POLICY \
+	"      --allow RULE          HOST, *.SUFFIX, * or a CIDR, with an optional :PORT\n" \
+	"      --deny RULE           the same, and beats --allow\n" \
+	"      --allow-private CIDR  open addresses that are not public; --allow must match too\n" \
+	"      --policy FILE         read lines such as 'allow example.org'\n" \
+	"      --dns ADDR:PORT       ask this DNS server\n" \
+	"      --resolve NAME=ADDR   give a name this address, without a look-up\n"
+
+/* Takes the option that cli has just read. */
+void sbx_policy_option(struct sbx_policy *p, struct sbx_cli *cli);
+int sbx_policy_read(struct sbx_policy *p, int fd, struct sbx_error *e);
+
+/* verdict.c */
+
+enum sbx_reason {
+	SBX_REASON_OK,
+	SBX_REASON_INVALID,
+	SBX_REASON_SCHEME,
+	SBX_REASON_PRIVATE,
+	SBX_REASON_POLICY,
+	SBX_REASON_DNS,
+	SBX_REASON_LIMIT,
+	SBX_REASON_UNREACHABLE,
+};
+
+#define SBX_MAX_ADDRESSES 32
+
+struct sbx_verdict {
+	enum sbx_reason reason;
+	const char *rule; /* that decided, or NULL. It lasts as long as the policy. */
+	struct sbx_address addresses[SBX_MAX_ADDRESSES];
+	size_t count;
+	size_t culprit; /* the address that was refused, or else 0 */
+};
+
+const char *sbx_reason_name(enum sbx_reason reason);
+/* Starts a verdict from the rules alone. */
+void sbx_judge_rules(const struct sbx_policy *p, const struct sbx_host *host, int port,
+    struct sbx_verdict *v);
+/* Starts one from all that needs no look-up. Returns whether it now depends on a look-up. */
+bool sbx_judge_host(const struct sbx_policy *p, const struct sbx_host *host, int port, struct sbx_verdict *v);
+/* Adds a name's addresses to it. Any one can deny, as does having none. */
+void sbx_judge_addresses(const struct sbx_policy *p, const struct sbx_address *addresses, size_t count,
+    int port, struct sbx_verdict *v);
+/* Adds the addresses that a host has without a look-up to found, and returns their number. */
+size_t sbx_known_addresses(const struct sbx_policy *p, const struct sbx_host *host,
+    struct sbx_address found[SBX_MAX_ADDRESSES]);
+/* Whether the rules deny some host on this port. */
+bool sbx_policy_is_choosy(const struct sbx_policy *p, int port);

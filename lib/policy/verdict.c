@@ -1,0 +1,116 @@
+#include <string.h>
+
+#include "policy/policy.h"
+
+const char *
+sbx_reason_name(enum sbx_reason reason)
+{
+	static const char *const names[] = { "ok", "invalid", "scheme", "private", "policy", "dns", "limit",
+		"unreachable" };
+
+	return names[reason];
+}
+
+void
+sbx_judge_rules(const struct sbx_policy *p, const struct sbx_host *host, int port, struct sbx_verdict *v)
+{
+	const char *denial = sbx_rules_match_host(&p->deny, host, port);
+
+	v->count = v->culprit = 0;
+	v->rule = denial != NULL ? denial : sbx_rules_match_host(&p->allow, host, port);
+	v->reason = denial != NULL || (v->rule == NULL && p->allow.count > 0) ? SBX_REASON_POLICY :
+										SBX_REASON_OK;
+}
+
+/* A denial that names no rule gives way to one that says more. */
+static void
+judge_address(const struct sbx_policy *p, const struct sbx_address *a, int port, struct sbx_verdict *v)
+{
+	struct sbx_address within = sbx_address_within(a);
+
+	if (v->reason != SBX_REASON_OK && (v->reason != SBX_REASON_POLICY || v->rule != NULL)) {
+		if (v->count < SBX_MAX_ADDRESSES)
+			v->addresses[v->count++] = *a;
+		return;
+	}
+
+	const char *denial = sbx_rules_match_range(&p->deny, &within, port);
+	denial = denial != NULL ? denial : sbx_rules_match_range(&p->deny, a, port);
+
+	bool closed = denial != NULL ||
+	    (sbx_rules_match_range(&p->allow_private, &within, port) == NULL && !sbx_address_is_public(a));
+	if (closed) {
+		v->reason = denial != NULL ? SBX_REASON_POLICY : SBX_REASON_PRIVATE;
+		v->rule = denial;
+		v->count = v->culprit = SBX_MIN(v->count, SBX_MAX_ADDRESSES - 1);
+	}
+	if (v->count < SBX_MAX_ADDRESSES)
+		v->addresses[v->count++] = *a;
+}
+
+void
+sbx_judge_addresses(const struct sbx_policy *p, const struct sbx_address *addresses, size_t count, int port,
+    struct sbx_verdict *v)
+{
+	if (count == 0 && v->reason == SBX_REASON_OK) {
+		v->reason = SBX_REASON_DNS;
+		v->rule = NULL;
+	}
+	for (size_t i = 0; i < count; i++)
+		judge_address(p, &addresses[i], port, v);
+}
+
+static bool
+is_localhost(const char *name, size_t len)
+{
+	static const char tail[] = ".localhost";
+	size_t size = SBX_MIN(len, sizeof(tail) - 1);
+
+	return size >= sizeof(tail) - 2 &&
+	    memcmp(name + len - size, &tail[sizeof(tail) - 1 - size], size) == 0;
+}
+
+size_t
+sbx_known_addresses(const struct sbx_policy *p, const struct sbx_host *host,
+    struct sbx_address found[SBX_MAX_ADDRESSES])
+{
+	size_t len = sbx_host_length(host), count = 0;
+
+	if (host->is_address || is_localhost(host->text, len)) {
+		found[0] = host->is_address ? host->address : sbx_address_v4(INADDR_LOOPBACK);
+		return 1;
+	}
+	for (size_t i = 0; i < p->pin_count && count < SBX_MAX_ADDRESSES; i++)
+		if (strncmp(p->pins[i].name, host->text, len) == 0 && p->pins[i].name[len] == '\0')
+			found[count++] = p->pins[i].address;
+	return count;
+}
+
+bool
+sbx_judge_host(const struct sbx_policy *p, const struct sbx_host *host, int port, struct sbx_verdict *v)
+{
+	struct sbx_address known[SBX_MAX_ADDRESSES];
+
+	sbx_judge_rules(p, host, port, v);
+	if (v->reason != SBX_REASON_OK && !host->is_address &&
+	    !is_localhost(host->text, sbx_host_length(host)))
+		return false;
+
+	size_t count = sbx_known_addresses(p, host, known);
+	if (count > 0)
+		sbx_judge_addresses(p, known, count, port, v);
+	return count == 0;
+}
+
+/* Only * matches the empty name. A denied range is no site among others on one address. */
+bool
+sbx_policy_is_choosy(const struct sbx_policy *p, int port)
+{
+	static const struct sbx_host nameless;
+
+	for (size_t i = 0; i < p->deny.count; i++)
+		if (p->deny.items[i].kind != SBX_RULE_RANGE &&
+		    (p->deny.items[i].port == -1 || p->deny.items[i].port == port))
+			return true;
+	return sbx_rules_match_host(&p->allow, &nameless, port) == NULL;
+}
