@@ -67,8 +67,7 @@ static bool
 is_name(const char *text, size_t len)
 {
 	return len > 0 && len <= MAX_NAME && text[0] != '.' &&
-	    strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789-_.") >= len &&
-	    memmem(text, len, "..", 2) == NULL;
+	    strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789-_.") >= len && strstr(text, "..") == NULL;
 }
 
 static int

@@ -53,7 +53,8 @@ add_pin(struct sbx_policy *p, const char *name, const char *value, struct sbx_bu
 	int port = -1;
 
 	if (value[len] != '=' || !sbx_host_parse(value, len, &host) || host.is_address ||
-	    strchr(host.text, '*') != NULL || sbx_host_length(&host) == 0 ||
+	    strchr(host.text, '*') != NULL || strstr(host.text, "..") != NULL ||
+	    sbx_host_length(&host) == 0 ||
 	    sbx_endpoint_parse(value + len + 1, &pin.address, &port, e) == -1 || port != -1)
 		return sbx_refuse(e, SBX_INVALID, "\"%.100s\" is not NAME=ADDRESS", value);
 	pin.name = sbx_must(strndup(host.text, sbx_host_length(&host)));

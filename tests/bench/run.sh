@@ -7,10 +7,11 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "$1" && pwd)
 PATH=$build/bin:$PATH:/usr/sbin
 shift
-[ $# -gt 0 ] || set -- start exec stream files idle warm images gvisor docker qemu firecracker
+[ $# -gt 0 ] || set -- start exec stream files idle warm urls egress images gvisor docker qemu firecracker
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
-need_packages hyperfine bubblewrap runc jq time procps python3 qemu-system-x86 cpio runsc docker.io
+need_packages hyperfine bubblewrap runc jq time procps python3 qemu-system-x86 cpio runsc docker.io \
+	nodejs tinyproxy-bin
 
 work=$(mktemp -d)
 export SBX_HOME="$work/home" SBX_PROVIDER=ns
@@ -18,6 +19,8 @@ clean_up() {
 	sbx-ctl stop --all -j 8 >/dev/null || true
 	[ ! -d "$work/runc/sbx-bench" ] || runc --root "$work/runc" delete --force sbx-bench
 	[ ! -d "$work/runsc" ] || runsc_alone delete --force sbx-bench
+	# shellcheck disable=SC2086 # a list of pids
+	[ -z "${servers-}" ] || kill $servers
 	remove_tree "$work"
 }
 trap clean_up EXIT
@@ -165,6 +168,53 @@ bench_warm() {
 		'fc-snap restore empty | sbx-exec -- true' 'sbx-boot | sbx-exec -- true'
 	row 'restore of 1 GiB | exec' "$(median 0)" 'of none' "$(median 1)" 1.5
 	row 'restore of none | exec' "$(median 1)" cold "$(median 2)"
+}
+
+# The script reads and writes in large blocks, as the fastest one would.
+bench_urls() {
+	awk 'BEGIN { for (i = 0; i < 1000000; i++)
+		printf "https://%s/path/%d?q=%d\n", i % 10 ? "host" i % 5000 ".example.org" : "93.184." i % 251 "." i % 241, i, i }' >urls
+	cat >parse.js <<'END'
+let rest = "";
+process.stdin.setEncoding("utf8").on("data", (text) => {
+	const lines = (rest + text).split("\n");
+	rest = lines.pop();
+	let out = "";
+	for (const url of lines) out += JSON.stringify({ url, host: new URL(url).hostname }) + "\n";
+	process.stdout.write(out);
+});
+END
+	race 3 1 "sbx-urlcheck --no-dns --allow '*.example.org' --allow 93.184.0.0/16 <urls" 'node parse.js <urls'
+	row 'a million URLs' "$(median 0)" Node "$(median 1)" 1
+	peak 'a million URLs' sbx-urlcheck --no-dns <urls
+}
+
+bench_egress() {
+	[ "$(id -u)" != 0 ] || "$root/tests/support/network.sh" "$root/tests/bench/run.sh" "$build" proxies
+}
+
+# For bench_egress, which gives it a network namespace. tinyproxy's client runs on the host.
+bench_proxies() {
+	: "${SBX_TEST_NETWORK:?}"
+	load=$build/tests/load
+	printf '%s\n' 'Listen 127.0.0.1' 'Port 8888' 'MaxClients 2000' 'LogLevel Critical' 'Timeout 600' >tinyproxy.conf
+	timeout 600 tinyproxy -d -c tinyproxy.conf >/dev/null 2>&1 &
+	servers=$!
+	"$load" serve &
+	servers="$servers $!"
+	id=$(sbx-boot | sbx-fs put "$load" load | sbx-egress on --allow 10.77.0.1 --allow-private 10.77.0.1 -o id)
+	sleep 1
+	for route in get tunnel; do
+		race 3 1 -N "sbx-exec -s $id -- ./load $route 15080 1 500000000" "$load $route 8888 1 500000000"
+		row "2 GB, $route" "$(median 0)" tinyproxy "$(median 1)" 1
+		race 3 1 -N "sbx-exec -s $id -- ./load $route 15080 500 100" "$load $route 8888 500 100"
+		row "2,000 connections, $route" "$(median 0)" tinyproxy "$(median 1)" 1
+	done
+	sleep 2 | sbx-exec -s "$id" -- ./load hold 15080 1000 | {
+		read -r count
+		awk -v count="$count" '$1 == "VmRSS:" { printf "%-30s %8.1f MiB RSS\n", count " connections at once", $2 / 1024 }' \
+			"/proc/$(sbx-egress show -s "$id" -o egress.pid)/status"
+	}
 }
 
 runsc_alone() {

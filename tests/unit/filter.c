@@ -15,12 +15,12 @@
 #endif
 
 static uint32_t
-verdict(uint32_t arch, int call, uint64_t first)
+run(const struct sock_filter *filter, size_t count, uint32_t arch, int call, uint64_t first)
 {
 	struct seccomp_data data = { .nr = call, .arch = arch, .args = { first } };
 	uint32_t a = 0;
 
-	for (const struct sock_filter *op = jail_filter; op < jail_filter + SBX_COUNT(jail_filter); op++) {
+	for (const struct sock_filter *op = filter; op < filter + count; op++) {
 		if (op->code == (BPF_RET | BPF_K))
 			return op->k;
 		if (op->code == (BPF_LD | BPF_W | BPF_ABS))
@@ -33,6 +33,30 @@ verdict(uint32_t arch, int call, uint64_t first)
 			op += a >= op->k ? op->jt : op->jf;
 	}
 	return SECCOMP_RET_ALLOW;
+}
+
+static uint32_t
+verdict(uint32_t arch, int call, uint64_t first)
+{
+	return run(jail_filter, SBX_COUNT(jail_filter), arch, call, first);
+}
+
+static bool
+proxy_may(int call, uint64_t first)
+{
+	return run(proxy_filter, SBX_COUNT(proxy_filter), NATIVE, call, first) == SECCOMP_RET_ALLOW;
+}
+
+static void
+the_proxy_has_only_sockets(void)
+{
+	static const int refused[] = { SYS_openat, SYS_openat2, SYS_execve, SYS_clone, SYS_kill, SYS_ptrace,
+		SYS_unlinkat, SYS_mprotect, SYS_bind, SYS_ioctl, SYS_socketpair };
+
+	for (size_t i = 0; i < SBX_COUNT(refused); i++)
+		CHECK(!proxy_may(refused[i], 0), NULL);
+	for (uint64_t family = 0; family < 64; family++)
+		CHECK(proxy_may(SYS_socket, family) == (family == AF_INET || family == AF_INET6), NULL);
 }
 
 static void
@@ -65,4 +89,5 @@ only_four_socket_families_pass(void)
 }
 
 TESTS({ "only listed calls pass, and only on the native ABI", only_listed_calls_pass },
-    { "only four socket families pass, so not vsock", only_four_socket_families_pass })
+    { "only four socket families pass, so not vsock", only_four_socket_families_pass },
+    { "the proxy can make Internet sockets, and open or run nothing", the_proxy_has_only_sockets })

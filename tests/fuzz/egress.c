@@ -1,0 +1,212 @@
+/* What a workload can send the proxy: DNS, SOCKS, HTTP and TLS. */
+#include "../unit/tap.h"
+#include "egress/inspect.h"
+#include "egress/socks.h"
+#include "egress/stub.h"
+
+#define ADD(buffer, literal) sbx_buf_add(buffer, literal, sizeof(literal) - 1)
+
+static void
+stub_answers(void)
+{
+	static struct sbx_stub stub;
+
+	for (int round = 0; round < 2 * SBX_STUB_NAMES; round++) {
+		SBX_AUTOBUF struct sbx_buf query = { 0 };
+		uint8_t packet[SBX_DNS_PACKET_SIZE];
+		bool whole = below(4) > 0;
+		char name[32];
+
+		snprintf(name, sizeof(name), "n%07zu.test", below(10000000));
+		ADD(&query, "id\1\0\0\1\0\0\0\0\0\0\10");
+		sbx_buf_add(&query, name, 8);
+		ADD(&query, "\4TEST\0\0\1\0\1");
+		add_random_bytes(&query, below(400));
+		mangle(&query, whole ? 0 : 1 + below(200));
+
+		size_t size = whole ? query.len : below(query.len);
+		memcpy(packet, query.data, size);
+
+		size_t len = sbx_stub_answer(&stub, packet, size);
+		CHECK(len <= size + 16 && (len == 0 || (packet[2] & 0x80)), name);
+		if (whole && CHECK(len == 47, name)) {
+			uint32_t address;
+
+			memcpy(&address, packet + len - 4, 4);
+
+			const char *found = sbx_stub_name(&stub, ntohl(address));
+			CHECK(found != NULL && strcmp(found, name) == 0 &&
+				ntohl(address) >> 17 == 0xc612 >> 1,
+			    name);
+		}
+	}
+}
+
+static void
+socks_requests(void)
+{
+	for (int round = 0; round < 30000; round++) {
+		SBX_AUTOBUF struct sbx_buf request = { 0 }, answer = { 0 };
+		size_t kind = below(3), damage = below(3);
+		struct sbx_host host;
+		int port = 0;
+
+		sbx_buf_add(&request, (char[]){ 5, 1, 0, "\1\4\3"[kind] }, 4);
+		if (kind == 2)
+			ADD(&request, "\6A.test");
+		else
+			add_random_bytes(&request, kind == 0 ? 4 : 16);
+		ADD(&request, "\1\273");
+		mangle(&request, damage);
+
+		size_t len = below(2) ? request.len : 1 + below(request.len);
+		SBX_AUTOFREE char *exact = memcpy(sbx_must(malloc(len)), request.data, len);
+		ssize_t used = sbx_socks_request(exact, len, &host, &port);
+		CHECK(used <= (ssize_t)len && sbx_socks_greeting(exact, len, &answer) <= (ssize_t)len, NULL);
+		if (damage == 0)
+			CHECK(len < request.len ?
+				used == 0 :
+				used == (ssize_t)len && port == 443 && host.is_address == (kind != 2),
+			    NULL);
+	}
+}
+
+struct outcome {
+	struct sbx_buf passed, names;
+	enum sbx_finding last;
+};
+
+static void
+free_outcome(struct outcome *o)
+{
+	sbx_buf_free(&o->passed);
+	sbx_buf_free(&o->names);
+}
+
+/* Feeds it in pieces of up to most bytes, and stops as the proxy would at the name "evil". */
+static void
+inspect(const struct sbx_buf *stream, bool proxying, size_t most, struct outcome *o)
+{
+	SBX_AUTO(sbx_inspect_close) struct sbx_inspector i = { .proxying = proxying };
+
+	sbx_buf_puts(&o->passed, "");
+	sbx_buf_puts(&o->names, "");
+	for (size_t at = 0, len; at < stream->len; at += len) {
+		len = 1 + below(most);
+		len = most == SIZE_MAX ? stream->len : SBX_MIN(len, stream->len - at);
+		sbx_buf_add(&i.in, stream->data + at, len);
+		while ((o->last = sbx_inspect(&i, &o->passed)) != SBX_FOUND_NOTHING) {
+			if (o->last == SBX_FOUND_INVALID || o->last == SBX_FOUND_TOO_LARGE)
+				return;
+			for (size_t n = 0; n < i.name_count; n++)
+				sbx_buf_printf(&o->names, "%s ", i.names[n].text);
+			if (strstr(o->names.data, "evil") != NULL)
+				return;
+		}
+	}
+}
+
+/* Returns how much passed. */
+static size_t
+compare_splits(const struct sbx_buf *stream, bool proxying, const char *expected)
+{
+	SBX_AUTO(free_outcome) struct outcome at_once = { 0 }, in_pieces = { 0 };
+
+	inspect(stream, proxying, SIZE_MAX, &at_once);
+	inspect(stream, proxying, 1 + below(40), &in_pieces);
+	CHECK(at_once.last == in_pieces.last && strcmp(at_once.names.data, in_pieces.names.data) == 0,
+	    stream->data);
+	CHECK(at_once.passed.len == in_pieces.passed.len &&
+		memcmp(at_once.passed.data, in_pieces.passed.data, at_once.passed.len) == 0,
+	    stream->data);
+	if (expected != NULL) {
+		CHECK(strcmp(at_once.names.data, expected) == 0, at_once.names.data);
+		CHECK(memmem(at_once.passed.data, at_once.passed.len, "evil", 4) == NULL, stream->data);
+		CHECK(proxying || memcmp(at_once.passed.data, stream->data, at_once.passed.len) == 0,
+		    stream->data);
+	}
+	return at_once.passed.len;
+}
+
+static void
+add_request(struct sbx_buf *stream, const char *host, bool proxying)
+{
+	size_t kind = below(3), size = below(300);
+
+	sbx_buf_printf(stream, "POST %s/ HTTP/1.1\r\nhOst: %s\r\n", proxying ? "http://good" : "", host);
+	if (kind == 1) {
+		sbx_buf_printf(stream, "Content-Length: %zu\r\n\r\n", size);
+		add_random_bytes(stream, size);
+		return;
+	}
+	sbx_buf_puts(stream, kind == 0 ? "\r\n" : "Transfer-Encoding: Chunked\r\n\r\n");
+	for (; kind == 2 && size > 0; size = below(size)) {
+		sbx_buf_printf(stream, "%zx%s\r\n", size, below(2) ? ";a=\"b\"" : "");
+		add_random_bytes(stream, size);
+		sbx_buf_puts(stream, "\r\n");
+	}
+	sbx_buf_puts(stream, kind == 0 ? "" : below(2) ? "0\r\n\r\n" : "0\r\nSum: 1\r\n\r\n");
+}
+
+static void
+http_requests(void)
+{
+	for (int round = 0; round < 8000; round++) {
+		SBX_AUTOBUF struct sbx_buf stream = { 0 }, names = { 0 };
+		bool proxying = below(2);
+
+		for (size_t n = 1 + below(3); n > 0; n--) {
+			add_request(&stream, "good", proxying);
+			sbx_buf_puts(&names, "good ");
+		}
+
+		size_t harmless = stream.len;
+		add_request(&stream, "evil:80", proxying);
+		sbx_buf_puts(&names, "evil ");
+		CHECK(compare_splits(&stream, proxying, names.data) == harmless || proxying, stream.data);
+		mangle(&stream, 1 + below(6));
+		compare_splits(&stream, proxying, NULL);
+	}
+}
+
+/* In records of random sizes. */
+static void
+add_hello(struct sbx_buf *stream, const char *four_letters)
+{
+	SBX_AUTOBUF struct sbx_buf hello = { 0 };
+
+	ADD(&hello, "\1\0\0\74\3\3");
+	add_random_bytes(&hello, 32);
+	ADD(&hello, "\0\0\2\23\1\1\0\0\21\0\27\0\0\0\0\0\11\0\7\0\0\4");
+	sbx_buf_puts(&hello, four_letters);
+	for (size_t at = 0, len; at < hello.len; at += len) {
+		len = 1 + below(hello.len - at);
+		sbx_buf_add(stream, (char[]){ 22, 3, 1, 0, (char)len }, 5);
+		sbx_buf_add(stream, hello.data + at, len);
+	}
+}
+
+static void
+tls_hellos(void)
+{
+	for (int round = 0; round < 15000; round++) {
+		SBX_AUTOBUF struct sbx_buf stream = { 0 };
+		bool second = below(2);
+
+		if (second) {
+			add_hello(&stream, "good");
+			ADD(&stream, "\24\3\3\0\1\1\27\3\3\0\2ab");
+		}
+
+		size_t harmless = stream.len;
+		add_hello(&stream, "EVIL");
+		CHECK(compare_splits(&stream, false, second ? "good evil " : "evil ") == harmless, NULL);
+		mangle(&stream, 1 + below(4));
+		compare_splits(&stream, false, NULL);
+	}
+}
+
+TESTS({ "the DNS stub answers each name with its own placeholder, and junk briefly", stub_answers },
+    { "a SOCKS request is taken whole or not at all", socks_requests },
+    { "no HTTP request passes before its Host is seen, however it is split", http_requests },
+    { "no TLS hello passes before its name is seen, however it is split", tls_hellos })
