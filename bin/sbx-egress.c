@@ -58,7 +58,7 @@ ask(json_object *record, void *options, struct sbx_error *e)
 	const struct options *o = options;
 	SBX_AUTOPUT json_object *request = sbx_request_new("egress");
 
-	if (is(o, "on"))
+	if (o->written != NULL)
 		sbx_json_set(request, "policy", sbx_must(sbx_json_parse(o->written, strlen(o->written), e)));
 	sbx_json_set_bool(request, "off", is(o, "off"));
 

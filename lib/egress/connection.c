@@ -40,7 +40,7 @@ sbx_connection_free(struct sbx_connection *c)
 	sbx_inspect_close(&c->inspector);
 	sbx_buf_free(&c->down.pending);
 	sbx_buf_free(&c->refusal);
-	free(c->site);
+	sbx_list_free(&c->sites);
 	free(c);
 }
 
@@ -124,8 +124,8 @@ hear_client(struct sbx_connection *c)
 	ssize_t n = read(c->client.fd, chunk, sizeof(chunk));
 	if (n > 0 && c->stage != SBX_LINGERING)
 		sbx_buf_add(&c->inspector.in, chunk, (size_t)n);
-	c->up.ended = n == 0;
-	c->held |= n > 0;
+	c->up.ended = c->inspector.ended = n == 0;
+	c->held |= n >= 0;
 	return after_read(c, &c->client, n);
 }
 
@@ -160,7 +160,16 @@ greet(struct sbx_connection *c)
 	return true;
 }
 
-/* A client sends a request for another server once it has had all of the last one's answer. */
+/* Answers are not read, so none could be told from the next server's. The client asks again for the rest. */
+static void
+part(struct sbx_connection *c)
+{
+	c->parting = true;
+	c->inspector.at = c->inspector.in.len;
+	c->inspector.state = SBX_IN_OPAQUE;
+}
+
+/* A client that has heard from one server, and then asks for another, has had the first one's answer. */
 static void
 act_on(struct sbx_connection *c, enum sbx_finding finding)
 {
@@ -171,7 +180,10 @@ act_on(struct sbx_connection *c, enum sbx_finding finding)
 		sbx_answer_fault(c, finding == SBX_FOUND_INVALID ? SBX_REASON_INVALID : SBX_REASON_LIMIT,
 		    c->inspector.fault);
 	} else if (finding == SBX_FOUND_NAMES || (finding == SBX_FOUND_REQUEST && same)) {
+		c->asked_at = c->down.bytes;
 		sbx_dial_check_names(c);
+	} else if (c->established && c->down.bytes == c->asked_at) {
+		part(c);
 	} else {
 		c->route = finding == SBX_FOUND_TUNNEL ? SBX_BY_CONNECT : SBX_BY_HTTP;
 		sbx_dial_start(c, &target->host, target->port);
@@ -193,6 +205,10 @@ send_up(struct sbx_connection *c)
 	}
 	if (c->server.fd != -1 && !sbx_flow_flush(&c->up, c->server.fd))
 		return false;
+	if (c->parting && !c->up.deaf) {
+		shutdown(c->server.fd, SHUT_WR);
+		c->up.deaf = true;
+	}
 	if (i->state == SBX_IN_UPGRADE || !c->client.readable || c->up.ended)
 		return false;
 	if (i->in.len > 0 || (i->state != SBX_IN_OPAQUE && i->free < SBX_FLOW_CHUNK))
@@ -206,16 +222,17 @@ send_up(struct sbx_connection *c)
 static bool
 send_down(struct sbx_connection *c)
 {
-	char status[SBX_STATUS_BYTES] = "";
+	char answer[SBX_ANSWER_BYTES] = "";
 
 	if (c->server.fd == -1 || !c->server.readable || c->down.ended || c->down.pending.len > 0)
 		return false;
-	if (c->inspector.state == SBX_IN_UPGRADE) {
-		ssize_t n = recv(c->server.fd, status, sizeof(status), MSG_PEEK);
+	if (sbx_inspect_listens(&c->inspector)) {
+		ssize_t n = recv(c->server.fd, answer, sizeof(answer), MSG_PEEK);
 
-		if (n == -1 ? errno == EAGAIN : n > 0 && (size_t)n < sizeof(status))
+		if (n == -1)
+			return after_read(c, &c->server, n);
+		if (!sbx_inspect_answer(&c->inspector, answer, n > 0 ? (size_t)n : sizeof(answer)))
 			return false;
-		sbx_inspect_answer(&c->inspector, status);
 		c->held = true;
 	}
 	return after_read(c, &c->server, sbx_flow_move(&c->down, c->server.fd, c->client.fd));

@@ -48,13 +48,15 @@ struct sbx_connection {
 	enum { SBX_BY_HTTP, SBX_BY_CONNECT, SBX_BY_SOCKS, SBX_BY_DIRECT } route;
 	int64_t deadline;
 	bool surplus, established;
-	bool held; /* the inspector has bytes that it has not been asked about */
+	bool held;	  /* the inspector has bytes that it has not been asked about */
+	bool parting;	  /* the client gets the answers that are due, and no more */
+	int64_t asked_at; /* down.bytes at the latest request */
 
 	struct sbx_host host; /* without text until it is known */
 	int port;
 	struct sbx_verdict verdict;
-	char *site;	    /* the latest other name that the client has given, or NULL */
-	const char *detail; /* of a refusal, or NULL */
+	struct sbx_list sites; /* the other names that the client has given */
+	const char *detail;    /* of a refusal, or NULL */
 	struct sbx_buf refusal;
 
 	/* What is dialled: the verdict's addresses, or those of the upstream proxy. */

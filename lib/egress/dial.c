@@ -6,7 +6,7 @@
 #include "egress/connection.h"
 
 /* An address gets less time while there are others to try. */
-enum { TRY_MS = 4000, LAST_TRY_MS = 30000, MAX_ANSWER = 8192 };
+enum { TRY_MS = 4000, LAST_TRY_MS = 30000, MAX_ANSWER = 8192, MAX_SITES = 8 };
 
 static void
 try_hop(struct sbx_connection *c)
@@ -93,6 +93,18 @@ allows_name(struct sbx_connection *c, const struct sbx_host *name)
 	return false;
 }
 
+static void
+remember_site(struct sbx_connection *c, const char *name)
+{
+	for (size_t i = 0; i < c->sites.len; i++)
+		if (strcmp(c->sites.items[i], name) == 0)
+			return;
+	if (c->sites.len < MAX_SITES)
+		sbx_list_add(&c->sites, name);
+	else
+		c->inspector.blind = true;
+}
+
 bool
 sbx_dial_check_names(struct sbx_connection *c)
 {
@@ -105,8 +117,7 @@ sbx_dial_check_names(struct sbx_connection *c)
 			sbx_answer_no(c, name);
 			return false;
 		}
-		free(c->site);
-		c->site = sbx_must(strdup(name->text));
+		remember_site(c, name->text);
 	}
 	return true;
 }
@@ -117,8 +128,8 @@ sbx_dial_start(struct sbx_connection *c, const struct sbx_host *host, int port)
 	const struct sbx_policy *policy = &c->proxy->policy;
 
 	sbx_answer_settle(c, true);
-	free(c->site);
-	c->site = NULL;
+	sbx_list_free(&c->sites);
+	c->asked_at = 0;
 	c->host = *host;
 	c->port = port;
 	c->hop = c->inspector.requests = 0;
@@ -201,7 +212,7 @@ hear_upstream(struct sbx_connection *c)
 	if (len == 0 && (n == -1 ? errno == EAGAIN : n > 0 && n < MAX_ANSWER))
 		return false;
 
-	bool http = len > SBX_STATUS_BYTES && memcmp(answer, "HTTP/1.", 7) == 0;
+	bool http = len > strlen("HTTP/1.1 200") && memcmp(answer, "HTTP/1.", 7) == 0;
 	if (http && answer[9] == '2' && read(c->server.fd, answer, len) == (ssize_t)len)
 		sbx_answer_yes(c);
 	else
@@ -235,9 +246,9 @@ sbx_dial_reconsider(struct sbx_connection *c)
 	sbx_judge_rules(policy, &host, c->port, &c->verdict);
 	if (former.count > 0)
 		sbx_judge_addresses(policy, former.addresses, former.count, c->port, &c->verdict);
-	if (c->verdict.reason == SBX_REASON_OK && c->site != NULL &&
-	    sbx_host_parse(c->site, strlen(c->site), &host))
-		allows_name(c, &host);
+	for (size_t i = 0; i < c->sites.len && c->verdict.reason == SBX_REASON_OK; i++)
+		if (sbx_host_parse(c->sites.items[i], strlen(c->sites.items[i]), &host))
+			allows_name(c, &host);
 
 	bool unchecked = (c->inspector.blind && sbx_policy_is_choosy(policy, c->port)) ||
 	    (former.count == 0 && !policy->upstream_resolves);

@@ -23,6 +23,7 @@ sbx_entrance_open(struct sbx_entrance *n, struct sbx_error *e)
 					 i == SBX_DOOR_STUB ? SOCK_DGRAM : SOCK_STREAM, e) :
 				     -1;
 		good = n->doors[i] != -1;
+		sbx_socket_no_delay(n->doors[i]);
 	}
 	if (!good)
 		sbx_entrance_close(n);
@@ -46,7 +47,6 @@ sbx_entrance_accept(const struct sbx_entrance *n, int door, struct sbx_destinati
 
 	if (fd == -1)
 		return -1;
-	sbx_socket_no_delay(fd);
 	to->host[0] = '\0';
 	if (door == SBX_DOOR_PROXY)
 		return fd;

@@ -47,8 +47,8 @@ take_line(struct sbx_span *rest)
 	return line;
 }
 
-static bool
-is_token(struct sbx_span s)
+bool
+sbx_http_is_token(struct sbx_span s)
 {
 	for (size_t i = 0; i < s.len; i++)
 		if (!isalnum((unsigned char)s.data[i]) &&
@@ -96,7 +96,7 @@ take_field(struct sbx_http_head *head, struct sbx_span line, bool *sized)
 	struct sbx_span value = line, name = take(&value, ':');
 	bool counted = sbx_span_is(name, "content-length"), coded = sbx_span_is(name, "transfer-encoding");
 
-	if (name.len == line.len || !is_token(name) || has_controls(value, true) ||
+	if (name.len == line.len || !sbx_http_is_token(name) || has_controls(value, true) ||
 	    ((counted || coded) && *sized))
 		return false;
 	value = trim(value);
@@ -127,7 +127,7 @@ sbx_http_parse(const char *data, size_t len, struct sbx_http_head *head)
 	*head = (struct sbx_http_head){ .fields = rest };
 	head->method = take(&line, ' ');
 	head->target = take(&line, ' ');
-	if (!is_token(head->method) || head->target.len == 0 || has_controls(head->target, false) ||
+	if (!sbx_http_is_token(head->method) || head->target.len == 0 || has_controls(head->target, false) ||
 	    (!sbx_span_is(line, "HTTP/1.1") && !sbx_span_is(line, "HTTP/1.0")))
 		return false;
 	head->version = (struct sbx_span){ line.data - 1, line.len + 1 };

@@ -28,5 +28,6 @@ bool sbx_http_parse(const char *data, size_t len, struct sbx_http_head *head);
 void sbx_http_add_fields(const struct sbx_http_head *head, const char *const *dropped, struct sbx_buf *out);
 /* Takes a chunk's first line without its CRLF. Returns the size, or -1. */
 int64_t sbx_http_chunk_size(const char *line, size_t len);
+bool sbx_http_is_token(struct sbx_span s);
 /* In any letter case. */
 bool sbx_span_is(struct sbx_span s, const char *word);

@@ -6,9 +6,10 @@
 
 #include "egress/tls.h"
 
-/* The bytes of "http/" and of "://", as the window holds them. */
+/* The bytes of "http/", "://" and "get", as the window holds them. */
 #define VERSION_MARK 0x687474702fULL
 #define URL_MARK 0x3a2f2fULL
+#define GET_MARK 0x676574ULL
 
 /* Some servers take a record of any version below this. */
 enum { NO_TLS_VERSION = 0x10 };
@@ -63,23 +64,52 @@ tell_tls(struct sbx_inspector *i, const char *data, size_t len)
 	return SBX_GO_ON;
 }
 
-/* A request without a version, which old servers take, can still have a URL. */
+/* Some server takes each of these for a space. */
+static bool
+parts_words(unsigned char c)
+{
+	return c <= ' ' || c == 0x85 || c == 0xa0;
+}
+
+/* Servers take a request with any version or none, and then go on to read its fields. */
+static void
+watch_byte(struct sbx_first_line *l, unsigned char c)
+{
+	if (parts_words(c)) {
+		l->window = l->word_length = 0;
+		return;
+	}
+	l->words += l->word_length++ == 0;
+	l->window = l->window << 8 | (uint8_t)tolower(c);
+	if (l->words == 1) {
+		l->method_length = l->word_length;
+		l->no_token |= !sbx_http_is_token((struct sbx_span){ (const char *)&c, 1 });
+		l->not_capitals |= !isupper(c) && c != '-' && c != '_';
+		l->is_get = l->window == GET_MARK;
+	} else if (l->words == 2) {
+		l->is_request |= !l->not_capitals && l->method_length >= strlen("GET") &&
+		    (l->is_get || l->window == '/' || l->window == '*' || (l->window & 0xffffff) == URL_MARK);
+	} else {
+		l->is_request |= !l->no_token && l->window == VERSION_MARK;
+	}
+}
+
 static int
 judge_first_line(struct sbx_inspector *i, struct sbx_buf *out)
 {
-	const char *line = i->in.data + i->at;
+	struct sbx_http_head head;
 
-	if (i->has_version ||
-	    (i->has_url && !i->overlong && strncasecmp(line + strspn(line, " \t\r"), "get ", 4) == 0)) {
-		i->speaks = SBX_SPEAKS_HTTP;
-		i->state = SBX_IN_HEAD;
-		i->searched = 0;
-		return i->overlong || !i->has_version ?
-		    sbx_inspect_give_up(i, SBX_FOUND_INVALID, "its first line is no HTTP/1 request") :
-		    SBX_GO_ON;
+	if (!i->line.is_request) {
+		sbx_inspect_pass(i, i->passed + 1, out);
+		i->state = i->line.words > 0 ? SBX_IN_OPAQUE : SBX_IN_FIRST_LINE;
+		return SBX_GO_ON;
 	}
-	sbx_inspect_pass(i, i->passed + 1, out);
-	i->state = i->wordy ? SBX_IN_OPAQUE : SBX_IN_FIRST_LINE;
+	i->speaks = SBX_SPEAKS_HTTP;
+	i->state = SBX_IN_HEAD;
+	i->searched = 0;
+	if (i->line.overlong || !sbx_http_parse(i->in.data + i->at, i->passed + 1, &head))
+		return sbx_inspect_give_up(i, SBX_FOUND_INVALID,
+		    "its first line is like a request, and is none of HTTP/1");
 	return SBX_GO_ON;
 }
 
@@ -89,18 +119,14 @@ watch_first_line(struct sbx_inspector *i, const char *data, size_t len, struct s
 {
 	size_t end = i->passed;
 
-	for (; end < len && data[end] != '\n'; end++) {
-		i->window = i->window << 8 | (uint8_t)tolower((unsigned char)data[end]);
-		i->wordy |= !isspace((unsigned char)data[end]);
-		i->has_version |= (i->window & 0xffffffffff) == VERSION_MARK;
-		i->has_url |= (i->window & 0xffffff) == URL_MARK;
-	}
+	for (; end < len && data[end] != '\n'; end++)
+		watch_byte(&i->line, (unsigned char)data[end]);
 	sbx_buf_add(out, data + i->passed, end - i->passed);
 	i->passed = end;
 	if (end < len)
 		return judge_first_line(i, out);
 	if (end > SBX_HTTP_MAX_HEAD) {
-		i->overlong = true;
+		i->line.overlong = true;
 		sbx_inspect_pass(i, end, out);
 	}
 	return SBX_FOUND_NOTHING;
@@ -131,8 +157,12 @@ sbx_inspect(struct sbx_inspector *i, struct sbx_buf *out)
 {
 	int result = SBX_GO_ON;
 
-	while (result == SBX_GO_ON && i->at < i->in.len)
+	while (result == SBX_GO_ON && i->at < i->in.len) {
 		result = step(i, out);
+		if (result == SBX_FOUND_NOTHING && i->ended && i->state != SBX_IN_UPGRADE &&
+		    i->in.len - i->at > i->passed)
+			result = sbx_inspect_give_up(i, SBX_FOUND_INVALID, "it is cut short");
+	}
 	if (result != SBX_GO_ON && result != SBX_FOUND_NOTHING)
 		return (enum sbx_finding)result;
 	sbx_buf_drop(&i->in, i->at);
@@ -140,6 +170,31 @@ sbx_inspect(struct sbx_inspector *i, struct sbx_buf *out)
 	if (i->in.len == 0)
 		sbx_buf_free(&i->in);
 	return SBX_FOUND_NOTHING;
+}
+
+bool
+sbx_inspect_listens(const struct sbx_inspector *i)
+{
+	return i->state == SBX_IN_UPGRADE || (i->hellos == 1 && !i->answered);
+}
+
+bool
+sbx_inspect_answer(struct sbx_inspector *i, const char *data, size_t len)
+{
+	static const char consent[] = "HTTP/1.1 101";
+
+	if (i->state == SBX_IN_UPGRADE) {
+		if (memcmp(data, consent, SBX_MIN(len, sizeof(consent) - 1)) != 0)
+			i->state = SBX_IN_HEAD;
+		else if (len >= sizeof(consent) - 1)
+			i->state = SBX_IN_OPAQUE;
+		return i->state != SBX_IN_UPGRADE;
+	}
+	if (data[0] == SBX_TLS_HANDSHAKE && len < SBX_ANSWER_BYTES)
+		return false;
+	if (len >= SBX_ANSWER_BYTES && sbx_tls_is_final_hello(data))
+		i->state = SBX_IN_OPAQUE;
+	return i->answered = true;
 }
 
 void

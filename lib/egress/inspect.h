@@ -16,11 +16,20 @@ enum sbx_finding {
 	SBX_FOUND_TOO_LARGE,
 };
 
-/* How many bytes of the server's answer sbx_inspect_answer takes. */
-#define SBX_STATUS_BYTES (sizeof("HTTP/1.1 101") - 1)
+/* The most of the server's answer that sbx_inspect_answer needs. */
+#define SBX_ANSWER_BYTES 43
+
+/* What has been seen of a first line, which can have any length. */
+struct sbx_first_line {
+	size_t words, word_length, method_length;
+	uint64_t window;		     /* the word's latest bytes, in lower case */
+	bool no_token, not_capitals, is_get; /* of the first word */
+	bool is_request, overlong;
+};
 
 struct sbx_inspector {
 	struct sbx_buf in; /* the caller adds to it */
+	bool ended;	   /* and will add no more */
 	bool proxying;	   /* requests are for a proxy */
 	bool lenient;	   /* what cannot be followed passes, and is no finding */
 
@@ -51,15 +60,18 @@ struct sbx_inspector {
 	size_t searched; /* from there */
 	size_t passed;	 /* from there too: the part of a first line that is out already */
 	int64_t free;	 /* bytes that pass unread */
-	uint64_t window; /* the first line's latest bytes */
-	bool wordy, has_version, has_url, overlong;
+	struct sbx_first_line line;
 	struct sbx_buf hello;
 	int hellos;
+	bool answered; /* the server has, to the first */
 };
 
 /* Adds what may pass to out, up to the next finding. */
 enum sbx_finding sbx_inspect(struct sbx_inspector *i, struct sbx_buf *out);
-void sbx_inspect_answer(struct sbx_inspector *i, const char status[SBX_STATUS_BYTES]);
+/* Whether what may pass depends on the server's next bytes. */
+bool sbx_inspect_listens(const struct sbx_inspector *i);
+/* Takes a look at those. Returns false if more must come. */
+bool sbx_inspect_answer(struct sbx_inspector *i, const char *data, size_t len);
 void sbx_inspect_close(struct sbx_inspector *i);
 
 /* For the parts of the inspector. A step returns a finding, or SBX_GO_ON. */

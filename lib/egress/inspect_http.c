@@ -85,6 +85,27 @@ add_own_line(const struct sbx_inspector *i, const struct sbx_http_head *head, st
 		sbx_buf_printf(out, "Host: %s:%d\r\n", i->target.host.text, i->target.port);
 }
 
+/* A server that has no use for a body may take it for the next request, so it is told that none follows. */
+static void
+add_fields(const struct sbx_inspector *i, const struct sbx_http_head *head, bool upgrades,
+    struct sbx_buf *out)
+{
+	const char *dropped[5] = { NULL }, **next = dropped;
+
+	if (!upgrades)
+		*next++ = "upgrade";
+	if (i->proxying) {
+		*next++ = "proxy-connection";
+		*next++ = "proxy-authorization";
+	}
+	if (!i->lenient && head->length != 0 && !sbx_span_is(head->method, "POST") &&
+	    !sbx_span_is(head->method, "PUT") && !sbx_span_is(head->method, "PATCH")) {
+		*next = "connection";
+		sbx_buf_puts(out, "Connection: close\r\n");
+	}
+	sbx_http_add_fields(head, dropped, out);
+}
+
 /*
  * After an upgrade nothing can be followed. A WebSocket names no site; any other protocol might. Only for a
  * first request is it plain which bytes are the server's consent.
@@ -92,8 +113,6 @@ add_own_line(const struct sbx_inspector *i, const struct sbx_http_head *head, st
 static int
 release_head(struct sbx_inspector *i, const char *data, struct sbx_buf *out)
 {
-	static const char *const for_proxy[] = { "upgrade", "proxy-connection", "proxy-authorization", NULL };
-	static const char *const for_server[] = { "upgrade", NULL };
 	size_t size = i->searched;
 	struct sbx_http_head head;
 
@@ -105,7 +124,7 @@ release_head(struct sbx_inspector *i, const char *data, struct sbx_buf *out)
 		add_own_line(i, &head, out);
 	else
 		sbx_buf_add(out, data + i->passed, (size_t)(head.fields.data - data) - i->passed);
-	sbx_http_add_fields(&head, (i->proxying ? for_proxy : for_server) + upgrades, out);
+	add_fields(i, &head, upgrades, out);
 	i->passed = size;
 	sbx_inspect_pass(i, size, out);
 	i->requests++;
@@ -114,12 +133,6 @@ release_head(struct sbx_inspector *i, const char *data, struct sbx_buf *out)
 	if ((upgrades && !websocket) || (i->lenient && sbx_span_is(head.method, "CONNECT")))
 		return sbx_inspect_give_up(i, SBX_FOUND_INVALID, NULL);
 	return SBX_GO_ON;
-}
-
-void
-sbx_inspect_answer(struct sbx_inspector *i, const char status[SBX_STATUS_BYTES])
-{
-	i->state = memcmp(status, "HTTP/1.1 101", SBX_STATUS_BYTES) == 0 ? SBX_IN_OPAQUE : SBX_IN_HEAD;
 }
 
 static int

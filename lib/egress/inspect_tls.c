@@ -1,33 +1,8 @@
-/* A client may send a second hello, if the server asks for one, so records are followed until it cannot. */
+/* A server can ask for a second hello, so records are followed until its answer shows that it does not. */
 #include "egress/inspect.h"
 #include "egress/tls.h"
 
-enum { MAX_HELLOS = 2, MAX_HELLO_BYTES = 64 << 10, MAJOR_VERSION = 3 };
-
-/* After the first, the record may be an encrypted one of TLS 1.2, which is longer than this much. */
-static bool
-starts_hello(const char *fragment, size_t len)
-{
-	return fragment[0] == SBX_TLS_CLIENT_HELLO &&
-	    (len <= SBX_TLS_HELLO_HEADER ||
-		(fragment[1] == 0 && fragment[SBX_TLS_HELLO_HEADER] >= MAJOR_VERSION &&
-		    sbx_tls_number(fragment + 1, 3) + SBX_TLS_HELLO_HEADER >= len));
-}
-
-static int
-begin_record(struct sbx_inspector *i, const char *record, size_t len)
-{
-	size_t size = sbx_tls_number(record + 3, 2);
-
-	if (record[0] != SBX_TLS_HANDSHAKE || size == 0)
-		i->free = (int64_t)(SBX_TLS_HEADER + size);
-	else if (i->hellos > 0 && len < SBX_TLS_HEADER + SBX_MIN(size, SBX_TLS_HELLO_HEADER + 1))
-		return SBX_FOUND_NOTHING;
-	else
-		i->state = i->hellos == 0 || starts_hello(record + SBX_TLS_HEADER, size) ? SBX_IN_HELLO :
-											   SBX_IN_OPAQUE;
-	return SBX_GO_ON;
-}
+enum { MAX_HELLOS = 2, MAX_HELLO_BYTES = 64 << 10 };
 
 /* A hello can lie in any number of records. They wait, and i->searched counts their bytes. */
 static int
@@ -69,5 +44,11 @@ sbx_inspect_tls(struct sbx_inspector *i, struct sbx_buf *out)
 
 	if (len < SBX_TLS_HEADER)
 		return SBX_FOUND_NOTHING;
-	return i->state == SBX_IN_RECORD ? begin_record(i, record, len) : gather_hello(i, record, len);
+	if (i->state == SBX_IN_HELLO)
+		return gather_hello(i, record, len);
+	if (record[0] == SBX_TLS_HANDSHAKE && sbx_tls_number(record + 3, 2) > 0)
+		i->state = SBX_IN_HELLO;
+	else
+		i->free = (int64_t)(SBX_TLS_HEADER + sbx_tls_number(record + 3, 2));
+	return SBX_GO_ON;
 }

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/io.h"
-#include "base/sparse.h"
 #include "base/text.h"
 
 #define NUMBER "{\"seq\":"
@@ -26,6 +25,12 @@ sbx_log_open(int dir, int flags, int files[SBX_LOG_FILES])
 {
 	for (size_t i = 0; i < SBX_LOG_FILES; i++)
 		files[i] = openat(dir, names[i], flags | O_CLOEXEC, 0600);
+}
+
+static bool
+put_at(int fd, off_t offset, const char *text, size_t len)
+{
+	return pwrite(fd, text, len, offset) == (ssize_t)len;
 }
 
 /* Leaves out a last line that is not whole. */
@@ -55,7 +60,7 @@ sbx_log_start(struct sbx_log *log)
 
 		read_lines(log->files[i], &text);
 		for (const char *at = text.data; (at = strstr(at, OPEN)) != NULL; at++)
-			sbx_write_at(log->files[i], at - text.data, CLOSED, strlen(CLOSED));
+			put_at(log->files[i], at - text.data, CLOSED, strlen(CLOSED));
 
 		const char *before = text.len > 0 ? memrchr(text.data, '\n', text.len - 1) : NULL;
 		int64_t last = number_of(before != NULL ? before + 1 : text.data);
@@ -90,8 +95,7 @@ append(struct sbx_log *log, const char *fields, struct sbx_log_entry *entry, boo
 		log->size = 0;
 	}
 
-	bool written = sbx_write_at(log->files[log->turn % SBX_LOG_FILES], log->size, line.data, line.len) ==
-	    0;
+	bool written = put_at(log->files[log->turn % SBX_LOG_FILES], log->size, line.data, line.len);
 	entry->turn = written ? log->turn : -SBX_LOG_FILES;
 	entry->counts_at = log->size + counts_at;
 	log->size += written ? (off_t)line.len : 0;
@@ -123,8 +127,7 @@ sbx_log_update(struct sbx_log *log, struct sbx_log_entry *entry, int64_t sent, i
 	entry->received = received;
 	if (log->turn - entry->turn < SBX_LOG_FILES) {
 		add_counts(entry, open, &counts);
-		sbx_write_at(log->files[entry->turn % SBX_LOG_FILES], entry->counts_at, counts.data,
-		    counts.len);
+		put_at(log->files[entry->turn % SBX_LOG_FILES], entry->counts_at, counts.data, counts.len);
 	} else {
 		append(log, entry->text, entry, open);
 	}

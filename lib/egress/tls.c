@@ -1,6 +1,8 @@
 #include "egress/tls.h"
 
-enum { VERSION_AND_RANDOM = 34, SERVER_NAME = 0, HOST_NAME = 0 };
+#include <string.h>
+
+enum { SERVER_HELLO = 2, VERSION_AND_RANDOM = 34, SERVER_NAME = 0, HOST_NAME = 0 };
 
 size_t
 sbx_tls_number(const char *bytes, size_t width)
@@ -57,4 +59,16 @@ sbx_tls_server_name(const char *body, size_t len, struct sbx_span *name)
 		    (sbx_tls_number(type.data, 2) == SERVER_NAME && !take_name(part, name)))
 			return false;
 	return true;
+}
+
+bool
+sbx_tls_is_final_hello(const char *record)
+{
+	/* How the fixed random of RFC 8446, section 4.1.3, begins. */
+	static const uint8_t retry[] = { 0xcf, 0x21, 0xad, 0x74, 0xe5, 0x9a, 0x61, 0x11 };
+	const char *hello = record + SBX_TLS_HEADER;
+
+	return record[0] == SBX_TLS_HANDSHAKE &&
+	    sbx_tls_number(record + 3, 2) >= SBX_TLS_HELLO_HEADER + VERSION_AND_RANDOM &&
+	    hello[0] == SERVER_HELLO && memcmp(hello + SBX_TLS_HELLO_HEADER + 2, retry, sizeof(retry)) != 0;
 }

@@ -168,7 +168,8 @@ forget_policy(struct sbx_keeper *k)
 	sbx_json_unset(k->machine.record, "egress");
 }
 
-/* If the new one cannot be stored, the old one must not stay in force, or come back at a resume. */
+/* If the new one cannot be stored, the old one must not stay in force, or come back at a resume. A sandbox
+ * with a kernel can outlast the host's. */
 int
 sbx_keeper_set_policy(struct sbx_keeper *k, json_object *policy, struct sbx_error *e)
 {
@@ -177,8 +178,7 @@ sbx_keeper_set_policy(struct sbx_keeper *k, json_object *policy, struct sbx_erro
 	sbx_json_set_int(stored, "format", SBX_FORMAT);
 	sbx_json_set(stored, "policy", json_object_get(policy));
 	if (sbx_publish(k->machine.dir, SBX_POLICY_FILE, sbx_json_text(stored, NULL),
-		k->machine.provider == NULL || k->machine.provider->own_kernel ? SBX_PUBLISH_SYNC : 0,
-		e) == 0)
+		sbx_json_get(k->machine.record, "kernel") != NULL ? SBX_PUBLISH_SYNC : 0, e) == 0)
 		return enforce(k, policy, e);
 	forget_policy(k);
 	return sbx_refuse(e, e->code, "%s; the sandbox now has no network", e->msg);

@@ -34,9 +34,7 @@ take_line(struct sbx_policy *p, char *line, struct sbx_error *e)
 		   *second = first != NULL ? strtok_r(NULL, BLANKS, &rest) : NULL;
 	if (first == NULL)
 		return 0;
-	if (second == NULL &&
-	    (first[0] == '-' || strcasecmp(first, "allow") == 0 || strcasecmp(first, "deny") == 0 ||
-		strcasecmp(first, "allow-private") == 0))
+	if (second == NULL && (first[0] == '-' || sbx_policy_has_setting(first)))
 		return sbx_refuse(e, SBX_INVALID, "\"%.40s\" needs a space and a value", first);
 	if (second == NULL)
 		return sbx_policy_set(p, "allow", first, e);
@@ -57,8 +55,10 @@ sbx_policy_read(struct sbx_policy *p, int fd, struct sbx_error *e)
 	while ((got = sbx_reader_line(&reader, &line, &number, e)) == 1) {
 		if (number > MAX_LINES)
 			return sbx_refuse(e, SBX_LIMIT, "it has more than %d lines", MAX_LINES);
-		if (take_line(p, line.data, e) == -1)
-			return sbx_refuse(e, e->code, "line %zu: %s", number, e->msg);
+		/* After a lone CR, a comment would otherwise take the rest of the file with it. */
+		for (char *rest = line.data; rest != NULL;)
+			if (take_line(p, strsep(&rest, "\r"), e) == -1)
+				return sbx_refuse(e, e->code, "line %zu: %s", number, e->msg);
 	}
 	return got;
 }
@@ -70,7 +70,13 @@ read_file(struct sbx_policy *p, const char *path, struct sbx_error *e)
 
 	if (fd == -1)
 		return sbx_fail(e, errno, "open %s", path);
-	return sbx_policy_read(p, fd, e) == 0 ? 0 : sbx_refuse(e, e->code, "%s: %s", path, e->msg);
+
+	size_t before = p->entries;
+	if (sbx_policy_read(p, fd, e) == -1)
+		return sbx_refuse(e, e->code, "%s: %s", path, e->msg);
+	if (p->entries == before)
+		sbx_warn("note: %s has no rules", path);
+	return 0;
 }
 
 void

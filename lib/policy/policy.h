@@ -35,6 +35,7 @@ struct sbx_policy {
 
 /* name is that of an option, as in "allow-private". */
 int sbx_policy_set(struct sbx_policy *p, const char *name, const char *value, struct sbx_error *e);
+bool sbx_policy_has_setting(const char *name);
 int sbx_policy_load(struct sbx_policy *p, json_object *written, struct sbx_error *e);
 void sbx_policy_free(struct sbx_policy *p);
 /* Copies what was written into o, but for the upstream proxy's password. */

@@ -158,13 +158,28 @@ apply(struct sbx_policy *p, const struct setting *s, const char *value, struct s
 	return 0;
 }
 
-int
-sbx_policy_set(struct sbx_policy *p, const char *name, const char *value, struct sbx_error *e)
+static const struct setting *
+find(const char *name)
 {
 	for (size_t i = 0; i < SBX_COUNT(settings); i++)
 		if (strcasecmp(name, settings[i].name) == 0)
-			return apply(p, &settings[i], value, e);
-	return sbx_refuse(e, SBX_INVALID, "\"%.40s\" is no setting: see sbx-policy(5)", name);
+			return &settings[i];
+	return NULL;
+}
+
+bool
+sbx_policy_has_setting(const char *name)
+{
+	return find(name) != NULL;
+}
+
+int
+sbx_policy_set(struct sbx_policy *p, const char *name, const char *value, struct sbx_error *e)
+{
+	const struct setting *s = find(name);
+
+	return s != NULL ? apply(p, s, value, e) :
+			   sbx_refuse(e, SBX_INVALID, "\"%.40s\" is no setting: see sbx-policy(5)", name);
 }
 
 /* A setting of a later release may be one that closes something, so none is passed over. */

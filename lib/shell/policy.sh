@@ -12,6 +12,5 @@ take_policy() {
 
 apply_policy() {
 	[ -n "$SBX_POLICY" ] || return 0
-	eval "set -- $SBX_POLICY"
-	"$SBX_BIN/sbx-egress" on -s "$SBX_ID" "$@" >/dev/null
+	eval "\"\$SBX_BIN/sbx-egress\" on -s \"\$SBX_ID\" $SBX_POLICY" >/dev/null
 }

@@ -2,6 +2,7 @@
 # sbx-egress on every provider, with BusyBox for a client.
 # shellcheck disable=SC2016,SC2030,SC2031,SC2154 # code for the shell inside, and variables of common.bash
 load ../support/common
+load ../support/images
 load ../support/internet
 
 setup() {
@@ -64,6 +65,21 @@ hold() {
 	[ "$(sort -u "$NET/queries")" = inside.test ]
 	[ ! -s "$NET/requests" ]
 	canary_is_silent
+}
+
+@test "the host's curl gets out with no environment" {
+	needs 'any program'
+	mapfile -t entries < <(ldd /usr/bin/curl | grep -oE '/[^ :]+' | sed 's/.*/f & copy=& mode=755/')
+	shell_layer curl.tar 'f curl copy=/usr/bin/curl mode=755' "${entries[@]}"
+	sbx-image import curl curl.tar
+	sbx-ctl stop -s "$id"
+	boot -i curl
+	egress --allow pkg.test
+	need_certificate
+	[ "$(inside 'exec env -i /curl -s --cacert site.pem https://pkg.test/')" = 'site 10.77.0.1' ]
+	run -35 inside 'exec env -i /curl -s --cacert site.pem --connect-to ::pkg.test: https://other.test/'
+	[ "$(decisions host,verdict)" = 'pkg.test,allow pkg.test,allow other.test,deny' ]
+	not grep other.test "$NET/requests"
 }
 
 @test "large transfers arrive whole, both ways and at once" {

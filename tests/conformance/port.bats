@@ -30,7 +30,8 @@ sys.stdout.buffer.write(s.makefile("rb").read())' "$1"
 	[[ $output == *'not_found: nothing listens on port 8080'* ]]
 	serve 8080 'cat; echo end'
 	head -c "$(many 20M 2M)" /dev/urandom >in
-	sbx-port -s "$id" 8080 <in | cmp - <(cat in && echo end)
+	sbx-port -s "$id" 8080 <in >out
+	cmp out <(cat in && echo end)
 	SBX_TOKEN=$(printf %064d 0) run -1 sbx-port -s "$id" 8080 <<<secret
 	[[ $output == *unauthenticated* && $output != *secret* ]]
 }

@@ -104,5 +104,6 @@ prepare_sshd() {
 	eventually sbx-port -s "$id" 2222 </dev/null
 	head -c 3M /dev/urandom >in
 	# shellcheck disable=SC2086 # a command line
-	$SSH -o 'ProxyCommand=sbx-port -s %h %p' -p 2222 "user@$id" 'hostname; cat' <in | cmp - <(echo "$id" && cat in)
+	$SSH -o 'ProxyCommand=sbx-port -s %h %p' -p 2222 "user@$id" 'hostname; cat' <in >out
+	cmp out <(echo "$id" && cat in)
 }

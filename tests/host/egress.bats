@@ -64,6 +64,17 @@ END
 	canary_is_silent
 }
 
+@test "without --dns the host's own files count, but not its search list" {
+	need_root 'a mount namespace'
+	printf 'nameserver 127.0.0.53\nsearch test\n' >resolv.conf
+	echo '10.77.0.2 first Listed.test # pkg.test' >hosts
+	id=$(unshare --mount sh -ec 'for file in resolv.conf hosts; do mount --bind $file /etc/$file; done
+		sbx-boot | sbx-egress on --allow "*" --allow-private 10.77.0.0/24 -o id')
+	run inside 'for host in pkg.test listed.test pkg; do wget -qO- http://$host/; done'
+	[[ $(xargs <<<"$output") == 'site 10.77.0.1 site 10.77.0.2 '*502* ]]
+	[ "$(sort -u "$NET/queries" | xargs)" = 'pkg pkg.test' ]
+}
+
 @test "an allowed name opens no longer name, bare address or other port" {
 	egress --allow pkg.test:80 --allow-private 10.88.0.0/24
 	for url in http://{pkg.test.other.test,xpkg.test,files.pkg.test,10.88.0.1,10.77.0.1,pkg.test:443}/; do
@@ -100,6 +111,19 @@ split = b"".join(b"\x16\x03\x01\0\x01" + bytes([b]) for b in bad[5:])
 for data in split, b"\x15\x03\x01\0\x02\x01\x5a" + bad, hello("pkg.test") + b"\x14\x03\x03\0\x01\x01" + bad:
     assert exchange(tunnel(443), data).endswith(b"\x15\x03\x03\0\x02\x02\x31")
 
+# A client with no key to share is asked for a second hello, which may be of any size.
+def vector(width, data): return len(data).to_bytes(width, "big") + data
+def bare_hello(name, padding):
+    extensions = [(0, vector(2, b"\0" + vector(2, name))), (10, b"\0\2\0\x1d"), (13, b"\0\2\4\3"), (43, b"\2\3\4"), (51, b"\0\0")]
+    body = b"\3\3" + bytes(33) + vector(2, b"\x13\1" * (1 + padding)) + b"\1\0"
+    body = b"\1" + vector(3, body + vector(2, b"".join(bytes([0, n]) + vector(2, d) for n, d in extensions)))
+    return b"".join(b"\x16\3\3" + vector(2, body[at:at + 16384]) for at in range(0, len(body), 16384))
+for padding in 0, 32760:
+    s = tunnel(443)
+    s.sendall(bare_hello(b"pkg.test", 0))
+    assert s.recv(999)[11:15] == b"\xcf\x21\xad\x74"
+    assert exchange(s, b"\x14\3\3\0\1\1" + bare_hello(b"other.test", padding)).endswith(b"\x02\x31")
+
 get = b"GET / HTTP/1.1\r\nHost: %s\r\n%s\r\n"
 good, evil = get % (b"pkg.test", b""), get % (b"other.test", b"")
 post = b"POST / HTTP/1.1\r\nHost: pkg.test\r\n%s\r\n\r\n%s"
@@ -109,14 +133,17 @@ for status, data in [(403, good + evil), (403, b"\r\n" + evil), (403, post % (b"
         (400, get % (b"pkg.test", b"Host: other.test\r\n")), (400, get % (b"pkg.test", b"Host : other.test\r\n")),
         (400, get % (b"pkg.test\r\n other.test", b"")), (400, good.replace(b" / ", b" http://pkg.test\\@other.test/ ")),
         (400, post % (b"Content-Length: 0\r\nTransfer-Encoding: chunked", b"") + evil), (400, b"GET http://other.test/\r\n"),
+        (400, evil.replace(b" HTTP/1.1", b"")), (400, evil.replace(b"HTTP/1.1", b"RTSP/1.0")), (400, evil.replace(b" ", b"\xa0")),
+        (200, b"GET / HTTP/1.1\r\nHost: pkg.test\r\nContent-Length: %d\r\n\r\n%s" % (len(evil), evil)),
         (400, evil.replace(b" ", b"  ")), (400, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), (4, b"A" * 70000 + evil)]:
     assert b"HTTP/1.1 %d" % status in exchange(tunnel(80), data), data[-200:]'
 	not grep -E '^other.test|//other.test/ ' "$NET/requests"
-	[ "$(sbx-egress log -s "$id" | jq -r 'select(.reason == "policy").host' | sort | uniq -c | xargs)" = '17 other.test' ]
+	[ "$(sbx-egress log -s "$id" | jq -r 'select(.reason == "policy").host' | sort | uniq -c | xargs)" = '18 other.test' ]
 }
 
 @test "bodies, kept connections and WebSockets pass whole, and the proxy's own fields do not" {
 	egress --allow pkg.test --allow '*.pkg.test'
+	need_certificate
 	inside 'head -c 3M /dev/urandom >in; for route in "" -p; do for field in A:b Transfer-Encoding:chunked; do
 		curl -s $route -H $field -H Expect: --data-binary @in http://pkg.test/ | cmp - in || exit; done; done'
 	[ "$(inside 'curl -s http://pkg.test/ http://pkg.test/ http://files.pkg.test/' | xargs)" = 'site 10.77.0.1 site 10.77.0.1 site 10.77.0.2' ]
@@ -126,7 +153,35 @@ for status, data in [(403, good + evil), (403, b"\r\n" + evil), (403, post % (b"
     assert exchange(s, b"GET %s/socket HTTP/1.1\r\nHost: pkg.test\r\nUpgrade: websocket\r\n\r\n\x81\0 HTTP/\n" % target).endswith(b"\x81\0 HTTP/\n")
 s = tunnel(7)
 s.sendall(b"no line end")
-assert s.makefile("rb").read(17) == b"hello\nno line end"'
+assert s.makefile("rb").read(17) == b"hello\nno line end"
+for data in b"0032git-upload-pack /aiohttp/r.git\0\n", b"{\"line\":\"GET / HTTP/1.1\"}\n", b"see http/2\nmore\n", b"get key\r\n":
+    assert exchange(tunnel(7), data) == b"hello\n" + data + b"bye\n", data
+s = proxy()
+s.sendall(b"GET http://pkg.test/ HTTP/1.1\r\n\r\nGET http://files.pkg.test/ HTTP/1.1\r\n\r\n")
+assert rest(s).endswith(b"site 10.77.0.1\n")
+context = ssl.create_default_context(cafile="site.pem")
+context.maximum_version, session = ssl.TLSVersion.TLSv1_2, None
+for _ in range(2):
+    s = context.wrap_socket(tunnel(443), server_hostname="pkg.test", session=session)
+    s.sendall(b"GET / HTTP/1.1\r\n\r\n")
+    assert b"200" in s.recv(99)
+    session = s.session'
+}
+
+@test "a stricter policy closes a connection for any name that it gave, or may have given" {
+	egress --allow '*'
+	python 'for data in b"\x16\1ab", b"GET / HTTP/1.0\r\n", b"PRI * HTTP/2.0\r\n":
+    assert exchange(tunnel(7), data) == b"hello\n" + data + b"bye\n", data'
+	python 'held = [tunnel(7), tunnel(7), tunnel(7)]
+for s, data in zip(held, [b"PRI * HTTP/2.0\r\n", b"GET http://other.test/ HTTP/1.1\r\nHost: a.test\r\n\r\n", b"plain\n"]):
+    s.sendall(data)
+    assert s.makefile("rb").read(6 + len(data)) == b"hello\n" + data
+print("held", flush=True)
+assert [rest(s) for s in held[:2]] == [b"reset"] * 2
+assert exchange(held[2], b"") == b"bye\n"' >said 3>&- &
+	eventually test -s said
+	egress --allow pkg.test --allow a.test
+	wait $!
 }
 
 @test "connections, heads and idle time are capped" {

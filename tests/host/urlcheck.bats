@@ -66,11 +66,12 @@ reasons() {
 @test "policy files are read as people save them, and a bad line is named" {
 	printf '\xef\xbb\xbf# sites\r\n\r\nALLOW *.A.Test  # all\r\n\t--deny\tno.a.test\r\nb.test' >policy
 	tail -c +4 policy | iconv -t UTF-16 >wide
-	for file in policy wide; do
+	tr -d '\n' <policy >old-mac
+	for file in policy wide old-mac; do
 		reasons ok --policy $file -- x.a.test b.test
 		reasons policy --policy $file -- no.a.test c.test
 	done
-	for bad in 'deny a.*' deny 'permit a.test' 'allow a.test b.test' $'allow \xff'; do
+	for bad in 'deny a.*' deny upstream 'permit a.test' 'allow a.test b.test' $'allow \xff'; do
 		printf 'allow a.test\n\n%s\n' "$bad" >policy
 		run -2 sbx-urlcheck --no-dns --policy policy http://a.test
 		[[ $output == *'policy: line 3: '* ]]

@@ -19,7 +19,7 @@ need_internet() {
 	[ -n "${SBX_TEST_NETWORK-}" ] || skip 'only root can make the network namespace: run tests/suites.sh as root'
 	printf '%s\n' 'pkg.test 10.77.0.1' 'files.pkg.test 10.77.0.2' 'other.test 10.77.0.1' 'inside.test 10.88.0.1' \
 		'pkg.test.other.test 10.88.0.1' >"$NET/zone"
-	: >"$NET/queries" >"$NET/requests" >"$NET/canary"
+	truncate -s 0 "$NET"/{queries,requests,canary}
 }
 
 zone() { printf '%s\n' "$@" >>"$NET/zone"; }

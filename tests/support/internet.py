@@ -137,6 +137,7 @@ class Datagram(socketserver.BaseRequestHandler):
 
 
 serve(socketserver.UDPServer, "127.0.0.1", 5353, Dns)
+serve(socketserver.UDPServer, "127.0.0.53", 53, Dns)
 serve(socketserver.UDPServer, SITES[0], 7, Datagram)
 for port, handler in {80: Web, 443: SecureWeb, 7: Echo}.items():
     for address in SITES + CANARIES:
