@@ -171,7 +171,8 @@ check_usage(struct options *o, int count)
 int
 main(int argc, char *argv[])
 {
-	static struct options o = { .cli = { help, ":s:o:j:f", long_options, .reads_records = true } };
+	static struct options o = { .cli = { help, ":s:o:j:f", long_options, .reads_records = true },
+		.verb = "" };
 	struct sbx_error e;
 
 	/* As a keeper starts it. */
@@ -187,7 +188,7 @@ main(int argc, char *argv[])
 		else
 			sbx_policy_option(&o.policy, &o.cli);
 	}
-	o.verb = optind < argc ? argv[optind++] : "";
+	o.verb = optind < argc ? argv[optind++] : o.verb;
 	check_usage(&o, argc - optind);
 	o.written = is(&o, "on") ? sbx_json_text(o.policy.written, NULL) : NULL;
 	if (is(&o, "log") && o.cli.sandbox != NULL)
