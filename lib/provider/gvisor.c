@@ -26,7 +26,7 @@
 #define OVERHEAD (256 * SBX_MIB)
 
 /* The host's tasks that one of the workload's may come to, and those of gVisor itself. */
-enum { TASKS_EACH = 16, OWN_TASKS = 512, MAX_TASKS = 4194304 };
+enum { TASKS_EACH = 64, OWN_TASKS = 1024, MAX_TASKS = 4194304 };
 
 /* A link in $SBX_HOME, whose text names the runsc that has started a sandbox since the host booted. */
 #define PROOF "runsc-works"

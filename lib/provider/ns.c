@@ -1,8 +1,10 @@
 /* The ns provider: the agent in a jail, on the host's own kernel. */
+#include <linux/nsfs.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
@@ -218,8 +220,9 @@ redirect(struct sbx_machine *m, struct sbx_error *e)
 	snprintf(path, sizeof(path), "/proc/%d/ns/net", ns.jail.pid);
 
 	SBX_AUTOCLOSE int net = open(path, O_RDONLY | O_CLOEXEC);
-	return net != -1 ? sbx_idmap_enter(&ns.ids, m->userns, redirect_within, &net, e) :
-			   sbx_fail(e, errno, "open %s", path);
+	SBX_AUTOCLOSE int user = net != -1 ? ioctl(net, NS_GET_USERNS) : -1;
+	return user != -1 ? sbx_idmap_enter(&ns.ids, user, redirect_within, &net, e) :
+			    sbx_fail(e, errno, "open %s", path);
 }
 
 /* Whether the host allows namespaces shows only when one is made, and the error then says why not. */
