@@ -1,9 +1,9 @@
 /* sbx-urlcheck: judge URLs against a policy, by the host that a browser would reach. */
 #include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/io.h"
+#include "base/text.h"
 #include "net/resolver.h"
 #include "policy/policy.h"
 #include "record/stage.h"
@@ -119,11 +119,15 @@ needs_escapes(const char *text, size_t len)
 	return false;
 }
 
+/* Together they are little longer than one host. */
 static void
 add_words(struct sbx_buf *out, const char *const *words)
 {
+	char *end = sbx_buf_room(out, 2 * (size_t)SBX_HOST_SIZE);
+
 	for (; *words != NULL; words++)
-		sbx_buf_puts(out, *words);
+		end = stpcpy(end, *words);
+	out->len = (size_t)(end - out->data);
 }
 
 /* Prints what check_record would, several times as fast. */
@@ -147,7 +151,7 @@ check_line(void *checker, const char *line, size_t len)
 	if (f.verdict.rule != NULL)
 		add_words(out, (const char *[]){ ",\"rule\":\"", f.verdict.rule, "\"", NULL });
 	if (f.parsed) {
-		snprintf(text, sizeof(text), "%d", f.url.port);
+		sbx_decimal(text, (unsigned)f.url.port);
 		add_words(out,
 		    (const char *[]){ ",\"host\":\"", f.url.host.text, "\",\"port\":", text, NULL });
 	}

@@ -33,7 +33,7 @@ bool
 sbx_utf8_valid(const char *s, size_t len)
 {
 	for (size_t at = 0, n; at < len; at += n)
-		if ((n = sbx_utf8_length(s + at, len - at)) == 0)
+		if ((n = (unsigned char)s[at] < 0x80 ? 1 : sbx_utf8_length(s + at, len - at)) == 0)
 			return false;
 	return true;
 }
@@ -76,6 +76,16 @@ sbx_escape(char *dst, size_t size, const char *s, size_t len)
 	}
 	dst[out] = '\0';
 	return out;
+}
+
+char *
+sbx_decimal(char *dst, unsigned number)
+{
+	if (number >= 10)
+		dst = sbx_decimal(dst, number / 10);
+	*dst++ = (char)('0' + number % 10);
+	*dst = '\0';
+	return dst;
 }
 
 void

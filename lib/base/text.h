@@ -21,6 +21,8 @@ sbx_utf16_join(uint32_t high, uint32_t low)
 /* Copies as much as fits, with \xNN for control characters and stray bytes. Returns the length. */
 size_t sbx_escape(char *dst, size_t size, const char *s, size_t len);
 
+/* Several times as fast as snprintf. Returns where the NUL is. */
+char *sbx_decimal(char *dst, unsigned number);
 /* dst takes 2 * len + 1 bytes. */
 void sbx_hex(char *dst, const unsigned char *bytes, size_t len);
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/scope.h"
+#include "base/text.h"
 #include "base/units.h"
 
 enum { V4_AT = 12, V4_BITS = 96, GROUPS = 8 };
@@ -67,7 +68,10 @@ sbx_address_format(const struct sbx_address *a, char text[SBX_ADDRESS_SIZE])
 {
 	if (!sbx_address_is_v4(a))
 		return sbx_address_format_v6(a, text);
-	inet_ntop(AF_INET, a->bytes + V4_AT, text, SBX_ADDRESS_SIZE);
+
+	char *end = sbx_decimal(text, a->bytes[V4_AT]);
+	for (size_t i = V4_AT + 1; i < sizeof(a->bytes); i++)
+		end = sbx_decimal(stpcpy(end, "."), a->bytes[i]);
 	return text;
 }
 

@@ -76,7 +76,8 @@ parse_v6(const char *text, size_t len, struct sbx_host *host)
 static bool
 is_forbidden(unsigned char c)
 {
-	return c <= ' ' || c >= 0x7f || (!islower(c) && c != '.' && strchr("#%/:<>?@[\\]^|", c) != NULL);
+	return c <= ' ' || c >= 0x7f ||
+	    (!islower(c) && !isdigit(c) && c != '.' && strchr("#%/:<>?@[\\]^|", c) != NULL);
 }
 
 bool
