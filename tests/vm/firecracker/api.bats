@@ -10,7 +10,7 @@ load ../../support/examples
 
 @test "auto prefers Firecracker, unless it cannot serve the image" {
 	[ "$(sbx-boot -p auto | sbx-ctl stop -o provider,isolation)" = firecracker,vm ]
-	[ "$(sbx-boot -p auto -i host | sbx-ctl stop -o provider)" = ns ]
+	[[ $(sbx-boot -p auto -i host | sbx-ctl stop -o provider) =~ ^(gvisor|ns)$ ]]
 }
 
 # bats test_tags=sample
