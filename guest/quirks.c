@@ -1,6 +1,6 @@
 /*
- * What gVisor leaves out and the agent can do itself. No release signals a terminal's change of size. In
- * those of 2022, a terminal also turns no key into a signal, and poll(2) reports no hang-up on a Unix socket.
+ * What gVisor leaves out and the agent can do itself. No release signals a terminal's change of size, or
+ * wakes poll(2) for a hang-up on a Unix socket. In those of 2022, a terminal also turns no key into a signal.
  */
 #include <sched.h>
 #include <signal.h>
@@ -40,7 +40,7 @@ poll_clients(struct pollfd *fds, size_t count, int64_t deadline)
 	static int64_t due;
 	bool looks = false;
 
-	for (size_t i = 0; dated && i < count; i++)
+	for (size_t i = 0; agent.gvisor && i < count; i++)
 		looks |= minds_hangup(&fds[i]);
 	if (looks && due == 0)
 		due = sbx_now() + LOOK_MS;
