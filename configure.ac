@@ -38,6 +38,7 @@ SBX_NEED([static libcrypto], [libssl-dev], [-l:libcrypto.a], [openssl/sha.h], [S
 SBX_NEED([libseccomp], [libseccomp-dev], [-lseccomp], [seccomp.h], [seccomp_init(0)])
 SBX_NEED([ICU], [libicu-dev], [-licuuc], [unicode/uidna.h], [uidna_close(0)])
 SBX_NEED([c-ares], [libc-ares-dev], [-lcares], [ares.h], [ares_freeaddrinfo(0)])
+SBX_NEED([libmicrohttpd], [libmicrohttpd-dev], [-lmicrohttpd], [microhttpd.h], [MHD_get_version()])
 AS_IF([test -n "$sbx_missing"], [AC_MSG_ERROR([these are missing:$sbx_missing])])
 
 AC_CONFIG_FILES([config.mk])

@@ -57,6 +57,32 @@ account_find(const char *spec, struct account *a, struct sbx_error *e)
 	return 0;
 }
 
+/* To a client that works from a home, an unknown account must not look like a missing file. */
+int
+account_of(json_object *request, struct account *a, struct sbx_error *e)
+{
+	if (account_find(sbx_json_str(request, "user"), a, e) == 0)
+		return 0;
+	if (e->code == SBX_NOT_FOUND && sbx_json_bool(request, "home"))
+		e->code = SBX_UNAUTHENTICATED;
+	return -1;
+}
+
+bool
+starts_at_home(json_object *request)
+{
+	return sbx_json_bool(request, "home") && strcmp(agent.fs_root, "/") == 0;
+}
+
+void
+account_expand(const struct account *a, const char *path, struct sbx_buf *out)
+{
+	bool tilde = path[0] == '~' && (path[1] == '\0' || path[1] == '/');
+
+	sbx_buf_printf(out, "%s%s%s", path[0] == '/' ? "" : a->pw.home, path[0] == '/' || tilde ? "" : "/",
+	    path + tilde);
+}
+
 static bool
 add_line(const char *path, const char *line)
 {
@@ -102,6 +128,17 @@ account_give(const struct account *a, int fd)
 }
 
 int
+account_assume(const struct account *a)
+{
+	uid_t uid = a->pw.uid;
+	gid_t gid = a->pw.gid;
+
+	return setgroups(a->group_count, a->groups) == 0 && setresgid(gid, gid, gid) == 0 ?
+	    setresuid(uid, uid, uid) :
+	    -1;
+}
+
+int
 account_become(const struct account *a, struct sbx_error *e)
 {
 	uid_t uid = a->pw.uid;
@@ -109,9 +146,7 @@ account_become(const struct account *a, struct sbx_error *e)
 
 	if (!agent.in_vm && sbx_caps_bound(SBX_CAPS_WORKLOAD, e) == -1)
 		return -1;
-	if (!agent.one_id &&
-	    (setgroups(a->group_count, a->groups) == -1 || setresgid(gid, gid, gid) == -1 ||
-		setresuid(uid, uid, uid) == -1))
+	if (!agent.one_id && account_assume(a) == -1)
 		return errno == EINVAL ?
 		    sbx_refuse(e, SBX_UNSUPPORTED, "cannot become %u:%u: the sandbox has the ids below %d",
 			uid, gid, SBX_ID_COUNT) :

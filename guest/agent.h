@@ -36,7 +36,8 @@ struct agent {
 
 	/* Set by "claim". */
 	char *fs_root;
-	char *user; /* the image's choice of a default account, or NULL */
+	char *user;    /* the image's choice of a default account, or NULL */
+	char *workdir; /* and of a working directory */
 	struct sbx_list env;
 
 	int64_t finished_cpu_ms;
@@ -57,7 +58,7 @@ struct call {
 typedef int operation(struct call *call, struct sbx_error *e);
 
 operation op_claim, op_clock, op_freeze, op_suspend, op_stats, op_exec, op_list, op_forward, op_files;
-operation op_listen, op_unlisten, op_fetch, op_port;
+operation op_environment, op_listen, op_unlisten, op_fetch, op_port;
 
 /* Serves the channel until the keeper is gone. */
 int serve(struct sbx_error *e);
@@ -95,6 +96,13 @@ int machine_freeze(bool frozen, struct sbx_error *e);
 
 /* Adds a command to the table, and returns its helper's end of the control line. */
 int jobs_add(struct sbx_error *e);
+/* For a helper: says what the table is to hold for it. */
+void jobs_announce(int control, json_object *info);
+/*
+ * For a helper: takes a request from the control line, and returns its connection or -1. Closes the line once
+ * the agent has.
+ */
+int jobs_receive(int *control, json_object **request);
 /* Reads what helpers have announced, and forgets those that are gone. */
 void jobs_update(void);
 
@@ -104,5 +112,3 @@ void network_add_variables(struct sbx_list *env);
 _Noreturn void porter_run(struct sbx_entrance *entrance, int proxy, int line);
 
 int confine_to_fs_root(struct sbx_error *e);
-/* Reports changes at path until the client leaves. */
-int watch_files(struct call *call, const char *path, struct sbx_error *e);

@@ -102,6 +102,8 @@ take_settings(json_object *request, struct sbx_buf *fs_root, struct sbx_error *e
 
 	free(agent.user);
 	agent.user = user != NULL ? sbx_must(strdup(user)) : NULL;
+	free(agent.workdir);
+	agent.workdir = workdir != NULL ? sbx_must(strdup(workdir)) : NULL;
 	sbx_list_free(&agent.env);
 	if (given == -1 || sbx_json_words(config, "env", &agent.env, e) == -1 ||
 	    sbx_json_words(request, "env", &own, e) == -1)
@@ -110,6 +112,18 @@ take_settings(json_object *request, struct sbx_buf *fs_root, struct sbx_error *e
 		sbx_env_put(&agent.env, own.items[i]);
 	if (given == 0)
 		sbx_buf_puts(fs_root, workdir != NULL ? workdir : "/workspace");
+	return 0;
+}
+
+int
+op_environment(struct call *call, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf fs_root = { 0 };
+
+	if (take_settings(call->request, &fs_root, e) == -1 ||
+	    set_fs_root(call->request, fs_root.data, e) == -1)
+		return -1;
+	sbx_reply(call->conn, NULL);
 	return 0;
 }
 

@@ -12,9 +12,8 @@
 #include "base/units.h"
 #include "boot/env.h"
 #include "wire/message.h"
-#include "wire/unix.h"
 
-/* Even with every byte escaped, this much of argv fits in an announcement. */
+/* Even with every byte escaped, this much of argv fits in an announcement, along with a note. */
 enum { LISTED_WORDS = 32, LISTED_WORD_BYTES = 256 };
 /* More than a terminal holds. A background writer could otherwise keep it from ever running dry. */
 enum { TERMINAL_BACKLOG = 256 << 10 };
@@ -67,6 +66,7 @@ read_program(struct program *p, const struct call *call, struct sbx_error *e)
 	json_object *tty = sbx_json_get(request, "tty");
 
 	p->detached = sbx_json_bool(request, "detach");
+	p->fed = sbx_json_bool(request, "stdin");
 	p->tty = tty != NULL;
 	p->rows = dimension(tty, "rows", 24);
 	p->cols = dimension(tty, "cols", 80);
@@ -75,21 +75,21 @@ read_program(struct program *p, const struct call *call, struct sbx_error *e)
 		return -1;
 	if (p->argv.len == 0)
 		return sbx_refuse(e, SBX_INVALID, "there is no command to run");
-	if (cwd.len == 0 || cwd.data[0] != '/')
-		sbx_buf_printf(&p->cwd, "%s/", agent.fs_root);
-	sbx_buf_add(&p->cwd, cwd.data, cwd.len);
-	if (account_find(sbx_json_str(request, "user"), &p->account, e) == -1)
+	if (strlen(sbx_json_text(sbx_json_get(request, "note"), NULL)) > SBX_MAX_NOTE)
+		return sbx_refuse(e, SBX_LIMIT, "the note is too long");
+	if (account_of(request, &p->account, e) == -1)
 		return -1;
+	if (starts_at_home(request))
+		account_expand(&p->account,
+		    cwd.len > 0		      ? cwd.data :
+			agent.workdir != NULL ? agent.workdir :
+						"~",
+		    &p->cwd);
+	else if (cwd.len > 0 && cwd.data[0] == '/')
+		sbx_buf_puts(&p->cwd, cwd.data);
+	else
+		sbx_buf_printf(&p->cwd, "%s/%s", agent.fs_root, cwd.len > 0 ? cwd.data : "");
 	return build_env(p, call, e);
-}
-
-static void
-announce(const struct command *c)
-{
-	size_t len;
-	const char *text = sbx_json_text(c->info, &len);
-
-	sbx_send_fds(c->control, text, len, NULL, 0);
 }
 
 static json_object *
@@ -146,14 +146,16 @@ op_exec(struct call *call, struct sbx_error *e)
 	}
 
 	c.info = describe(&c, &p);
-	announce(&c);
+	sbx_json_copy(c.info, call->request, "note");
+	jobs_announce(c.control, c.info);
 	sbx_json_set_int(reply, "pid", c.inner_pid);
 	if (agent.one_id && p.account.pw.uid == 0)
 		sbx_json_set_bool(reply, "shared_account", true);
 	sbx_reply(call->conn, reply);
 	if (p.detached) {
-		close(call->conn);
-		keep_detached(&c);
+		if (!sbx_json_bool(call->request, "follow"))
+			sbx_closep(&call->conn);
+		keep_detached(&c, call->conn);
 	} else {
 		relay_foreground(&c, call->conn);
 	}
@@ -206,7 +208,7 @@ reap(struct command *c)
 			c->owed[i] = c->terminal != -1 ? TERMINAL_BACKLOG : (size_t)queued;
 	sbx_json_set_str(c->info, "state", "exited");
 	sbx_json_merge(c->info, c->result);
-	announce(c);
+	jobs_announce(c->control, c->info);
 }
 
 void
@@ -236,13 +238,13 @@ command_note_read(struct command *c, size_t i, ssize_t n)
 }
 
 static int
-control(const struct command *c, json_object *request, struct sbx_error *e)
+control(struct command *c, json_object *request, struct sbx_error *e)
 {
 	struct winsize size = { .ws_row = dimension(request, "rows", 24),
 		.ws_col = dimension(request, "cols", 80) };
 	int64_t sig = sbx_json_int(request, "signal", 0);
 
-	if (sbx_json_is(request, "op", "attach"))
+	if (sbx_json_is(request, "op", "attach") || sbx_json_is(request, "op", "input"))
 		return sbx_refuse(e, SBX_INVALID, "command %d is not detached", c->inner_pid);
 	if (c->result != NULL)
 		return sbx_refuse(e, SBX_NOT_FOUND, "command %d has exited", c->inner_pid);
@@ -254,32 +256,17 @@ control(const struct command *c, json_object *request, struct sbx_error *e)
 	}
 	if (sig < 1 || sig >= NSIG)
 		return sbx_refuse(e, SBX_INVALID, "there is no such signal");
+	c->signalled = true;
 	return kill(-c->pid, (int)sig) == 0 ? 0 : sbx_fail(e, errno, "signal %d", c->inner_pid);
 }
 
-int
-command_serve(struct command *c, const struct pollfd *fds, int64_t *offset)
+void
+command_answer(struct command *c, int conn, json_object *request)
 {
-	SBX_AUTOPUT json_object *request = NULL;
-	SBX_AUTOCLOSE int conn = -1;
-	char text[MAX_FORWARDED];
 	struct sbx_error e;
 
-	if (fds[1].revents == 0)
-		return -1;
-
-	ssize_t n = sbx_recv_fds(c->control, text, sizeof(text), &conn, 1);
-	if (n == 0 || (n == -1 && errno != EAGAIN))
-		sbx_closep(&c->control);
-	if (n <= 0 || conn == -1 || (request = sbx_json_parse(text, (size_t)n, &e)) == NULL)
-		return -1;
-	if (offset != NULL && sbx_json_is(request, "op", "attach")) {
-		*offset = sbx_json_int(request, "offset", 0);
-		return sbx_take_fd(&conn);
-	}
 	if (control(c, request, &e) == -1)
 		sbx_reply_error(conn, &e);
 	else
 		sbx_reply(conn, NULL);
-	return -1;
 }

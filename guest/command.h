@@ -25,7 +25,7 @@ struct command {
 	int children, control;
 	int64_t started, deadline, oom_kills;
 	int64_t alarm; /* when command_wait returns even without an event */
-	bool timed_out;
+	bool timed_out, signalled;
 	json_object *info;   /* its entry in the list of commands */
 	json_object *result; /* NULL until it has exited */
 	size_t owed[2];	     /* after that, how much more of each output is its own */
@@ -36,6 +36,7 @@ struct program {
 	struct sbx_list argv, env;
 	struct sbx_buf cwd;
 	bool detached, tty;
+	bool fed; /* its input stays open though it is detached */
 	unsigned short rows, cols;
 };
 
@@ -53,16 +54,21 @@ int open_slave(const struct command *c, int flags);
 #define COMMAND_FDS 2
 /* Adds the command's own events to the front of fds, and waits for any of them all. */
 void command_wait(struct command *c, struct pollfd *fds, size_t count);
-/*
- * Serves a request from the control line, if fds shows one. An "attach" is left to the caller:
- * its connection is returned with the offset. Otherwise returns -1.
+/* Serves a request about a command. Only a detached one takes "attach" and "input", which are its own affair.
  */
-int command_serve(struct command *c, const struct pollfd *fds, int64_t *offset);
+void command_answer(struct command *c, int conn, json_object *request);
 /* Accounts for the result of a read from output[i]. */
 void command_note_read(struct command *c, size_t i, ssize_t n);
 
 void relay_foreground(struct command *c, int conn);
-void keep_detached(struct command *c);
+/* follower is a connection that is owed all the output, or -1. */
+void keep_detached(struct command *c, int follower);
+
+/* feed.c: input for a detached command, from one client after another. */
+#define FEED_FDS 2
+void feed_admit(struct command *c, int conn, json_object *request);
+void feed_watch(const struct command *c, struct pollfd fds[FEED_FDS]);
+void feed_step(struct command *c);
 
 /* quirks.c. The second runs in the command, once it has its session and its terminal. */
 void deputy_prepare(struct command *c);

@@ -2,12 +2,13 @@
 #include <string.h>
 
 #include "base/io.h"
+#include "base/units.h"
 #include "command.h"
 #include "wire/frame.h"
 #include "wire/message.h"
 
 enum { LOG_BYTES = 1 << 20, STEP = 65536, MAX_VIEWERS = 16 };
-enum { OUTPUT = COMMAND_FDS, VIEWERS = OUTPUT + 2, FD_COUNT = VIEWERS + MAX_VIEWERS };
+enum { OUTPUT = COMMAND_FDS, VIEWERS = OUTPUT + 2, FEED = VIEWERS + MAX_VIEWERS, FD_COUNT = FEED + FEED_FDS };
 
 /* The last LOG_BYTES of both streams as they came. Offsets count from the command's first byte. */
 static struct {
@@ -21,7 +22,8 @@ struct viewer {
 	int64_t offset;
 	int64_t stop; /* where its view ends, or -1 while the command runs */
 	struct sbx_buf pending;
-	bool last; /* pending holds the END frame */
+	bool last;    /* pending holds the END frame */
+	bool follows; /* it loses nothing, as the command waits for it */
 };
 
 static void
@@ -66,11 +68,21 @@ queue_next(const struct command *c, struct viewer *v)
 	}
 }
 
-/* Returns whether the viewer stays. One that reads slowly loses output, and holds nothing up. */
+/* A follower also gets what the command's children write after its exit, unless it was told to end. */
+static bool
+is_over(const struct command *c, const struct viewer *v)
+{
+	bool open = c->output[0] != -1 || c->output[1] != -1;
+
+	return c->result != NULL && c->owed[0] + c->owed[1] == 0 &&
+	    (!v->follows || !open || c->signalled || c->timed_out || c->terminal != -1);
+}
+
+/* Returns whether the viewer stays. */
 static bool
 feed(const struct command *c, struct viewer *v)
 {
-	if (c->result != NULL && v->stop == -1)
+	if (v->stop == -1 && is_over(c, v))
 		v->stop = ring.end;
 	for (;;) {
 		if (v->pending.len == 0 && !v->last)
@@ -86,8 +98,11 @@ feed(const struct command *c, struct viewer *v)
 }
 
 static void
-admit(const struct command *c, struct viewer *viewers, int conn, int64_t offset)
+admit(const struct command *c, struct viewer *viewers, int conn, json_object *request)
 {
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
+	bool follows = sbx_json_bool(request, "follow");
+	int64_t offset = follows ? ring.end : sbx_json_int(request, "offset", 0);
 	struct sbx_error e;
 
 	sbx_error_set(&e, SBX_LIMIT, "%d clients are attached already", MAX_VIEWERS);
@@ -96,8 +111,10 @@ admit(const struct command *c, struct viewer *viewers, int conn, int64_t offset)
 		    (long long)ring.end);
 	for (size_t i = 0; i < MAX_VIEWERS && e.code == SBX_LIMIT; i++) {
 		if (viewers[i].fd == -1) {
-			viewers[i] = (struct viewer){ .fd = conn, .offset = offset, .stop = -1 };
-			sbx_reply(conn, NULL);
+			viewers[i] =
+			    (struct viewer){ .fd = conn, .offset = offset, .stop = -1, .follows = follows };
+			sbx_json_set_bool(reply, "tty", c->terminal != -1);
+			sbx_reply(conn, reply);
 			return;
 		}
 	}
@@ -106,27 +123,62 @@ admit(const struct command *c, struct viewer *viewers, int conn, int64_t offset)
 }
 
 static void
+take_request(struct command *c, struct viewer *viewers)
+{
+	SBX_AUTOPUT json_object *request = NULL;
+	SBX_AUTOCLOSE int conn = jobs_receive(&c->control, &request);
+
+	if (sbx_json_is(request, "op", "attach"))
+		admit(c, viewers, sbx_take_fd(&conn), request);
+	else if (sbx_json_is(request, "op", "input"))
+		feed_admit(c, sbx_take_fd(&conn), request);
+	else if (conn != -1)
+		command_answer(c, conn, request);
+}
+
+/* How far the slowest follower is behind, or -1 if there is none. */
+static int64_t
+lag(const struct viewer *viewers)
+{
+	int64_t most = -1;
+
+	for (size_t i = 0; i < MAX_VIEWERS; i++)
+		if (viewers[i].fd != -1 && viewers[i].follows && ring.end - viewers[i].offset > most)
+			most = ring.end - viewers[i].offset;
+	return most;
+}
+
+static bool
+has_room(const struct viewer *viewers)
+{
+	return lag(viewers) <= LOG_BYTES - STEP;
+}
+
+static void
 step(struct command *c, struct viewer *viewers)
 {
 	struct pollfd fds[FD_COUNT];
-	int64_t offset;
 
 	for (size_t i = 0; i < 2; i++)
-		fds[OUTPUT + i] = (struct pollfd){ c->output[i], POLLIN, 0 };
+		fds[OUTPUT + i] = (struct pollfd){ has_room(viewers) ? c->output[i] : -1, POLLIN, 0 };
 	for (size_t i = 0; i < MAX_VIEWERS; i++)
 		fds[VIEWERS + i] = (struct pollfd){ viewers[i].fd,
 			(short)(POLLRDHUP | (viewers[i].pending.len > 0 ? POLLOUT : 0)), 0 };
+	feed_watch(c, fds + FEED);
+	c->alarm = c->owed[0] + c->owed[1] > 0 && has_room(viewers) ? 0 : SBX_NEVER;
 	command_wait(c, fds, FD_COUNT);
 	for (size_t i = 0; i < 2; i++) {
-		if (fds[OUTPUT + i].revents != 0)
+		if (fds[OUTPUT + i].revents != 0 && has_room(viewers))
 			record_output(c, i);
-		while (c->owed[i] > 0)
+		while (c->owed[i] > 0 && has_room(viewers))
 			record_output(c, i);
 	}
+	if (fds[1].revents != 0)
+		take_request(c, viewers);
+	feed_step(c);
 
-	int conn = command_serve(c, fds, &offset);
-	if (conn != -1)
-		admit(c, viewers, conn, offset);
+	/* This process's time counts against no limit, so a flood that nobody takes is slowed. */
+	bool floods = (fds[OUTPUT].revents != 0 || fds[OUTPUT + 1].revents != 0) && lag(viewers) == -1;
 	for (size_t i = 0; i < MAX_VIEWERS; i++) {
 		struct viewer *v = &viewers[i];
 
@@ -135,8 +187,7 @@ step(struct command *c, struct viewer *viewers)
 			sbx_buf_free(&v->pending);
 		}
 	}
-	/* This process's time counts against no limit, so a flood is slowed. */
-	if (fds[OUTPUT].revents != 0 || fds[OUTPUT + 1].revents != 0)
+	if (floods)
 		usleep(1000);
 }
 
@@ -152,12 +203,14 @@ needed(const struct command *c, const struct viewer *viewers)
 }
 
 void
-keep_detached(struct command *c)
+keep_detached(struct command *c, int follower)
 {
 	struct viewer viewers[MAX_VIEWERS];
 
 	for (size_t i = 0; i < MAX_VIEWERS; i++)
 		viewers[i] = (struct viewer){ .fd = -1 };
+	viewers[0] = (struct viewer){ .fd = follower, .stop = -1, .follows = true };
+	sbx_set_nonblocking(follower);
 	while (needed(c, viewers))
 		step(c, viewers);
 }

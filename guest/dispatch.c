@@ -11,7 +11,7 @@ enum { MAX_HELPERS = 1024 };
 enum {
 	KEEPER = 1, /* only the keeper may ask */
 	HELPER = 2, /* runs in a process of its own, which may block or give up privilege */
-	JOB = 4,    /* is listed in the table of commands */
+	JOB = 4,    /* is in the table of jobs */
 	PROXY = 8,  /* only the proxy may ask, and it may ask for nothing else */
 };
 
@@ -21,6 +21,7 @@ static const struct {
 	int flags;
 } operations[] = {
 	{ "claim", op_claim, KEEPER },
+	{ "environment", op_environment, KEEPER },
 	{ "clock", op_clock, KEEPER },
 	{ "freeze", op_freeze, KEEPER },
 	{ "suspend", op_suspend, KEEPER | HELPER },
@@ -35,7 +36,10 @@ static const struct {
 	{ "attach", op_forward, 0 },
 	{ "signal", op_forward, 0 },
 	{ "resize", op_forward, 0 },
+	{ "input", op_forward, 0 },
 	{ "fs", op_files, HELPER },
+	{ "watcher", op_files, HELPER | JOB },
+	{ "events", op_forward, 0 },
 };
 
 /* Orphans can be the agent's children too. A keeper's helper may find no place here. */

@@ -6,27 +6,14 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "account.h"
-#include "agent.h"
 #include "archive/archive.h"
 #include "archive/draft.h"
 #include "base/io.h"
 #include "base/remove.h"
 #include "base/text.h"
+#include "files.h"
 #include "wire/message.h"
 #include "wire/spool.h"
-
-struct target {
-	const char *path;
-	/*
-	 * An absolute path that does not start with --fs-root. It is looked up below that all the
-	 * same, but was probably meant otherwise, so no directories are made for it.
-	 */
-	bool stray;
-};
-
-/* The reply has been sent. Each returns the fields of the END frame in result. */
-typedef int verb(struct call *call, const struct target *t, json_object *result, struct sbx_error *e);
 
 static int
 read_target(json_object *request, const char *key, struct sbx_buf *text, struct target *t,
@@ -34,15 +21,39 @@ read_target(json_object *request, const char *key, struct sbx_buf *text, struct 
 {
 	if (sbx_json_path(request, key, text, e) == -1)
 		return -1;
+	if (starts_at_home(request)) {
+		SBX_AUTOBUF struct sbx_buf whole = { 0 };
+
+		account_expand(t->account, text->data, &whole);
+		text->len = 0;
+		sbx_path_clean(whole.data, text);
+	}
 
 	const char *below = sbx_after(text->data, agent.fs_root);
-	*t = (struct target){ text->data, false };
+	t->path = text->data;
 	if (strcmp(agent.fs_root, "/") == 0)
 		return 0;
 	if (below != NULL && (below[0] == '/' || below[0] == '\0'))
 		t->path = below[strspn(below, "/")] != '\0' ? below + strspn(below, "/") : ".";
 	else
 		t->stray = text->data[0] == '/';
+	return 0;
+}
+
+/* With "detail", a verb that makes a file says what it has made. */
+static int
+add_entry(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
+{
+	if (sbx_json_get(call->request, "detail") == NULL)
+		return 0;
+	/* The path is looked up anew, which root must not do for another. */
+	if (t->dir != -1 && account_assume(t->account) == -1)
+		return sbx_fail(e, errno, "become %s", t->account->pw.name);
+
+	json_object *entry = entry_of(call->request, t->account, t->path, e);
+	if (entry == NULL)
+		sbx_json_set_str(entry = sbx_json_object(), "path", t->path);
+	sbx_json_set(result, "entry", entry);
 	return 0;
 }
 
@@ -80,15 +91,23 @@ do_write(struct call *call, const struct target *t, json_object *result, struct 
 
 	if (t->path[strlen(t->path) - 1] == '/')
 		return sbx_fail(e, EISDIR, "write %s", t->path);
-	if ((dir = sbx_open_parent(t->path, !t->stray, &name, e)) == -1)
+	if (t->dir != -1)
+		sbx_buf_puts(&name, t->name.data);
+	if ((dir = t->dir != -1 ? t->dir : sbx_open_parent(t->path, !t->stray, &name, e)) == -1)
 		return -1;
-	if (fstatat(dir, name.data, &old, 0) == -1)
+
+	bool replaces = fstatat(dir, name.data, &old, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISLNK(old.st_mode);
+	if (!replaces)
 		old.st_mode = 0644;
 	else if (S_ISDIR(old.st_mode) || faccessat(dir, name.data, W_OK, AT_EACCESS) == -1)
 		return sbx_fail(e, S_ISDIR(old.st_mode) ? EISDIR : errno, "write %s", t->path);
-	fd = openat(dir, sbx_draft_begin(&draft, dir), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (fd == -1)
+	sbx_draft_begin(&draft, dir);
+	if (replaces)
+		draft.name[strlen(draft.name) - 1] = REPLACING;
+	if ((fd = openat(dir, draft.name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) == -1)
 		return sbx_fail(e, errno, "write %s", t->path);
+	if (entry_set_attributes(call->request, fd, t->path, e) == -1)
+		return -1;
 
 	for (;; bytes += (int64_t)f.len) {
 		if (sbx_frame_next(call->conn, &f, e) == -1)
@@ -100,10 +119,12 @@ do_write(struct call *call, const struct target *t, json_object *result, struct 
 	}
 	if ((end = sbx_frame_object(call->conn, &f, SBX_FRAME_END, e)) == NULL)
 		return -1;
+	if (t->dir != -1)
+		account_give(t->account, fd);
 	if (fchmod(fd, (mode >= 0 ? (mode_t)mode : old.st_mode) & 0777) == -1)
 		return sbx_fail(e, errno, "write %s", t->path);
 	sbx_json_set_int(result, "bytes", bytes);
-	return sbx_draft_commit(&draft, name.data, t->path, e);
+	return sbx_draft_commit(&draft, name.data, t->path, e) == 0 ? add_entry(call, t, result, e) : -1;
 }
 
 static int
@@ -124,81 +145,20 @@ do_get(struct call *call, const struct target *t, json_object *result, struct sb
 	return sbx_pack(call->conn, t->path, e);
 }
 
-static const char *
-type_name(mode_t mode)
-{
-	return S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "dir" : S_ISLNK(mode) ? "symlink" : "other";
-}
-
-/* Adds an ITEM frame about path in dir to out. */
-static int
-add_entry(struct sbx_buf *out, int dir, const char *path, const char *name, struct sbx_error *e)
-{
-	SBX_AUTOPUT json_object *entry = sbx_json_object();
-	char text[PATH_MAX];
-	struct stat st;
-	ssize_t n;
-
-	if (fstatat(dir, path, &st, AT_SYMLINK_NOFOLLOW) == -1)
-		return sbx_fail(e, errno, "stat %s", path);
-	snprintf(text, sizeof(text), "%04o", st.st_mode & 07777);
-	sbx_json_set_str(entry, "name", name);
-	sbx_json_set_str(entry, "type", type_name(st.st_mode));
-	sbx_json_set_int(entry, "size", st.st_size);
-	sbx_json_set_str(entry, "mode", text);
-	sbx_json_set_int(entry, "uid", st.st_uid);
-	sbx_json_set_int(entry, "gid", st.st_gid);
-	sbx_json_set_time(entry, "modified", st.st_mtime);
-	if (S_ISLNK(st.st_mode) && (n = readlinkat(dir, path, text, sizeof(text))) > 0)
-		sbx_json_set_bytes(entry, "target", text, (size_t)n);
-	sbx_frame_add_json(out, SBX_FRAME_ITEM, entry);
-	return 0;
-}
-
-static int
-flush(int conn, struct sbx_buf *frames, struct sbx_error *e)
-{
-	if (sbx_write_all(conn, frames->data, frames->len) == -1)
-		return sbx_wire_lost(e, errno);
-	sbx_buf_resize(frames, 0);
-	return 0;
-}
-
-static int
-do_stat(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
-{
-	SBX_AUTOBUF struct sbx_buf name = { 0 }, frames = { 0 };
-
-	sbx_path_split(t->path, NULL, &name);
-	return add_entry(&frames, AT_FDCWD, t->path, name.data, e) == 0 ? flush(call->conn, &frames, e) : -1;
-}
-
-static int
-do_ls(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int dir = open(t->path, SBX_O_PATH | O_DIRECTORY);
-	SBX_AUTOLIST struct sbx_list names = { 0 };
-	SBX_AUTOBUF struct sbx_buf frames = { 0 };
-
-	if (dir == -1)
-		return do_stat(call, t, result, e);
-	if (sbx_list_dir(dir, ".", &names, e) == -1)
-		return sbx_fail(e, e->errnum, "list %s", t->path);
-	for (size_t i = 0; i < names.len; i++) {
-		if (add_entry(&frames, dir, names.items[i], names.items[i], e) == -1 && e->errnum != ENOENT)
-			return -1;
-		if (frames.len > 65536 && flush(call->conn, &frames, e) == -1)
-			return -1;
-	}
-	return flush(call->conn, &frames, e);
-}
-
 static int
 do_mkdir(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
 {
-	if (t->stray && mkdir(t->path, 0777) == -1 && errno != EEXIST)
+	struct stat st;
+
+	if (sbx_json_bool(call->request, "exact") && stat(t->path, &st) == 0)
+		return sbx_refuse(e, S_ISDIR(st.st_mode) ? SBX_EXISTS : SBX_INVALID, "%s exists already%s",
+		    t->path, S_ISDIR(st.st_mode) ? "" : ", and is not a directory");
+	if (t->dir != -1 ? way_mkdir(t->dir, t->name.data, t->account) == -1 :
+			   t->stray && mkdir(t->path, 0777) == -1 && errno != EEXIST)
 		return sbx_fail(e, errno, "mkdir %s", t->path);
-	return sbx_make_dirs(AT_FDCWD, t->path, 0777, e);
+	if (t->dir == -1 && sbx_make_dirs(AT_FDCWD, t->path, 0777, e) == -1)
+		return -1;
+	return add_entry(call, t, result, e);
 }
 
 static int
@@ -220,26 +180,25 @@ do_rm(struct call *call, const struct target *t, json_object *result, struct sbx
 static int
 do_mv(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf text = { 0 }, name = { 0 };
-	struct target to;
+	SBX_AUTOBUF struct sbx_buf text = { 0 }, name = { 0 }, parent = { 0 };
+	struct target to = { .account = t->account, .dir = -1 };
+	bool exact = sbx_json_bool(call->request, "exact");
+	struct stat st;
 
 	if (read_target(call->request, "to", &text, &to, e) == -1)
 		return -1;
-	sbx_path_split(t->path, NULL, &name);
+	sbx_path_split(exact ? to.path : t->path, &parent, &name);
+	if (exact && !to.stray && lstat(t->path, &st) == 0 &&
+	    sbx_make_dirs(AT_FDCWD, parent.data, 0777, e) == -1)
+		return -1;
 
-	SBX_AUTOCLOSE int dir = open(to.path, SBX_O_PATH | O_DIRECTORY);
+	SBX_AUTOCLOSE int dir = exact ? -1 : open(to.path, SBX_O_PATH | O_DIRECTORY);
 	if (renameat(AT_FDCWD, t->path, dir != -1 ? dir : AT_FDCWD, dir != -1 ? name.data : to.path) == 0)
-		return 0;
+		return add_entry(call, &to, result, e);
 	if (errno == EXDEV)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "%s is part of the image or on another file system: run mv with sbx-exec", t->path);
 	return sbx_fail(e, errno, "move %s to %s", t->path, to.path);
-}
-
-static int
-do_watch(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
-{
-	return watch_files(call, t->path, e);
 }
 
 static verb *
@@ -258,6 +217,18 @@ find_verb(json_object *request)
 	return NULL;
 }
 
+/* With "assisted", root makes what the account then owns. */
+static int
+take_account(json_object *request, verb *run, struct target *t, struct sbx_error *e)
+{
+	static const struct account root = { .group_count = 1 };
+
+	if (sbx_json_bool(request, "assisted") && starts_at_home(request) && !agent.one_id &&
+	    (run == do_write || run == do_mkdir) && way_make(t, e) == -1)
+		return -1;
+	return account_become(t->dir != -1 ? &root : t->account, e);
+}
+
 int
 op_files(struct call *call, struct sbx_error *e)
 {
@@ -265,17 +236,17 @@ op_files(struct call *call, struct sbx_error *e)
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 	verb *run = find_verb(call->request);
 	struct account account;
-	struct target t;
+	struct target t = { .account = &account, .dir = -1 };
 
 	if (run == NULL)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "the agent has no such file operation");
-	if (read_target(call->request, "path", &text, &t, e) == -1 ||
-	    account_find(sbx_json_str(call->request, "user"), &account, e) == -1)
+	if (account_of(call->request, &account, e) == -1 ||
+	    read_target(call->request, "path", &text, &t, e) == -1)
 		return -1;
-	sbx_close_others(&call->conn, 1);
+	sbx_close_others((int[]){ call->conn, call->control }, 2);
 	/* This process is outside the workload's limits, and the workload decides what it finds. */
 	setrlimit(RLIMIT_DATA, &(struct rlimit){ 64 << 20, 64 << 20 });
-	if (confine_to_fs_root(e) == -1 || account_become(&account, e) == -1)
+	if (confine_to_fs_root(e) == -1 || take_account(call->request, run, &t, e) == -1)
 		return -1;
 	sbx_reply(call->conn, NULL);
 

@@ -1,4 +1,4 @@
-/* The table of commands, through which a request about one finds the helper that runs it. */
+/* The table of commands and watchers, through which a request about one finds the helper that runs it. */
 #include <string.h>
 #include <sys/socket.h>
 
@@ -88,7 +88,7 @@ op_list(struct call *call, struct sbx_error *e)
 {
 	sbx_reply(call->conn, NULL);
 	for (size_t i = 0; i < count; i++)
-		if (jobs[i].info != NULL)
+		if (sbx_json_get(jobs[i].info, "pid") != NULL)
 			sbx_frame_send_json(call->conn, SBX_FRAME_ITEM, jobs[i].info, e);
 	sbx_frame_send_end(call->conn, NULL, NULL);
 	return 0;
@@ -97,7 +97,9 @@ op_list(struct call *call, struct sbx_error *e)
 int
 op_forward(struct call *call, struct sbx_error *e)
 {
-	int64_t pid = sbx_json_int(call->request, "pid", 0);
+	bool watcher = sbx_json_is(call->request, "op", "events");
+	const char *key = watcher ? "watcher" : "pid";
+	int64_t number = sbx_json_int(call->request, key, 0);
 	size_t len;
 	const char *text = sbx_json_text(call->request, &len);
 
@@ -106,11 +108,37 @@ op_forward(struct call *call, struct sbx_error *e)
 	jobs_update();
 	/* If a pid has come round again, the latest command has it. */
 	for (size_t i = count; i-- > 0;) {
-		if (sbx_json_int(jobs[i].info, "pid", -1) != pid || pid <= 0)
+		if (sbx_json_int(jobs[i].info, key, -1) != number || number <= 0)
 			continue;
 		if (sbx_send_fds(jobs[i].control, text, len, &call->conn, 1) == -1)
-			return sbx_fail(e, errno, "reach command %lld", (long long)pid);
+			return sbx_fail(e, errno, "reach %s %lld", watcher ? key : "command",
+			    (long long)number);
 		return 0;
 	}
-	return sbx_refuse(e, SBX_NOT_FOUND, "no command has pid %lld", (long long)pid);
+	return sbx_refuse(e, SBX_NOT_FOUND, "%s %lld", watcher ? "there is no watcher" : "no command has pid",
+	    (long long)number);
+}
+
+void
+jobs_announce(int control, json_object *info)
+{
+	size_t len;
+	const char *text = sbx_json_text(info, &len);
+
+	sbx_send_fds(control, text, len, NULL, 0);
+}
+
+int
+jobs_receive(int *control, json_object **request)
+{
+	SBX_AUTOCLOSE int conn = -1;
+	char text[MAX_FORWARDED];
+	struct sbx_error e;
+	ssize_t n = sbx_recv_fds(*control, text, sizeof(text), &conn, 1);
+
+	if (n == 0 || (n == -1 && errno != EAGAIN))
+		sbx_closep(control);
+	if (n <= 0 || conn == -1 || (*request = sbx_json_parse(text, (size_t)n, &e)) == NULL)
+		return -1;
+	return sbx_take_fd(&conn);
 }

@@ -177,6 +177,16 @@ flush_owed(struct relay *r)
 	return true;
 }
 
+static void
+take_request(struct command *c)
+{
+	SBX_AUTOPUT json_object *request = NULL;
+	SBX_AUTOCLOSE int conn = jobs_receive(&c->control, &request);
+
+	if (conn != -1)
+		command_answer(c, conn, request);
+}
+
 static bool
 step(struct relay *r)
 {
@@ -191,7 +201,8 @@ step(struct relay *r)
 	};
 
 	command_wait(c, fds, FD_COUNT);
-	command_serve(c, fds, NULL);
+	if (fds[1].revents != 0)
+		take_request(c);
 	if (c->alarm != SBX_NEVER && sbx_now() >= c->alarm)
 		end_input(r);
 	if (fds[CONN].revents & (POLLRDHUP | POLLHUP | POLLERR))

@@ -78,7 +78,7 @@ open_pipes(struct command *c, const struct program *p, int stdio[3], struct sbx_
 		fcntl(*ours[fd], F_SETFL, O_NONBLOCK);
 		account_give(&p->account, stdio[fd]);
 	}
-	if (p->detached)
+	if (p->detached && !p->fed)
 		sbx_closep(&c->input);
 	return 0;
 }

@@ -1,4 +1,6 @@
 /* What the workload is using, as /proc tells it. */
+#include <sys/statvfs.h>
+
 #include "agent.h"
 #include "base/io.h"
 #include "base/program.h"
@@ -12,6 +14,7 @@ op_stats(struct call *call, struct sbx_error *e)
 	SBX_AUTODIR DIR *proc = sbx_open_dir(AT_FDCWD, "/proc");
 	int64_t processes = 0, ticks = 0, pages = 0;
 	struct sbx_process_stat st;
+	struct statvfs disk;
 
 	if (proc == NULL)
 		return sbx_fail(e, errno, "open /proc");
@@ -25,6 +28,11 @@ op_stats(struct call *call, struct sbx_error *e)
 	sbx_json_set_int(reply, "processes", processes);
 	sbx_json_set_int(reply, "memory_bytes", pages * sysconf(_SC_PAGESIZE));
 	sbx_json_set_int(reply, "cpu_ms", agent.finished_cpu_ms + ticks * 1000 / sysconf(_SC_CLK_TCK));
+	if (statvfs("/", &disk) == 0) {
+		sbx_json_set_int(reply, "disk_bytes",
+		    (int64_t)((disk.f_blocks - disk.f_bfree) * disk.f_frsize));
+		sbx_json_set_int(reply, "disk_size", (int64_t)(disk.f_blocks * disk.f_frsize));
+	}
 	sbx_reply(call->conn, reply);
 	return 0;
 }

@@ -4,14 +4,15 @@
 #include <sys/inotify.h>
 #include <sys/stat.h>
 
-#include "agent.h"
 #include "archive/draft.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "files.h"
 #include "wire/frame.h"
+#include "wire/message.h"
 
-enum { MAX_DIRECTORIES = 8192 };
+enum { MAX_DIRECTORIES = 8192, MAX_KEPT = 4 << 20 };
 
 #define EVENTS (IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_DELETE | IN_MOVE | IN_DELETE_SELF | IN_MOVE_SELF)
 
@@ -21,22 +22,40 @@ struct watched {
 };
 
 struct watcher {
-	int conn, inotify;
+	struct call *call;
+	const struct account *account;
+	int inotify;
 	const char *top;
-	bool recursive;
+	bool recursive, detailed;
+	bool keeps;	     /* events wait for a client to ask for them */
+	struct sbx_buf kept; /* as frames */
+	uint32_t draft;	     /* the cookie of the latest draft to be renamed */
+	bool replacing;
 	struct watched directories[MAX_DIRECTORIES];
 	size_t count;
 	struct sbx_error *e;
 };
 
 static int
-report(const struct watcher *w, const char *event, const char *name)
+report(struct watcher *w, const char *event, const char *name)
 {
 	SBX_AUTOPUT json_object *item = sbx_json_object();
 
 	sbx_json_set_str(item, "event", event);
 	sbx_json_set_str(item, "name", name);
-	return sbx_frame_send_json(w->conn, SBX_FRAME_ITEM, item, w->e);
+	if (sbx_json_bool(w->call->request, "entries") && strcmp(event, "remove") != 0 &&
+	    strcmp(event, "rename") != 0) {
+		SBX_AUTOBUF struct sbx_buf path = { 0 };
+
+		sbx_buf_printf(&path, "%s/%s", w->top, name);
+		sbx_json_set(item, "entry", entry_of(w->call->request, w->account, path.data, w->e));
+	}
+	if (!w->keeps)
+		return sbx_frame_send_json(w->call->conn, SBX_FRAME_ITEM, item, w->e);
+	sbx_frame_add_json(&w->kept, SBX_FRAME_ITEM, item);
+	return w->kept.len <= MAX_KEPT ?
+	    0 :
+	    sbx_refuse(w->e, SBX_LIMIT, "over 4 MiB of events were not asked for in time");
 }
 
 static const char *
@@ -126,11 +145,19 @@ handle(struct watcher *w, const struct inotify_event *event)
 			return 0;
 		return report(w, what, ".") == -1 ? -1 : (event->mask & (IN_DELETE_SELF | IN_MOVE_SELF)) != 0;
 	}
-	if (sbx_after(event->name, SBX_DRAFT_PREFIX) != NULL)
+	if (sbx_after(event->name, SBX_DRAFT_PREFIX) != NULL) {
+		if (event->mask & IN_MOVED_FROM) {
+			w->draft = event->cookie;
+			w->replacing = event->name[strlen(event->name) - 1] == REPLACING;
+		}
 		return 0;
+	}
 
+	/* In detail, a file that a draft became is reported as if it had been written in place. */
+	bool written = w->detailed && (event->mask & IN_MOVED_TO) && event->cookie == w->draft;
 	sbx_buf_printf(&name, "%s%s", prefix, event->name);
-	if (report(w, what, name.data) == -1)
+	if ((!(written && w->replacing) && report(w, what, name.data) == -1) ||
+	    (written && report(w, "write", name.data) == -1))
 		return -1;
 	if (!w->recursive || !(event->mask & IN_ISDIR))
 		return 0;
@@ -140,32 +167,89 @@ handle(struct watcher *w, const struct inotify_event *event)
 	return event->mask & (IN_CREATE | IN_MOVED_TO) ? add_directory(w, name.data, true) : 0;
 }
 
-int
-watch_files(struct call *call, const char *path, struct sbx_error *e)
+/* Handles what has happened so far. Returns as handle does. */
+static int
+catch_up(struct watcher *w)
 {
-	static struct watcher w;
 	static _Alignas(struct inotify_event) char events[16384];
+	ssize_t n = read(w->inotify, events, sizeof(events));
 	int done = 0;
 
-	w.conn = call->conn;
-	w.top = path;
+	for (ssize_t at = 0; done == 0 && at < n;) {
+		const struct inotify_event *event = (void *)(events + at);
+
+		done = handle(w, event);
+		at += (ssize_t)(sizeof(*event) + event->len);
+	}
+	return done;
+}
+
+/* A failure is told after the events that came before it, and is the watcher's end. */
+static bool
+hand_over(struct watcher *w, int outcome)
+{
+	SBX_AUTOPUT json_object *request = NULL, *nothing = sbx_json_object();
+	SBX_AUTOCLOSE int conn = jobs_receive(&w->call->control, &request);
+	bool fails = outcome == -1 && w->kept.len == 0, removed = sbx_json_bool(request, "remove");
+
+	if (conn == -1)
+		return w->call->control != -1;
+	if (fails || removed)
+		jobs_announce(w->call->control, nothing);
+	sbx_reply(conn, NULL);
+	if (!removed && sbx_write_all(conn, w->kept.data, w->kept.len) == 0)
+		sbx_buf_free(&w->kept);
+	sbx_frame_send_end(conn, NULL, fails && !removed ? w->e : NULL);
+	return !fails && !removed;
+}
+
+static void
+keep_events(struct watcher *w)
+{
+	SBX_AUTOPUT json_object *info = sbx_json_object();
+	struct pollfd fds[] = { { w->inotify, POLLIN, 0 }, { w->call->control, POLLIN, 0 } };
+
+	w->keeps = true;
+	sbx_json_set_int(info, "watcher", w->call->number);
+	jobs_announce(w->call->control, info);
+	sbx_frame_send_end(w->call->conn, info, NULL);
+	sbx_closep(&w->call->conn);
+	for (int outcome = 0; poll(fds, 2, -1) != -1 || errno == EINTR;) {
+		if (fds[0].revents != 0 && (outcome = catch_up(w)) != 0)
+			fds[0].fd = -1;
+		if (fds[1].revents != 0 && !hand_over(w, outcome))
+			return;
+	}
+}
+
+int
+do_watch(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
+{
+	static struct watcher w;
+	struct stat st;
+	int done = 0;
+
+	w.call = call;
+	w.account = t->account;
+	w.top = t->path;
 	w.recursive = sbx_json_bool(call->request, "recursive");
+	w.detailed = sbx_json_get(call->request, "detail") != NULL;
 	w.e = e;
+	if (w.detailed && stat(w.top, &st) == 0 && !S_ISDIR(st.st_mode))
+		return sbx_refuse(e, SBX_INVALID, "%s is not a directory", w.top);
 	if ((w.inotify = inotify_init1(IN_CLOEXEC)) == -1)
-		return sbx_fail(e, errno, "watch %s", path);
-	if (add_directory(&w, "", false) == -1 || report(&w, "ready", ".") == -1)
+		return sbx_fail(e, errno, "watch %s", w.top);
+	if (add_directory(&w, "", false) == -1)
+		return -1;
+	if (call->control != -1) {
+		keep_events(&w);
+		return 0;
+	}
+	if (report(&w, "ready", ".") == -1)
 		return -1;
 
-	struct pollfd fds[] = { { w.inotify, POLLIN, 0 }, { w.conn, POLLRDHUP, 0 } };
-	while (done == 0 && poll_clients(fds, 2, SBX_NEVER) != -1 && fds[1].revents == 0) {
-		ssize_t n = fds[0].revents != 0 ? read(w.inotify, events, sizeof(events)) : 0;
-
-		for (ssize_t at = 0; done == 0 && at < n;) {
-			const struct inotify_event *event = (void *)(events + at);
-
-			done = handle(&w, event);
-			at += (ssize_t)(sizeof(*event) + event->len);
-		}
-	}
+	struct pollfd fds[] = { { w.inotify, POLLIN, 0 }, { call->conn, POLLRDHUP, 0 } };
+	while (done == 0 && poll_clients(fds, 2, SBX_NEVER) != -1 && fds[1].revents == 0)
+		done = fds[0].revents != 0 ? catch_up(&w) : 0;
 	return done == -1 ? -1 : 0;
 }

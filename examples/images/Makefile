@@ -1,7 +1,7 @@
 # Builds Debian images with mmdebstrap and imports them: make -C examples/images base
 #
 #   debian  the least that has apt
-#   base    bash, Python, git and sudo, an account "user" that needs no password for sudo, and /workspace
+#   base    bash, Python, git, curl and sudo, an account "user" that needs no password for it, and /workspace
 #
 # It takes root or subordinate ids, and a Debian mirror. PACKAGES adds to either image.
 
@@ -19,7 +19,7 @@ OPTIONS = --variant=apt $(PACKAGES:%=--include=%) \
 	--customize-hook='rm -f "$$1/etc/resolv.conf" "$$1/etc/hostname"'
 
 # A sandbox has no name server, so sudo must not look up the host's name.
-base: OPTIONS += --include=ca-certificates,git,procps,python3,python3-venv,python-is-python3,sudo \
+base: OPTIONS += --include=ca-certificates,curl,git,procps,python3,python3-venv,python-is-python3,sudo \
 	--customize-hook='chroot "$$1" useradd --uid 1000 --create-home --shell /bin/bash user' \
 	--customize-hook='chroot "$$1" install -d -o user -g user /workspace' \
 	--customize-hook='printf "Defaults !fqdn\nuser ALL=(ALL:ALL) NOPASSWD: ALL\n" >"$$1/etc/sudoers.d/user"' \

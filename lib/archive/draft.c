@@ -45,6 +45,24 @@ sbx_draft_discard(struct sbx_draft *d)
 }
 
 void
+sbx_path_clean(const char *path, struct sbx_buf *out)
+{
+	size_t start = out->len;
+
+	for (size_t len; *(path += strspn(path, "/")) != '\0'; path += len) {
+		len = strcspn(path, "/");
+		if (len == 2 && path[0] == '.' && path[1] == '.') {
+			if (out->len > start)
+				sbx_buf_resize(out, (size_t)(strrchr(out->data, '/') - out->data));
+		} else if (len != 1 || path[0] != '.') {
+			sbx_buf_puts(out, "/");
+			sbx_buf_add(out, path, len);
+		}
+	}
+	sbx_buf_puts(out, out->len == start ? "/" : "");
+}
+
+void
 sbx_path_split(const char *path, struct sbx_buf *parent, struct sbx_buf *base)
 {
 	size_t end = strlen(path), start;

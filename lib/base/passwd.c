@@ -68,6 +68,19 @@ sbx_group_find(const char *name, gid_t *gid)
 	return false;
 }
 
+bool
+sbx_group_name(gid_t gid, char name[64])
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	char *at = load("/etc/group", &text), *f[3];
+	gid_t found;
+
+	for (size_t n; (n = sbx_colon_fields(&at, f, 3)) > 0;)
+		if (n == 3 && parse_id(f[2], &found) && found == gid)
+			return snprintf(name, 64, "%s", f[0]) > 0;
+	return false;
+}
+
 size_t
 sbx_groups_of(const char *name, gid_t *groups, size_t max)
 {

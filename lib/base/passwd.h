@@ -17,6 +17,7 @@ struct sbx_passwd {
 /* Looks up name, or uid if name is NULL. */
 bool sbx_passwd_find(const char *name, uid_t uid, struct sbx_passwd *out);
 bool sbx_group_find(const char *name, gid_t *gid);
+bool sbx_group_name(gid_t gid, char name[64]);
 /* Stores the groups that list name as a member, and returns how many. */
 size_t sbx_groups_of(const char *name, gid_t *groups, size_t max);
 

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <signal.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
@@ -150,4 +151,29 @@ sbx_format_time(char dst[SBX_TIME_SIZE], int64_t seconds)
 
 	if (gmtime_r(&t, &tm) == NULL || strftime(dst, SBX_TIME_SIZE, "%FT%TZ", &tm) == 0)
 		dst[0] = '\0';
+}
+
+void
+sbx_format_instant(char dst[SBX_TIME_SIZE], int64_t seconds, int64_t fraction, int digits)
+{
+	sbx_format_time(dst, seconds);
+
+	size_t len = strcspn(dst, "Z");
+	snprintf(dst + len, SBX_TIME_SIZE - len, ".%0*lldZ", digits, (long long)fraction);
+}
+
+int
+sbx_parse_time(const char *s, int64_t *ms, struct sbx_error *e)
+{
+	struct tm tm = { 0 }, zone = { 0 };
+	const char *rest = strptime(s, "%Y-%m-%dT%H:%M:%S", &tm);
+	int64_t fraction = 0, weight = 100;
+
+	if (rest != NULL && *rest == '.')
+		for (rest++; *rest >= '0' && *rest <= '9'; rest++, weight /= 10)
+			fraction += (*rest - '0') * weight;
+	if (rest == NULL || (rest = strptime(rest, "%z", &zone)) == NULL || *rest != '\0')
+		return sbx_refuse(e, SBX_INVALID, "\"%.64s\" is not a time such as 2026-01-31T12:00:00Z", s);
+	*ms = (timegm(&tm) - zone.tm_gmtoff) * 1000 + fraction;
+	return 0;
 }

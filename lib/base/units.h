@@ -30,5 +30,9 @@ int64_t sbx_wall_clock(void);
 int sbx_poll_timeout(int64_t deadline);
 
 #define SBX_TIME_SIZE 32
+/* Reads RFC 3339 as milliseconds since 1970. */
+int sbx_parse_time(const char *s, int64_t *ms, struct sbx_error *e);
 /* Writes RFC 3339 in UTC, to the second. */
 void sbx_format_time(char dst[SBX_TIME_SIZE], int64_t seconds);
+/* The same with a fraction of this many digits, from 1 to 9. */
+void sbx_format_instant(char dst[SBX_TIME_SIZE], int64_t seconds, int64_t fraction, int digits);

@@ -12,7 +12,7 @@
 #include "record/record.h"
 #include "state/sandbox.h"
 
-enum { MAX_COUNT = 10000, MAX_LABEL_KEY = 128, MAX_LABEL_VALUE = 4096, MAX_OWN_OPTIONS = 4 };
+enum { MAX_COUNT = 10000, MAX_OWN_OPTIONS = 4 };
 
 enum {
 	OPT_MIN_ISOLATION = SBX_OPT_OWN_VALUE + 1,
@@ -145,23 +145,6 @@ sbx_parse_isolation(const char *s, enum sbx_isolation *kind, struct sbx_error *e
 		}
 	}
 	return sbx_refuse(e, SBX_INVALID, "\"%s\" is not container, user-kernel or vm", s);
-}
-
-int
-sbx_label_option(json_object *labels, const char *argument, bool optional_value, struct sbx_error *e)
-{
-	size_t len = strcspn(argument, "="), total = strlen(argument);
-	SBX_AUTOFREE char *key = sbx_must(strndup(argument, len));
-
-	if (len == 0 || (len == total && !optional_value) || !sbx_utf8_valid(argument, total))
-		return sbx_refuse(e, SBX_INVALID, "\"%.64s\" is not KEY=VALUE in UTF-8", argument);
-	sbx_json_set(labels, key, NULL);
-	sbx_json_set_str(labels, key, len < total ? argument + len + 1 : NULL);
-	if (len > MAX_LABEL_KEY || total - len > MAX_LABEL_VALUE + 1 ||
-	    json_object_object_length(labels) > SBX_MAX_LABELS)
-		return sbx_refuse(e, SBX_LIMIT, "at most %d labels, with keys of %d bytes and values of %d",
-		    SBX_MAX_LABELS, MAX_LABEL_KEY, MAX_LABEL_VALUE);
-	return 0;
 }
 
 static int

@@ -1,6 +1,7 @@
 /* The options of sbx-boot, which every provider takes too. */
 #pragma once
 
+#include "boot/labels.h"
 #include "record/cli.h"
 #include "snapshot/snapshot.h"
 #include "json/json.h"
@@ -26,7 +27,6 @@ void sbx_limits_describe(const struct sbx_limits *limits, json_object *o);
 /* The size of /dev/shm. */
 int64_t sbx_shm_bytes(const struct sbx_limits *limits);
 
-#define SBX_MAX_LABELS 64
 #define SBX_REFERENCE_SIZE 256
 
 /* An image is given by its name or, if it is a container engine's, as in python:3.12-slim. */
@@ -76,8 +76,6 @@ void sbx_boot_parse_as(struct sbx_boot_syntax *syntax, struct sbx_boot *boot, st
 /* Exits on a usage error. getopt leaves argv as it was. */
 void sbx_boot_parse(struct sbx_boot *boot, struct sbx_cli *cli, int argc, char *argv[]);
 void sbx_boot_free(struct sbx_boot *boot);
-/* Takes an argument of --label: K=V, or with optional_value also K, which is stored as null. */
-int sbx_label_option(json_object *labels, const char *argument, bool optional_value, struct sbx_error *e);
 
 /* Returns a pidfd for boot->owner. */
 int sbx_boot_open_owner(const struct sbx_boot *boot, struct sbx_error *e);

@@ -79,24 +79,6 @@ apply_limit(struct sbx_limits *limits, json_object *stored, const struct field *
 }
 
 static int
-apply_labels(json_object *labels, json_object *stored, struct sbx_error *e)
-{
-	if (!json_object_is_type(stored, json_type_object))
-		return sbx_refuse(e, SBX_CORRUPT, "its labels are no object");
-	SBX_JSON_EACH(stored, label) {
-		SBX_AUTOBUF struct sbx_buf text = { 0 };
-
-		if (sbx_json_as_str(label.val) == NULL)
-			return sbx_refuse(e, SBX_CORRUPT, "one of its labels is no text");
-		sbx_buf_printf(&text, "%s=%s", label.key, sbx_json_as_str(label.val));
-		if (sbx_json_get(labels, label.key) == NULL &&
-		    sbx_label_option(labels, text.data, false, e) == -1)
-			return -1;
-	}
-	return 0;
-}
-
-static int
 apply_env(struct sbx_list *env, json_object *settings, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list own = *env;
@@ -145,7 +127,7 @@ sbx_settings_apply(struct sbx_boot *boot, json_object *settings, bool fixed, str
 			return -1;
 	if (apply_paths(boot, settings, e) == -1 || apply_env(&boot->env, settings, e) == -1)
 		return -1;
-	return apply_labels(boot->labels, sbx_json_get(settings, "labels"), e);
+	return sbx_labels_inherit(boot->labels, sbx_json_get(settings, "labels"), e);
 }
 
 int

@@ -137,6 +137,34 @@ sbx_http_parse(const char *data, size_t len, struct sbx_http_head *head)
 	return true;
 }
 
+int
+sbx_http_parse_answer(const char *data, size_t len, struct sbx_http_head *head)
+{
+	struct sbx_span rest = { data, len }, line = take_line(&rest), version = take(&line, ' ');
+	int64_t status = parse_number(take(&line, ' '), 10);
+	bool sized = false;
+
+	*head = (struct sbx_http_head){
+		.fields = rest, .version = { " HTTP/1.1", 9 }, .length = SBX_HTTP_UNTIL_CLOSED
+	};
+	if (status < 100 || status > 999 ||
+	    (!sbx_span_is(version, "HTTP/1.1") && !sbx_span_is(version, "HTTP/1.0")))
+		return -1;
+	while ((line = take_line(&rest)).len > 0)
+		if (!take_field(head, line, &sized))
+			return -1;
+	return (int)status;
+}
+
+bool
+sbx_http_next_field(struct sbx_span *fields, struct sbx_span *name, struct sbx_span *value)
+{
+	*value = take_line(fields);
+	*name = take(value, ':');
+	*value = trim(*value);
+	return name->len > 0;
+}
+
 void
 sbx_http_add_fields(const struct sbx_http_head *head, const char *const *dropped, struct sbx_buf *out)
 {

@@ -1,4 +1,4 @@
-/* The head of an HTTP/1 request. It is parsed strictly, so that no server can read it otherwise. */
+/* The head of an HTTP/1 request or answer. It is parsed strictly, so that no server can read it otherwise. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,6 +13,8 @@ struct sbx_span {
 	size_t len;
 };
 
+#define SBX_HTTP_UNTIL_CLOSED (-2)
+
 struct sbx_http_head {
 	struct sbx_span method, target, host, upgrade;
 	struct sbx_span version; /* from the space before it */
@@ -24,6 +26,10 @@ struct sbx_http_head {
  */
 size_t sbx_http_head_length(const char *data, size_t len, size_t *searched);
 bool sbx_http_parse(const char *data, size_t len, struct sbx_http_head *head);
+/* Returns the status, or -1. The length may be SBX_HTTP_UNTIL_CLOSED. */
+int sbx_http_parse_answer(const char *data, size_t len, struct sbx_http_head *head);
+/* Takes the next field off a parsed head's fields. */
+bool sbx_http_next_field(struct sbx_span *fields, struct sbx_span *name, struct sbx_span *value);
 /* Adds the fields to out, with the blank line, but for those with one of these names. NULL ends the list. */
 void sbx_http_add_fields(const struct sbx_http_head *head, const char *const *dropped, struct sbx_buf *out);
 /* Takes a chunk's first line without its CRLF. Returns the size, or -1. */

@@ -213,8 +213,8 @@ sbx_keeper_attend_proxy(struct sbx_keeper *k)
 	}
 }
 
-static void
-turn_off(struct sbx_keeper *k)
+void
+sbx_keeper_cut_off(struct sbx_keeper *k)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new("unlisten");
 	bool was_on = k->proxy.pid != 0;
@@ -236,7 +236,7 @@ sbx_keeper_egress(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e
 	struct sbx_error later;
 
 	if (off)
-		turn_off(k);
+		sbx_keeper_cut_off(k);
 	if (!off && policy != NULL && sbx_keeper_set_policy(k, policy, e) == -1) {
 		sbx_keeper_store(k, &later);
 		return -1;

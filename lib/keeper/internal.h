@@ -40,6 +40,10 @@ typedef int sbx_keeper_handler(struct sbx_keeper *k, struct sbx_visit *v, struct
 /* keeper.c */
 /* Makes the sandbox end ms from now, or never if that is 0. While paused or pooled, the time stands still. */
 void sbx_keeper_set_ttl(struct sbx_keeper *k, int64_t ms);
+/* 0 if it has no end. */
+int64_t sbx_keeper_time_left(const struct sbx_keeper *k);
+/* Reads a request's duration, and leaves *ms as it is if there is none. */
+int sbx_keeper_duration(json_object *request, const char *key, int64_t *ms, struct sbx_error *e);
 int sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e);
 void sbx_keeper_retitle(const struct sbx_keeper *k);
 /* Ends the sandbox's processes, and takes no more clients. */
@@ -66,10 +70,14 @@ json_object *sbx_keeper_policy(const struct sbx_keeper *k, struct sbx_error *e);
 int sbx_keeper_set_policy(struct sbx_keeper *k, json_object *policy, struct sbx_error *e);
 void sbx_keeper_resume_proxy(struct sbx_keeper *k);
 void sbx_keeper_stop_proxy(struct sbx_keeper *k);
+void sbx_keeper_cut_off(struct sbx_keeper *k);
 /* For when proxy.dials is readable. */
 void sbx_keeper_attend_proxy(struct sbx_keeper *k);
 
-/* pause.c and take.c */
-sbx_keeper_handler sbx_keeper_pause, sbx_keeper_resume, sbx_keeper_save, sbx_keeper_take;
+/* pause.c, take.c and configure.c */
+sbx_keeper_handler sbx_keeper_pause, sbx_keeper_resume, sbx_keeper_save, sbx_keeper_take,
+    sbx_keeper_configure;
+/* At the end of the TTL. Returns whether the sandbox was paused, and so stays. */
+bool sbx_keeper_auto_pause(struct sbx_keeper *k);
 /* Tells the client the sandbox's state and end. */
-void sbx_keeper_reply_state(const struct sbx_keeper *k, int client);
+void sbx_keeper_reply_state(const struct sbx_keeper *k, int client, bool changed);

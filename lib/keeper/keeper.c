@@ -36,6 +36,26 @@ sbx_keeper_set_ttl(struct sbx_keeper *k, int64_t ms)
 		sbx_json_set(k->machine.record, "expires", NULL);
 }
 
+int64_t
+sbx_keeper_time_left(const struct sbx_keeper *k)
+{
+	struct itimerspec left = { 0 };
+
+	if (k->paused || k->ttl_left == 0 || timerfd_gettime(k->timer, &left) == -1)
+		return k->ttl_left;
+	return left.it_value.tv_sec * 1000 + left.it_value.tv_nsec / 1000000 + 1;
+}
+
+int
+sbx_keeper_duration(json_object *request, const char *key, int64_t *ms, struct sbx_error *e)
+{
+	if (sbx_json_get(request, key) != NULL)
+		*ms = sbx_json_int(request, key, -1);
+	return *ms >= 0 && *ms <= SBX_DURATION_MAX ?
+	    0 :
+	    sbx_refuse(e, SBX_INVALID, "\"%s\" is out of range", key);
+}
+
 /* What only this process knows, and the next keeper needs. */
 static json_object *
 describe_dormancy(const struct sbx_keeper *k)

@@ -1,34 +1,32 @@
 /* Pausing and saving, which for a virtual machine are much the same. */
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/timerfd.h>
 
 #include "base/io.h"
 #include "base/remove.h"
 #include "base/sparse.h"
 #include "base/units.h"
 #include "keeper/internal.h"
+#include "state/ended.h"
 #include "state/home.h"
 #include "state/leftovers.h"
 #include "wire/message.h"
 
 void
-sbx_keeper_reply_state(const struct sbx_keeper *k, int client)
+sbx_keeper_reply_state(const struct sbx_keeper *k, int client, bool changed)
 {
 	SBX_AUTOPUT json_object *reply = sbx_json_object();
 
 	sbx_json_copy(reply, k->machine.record, "state");
 	sbx_json_copy(reply, k->machine.record, "expires");
+	sbx_json_set_bool(reply, "changed", changed);
 	sbx_reply(client, reply);
 }
 
 static void
 note_paused(struct sbx_keeper *k, bool paused)
 {
-	struct itimerspec left = { 0 };
-
-	if (paused && k->ttl_left != 0 && timerfd_gettime(k->timer, &left) == 0)
-		k->ttl_left = left.it_value.tv_sec * 1000 + left.it_value.tv_nsec / 1000000 + 1;
+	k->ttl_left = sbx_keeper_time_left(k);
 	k->paused = paused;
 	sbx_keeper_set_ttl(k, k->ttl_left);
 	sbx_json_set_str(k->machine.record, "state", paused ? "paused" : "running");
@@ -147,27 +145,53 @@ become_dormant(struct sbx_keeper *k, struct sbx_error *e)
 	return sbx_refuse(e, e->code, "%s; the sandbox was not paused", e->msg);
 }
 
-int
-sbx_keeper_pause(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+static int
+pause_now(struct sbx_keeper *k, struct sbx_error *e)
 {
 	struct sbx_machine *m = &k->machine;
 
-	if (!k->paused) {
-		if (m->provider->set_paused(m, true, e) == -1)
-			return -1;
-		note_paused(k, true);
-		if (m->provider->own_kernel)
-			sbx_keeper_stop_proxy(k);
-		if ((m->provider->own_kernel ? become_dormant(k, e) : sbx_keeper_store(k, e)) == -1)
-			return -1;
-	}
-	sbx_keeper_reply_state(k, v->client);
+	if (m->provider->set_paused(m, true, e) == -1)
+		return -1;
+	note_paused(k, true);
+	if (!m->provider->own_kernel)
+		return sbx_keeper_store(k, e);
+	sbx_keeper_stop_proxy(k);
+	return become_dormant(k, e);
+}
+
+int
+sbx_keeper_pause(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+{
+	bool ran = !k->paused;
+
+	if (ran && pause_now(k, e) == -1)
+		return -1;
+	sbx_keeper_reply_state(k, v->client, ran);
 	return 0;
+}
+
+bool
+sbx_keeper_auto_pause(struct sbx_keeper *k)
+{
+	int64_t renewal = sbx_json_int(k->machine.record, "auto_pause_ms", 0);
+	struct sbx_error e;
+
+	if (renewal <= 0)
+		return false;
+	sbx_keeper_set_ttl(k, renewal);
+	mknodat(k->machine.dir, SBX_BUSY_FILE, S_IFREG | 0600, 0);
+
+	int result = pause_now(k, &e);
+	unlinkat(k->machine.dir, SBX_BUSY_FILE, 0);
+	if (result == -1)
+		sbx_ended_note(k->machine.id, e.msg);
+	k->leaving = k->dormant;
+	return result == 0;
 }
 
 /* The machine runs on a copy of its disk, so the saved state stays whole until the record says it runs. */
 static int
-revive(struct sbx_keeper *k, struct sbx_error *e)
+revive(struct sbx_keeper *k, int64_t ms, struct sbx_error *e)
 {
 	struct sbx_machine *m = &k->machine;
 	SBX_AUTOBUF struct sbx_buf path = { 0 };
@@ -180,6 +204,7 @@ revive(struct sbx_keeper *k, struct sbx_error *e)
 	if (m->provider->start(m, k->start->boot, e) == -1 || sbx_machine_catch_up(m, e) == -1 ||
 	    (k->shared && sbx_keeper_share(k, &path, e) == -1))
 		return -1;
+	k->ttl_left = ms;
 	note_paused(k, false);
 	sbx_keeper_resume_proxy(k);
 	k->dormant = false;
@@ -195,16 +220,20 @@ revive(struct sbx_keeper *k, struct sbx_error *e)
 int
 sbx_keeper_resume(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
-	if (k->dormant && revive(k, e) == -1)
+	int64_t ms = k->ttl_left;
+	bool was_paused = k->paused;
+
+	if (sbx_keeper_duration(v->request, "ms", &ms, e) == -1 || (k->dormant && revive(k, ms, e) == -1))
 		return -1;
 	if (k->paused) {
 		if (k->machine.provider->set_paused(&k->machine, false, e) == -1)
 			return -1;
+		k->ttl_left = ms;
 		note_paused(k, false);
 		sbx_keeper_resume_proxy(k);
 		if (sbx_keeper_store(k, e) == -1)
 			return -1;
 	}
-	sbx_keeper_reply_state(k, v->client);
+	sbx_keeper_reply_state(k, v->client, was_paused);
 	return 0;
 }

@@ -35,17 +35,21 @@ store_and_reply(struct sbx_keeper *k, int client, struct sbx_error *e)
 {
 	if (sbx_keeper_store(k, e) == -1)
 		return -1;
-	sbx_keeper_reply_state(k, client);
+	sbx_keeper_reply_state(k, client, true);
 	return 0;
 }
 
 static int
 on_ttl(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
-	int64_t ms = sbx_json_int(v->request, "ms", -1);
+	int64_t ms = -1, left = sbx_keeper_time_left(k);
 
-	if (ms < 0 || ms > SBX_DURATION_MAX)
-		return sbx_refuse(e, SBX_INVALID, "\"ms\" is out of range");
+	if (sbx_keeper_duration(v->request, "ms", &ms, e) == -1)
+		return -1;
+	if (sbx_json_bool(v->request, "extend") && (left == 0 || (ms != 0 && ms <= left))) {
+		sbx_keeper_reply_state(k, v->client, false);
+		return 0;
+	}
 	sbx_keeper_set_ttl(k, ms);
 	return store_and_reply(k, v->client, e);
 }
@@ -132,6 +136,7 @@ static const struct operation {
 	{ "rekey", on_rekey, POOLED },
 	{ "share", on_share, 0 },
 	{ "egress", sbx_keeper_egress, SLOW },
+	{ "configure", sbx_keeper_configure, SLOW },
 };
 
 static int

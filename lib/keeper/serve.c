@@ -125,7 +125,9 @@ sbx_keeper_serve(struct sbx_keeper *k)
 		if (poll(fds, SBX_COUNT(fds),
 			sbx_poll_timeout(k->dormant ? SBX_MIN(deadline, unasked) : deadline)) == -1)
 			continue;
-		if (fds[GUEST].revents | fds[OWNER].revents | fds[TIMER].revents | fds[SIGNALS].revents)
+		if (fds[GUEST].revents | fds[OWNER].revents | fds[SIGNALS].revents)
+			break;
+		if (fds[TIMER].revents != 0 && !sbx_keeper_auto_pause(k))
 			break;
 		if (fds[LAUNCHER].revents != 0 && !kept(k))
 			break;

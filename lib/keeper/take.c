@@ -9,12 +9,12 @@ static int
 check(const struct sbx_keeper *k, json_object *request, json_object *labels, struct sbx_error *e)
 {
 	const char *name = sbx_json_str(request, "name");
-	int64_t ms = sbx_json_int(request, "ms", 0);
+	int64_t ms = 0;
 
 	if (k->pool[0] == '\0' || k->launcher != -1)
 		return sbx_refuse(e, SBX_DENIED, "the sandbox is not there to be taken");
-	if (ms < 0 || ms > SBX_DURATION_MAX)
-		return sbx_refuse(e, SBX_INVALID, "\"ms\" is out of range");
+	if (sbx_keeper_duration(request, "ms", &ms, e) == -1)
+		return -1;
 	if (json_object_object_length(labels) > SBX_MAX_LABELS)
 		return sbx_refuse(e, SBX_INVALID, "with the pool's own, there are more than %d labels",
 		    SBX_MAX_LABELS);

@@ -6,6 +6,8 @@
 #define SBX_PROTOCOL 1
 #define SBX_MAX_REQUEST ((size_t)8 << 20)
 #define SBX_MAX_REPLY ((size_t)1 << 20)
+/* What a client may have the agent keep with a command, as JSON. */
+#define SBX_MAX_NOTE ((size_t)32 << 10)
 /* How long a keeper or an agent may take to answer. */
 #define SBX_REPLY_MS 30000
 
