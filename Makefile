@@ -85,6 +85,9 @@ NET_LIBS = -licuuc -lcares
 $(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LIBS += $(NET_LIBS)
 $(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LINKAGE = -pie
 
+$(B)/bin/sbx-serve: LIBS = -lmicrohttpd -larchive -lz -l:libjson-c.a -l:libcrypto.a $(NET_LIBS)
+$(B)/bin/sbx-serve: LINKAGE = -pie
+
 ifdef SANITIZE
 # Sanitizers cannot be linked statically.
 $(B)/bin/sbx-agent: build/bin/sbx-agent

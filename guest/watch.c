@@ -156,8 +156,10 @@ handle(struct watcher *w, const struct inotify_event *event)
 	/* In detail, a file that a draft became is reported as if it had been written in place. */
 	bool written = w->detailed && (event->mask & IN_MOVED_TO) && event->cookie == w->draft;
 	sbx_buf_printf(&name, "%s%s", prefix, event->name);
-	if ((!(written && w->replacing) && report(w, what, name.data) == -1) ||
-	    (written && report(w, "write", name.data) == -1))
+	if (!(written && w->replacing) &&
+	    (report(w, what, name.data) == -1 || (written && report(w, "chmod", name.data) == -1)))
+		return -1;
+	if (written && report(w, "write", name.data) == -1)
 		return -1;
 	if (!w->recursive || !(event->mask & IN_ISDIR))
 		return 0;

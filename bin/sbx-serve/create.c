@@ -1,0 +1,312 @@
+/*
+ * New sandboxes. A tool starts each with a short life, no network and every guard on, and one request to its
+ * keeper then makes it the client's. If we die in between, it ends by itself.
+ */
+#include <pthread.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "boot/options.h"
+#include "client/connect.h"
+#include "client/tool.h"
+#include "serve.h"
+#include "wire/message.h"
+
+#define UNCLAIMED_TTL "10m"
+
+enum { MAX_FORKS = 100 };
+
+static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER;
+static int64_t starting;
+
+static int
+reserve(struct exchange *x, int64_t count)
+{
+	SBX_AUTOLIST struct sbx_list ids = { 0 };
+
+	pthread_mutex_lock(&counting);
+
+	int result = sbx_sandbox_list(&ids, false, &x->e);
+	/* Pools' members and dead ones have directories too, but reading all records is slow. */
+	if (result == 0 && (int64_t)ids.len + starting + count > config.max_sandboxes) {
+		SBX_AUTOPUT json_object *records = sandbox_all(&x->e);
+
+		if (records == NULL ||
+		    (int64_t)sbx_json_length(records) + starting + count > config.max_sandboxes)
+			result = refuse(x, MHD_HTTP_TOO_MANY_REQUESTS,
+			    "the limit of %lld sandboxes is reached", (long long)config.max_sandboxes);
+	}
+	starting += result == 0 ? count : 0;
+	pthread_mutex_unlock(&counting);
+	return result;
+}
+
+/* Returns the lines that the tool prints. */
+static int
+start(struct exchange *x, struct sbx_list *argv, int64_t count, struct sbx_buf *lines)
+{
+	sbx_list_add(argv, "--ttl=" UNCLAIMED_TTL);
+	if (reserve(x, count) == -1)
+		return -1;
+
+	int result = sbx_tool_output(argv->items, lines, &x->e);
+	pthread_mutex_lock(&counting);
+	starting -= count;
+	pthread_mutex_unlock(&counting);
+	return result;
+}
+
+static int
+configure(json_object *record, json_object *request, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf variable = { 0 };
+	const char *id = sbx_json_str(record, "id"), *kind = sbx_json_str(record, "isolation");
+	enum sbx_isolation isolation;
+
+	/* A pool has its own options. */
+	if (kind == NULL || sbx_parse_isolation(kind, &isolation, e) == -1 ||
+	    (int)isolation < config.min_isolation)
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "the sandbox's isolation is weaker than the server's --min-isolation");
+	sbx_buf_printf(&variable, "E2B_SANDBOX_ID=%s", id);
+	sbx_json_add_word(sbx_json_get(request, "env"), variable.data);
+	sbx_json_set_int(settings_of(request), "started_ms", sbx_wall_clock());
+	sbx_json_copy(record, request, "gateway");
+	return ask_keeper(id, json_object_get(request), e);
+}
+
+/* Takes a line from the tool, and returns what the client is to get. */
+static json_object *
+hand_over(const char *line, json_object *request, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *record = sbx_json_parse(line, strlen(line), e);
+	json_object *access = NULL;
+	struct sbx_error ignored;
+
+	if (record == NULL || sbx_json_error(record, e) == -1)
+		return NULL;
+	if (configure(record, request, e) == -1 || (access = describe_access(record, e)) == NULL)
+		sbx_stop(record, false, &ignored);
+	return access;
+}
+
+static int
+read_network(struct exchange *x, json_object *request)
+{
+	static const struct sbx_field fields[] = { { "allowOut", SBX_FIELD_TEXTS },
+		{ "denyOut", SBX_FIELD_TEXTS }, { "allowPublicTraffic", SBX_FIELD_BOOL },
+		{ "maskRequestHost", SBX_FIELD_TEXT }, { "exposeLocalhostPorts", SBX_FIELD_TRUE }, { 0 } };
+	json_object *network = sbx_json_get(x->json, "network"), *settings = settings_of(request);
+	const char *mask = sbx_json_str(network, "maskRequestHost");
+	bool open = sbx_json_get(network, "allowPublicTraffic") == NULL ||
+	    sbx_json_bool(network, "allowPublicTraffic");
+
+	if (sbx_fields_check(network, fields, true, &x->e) == -1)
+		return -1;
+	if (!open && !is_secure(request))
+		return sbx_refuse(&x->e, SBX_INVALID, "\"allowPublicTraffic\": false needs \"secure\"");
+	for (const char *c = mask; c != NULL && *c != '\0'; c++)
+		if (*c <= ' ' || *c > '~' || c - mask > 255)
+			return sbx_refuse(&x->e, SBX_INVALID, "\"maskRequestHost\" is not a host");
+	sbx_json_set_bool(settings, "public_ports", open);
+	sbx_json_set_str(settings, "mask_host", mask != NULL && mask[0] != '\0' ? mask : NULL);
+	return add_network(request, network, sbx_json_get(x->json, "allow_internet_access"), &x->e);
+}
+
+static void
+set_lifetime(json_object *request, int64_t ms, bool auto_pause)
+{
+	sbx_json_set_int(request, "ms", ms);
+	sbx_json_set_int(request, "auto_pause_ms", auto_pause ? ms : 0);
+	sbx_json_set_int(settings_of(request), "timeout_ms", ms);
+}
+
+/* Makes the "configure" request, so that every mistake is found before anything starts. */
+static int
+read_settings(struct exchange *x, bool v2, json_object *request)
+{
+	static const struct sbx_field resume_fields[] = { { "enabled", SBX_FIELD_BOOL }, { 0 } };
+	json_object *settings = sbx_json_object(), *resume = sbx_json_get(x->json, "autoResume");
+	json_object *metadata = sbx_json_get(x->json, "metadata");
+	json_object *env = sbx_fields_env(sbx_json_get(x->json, "envVars"), &x->e);
+	SBX_AUTOBUF struct sbx_buf variable = { 0 };
+	char name[SBX_NAME_SIZE];
+	int64_t ms;
+
+	sbx_json_set(request, "gateway", settings);
+	sbx_json_set(request, "env", env);
+	sbx_json_set(request, "labels", metadata != NULL ? json_object_get(metadata) : sbx_json_object());
+	sbx_json_set_str(request, "fs_root", "/");
+	if (env == NULL || read_timeout(x, "timeout", v2 ? 300 : 15, &ms) == -1 ||
+	    sbx_fields_check(resume, resume_fields, true, &x->e) == -1 ||
+	    template_name(sbx_json_str(x->json, "templateID"), name, &x->e) == -1)
+		return -1;
+	if (sbx_labels_check(sbx_json_get(request, "labels"), &x->e) == -1)
+		return sbx_refuse(&x->e, SBX_INVALID, "\"metadata\" becomes labels: %s", x->e.msg);
+	sbx_buf_printf(&variable, "E2B_TEMPLATE_ID=%s", name);
+	sbx_json_add_word(env, variable.data);
+	sbx_json_add_word(env, "E2B_SANDBOX=true");
+	sbx_json_set_str(settings, "template", name);
+	sbx_json_set_bool(settings, "tokenless", !v2 && !sbx_json_bool(x->json, "secure"));
+	sbx_json_set_bool(settings, "auto_resume", sbx_json_bool(resume, "enabled"));
+	set_lifetime(request, ms, sbx_json_bool(x->json, "autoPause"));
+	return read_network(x, request);
+}
+
+static int
+add_size(struct exchange *x, const char *key, const char *option, const char *unit, const struct template *t,
+    struct sbx_list *argv)
+{
+	SBX_AUTOBUF struct sbx_buf word = { 0 };
+	int64_t size = sbx_json_int(x->json, key, -1),
+		most = unit[0] == '\0' ? config.most_cpus : config.most_memory_mib;
+
+	if (size == -1)
+		return 0;
+	if (t->kind == POOL)
+		return sbx_refuse(&x->e, SBX_UNSUPPORTED, "the members of a pool cannot get another \"%s\"",
+		    key);
+	if (size == 0 || size > most)
+		return sbx_refuse(&x->e, SBX_INVALID, "\"%s\" must be from 1 to %lld", key, (long long)most);
+	sbx_buf_printf(&word, "%s=%lld%s", option, (long long)size, unit);
+	sbx_list_add(argv, word.data);
+	return 0;
+}
+
+static int
+choose_tool(struct exchange *x, const struct template *t, struct sbx_list *argv)
+{
+	sbx_list_add(argv, t->kind == POOL ? "sbx-pool" : "sbx-boot");
+	sbx_list_add(argv, t->kind == POOL ? "take" : t->kind == SNAPSHOT ? "--from" : "--image");
+	sbx_list_add(argv, t->name);
+	if (t->kind == POOL)
+		sbx_list_add(argv, "--refill");
+	for (size_t i = 0; t->kind == IMAGE && i < config.boot.len; i++)
+		sbx_list_add(argv, config.boot.items[i]);
+	return add_size(x, "cpuCount", "--cpus", "", t, argv) == 0 ?
+	    add_size(x, "memoryMB", "--memory", "M", t, argv) :
+	    -1;
+}
+
+static json_object *
+launch(struct exchange *x, struct sbx_list *argv, json_object *request)
+{
+	SBX_AUTOBUF struct sbx_buf line = { 0 };
+
+	sbx_buf_puts(&line, "");
+	return start(x, argv, 1, &line) == 0 ? hand_over(line.data, request, &x->e) : NULL;
+}
+
+/* A repeated request gets the sandbox of the first, for as long as that lives. */
+static json_object *
+launch_once(struct exchange *x, const char *key, struct sbx_list *argv, json_object *request)
+{
+	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+	json_object *earlier = NULL, *access = NULL;
+	char hash[SBX_HASH_SIZE];
+
+	sbx_token_hash(key, hash);
+	sbx_json_set_str(settings_of(request), "idempotency", hash);
+	pthread_mutex_lock(&turn);
+
+	SBX_AUTOPUT json_object *records = sandbox_all(&x->e);
+	for (size_t i = 0; i < sbx_json_length(records); i++)
+		if (sbx_json_is(settings_of(json_object_array_get_idx(records, i)), "idempotency", hash))
+			earlier = json_object_array_get_idx(records, i);
+	if (records != NULL)
+		access = earlier != NULL ? describe_access(earlier, &x->e) : launch(x, argv, request);
+	pthread_mutex_unlock(&turn);
+	return access;
+}
+
+static int
+create(struct exchange *x, bool v2)
+{
+	const struct sbx_field fields[] = { { "templateID", SBX_FIELD_TEXT }, { "timeout", SBX_FIELD_COUNT },
+		{ "metadata", SBX_FIELD_MAP }, { "envVars", SBX_FIELD_MAP }, { "network", SBX_FIELD_OBJECT },
+		{ "allow_internet_access", SBX_FIELD_BOOL }, { "autoPause", SBX_FIELD_BOOL },
+		{ "autoPauseMemory", SBX_FIELD_TRUE }, { "autoResume", SBX_FIELD_OBJECT },
+		{ "secure", v2 ? SBX_FIELD_TRUE : SBX_FIELD_BOOL }, { "cpuCount", SBX_FIELD_COUNT },
+		{ "memoryMB", SBX_FIELD_COUNT }, { 0 } };
+	SBX_AUTOPUT json_object *request = sbx_request_new("configure");
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
+	const char *key = header(x, "Idempotency-Key");
+	struct template t;
+
+	if (read_options(x, fields) == -1)
+		return -1;
+	if (sbx_json_str(x->json, "templateID") == NULL)
+		return sbx_refuse(&x->e, SBX_INVALID, "\"templateID\" is missing");
+	if (template_find(sbx_json_str(x->json, "templateID"), &t, &x->e) == -1 ||
+	    read_settings(x, v2, request) == -1 || choose_tool(x, &t, &argv) == -1)
+		return -1;
+
+	json_object *access = key != NULL ? launch_once(x, key, &argv, request) : launch(x, &argv, request);
+	if (access == NULL)
+		return -1;
+	sbx_format(x->id, sizeof(x->id), &x->e, "%s", sbx_json_str(access, "sandboxID"));
+	return reply_json(x, MHD_HTTP_CREATED, access);
+}
+
+int
+create_v1(struct exchange *x)
+{
+	return create(x, false);
+}
+
+int
+create_v2(struct exchange *x)
+{
+	return create(x, true);
+}
+
+/* The tool has given it its parent's labels, variables and policy. */
+static json_object *
+adopt_child(struct exchange *x, const char *line, int64_t ms)
+{
+	SBX_AUTOPUT json_object *request = sbx_request_new("configure");
+	json_object *outcome = sbx_json_object();
+
+	sbx_json_set(request, "env", sbx_json_array());
+	sbx_json_set(request, "gateway", sbx_json_object());
+	sbx_json_merge(settings_of(request), settings_of(x->record));
+	sbx_json_unset(settings_of(request), "idempotency");
+	sbx_json_set_str(settings_of(request), "template", template_of(x->record));
+	set_lifetime(request, ms, sbx_json_int(x->record, "auto_pause_ms", 0) > 0);
+
+	json_object *access = hand_over(line, request, &x->e);
+	sbx_json_set(outcome, access != NULL ? "sandbox" : "error", access != NULL ? access : error_body(x));
+	return outcome;
+}
+
+int
+fork_sandbox(struct exchange *x)
+{
+	static const struct sbx_field fields[] = { { "timeout", SBX_FIELD_COUNT },
+		{ "count", SBX_FIELD_COUNT }, { 0 } };
+	SBX_AUTOPUT json_object *outcomes = sbx_json_array();
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
+	SBX_AUTOBUF struct sbx_buf lines = { 0 };
+	char number[16];
+	int64_t ms, count;
+
+	if (read_options(x, fields) == -1 || read_timeout(x, "timeout", 300, &ms) == -1)
+		return -1;
+	if ((count = sbx_json_int(x->json, "count", 1)) < 1 || count > MAX_FORKS)
+		return sbx_refuse(&x->e, SBX_INVALID, "\"count\" must be from 1 to %d", MAX_FORKS);
+	sbx_decimal(number, (unsigned)count);
+	for (const char *const *word =
+		 (const char *[]){ "fc-snap", "fork", "-j4", "-s", x->id, "-n", number, NULL };
+	     *word != NULL; word++)
+		sbx_list_add(&argv, *word);
+	if (start(x, &argv, count, &lines) == -1)
+		return -1;
+	for (char *rest = lines.data, *line; (line = strsep(&rest, "\n")) != NULL && line[0] != '\0';)
+		sbx_json_append(outcomes, adopt_child(x, line, ms));
+	/* If the parent could not be saved, there is one error for all. */
+	if (sbx_json_length(outcomes) <= 1 &&
+	    sbx_json_get(json_object_array_get_idx(outcomes, 0), "sandbox") == NULL)
+		return -1;
+	return reply_json(x, MHD_HTTP_CREATED, json_object_get(outcomes));
+}

@@ -1,0 +1,269 @@
+/* sbx-serve: the E2B API and a proxy to ports, for the sandboxes of one user. */
+#include <malloc.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/io.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "boot/env.h"
+#include "boot/options.h"
+#include "policy/policy.h"
+#include "record/record.h"
+#include "serve.h"
+#include "token/seed.h"
+
+enum { DEFAULT_PORT = 8080, FILES_PER_CONNECTION = 4, SPARE_FILES = 512, MAX_PEM = 1 << 20 };
+enum {
+	OPT_LISTEN = SBX_OPT_TOOL,
+	OPT_KEY_FILE,
+	OPT_TLS_CERT,
+	OPT_TLS_KEY,
+	OPT_BEHIND_PROXY,
+	OPT_DOMAIN,
+	OPT_TEMPLATE,
+	OPT_MAX_SANDBOXES,
+	OPT_MAX_CONNECTIONS,
+	OPT_ACCESS_LOG,
+	OPT_BOOT,
+};
+
+static const struct option long_options[] = {
+	{ "listen", required_argument, NULL, OPT_LISTEN },
+	{ "api-key-file", required_argument, NULL, OPT_KEY_FILE },
+	{ "tls-cert", required_argument, NULL, OPT_TLS_CERT },
+	{ "tls-key", required_argument, NULL, OPT_TLS_KEY },
+	{ "behind-tls-proxy", no_argument, NULL, OPT_BEHIND_PROXY },
+	{ "domain", required_argument, NULL, OPT_DOMAIN },
+	{ "template", required_argument, NULL, OPT_TEMPLATE },
+	{ "max-sandboxes", required_argument, NULL, OPT_MAX_SANDBOXES },
+	{ "max-connections", required_argument, NULL, OPT_MAX_CONNECTIONS },
+	{ "access-log", required_argument, NULL, OPT_ACCESS_LOG },
+	{ "provider", required_argument, NULL, 'p' },
+	{ "min-isolation", required_argument, NULL, OPT_BOOT },
+	{ "cpus", required_argument, NULL, OPT_BOOT },
+	{ "memory", required_argument, NULL, OPT_BOOT },
+	{ "pids", required_argument, NULL, OPT_BOOT },
+	{ "disk", required_argument, NULL, OPT_BOOT },
+	SBX_OPTIONS_POLICY,
+	SBX_OPTIONS_END,
+};
+
+static const char help[] =
+    "usage: sbx-serve [options]\n"
+    "Serve the E2B API. Prints one record with the URL and the API key's file once it is ready.\n\n"
+    "      --listen ADDR:PORT     where to listen (default 127.0.0.1:8080; port 0 takes any)\n"
+    "      --api-key-file FILE    the key, which is made if the file is missing\n"
+    "      --tls-cert FILE        serve HTTPS with this certificate chain\n"
+    "      --tls-key FILE         and this private key\n"
+    "      --behind-tls-proxy     a proxy in front provides TLS, and sets X-Forwarded-For\n"
+    "      --domain NAME[:PORT]   ports are at PORT-ID.NAME (default localhost and the port)\n"
+    "      --template NAME=IMAGE  another name for an image, a snapshot or a pool\n"
+    "      --max-sandboxes N      running and paused (default 1000)\n"
+    "      --max-connections N    open at once (default 2048)\n"
+    "      --access-log FILE      append a JSON line for each request there, not to stderr\n"
+    "  -o, --output FIELDS        print one field as plain bytes, or several as CSV\n"
+    "for new sandboxes, from sbx-boot: -p --provider --min-isolation --cpus --memory --pids --disk\n"
+    "for their networks, from sbx-egress: --deny --allow-private --policy --dns --resolve\n";
+
+struct config config = { .max_sandboxes = 1000, .max_connections = 2048, .log = STDERR_FILENO };
+
+struct options {
+	struct sbx_cli cli;
+	struct sbx_address address;
+	int port;
+	const char *key_file, *certificate, *private_key, *domain, *log;
+	struct sbx_policy policy;
+};
+
+static int
+add_template(const char *arg, struct sbx_error *e)
+{
+	SBX_AUTOFREE char *name = sbx_must(strndup(arg, strcspn(arg, "=")));
+
+	if (arg[strlen(name)] != '=')
+		return sbx_refuse(e, SBX_INVALID, "\"%.64s\" is not NAME=IMAGE", arg);
+	if (sbx_name_check(name, e) == -1 || sbx_image_reference_check(arg + strlen(name) + 1, e) == -1)
+		return -1;
+	sbx_env_put(&config.templates, arg);
+	return 0;
+}
+
+static int
+take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
+{
+	const char **texts[] = { [OPT_KEY_FILE - OPT_LISTEN] = &o->key_file,
+		[OPT_TLS_CERT - OPT_LISTEN] = &o->certificate,
+		[OPT_TLS_KEY - OPT_LISTEN] = &o->private_key,
+		[OPT_DOMAIN - OPT_LISTEN] = &o->domain,
+		[OPT_ACCESS_LOG - OPT_LISTEN] = &o->log };
+	struct sbx_host host;
+	int port;
+
+	if (ch >= OPT_LISTEN && ch <= OPT_ACCESS_LOG && texts[ch - OPT_LISTEN] != NULL)
+		*texts[ch - OPT_LISTEN] = arg;
+	config.behind_proxy |= ch == OPT_BEHIND_PROXY;
+	switch (ch) {
+	case OPT_LISTEN:
+		return sbx_endpoint_parse(arg, &o->address, &o->port, e);
+	case OPT_DOMAIN:
+		return sbx_authority_parse(arg, strlen(arg), &host, &port) && !host.is_address ?
+		    0 :
+		    sbx_refuse(e, SBX_INVALID, "\"%.64s\" is not NAME or NAME:PORT", arg);
+	case OPT_TEMPLATE:
+		return add_template(arg, e);
+	case OPT_MAX_SANDBOXES:
+		return sbx_parse_int(arg, 1, 1000000, &config.max_sandboxes, e);
+	case OPT_MAX_CONNECTIONS:
+		return sbx_parse_int(arg, 1, 65536, &config.max_connections, e);
+	case 'p':
+	case OPT_BOOT:
+		sbx_list_add(&config.boot, o->cli.given);
+		sbx_list_add(&config.boot, arg);
+		return 0;
+	default:
+		return 0;
+	}
+}
+
+static bool
+is_loopback(const struct sbx_address *a)
+{
+	return sbx_prefix_holds(&(struct sbx_prefix){ sbx_address_v4(0x7f000000), 104 }, a) ||
+	    memcmp(a->bytes, &in6addr_loopback, sizeof(a->bytes)) == 0;
+}
+
+/* A mistake in sbx-boot's options shows now, and not at the first request. */
+static void
+check_boot_options(void)
+{
+	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
+	struct sbx_cli cli;
+
+	sbx_list_add(&argv, "sbx-serve");
+	for (size_t i = 0; i < config.boot.len; i++)
+		sbx_list_add(&argv, config.boot.items[i]);
+	optind = 0;
+	sbx_boot_parse(&boot, &cli, (int)argv.len, argv.items);
+	config.min_isolation = (int)boot.min_isolation;
+	config.most_cpus = boot.limits.millicpus.value != 0 ? boot.limits.millicpus.value / 1000 :
+							      sysconf(_SC_NPROCESSORS_ONLN);
+	config.most_memory_mib = (boot.limits.memory.asked && boot.limits.memory.value != 0 ?
+					 boot.limits.memory.value :
+					 sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) /
+	    SBX_MIB;
+}
+
+static void
+parse(struct options *o, int argc, char *argv[])
+{
+	struct sbx_cli *cli = &o->cli;
+	struct sbx_error e;
+
+	for (int ch; (ch = sbx_cli_next(cli, argc, argv)) != -1;) {
+		if (ch >= 'A' && ch <= 'Z')
+			sbx_policy_option(&o->policy, cli);
+		else
+			sbx_cli_value(cli, take_option(o, ch, optarg, &e), &e);
+	}
+	if (optind < argc)
+		sbx_cli_reject(cli, "unexpected argument \"%s\"", argv[optind]);
+	if ((o->certificate == NULL) != (o->private_key == NULL))
+		sbx_cli_reject(cli, "--tls-cert and --tls-key go together");
+	if (!is_loopback(&o->address) && o->certificate == NULL && !config.behind_proxy)
+		sbx_cli_reject(cli,
+		    "beyond loopback, keys and tokens would travel in the clear: "
+		    "give --tls-cert and --tls-key, or --behind-tls-proxy");
+	if (o->policy.allow.count > 0)
+		sbx_cli_reject(cli,
+		    "clients say what a sandbox may reach, so there is no \"allow\" here; \"deny\" binds them");
+	sbx_cli_check(cli);
+	check_boot_options();
+	sbx_buf_puts(&config.policy,
+	    o->policy.written != NULL ? sbx_json_text(o->policy.written, NULL) : "{}");
+}
+
+/* Sandboxes inherit the limit, so it is raised no further than needed. */
+static void
+allow_files(void)
+{
+	rlim_t wanted = (rlim_t)config.max_connections * FILES_PER_CONNECTION + SPARE_FILES;
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == -1 || files.rlim_cur >= wanted)
+		return;
+	files.rlim_cur = SBX_MIN(wanted, files.rlim_max);
+	setrlimit(RLIMIT_NOFILE, &files);
+	if (files.rlim_cur < wanted) {
+		config.max_connections = (int64_t)(files.rlim_cur / 2 / FILES_PER_CONNECTION);
+		sbx_warn("note: the limit on open files leaves room for %lld connections",
+		    (long long)config.max_connections);
+	}
+}
+
+static int
+load_files(const struct options *o, struct sbx_buf *key_file, struct sbx_error *e)
+{
+	SBX_AUTOSEED struct sbx_seed seed = SBX_NO_SEED;
+
+	if (sbx_seed_load(&seed, e) == -1 || key_load(o->key_file, key_file, e) == -1)
+		return -1;
+	if (o->log != NULL &&
+	    (config.log = open(o->log, O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_CLOEXEC, 0600)) == -1)
+		return sbx_fail(e, errno, "open %s", o->log);
+	if (o->certificate != NULL &&
+	    (sbx_read_file(AT_FDCWD, o->certificate, MAX_PEM, &config.certificate, e) == -1 ||
+		sbx_read_file(AT_FDCWD, o->private_key, MAX_PEM, &config.private_key, e) == -1))
+		return -1;
+	return 0;
+}
+
+static int
+start(struct options *o, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *ready = sbx_json_object();
+	SBX_AUTOBUF struct sbx_buf key_file = { 0 }, url = { 0 };
+	char text[SBX_ADDRESS_SIZE];
+	union sbx_sockaddr bound;
+	int listener;
+
+	if (load_files(o, &key_file, e) == -1 ||
+	    (listener = sbx_endpoint_listen(&o->address, o->port, SOCK_STREAM, e)) == -1)
+		return -1;
+	if (getsockname(listener, &bound.any, &(socklen_t){ sizeof(bound) }) == -1)
+		return sbx_fail(e, errno, "getsockname");
+	o->port = sbx_sockaddr_read(&bound.any, &o->address);
+	if (o->domain != NULL)
+		sbx_buf_puts(&config.domain, o->domain);
+	else
+		sbx_buf_printf(&config.domain, "localhost:%d", o->port);
+	allow_files();
+	access_start();
+	if (server_start(listener, e) == -1)
+		return -1;
+	sbx_buf_printf(&url, "%s://%s", o->certificate != NULL ? "https" : "http",
+	    sbx_endpoint_format(&o->address, o->port, text));
+	sbx_json_set_str(ready, "url", url.data);
+	sbx_json_set_str(ready, "api_key_file", key_file.data);
+	sbx_json_set_str(ready, "domain", config.domain.data);
+	sbx_json_set_int(ready, "pid", getpid());
+	return sbx_record_print(ready, o->cli.output, e);
+}
+
+int
+main(int argc, char *argv[])
+{
+	static struct options o = { .cli = { help, ":p:o:", long_options }, .port = DEFAULT_PORT };
+	struct sbx_error e;
+
+	o.address = sbx_address_v4(INADDR_LOOPBACK);
+	parse(&o, argc, argv);
+	/* These are for one sandbox. */
+	unsetenv("SBX_TOKEN");
+	unsetenv("SBX_ENDPOINT");
+	mallopt(M_ARENA_MAX, 4);
+	if (start(&o, &e) == -1)
+		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	links_watch();
+}

@@ -1,0 +1,240 @@
+/*
+ * Requests for a port inside. Each is written anew on a connection of its own, so that no later one, which
+ * may be for another sandbox and carry its tokens, can reach the application.
+ */
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "gateway/body.h"
+#include "serve.h"
+#include "wire/message.h"
+
+enum { STEP = 64 << 10, MAX_INTERIM = 8 };
+
+struct passage {
+	struct secrets secrets;
+	bool chunked, websocket;
+	bool deaf; /* the application takes no more of the body */
+	struct sbx_buf in;
+	struct sbx_body body;
+};
+
+static const char *const hop_by_hop[] = { "Connection", "Keep-Alive", "Proxy-Connection",
+	"Proxy-Authorization", "TE", "Trailer", "Transfer-Encoding", "Upgrade", "Expect", NULL };
+static const char *const ours[] = { "X-Access-Token", "X-API-Key", "E2b-Traffic-Access-Token",
+	"E2b-Sandbox-Id", "E2b-Sandbox-Port", "Host", NULL };
+
+static bool
+is_among(const char *name, const char *const *names)
+{
+	while (*names != NULL && strcasecmp(name, *names) != 0)
+		names++;
+	return *names != NULL;
+}
+
+static bool
+holds_secret(const struct passage *p, const char *text)
+{
+	return strstr(text, p->secrets.token) != NULL || strstr(text, p->secrets.traffic) != NULL ||
+	    strstr(text, config.key.data) != NULL;
+}
+
+static int
+add_header(struct exchange *x, const char *name, const char *value, void *head)
+{
+	if (!is_among(name, hop_by_hop) && !is_among(name, ours) && !holds_secret(x->state, value))
+		sbx_buf_printf(head, "%s: %s\r\n", name, value);
+	return 0;
+}
+
+static void
+add_host(const struct exchange *x, struct sbx_buf *head)
+{
+	const char *mask = sbx_json_str(settings_of(x->record), "mask_host"), *host = header(x, "Host");
+
+	sbx_buf_puts(head, "Host: ");
+	for (const char *at; mask != NULL && (at = strstr(mask, "${PORT}")) != NULL;
+	     mask = at + strlen("${PORT}"))
+		sbx_buf_printf(head, "%.*s%d", (int)(at - mask), mask, x->port);
+	sbx_buf_printf(head, "%s\r\n", mask != NULL ? mask : host != NULL ? host : "localhost");
+}
+
+/* An application may answer before it has read the body, and then never read it. */
+static int
+pass_on(struct exchange *x, const char *data, size_t len)
+{
+	struct passage *p = x->state;
+
+	if (!p->deaf && link_send(x, x->agent, data, len) == -1)
+		p->deaf = true;
+	return 0;
+}
+
+static int
+take(struct exchange *x, const char *data, size_t len)
+{
+	const struct passage *p = x->state;
+	char size[24];
+
+	if (p->deaf && (x->dropped += len) > 2 * MAX_MESSAGE)
+		return refuse(x, MHD_HTTP_BAD_GATEWAY, "The application takes no more of the body");
+	if (!p->chunked)
+		return pass_on(x, data, len);
+	pass_on(x, size, (size_t)snprintf(size, sizeof(size), "%zx\r\n", len));
+	pass_on(x, data, len);
+	return pass_on(x, "\r\n", 2);
+}
+
+/* Returns as read(2) does. An answer may be silent for long, as with server-sent events. */
+static ssize_t
+read_more(struct exchange *x, struct passage *p)
+{
+	if (link_wait(x, x->agent, POLLIN, sbx_now() + LONG_STALL_MS) != 1)
+		return -1;
+
+	ssize_t n = sbx_read_some(x->agent, sbx_buf_room(&p->in, STEP), STEP);
+	sbx_buf_resize(&p->in, p->in.len + (n > 0 ? (size_t)n : 0));
+	return n;
+}
+
+static ssize_t
+produce(struct exchange *x, char *out, size_t max)
+{
+	struct passage *p = x->state;
+
+	for (;;) {
+		ssize_t n = sbx_body_take(&p->body, &p->in, out, max);
+
+		if (n != 0 || p->body.state == SBX_BODY_DONE)
+			return n;
+		if ((n = read_more(x, p)) <= 0)
+			return n == 0 && p->body.left == SBX_HTTP_UNTIL_CLOSED ? 0 : -1;
+	}
+}
+
+/* Returns the final answer's status, and the length of its head at the front of p->in. */
+static int
+read_head(struct exchange *x, struct passage *p, struct sbx_http_head *head, size_t *len)
+{
+	size_t searched = 0;
+
+	for (int interim = 0; interim < MAX_INTERIM;) {
+		if ((*len = sbx_http_head_length(p->in.data, p->in.len, &searched)) == 0) {
+			if (p->in.len > MAX_HEAD || read_more(x, p) <= 0)
+				break;
+			continue;
+		}
+
+		int status = *len <= MAX_HEAD ? sbx_http_parse_answer(p->in.data, *len, head) : -1;
+		if (status >= 200 || (status == MHD_HTTP_SWITCHING_PROTOCOLS && p->websocket))
+			return status;
+		if (status == -1 || status == MHD_HTTP_SWITCHING_PROTOCOLS)
+			break;
+		sbx_buf_drop(&p->in, *len);
+		searched = 0;
+		interim++;
+	}
+	return refuse(x, MHD_HTTP_BAD_GATEWAY,
+	    "The application gave no well-formed HTTP answer with a head of up to 32 KiB");
+}
+
+/* X-Accel-Redirect and its kin would be orders to a proxy in front. */
+static void
+copy_headers(struct exchange *x, struct sbx_span fields)
+{
+	for (struct sbx_span name, value; sbx_http_next_field(&fields, &name, &value);) {
+		SBX_AUTOFREE char *key = sbx_must(strndup(name.data, name.len));
+		SBX_AUTOFREE char *text = sbx_must(strndup(value.data, value.len));
+
+		if (!is_among(key, hop_by_hop) && strcasecmp(key, "Content-Length") != 0 &&
+		    (strncasecmp(key, "X-Accel-", strlen("X-Accel-")) != 0 ||
+			strcasecmp(key, "X-Accel-Buffering") == 0))
+			MHD_add_response_header(x->response, key, text[0] != '\0' ? text : " ");
+	}
+}
+
+static int
+finish(struct exchange *x)
+{
+	struct passage *p = x->state;
+	struct sbx_http_head head;
+	size_t len;
+
+	if (p->chunked)
+		pass_on(x, "0\r\n\r\n", 5);
+
+	int status = read_head(x, p, &head, &len);
+	if (status == -1)
+		return -1;
+
+	bool bodiless = status == MHD_HTTP_NO_CONTENT || status == MHD_HTTP_NOT_MODIFIED;
+	p->body = sbx_body_new(bodiless || strcmp(x->method, "HEAD") == 0 ? 0 : head.length);
+	x->produce = produce;
+	if (status == MHD_HTTP_SWITCHING_PROTOCOLS)
+		reply_tunnel(x, &p->in);
+	else if (bodiless)
+		reply_json(x, (unsigned)status, NULL);
+	else
+		reply_stream(x, (unsigned)status, NULL,
+		    head.length >= 0 ? (uint64_t)head.length : MHD_SIZE_UNKNOWN);
+	copy_headers(x, head.fields);
+	sbx_buf_drop(&p->in, len);
+	return 0;
+}
+
+static void
+release(void *state)
+{
+	sbx_buf_free(&((struct passage *)state)->in);
+	free(state);
+}
+
+static int
+open_port(struct exchange *x)
+{
+	SBX_AUTOPUT json_object *request = sbx_request_new("port");
+
+	sbx_json_set_int(request, "port", x->port);
+	if (agent_call(x, request, NULL) == 0)
+		return 0;
+	if (x->status != 0)
+		return -1;
+	return x->e.code == SBX_LIMIT ?
+	    refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "The sandbox has too many connections") :
+	    refuse(x, MHD_HTTP_BAD_GATEWAY, "The sandbox is running but port is not open");
+}
+
+int
+proxy(struct exchange *x)
+{
+	SBX_AUTOBUF struct sbx_buf head = { 0 };
+	struct passage *p = x->state = sbx_must(calloc(1, sizeof(*p)));
+	const char *upgrade = header(x, "Upgrade");
+	struct sbx_http_head checked;
+
+	x->release = release;
+	if (secrets_of(x->id, &p->secrets, &x->e) == -1)
+		return -1;
+	p->chunked = header(x, "Transfer-Encoding") != NULL;
+	p->websocket = upgrade != NULL && strcasecmp(upgrade, "websocket") == 0 &&
+	    strcmp(x->method, "GET") == 0;
+	sbx_buf_printf(&head, "%s %s HTTP/1.1\r\n", x->method, x->target);
+	add_host(x, &head);
+	each_header(x, add_header, &head);
+	sbx_buf_printf(&head, "%s%s\r\n", p->chunked ? "Transfer-Encoding: chunked\r\n" : "",
+	    p->websocket ? "Connection: Upgrade\r\nUpgrade: websocket\r\n" : "Connection: close\r\n");
+	if (!sbx_http_parse(head.data, head.len, &checked) || strcmp(x->method, "CONNECT") == 0)
+		return refuse(x, MHD_HTTP_BAD_REQUEST, "the request is malformed");
+	if (holds_secret(p, head.data))
+		return refuse(x, MHD_HTTP_BAD_REQUEST,
+		    "the URL holds a token or the API key, which no application may see");
+	if (open_port(x) == -1)
+		return -1;
+	x->take = take;
+	x->finish = finish;
+	return pass_on(x, head.data, head.len);
+}

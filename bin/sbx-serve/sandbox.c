@@ -1,0 +1,150 @@
+/* Reaching a sandbox's record, its keeper and its agent. */
+#include <poll.h>
+
+#include "base/units.h"
+#include "client/connect.h"
+#include "record/record.h"
+#include "serve.h"
+#include "wire/message.h"
+
+/* Parsed JSON can be hundreds of times its size, and this process serves everyone. */
+enum { MAX_REPLY = 16 << 10, MAX_OBJECT = 128 << 10 };
+
+json_object *
+sandbox_load(const char *id, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *record = sbx_sandbox_describe(id, e);
+
+	if (sbx_json_is(record, "state", "running") || sbx_json_is(record, "state", "paused"))
+		return json_object_get(record);
+	if (record != NULL)
+		sbx_error_set(e, SBX_NOT_FOUND, "no such sandbox: %s", id);
+	return NULL;
+}
+
+json_object *
+sandbox_all(struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list ids = { 0 };
+
+	if (sbx_sandbox_list(&ids, true, e) == -1)
+		return NULL;
+
+	json_object *records = sbx_json_array();
+	for (size_t i = 0; i < ids.len; i++) {
+		json_object *record = sandbox_load(ids.items[i], e);
+
+		if (record != NULL)
+			sbx_json_append(records, record);
+	}
+	return records;
+}
+
+/* A sandbox that the tools made has none, so whatever opens something is a setting that must be true. */
+json_object *
+settings_of(json_object *record)
+{
+	return sbx_json_get(record, "gateway");
+}
+
+bool
+is_secure(json_object *record)
+{
+	return !sbx_json_bool(settings_of(record), "tokenless");
+}
+
+bool
+has_public_ports(json_object *record)
+{
+	return sbx_json_bool(settings_of(record), "public_ports");
+}
+
+int
+ask_keeper(const char *id, json_object *request, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *owned = request, *record = sbx_record_new(id);
+	SBX_AUTOPUT json_object *reply = sbx_ask_keeper(record, request, false, e);
+
+	if (reply == NULL && e->code == SBX_DISCONNECTED)
+		e->code = SBX_NOT_FOUND;
+	return reply != NULL ? sbx_json_bool(reply, "changed") : -1;
+}
+
+/* The SDKs look for this status and these words. */
+int
+sandbox_lost(struct exchange *x)
+{
+	return refuse(x, MHD_HTTP_BAD_GATEWAY, "The sandbox was not found");
+}
+
+static int
+agent_failed(struct exchange *x)
+{
+	return x->e.code == SBX_DISCONNECTED ? sandbox_lost(x) : -1;
+}
+
+int
+agent_dial(struct exchange *x)
+{
+	SBX_AUTOPUT json_object *record = sbx_record_new(x->id);
+	const struct timeval stall = { STALL_MS / 1000, 0 };
+
+	sbx_closep(&x->agent);
+	if ((x->agent = sbx_connect(record, &x->e)) == -1)
+		return x->e.code == SBX_NOT_FOUND || x->e.code == SBX_DENIED ? sandbox_lost(x) :
+									       agent_failed(x);
+	setsockopt(x->agent, SOL_SOCKET, SO_RCVTIMEO, &stall, sizeof(stall));
+	setsockopt(x->agent, SOL_SOCKET, SO_SNDTIMEO, &stall, sizeof(stall));
+	return 0;
+}
+
+int
+agent_call(struct exchange *x, json_object *request, json_object **reply)
+{
+	SBX_AUTOBUF struct sbx_buf line = { 0 };
+
+	if (request == NULL || agent_dial(x) == -1)
+		return -1;
+	if ((sbx_message_send(x->agent, request, -1, &x->e) == -1 && x->e.code != SBX_DISCONNECTED) ||
+	    sbx_line_read(x->agent, &line, MAX_REPLY, sbx_now() + SBX_REPLY_MS, NULL, &x->e) == -1)
+		return agent_failed(x);
+
+	SBX_AUTOPUT json_object *answer = sbx_json_parse(line.data, line.len, &x->e);
+	if (answer == NULL || sbx_json_error(answer, &x->e) == -1)
+		return -1;
+	if (reply != NULL)
+		*reply = json_object_get(answer);
+	return 0;
+}
+
+int
+agent_frame(struct exchange *x, struct sbx_frame *f, int64_t deadline)
+{
+	int ready = link_wait(x, x->agent, POLLIN, deadline);
+
+	return ready != 1 ? ready : sbx_frame_next(x->agent, f, &x->e) == 0 ? 1 : -1;
+}
+
+json_object *
+agent_object(struct exchange *x, const struct sbx_frame *f)
+{
+	if (f->len <= MAX_OBJECT)
+		return sbx_frame_object(x->agent, f, f->type == SBX_FRAME_END ? f->type : SBX_FRAME_ITEM,
+		    &x->e);
+	sbx_error_set(&x->e, SBX_CORRUPT, "the sandbox sent an object of %zu bytes", f->len);
+	return NULL;
+}
+
+int
+agent_next(struct exchange *x, json_object **object)
+{
+	struct sbx_frame f;
+	int ready = agent_frame(x, &f, sbx_now() + LONG_STALL_MS);
+
+	sbx_json_putp(object);
+	if (ready == 0)
+		return sbx_wire_lost(&x->e, ETIMEDOUT);
+	if (ready == -1 || (*object = agent_object(x, &f)) == NULL)
+		return agent_failed(x);
+	return f.type == SBX_FRAME_ITEM;
+}

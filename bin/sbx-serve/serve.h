@@ -1,0 +1,209 @@
+/*
+ * sbx-serve. Each connection has a thread, on which handlers may block. All that outlasts a request is in a
+ * sandbox's record or with its agent.
+ */
+#pragma once
+
+#include <microhttpd.h>
+
+#include "gateway/fields.h"
+#include "net/address.h"
+#include "state/sandbox.h"
+#include "token/token.h"
+#include "wire/frame.h"
+
+#define ENVD_PORT 49983
+#define ENVD_VERSION "0.6.4"
+#define ATTRIBUTE_PREFIX "user.e2b."
+
+enum {
+	MAX_HEAD = 32 << 10,
+	MAX_JSON = 1 << 20,
+	MAX_MESSAGE = 8 << 20,
+	HEAD_MS = 10000,	/* for a request's head, and for a stranger's next request */
+	JSON_MS = 30000,	/* for a body that is read whole */
+	STALL_MS = 60000,	/* for any progress with one that is streamed */
+	LONG_STALL_MS = 600000, /* the same for events, which an SDK may leave unread; and between requests */
+};
+
+/* Does not change once the server runs. */
+extern struct config {
+	char key_hash[SBX_HASH_SIZE];
+	struct sbx_buf key, domain, certificate, private_key;
+	struct sbx_buf policy;	   /* the operator's, as JSON */
+	struct sbx_list boot;	   /* options for sbx-boot */
+	struct sbx_list templates; /* NAME=IMAGE */
+	int64_t max_sandboxes, max_connections;
+	int64_t most_cpus, most_memory_mib; /* that a client may ask for */
+	int min_isolation;
+	bool behind_proxy;
+	int log;
+} config;
+
+struct exchange;
+/* Returns 0, or -1 with x->e set. */
+typedef int handler(struct exchange *x);
+
+/* One request and its reply. */
+struct exchange {
+	struct MHD_Connection *http;
+	struct link *link;
+	struct sbx_address peer;
+	const char *method;
+	char *target; /* as it was sent */
+	struct sbx_buf path, argument;
+	json_object *query;
+	int64_t began, patience;
+	bool known; /* it has shown a credential */
+
+	const char *route; /* for the log, which so holds no text of a client's */
+	enum { PLAIN, UNARY, STREAMING } dialect;
+	char id[SBX_NAME_SIZE];
+	int port;
+	json_object *record;
+	int agent;
+
+	/* The body goes to take, or without that into "body", and then finish is called. */
+	int (*take)(struct exchange *x, const char *data, size_t len);
+	handler *finish;
+	struct sbx_buf body;
+	size_t max_body, dropped;
+	json_object *json; /* the body, once parsed */
+	void *state;
+	void (*release)(void *state);
+
+	bool failed;
+	struct sbx_error e;
+	unsigned status;
+	struct MHD_Response *response;
+	/* For a reply that is streamed. Returns a count, or 0 at the end, or -1 to drop the connection. */
+	ssize_t (*produce)(struct exchange *x, char *out, size_t max);
+};
+
+struct route {
+	const char *name; /* the method and the path, in which {} stands for x->argument */
+	handler *run;
+	int flags;
+};
+enum { AT_ONCE = 1, STREAM = 2 }; /* it runs before the body has come; it has Connect's envelopes */
+
+/* key.c */
+int key_load(const char *given, struct sbx_buf *path, struct sbx_error *e);
+
+/* server.c */
+int server_start(int listener, struct sbx_error *e);
+const char *header(const struct exchange *x, const char *name);
+/* Calls fn with each header until it returns -1. */
+int each_header(struct exchange *x, int (*fn)(struct exchange *, const char *name, const char *value, void *),
+    void *arg);
+
+/* links.c: connections, and their deadlines. */
+struct link *link_open(int fd);
+void link_close(struct link *l);
+void link_expire_at(struct link *l, int64_t deadline);
+bool link_is_surplus(const struct link *l);
+/* Waits for events on fd. Returns 1, or 0 at the deadline, or -1 once the client has left. */
+int link_wait(struct exchange *x, int fd, short events, int64_t deadline);
+/* Sends it all, unless that stalls for x->patience or the client leaves. */
+int link_send(struct exchange *x, int fd, const char *data, size_t len);
+_Noreturn void links_watch(void);
+
+/* reply.c. Each sets x->response and returns 0. */
+int reply_bytes(struct exchange *x, unsigned status, const char *type, const char *data, size_t len);
+/* Takes over value. NULL is no content. */
+int reply_json(struct exchange *x, unsigned status, json_object *value);
+int reply_stream(struct exchange *x, unsigned status, const char *type, uint64_t size);
+int reply_failure(struct exchange *x);
+/* For an error whose status is not the one that its code implies. */
+#define refuse(x, code, ...) ((x)->status = (code), sbx_refuse(&(x)->e, SBX_INVALID, __VA_ARGS__))
+json_object *error_body(const struct exchange *x);
+/* Adds the last frame of a stream, with failure unless that is NULL. */
+void add_last_envelope(struct sbx_buf *out, const struct sbx_error *failure);
+void log_exchange(const struct exchange *x, bool whole);
+
+/* route.c */
+handler route;
+
+/* access.c */
+void access_start(void);
+handler check_api_key, find_signer, enter_envd, enter_port;
+struct secrets {
+	char token[SBX_TOKEN_SIZE], traffic[SBX_TOKEN_SIZE];
+};
+int secrets_of(const char *id, struct secrets *s, struct sbx_error *e);
+
+/* sandbox.c: records, keepers and agents. */
+/* Only a running or paused one is found. */
+json_object *sandbox_load(const char *id, struct sbx_error *e);
+/* Returns an array of all those. */
+json_object *sandbox_all(struct sbx_error *e);
+json_object *settings_of(json_object *record);
+bool is_secure(json_object *record);
+bool has_public_ports(json_object *record);
+/* Takes over request. Returns whether the keeper changed anything, or -1. */
+int ask_keeper(const char *id, json_object *request, struct sbx_error *e);
+handler sandbox_lost, agent_dial;
+/* Sends request on a new x->agent. Stores the reply unless reply is NULL. */
+int agent_call(struct exchange *x, json_object *request, json_object **reply);
+/* Waits for a frame's header. Returns as link_wait does. */
+int agent_frame(struct exchange *x, struct sbx_frame *f, int64_t deadline);
+/* Reads the object of an ITEM or END frame. */
+json_object *agent_object(struct exchange *x, const struct sbx_frame *f);
+/* Waits for the next of those. Returns 1 for an item, 0 for the end, or -1. */
+int agent_next(struct exchange *x, json_object **object);
+
+/* describe.c */
+int64_t started_at(json_object *record);
+const char *template_of(json_object *record);
+void set_instant(json_object *o, const char *key, int64_t ms);
+/* What create, connect and fork return. */
+json_object *describe_access(json_object *record, struct sbx_error *e);
+/* What list returns. */
+json_object *describe_detail(json_object *record);
+
+/* The control plane. */
+extern const struct route control_routes[];
+handler create_v1, create_v2, fork_sandbox, list_v1, list_v2, get_metrics, get_prometheus;
+handler save_snapshot, list_snapshots, delete_snapshot;
+/* Parses the body, if there is one, into x->json. */
+int read_options(struct exchange *x, const struct sbx_field *fields);
+int read_timeout(struct exchange *x, const char *key, int64_t seconds, int64_t *ms);
+/* Adds the policy to a "configure" request, and notes the rules in its settings. */
+int add_network(json_object *request, json_object *network, json_object *internet, struct sbx_error *e);
+/* Reads "limit" from the query, whose other keys must be among those given, each between spaces. */
+int read_page(struct exchange *x, const char *keys, int64_t *limit);
+
+/* template.c */
+struct template
+{
+	enum { IMAGE, SNAPSHOT, POOL } kind;
+	char name[256];
+};
+/* Leaves out the tag that means no other. */
+int template_name(const char *given, char name[SBX_NAME_SIZE], struct sbx_error *e);
+int template_find(const char *given, struct template *t, struct sbx_error *e);
+
+/* The sandbox plane. */
+extern const struct route process_routes[], filesystem_routes[];
+handler download, upload, proxy;
+/* tunnel.c: switches to WebSocket, and joins the client to x->agent. By then early holds what that has sent.
+ */
+void reply_tunnel(struct exchange *x, struct sbx_buf *early);
+
+/* rpc.c */
+/* Parses the one message of a call into x->json. */
+int rpc_read(struct exchange *x, const struct sbx_field *fields);
+/* Starts a request for the agent, for the account that the client names. */
+json_object *request_as_user(struct exchange *x, const char *op);
+/* Turns a frame from the agent into text. Returns 1 for more, 0 if it was the last, or -1. */
+typedef int event_maker(struct exchange *x, const struct sbx_frame *f, struct sbx_buf *text);
+/* Streams first, and then what make gives, with keepalive in any silence. */
+int rpc_stream(struct exchange *x, const char *first, event_maker *make, const char *keepalive);
+/* What Connect-Timeout-Ms says, or 0. */
+int rpc_timeout(struct exchange *x, int64_t *ms);
+
+/* entry.c: what the agent says of a file, as envd says it. */
+json_object *file_request(struct exchange *x, const char *op, const char *verb, const char *path);
+json_object *entry_info(json_object *entry);
+json_object *written_info(json_object *entry);
+json_object *event_info(json_object *event);

@@ -1,0 +1,61 @@
+/* What a template's name stands for. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "boot/env.h"
+#include "image/image.h"
+#include "pool/pool.h"
+#include "serve.h"
+#include "snapshot/snapshot.h"
+
+int
+template_name(const char *given, char name[SBX_NAME_SIZE], struct sbx_error *e)
+{
+	const char *tag = given + strcspn(given, ":");
+	SBX_AUTOFREE char *bare =
+	    sbx_must(strndup(given, strcmp(tag, ":default") == 0 ? (size_t)(tag - given) : strlen(given)));
+
+	if (sbx_name_check(bare, e) == -1)
+		return -1;
+	snprintf(name, SBX_NAME_SIZE, "%s", bare);
+	return 0;
+}
+
+static bool
+look_up(struct template *t)
+{
+	SBX_AUTOPOOL struct sbx_pool pool = SBX_NO_POOL;
+	char version[SBX_NAME_SIZE];
+	struct sbx_error e;
+
+	t->kind = IMAGE;
+	if (sbx_name_check(t->name, &e) == -1)
+		return false;
+	sbx_snapshot_resolve(t->name, version);
+	if (sbx_pool_open(&pool, t->name, 0, &e) == 0)
+		t->kind = POOL;
+	else if (version[0] != '\0')
+		t->kind = SNAPSHOT;
+	return t->kind != IMAGE || sbx_image_check(t->name, &e) == 0;
+}
+
+/* What the operator has named need not be ours: it may be an image of a container engine. */
+int
+template_find(const char *given, struct template *t, struct sbx_error *e)
+{
+	char name[SBX_NAME_SIZE];
+
+	if (template_name(given, name, e) == 0) {
+		const char *other = sbx_env_get(&config.templates, name);
+
+		snprintf(t->name, sizeof(t->name), "%s", other != NULL ? other : name);
+		if (look_up(t) || other != NULL)
+			return 0;
+		snprintf(t->name, sizeof(t->name), "host");
+		if (strcmp(name, "base") == 0)
+			return 0;
+	}
+	return sbx_refuse(e, SBX_NOT_FOUND, "template '%.100s' not found: it is no pool, snapshot or image",
+	    given);
+}
