@@ -2,7 +2,7 @@
 # suites.sh BUILD [PART[:SUITE]...] runs test suites against a finished build, and ends with a count.
 #
 #   unit         the C tests
-#   self         the conformance and host suites, as the caller
+#   self         the conformance, host and gateway suites, as the caller
 #   separate     those that depend on the account, as an ordinary user with subordinate ids (needs root)
 #   shared       the same as one without (needs root)
 #   cgroup1      the limits in an emulated guest with only cgroup v1, as a user with a delegated group
@@ -40,6 +40,10 @@ cp -R "$root/README.md" "$root/man" "$root/examples" "$root/tests" "$root/build-
 cp -R "$build/bin" "$build/tests" "$stage/build"
 chmod -R a+rX "$stage"
 mkdir -m 1777 "$stage/tmp"
+if [ -d "$root/build/sdk" ]; then
+	export SBX_TEST_SDK="$stage/sdk"
+	cp -Rl "$root/build/sdk" "$stage" 2>/dev/null || cp -Rn "$root/build/sdk" "$stage"
+fi
 
 # suites PART PATTERN... prints a job for each.
 suites() {
@@ -54,6 +58,11 @@ suites() {
 }
 
 jobs_of() {
+	case $1 in
+	self) printf 'self:serve/%s\n' control guards javascript sandbox wire ;;
+	qemu) printf 'qemu:serve/%s\n' javascript sandbox ;;
+	separate | shared | gvisor | docker) echo "$1:serve/sandbox" ;;
+	esac
 	case $1 in
 	self) suites "$1" 'conformance/*' 'host/*' ;;
 	separate) suites "$1" 'conformance/*' host/choice host/egress-clients 'host/images*' host/ns host/state host/store host/token ;;

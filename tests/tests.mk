@@ -29,8 +29,8 @@ C_FILES = $(SOURCES) $(TEST_SOURCES) $(wildcard lib/*/*.h guest/*.h bin/*/*.h te
 SHELL_FILES = .ci/run $(wildcard bin/*.sh lib/shell/*.sh build-aux/*.sh examples/*.sh tests/*.sh tests/*/*.sh \
 	tests/*/*.bash tests/*/*.bats tests/*/*/*.bats)
 
-.PHONY: lint-format lint-shell lint-man lint-python
-lint: lint-format lint-shell lint-man lint-python $(SOURCES:%.c=$(B)/tidy/%.ok)
+.PHONY: lint-format lint-shell lint-man lint-python lint-javascript
+lint: lint-format lint-shell lint-man lint-python lint-javascript $(SOURCES:%.c=$(B)/tidy/%.ok)
 lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
 lint-shell:
@@ -39,6 +39,9 @@ lint-man:
 	@cd man && mandoc -Tlint -Wstyle *.[1-8]
 lint-python:
 	@ruff check -q --no-cache tests && ruff format -q --no-cache --check tests
+lint-javascript:
+	@SBX_TEST_SDK=$$PWD/build/sdk PATH=$$PWD/build/sdk/node/bin:$$PATH build/sdk/node_modules/.bin/eslint \
+		-c tests/serve/eslint.config.mjs tests
 
 # The object file stands for the source and all its headers.
 $(B)/tidy/%.ok: $(B)/obj/%.o .clang-tidy

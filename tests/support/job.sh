@@ -6,6 +6,8 @@ part=${job%%:*} suite=tests/${job#*:}.bats
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
 bats='bats --tap --timing --print-output-on-failure --no-tempdir-cleanup'
+# The two Python SDKs differ only on their own side of the wire.
+[ "$part" = self ] || export SBX_TEST_SDKS="${SBX_TEST_SDKS:-sync}"
 export SBX_TEST_BUILD="$stage/build" BATS_TEST_TIMEOUT=300
 
 skip() {
@@ -18,7 +20,8 @@ run_suite() {
 	tree=$1
 	shift
 	cd /
-	case $(id -u):$suite in 0:*egress* | 0:*urlcheck*) set -- "$root/tests/support/network.sh" "$@" ;; esac
+	case $suite in tests/serve/*) bats=$tree/tests/serve/run.sh suite=${suite%.bats} ;; esac
+	case $(id -u):$suite in 0:*egress* | 0:*urlcheck* | 0:*/serve/*) set -- "$root/tests/support/network.sh" "$@" ;; esac
 	# shellcheck disable=SC2086 # a command line
 	"$@" env TMPDIR="$stage/tmp" $bats "$tree/$suite"
 }

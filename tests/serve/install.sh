@@ -1,0 +1,25 @@
+#!/bin/sh
+# install.sh DIR puts the pinned E2B SDKs there, and a Node that the newest of them runs on.
+set -eu
+here=$(cd "$(dirname "$0")" && pwd)
+mkdir -p "$1"
+cd "$1"
+
+if ! cmp -s "$here/requirements.txt" requirements.txt; then
+	rm -rf python
+	/usr/bin/python3 -m pip install -q --disable-pip-version-check --root-user-action=ignore --target python \
+		-r "$here/requirements.txt"
+	cp "$here/requirements.txt" .
+fi
+
+if [ ! -e node ] && ! node -e 'process.exit(+(parseFloat(process.versions.node) < 23 && !/^22\.(19|[2-9]\d)/.test(process.versions.node)))' &&
+	command -v micromamba >/dev/null; then
+	micromamba create -q -y -p "$PWD/node" -c conda-forge 'nodejs>=22.19' >/dev/null
+fi
+PATH=$PWD/node/bin:$PATH
+if [ ! -e installed ] || ! cmp -s "$here/package.json" package.json; then
+	rm -f installed
+	cp "$here/package.json" .
+	npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
+	: >installed
+fi
