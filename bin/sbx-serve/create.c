@@ -18,28 +18,40 @@
 enum { MAX_FORKS = 100 };
 
 static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t started = PTHREAD_COND_INITIALIZER;
 static int64_t starting;
 
-static int
-reserve(struct exchange *x, int64_t count)
+/* Pools' members and dead ones have directories too, but reading all records is slow. */
+static int64_t
+count_sandboxes(int64_t harmless, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list ids = { 0 };
 
+	if (sbx_sandbox_list(&ids, false, e) == -1)
+		return -1;
+	if ((int64_t)ids.len <= harmless)
+		return (int64_t)ids.len;
+
+	SBX_AUTOPUT json_object *records = sandbox_all(e);
+	return records != NULL ? (int64_t)sbx_json_length(records) : -1;
+}
+
+/* One that is starting may be among the records already, or may fail, so a close call waits for it. */
+static int
+reserve(struct exchange *x, int64_t count)
+{
+	int64_t room = config.max_sandboxes - count, present;
+
 	pthread_mutex_lock(&counting);
-
-	int result = sbx_sandbox_list(&ids, false, &x->e);
-	/* Pools' members and dead ones have directories too, but reading all records is slow. */
-	if (result == 0 && (int64_t)ids.len + starting + count > config.max_sandboxes) {
-		SBX_AUTOPUT json_object *records = sandbox_all(&x->e);
-
-		if (records == NULL ||
-		    (int64_t)sbx_json_length(records) + starting + count > config.max_sandboxes)
-			result = refuse(x, MHD_HTTP_TOO_MANY_REQUESTS,
-			    "the limit of %lld sandboxes is reached", (long long)config.max_sandboxes);
-	}
-	starting += result == 0 ? count : 0;
+	while ((present = count_sandboxes(room - starting, &x->e)) != -1 && present <= room &&
+	    present + starting > room)
+		pthread_cond_wait(&started, &counting);
+	starting += present != -1 && present <= room ? count : 0;
 	pthread_mutex_unlock(&counting);
-	return result;
+	if (present == -1 || present <= room)
+		return present == -1 ? -1 : 0;
+	return refuse(x, MHD_HTTP_TOO_MANY_REQUESTS, "the limit of %lld sandboxes is reached",
+	    (long long)config.max_sandboxes);
 }
 
 /* Returns the lines that the tool prints. */
@@ -53,6 +65,7 @@ start(struct exchange *x, struct sbx_list *argv, int64_t count, struct sbx_buf *
 	int result = sbx_tool_output(argv->items, lines, &x->e);
 	pthread_mutex_lock(&counting);
 	starting -= count;
+	pthread_cond_broadcast(&started);
 	pthread_mutex_unlock(&counting);
 	return result;
 }
@@ -202,13 +215,15 @@ launch(struct exchange *x, struct sbx_list *argv, json_object *request)
 static json_object *
 launch_once(struct exchange *x, const char *key, struct sbx_list *argv, json_object *request)
 {
-	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+	static pthread_mutex_t turns[256] = { [0 ... 255] = PTHREAD_MUTEX_INITIALIZER };
 	json_object *earlier = NULL, *access = NULL;
 	char hash[SBX_HASH_SIZE];
 
 	sbx_token_hash(key, hash);
 	sbx_json_set_str(settings_of(request), "idempotency", hash);
-	pthread_mutex_lock(&turn);
+
+	pthread_mutex_t *turn = &turns[strtol((char[]){ hash[0], hash[1], '\0' }, NULL, 16)];
+	pthread_mutex_lock(turn);
 
 	SBX_AUTOPUT json_object *records = sandbox_all(&x->e);
 	for (size_t i = 0; i < sbx_json_length(records); i++)
@@ -216,7 +231,7 @@ launch_once(struct exchange *x, const char *key, struct sbx_list *argv, json_obj
 			earlier = json_object_array_get_idx(records, i);
 	if (records != NULL)
 		access = earlier != NULL ? describe_access(earlier, &x->e) : launch(x, argv, request);
-	pthread_mutex_unlock(&turn);
+	pthread_mutex_unlock(turn);
 	return access;
 }
 

@@ -3,22 +3,22 @@
 #include <string.h>
 #include <zlib.h>
 
+#include "gateway/multipart.h"
 #include "serve.h"
 
 enum { STEP = 64 << 10, MAX_FILES = 10000, MAX_METADATA = 4096, MAX_KEY = 246, GZIP_ONLY = 16 + MAX_WBITS };
 
 struct upload {
 	struct exchange *x;
-	struct MHD_PostProcessor *parts;
-	bool failed; /* in a call from there, so that x->e says why */
+	struct sbx_multipart parts;
+	bool in_parts;
 
 	z_stream gzip;
 	bool inflates, inflated;
 
 	json_object *attributes, *written;
 	size_t metadata_bytes;
-	struct sbx_buf path; /* of the file that is open, if one is */
-	bool open, empty;
+	bool open; /* the agent is taking a file */
 };
 
 static int
@@ -79,7 +79,6 @@ open_file(struct upload *u, const char *path)
 	SBX_AUTOPUT json_object *request = file_request(x, "fs", "write", path);
 	if (request != NULL)
 		sbx_json_set(request, "attributes", json_object_get(u->attributes));
-	u->empty = true;
 	return (u->open = agent_call(x, request, NULL) == 0) ? 0 : -1;
 }
 
@@ -89,7 +88,6 @@ write_file(struct upload *u, const char *data, size_t len)
 {
 	SBX_AUTOPUT json_object *end = NULL;
 
-	u->empty &= len == 0;
 	if (sbx_frame_send_all(u->x->agent, SBX_FRAME_DATA, data, len, &u->x->e) == 0)
 		return 0;
 	if (u->x->e.code == SBX_DISCONNECTED)
@@ -97,51 +95,30 @@ write_file(struct upload *u, const char *data, size_t len)
 	return -1;
 }
 
-/* The library may announce a part with no data before it gives the first bytes, at the same offset. */
 static int
-take_part(struct upload *u, const char *filename, const char *data, uint64_t offset, size_t len)
+begin_part(struct upload *u)
 {
 	const char *given = sbx_json_str(u->x->query, "path");
-	SBX_AUTOBUF struct sbx_buf path = { 0 };
 
-	if (offset > 0)
-		return write_file(u, data, len);
-	sbx_buf_puts(&path, given != NULL ? given : "");
-	for (const char *c = filename; given == NULL && c != NULL && *c != '\0'; c++) {
-		c += c[0] == '\\' && c[1] == '\\';
-		sbx_buf_add(&path, c, 1);
-	}
-	if ((!u->open || !u->empty || strcmp(path.data, u->path.data) != 0) && open_file(u, path.data) == -1)
-		return -1;
-	u->path.len = 0;
-	sbx_buf_puts(&u->path, path.data);
-	return write_file(u, data, len);
-}
-
-static enum MHD_Result
-on_part(void *arg, enum MHD_ValueKind kind, const char *key, const char *filename, const char *type,
-    const char *encoding, const char *data, uint64_t offset, size_t len)
-{
-	struct upload *u = arg;
-
-	if (!u->failed && key != NULL && strcmp(key, "file") == 0)
-		u->failed = take_part(u, filename, data, offset, len) == -1;
-	return u->failed ? MHD_NO : MHD_YES;
-}
-
-static int
-malformed(struct upload *u)
-{
-	return u->failed ? -1 :
-			   sbx_refuse(&u->x->e, SBX_INVALID, "the multipart body is malformed or cut short");
+	if (strcmp(u->parts.name.data, "file") != 0)
+		return close_file(u);
+	return open_file(u, given != NULL ? given : u->parts.filename.data);
 }
 
 static int
 take_plain(struct upload *u, const char *data, size_t len)
 {
-	if (u->parts == NULL || len == 0)
+	struct sbx_span piece;
+	int got;
+
+	if (!u->in_parts)
 		return write_file(u, data, len);
-	return MHD_post_process(u->parts, data, len) == MHD_YES ? 0 : malformed(u);
+	sbx_multipart_add(&u->parts, data, len);
+	while ((got = sbx_multipart_next(&u->parts, &piece, &u->x->e)) > 0)
+		if (got == SBX_PART_BEGINS ? begin_part(u) == -1 :
+					     u->open && write_file(u, piece.data, piece.len) == -1)
+			return -1;
+	return got;
 }
 
 /* A gzip file may be several, one after another. */
@@ -180,15 +157,6 @@ take(struct exchange *x, const char *data, size_t len)
 	return result;
 }
 
-static bool
-end_parts(struct upload *u)
-{
-	bool whole = u->parts == NULL || MHD_destroy_post_processor(u->parts) == MHD_YES;
-
-	u->parts = NULL;
-	return whole;
-}
-
 static int
 finish(struct exchange *x)
 {
@@ -196,8 +164,8 @@ finish(struct exchange *x)
 
 	if (u->inflates && !u->inflated)
 		return sbx_refuse(&x->e, SBX_INVALID, "the gzip body is cut short");
-	if (!end_parts(u) || u->failed)
-		return malformed(u);
+	if (u->in_parts && u->parts.state != SBX_MULTIPART_DONE)
+		return sbx_refuse(&x->e, SBX_INVALID, "the multipart body is cut short");
 	return close_file(u) == 0 ? reply_json(x, MHD_HTTP_OK, json_object_get(u->written)) : -1;
 }
 
@@ -206,13 +174,11 @@ release(void *state)
 {
 	struct upload *u = state;
 
-	u->failed = true;
-	end_parts(u);
+	sbx_multipart_free(&u->parts);
 	if (u->inflates)
 		inflateEnd(&u->gzip);
 	json_object_put(u->attributes);
 	json_object_put(u->written);
-	sbx_buf_free(&u->path);
 	free(u);
 }
 
@@ -231,9 +197,7 @@ upload(struct exchange *x)
 	if (encoding != NULL && strcasecmp(encoding, "identity") != 0 &&
 	    !(u->inflates = strcasecmp(encoding, "gzip") == 0 && inflateInit2(&u->gzip, GZIP_ONLY) == Z_OK))
 		return sbx_refuse(&x->e, SBX_UNSUPPORTED, "the only Content-Encoding is gzip");
-	if (type == NULL || strncasecmp(type, "multipart/", strlen("multipart/")) != 0)
-		return open_file(u, sbx_json_str(x->query, "path"));
-	u->parts = MHD_create_post_processor(x->http, STEP, on_part, u);
-	return u->parts != NULL ? 0 :
-				  sbx_refuse(&x->e, SBX_INVALID, "the multipart body has no usable boundary");
+	u->in_parts = type != NULL && strncasecmp(type, "multipart/", strlen("multipart/")) == 0;
+	return u->in_parts ? sbx_multipart_start(&u->parts, type, &x->e) :
+			     open_file(u, sbx_json_str(x->query, "path"));
 }

@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "gateway/body.h"
 #include "gateway/envelope.h"
+#include "gateway/multipart.h"
 #include "gateway/outbound.h"
 #include "gateway/query.h"
 #include "gateway/throttle.h"
@@ -138,6 +139,70 @@ answers_lose_their_framing_and_nothing_else(void)
 	}
 }
 
+/* Adds each part as "<NAME|FILENAME>" and its data. Returns whether the body came to its end. */
+static bool
+read_parts(const char *type, const struct sbx_buf *wire, struct sbx_buf *out)
+{
+	SBX_AUTO(sbx_multipart_free) struct sbx_multipart m = { 0 };
+	size_t most = 1 + below(wire->len + 1);
+	struct sbx_span data;
+	struct sbx_error e;
+	int got = sbx_multipart_start(&m, type, &e);
+
+	sbx_buf_puts(out, "");
+	for (size_t at = 0, step; at < wire->len && got == 0; at += step) {
+		sbx_multipart_add(&m, wire->data + at, step = 1 + below(SBX_MIN(most, wire->len - at)));
+		while ((got = sbx_multipart_next(&m, &data, &e)) > 0)
+			if (got == SBX_PART_BEGINS)
+				sbx_buf_printf(out, "<%s|%s>", m.name.data, m.filename.data);
+			else
+				sbx_buf_add(out, data.data, data.len);
+		CHECK(got == -1 || m.state == SBX_MULTIPART_DONE ||
+			m.in.len - m.used < SBX_MULTIPART_MAX_HEAD,
+		    NULL);
+	}
+	return got == 0 && m.state == SBX_MULTIPART_DONE;
+}
+
+static void
+parts_come_out_however_they_are_cut(void)
+{
+	static const char *const pieces[] = { "\r", "\n", "\r\n", "--", "\r\n--a", "\r\n--a;bx",
+		"\r\n--a;b-x", "text" };
+	static const char *const heads[][2] = { { "\r\n", "<|>" },
+		{ "content-disposition: form-data; name=file\r\nA: b\r\n\r\n", "<file|>" },
+		{ "Content-Disposition: x; filename=\"; name=\\\"\\\\\\d\"; NAME=\"f\"\r\n\r\n",
+		    "<f|; name=\"\\\\d>" } };
+
+	for (int round = 0; round < 20000; round++) {
+		SBX_AUTOBUF struct sbx_buf wire = { 0 }, expected = { 0 }, out = { 0 }, type = { 0 };
+
+		sbx_buf_puts(&type, "multipart/form-data; charset=x; boundary=\"a;b\"");
+		sbx_buf_puts(&wire, below(2) ? "preamble\r\n" : "");
+		sbx_buf_puts(&expected, "");
+		for (size_t parts = below(4); parts > 0; parts--) {
+			const char *const *head = heads[below(SBX_COUNT(heads))];
+
+			sbx_buf_printf(&wire, "--a;b%s\r\n%s", below(2) ? " \t" : "", head[0]);
+			sbx_buf_puts(&expected, head[1]);
+			for (size_t n = below(6); n > 0; n--) {
+				const char *piece = pieces[below(SBX_COUNT(pieces))];
+
+				sbx_buf_puts(&wire, piece);
+				sbx_buf_puts(&expected, piece);
+			}
+			sbx_buf_puts(&wire, "\r\n");
+		}
+		sbx_buf_puts(&wire, "--a;b-");
+		CHECK(!read_parts(type.data, &wire, &out), wire.data);
+		sbx_buf_puts(&wire, below(2) ? "-" : "-\r\n--a;b\r\n\r\nepilogue");
+		sbx_buf_free(&out);
+		CHECK(read_parts(type.data, &wire, &out) && strcmp(out.data, expected.data) == 0, wire.data);
+		mangle(below(8) ? &wire : &type, 3);
+		read_parts(type.data, &wire, &out);
+	}
+}
+
 /* Adds ranges within 10.0.0.0/24, and marks the addresses in them. */
 static json_object *
 random_ranges(bool covered[256])
@@ -219,6 +284,7 @@ TESTS({ "a query's values survive escaping", queries_survive_escaping },
     { "a host leads only to a port and an id", hosts_route_only_to_an_id },
     { "messages come out of their envelopes however those are cut", envelopes_come_out_however_they_are_cut },
     { "an answer loses its framing and nothing else", answers_lose_their_framing_and_nothing_else },
+    { "a multipart body's parts come out however it is cut", parts_come_out_however_they_are_cut },
     { "in translated rules allow beats deny", allow_beats_deny },
     { "a peer gets its burst and then its rate", a_peer_gets_its_burst_and_then_its_rate },
     { "times are read as they were written", times_are_read_as_written })

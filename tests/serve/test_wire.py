@@ -124,6 +124,10 @@ def test_a_failed_upload_leaves_the_old_file(gateway):
         (zipped, {"Content-Encoding": "br"}),
         (part, {"Content-Type": "multipart/form-data; boundary=B"}),
         (part, {"Content-Type": "multipart/form-data"}),
+        (
+            b"--B\r\nA: " + b"x" * 20_000 + part[3:] + b"\r\n--B--",
+            {"Content-Type": "multipart/form-data; boundary=B"},
+        ),
         (b"new", {"X-Metadata-Big": "x" * 5000}),
     ]:
         assert gateway.envd(box, "POST", "/files?path=f", body, {**OCTETS, **headers}).status == 400, headers
@@ -157,7 +161,8 @@ def test_multipart_bodies_arrive_whole_however_they_are_cut(gateway):
             {0, len(body), *(chance.randrange(len(body)) for _ in range(chance.choice([0, 9, 200])))}
         )
         answer = gateway.envd(box, "POST", "/files", (body[a:b] for a, b in zip(cuts, cuts[1:])), headers)
-        assert [each["name"] for each in answer.json] == list(files), answer.json
+        assert answer.status == 200, answer.json
+        assert [each["name"] for each in answer.json] == list(files)
         assert {name: gateway.envd(box, "GET", f"/files?path={name}").data for name in files} == files
 
 
