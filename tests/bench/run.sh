@@ -7,11 +7,11 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "$1" && pwd)
 PATH=$build/bin:$PATH:/usr/sbin
 shift
-[ $# -gt 0 ] || set -- start exec stream files idle warm urls egress images gvisor docker qemu firecracker
+[ $# -gt 0 ] || set -- start exec stream files idle warm urls egress serve images gvisor docker qemu firecracker
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
 need_packages hyperfine bubblewrap runc jq time procps python3 qemu-system-x86 cpio runsc docker.io \
-	nodejs tinyproxy-bin
+	nodejs tinyproxy-bin curl python3-pip
 
 work=$(mktemp -d)
 export SBX_HOME="$work/home" SBX_PROVIDER=ns
@@ -215,6 +215,15 @@ bench_proxies() {
 		awk -v count="$count" '$1 == "VmRSS:" { printf "%-30s %8.1f MiB RSS\n", count " connections at once", $2 / 1024 }' \
 			"/proc/$(sbx-egress show -s "$id" -o egress.pid)/status"
 	}
+}
+
+bench_serve() {
+	[ "$(id -u)" = 0 ] || return 0
+	"$root/tests/serve/install.sh" "$root/build/sdk"
+	make_big
+	# The clients share one process, where the SDK would allow them 200 connections together.
+	E2B_MAX_CONNECTIONS=1000 PYTHONPATH=$root/build/sdk/python:$root/tests/serve "$root/tests/support/network.sh" \
+		/usr/bin/python3 -B "$root/tests/bench/serve.py" big/file | rows
 }
 
 runsc_alone() {

@@ -15,8 +15,8 @@ options_in() {
 
 @test "the manual's examples work" {
 	for page in "$ROOT"/man/*.[1-8]; do
-		# The first two have none. The rest need a kernel, a runtime or servers, and their own suites run them.
-		[[ ${page##*/} =~ ^(sbx-bench|sbx-vm|sbx-image|sbx-pull|sbx-egress|sbx-boot-(qemu|gvisor|docker)|fc-boot)\. ]] || run_examples "$page"
+		# The first two have none. The rest need a kernel, a runtime, servers or an SDK, and their own suites run them.
+		[[ ${page##*/} =~ ^(sbx-bench|sbx-vm|sbx-image|sbx-pull|sbx-egress|sbx-serve|sbx-boot-(qemu|gvisor|docker)|fc-boot)\. ]] || run_examples "$page"
 	done
 }
 

@@ -115,6 +115,11 @@ class Gateway:
         return list(messages(self.envd(box, "POST", path, b"".join(map(envelope, sent)), headers).data))
 
 
+def peak_mib(gateway):
+    with open(f"/proc/{gateway.process.pid}/status") as status:
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
+
+
 def inside(sandbox_id, script, user="user"):
     """What the tools see there, whatever the gateway says."""
     return tool("sbx-exec", "-s", sandbox_id, "-u", user, "-c", script)

@@ -2,6 +2,9 @@
 
 import datetime
 import json
+import os
+import sys
+from pathlib import Path
 
 import e2b
 import pytest
@@ -219,3 +222,22 @@ def test_no_client_opens_what_the_operator_denies(serve, internet):
     box = e2b.Sandbox.create(network={"deny_out": [e2b.ALL_TRAFFIC], "allow_out": ["*"]})
     assert reaches(box, "pkg.test") and not reaches(box, "files.pkg.test")
     assert "files" not in (internet / "requests").read_text()
+
+
+def test_the_example_in_the_manual_works(tmp_path):
+    tests = Path(__file__).parent.parent
+    tool(
+        "env",
+        f"EXAMPLES={tmp_path}",
+        "awk",
+        "-f",
+        tests / "support/examples.awk",
+        tests / "../man/sbx-serve.8",
+    )
+    [script] = tmp_path.glob("*.sh")
+    (tmp_path / "python3").symlink_to(sys.executable)
+    printed = tool("env", "-C", tmp_path, f"PATH={tmp_path}:{os.environ['PATH']}", "sh", "-e", script)
+    assert printed.splitlines() == [
+        line[3:] for line in script.read_text().splitlines() if line.startswith("#> ")
+    ]
+    assert tool("sbx-ls") == ""

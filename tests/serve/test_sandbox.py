@@ -112,7 +112,10 @@ def test_files_are_listed_described_moved_and_removed(box):
 
 def test_a_file_has_the_metadata_of_its_last_upload(box):
     if PROVIDER == "gvisor":
-        pytest.skip("on gVisor files have no extended attributes")
+        with pytest.raises(e2b.InvalidArgumentException, match="not supported"):
+            box.files.write("f", "x", metadata={"Author": "me"})
+        assert not box.files.exists("f")
+        return
     assert box.files.write("f", "x", metadata={"Author": "me"}).metadata == {"author": "me"}
     assert box.files.get_info("f").metadata == {"author": "me"}
     box.files.write("f", "y")

@@ -9,7 +9,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from gateway import envelope, eventually, inside, messages, start_app, tool
+from gateway import envelope, eventually, inside, messages, peak_mib, start_app, tool
 
 START = "/process.Process/Start"
 OCTETS = {"Content-Type": "application/octet-stream"}
@@ -34,11 +34,6 @@ def head(box, line, **headers):
 
 def shell(script, **fields):
     return {"process": {"cmd": "/bin/sh", "args": ["-c", script]}, **fields}
-
-
-def peak_mib(gateway):
-    with open(f"/proc/{gateway.process.pid}/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1024
 
 
 def test_heads_and_bodies_past_their_limits_are_refused(gateway):
