@@ -6,7 +6,8 @@
 #include "gateway/multipart.h"
 #include "serve.h"
 
-enum { STEP = 64 << 10, MAX_FILES = 10000, MAX_METADATA = 4096, MAX_KEY = 246, GZIP_ONLY = 16 + MAX_WBITS };
+enum { STEP = 64 << 10, BATCH = 256 << 10 };
+enum { MAX_FILES = 10000, MAX_METADATA = 4096, MAX_KEY = 246, GZIP_ONLY = 16 + MAX_WBITS };
 
 struct upload {
 	struct exchange *x;
@@ -47,6 +48,30 @@ add_attribute(struct exchange *x, const char *name, const char *value, void *arg
 	return 0;
 }
 
+/* An agent that fails stops reading, and leaves its reason. */
+static int
+flush(struct upload *u)
+{
+	SBX_AUTOPUT json_object *end = NULL;
+	struct exchange *x = u->x;
+	int result = sbx_frame_send_all(x->agent, SBX_FRAME_DATA, x->body.data, x->body.len, &x->e);
+
+	x->body.len = 0;
+	if (result == -1 && x->e.code == SBX_DISCONNECTED)
+		agent_next(x, &end);
+	return result;
+}
+
+/* The library gives 32 KiB at a time, and the agent is faster with more. */
+static int
+write_file(struct upload *u, const char *data, size_t len)
+{
+	if (u->x->body.len + len > BATCH && flush(u) == -1)
+		return -1;
+	sbx_buf_add(&u->x->body, data, len);
+	return 0;
+}
+
 static int
 close_file(struct upload *u)
 {
@@ -55,6 +80,8 @@ close_file(struct upload *u)
 	if (!u->open)
 		return 0;
 	u->open = false;
+	if (flush(u) == -1)
+		return -1;
 	sbx_frame_send_end(u->x->agent, NULL, NULL);
 	if (agent_next(u->x, &end) == -1)
 		return -1;
@@ -79,20 +106,10 @@ open_file(struct upload *u, const char *path)
 	SBX_AUTOPUT json_object *request = file_request(x, "fs", "write", path);
 	if (request != NULL)
 		sbx_json_set(request, "attributes", json_object_get(u->attributes));
-	return (u->open = agent_call(x, request, NULL) == 0) ? 0 : -1;
-}
-
-/* An agent that fails stops reading, and leaves its reason. */
-static int
-write_file(struct upload *u, const char *data, size_t len)
-{
-	SBX_AUTOPUT json_object *end = NULL;
-
-	if (sbx_frame_send_all(u->x->agent, SBX_FRAME_DATA, data, len, &u->x->e) == 0)
-		return 0;
-	if (u->x->e.code == SBX_DISCONNECTED)
-		agent_next(u->x, &end);
-	return -1;
+	if (!(u->open = agent_call(x, request, NULL) == 0))
+		return -1;
+	setsockopt(x->agent, SOL_SOCKET, SO_SNDBUF, &(int){ 2 * BATCH }, sizeof(int));
+	return 0;
 }
 
 static int

@@ -88,10 +88,10 @@ def transfers(gateway, path):
         os.sync()
 
     uploads = f"{curl} -X POST -T {path}", f"{curl} -F file=@{path}", f"sbx-fs write -s {name} /tmp/f <{path}"
-    plain, multipart, theirs = race(5, *map(shell, uploads), prepare=clear)
+    plain, multipart, theirs = race(9, *map(shell, uploads), prepare=clear)
     print(f"upload of 1 GiB,{plain},sbx-fs write,{theirs},2")
     print(f"the same in multipart,{multipart},sbx-fs write,{theirs},2")
-    ours, theirs = race(5, shell(f"{curl} | cat"), shell(f"sbx-fs read -s {name} /tmp/f | cat"))
+    ours, theirs = race(9, shell(f"{curl} | cat"), shell(f"sbx-fs read -s {name} /tmp/f | cat"))
     print(f"download of 1 GiB by curl,{ours},sbx-fs read,{theirs},2")
 
     def over_http():
@@ -105,7 +105,7 @@ def transfers(gateway, path):
         with subprocess.Popen(["sbx-fs", "read", "-s", name, "/tmp/f"], stdout=subprocess.PIPE) as reader:
             drain(reader.stdout, path)
 
-    ours, theirs = race(5, over_http, from_tool)
+    ours, theirs = race(9, over_http, from_tool)
     print(f"the same into a program,{ours},sbx-fs read,{theirs},2")
 
 
