@@ -138,7 +138,7 @@ agent_object(struct exchange *x, const struct sbx_frame *f)
 int
 agent_next(struct exchange *x, json_object **object)
 {
-	struct sbx_frame f;
+	struct sbx_frame f = { 0 };
 	int ready = agent_frame(x, &f, sbx_now() + LONG_STALL_MS);
 
 	sbx_json_putp(object);

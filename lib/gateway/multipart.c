@@ -114,7 +114,8 @@ scan(const struct sbx_multipart *m, bool *ends)
 
 		/* A line that only starts like a delimiter is data. */
 		if (end - after < 2 ||
-		    (*ends = memcmp(after, "--", 2) == 0 || memchr(" \t\r", *after, 3) != NULL))
+		    (*ends = memcmp(after, "--", 2) == 0 || *after == ' ' || *after == '\t' ||
+			    *after == '\r'))
 			return (size_t)(at - start);
 	}
 	return (size_t)(end - start) > len ? (size_t)(end - start) - len : 0;
