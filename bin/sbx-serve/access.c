@@ -10,42 +10,48 @@
 
 enum { LEAST_RENEWAL_MS = 300000 };
 
-static struct sbx_throttle failures, searches;
+/* Each has its own rate, so that a page that polls a private port does not lock out its neighbours' keys. */
+enum attempt { NO_SECRET, API_KEY, ENVD_TOKEN, TRAFFIC_TOKEN, SIGNATURE, SEARCH };
+
+static struct sbx_throttle rates[SEARCH + 1];
 
 void
 access_start(void)
 {
-	failures.burst = searches.burst = 100;
-	failures.interval_ms = 100;
-	searches.interval_ms = 20;
-	sbx_random(&failures.key, sizeof(failures.key));
-	searches.key = failures.key;
+	for (size_t i = 0; i < SBX_COUNT(rates); i++) {
+		rates[i].burst = 100;
+		rates[i].interval_ms = i == SEARCH ? 20 : 100;
+		sbx_random(&rates[i].key, sizeof(rates[i].key));
+	}
 }
 
 /* Past the limit no credential is looked at, or a guesser would still learn which one is right. */
 static int
-check_rate(struct exchange *x, struct sbx_throttle *t)
+check_rate(struct exchange *x, enum attempt kind)
 {
-	if (sbx_throttle_allows(t, &x->peer, sbx_now()))
+	if (sbx_throttle_allows(&rates[kind], &x->peer, sbx_now()))
 		return 0;
 	return refuse(x, MHD_HTTP_TOO_MANY_REQUESTS, "too many %s from this address",
-	    t == &failures ? "failed attempts to authenticate" : "signed URLs");
+	    kind != SEARCH ? "failed attempts to authenticate" : "signed URLs");
 }
 
 static int
-turn_away(struct exchange *x, unsigned status, const char *why)
+turn_away(struct exchange *x, enum attempt kind, unsigned status, const char *why)
 {
-	sbx_throttle_charge(&failures, &x->peer, sbx_now());
+	sbx_throttle_charge(&rates[kind], &x->peer, sbx_now());
 	return refuse(x, status, "%s", why);
 }
 
 static int
-check_secret(struct exchange *x, const char *given, const char *hash, unsigned status, const char *why)
+check_secret(struct exchange *x, enum attempt kind, const char *given, const char *hash, const char *why)
 {
-	if (check_rate(x, &failures) == -1)
+	unsigned status = kind == TRAFFIC_TOKEN ? MHD_HTTP_FORBIDDEN : MHD_HTTP_UNAUTHORIZED;
+
+	kind = given != NULL ? kind : NO_SECRET;
+	if (check_rate(x, kind) == -1)
 		return -1;
 	x->known = given != NULL && hash != NULL && sbx_token_matches(given, hash);
-	return x->known ? 0 : turn_away(x, status, why);
+	return x->known ? 0 : turn_away(x, kind, status, why);
 }
 
 int
@@ -56,8 +62,9 @@ check_api_key(struct exchange *x)
 	/* That is how Prometheus sends a secret. */
 	if (key == NULL && bearer != NULL && strcmp(x->path.data, "/metrics") == 0)
 		key = sbx_after(bearer, "Bearer ");
-	return check_secret(x, key, config.key_hash, MHD_HTTP_UNAUTHORIZED,
-	    "the API key is missing or wrong");
+	if (check_secret(x, API_KEY, key, config.key_hash, "the API key is missing or wrong") == -1)
+		return -1;
+	return link_admit(x);
 }
 
 int
@@ -85,13 +92,13 @@ read_grant(struct exchange *x, struct sbx_grant *g)
 
 	*g = (struct sbx_grant){ query_or_empty(x, "path"), strcmp(x->method, "GET") == 0 ? "read" : "write",
 		query_or_empty(x, "username"), expiration != NULL, 0 };
-	if (check_rate(x, &failures) == -1)
-		return -1;
 	if (sbx_json_str(x->query, "signature") == NULL)
-		return turn_away(x, MHD_HTTP_UNAUTHORIZED,
+		return check_secret(x, NO_SECRET, NULL, NULL,
 		    "the request has neither X-Access-Token nor a signature");
+	if (check_rate(x, SIGNATURE) == -1)
+		return -1;
 	if (expiration != NULL && sbx_parse_int(expiration, 0, INT64_MAX >> 1, &g->expiration, &x->e) == -1)
-		return turn_away(x, MHD_HTTP_UNAUTHORIZED, "invalid signature");
+		return turn_away(x, SIGNATURE, MHD_HTTP_UNAUTHORIZED, "invalid signature");
 	return 0;
 }
 
@@ -105,9 +112,9 @@ find_signer(struct exchange *x)
 	struct sbx_grant g;
 
 	x->route = "signed URL";
-	if (read_grant(x, &g) == -1 || check_rate(x, &searches) == -1)
+	if (read_grant(x, &g) == -1 || check_rate(x, SEARCH) == -1)
 		return -1;
-	sbx_throttle_charge(&searches, &x->peer, sbx_now());
+	sbx_throttle_charge(&rates[SEARCH], &x->peer, sbx_now());
 	if (sbx_sandbox_list(&ids, false, &x->e) == -1 || sbx_seed_load(&seed, &x->e) == -1)
 		return refuse(x, MHD_HTTP_INTERNAL_SERVER_ERROR, "the server cannot read its state");
 	for (size_t i = 0; i < ids.len; i++) {
@@ -117,7 +124,7 @@ find_signer(struct exchange *x)
 			return 0;
 		}
 	}
-	return turn_away(x, MHD_HTTP_UNAUTHORIZED, "invalid signature");
+	return turn_away(x, SIGNATURE, MHD_HTTP_UNAUTHORIZED, "invalid signature");
 }
 
 static int
@@ -131,7 +138,7 @@ check_signature(struct exchange *x)
 		return -1;
 	x->known = sbx_grant_verify(&g, s.token, sbx_json_str(x->query, "signature"), sbx_wall_clock() / 1000,
 		       &why) == 0;
-	return x->known ? 0 : turn_away(x, MHD_HTTP_UNAUTHORIZED, why.msg);
+	return x->known ? 0 : turn_away(x, SIGNATURE, MHD_HTTP_UNAUTHORIZED, why.msg);
 }
 
 static int
@@ -146,23 +153,30 @@ check_token(struct exchange *x)
 	SBX_AUTOPUT json_object *stored = dir != -1 ? sbx_sandbox_load(dir, x->id, &x->e) : NULL;
 	if (stored == NULL)
 		return sandbox_lost(x);
-	return check_secret(x, given, sbx_json_str(stored, "token_hash"), MHD_HTTP_UNAUTHORIZED,
+	return check_secret(x, ENVD_TOKEN, given, sbx_json_str(stored, "token_hash"),
 	    "X-Access-Token is missing or wrong");
 }
 
-static int
+int
 wake(struct exchange *x)
 {
 	int64_t ms = sbx_json_int(settings_of(x->record), "timeout_ms", 0);
 
-	if (!sbx_json_is(x->record, "state", "paused"))
-		return 0;
-	if (!sbx_json_bool(settings_of(x->record), "auto_resume"))
+	if (!x->may_wake)
 		return sandbox_lost(x);
 
 	json_object *request = sbx_request_new("resume");
 	sbx_json_set_int(request, "ms", ms > LEAST_RENEWAL_MS ? ms : LEAST_RENEWAL_MS);
 	return ask_keeper(x->id, request, &x->e) != -1 ? 0 : sandbox_lost(x);
+}
+
+static int
+admit(struct exchange *x)
+{
+	if (link_admit(x) == -1)
+		return -1;
+	x->may_wake = sbx_json_bool(settings_of(x->record), "auto_resume");
+	return sbx_json_is(x->record, "state", "paused") ? wake(x) : 0;
 }
 
 /* Anyone may ask whether a sandbox runs, and that wakes none. */
@@ -172,11 +186,11 @@ enter_envd(struct exchange *x)
 	if ((x->record = sandbox_load(x->id, &x->e)) == NULL)
 		return sandbox_lost(x);
 	if (strcmp(x->path.data, "/health") == 0)
-		return sbx_json_is(x->record, "state", "running") ? 0 : sandbox_lost(x);
+		return sbx_json_is(x->record, "state", "running") ? link_admit(x) : sandbox_lost(x);
 	if (is_secure(x->record) && check_token(x) == -1)
 		return -1;
 	x->known = true;
-	return wake(x);
+	return admit(x);
 }
 
 int
@@ -188,12 +202,12 @@ enter_port(struct exchange *x)
 	if ((x->record = sandbox_load(x->id, &x->e)) == NULL)
 		return sandbox_lost(x);
 	if (has_public_ports(x->record))
-		return wake(x);
+		return admit(x);
 	if (secrets_of(x->id, &s, &x->e) == -1)
 		return -1;
 	sbx_token_hash(s.traffic, hash);
-	if (check_secret(x, header(x, "E2b-Traffic-Access-Token"), hash, MHD_HTTP_FORBIDDEN,
+	if (check_secret(x, TRAFFIC_TOKEN, header(x, "E2b-Traffic-Access-Token"), hash,
 		"this sandbox's ports need its traffic token in e2b-traffic-access-token") == -1)
 		return -1;
-	return wake(x);
+	return admit(x);
 }

@@ -10,8 +10,9 @@
 int
 read_options(struct exchange *x, const struct sbx_field *fields)
 {
-	x->json = x->body.len > 0 ? sbx_json_parse(x->body.data, x->body.len, &x->e) : sbx_json_object();
-	if (x->json == NULL)
+	if (x->body.len == 0)
+		sbx_buf_puts(&x->body, "{}");
+	if (parse_body(x) == -1)
 		return sbx_refuse(&x->e, SBX_INVALID, "the body: %s", x->e.msg);
 	if (sbx_fields_check(x->json, fields, true, &x->e) == -1)
 		return -1;

@@ -13,8 +13,6 @@
 #include "serve.h"
 #include "wire/message.h"
 
-#define UNCLAIMED_TTL "10m"
-
 enum { MAX_FORKS = 100 };
 
 static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER;
@@ -172,16 +170,17 @@ add_size(struct exchange *x, const char *key, const char *option, const char *un
     struct sbx_list *argv)
 {
 	SBX_AUTOBUF struct sbx_buf word = { 0 };
-	int64_t size = sbx_json_int(x->json, key, -1),
-		most = unit[0] == '\0' ? config.most_cpus : config.most_memory_mib;
+	int64_t size = sbx_json_int(x->json, key, -1);
+	double most = unit[0] == '\0' ? config.most_cpus : (double)config.most_memory_mib;
 
 	if (size == -1)
 		return 0;
 	if (t->kind == POOL)
 		return sbx_refuse(&x->e, SBX_UNSUPPORTED, "the members of a pool cannot get another \"%s\"",
 		    key);
-	if (size == 0 || size > most)
-		return sbx_refuse(&x->e, SBX_INVALID, "\"%s\" must be from 1 to %lld", key, (long long)most);
+	if (size == 0 || (double)size > most)
+		return sbx_refuse(&x->e, SBX_INVALID, "\"%s\" must be above 0, and the server allows %.10g",
+		    key, most);
 	sbx_buf_printf(&word, "%s=%lld%s", option, (long long)size, unit);
 	sbx_list_add(argv, word.data);
 	return 0;
@@ -217,9 +216,13 @@ launch_once(struct exchange *x, const char *key, struct sbx_list *argv, json_obj
 {
 	static pthread_mutex_t turns[256] = { [0 ... 255] = PTHREAD_MUTEX_INITIALIZER };
 	json_object *earlier = NULL, *access = NULL;
-	char hash[SBX_HASH_SIZE];
+	char hash[SBX_HASH_SIZE], digest[SBX_HASH_SIZE];
+	SBX_AUTOBUF struct sbx_buf whole = { 0 };
 
 	sbx_token_hash(key, hash);
+	sbx_buf_printf(&whole, "%s\n%s\n%s", key, x->route, sbx_json_text(x->json, NULL));
+	sbx_token_hash(whole.data, digest);
+	sbx_json_set_str(settings_of(request), "request", digest);
 	sbx_json_set_str(settings_of(request), "idempotency", hash);
 
 	pthread_mutex_t *turn = &turns[strtol((char[]){ hash[0], hash[1], '\0' }, NULL, 16)];
@@ -229,7 +232,9 @@ launch_once(struct exchange *x, const char *key, struct sbx_list *argv, json_obj
 	for (size_t i = 0; i < sbx_json_length(records); i++)
 		if (sbx_json_is(settings_of(json_object_array_get_idx(records, i)), "idempotency", hash))
 			earlier = json_object_array_get_idx(records, i);
-	if (records != NULL)
+	if (earlier != NULL && !sbx_json_is(settings_of(earlier), "request", digest))
+		sbx_error_set(&x->e, SBX_EXISTS, "this Idempotency-Key was used for a different request");
+	else if (records != NULL)
 		access = earlier != NULL ? describe_access(earlier, &x->e) : launch(x, argv, request);
 	pthread_mutex_unlock(turn);
 	return access;
@@ -276,17 +281,20 @@ create_v2(struct exchange *x)
 	return create(x, true);
 }
 
-/* The tool has given it its parent's labels, variables and policy. */
+/* The tool has given it its parent's labels, variables and policy, which may be older than the operator's. */
 static json_object *
 adopt_child(struct exchange *x, const char *line, int64_t ms)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new("configure");
+	SBX_AUTOPUT json_object *own = sbx_json_parse(config.policy.data, config.policy.len, &x->e);
 	json_object *outcome = sbx_json_object();
 
+	sbx_json_copy(request, sbx_must(own), "deny");
 	sbx_json_set(request, "env", sbx_json_array());
 	sbx_json_set(request, "gateway", sbx_json_object());
 	sbx_json_merge(settings_of(request), settings_of(x->record));
 	sbx_json_unset(settings_of(request), "idempotency");
+	sbx_json_unset(settings_of(request), "request");
 	sbx_json_set_str(settings_of(request), "template", template_of(x->record));
 	set_lifetime(request, ms, sbx_json_int(x->record, "auto_pause_ms", 0) > 0);
 

@@ -10,12 +10,14 @@
 #include "serve.h"
 #include "wire/message.h"
 
-enum { SURPLUS_MS = 1000, TICK_MS = 500 };
+enum { SURPLUS_MS = 1000, GRACE_MS = 1000, TICK_MS = 500 };
 
 struct link {
 	LIST_ENTRY(link) others;
 	int fd;
-	bool surplus;
+	int64_t opened;
+	_Atomic bool surplus; /* it has none of the places */
+	_Atomic bool known;   /* a request on it has shown a credential */
 	_Atomic int64_t deadline;
 };
 
@@ -33,7 +35,8 @@ link_open(int fd)
 	pthread_mutex_lock(&lock);
 	l->fd = fd;
 	l->surplus = count >= config.max_connections;
-	l->deadline = sbx_now() + (l->surplus ? SURPLUS_MS : HEAD_MS);
+	l->opened = sbx_now();
+	l->deadline = l->opened + (l->surplus ? SURPLUS_MS : HEAD_MS);
 	count += !l->surplus;
 	LIST_INSERT_HEAD(&links, l, others);
 	pthread_mutex_unlock(&lock);
@@ -55,6 +58,47 @@ link_expire_at(struct link *l, int64_t deadline)
 {
 	if (!l->surplus)
 		l->deadline = deadline;
+}
+
+void
+link_expire_by(struct link *l, int64_t deadline)
+{
+	if (deadline < l->deadline)
+		l->deadline = deadline;
+}
+
+/* A young one may be about to show its own credential. */
+static void
+displace_stranger(struct link *l)
+{
+	int64_t before = sbx_now() - GRACE_MS;
+	struct link *oldest = NULL;
+
+	pthread_mutex_lock(&lock);
+	for (struct link *other = LIST_FIRST(&links); other != NULL; other = LIST_NEXT(other, others))
+		if (!other->surplus && !other->known && other->opened <= before)
+			oldest = other;
+	if (oldest != NULL) {
+		oldest->surplus = true;
+		l->surplus = false;
+		shutdown(oldest->fd, SHUT_RDWR);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+int
+link_admit(struct exchange *x)
+{
+	if (x->known)
+		x->link->known = true;
+	if (x->known && x->link->surplus) {
+		displace_stranger(x->link);
+		link_expire_at(x->link, SBX_NEVER);
+	}
+	if (!x->link->surplus)
+		return 0;
+	return refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the limit of %lld connections is reached",
+	    (long long)config.max_connections);
 }
 
 bool

@@ -8,6 +8,8 @@
 #include "base/units.h"
 #include "boot/env.h"
 #include "boot/options.h"
+#include "client/connect.h"
+#include "client/tool.h"
 #include "policy/policy.h"
 #include "record/record.h"
 #include "serve.h"
@@ -147,8 +149,8 @@ check_boot_options(void)
 	optind = 0;
 	sbx_boot_parse(&boot, &cli, (int)argv.len, argv.items);
 	config.min_isolation = (int)boot.min_isolation;
-	config.most_cpus = boot.limits.millicpus.value != 0 ? boot.limits.millicpus.value / 1000 :
-							      sysconf(_SC_NPROCESSORS_ONLN);
+	config.most_cpus = boot.limits.millicpus.value != 0 ? (double)boot.limits.millicpus.value / 1000 :
+							      (double)sysconf(_SC_NPROCESSORS_ONLN);
 	config.most_memory_mib = (boot.limits.memory.asked && boot.limits.memory.value != 0 ?
 					 boot.limits.memory.value :
 					 sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) /
@@ -219,6 +221,25 @@ load_files(const struct options *o, struct sbx_buf *key_file, struct sbx_error *
 	return 0;
 }
 
+/* Only a boot shows whether this host can give what the options ask for. */
+static int
+try_boot_options(struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
+
+	if (config.boot.len == 0)
+		return 0;
+	sbx_list_add(&argv, "sbx-boot");
+	sbx_list_add(&argv, "--ttl=" UNCLAIMED_TTL);
+	for (size_t i = 0; i < config.boot.len; i++)
+		sbx_list_add(&argv, config.boot.items[i]);
+
+	SBX_AUTOPUT json_object *record = sbx_tool_run(argv.items, e);
+	if (record == NULL || sbx_json_error(record, e) == -1)
+		return sbx_refuse(e, e->code, "no sandbox starts with these options: %s", e->msg);
+	return sbx_stop(record, false, e);
+}
+
 static int
 start(struct options *o, struct sbx_error *e)
 {
@@ -228,7 +249,7 @@ start(struct options *o, struct sbx_error *e)
 	union sbx_sockaddr bound;
 	int listener;
 
-	if (load_files(o, &key_file, e) == -1 ||
+	if (load_files(o, &key_file, e) == -1 || try_boot_options(e) == -1 ||
 	    (listener = sbx_endpoint_listen(&o->address, o->port, SOCK_STREAM, e)) == -1)
 		return -1;
 	if (getsockname(listener, &bound.any, &(socklen_t){ sizeof(bound) }) == -1)

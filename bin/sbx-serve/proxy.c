@@ -13,13 +13,14 @@
 #include "serve.h"
 #include "wire/message.h"
 
-enum { STEP = 64 << 10, MAX_INTERIM = 8 };
+enum { STEP = 64 << 10, MAX_INTERIM = 8, MAX_EARLY = 1 << 20 };
 
 struct passage {
 	struct secrets secrets;
 	bool chunked, websocket;
-	bool deaf; /* the application takes no more of the body */
-	struct sbx_buf in;
+	bool deaf;		  /* the application takes no more of the body */
+	bool mute;		  /* it has ended its answer */
+	struct sbx_buf early, in; /* what it said during the request; what is being passed on */
 	struct sbx_body body;
 };
 
@@ -63,14 +64,43 @@ add_host(const struct exchange *x, struct sbx_buf *head)
 	sbx_buf_printf(head, "%s\r\n", mask != NULL ? mask : host != NULL ? host : "localhost");
 }
 
-/* An application may answer before it has read the body, and then never read it. */
+static ssize_t
+receive(int fd, struct sbx_buf *to, int flags)
+{
+	ssize_t n = recv(fd, sbx_buf_room(to, STEP), STEP, flags);
+
+	sbx_buf_resize(to, to->len + (n > 0 ? (size_t)n : 0));
+	return n;
+}
+
+/*
+ * An application may answer before it has read the body, and then never read it, or read on only once its
+ * answer is taken. The library sends nothing until the request has ended.
+ */
 static int
 pass_on(struct exchange *x, const char *data, size_t len)
 {
 	struct passage *p = x->state;
 
-	if (!p->deaf && link_send(x, x->agent, data, len) == -1)
-		p->deaf = true;
+	for (size_t at = 0; at < len && !p->deaf;) {
+		ssize_t n = send(x->agent, data + at, len - at, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+		if (n >= 0) {
+			at += (size_t)n;
+		} else if (errno != EAGAIN ||
+		    link_wait(x, x->agent, p->mute ? POLLOUT : POLLOUT | POLLIN, sbx_now() + x->patience) !=
+			1) {
+			p->deaf = true;
+			shutdown(x->agent, SHUT_WR);
+		} else if (!p->mute) {
+			p->mute = receive(x->agent, &p->early, MSG_DONTWAIT) == 0;
+		}
+		if (p->early.len > MAX_EARLY) {
+			sbx_closep(&x->agent);
+			return refuse(x, MHD_HTTP_BAD_GATEWAY,
+			    "The application sent over 1 MiB of its answer before it had read the request");
+		}
+	}
 	return 0;
 }
 
@@ -84,8 +114,9 @@ take(struct exchange *x, const char *data, size_t len)
 		return refuse(x, MHD_HTTP_BAD_GATEWAY, "The application takes no more of the body");
 	if (!p->chunked)
 		return pass_on(x, data, len);
-	pass_on(x, size, (size_t)snprintf(size, sizeof(size), "%zx\r\n", len));
-	pass_on(x, data, len);
+	if (pass_on(x, size, (size_t)snprintf(size, sizeof(size), "%zx\r\n", len)) == -1 ||
+	    pass_on(x, data, len) == -1)
+		return -1;
 	return pass_on(x, "\r\n", 2);
 }
 
@@ -93,12 +124,15 @@ take(struct exchange *x, const char *data, size_t len)
 static ssize_t
 read_more(struct exchange *x, struct passage *p)
 {
-	if (link_wait(x, x->agent, POLLIN, sbx_now() + LONG_STALL_MS) != 1)
-		return -1;
+	size_t n = SBX_MIN(p->early.len, STEP);
 
-	ssize_t n = sbx_read_some(x->agent, sbx_buf_room(&p->in, STEP), STEP);
-	sbx_buf_resize(&p->in, p->in.len + (n > 0 ? (size_t)n : 0));
-	return n;
+	if (n > 0) {
+		sbx_buf_add(&p->in, p->early.data, n);
+		sbx_buf_drop(&p->early, n);
+		return (ssize_t)n;
+	}
+	return link_wait(x, x->agent, POLLIN, sbx_now() + LONG_STALL_MS) == 1 ? receive(x->agent, &p->in, 0) :
+										-1;
 }
 
 static ssize_t
@@ -164,8 +198,8 @@ finish(struct exchange *x)
 	struct sbx_http_head head;
 	size_t len;
 
-	if (p->chunked)
-		pass_on(x, "0\r\n\r\n", 5);
+	if (p->chunked && pass_on(x, "0\r\n\r\n", 5) == -1)
+		return -1;
 
 	int status = read_head(x, p, &head, &len);
 	if (status == -1)
@@ -183,14 +217,19 @@ finish(struct exchange *x)
 		    head.length >= 0 ? (uint64_t)head.length : MHD_SIZE_UNKNOWN);
 	copy_headers(x, head.fields);
 	sbx_buf_drop(&p->in, len);
+	while (status == MHD_HTTP_SWITCHING_PROTOCOLS && p->early.len > 0)
+		read_more(x, p);
 	return 0;
 }
 
 static void
 release(void *state)
 {
-	sbx_buf_free(&((struct passage *)state)->in);
-	free(state);
+	struct passage *p = state;
+
+	sbx_buf_free(&p->early);
+	sbx_buf_free(&p->in);
+	free(p);
 }
 
 static int

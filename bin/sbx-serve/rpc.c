@@ -19,13 +19,20 @@ struct stream {
 };
 
 int
+parse_body(struct exchange *x)
+{
+	x->json = sbx_json_parse_within(x->body.data, x->body.len, SBX_MESSAGE_MAX_VALUES, &x->e);
+	return x->json != NULL ? 0 : -1;
+}
+
+int
 rpc_read(struct exchange *x, const struct sbx_field *fields)
 {
 	int got;
 
 	sbx_buf_puts(&x->body, "");
 	if (x->dialect == UNARY)
-		got = (x->json = sbx_json_parse(x->body.data, x->body.len, &x->e)) != NULL ? 1 : -1;
+		got = parse_body(x) == 0 ? 1 : -1;
 	else
 		got = sbx_envelope_take(&x->body, MAX_MESSAGE, &x->json, &x->e);
 	if (got == 0 || (got == 1 && x->dialect == STREAMING && x->body.len > 0))
@@ -136,6 +143,7 @@ rpc_stream(struct exchange *x, const char *first, event_maker *make, const char 
 	*s = (struct stream){ make, keepalive, seconds * 1000,
 		.deadline = timeout != 0 ? sbx_now() + timeout : SBX_NEVER };
 	sbx_envelope_add(&s->out, SBX_ENVELOPE_MESSAGE, first, strlen(first));
+	sbx_json_putp(&x->json);
 	x->release = free_stream;
 	x->produce = produce;
 	x->patience = LONG_STALL_MS;

@@ -98,12 +98,25 @@ agent_dial(struct exchange *x)
 	return 0;
 }
 
+/* The sandbox may have been paused since its record was read, which says "running" until a pause is complete.
+ */
+static int
+dial_awake(struct exchange *x)
+{
+	if (agent_dial(x) == 0)
+		return 0;
+	if (x->status != MHD_HTTP_BAD_GATEWAY || wake(x) == -1)
+		return -1;
+	x->status = 0;
+	return agent_dial(x);
+}
+
 int
 agent_call(struct exchange *x, json_object *request, json_object **reply)
 {
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
 
-	if (request == NULL || agent_dial(x) == -1)
+	if (request == NULL || dial_awake(x) == -1)
 		return -1;
 	if ((sbx_message_send(x->agent, request, -1, &x->e) == -1 && x->e.code != SBX_DISCONNECTED) ||
 	    sbx_line_read(x->agent, &line, MAX_REPLY, sbx_now() + SBX_REPLY_MS, NULL, &x->e) == -1)

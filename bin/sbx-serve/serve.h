@@ -15,6 +15,7 @@
 #define ENVD_PORT 49983
 #define ENVD_VERSION "0.6.4"
 #define ATTRIBUTE_PREFIX "user.e2b."
+#define UNCLAIMED_TTL "10m"
 
 enum {
 	MAX_HEAD = 32 << 10,
@@ -34,7 +35,8 @@ extern struct config {
 	struct sbx_list boot;	   /* options for sbx-boot */
 	struct sbx_list templates; /* NAME=IMAGE */
 	int64_t max_sandboxes, max_connections;
-	int64_t most_cpus, most_memory_mib; /* that a client may ask for */
+	double most_cpus; /* that a client may ask for */
+	int64_t most_memory_mib;
 	int min_isolation;
 	bool behind_proxy;
 	int log;
@@ -54,7 +56,8 @@ struct exchange {
 	struct sbx_buf path, argument;
 	json_object *query;
 	int64_t began, patience;
-	bool known; /* it has shown a credential */
+	bool known;    /* it has shown a credential */
+	bool may_wake; /* it is admitted, to a sandbox that resumes by itself */
 
 	const char *route; /* for the log, which so holds no text of a client's */
 	enum { PLAIN, UNARY, STREAMING } dialect;
@@ -101,6 +104,10 @@ int each_header(struct exchange *x, int (*fn)(struct exchange *, const char *nam
 struct link *link_open(int fd);
 void link_close(struct link *l);
 void link_expire_at(struct link *l, int64_t deadline);
+/* The same, but never later than it was. */
+void link_expire_by(struct link *l, int64_t deadline);
+/* Follows the check of a credential. Past the limit, a client that has one takes the place of a stranger. */
+handler link_admit;
 bool link_is_surplus(const struct link *l);
 /* Waits for events on fd. Returns 1, or 0 at the deadline, or -1 once the client has left. */
 int link_wait(struct exchange *x, int fd, short events, int64_t deadline);
@@ -126,7 +133,7 @@ handler route;
 
 /* access.c */
 void access_start(void);
-handler check_api_key, find_signer, enter_envd, enter_port;
+handler check_api_key, find_signer, enter_envd, enter_port, wake;
 struct secrets {
 	char token[SBX_TOKEN_SIZE], traffic[SBX_TOKEN_SIZE];
 };
@@ -191,6 +198,8 @@ handler download, upload, proxy;
 void reply_tunnel(struct exchange *x, struct sbx_buf *early);
 
 /* rpc.c */
+/* Into x->json. */
+handler parse_body;
 /* Parses the one message of a call into x->json. */
 int rpc_read(struct exchange *x, const struct sbx_field *fields);
 /* Starts a request for the agent, for the account that the client names. */

@@ -8,7 +8,7 @@
 enum {
 	POOL_BYTES = 64 << 10, /* holds a connection's head, and is then its buffer */
 	STACK_BYTES = 512 << 10,
-	SURPLUS = 256, /* connections that are accepted only to be refused */
+	SURPLUS = 256, /* connections past the limit, which are accepted so that they get an answer */
 	/* The library cannot answer in the middle of a body, so a refusal waits for the end of a small one.
 	 */
 	MAX_DROPPED = 2 * MAX_MESSAGE,
@@ -73,7 +73,7 @@ on_target(void *arg, const char *target, struct MHD_Connection *http)
 	x->agent = -1;
 	sbx_sockaddr_read(MHD_get_connection_info(http, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
 	    &x->peer);
-	link_expire_at(x->link, x->began + HEAD_MS);
+	link_expire_by(x->link, x->began + HEAD_MS);
 	return x;
 }
 
@@ -146,9 +146,6 @@ check_head(struct exchange *x)
 {
 	if (config.behind_proxy)
 		each_header(x, note_forwarded, NULL);
-	if (link_is_surplus(x->link))
-		return refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the limit of %lld connections is reached",
-		    (long long)config.max_connections);
 	if (MHD_get_connection_info(x->http, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size > MAX_HEAD)
 		return refuse(x, MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE,
 		    "the request's head is over 32 KiB");
@@ -163,7 +160,7 @@ begin(struct exchange *x)
 	unsigned long long declared = length != NULL ? strtoull(length, NULL, 10) : 0;
 
 	if ((x->failed = check_head(x) == -1))
-		return !link_is_surplus(x->link) || declared > MAX_DROPPED;
+		return true;
 	x->failed = route(x) == -1 || (x->take == NULL && declared > x->max_body && too_large(x) == -1);
 	return x->failed && (declared > MAX_DROPPED || header(x, "Expect") != NULL);
 }

@@ -114,7 +114,7 @@ delete_snapshot(struct exchange *x)
 		return -1;
 	if (t.kind != SNAPSHOT || sbx_env_get(&config.templates, name) != NULL)
 		return sbx_refuse(&x->e, SBX_UNSUPPORTED,
-		    "only snapshots can be deleted here, and %s is none", name);
+		    "%s is not a snapshot, and only snapshots can be deleted here", name);
 	if (run_fc_snap(x, (char *[]){ "fc-snap", "remove", name, NULL }) == 0)
 		return reply_json(x, MHD_HTTP_NO_CONTENT, NULL);
 	x->e.code = x->e.code == SBX_DENIED ? SBX_EXISTS : x->e.code;

@@ -6,7 +6,7 @@
 #include "gateway/multipart.h"
 #include "serve.h"
 
-enum { STEP = 64 << 10, BATCH = 256 << 10 };
+enum { STEP = 64 << 10, BATCH = 256 << 10, MAX_WRITTEN = 8 << 20 };
 enum { MAX_FILES = 10000, MAX_METADATA = 4096, MAX_KEY = 246, GZIP_ONLY = 16 + MAX_WBITS };
 
 struct upload {
@@ -17,8 +17,9 @@ struct upload {
 	z_stream gzip;
 	bool inflates, inflated;
 
-	json_object *attributes, *written;
-	size_t metadata_bytes;
+	json_object *attributes;
+	struct sbx_buf written; /* the reply so far */
+	size_t files, metadata_bytes;
 	bool open; /* the agent is taking a file */
 };
 
@@ -85,7 +86,9 @@ close_file(struct upload *u)
 	sbx_frame_send_end(u->x->agent, NULL, NULL);
 	if (agent_next(u->x, &end) == -1)
 		return -1;
-	sbx_json_append(u->written, written_info(sbx_json_get(end, "entry")));
+
+	SBX_AUTOPUT json_object *info = written_info(sbx_json_get(end, "entry"));
+	sbx_buf_printf(&u->written, "%s%s", u->files++ > 0 ? "," : "", sbx_json_text(info, NULL));
 	return 0;
 }
 
@@ -100,8 +103,10 @@ open_file(struct upload *u, const char *path)
 	if (len == 0 || path[len - 1] == '/')
 		return sbx_refuse(&x->e, SBX_INVALID,
 		    len == 0 ? "the upload has no path" : "the upload's path is a directory");
-	if (sbx_json_length(u->written) == MAX_FILES)
-		return sbx_refuse(&x->e, SBX_INVALID, "an upload has at most %d files", MAX_FILES);
+	if (u->files == MAX_FILES || u->written.len > MAX_WRITTEN)
+		return sbx_refuse(&x->e, SBX_INVALID,
+		    "an upload has at most %d files, with 8 MiB of names and metadata: the first %zu are written",
+		    MAX_FILES, u->files);
 
 	SBX_AUTOPUT json_object *request = file_request(x, "fs", "write", path);
 	if (request != NULL)
@@ -183,7 +188,10 @@ finish(struct exchange *x)
 		return sbx_refuse(&x->e, SBX_INVALID, "the gzip body is cut short");
 	if (u->in_parts && u->parts.state != SBX_MULTIPART_DONE)
 		return sbx_refuse(&x->e, SBX_INVALID, "the multipart body is cut short");
-	return close_file(u) == 0 ? reply_json(x, MHD_HTTP_OK, json_object_get(u->written)) : -1;
+	if (close_file(u) == -1)
+		return -1;
+	sbx_buf_puts(&u->written, "]");
+	return reply_bytes(x, MHD_HTTP_OK, "application/json", u->written.data, u->written.len);
 }
 
 static void
@@ -195,7 +203,7 @@ release(void *state)
 	if (u->inflates)
 		inflateEnd(&u->gzip);
 	json_object_put(u->attributes);
-	json_object_put(u->written);
+	sbx_buf_free(&u->written);
 	free(u);
 }
 
@@ -205,7 +213,8 @@ upload(struct exchange *x)
 	const char *type = header(x, "Content-Type"), *encoding = header(x, "Content-Encoding");
 	struct upload *u = x->state = sbx_must(calloc(1, sizeof(*u)));
 
-	*u = (struct upload){ x, .attributes = sbx_json_object(), .written = sbx_json_array() };
+	*u = (struct upload){ x, .attributes = sbx_json_object() };
+	sbx_buf_puts(&u->written, "[");
 	x->release = release;
 	x->take = take;
 	x->finish = finish;

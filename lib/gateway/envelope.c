@@ -27,7 +27,8 @@ sbx_envelope_take(struct sbx_buf *in, size_t max, json_object **message, struct 
 		return sbx_refuse(e, SBX_LIMIT, "a message of %zu bytes is over the limit of %zu", len, max);
 	if (in->len - SBX_FRAME_HEADER < len)
 		return 0;
-	if ((*message = sbx_json_parse(in->data + SBX_FRAME_HEADER, len, e)) == NULL)
+	*message = sbx_json_parse_within(in->data + SBX_FRAME_HEADER, len, SBX_MESSAGE_MAX_VALUES, e);
+	if (*message == NULL)
 		return -1;
 	sbx_buf_drop(in, SBX_FRAME_HEADER + len);
 	return 1;

@@ -61,7 +61,7 @@ sbx_multipart_add(struct sbx_multipart *m, const char *data, size_t len)
 {
 	sbx_buf_drop(&m->in, m->used);
 	m->used = 0;
-	if (m->state != SBX_MULTIPART_DONE)
+	if (!m->epilogue)
 		sbx_buf_add(&m->in, data, len);
 }
 
@@ -121,6 +121,17 @@ scan(const struct sbx_multipart *m, bool *ends)
 	return (size_t)(end - start) > len ? (size_t)(end - start) - len : 0;
 }
 
+/* If the last delimiter was only the start of a line of data, the rest of the file would be lost. */
+static int
+check_end(struct sbx_multipart *m, struct sbx_error *e)
+{
+	if (m->epilogue || m->in.len - m->used <= strlen("--"))
+		return 0;
+	if (!(m->epilogue = strspn(m->in.data + m->used + strlen("--"), " \t\r\n") > 0))
+		return sbx_refuse(e, SBX_INVALID, "the multipart boundary occurs in the data");
+	return 0;
+}
+
 int
 sbx_multipart_next(struct sbx_multipart *m, struct sbx_span *data, struct sbx_error *e)
 {
@@ -138,7 +149,7 @@ sbx_multipart_next(struct sbx_multipart *m, struct sbx_span *data, struct sbx_er
 		if (wanted || !ends)
 			return wanted ? SBX_PART_DATA : 0;
 	}
-	return m->state == SBX_MULTIPART_HEAD ? take_head(m, e) : 0;
+	return m->state == SBX_MULTIPART_HEAD ? take_head(m, e) : check_end(m, e);
 }
 
 void

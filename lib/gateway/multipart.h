@@ -10,6 +10,7 @@ struct sbx_multipart {
 	struct sbx_buf delimiter, in;
 	size_t used, searched;
 	enum { SBX_MULTIPART_PREAMBLE, SBX_MULTIPART_HEAD, SBX_MULTIPART_BODY, SBX_MULTIPART_DONE } state;
+	bool epilogue; /* the last delimiter is known to end its line */
 };
 
 enum { SBX_PART_BEGINS = 1, SBX_PART_DATA };

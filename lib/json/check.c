@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <json-c/json.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -303,10 +304,15 @@ check_container(struct checker *c, int depth, bool object)
 static int
 check_value(struct checker *c, int depth)
 {
+	size_t most = c->src->max_values != 0 ? c->src->max_values : SBX_JSON_MAX_VALUES;
 	int ch = peek(c);
 
-	if (++c->values > SBX_JSON_MAX_VALUES)
-		return broken(c, SBX_LIMIT, "record holds more than 2097152 values");
+	if (++c->values > most) {
+		char why[64];
+
+		snprintf(why, sizeof(why), "record holds more than %zu values", most);
+		return broken(c, SBX_LIMIT, why);
+	}
 	if (ch == '{' || ch == '[')
 		return check_container(c, depth, ch == '{');
 	if (ch == '"')

@@ -22,6 +22,7 @@ struct sbx_json_source {
 	size_t pos;
 	/* Makes len grow, and may move data. Returns false at the end. May be NULL. */
 	bool (*more)(struct sbx_json_source *);
+	size_t max_values; /* 0 for SBX_JSON_MAX_VALUES */
 
 	/* After a refusal: where the fault is, and whether pos nevertheless passed the whole value. */
 	size_t fault;

@@ -53,7 +53,13 @@ skip_space(const char *text, size_t at, size_t len)
 json_object *
 sbx_json_parse(const char *text, size_t len, struct sbx_error *e)
 {
-	struct sbx_json_source src = { .data = text, .len = len, .pos = skip_space(text, 0, len) };
+	return sbx_json_parse_within(text, len, SBX_JSON_MAX_VALUES, e);
+}
+
+json_object *
+sbx_json_parse_within(const char *text, size_t len, size_t max_values, struct sbx_error *e)
+{
+	struct sbx_json_source src = { text, len, skip_space(text, 0, len), .max_values = max_values };
 	SBX_AUTOPUT json_object *o = NULL;
 
 	if (sbx_json_read(&src, &o, e) == -1)

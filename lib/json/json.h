@@ -19,6 +19,7 @@ bool sbx_json_next(struct json_object_iter *it);
 
 /* Parses exactly one object, strictly. */
 json_object *sbx_json_parse(const char *text, size_t len, struct sbx_error *e);
+json_object *sbx_json_parse_within(const char *text, size_t len, size_t max_values, struct sbx_error *e);
 /* The value on one line. The text belongs to o and lasts until o changes. len may be NULL. */
 const char *sbx_json_text(json_object *o, size_t *len);
 

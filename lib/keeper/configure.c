@@ -26,6 +26,35 @@ set_environment(struct sbx_keeper *k, json_object *given, struct sbx_error *e)
 	return sbx_machine_call(&k->machine, request, e);
 }
 
+static bool
+has_word(json_object *words, json_object *word)
+{
+	for (size_t i = 0; i < sbx_json_length(words); i++)
+		if (json_object_equal(json_object_array_get_idx(words, i), word))
+			return true;
+	return false;
+}
+
+static int
+add_denials(struct sbx_keeper *k, json_object *rules, struct sbx_error *e)
+{
+	if (sbx_json_length(rules) == 0 || sbx_json_get(k->machine.record, "egress") == NULL)
+		return 0;
+
+	SBX_AUTOPUT json_object *policy = sbx_keeper_policy(k, e);
+	if (policy == NULL)
+		return -1;
+	if (sbx_json_length(sbx_json_get(policy, "deny")) == 0)
+		sbx_json_set(policy, "deny", sbx_json_array());
+
+	json_object *denied = sbx_json_get(policy, "deny");
+	size_t before = sbx_json_length(denied);
+	for (size_t i = 0; i < sbx_json_length(rules); i++)
+		if (!has_word(denied, json_object_array_get_idx(rules, i)))
+			sbx_json_append(denied, json_object_get(json_object_array_get_idx(rules, i)));
+	return sbx_json_length(denied) > before ? sbx_keeper_set_policy(k, policy, e) : 0;
+}
+
 static int
 apply(struct sbx_keeper *k, json_object *request, struct sbx_error *e)
 {
@@ -41,6 +70,8 @@ apply(struct sbx_keeper *k, json_object *request, struct sbx_error *e)
 	if (sbx_json_bool(request, "off"))
 		sbx_keeper_cut_off(k);
 	else if (policy != NULL && sbx_keeper_set_policy(k, policy, e) == -1)
+		return -1;
+	if (add_denials(k, sbx_json_get(request, "deny"), e) == -1)
 		return -1;
 	if (labels != NULL)
 		sbx_json_copy(record, request, "labels");

@@ -123,7 +123,7 @@ sbx_endpoint_parse(const char *text, struct sbx_address *a, int *port, struct sb
 	if ((bracketed && text[len] != ']') || !sbx_address_parse(text + bracketed, len - bracketed, a) ||
 	    (rest[0] != '\0' && (rest[0] != ':' || sbx_parse_int(rest + 1, 0, UINT16_MAX, &number, e) == -1)))
 		return sbx_refuse(e, SBX_INVALID,
-		    "\"%.80s\" is not ADDRESS:PORT, as in 127.0.0.1:8080 or [::1]:8080", text);
+		    "\"%.80s\" is not ADDRESS:PORT in numbers, as in 127.0.0.1:8080 or [::1]:8080", text);
 	*port = (int)number;
 	return 0;
 }

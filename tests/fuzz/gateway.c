@@ -195,6 +195,9 @@ parts_come_out_however_they_are_cut(void)
 		}
 		sbx_buf_puts(&wire, "--a;b-");
 		CHECK(!read_parts(type.data, &wire, &out), wire.data);
+		sbx_buf_puts(&wire, "-x");
+		CHECK(!read_parts(type.data, &wire, &out), wire.data);
+		sbx_buf_resize(&wire, wire.len - 2);
 		sbx_buf_puts(&wire, below(2) ? "-" : "-\r\n--a;b\r\n\r\nepilogue");
 		sbx_buf_free(&out);
 		CHECK(read_parts(type.data, &wire, &out) && strcmp(out.data, expected.data) == 0, wire.data);

@@ -47,6 +47,9 @@ class App(http.server.BaseHTTPRequestHandler):
             self.wfile.write(RAW[self.path])
         elif self.path == "/socket":
             self.echo_frames()
+        elif self.path.startswith("/early/"):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n" + bytes(int(self.path.removeprefix("/early/"))))
+            self.wfile.write(self.read_body())
         else:
             body = self.read_body() or self.requestline.encode()
             self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % len(body))

@@ -122,9 +122,44 @@ def test_a_template_is_an_image_a_snapshot_a_pool_or_another_name(serve):
         e2b.Sandbox.create("nothing")
 
 
+def test_the_older_calls_resume_and_refresh(gateway):
+    box = e2b.Sandbox.create(timeout=1000)
+    path = f"/sandboxes/{box.sandbox_id}"
+    assert gateway.api("POST", path + "/resume", {}).status == 409
+    for duration, expected in (10, 1000), (3000, 3000):
+        assert gateway.api("POST", path + "/refreshes", {"duration": duration}).status == 204
+        assert expected - 100 < seconds_left(box) <= expected
+    box.pause()
+    assert gateway.api("POST", path + "/resume", {"timeout": 500}).status == 201
+    assert box.is_running() and 400 < seconds_left(box) <= 500
+
+
+def test_options_that_no_sandbox_can_have_stop_the_start(home):
+    for options, cause in (
+        (["-p", "nope"], "sbx-boot-nope"),
+        (["-p", "ns", "--min-isolation", "vm"], "below vm"),
+    ):
+        refused = tool("sbx-serve", "--listen", "127.0.0.1:0", *options, check=False)
+        assert (refused.returncode, refused.stdout) == (1, "") and cause in refused.stderr
+
+
+def test_the_operator_sets_sizes_the_domain_and_the_log(serve, tmp_path):
+    log = tmp_path / "own.log"
+    gateway = serve("--cpus", "1.5", "--domain", "sbx.test", "--access-log", log)
+    refused = gateway.api("POST", "/v2/sandboxes", {"templateID": "base", "cpuCount": 2})
+    assert refused.status == 400 and "allows 1.5" in refused.json["message"] and tool("sbx-ls") == ""
+    box = gateway.create(cpuCount=1)
+    assert box["domain"] == "sbx.test" and tool("sbx-ls", "-o", "limits.cpus") == "1"
+    eventually(lambda: len(log.read_text().splitlines()) == 2)
+    assert gateway.log.read_text() == ""
+
+
 def test_a_repeated_create_with_one_key_makes_one_sandbox(gateway):
     made = [e2b.Sandbox.create(idempotency_key=key).sandbox_id for key in ("a", "b", "a")]
     assert made[0] == made[2] != made[1] and len(tool("sbx-ls").splitlines()) == 2
+    with pytest.raises(e2b.SandboxException, match="different request"):
+        e2b.Sandbox.create(idempotency_key="a", allow_internet_access=False)
+    assert len(tool("sbx-ls").splitlines()) == 2
 
 
 def test_what_is_not_implemented_or_is_malformed_gets_400_and_starts_nothing(gateway):
@@ -139,6 +174,7 @@ def test_what_is_not_implemented_or_is_malformed_gets_400_and_starts_nothing(gat
         ({"network": {"allowOut": ["a.test"]}}, "0.0.0.0/0"),
         ({"network": {"denyOut": ["a.test"]}}, "denyOut"),
         ({"network": {"denyOut": "0.0.0.0/0"}}, "denyOut"),
+        ({"network": {"denyOut": ["192.0.2.1"] * 257}}, "256"),
         ({"network": {"maskRequestHost": "a\r\nX: y"}}, "maskRequestHost"),
         ({"allow_internet_access": "false"}, "allow_internet_access"),
         ({"timeout": -1}, "timeout"),
@@ -217,10 +253,18 @@ def test_network_rules_have_the_precedence_of_e2b(serve, internet):
     assert not (internet / "canary").exists()
 
 
-def test_no_client_opens_what_the_operator_denies(serve, internet):
-    serve("--dns", "127.0.0.1:5353", "--allow-private", "10.77.0.0/24", "--deny", "files.pkg.test")
+def test_no_client_opens_what_the_operator_denies(serve, internet, tmp_path):
+    common = "--dns", "127.0.0.1:5353", "--allow-private", "10.77.0.0/24"
+    serve(*common)
+    older = [e2b.Sandbox.create(allow_internet_access=each).sandbox_id for each in (True, False)]
+    (tmp_path / "policy").write_text("deny files.pkg.test\n")
+    serve(*common, "--policy", tmp_path / "policy", "--resolve", "pinned.test=10.77.0.1")
     box = e2b.Sandbox.create(network={"deny_out": [e2b.ALL_TRAFFIC], "allow_out": ["*"]})
-    assert reaches(box, "pkg.test") and not reaches(box, "files.pkg.test")
+    assert reaches(box, "pinned.test")
+    [child], [closed] = (e2b.Sandbox.connect(each).fork() for each in older)
+    for each in box, child:
+        assert reaches(each, "pkg.test") and not reaches(each, "files.pkg.test")
+    assert not reaches(closed, "pkg.test")
     assert "files" not in (internet / "requests").read_text()
 
 

@@ -231,15 +231,30 @@ def test_failures_and_signed_urls_are_limited_for_each_peer(gateway):
             gateway.request(
                 "GET",
                 "/health",
-                headers={"X-Forwarded-For": socket.inet_ntoa(os.urandom(4))},
+                headers={"X-API-Key": "guess", "X-Forwarded-For": socket.inet_ntoa(os.urandom(4))},
                 source="127.0.0.2",
             )
         return gateway.request("GET", "/health", headers=key, source="127.0.0.2")
 
     assert exhaust(guess_and_try) == {204}
     assert exhaust(lambda: gateway.request("GET", signed + "x", source="127.0.0.3")) == {401}
+    assert exhaust(lambda: gateway.request("GET", signed, source="127.0.0.4")) == {200}
     assert gateway.request("GET", signed).data == b"x" and box.files.exists("f")
     eventually(lambda: gateway.request("GET", "/health", headers=key, source="127.0.0.2").status == 204)
+
+
+def test_failures_with_one_kind_of_secret_do_not_lock_out_the_others(gateway):
+    box = gateway.create(network=PRIVATE)
+    for fail in (
+        lambda: to_port(gateway, box),
+        lambda: to_port(gateway, box, e2b_traffic_access_token="stale"),
+        lambda: gateway.request("GET", "/files?path=f&signature=stale"),
+    ):
+        assert exhaust(fail) <= {401, 403}
+        for _ in range(10):
+            fail()
+            assert gateway.api("GET", "/health").status == 204
+            assert gateway.envd(box, "POST", "/process.Process/List", {}).status == 200
 
 
 def test_behind_a_proxy_the_peer_is_the_one_that_it_names(serve):

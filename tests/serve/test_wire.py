@@ -9,7 +9,7 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from gateway import envelope, eventually, inside, messages, peak_mib, start_app, tool
+from gateway import envelope, eventually, inside, messages, peak_mib, start_app, state_of, tool
 
 START = "/process.Process/Start"
 OCTETS = {"Content-Type": "application/octet-stream"}
@@ -49,16 +49,72 @@ def test_heads_and_bodies_past_their_limits_are_refused(gateway):
     assert tool("sbx-ls") == ""
 
 
-def test_connections_and_sandboxes_are_limited_and_a_slow_client_loses_its_place(serve):
-    gateway = serve("--max-connections", "3")
+def test_a_message_is_limited_in_bytes_and_in_values(gateway):
+    box = gateway.create()
+    before = peak_mib(gateway)
+    many = {"x": [{}] * 200_000}
+    assert "10000 values" in gateway.api("POST", "/sandboxes", {"templateID": "base", **many}).json["message"]
+    answer = gateway.envd(box, "POST", "/filesystem.Filesystem/MakeDir", {"path": "made", **many})
+    assert "10000 values" in answer.json["message"]
+    assert "10000 values" in gateway.stream(box, START, shell("touch ran", **many))[0]["error"]["message"]
+    assert peak_mib(gateway) - before < 32
+    assert "8 MiB" in gateway.stream(box, START, shell("touch ran", x="x" * (8 << 20)))[0]["error"]["message"]
+    assert inside(box["sandboxID"], "ls ~") == "" and tool("sbx-ls", "-o", "id") == box["sandboxID"]
+
+
+def test_a_slow_client_is_cut_off(gateway):
     slow = [dial(gateway, text) for text in ("", "GET /", "GET / HTTP/1.1\r\nA: ")]
-    refused = gateway.api("POST", "/v2/sandboxes", {"templateID": "base"})
-    assert refused.status == 503 and "3 connections" in refused.json["message"] and tool("sbx-ls") == ""
     with pytest.raises(ConnectionError):
         eventually(lambda: not slow[2].send(b"x"))
     assert [each.recv(1) for each in slow[:2]] == [b"", b""]
+
+
+def test_connections_are_limited_and_a_stranger_makes_way_for_a_key(serve):
+    gateway = serve("--max-connections", "3")
+    held = [gateway.connect() for _ in range(3)]
+
+    def ask(connection, **headers):
+        connection.request("GET", "/health", headers=headers)
+        with connection.getresponse() as answer:
+            answer.read()
+            return answer.status
+
+    key = {"X-API-Key": gateway.key}
+    assert [ask(held[0], **key), ask(held[1], **key), ask(held[2])] == [204, 204, 401]
+    newcomer = gateway.connect()
+    eventually(lambda: ask(newcomer, **key) == 204)
+    assert held[2].sock.recv(1) == b"" and [ask(each, **key) for each in held[:2]] == [204, 204]
+    refused = gateway.api("POST", "/v2/sandboxes", {"templateID": "base"})
+    assert refused.status == 503 and "3 connections" in refused.json["message"] and tool("sbx-ls") == ""
+    newcomer.close()
     eventually(lambda: gateway.api("GET", "/health").status == 204)
 
+
+def test_a_stranger_takes_no_place_and_wakes_nothing_past_the_limit(serve):
+    box = serve().create(autoResume={"enabled": True})
+    tool("sbx-ctl", "pause", box["sandboxID"])
+    gateway = serve("--max-connections", "1")
+    with dial(gateway, f"GET /health HTTP/1.1\r\nHost: x\r\nX-API-Key: {gateway.key}\r\n\r\n") as held:
+        assert held.recv(12) == b"HTTP/1.1 204"
+        assert gateway.request("GET", "/", headers={"Host": f"8000-{box['sandboxID']}.x"}).status == 503
+        assert gateway.envd(box, "POST", "/files?path=f", b"x", OCTETS).status == 503
+    assert state_of(box["sandboxID"]) == "paused"
+
+
+def test_a_sandbox_that_is_paused_while_a_request_arrives_is_woken_for_it(gateway):
+    body = json.dumps({"path": "made"})
+    kind = {"Content_Type": "application/json", "Content_Length": len(body), "Expect": "100-continue"}
+    for resumes, status, state in (True, b"200", "running"), (False, b"502", "paused"):
+        box = gateway.create(autoResume={"enabled": resumes})
+        with dial(gateway, head(box, "POST /filesystem.Filesystem/MakeDir", **kind)) as connection:
+            assert connection.recv(99).startswith(b"HTTP/1.1 100")
+            tool("sbx-ctl", "pause", box["sandboxID"])
+            connection.sendall(body.encode())
+            assert connection.recv(12) == b"HTTP/1.1 " + status
+        assert state_of(box["sandboxID"]) == state
+
+
+def test_sandboxes_are_limited(serve):
     gateway = serve("--max-sandboxes", "3")
     with ThreadPoolExecutor(8) as pool:
         answers = list(
@@ -118,6 +174,7 @@ def test_a_failed_upload_leaves_the_old_file(gateway):
         (zipped[:-8] + bytes(8), {"Content-Encoding": "gzip"}),
         (zipped, {"Content-Encoding": "br"}),
         (part, {"Content-Type": "multipart/form-data; boundary=B"}),
+        (part + b"\r\n--B--more\r\n--B--", {"Content-Type": "multipart/form-data; boundary=B"}),
         (part, {"Content-Type": "multipart/form-data"}),
         (
             b"--B\r\nA: " + b"x" * 20_000 + part[3:] + b"\r\n--B--",
@@ -129,6 +186,15 @@ def test_a_failed_upload_leaves_the_old_file(gateway):
     with dial(gateway, head(box, "POST /files?path=f", Content_Length=100) + "new"):
         eventually(lambda: "draft" in inside(box["sandboxID"], "ls -A ~"))
     eventually(lambda: inside(box["sandboxID"], "ls -A ~; cat ~/f") == "f\nold")
+
+
+def test_an_upload_of_too_many_names_says_how_many_are_written(gateway):
+    box, folder = gateway.create(), "/".join(["d" * 250] * 15)
+    part = '--B\r\nContent-Disposition: form-data; name="file"; filename="%s/%d"\r\n\r\n\r\n'
+    body = "".join(part % (folder, n) for n in range(2500)) + "--B--"
+    answer = gateway.envd(box, "POST", "/files", body, {"Content-Type": "multipart/form-data; boundary=B"})
+    written = int(inside(box["sandboxID"], f"ls ~/{folder} | wc -l"))
+    assert answer.status == 400 and written < 2500 and f"the first {written} are" in answer.json["message"]
 
 
 def test_a_full_disk_is_507(serve):
@@ -205,6 +271,15 @@ def test_a_port_is_reached_by_host_or_headers(gateway):
     assert (closed.status, closed.json["port"]) == (502, 9) and "port is not open" in closed.json["message"]
     gateway.api("DELETE", f"/sandboxes/{box['sandboxID']}")
     assert gateway.request("GET", "/", headers=host).json["message"] == "The sandbox was not found"
+
+
+def test_an_answer_that_starts_during_the_request_is_whole_or_refused(gateway):
+    box = gateway.create()
+    start_app(box["sandboxID"])
+    host, body = {"Host": f"8000-{box['sandboxID']}.x"}, random.Random(2).randbytes(12 << 20)
+    assert gateway.request("POST", "/early/1000000", body, host).data == bytes(1_000_000) + body
+    refused = gateway.request("POST", "/early/30000000", body, host)
+    assert refused.status == 502 and "before it had read" in refused.json["message"]
 
 
 def test_an_application_cannot_break_the_framing_of_a_connection(gateway):
