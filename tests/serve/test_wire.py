@@ -82,7 +82,7 @@ def test_connections_are_limited_and_a_stranger_makes_way_for_a_key(serve):
     key = {"X-API-Key": gateway.key}
     assert [ask(held[0], **key), ask(held[1], **key), ask(held[2])] == [204, 204, 401]
     newcomer = gateway.connect()
-    eventually(lambda: ask(newcomer, **key) == 204)
+    eventually(lambda: ask(held[2]) in (401, 429) and ask(newcomer, **key) == 204)
     assert held[2].sock.recv(1) == b"" and [ask(each, **key) for each in held[:2]] == [204, 204]
     refused = gateway.api("POST", "/v2/sandboxes", {"templateID": "base"})
     assert refused.status == 503 and "3 connections" in refused.json["message"] and tool("sbx-ls") == ""
