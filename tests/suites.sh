@@ -61,7 +61,7 @@ jobs_of() {
 	case $1 in
 	self) printf 'self:serve/%s\n' control guards javascript sandbox wire ;;
 	qemu) printf 'qemu:serve/%s\n' javascript sandbox ;;
-	separate | shared | gvisor | docker) echo "$1:serve/sandbox" ;;
+	separate | shared | gvisor | docker | firecracker) echo "$1:serve/sandbox" ;;
 	esac
 	case $1 in
 	self) suites "$1" 'conformance/*' 'host/*' ;;

@@ -40,7 +40,7 @@ cp -a /etc/alternatives /etc/ld.so.cache "$root/etc"
 echo 'root:x:0:0::/:/bin/sh' >"$root/etc/passwd"
 echo 'root:x:0:' >"$root/etc/group"
 touch "$root/etc/subuid" "$root/etc/subgid"
-tar -C "$tree" --exclude ./tmp -cf - . | tar -C "$root/sbx" -xf -
+tar -C "$tree" --exclude ./tmp --exclude './sdk/node*' -cf - . | tar -C "$root/sbx" -xf -
 chmod 755 "$root" "$root/sbx"
 printf '%s\n' "$@" >"$root/command"
 mke2fs -q -t ext4 -d "$root" "$work/disk" 8G >/dev/null

@@ -14,6 +14,8 @@ skip() {
 export PATH="$SBX_TEST_BUILD/bin:$SBX_TEST_SDK/node/bin:$PATH" PYTHONPATH="$SBX_TEST_SDK/python"
 export SBX_PROVIDER="${SBX_PROVIDER:-ns}" DOCKER_HOST="${SBX_TEST_DOCKER_HOST:-unix:///nonexistent/docker.sock}"
 unset DOCKER_CONTEXT SBX_TOKEN SBX_SEED SBX_SEED_FILE SBX_ENDPOINT E2B_DEBUG E2B_ACCESS_TOKEN
+# The Python SDK does not start without certificates, and an emulated guest has none.
+export SSL_CERT_FILE="$SBX_TEST_SDK/python/certifi/cacert.pem"
 cd "$here"
 exec /usr/bin/python3 -B -m pytest -p no:cacheprovider -p no:terminal --basetemp "$(mktemp -d)" \
 	${SBX_TEST_FILTER:+-k "$SBX_TEST_FILTER"} "test_$suite.py"

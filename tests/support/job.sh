@@ -58,6 +58,7 @@ on_firecracker() {
 		run_suite "$root"
 	else
 		flock "$stage" cp -n "$SBX_FIRECRACKER" "$stage/firecracker"
+		case $suite in tests/serve/*) bats=tests/serve/run.sh && set -- "${suite%.bats}" ;; esac
 		# shellcheck disable=SC2086 # a command line
 		SBX_TEST_GUEST_CPUS=1 "$root/tests/guest/run.sh" "$stage" tests/guest/firecracker.sh $bats "$@"
 	fi
