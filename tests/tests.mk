@@ -29,8 +29,9 @@ C_FILES = $(SOURCES) $(TEST_SOURCES) $(wildcard lib/*/*.h guest/*.h bin/*/*.h te
 SHELL_FILES = .ci/run $(wildcard bin/*.sh lib/shell/*.sh build-aux/*.sh examples/*.sh tests/*.sh tests/*/*.sh \
 	tests/*/*.bash tests/*/*.bats tests/*/*/*.bats)
 
-.PHONY: lint-format lint-shell lint-man lint-python lint-javascript
-lint: lint-format lint-shell lint-man lint-python lint-javascript $(SOURCES:%.c=$(B)/tidy/%.ok)
+.PHONY: lint-c lint-format lint-shell lint-man lint-python lint-javascript
+lint: lint-format lint-shell lint-man lint-python lint-javascript lint-c
+lint-c: $(SOURCES:%.c=$(B)/tidy/%.ok)
 lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
 lint-shell:

@@ -109,7 +109,6 @@ hold() {
 	[ ! -s "$NET/requests" ]
 }
 
-# bats test_tags=sample
 @test "a policy survives a pause and carries to a fork, but not into a snapshot" {
 	egress --allow pkg.test --allow other.test
 	fetch http://pkg.test/
