@@ -1,5 +1,6 @@
 #include "image/image.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 
@@ -10,12 +11,20 @@
 #include "image/tree.h"
 #include "state/home.h"
 
-/* The imported image that this process uses. A keeper has one sandbox, and so one image. */
+/* The image that this process uses. A keeper has one sandbox, and so one image. */
 static struct {
 	int dir;
 	char version[SBX_NAME_SIZE];
 	char name[SBX_NAME_SIZE];
 } used = { .dir = -1 };
+
+static void
+note_use(const char *name, const struct sbx_image *image)
+{
+	used.dir = image->dir;
+	memcpy(used.version, image->version, sizeof(used.version));
+	snprintf(used.name, sizeof(used.name), "%s", name);
+}
 
 void
 sbx_version_set_ids(struct sbx_version *v, const struct sbx_idmap *ids)
@@ -49,11 +58,10 @@ sbx_version_use(struct sbx_version *v, const struct sbx_idmap *ids, struct sbx_i
 		return sbx_refuse(e, e->code,
 		    "the image was imported under other ids, so import it again: %s", e->msg);
 	image->host_usr = false;
-	image->dir = used.dir = sbx_take_fd(&v->dir);
-	memcpy(used.version, v->id, sizeof(v->id));
-	memcpy(used.name, v->name, sizeof(v->name));
+	image->dir = sbx_take_fd(&v->dir);
 	image->config = json_object_get(sbx_json_get(v->record, "config"));
 	memcpy(image->version, v->id, sizeof(v->id));
+	note_use(v->name, image);
 	return sbx_format(image->tree, sizeof(image->tree), e, "images/" SBX_IMAGE_STORE "/%s/%s/root", v->id,
 	    variant);
 }
@@ -63,9 +71,12 @@ sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *
 {
 	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
 
-	if (sbx_image_is_builtin(name))
-		return sbx_builtin_open(name, ids, image, e);
-	return sbx_version_open(&v, name, e) == 0 ? sbx_version_use(&v, ids, image, e) : -1;
+	if (!sbx_image_is_builtin(name))
+		return sbx_version_open(&v, name, e) == 0 ? sbx_version_use(&v, ids, image, e) : -1;
+	if (sbx_builtin_open(name, ids, image, e) == -1)
+		return -1;
+	note_use(name, image);
+	return 0;
 }
 
 int
@@ -92,17 +103,22 @@ sbx_image_version_used(const char *name, char version[SBX_NAME_SIZE])
 		sbx_image_version(name, version);
 }
 
+/* Children that are still ending may have the descriptor too, so closing it would not do. */
 void
 sbx_image_release(void)
+{
+	if (used.dir != -1)
+		flock(used.dir, LOCK_UN);
+}
+
+void
+sbx_image_collect_used(void)
 {
 	struct sbx_error left_to_gc;
 	char now[SBX_NAME_SIZE];
 
-	if (used.dir == -1)
+	if (used.dir == -1 || sbx_image_is_builtin(used.name))
 		return;
-	/* Children that are still ending may have the descriptor too. */
-	flock(used.dir, LOCK_UN);
-	used.dir = -1;
 	sbx_version_resolve(used.name, now);
 	if (strcmp(now, used.version) != 0)
 		sbx_image_sweep(&left_to_gc);

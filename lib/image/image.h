@@ -24,8 +24,9 @@ int sbx_image_check(const char *name, struct sbx_error *e);
 void sbx_image_version(const char *name, char version[SBX_NAME_SIZE]);
 /* The same, but the one that this process has opened, even if the name now means another. */
 void sbx_image_version_used(const char *name, char version[SBX_NAME_SIZE]);
-/* For a keeper whose sandbox is gone: lets go of that one, and removes it if it was replaced meanwhile. */
+/* For a keeper whose sandbox is gone: these let go of that one, and remove it if it was replaced. */
 void sbx_image_release(void);
+void sbx_image_collect_used(void);
 /* The built-in names, and then the others. */
 int sbx_image_names(struct sbx_list *names, struct sbx_error *e);
 json_object *sbx_image_describe(const char *name, struct sbx_error *e);

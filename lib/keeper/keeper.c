@@ -242,6 +242,7 @@ tear_down(struct sbx_keeper *k, struct sbx_error *e)
 		return 0;
 	sbx_keeper_halt(k);
 	sbx_snapshot_close(&k->start->boot->snapshot);
+	sbx_image_release();
 	if (k->dormant && k->stopper == -1)
 		return sbx_sandbox_tidy(m->dir, m->id, e);
 	return sbx_sandbox_remove(m->dir, m->id, m->userns, e);
@@ -280,7 +281,7 @@ live(const struct sbx_keeper_start *start)
 	else if (k.stopper != -1)
 		sbx_reply(k.stopper, NULL);
 	sbx_closep(&k.stopper);
-	sbx_image_release();
+	sbx_image_collect_used();
 	_exit(result == -1);
 }
 

@@ -165,6 +165,11 @@ at_each_step() {
 	run -1 --separate-stderr sbx-image remove default
 	is '.error.code == "denied"'
 	inside 'ls /bin/sh'
+	# The image is free once stop returns, however slow the keeper is to exit.
+	if [ "$EUID" = 0 ]; then
+		strace -p "$(keeper_pid "$id")" -e trace=exit_group -e inject=exit_group:delay_enter=1s 2>trace 3>&- &
+		eventually test -s trace
+	fi
 	sbx-ctl stop -s "$id"
 	sbx-image remove default
 	[ -z "$(ls "$SBX_HOME/images/default")" ]
