@@ -81,9 +81,12 @@ $(B)/bin/sbx-image: LIBS = -larchive -lz -l:libjson-c.a -l:libcrypto.a
 $(B)/bin/sbx-image: LINKAGE = -pie
 
 # ICU's tables are 30 MB, which the shared library shares.
-NET_LIBS = -licuuc -lcares
-$(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LIBS += $(NET_LIBS)
-$(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LINKAGE = -pie
+NET_LIBS = -Wl,--as-needed -licuuc -lcares -lwslay
+$(B)/bin/sbx-browser $(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LIBS += $(NET_LIBS)
+$(B)/bin/sbx-browser $(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LINKAGE = -pie
+
+$(B)/obj/lib/browser/launch.o: lib/browser/start.sh
+$(B)/obj/lib/browser/page.o: lib/browser/page.js
 
 $(B)/bin/sbx-serve: LIBS = -lmicrohttpd -larchive -lz -l:libjson-c.a -l:libcrypto.a $(NET_LIBS)
 $(B)/bin/sbx-serve: LINKAGE = -pie

@@ -39,6 +39,7 @@ SBX_NEED([libseccomp], [libseccomp-dev], [-lseccomp], [seccomp.h], [seccomp_init
 SBX_NEED([ICU], [libicu-dev], [-licuuc], [unicode/uidna.h], [uidna_close(0)])
 SBX_NEED([c-ares], [libc-ares-dev], [-lcares], [ares.h], [ares_freeaddrinfo(0)])
 SBX_NEED([libmicrohttpd], [libmicrohttpd-dev], [-lmicrohttpd], [microhttpd.h], [MHD_get_version()])
+SBX_NEED([wslay], [libwslay-dev], [-lwslay], [wslay/wslay.h], [wslay_event_context_free(0)])
 AS_IF([test -n "$sbx_missing"], [AC_MSG_ERROR([these are missing:$sbx_missing])])
 
 AC_CONFIG_FILES([config.mk])

@@ -1,26 +1,19 @@
 /* sbx-port: connect stdio, or a port of the host, to a port in a sandbox. */
-#include <poll.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
-#include "base/text.h"
 #include "base/units.h"
-#include "client/connect.h"
-#include "net/address.h"
+#include "client/port.h"
 #include "net/flow.h"
 #include "record/cli.h"
 #include "record/reader.h"
 #include "record/record.h"
 #include "record/stage.h"
-#include "state/sandbox.h"
 #include "wire/message.h"
 
-enum { MAX_CONNECTIONS = 256, STACK_BYTES = 512 << 10, LOOK_MS = 1000 };
+enum { LOOK_MS = 1000 };
 
 static const struct option long_options[] = {
 	{ "listen", required_argument, NULL, 'l' },
@@ -37,19 +30,10 @@ static const char help[] =
     "  -s, --sandbox ID          this sandbox, in place of the record on stdin\n"
     "  -o, --output FIELDS       print one field as plain bytes, or several as CSV\n";
 
-/* The record is kept as text, since threads cannot share an object. */
-static const char *sandbox;
-static int64_t port;
-static sem_t vacancies;
-
 static int
-dial(bool to_port, struct sbx_error *e)
+dial(json_object *record, int client, const void *port, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *record = sbx_must(sbx_json_parse(sandbox, strlen(sandbox), e));
-	SBX_AUTOPUT json_object *request = sbx_request_new("port");
-
-	sbx_json_set_int(request, "port", port);
-	return to_port ? sbx_ask_agent(record, request, NULL, e) : sbx_connect(record, e);
+	return sbx_port_dial(record, *(const int *)port, NULL, e);
 }
 
 static int
@@ -81,12 +65,12 @@ send_input(void *sender)
 
 /* Once the server has finished, stdout is closed, and what stdin has left still goes to it. */
 static int
-connect_stdio(struct sbx_error *e)
+connect_stdio(json_object *record, int port, struct sbx_error *e)
 {
 	static struct sender sender;
 	pthread_t thread;
 
-	if ((sender.conn = dial(true, e)) == -1)
+	if ((sender.conn = sbx_port_dial(record, port, NULL, e)) == -1)
 		return -1;
 	if ((errno = pthread_create(&thread, NULL, send_input, &sender)) != 0)
 		return sbx_fail(e, errno, "start a thread");
@@ -100,93 +84,23 @@ connect_stdio(struct sbx_error *e)
 	return 0;
 }
 
-static void *
-carry(void *client)
-{
-	SBX_AUTOFREE int *fd = client;
-	struct sbx_error e;
-	int conn = dial(true, &e);
-
-	if (conn != -1) {
-		sbx_socket_no_delay(*fd);
-		sbx_pair_run(conn, *fd);
-	} else {
-		sbx_cli_fail(&e, 0);
-		sbx_socket_abort(fd);
-	}
-	sem_post(&vacancies);
-	return NULL;
-}
-
-static void
-admit(int listener, const pthread_attr_t *attributes)
-{
-	int *fd = sbx_must(malloc(sizeof(*fd)));
-	pthread_t thread;
-
-	if ((*fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) != -1 && sem_trywait(&vacancies) == 0) {
-		if (pthread_create(&thread, attributes, carry, fd) == 0)
-			return;
-		sem_post(&vacancies);
-	}
-	if (*fd != -1)
-		sbx_warn("a connection was refused: at most %d can be open", MAX_CONNECTIONS);
-	sbx_socket_abort(fd);
-	free(fd);
-}
-
-/* A paused one refuses for now. */
 static int
-check_sandbox(struct sbx_error *e)
+open_listener(json_object *record, int port, const struct sbx_address *address, int host_port,
+    struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int conn = dial(false, e);
+	char text[SBX_ADDRESS_SIZE];
+	int fd = sbx_forward_open(record, address, &host_port, e);
 
-	return conn != -1 || e->code == SBX_LIMIT || strstr(e->msg, SBX_IS_PAUSED) != NULL ? 0 : -1;
-}
-
-static int
-serve(int listener)
-{
-	pthread_attr_t attributes;
-	struct sbx_error e;
-
-	sbx_allow_many_files();
-	sem_init(&vacancies, 0, MAX_CONNECTIONS);
-	pthread_attr_init(&attributes);
-	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-	pthread_attr_setstacksize(&attributes, STACK_BYTES);
-	while (check_sandbox(&e) == 0)
-		for (int64_t due = sbx_now() + LOOK_MS;
-		     sbx_now() < due && sbx_wait_fd(listener, POLLIN, due) == 0;)
-			admit(listener, &attributes);
-	return e.code == SBX_NOT_FOUND || e.code == SBX_DISCONNECTED ? SBX_EXIT_OK :
-								       sbx_cli_fail(&e, SBX_EXIT_FAILED);
-}
-
-/* A name becomes its id now, so that connections never go to a later sandbox of that name. */
-static int
-open_listener(json_object *record, struct sbx_address address, int host_port, struct sbx_error *e)
-{
-	char text[SBX_ADDRESS_SIZE], id[SBX_NAME_SIZE];
-	union sbx_sockaddr bound = { 0 };
-
-	if (sbx_sandbox_identify(record, id, e) == -1)
-		return -1;
-	sandbox = sbx_must(strdup(sbx_json_text(record, NULL)));
-
-	int fd = check_sandbox(e) == 0 ? sbx_endpoint_listen(&address, host_port, SOCK_STREAM, e) : -1;
 	if (fd == -1)
 		return -1;
-	getsockname(fd, &bound.any, &(socklen_t){ sizeof(bound) });
-	host_port = sbx_sockaddr_read(&bound.any, &address);
 	sbx_json_set_int(record, "port", port);
-	sbx_json_set_str(record, "listen", sbx_endpoint_format(&address, host_port, text));
+	sbx_json_set_str(record, "listen", sbx_endpoint_format(address, host_port, text));
 	sbx_json_set_int(record, "host_port", host_port);
 	return fd;
 }
 
 static int
-forward(const struct sbx_cli *cli, struct sbx_address address, int host_port)
+forward(const struct sbx_cli *cli, int port, const struct sbx_address *address, int host_port)
 {
 	SBX_AUTOPUT json_object *record = cli->sandbox != NULL ? sbx_record_new(cli->sandbox) : NULL;
 	SBX_AUTO(sbx_reader_free) struct sbx_reader reader;
@@ -201,28 +115,17 @@ forward(const struct sbx_cli *cli, struct sbx_address address, int host_port)
 	if (got == -1)
 		sbx_record_fail(record = sbx_json_object(), &e);
 	else if (!sbx_record_failed(record) &&
-	    (listener = open_listener(record, address, host_port, &e)) == -1)
+	    (listener = open_listener(record, port, address, host_port, &e)) == -1)
 		sbx_record_fail(record, &e);
 	if (sbx_record_print(record, cli->output, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 	/* Whoever reads the record need not wait for our end. */
 	close(STDOUT_FILENO);
 	sbx_reserve_stdio();
-	return listener != -1 ? serve(listener) : SBX_EXIT_FAILED;
-}
-
-static int
-parse_listen(const char *text, struct sbx_address *address, int *host_port, struct sbx_error *e)
-{
-	const char *local = sbx_after(text, "localhost:"),
-		   *digits = local != NULL ? local : text + (text[0] == ':');
-	int64_t number;
-
-	*address = sbx_address_v4(INADDR_LOOPBACK);
-	*host_port = sbx_parse_int(digits, 0, UINT16_MAX, &number, e) == 0 ? (int)number : -1;
-	if (*host_port == -1 && sbx_endpoint_parse(text, address, host_port, e) == -1)
-		return -1;
-	return *host_port != -1 ? 0 : sbx_refuse(e, SBX_INVALID, "\"%.80s\" has no port", text);
+	if (listener == -1)
+		return SBX_EXIT_FAILED;
+	return sbx_forward_run(record, listener, dial, &port, &e) == 0 ? SBX_EXIT_OK :
+									 sbx_cli_fail(&e, SBX_EXIT_FAILED);
 }
 
 int
@@ -232,9 +135,10 @@ main(int argc, char *argv[])
 	struct sbx_address address = { 0 };
 	struct sbx_error e;
 	int host_port = -1;
+	int64_t port = 0;
 
 	while (sbx_cli_next(&cli, argc, argv) != -1)
-		sbx_cli_value(&cli, parse_listen(optarg, &address, &host_port, &e), &e);
+		sbx_cli_value(&cli, sbx_listen_parse(optarg, &address, &host_port, &e), &e);
 	cli.reads_records = cli.seen['l'];
 	if (argc - optind != 1 || sbx_parse_int(argv[optind], 1, UINT16_MAX, &port, &e) == -1)
 		sbx_cli_reject(&cli, "give one PORT of the sandbox, from 1 to 65535");
@@ -243,11 +147,10 @@ main(int argc, char *argv[])
 		    "without --listen, stdin and stdout are the connection: give -s, and no -o");
 	sbx_cli_check(&cli);
 	if (cli.seen['l'])
-		return forward(&cli, address, host_port);
+		return forward(&cli, (int)port, &address, host_port);
 
 	SBX_AUTOPUT json_object *record = sbx_record_new(cli.sandbox);
-	sandbox = sbx_json_text(record, NULL);
-	return connect_stdio(&e) == 0 ? SBX_EXIT_OK :
-	    e.errnum == EPIPE	      ? SBX_EXIT_FAILED :
-					sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	return connect_stdio(record, (int)port, &e) == 0 ? SBX_EXIT_OK :
+	    e.errnum == EPIPE				 ? SBX_EXIT_FAILED :
+							   sbx_cli_fail(&e, SBX_EXIT_FAILED);
 }

@@ -154,7 +154,8 @@ op_port(struct call *call, struct sbx_error *e)
 			return sbx_refuse(e, SBX_TIMEOUT, "port %d of the sandbox takes no connections",
 			    (int)port);
 	if (fd == -1)
-		return sbx_refuse(e, SBX_NOT_FOUND, "nothing listens on port %d of the sandbox", (int)port);
+		return sbx_refuse(e, SBX_NOT_FOUND, SBX_NOTHING_LISTENS " on port %d of the sandbox",
+		    (int)port);
 	sbx_socket_no_delay(fd);
 	sbx_reply(call->conn, NULL);
 	sbx_pair_run(call->conn, fd);

@@ -128,13 +128,6 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 	}
 }
 
-static bool
-is_loopback(const struct sbx_address *a)
-{
-	return sbx_prefix_holds(&(struct sbx_prefix){ sbx_address_v4(0x7f000000), 104 }, a) ||
-	    memcmp(a->bytes, &in6addr_loopback, sizeof(a->bytes)) == 0;
-}
-
 /* A mistake in sbx-boot's options shows now, and not at the first request. */
 static void
 check_boot_options(void)
@@ -173,7 +166,7 @@ parse(struct options *o, int argc, char *argv[])
 		sbx_cli_reject(cli, "unexpected argument \"%s\"", argv[optind]);
 	if ((o->certificate == NULL) != (o->private_key == NULL))
 		sbx_cli_reject(cli, "--tls-cert and --tls-key go together");
-	if (!is_loopback(&o->address) && o->certificate == NULL && !config.behind_proxy)
+	if (!sbx_address_is_loopback(&o->address) && o->certificate == NULL && !config.behind_proxy)
 		sbx_cli_reject(cli,
 		    "beyond loopback, keys and tokens would travel in the clear: "
 		    "give --tls-cert and --tls-key, or --behind-tls-proxy");

@@ -6,11 +6,11 @@
 
 #include <microhttpd.h>
 
-#include "gateway/fields.h"
 #include "net/address.h"
 #include "state/sandbox.h"
 #include "token/token.h"
 #include "wire/frame.h"
+#include "json/fields.h"
 
 #define ENVD_PORT 49983
 #define ENVD_VERSION "0.6.4"

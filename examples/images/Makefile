@@ -1,9 +1,10 @@
 # Builds Debian images with mmdebstrap and imports them: make -C examples/images base
 #
-#   debian  the least that has apt
-#   base    bash, Python, git, curl and sudo, an account "user" that needs no password for it, and /workspace
+#   debian   the least that has apt
+#   base     bash, Python, git, curl and sudo, an account "user" that needs no password for it, and /workspace
+#   browser  Chromium and fonts for sbx-browser, and a screen and a terminal for sbx-desktop
 #
-# It takes root or subordinate ids, and a Debian mirror. PACKAGES adds to either image.
+# It takes root or subordinate ids, and a Debian mirror. PACKAGES adds to any image.
 
 SUITE = bookworm
 MIRROR =
@@ -11,8 +12,8 @@ PACKAGES =
 
 SHELL = bash
 .SHELLFLAGS = -o pipefail -c
-.PHONY: all debian base
-all: debian base
+.PHONY: all debian base browser
+all: debian base browser
 
 # mmdebstrap copies these two files from the host.
 OPTIONS = --variant=apt $(PACKAGES:%=--include=%) \
@@ -25,5 +26,8 @@ base: OPTIONS += --include=ca-certificates,curl,git,procps,python3,python3-venv,
 	--customize-hook='printf "Defaults !fqdn\nuser ALL=(ALL:ALL) NOPASSWD: ALL\n" >"$$1/etc/sudoers.d/user"' \
 	--customize-hook='chmod 440 "$$1/etc/sudoers.d/user"'
 
-debian base:
+browser: OPTIONS += --include=chromium,ca-certificates,fonts-liberation,fonts-dejavu-core,fonts-noto-color-emoji \
+	--include=tigervnc-standalone-server,openbox,xdotool,scrot,xterm
+
+debian base browser:
 	mmdebstrap $(OPTIONS) $(SUITE) - $(MIRROR) | sbx-image import $@ -

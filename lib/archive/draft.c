@@ -97,3 +97,20 @@ sbx_open_parent(const char *path, bool make_parents, struct sbx_buf *base, struc
 	}
 	return dir != -1 ? dir : sbx_fail(e, errno, "write %s", path);
 }
+
+int
+sbx_save_file(const char *path, const struct sbx_buf *content, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf base = { 0 };
+	SBX_AUTOCLOSE int dir = sbx_open_parent(path, true, &base, e);
+	SBX_AUTODRAFT struct sbx_draft draft = { 0 };
+
+	if (dir == -1)
+		return -1;
+
+	SBX_AUTOCLOSE int fd = openat(dir, sbx_draft_begin(&draft, dir),
+	    O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+	if (fd == -1 || sbx_write_all(fd, content->data, content->len) == -1)
+		return sbx_fail(e, errno, "write %s", path);
+	return sbx_draft_commit(&draft, base.data, path, e);
+}

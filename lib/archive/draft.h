@@ -20,6 +20,9 @@ const char *sbx_draft_begin(struct sbx_draft *d, int dir);
 int sbx_draft_commit(struct sbx_draft *d, const char *name, const char *shown, struct sbx_error *e);
 void sbx_draft_discard(struct sbx_draft *d);
 
+/* Gives the file at path this content, whole or not at all. Missing directories are made. */
+int sbx_save_file(const char *path, const struct sbx_buf *content, struct sbx_error *e);
+
 /* Adds an absolute path to out without its empty, "." and ".." parts. No link is looked at. */
 void sbx_path_clean(const char *path, struct sbx_buf *out);
 /* Adds path's last component to base, and the rest to parent, which may be NULL. */

@@ -81,14 +81,8 @@ explain(const struct sbx_connection *c, const struct sbx_host *host, struct sbx_
 		sbx_buf_printf(out, "%s:%d: ", host->text, c->port);
 	if (c->detail != NULL)
 		sbx_buf_puts(out, c->detail);
-	else if (c->verdict.reason == SBX_REASON_DNS)
-		sbx_buf_puts(out, "the name has no address");
-	else if (c->verdict.reason == SBX_REASON_PRIVATE)
-		sbx_buf_puts(out, "the address is private, and no --allow-private rule matches");
-	else if (c->verdict.rule != NULL)
-		sbx_buf_printf(out, "the rule is --%s", c->verdict.rule);
 	else
-		sbx_buf_puts(out, "no --allow rule matches");
+		sbx_verdict_explain(&c->verdict, out);
 }
 
 /* After a CONNECT, clients show the status line alone. */

@@ -222,6 +222,28 @@ decode_pairs(const char *text, size_t len, struct sbx_buf *out)
 	}
 }
 
+/* Whether the escape of a surrogate from this half of the range starts at text. */
+static bool
+is_surrogate(const char *text, const char *end, uint32_t half)
+{
+	return end - text >= 6 && text[0] == '\\' && text[1] == 'u' && (escaped_unit(text) & ~0x3ffU) == half;
+}
+
+void
+sbx_json_mend(char *text, size_t len)
+{
+	for (const char *end = text + len;
+	     end - text >= 6 && (text = memchr(text, '\\', (size_t)(end - text - 5))) != NULL; text += 2) {
+		bool high = is_surrogate(text, end, 0xd800);
+
+		if (high && is_surrogate(text + 6, end, 0xdc00))
+			text += 6;
+		else if (high || is_surrogate(text, end, 0xdc00))
+			for (size_t i = 2; i < 6; i++)
+				text[i] = i < 5 ? 'f' : 'd';
+	}
+}
+
 /* The text has been checked, so json-c can only fail for want of memory. */
 static json_object *
 build(const struct checker *c, size_t first)

@@ -1,5 +1,6 @@
 #include "json/json.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -144,6 +145,23 @@ new_string(const char *bytes, size_t len)
 	return sbx_must(json_object_new_string_len(len > 0 ? bytes : "", (int)len));
 }
 
+json_object *
+sbx_json_string(const char *text)
+{
+	return text != NULL ? new_string(text, strlen(text)) : NULL;
+}
+
+json_object *
+sbx_json_of(const struct sbx_member *members)
+{
+	json_object *o = sbx_json_object();
+
+	for (; members->key != NULL; members++)
+		if (members->value != NULL)
+			sbx_json_set(o, members->key, members->value);
+	return o;
+}
+
 static json_object *
 new_base64(const char *bytes, size_t len)
 {
@@ -228,6 +246,15 @@ sbx_json_int(json_object *o, const char *key, int64_t otherwise)
 	json_object *value = sbx_json_get(o, key);
 
 	return json_object_is_type(value, json_type_int) ? json_object_get_int64(value) : otherwise;
+}
+
+double
+sbx_json_real(json_object *value)
+{
+	bool number = json_object_is_type(value, json_type_double) ||
+	    json_object_is_type(value, json_type_int);
+
+	return number && isfinite(json_object_get_double(value)) ? json_object_get_double(value) : 0;
 }
 
 bool

@@ -20,6 +20,8 @@ bool sbx_json_next(struct json_object_iter *it);
 /* Parses exactly one object, strictly. */
 json_object *sbx_json_parse(const char *text, size_t len, struct sbx_error *e);
 json_object *sbx_json_parse_within(const char *text, size_t len, size_t max_values, struct sbx_error *e);
+/* Turns each escape of an unpaired surrogate, which the parser would refuse, into that of U+FFFD. */
+void sbx_json_mend(char *text, size_t len);
 /* The value on one line. The text belongs to o and lasts until o changes. len may be NULL. */
 const char *sbx_json_text(json_object *o, size_t *len);
 
@@ -31,6 +33,22 @@ size_t sbx_json_length(json_object *array);
 /* These take over value. NULL is JSON's null. */
 void sbx_json_set(json_object *o, const char *key, json_object *value);
 void sbx_json_append(json_object *array, json_object *value);
+
+/* An object from its members, as in SBX_OBJECT(SBX_STR("url", url), SBX_INT("depth", 1)). */
+#define SBX_OBJECT(...) sbx_json_of((const struct sbx_member[]){ __VA_ARGS__, { NULL, NULL } })
+/* clang-format off */
+#define SBX_STR(key, text) { key, sbx_json_string(text) }
+#define SBX_INT(key, number) { key, sbx_must(json_object_new_int64(number)) }
+#define SBX_REAL(key, number) { key, sbx_must(json_object_new_double(number)) }
+#define SBX_BOOL(key, truth) { key, sbx_must(json_object_new_boolean(truth)) }
+/* clang-format on */
+struct sbx_member {
+	const char *key;
+	json_object *value; /* is taken over. With NULL the member is left out. */
+};
+json_object *sbx_json_of(const struct sbx_member *members);
+/* text is UTF-8, or NULL for NULL. */
+json_object *sbx_json_string(const char *text);
 
 /* Does nothing if value is NULL. */
 void sbx_json_set_str(json_object *o, const char *key, const char *value);
@@ -52,6 +70,8 @@ const char *sbx_json_as_str(json_object *value);
 const char *sbx_json_str(json_object *o, const char *key);
 bool sbx_json_is(json_object *o, const char *key, const char *text);
 int64_t sbx_json_int(json_object *o, const char *key, int64_t otherwise);
+/* Any finite number, and otherwise 0. */
+double sbx_json_real(json_object *value);
 bool sbx_json_bool(json_object *o, const char *key);
 /* Adds the bytes of key or of its _b64 twin to out. Returns 1, or 0 if absent, or -1. */
 int sbx_json_bytes(json_object *o, const char *key, struct sbx_buf *out, struct sbx_error *e);

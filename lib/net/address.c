@@ -28,6 +28,13 @@ sbx_address_is_v4(const struct sbx_address *a)
 }
 
 bool
+sbx_address_is_loopback(const struct sbx_address *a)
+{
+	return sbx_prefix_holds(&(struct sbx_prefix){ sbx_address_v4(0x7f000000), 104 }, a) ||
+	    memcmp(a->bytes, &in6addr_loopback, sizeof(a->bytes)) == 0;
+}
+
+bool
 sbx_address_parse(const char *text, size_t len, struct sbx_address *a)
 {
 	char copy[SBX_ADDRESS_SIZE] = "";

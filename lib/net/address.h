@@ -29,6 +29,7 @@ union sbx_sockaddr {
 
 struct sbx_address sbx_address_v4(uint32_t number);
 bool sbx_address_is_v4(const struct sbx_address *a);
+bool sbx_address_is_loopback(const struct sbx_address *a);
 /* Takes only the plain spellings: four decimal parts, or IPv6 without brackets. */
 bool sbx_address_parse(const char *text, size_t len, struct sbx_address *a);
 char *sbx_address_format(const struct sbx_address *a, char text[SBX_ADDRESS_SIZE]);

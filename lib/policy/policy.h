@@ -89,6 +89,8 @@ struct sbx_verdict {
 };
 
 const char *sbx_reason_name(enum sbx_reason reason);
+/* Says why it denies, and names no address. */
+void sbx_verdict_explain(const struct sbx_verdict *v, struct sbx_buf *out);
 /* Starts a verdict from the rules alone. */
 void sbx_judge_rules(const struct sbx_policy *p, const struct sbx_host *host, int port,
     struct sbx_verdict *v);

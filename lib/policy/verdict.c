@@ -12,6 +12,19 @@ sbx_reason_name(enum sbx_reason reason)
 }
 
 void
+sbx_verdict_explain(const struct sbx_verdict *v, struct sbx_buf *out)
+{
+	if (v->reason == SBX_REASON_DNS)
+		sbx_buf_puts(out, "the name has no address");
+	else if (v->reason == SBX_REASON_PRIVATE)
+		sbx_buf_puts(out, "the address is private, and no --allow-private rule matches");
+	else if (v->rule != NULL)
+		sbx_buf_printf(out, "the rule is --%s", v->rule);
+	else
+		sbx_buf_puts(out, "no --allow rule matches");
+}
+
+void
 sbx_judge_rules(const struct sbx_policy *p, const struct sbx_host *host, int port, struct sbx_verdict *v)
 {
 	const char *denial = sbx_rules_match_host(&p->deny, host, port);

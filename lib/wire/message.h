@@ -14,6 +14,9 @@
 /* What a sandbox runs as root, if it has it, each time that it is given an identity. */
 #define SBX_CLAIM_HOOK "/etc/sbx/on-claim"
 
+/* How the agent's error for a closed port begins. */
+#define SBX_NOTHING_LISTENS "nothing listens"
+
 /* The keeper writes one of these bytes to the agent before anyone else has the connection. */
 #define SBX_ROLE_KEEPER 'K'
 #define SBX_ROLE_CLIENT 'C'

@@ -8,10 +8,12 @@ enum sbx_field_type {
 	SBX_FIELD_TRUE,	 /* false is an option that is not implemented */
 	SBX_FIELD_FALSE, /* and here true is */
 	SBX_FIELD_COUNT, /* from 0 to INT32_MAX */
-	SBX_FIELD_TEXT,	 /* without NUL */
+	SBX_FIELD_NUMBER,
+	SBX_FIELD_TEXT, /* without NUL */
 	SBX_FIELD_TEXTS,
 	SBX_FIELD_MAP, /* of texts */
 	SBX_FIELD_OBJECT,
+	SBX_FIELD_ARRAY,
 };
 
 struct sbx_field {

@@ -1,4 +1,4 @@
-#include "gateway/fields.h"
+#include "json/fields.h"
 
 #include <string.h>
 
@@ -24,6 +24,11 @@ fault(json_object *value, enum sbx_field_type type)
 			json_object_get_int64(value) <= INT32_MAX ?
 		    NULL :
 		    "a whole number from 0 to 2147483647";
+	case SBX_FIELD_NUMBER:
+		return json_object_is_type(value, json_type_int) ||
+			json_object_is_type(value, json_type_double) ?
+		    NULL :
+		    "a number";
 	case SBX_FIELD_TEXT:
 		return sbx_json_as_str(value) != NULL ? NULL : "a string without NUL";
 	case SBX_FIELD_TEXTS:
@@ -36,6 +41,8 @@ fault(json_object *value, enum sbx_field_type type)
 		    "an object of strings without NUL";
 	case SBX_FIELD_OBJECT:
 		return json_object_is_type(value, json_type_object) ? NULL : "an object";
+	case SBX_FIELD_ARRAY:
+		return json_object_is_type(value, json_type_array) ? NULL : "an array";
 	default:
 		return json_object_is_type(value, json_type_boolean) ? NULL : "true or false";
 	}
