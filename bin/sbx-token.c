@@ -1,15 +1,21 @@
 /* sbx-token: per-sandbox credentials and signatures, and the seed behind them. */
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "base/units.h"
 #include "client/connect.h"
 #include "client/rotate.h"
+#include "desktop/ticket.h"
 #include "record/record.h"
 #include "record/stage.h"
 #include "state/sandbox.h"
 #include "token/seed.h"
 #include "wire/message.h"
+
+#define DEFAULT_GATEWAY "http://127.0.0.1:8080"
+
+enum { DEFAULT_LINK_MS = 3600000 };
 
 /* The letters have no short form. */
 static const struct option long_options[] = {
@@ -21,6 +27,8 @@ static const struct option long_options[] = {
 	{ "ttl", required_argument, NULL, 'T' },
 	{ "expiration", required_argument, NULL, 'X' },
 	{ "signature", required_argument, NULL, 'G' },
+	{ "view-only", no_argument, NULL, 'V' },
+	{ "url", required_argument, NULL, 'U' },
 	SBX_OPTIONS_STAGE,
 	SBX_OPTIONS_END,
 };
@@ -32,6 +40,7 @@ static const char help[] =
     "                      [--ttl TIME | --expiration SECONDS] [ID...]\n"
     "       sbx-token verify [--signature SIGNATURE] [--path PATH] [--operation read|write]\n"
     "                      [-u USER] [--expiration SECONDS] [ID...]\n"
+    "       sbx-token link [--view-only] [--ttl TIME] [--url ORIGIN] [ID...]\n"
     "       sbx-token seed init|fingerprint|rotate\n"
     "Add or check credentials on each record on stdin, or for the sandboxes named.\n\n"
     "      --share          also add an endpoint that other local users can reach\n"
@@ -39,7 +48,8 @@ static const char help[] =
 
 struct options {
 	struct sbx_cli cli;
-	bool share, traffic;
+	bool share, traffic, view_only;
+	struct sbx_buf origin;
 	json_object *given; /* options that stand for a record's fields, and beat them */
 	int64_t ttl_ms;	    /* -1 unless given */
 };
@@ -175,6 +185,36 @@ verify(json_object *record, void *arg, struct sbx_error *e)
 	return 0;
 }
 
+/* The keeper checks the token, so that nobody is handed a link that cannot work. */
+static int
+make_link(json_object *record, void *arg, struct sbx_error *e)
+{
+	static atomic_flag warned = ATOMIC_FLAG_INIT;
+	const struct options *o = arg;
+	SBX_AUTOBUF struct sbx_buf token = { 0 }, url = { 0 };
+	SBX_AUTOCLOSE int agent = sbx_connect(record, e);
+	struct sbx_ticket ticket = { .view_only = o->view_only,
+		.expires = (sbx_wall_clock() + (o->ttl_ms != -1 ? o->ttl_ms : DEFAULT_LINK_MS) + 999) /
+		    1000 };
+
+	if (agent == -1 || sbx_sandbox_identify(record, ticket.id, e) == -1 ||
+	    sbx_record_token(record, ticket.id, &token, e) == -1)
+		return -1;
+	if (o->origin.len > 0) {
+		sbx_buf_puts(&url, o->origin.data);
+	} else if (!sbx_gateway_find(&url)) {
+		sbx_buf_puts(&url, DEFAULT_GATEWAY);
+		if (!atomic_flag_test_and_set(&warned))
+			sbx_warn("note: the link works once 'sbx-serve --desktop' runs");
+	}
+	sbx_buf_puts(&url, SBX_DESKTOP_PATH);
+	sbx_ticket_write(&ticket, token.data, &url);
+	sbx_buf_puts(&url, "/");
+	sbx_json_set_str(record, "link", url.data);
+	sbx_json_set_time(record, "link_expires", ticket.expires);
+	return 0;
+}
+
 static int
 manage_seed(const struct options *o, bool rotate)
 {
@@ -210,6 +250,11 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 
 	o->share |= ch == 'S';
 	o->traffic |= ch == 'R';
+	o->view_only |= ch == 'V';
+	if (ch == 'U') {
+		o->origin.len = 0;
+		return sbx_origin_parse(arg, &o->origin, e);
+	}
 	if (ch == 'T')
 		return sbx_parse_duration(arg, &o->ttl_ms, e);
 	if (ch == 'X' && sbx_parse_int(arg, 0, INT64_MAX, &seconds, e) == -1)
@@ -232,6 +277,7 @@ static const struct verb {
 	{ "hash", "", hash, { "token_hash" } },
 	{ "sign", "POuTX", sign, { "signature" } },
 	{ "verify", "POuXG", verify, { "verified" } },
+	{ "link", "VTU", make_link, { "link", "link_expires" } },
 	{ "seed", "", NULL, { NULL } },
 };
 
@@ -240,12 +286,12 @@ main(int argc, char *argv[])
 {
 	SBX_AUTOPUT json_object *given = sbx_json_object();
 	SBX_AUTOLIST struct sbx_list words = { 0 };
-	struct options o = { .cli = { help, ":s:o:j:u:", long_options, .reads_records = true },
-		.given = given,
+	static struct options o = { .cli = { help, ":s:o:j:u:", long_options, .reads_records = true },
 		.ttl_ms = -1 };
 	const struct verb *verb = verbs;
 	struct sbx_error e;
 
+	o.given = given;
 	for (int ch; (ch = sbx_cli_next(&o.cli, argc, argv)) != -1;)
 		sbx_cli_value(&o.cli, take_option(&o, ch, optarg, &e), &e);
 
@@ -257,7 +303,7 @@ main(int argc, char *argv[])
 
 	const char *what = words.len == 1 ? words.items[0] : "";
 	if (strcmp(name, verb->name) != 0)
-		sbx_cli_reject(&o.cli, "name one of derive, hash, sign, verify and seed");
+		sbx_cli_reject(&o.cli, "name one of derive, hash, sign, verify, link and seed");
 	else if (verb->run == NULL && strcmp(what, "init") != 0 && strcmp(what, "fingerprint") != 0 &&
 	    strcmp(what, "rotate") != 0)
 		sbx_cli_reject(&o.cli, "seed takes one of init, fingerprint and rotate");
@@ -265,7 +311,7 @@ main(int argc, char *argv[])
 		sbx_cli_reject(&o.cli, "-s and further arguments exclude each other");
 	if (o.ttl_ms != -1 && sbx_json_get(given, "signature_expiration") != NULL)
 		sbx_cli_reject(&o.cli, "--ttl and --expiration exclude each other");
-	sbx_cli_only(&o.cli, verb->name, "SRPOuTXG", verb->options);
+	sbx_cli_only(&o.cli, verb->name, "SRPOuTXGVU", verb->options);
 	o.cli.reads_records &= words.len == 0 && strcmp(name, "seed") != 0;
 	sbx_cli_check(&o.cli);
 

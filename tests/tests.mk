@@ -26,7 +26,7 @@ bench: test-programs
 	tests/bench/run.sh $(B)
 
 C_FILES = $(SOURCES) $(TEST_SOURCES) $(wildcard lib/*/*.h guest/*.h bin/*/*.h tests/*/*.h)
-SHELL_FILES = .ci/run $(wildcard bin/*.sh lib/shell/*.sh build-aux/*.sh examples/*.sh tests/*.sh tests/*/*.sh \
+SHELL_FILES = .ci/run $(wildcard bin/*.sh lib/*/*.sh build-aux/*.sh examples/*.sh tests/*.sh tests/*/*.sh \
 	tests/*/*.bash tests/*/*.bats tests/*/*/*.bats)
 
 .PHONY: lint-c lint-format lint-shell lint-man lint-python lint-javascript

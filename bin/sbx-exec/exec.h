@@ -12,6 +12,7 @@ struct options {
 	struct sbx_exec spec;
 	struct sbx_list argv, env;
 	json_object *withheld;
+	const char *save;
 	bool inherit_env, json, stream, stop, no_stdin;
 	int64_t pid, offset, signal;
 };

@@ -12,6 +12,7 @@ enum {
 	OPT_DETACH,
 	OPT_JSON,
 	OPT_STREAM,
+	OPT_SAVE,
 	OPT_STOP,
 	OPT_LIST,
 	OPT_ATTACH,
@@ -31,6 +32,7 @@ static const struct option long_options[] = {
 	{ "detach", no_argument, NULL, OPT_DETACH },
 	{ "json", no_argument, NULL, OPT_JSON },
 	{ "stream", no_argument, NULL, OPT_STREAM },
+	{ "save", required_argument, NULL, OPT_SAVE },
 	{ "stop", no_argument, NULL, OPT_STOP },
 	{ "list", no_argument, NULL, OPT_LIST },
 	{ "attach", required_argument, NULL, OPT_ATTACH },
@@ -56,6 +58,7 @@ static const char help[] =
     "      --detach         return at once, with the command's pid\n"
     "      --json           with -s: print a record, not the output\n"
     "      --stream         also copy output to stderr as it comes\n"
+    "      --save FILE      without -s: put stdout in FILE, which may hold {FIELD}\n"
     "      --stop           with -s: stop the sandbox afterwards\n" SBX_HELP_STAGE;
 
 static int
@@ -87,6 +90,9 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 		return sbx_env_option(&o->env, arg, e);
 	case OPT_TIMEOUT:
 		return sbx_parse_duration(arg, &o->spec.timeout_ms, e);
+	case OPT_SAVE:
+		o->save = arg;
+		return 0;
 	case OPT_LIST:
 		return set_mode(o, LIST, e);
 	case OPT_ATTACH:
@@ -127,6 +133,8 @@ take_arguments(struct options *o, int argc, char *argv[])
 		sbx_cli_reject(cli, "give a command after --, or a script with -c");
 	if (o->offset != 0 && o->mode != ATTACH)
 		sbx_cli_reject(cli, "--offset needs --attach");
+	if (o->save != NULL && (cli->sandbox != NULL || o->spec.detach))
+		sbx_cli_reject(cli, "--save goes with neither -s nor --detach");
 	if (o->stop && o->spec.detach)
 		sbx_cli_reject(cli, "--stop would end a detached command at once");
 }

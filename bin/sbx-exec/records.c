@@ -3,14 +3,17 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "archive/draft.h"
 #include "boot/env.h"
 #include "exec.h"
+#include "record/record.h"
 #include "record/stage.h"
+#include "state/sandbox.h"
 
 struct job {
 	struct sbx_exec spec;
 	struct sbx_list argv, env;
-	struct sbx_buf cwd, input;
+	struct sbx_buf cwd, input, path, output;
 	struct sbx_command command;
 };
 
@@ -22,6 +25,8 @@ free_job(struct job *job)
 	sbx_list_free(&job->env);
 	sbx_buf_free(&job->cwd);
 	sbx_buf_free(&job->input);
+	sbx_buf_free(&job->path);
+	sbx_buf_free(&job->output);
 }
 
 /* A record never names a variable of the host's: every value is its own. */
@@ -89,7 +94,8 @@ static int
 follow(json_object *record, const struct options *o, struct job *job, struct sbx_error *e)
 {
 	int live = o->stream ? STDERR_FILENO : -1, why;
-	struct sbx_sink sink = { { live, live }, .capture = true };
+	struct sbx_sink sink = { { live, live }, .capture = true,
+		.whole = o->save != NULL ? &job->output : NULL };
 	bool threaded = job->input.len > 0;
 	pthread_t feeder;
 
@@ -103,7 +109,19 @@ follow(json_object *record, const struct options *o, struct job *job, struct sbx
 		shutdown(job->command.conn, SHUT_RDWR);
 		pthread_join(feeder, NULL);
 	}
-	return result;
+	if (result == -1 || o->save == NULL || sbx_json_int(record, "exit_code", -1) != 0)
+		return result;
+	return sbx_save_file(job->path.data, &job->output, e);
+}
+
+static int
+find_path(json_object *record, const char *pattern, struct job *job, struct sbx_error *e)
+{
+	char id[SBX_NAME_SIZE];
+
+	return sbx_sandbox_identify(record, id, e) == 0 ?
+	    sbx_record_expand(record, pattern, true, &job->path, e) :
+	    -1;
 }
 
 static int
@@ -117,6 +135,7 @@ run_one(json_object *record, void *arg, struct sbx_error *e)
 	if (o->withheld != NULL && json_object_deep_copy(o->withheld, &withheld, NULL) == 0)
 		sbx_json_set(record, "withheld", withheld);
 	if ((o->argv.len == 0 && read_job(record, o, &job, e) == -1) ||
+	    (o->save != NULL && find_path(record, o->save, &job, e) == -1) ||
 	    sbx_exec_start(record, &job.spec, &job.command, e) == -1)
 		return -1;
 	if (!o->spec.detach)

@@ -3,6 +3,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "browser/devtools.h"
+#include "desktop/rfb.h"
 #include "gateway/throttle.h"
 #include "serve.h"
 #include "token/seed.h"
@@ -11,7 +13,7 @@
 enum { LEAST_RENEWAL_MS = 300000 };
 
 /* Each has its own rate, so that a page that polls a private port does not lock out its neighbours' keys. */
-enum attempt { NO_SECRET, API_KEY, ENVD_TOKEN, TRAFFIC_TOKEN, SIGNATURE, SEARCH };
+enum attempt { NO_SECRET, API_KEY, ENVD_TOKEN, TRAFFIC_TOKEN, SIGNATURE, TICKET, SEARCH };
 
 static struct sbx_throttle rates[SEARCH + 1];
 
@@ -146,7 +148,7 @@ check_token(struct exchange *x)
 {
 	const char *given = header(x, "X-Access-Token");
 
-	if (given == NULL && strcmp(x->path.data, "/files") == 0)
+	if (given == NULL && x->port == ENVD_PORT && strcmp(x->path.data, "/files") == 0)
 		return check_signature(x);
 
 	SBX_AUTOCLOSE int dir = sbx_sandbox_open(x->id, &x->e);
@@ -201,6 +203,12 @@ enter_port(struct exchange *x)
 
 	if ((x->record = sandbox_load(x->id, &x->e)) == NULL)
 		return sandbox_lost(x);
+	if (x->port == SBX_VNC_PORT)
+		return refuse(x, MHD_HTTP_FORBIDDEN,
+		    "this port is the desktop's, which takes a link from sbx-desktop");
+	/* DevTools can read and write the sandbox's files, so it is no more public than they are. */
+	if (x->port == SBX_DEVTOOLS_PORT)
+		return check_token(x) == 0 ? admit(x) : -1;
 	if (has_public_ports(x->record))
 		return admit(x);
 	if (secrets_of(x->id, &s, &x->e) == -1)
@@ -210,4 +218,28 @@ enter_port(struct exchange *x)
 		"this sandbox's ports need its traffic token in e2b-traffic-access-token") == -1)
 		return -1;
 	return admit(x);
+}
+
+/* That a link has expired is said only of a genuine one. A link wakes no sandbox. */
+int
+check_ticket(struct exchange *x, const char *text, struct sbx_ticket *ticket)
+{
+	char when[SBX_TIME_SIZE];
+	struct secrets s;
+
+	if (check_rate(x, TICKET) == -1)
+		return -1;
+
+	bool readable = sbx_ticket_read(text, ticket);
+	if (readable && secrets_of(ticket->id, &s, &x->e) == -1)
+		return -1;
+	if (!readable || !sbx_ticket_is_genuine(text, ticket, s.token))
+		return turn_away(x, TICKET, MHD_HTTP_FORBIDDEN,
+		    "This link is not valid. Check that all of it was copied.");
+	memcpy(x->id, ticket->id, sizeof(x->id));
+	sbx_format_time(when, ticket->expires);
+	if (sbx_wall_clock() / 1000 >= ticket->expires)
+		return refuse(x, MHD_HTTP_GONE, "This link expired at %s. Ask for a new one.", when);
+	x->known = true;
+	return link_admit(x);
 }

@@ -28,6 +28,11 @@ enum {
 	OPT_MAX_CONNECTIONS,
 	OPT_ACCESS_LOG,
 	OPT_BOOT,
+	OPT_DESKTOP,
+	OPT_ORIGIN,
+	OPT_NOVNC,
+	OPT_MAX_VIEWERS,
+	OPT_VIEWER_TIMEOUT,
 };
 
 static const struct option long_options[] = {
@@ -41,6 +46,11 @@ static const struct option long_options[] = {
 	{ "max-sandboxes", required_argument, NULL, OPT_MAX_SANDBOXES },
 	{ "max-connections", required_argument, NULL, OPT_MAX_CONNECTIONS },
 	{ "access-log", required_argument, NULL, OPT_ACCESS_LOG },
+	{ "desktop", no_argument, NULL, OPT_DESKTOP },
+	{ "desktop-origin", required_argument, NULL, OPT_ORIGIN },
+	{ "novnc", required_argument, NULL, OPT_NOVNC },
+	{ "max-viewers", required_argument, NULL, OPT_MAX_VIEWERS },
+	{ "viewer-timeout", required_argument, NULL, OPT_VIEWER_TIMEOUT },
 	{ "provider", required_argument, NULL, 'p' },
 	{ "min-isolation", required_argument, NULL, OPT_BOOT },
 	{ "cpus", required_argument, NULL, OPT_BOOT },
@@ -64,11 +74,21 @@ static const char help[] =
     "      --max-sandboxes N      running and paused (default 1000)\n"
     "      --max-connections N    open at once (default 2048)\n"
     "      --access-log FILE      append a JSON line for each request there, not to stderr\n"
+    "      --desktop              serve the links of sbx-desktop\n"
+    "      --desktop-origin URL   where browsers find this gateway, if not at its own address or --domain\n"
+    "      --novnc DIR            noVNC's files (default /usr/share/novnc)\n"
+    "      --max-viewers N        of each desktop (default 8)\n"
+    "      --viewer-timeout TIME  drop a viewer that is silent, or does not read, this long (default 30s)\n"
     "  -o, --output FIELDS        print one field as plain bytes, or several as CSV\n"
     "for new sandboxes, from sbx-boot: -p --provider --min-isolation --cpus --memory --pids --disk\n"
     "for their networks, from sbx-egress: --deny --allow-private --policy --dns --resolve\n";
 
-struct config config = { .max_sandboxes = 1000, .max_connections = 2048, .log = STDERR_FILENO };
+struct config config = { .max_sandboxes = 1000,
+	.max_connections = 2048,
+	.log = STDERR_FILENO,
+	.novnc_path = "/usr/share/novnc",
+	.max_viewers = 8,
+	.viewer_ms = 30000 };
 
 struct options {
 	struct sbx_cli cli;
@@ -76,6 +96,7 @@ struct options {
 	int port;
 	const char *key_file, *certificate, *private_key, *domain, *log;
 	struct sbx_policy policy;
+	bool tunes_desktops;
 };
 
 static int
@@ -89,6 +110,22 @@ add_template(const char *arg, struct sbx_error *e)
 		return -1;
 	sbx_env_put(&config.templates, arg);
 	return 0;
+}
+
+static int
+take_desktop_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
+{
+	config.desktops |= ch == OPT_DESKTOP;
+	o->tunes_desktops |= ch != OPT_DESKTOP;
+	if (ch == OPT_NOVNC)
+		config.novnc_path = arg;
+	if (ch == OPT_ORIGIN)
+		return desktop_allow(arg, e);
+	if (ch == OPT_MAX_VIEWERS)
+		return sbx_parse_int(arg, 1, 256, &config.max_viewers, e);
+	if (ch == OPT_VIEWER_TIMEOUT && sbx_parse_duration(arg, &config.viewer_ms, e) == -1)
+		return -1;
+	return config.viewer_ms >= 1000 ? 0 : sbx_refuse(e, SBX_INVALID, "the least is 1s");
 }
 
 static int
@@ -160,8 +197,11 @@ parse(struct options *o, int argc, char *argv[])
 		if (ch >= 'A' && ch <= 'Z')
 			sbx_policy_option(&o->policy, cli);
 		else
-			sbx_cli_value(cli, take_option(o, ch, optarg, &e), &e);
+			sbx_cli_value(cli,
+			    (ch >= OPT_DESKTOP ? take_desktop_option : take_option)(o, ch, optarg, &e), &e);
 	}
+	if (o->tunes_desktops && !config.desktops)
+		sbx_cli_reject(cli, "the options for desktops need --desktop");
 	if (optind < argc)
 		sbx_cli_reject(cli, "unexpected argument \"%s\"", argv[optind]);
 	if ((o->certificate == NULL) != (o->private_key == NULL))
@@ -252,12 +292,13 @@ start(struct options *o, struct sbx_error *e)
 		sbx_buf_puts(&config.domain, o->domain);
 	else
 		sbx_buf_printf(&config.domain, "localhost:%d", o->port);
-	allow_files();
-	access_start();
-	if (server_start(listener, e) == -1)
-		return -1;
 	sbx_buf_printf(&url, "%s://%s", o->certificate != NULL ? "https" : "http",
 	    sbx_endpoint_format(&o->address, o->port, text));
+	allow_files();
+	access_start();
+	if ((config.desktops && desktop_start(url.data, &o->address, o->port, e) == -1) ||
+	    server_start(listener, e) == -1)
+		return -1;
 	sbx_json_set_str(ready, "url", url.data);
 	sbx_json_set_str(ready, "api_key_file", key_file.data);
 	sbx_json_set_str(ready, "domain", config.domain.data);

@@ -9,7 +9,9 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "browser/devtools.h"
 #include "gateway/body.h"
+#include "net/flow.h"
 #include "serve.h"
 #include "wire/message.h"
 
@@ -57,6 +59,8 @@ add_host(const struct exchange *x, struct sbx_buf *head)
 {
 	const char *mask = sbx_json_str(settings_of(x->record), "mask_host"), *host = header(x, "Host");
 
+	if (x->port == SBX_DEVTOOLS_PORT)
+		mask = SBX_DEVTOOLS_HOST;
 	sbx_buf_puts(head, "Host: ");
 	for (const char *at; mask != NULL && (at = strstr(mask, "${PORT}")) != NULL;
 	     mask = at + strlen("${PORT}"))
@@ -191,6 +195,26 @@ copy_headers(struct exchange *x, struct sbx_span fields)
 	}
 }
 
+/* Bytes are passed on unread. A WebSocket has no half-close, so the end of either side is the end of both. */
+static void
+tunnel(struct upgrade *u)
+{
+	const struct passage *p = u->state;
+	struct sbx_pair pair = { .fds = { sbx_take_fd(&u->client), sbx_take_fd(&u->agent) } };
+	struct pollfd fds[2];
+
+	sbx_buf_add(&pair.flows[0].pending, u->heard.data, u->heard.len);
+	sbx_buf_add(&pair.flows[1].pending, p->in.data, p->in.len);
+	do {
+		sbx_pair_watch(&pair, fds);
+		poll(fds, 2, -1);
+	} while (sbx_pair_step(&pair, fds) && !pair.flows[0].shut && !pair.flows[1].shut);
+	for (size_t i = 0; i < 2; i++) {
+		sbx_closep(&pair.fds[i]);
+		sbx_buf_free(&pair.flows[i].pending);
+	}
+}
+
 static int
 finish(struct exchange *x)
 {
@@ -209,7 +233,7 @@ finish(struct exchange *x)
 	p->body = sbx_body_new(bodiless || strcmp(x->method, "HEAD") == 0 ? 0 : head.length);
 	x->produce = produce;
 	if (status == MHD_HTTP_SWITCHING_PROTOCOLS)
-		reply_tunnel(x, &p->in);
+		reply_upgrade(x, tunnel);
 	else if (bodiless)
 		reply_json(x, (unsigned)status, NULL);
 	else

@@ -1,4 +1,4 @@
-/* Replies, the three ways in which errors are written, and the access log. */
+/* Replies, the ways in which errors are written, and the access log. */
 #include <pthread.h>
 #include <string.h>
 
@@ -120,7 +120,11 @@ reply_failure(struct exchange *x)
 {
 	SBX_AUTOBUF struct sbx_buf frame = { 0 };
 
-	if (x->dialect == PLAIN || x->status == MHD_HTTP_BAD_GATEWAY) {
+	if (x->dialect == PROSE) {
+		sbx_buf_printf(&frame, "%s\n", x->e.msg);
+		reply_bytes(x, x->status != 0 ? x->status : statuses[x->e.code].plain,
+		    "text/plain; charset=utf-8", frame.data, frame.len);
+	} else if (x->dialect == PLAIN || x->status == MHD_HTTP_BAD_GATEWAY) {
 		reply_json(x, x->status != 0 ? x->status : statuses[x->e.code].plain, error_body(x));
 	} else if (x->dialect == UNARY) {
 		reply_json(x, statuses[x->e.code].connect, connect_error(&x->e));

@@ -151,6 +151,8 @@ route(struct exchange *x)
 	}
 	if (split_target(x) == -1)
 		return -1;
+	if (named == 0 && sbx_after(x->path.data, SBX_DESKTOP_PATH) != NULL)
+		return route_desktop(x);
 	if (named == 0 && strcmp(x->path.data, "/files") != 0)
 		return route_control(x);
 	x->port = ENVD_PORT;

@@ -6,6 +6,7 @@
 
 #include <microhttpd.h>
 
+#include "desktop/ticket.h"
 #include "net/address.h"
 #include "state/sandbox.h"
 #include "token/token.h"
@@ -40,11 +41,29 @@ extern struct config {
 	int min_isolation;
 	bool behind_proxy;
 	int log;
+
+	bool desktops;
+	struct sbx_list origins; /* of the pages that may join one. Links use the first. */
+	const char *novnc_path;
+	int novnc;
+	int64_t max_viewers, viewer_ms;
 } config;
 
 struct exchange;
 /* Returns 0, or -1 with x->e set. */
 typedef int handler(struct exchange *x);
+
+/* A connection that has become a WebSocket. It has taken over its exchange's agent and state. */
+struct upgrade {
+	int client, agent;
+	struct sbx_buf heard; /* from the client, along with its request */
+	void *state;
+	void (*release)(void *state);
+	void (*carry)(struct upgrade *u);
+	struct MHD_UpgradeResponseHandle *handle;
+};
+/* Returns when it is over. */
+typedef void carrier(struct upgrade *u);
 
 /* One request and its reply. */
 struct exchange {
@@ -60,7 +79,7 @@ struct exchange {
 	bool may_wake; /* it is admitted, to a sandbox that resumes by itself */
 
 	const char *route; /* for the log, which so holds no text of a client's */
-	enum { PLAIN, UNARY, STREAMING } dialect;
+	enum { PLAIN, UNARY, STREAMING, PROSE } dialect;
 	char id[SBX_NAME_SIZE];
 	int port;
 	json_object *record;
@@ -81,6 +100,7 @@ struct exchange {
 	struct MHD_Response *response;
 	/* For a reply that is streamed. Returns a count, or 0 at the end, or -1 to drop the connection. */
 	ssize_t (*produce)(struct exchange *x, char *out, size_t max);
+	carrier *carry;
 };
 
 struct route {
@@ -134,6 +154,8 @@ handler route;
 /* access.c */
 void access_start(void);
 handler check_api_key, find_signer, enter_envd, enter_port, wake;
+/* Admits the holder of a link to a desktop. */
+int check_ticket(struct exchange *x, const char *text, struct sbx_ticket *ticket);
 struct secrets {
 	char token[SBX_TOKEN_SIZE], traffic[SBX_TOKEN_SIZE];
 };
@@ -193,9 +215,18 @@ int template_find(const char *given, struct template *t, struct sbx_error *e);
 /* The sandbox plane. */
 extern const struct route process_routes[], filesystem_routes[];
 handler download, upload, proxy;
-/* tunnel.c: switches to WebSocket, and joins the client to x->agent. By then early holds what that has sent.
- */
-void reply_tunnel(struct exchange *x, struct sbx_buf *early);
+/* upgrade.c */
+void reply_upgrade(struct exchange *x, carrier *carry);
+
+/* desktop.c */
+int desktop_allow(const char *origin, struct sbx_error *e);
+int desktop_start(const char *url, const struct sbx_address *address, int port, struct sbx_error *e);
+handler route_desktop;
+
+/* bridge.c */
+/* Takes one of the desktop's places for viewers, until x->release, and connects x->agent to it. */
+int bridge_open(struct exchange *x, const struct sbx_ticket *ticket);
+carrier bridge_carry;
 
 /* rpc.c */
 /* Into x->json. */

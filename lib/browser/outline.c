@@ -102,7 +102,8 @@ repeats(json_object *node, json_object *parent)
 	json_object *name = sbx_json_get(node, "name");
 
 	return sbx_json_is(node, "role", "text") &&
-	    (name == NULL || json_object_equal(name, sbx_json_get(parent, "name")) ||
+	    (name == NULL || sbx_json_is(node, "name", " ") ||
+		json_object_equal(name, sbx_json_get(parent, "name")) ||
 		json_object_equal(name, sbx_json_get(parent, "value")));
 }
 

@@ -15,6 +15,7 @@
 /* After a timeout, a slow reader is still owed what the buffers on the way held. That is far less than this.
  */
 enum { TIMEOUT_GRACE_MS = 10000, MAX_LATE_BYTES = 16 << 20 };
+enum { MAX_WHOLE_BYTES = 64 << 20 };
 
 const char *const sbx_exec_results[] = { "reason", "exit_code", "signal", "stdout", "stderr", "truncated",
 	"wall_ms", "cpu_ms", "max_rss_kb", "pid", "offset", "lost", NULL };
@@ -197,6 +198,10 @@ take_output(struct follower *f, const struct sbx_frame *frame, struct sbx_error 
 	f->sink->bytes += (int64_t)frame->len;
 	if (!f->sink->capture)
 		return sbx_spool_receive(&f->spool, f->conn, frame, fd, name, e);
+	if (i == 0 && f->sink->whole != NULL)
+		return f->sink->whole->len + frame->len <= MAX_WHOLE_BYTES ?
+		    sbx_frame_read(f->conn, frame, f->sink->whole, e) :
+		    sbx_refuse(e, SBX_LIMIT, "stdout is over the limit of 64 MiB");
 	f->frame.len = 0;
 	if (sbx_frame_read(f->conn, frame, &f->frame, e) == -1)
 		return -1;

@@ -35,8 +35,9 @@ void sbx_exec_feed(const struct sbx_command *command, const char *bytes, size_t 
 int sbx_exec_feed_fd(const struct sbx_command *command, int fd, struct sbx_error *e);
 
 struct sbx_sink {
-	int fd[2];    /* where stdout and stderr go as they come, or -1 */
-	bool capture; /* into the record */
+	int fd[2];	       /* where stdout and stderr go as they come, or -1 */
+	bool capture;	       /* into the record */
+	struct sbx_buf *whole; /* with that, takes up to 64 MiB of stdout in its place. May be NULL. */
 
 	int64_t bytes, lost; /* counted: those that came, and those that a log no longer had */
 };
