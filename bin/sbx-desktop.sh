@@ -75,7 +75,8 @@ inside() {
 on_screen() {
 	SBX_SCRIPT=$1
 	shift
-	inside "flock -n /tmp/.sbx-desktop.lock true && echo 'the sandbox has no desktop: run sbx-desktop start' >&2 && exit 69
+	inside "flock -n /tmp/.sbx-desktop.lock true 2>/dev/null
+		[ \$? = 1 ] || { echo 'the sandbox has no desktop: run sbx-desktop start' >&2; exit 69; }
 		$SBX_SCRIPT" "$@"
 }
 

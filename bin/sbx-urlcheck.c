@@ -201,7 +201,7 @@ main(int argc, char *argv[])
 
 	bool plain = checker.no_dns && cli.output == NULL && cli.jobs == 1;
 	int status = sbx_stage_run(&cli,
-	    &(struct sbx_stage){ check_record, &checker, results, urls.len > 0 ? &urls : NULL, "url",
-		plain ? &shortcut : NULL });
+	    &(struct sbx_stage){ check_record, &checker, results, urls.len > 0 ? &urls : NULL, .key = "url",
+		.shortcut = plain ? &shortcut : NULL });
 	return checker.denied ? SBX_EXIT_FAILED : status;
 }

@@ -245,6 +245,10 @@ machine_start(struct sbx_error *e)
 	if (mount_new("dev", "/dev", "devtmpfs", 0, NULL, e) == -1 || load_modules(false, e) == -1 ||
 	    mount_disks(e) == -1 || enter_root(e) == -1 || limit_workload(e) == -1)
 		return -1;
+	/* The usual rule refuses to reserve more than the machine has, and V8 reserves 512 MiB that it never
+	 * uses. */
+	if (sbx_write_control(AT_FDCWD, "/proc/sys/vm/overcommit_memory", e, "1") == -1)
+		return -1;
 	return start_link(e);
 }
 

@@ -42,7 +42,7 @@ lint-python:
 	@ruff check -q --no-cache tests && ruff format -q --no-cache --check tests
 lint-javascript:
 	@SBX_TEST_SDK=$$PWD/build/sdk PATH=$$PWD/build/sdk/node/bin:$$PATH build/sdk/node_modules/.bin/eslint \
-		-c tests/serve/eslint.config.mjs tests
+		-c tests/support/eslint.config.mjs tests lib
 
 # The object file stands for the source and all its headers.
 $(B)/tidy/%.ok: $(B)/obj/%.o .clang-tidy

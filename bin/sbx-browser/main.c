@@ -69,7 +69,7 @@ struct options {
 	struct sbx_cli cli;
 	const char *sandbox; /* for lines that are steps */
 	const char *given;   /* the command line's fields as text, since threads cannot share an object */
-	bool bail, bailed;
+	bool bail;
 };
 
 static json_object *
@@ -148,7 +148,7 @@ take_operands(struct sbx_cli *cli, json_object *fields, char *words[], size_t co
 static int
 act(json_object *record, void *options, struct sbx_error *e)
 {
-	struct options *o = options;
+	const struct options *o = options;
 	SBX_AUTOPUT json_object *fields = sbx_must(sbx_json_parse(o->given, strlen(o->given), e));
 	SBX_AUTOPUT json_object *place = sbx_json_object();
 
@@ -156,19 +156,14 @@ act(json_object *record, void *options, struct sbx_error *e)
 		sbx_json_merge(fields, record);
 	if (o->cli.jobs > 1 && sbx_json_is(fields, "op", "cdp"))
 		return sbx_refuse(e, SBX_INVALID, "cdp takes no -j");
-	if (o->bailed)
-		return sbx_refuse(e, SBX_INVALID, "skipped, as an earlier step has failed");
 	/* A step's own "id" is the caller's label for it. */
 	sbx_json_set_str(place, "id", o->sandbox);
 
-	int result = step_run(&(struct step){ .record = o->sandbox != NULL ? place : record,
-				  .result = record,
-				  .strict = o->sandbox == NULL && o->cli.sandbox == NULL,
-				  .e = e },
+	return step_run(&(struct step){ .record = o->sandbox != NULL ? place : record,
+			    .result = record,
+			    .strict = o->sandbox == NULL && o->cli.sandbox == NULL,
+			    .e = e },
 	    fields);
-	if (o->bail)
-		o->bailed = result == -1;
-	return result;
 }
 
 static int
@@ -206,5 +201,5 @@ main(int argc, char *argv[])
 		o.cli.sandbox = NULL;
 	}
 	return sbx_stage_run(&o.cli,
-	    &(struct sbx_stage){ act, &o, step_results, .key = steps ? "op" : NULL });
+	    &(struct sbx_stage){ act, &o, step_results, .key = steps ? "op" : NULL, .bails = o.bail });
 }

@@ -65,8 +65,7 @@ static const struct sbx_field step_fields[] = {
 	{ NULL, SBX_FIELD_BOOL },
 };
 
-const char *const step_results[] = { "value", "status", "title", "truncated", "dialogs", "downloads",
-	"relay_pid", NULL };
+const char *const step_results[] = { "value", "truncated", "dialogs", "downloads", "relay_pid", NULL };
 
 const struct verb *
 verb_find(const char *name, struct sbx_error *e)
@@ -209,6 +208,12 @@ step_run(struct step *s, json_object *fields)
 	s->tab = (struct sbx_tab){ .link = { .socket = { .fd = -1 } }, .record = s->record };
 
 	int result = perform(v, s);
+	/* Where the tab is stays in a record through verbs that do not move it, but is unknown after a
+	 * failure. */
+	if (result == -1) {
+		sbx_json_unset(s->result, "status");
+		sbx_json_unset(s->result, "title");
+	}
 	if (s->tab.dialogs != NULL)
 		sbx_json_set(s->result, "dialogs", json_object_get(s->tab.dialogs));
 	if (s->tab.downloads != NULL)

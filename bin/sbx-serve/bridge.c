@@ -61,9 +61,9 @@ bridge_open(struct exchange *x, const struct sbx_ticket *ticket)
 		    (long long)config.max_viewers);
 	if (agent_call(x, request, NULL) == 0)
 		return 0;
-	return refuse(x, MHD_HTTP_BAD_GATEWAY,
-	    x->status != 0 ? "The sandbox has ended, or is paused." :
-			     "The sandbox has no desktop: start one with sbx-desktop.");
+	if (x->status != 0)
+		return refuse(x, MHD_HTTP_BAD_GATEWAY, "The sandbox has ended, or is paused.");
+	return refuse(x, MHD_HTTP_BAD_GATEWAY, "The sandbox has no desktop: start one with sbx-desktop.");
 }
 
 static void

@@ -62,6 +62,16 @@ fill(struct sbx_devtools *d, struct sbx_error *e)
 	return n > 0 || (n == -1 && errno == EAGAIN) ? 0 : lost(e);
 }
 
+void
+sbx_devtools_leave(struct sbx_devtools *d)
+{
+	struct sbx_error over;
+
+	shutdown(d->socket.fd, SHUT_WR);
+	while (fill(d, &over) == 0)
+		d->socket.in.len = 0;
+}
+
 static int
 send_head(struct sbx_devtools *d, const struct sbx_buf *head, struct sbx_error *e)
 {

@@ -28,6 +28,8 @@ struct sbx_devtools {
 
 /* Takes over fd. The deadline and the listener stay as they are. */
 void sbx_devtools_open(struct sbx_devtools *d, int fd);
+/* Ends a session, and waits until the browser has noticed. */
+void sbx_devtools_leave(struct sbx_devtools *d);
 void sbx_devtools_close(struct sbx_devtools *d);
 
 /* Asks for /json/VERB followed by target. A JSON answer goes to *answer, unless that is NULL. */

@@ -23,10 +23,12 @@ if [ -e "$dir/Default/Preferences" ]; then
 else
 	here=${PWD%/}
 	case $here in *[\"\\]*) here=$(printf %s "$here" | sed 's/["\\]/\\&/g') ;; esac
+	# The last setting lets a site without TLS give downloads, which would wait for a person to confirm them.
 	printf '{"download":{"default_directory":"%s/downloads","prompt_for_download":false},%s,%s,%s}' "$here" \
 		'"plugins":{"always_open_pdf_externally":true},"translate":{"enabled":false},"signin":{"allowed":false}' \
 		'"credentials_enable_service":false,"autofill":{"profile_enabled":false,"credit_card_enabled":false}' \
-		'"profile":{"default_content_setting_values":{"automatic_downloads":1}}' >"$dir/Default/Preferences"
+		'"profile":{"default_content_setting_values":{"automatic_downloads":1},
+		"content_settings":{"exceptions":{"mixed_script":{"http://*,*":{"setting":1}}}}}' >"$dir/Default/Preferences"
 fi
 
 # sbx-desktop holds this lock while its screen is up.
@@ -44,7 +46,8 @@ shift 2
 set -- "$@" --no-sandbox --test-type --disable-site-isolation-trials
 # Nothing but pages is to use the network.
 set -- "$@" --proxy-server="127.0.0.1:$proxy" --disable-background-networking --disable-component-update \
-	--disable-sync --disable-pings --disable-domain-reliability --disable-client-side-phishing-detection --disable-quic
+	--disable-sync --disable-pings --disable-domain-reliability --disable-client-side-phishing-detection --disable-quic \
+	--component-updater=url-source=http://127.0.0.1:9/
 features=AutofillServerCommunication,HttpsUpgrades,MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,Translate
 # A tab is to behave the same whether or not it is in front, and a page whether or not it was left before.
 set -- "$@" --disable-background-timer-throttling --disable-backgrounding-occluded-windows \

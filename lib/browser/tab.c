@@ -135,6 +135,7 @@ dismiss_old_dialog(struct sbx_tab *t, struct sbx_error *e)
 {
 	char other[SBX_TAB_ID_SIZE];
 
+	sbx_devtools_leave(&t->link);
 	if (sbx_browser_dial(&t->link, t->record, NULL, e) == -1 || sbx_tabs_add(&t->link, other, e) == -1 ||
 	    sbx_tabs_raise(&t->link, t->id, e) == -1)
 		return -1;

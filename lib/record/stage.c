@@ -89,8 +89,12 @@ act(const struct run *run, json_object *record)
 		sbx_json_copy(first, record, verdict[i]);
 	for (const char *const *key = run->stage->results; key != NULL && *key != NULL; key++)
 		sbx_json_unset(record, *key);
-	if (run->stage->action(record, run->stage->arg, &e) == -1)
+	if (run->stage->bails && run->failed) {
+		sbx_error_set(&e, SBX_INVALID, "skipped, as an earlier line has failed");
 		sbx_record_fail(record, &e);
+	} else if (run->stage->action(record, run->stage->arg, &e) == -1) {
+		sbx_record_fail(record, &e);
+	}
 
 	/* The first failure sticks. */
 	if (sbx_record_failed(first)) {

@@ -17,6 +17,7 @@ struct sbx_stage {
 	/* The field that those and plain lines become, if it is not "id". */
 	const char *key;
 	struct sbx_shortcut *shortcut; /* or NULL; not with -j */
+	bool bails;		       /* once a record has failed, the rest are skipped; not with -j */
 };
 
 /* Returns the tool's exit status. */

@@ -219,10 +219,10 @@ bench_proxies() {
 
 bench_serve() {
 	[ "$(id -u)" = 0 ] || return 0
-	"$root/tests/serve/install.sh" "$root/build/sdk"
+	"$root/tests/support/clients.sh" "$root/build/sdk"
 	make_big
 	# The clients share one process, where the SDK would allow them 200 connections together.
-	E2B_MAX_CONNECTIONS=1000 PYTHONPATH=$root/build/sdk/python:$root/tests/serve "$root/tests/support/network.sh" \
+	E2B_MAX_CONNECTIONS=1000 PYTHONPATH=$root/build/sdk/python:$root/tests/support "$root/tests/support/network.sh" \
 		/usr/bin/python3 -B "$root/tests/bench/serve.py" big/file | rows
 }
 

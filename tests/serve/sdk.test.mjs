@@ -116,7 +116,7 @@ test("network rules", async () => {
 });
 
 test("a WebSocket to a private port", { skip: !hasPython && "the image has no Python" }, async () => {
-  await box.files.write("app.py", readFileSync("app.py", "utf8"));
+  await box.files.write("app.py", readFileSync("../support/app.py", "utf8"));
   const app = await box.commands.run("/usr/bin/python3 -IS app.py", { background: true });
   const headers = { "E2b-Sandbox-Id": box.sandboxId, "E2b-Sandbox-Port": "8000" };
   const open = (more) => new WebSocket(`${url.replace("http", "ws")}/socket`, { headers: { ...headers, ...more } });

@@ -20,8 +20,8 @@ run_suite() {
 	tree=$1
 	shift
 	cd /
-	case $suite in tests/serve/*) bats=$tree/tests/serve/run.sh suite=${suite%.bats} ;; esac
-	case $(id -u):$suite in 0:*egress* | 0:*urlcheck* | 0:*/serve/*) set -- "$root/tests/support/network.sh" "$@" ;; esac
+	case $suite in tests/serve/* | tests/browser/*) bats=$tree/tests/support/pytest.sh suite=${suite%.bats} ;; esac
+	case $(id -u):$suite in 0:*egress* | 0:*urlcheck* | 0:*/serve/* | 0:*/browser/*) set -- "$root/tests/support/network.sh" "$@" ;; esac
 	# shellcheck disable=SC2086 # a command line
 	"$@" env TMPDIR="$stage/tmp" $bats "$tree/$suite"
 }
@@ -58,7 +58,7 @@ on_firecracker() {
 		run_suite "$root"
 	else
 		flock "$stage" cp -n "$SBX_FIRECRACKER" "$stage/firecracker"
-		case $suite in tests/serve/*) bats=tests/serve/run.sh && set -- "${suite%.bats}" ;; esac
+		case $suite in tests/serve/* | tests/browser/*) bats=tests/support/pytest.sh && set -- "${suite%.bats}" ;; esac
 		# shellcheck disable=SC2086 # a command line
 		SBX_TEST_GUEST_CPUS=1 "$root/tests/guest/run.sh" "$stage" tests/guest/firecracker.sh $bats "$@"
 	fi

@@ -1,5 +1,5 @@
 #!/bin/sh
-# install.sh DIR puts the pinned E2B SDKs there, and a Node that the newest of them runs on.
+# clients.sh DIR puts the pinned E2B SDKs, Playwright and Puppeteer there, with noVNC and a Node that they run on.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "$1"
@@ -22,4 +22,12 @@ if [ ! -e installed ] || ! cmp -s "$here/package.json" package.json; then
 	cp "$here/package.json" .
 	npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
 	: >installed
+fi
+
+# Installing it would bring its own WebSocket bridge, and all that needs.
+if [ ! -e novnc ] && command -v apt-get >/dev/null; then
+	apt-get download -qq -o APT::Sandbox::User=root novnc
+	dpkg-deb -x novnc_*.deb novnc.d
+	cp -RL novnc.d/usr/share/novnc novnc
+	rm -r novnc.d novnc_*.deb
 fi

@@ -11,10 +11,11 @@ from types import SimpleNamespace
 
 PROVIDER = os.environ.get("SBX_PROVIDER", "ns")
 IS_VM = PROVIDER in ("qemu", "firecracker")
+SLOWNESS = int(os.environ.get("SBX_TEST_SLOWNESS", "1"))
 
 
 def tool(*argv, stdin=None, check=True):
-    done = subprocess.run(argv, input=stdin or "", capture_output=True, text=True, timeout=120)
+    done = subprocess.run(argv, input=stdin or "", capture_output=True, text=True, timeout=240 * SLOWNESS)
     assert done.returncode == 0 or not check, done.stderr
     return done.stdout.strip() if check else done
 
@@ -26,6 +27,14 @@ def eventually(condition):
         assert time.monotonic() < deadline, "never came true"
         time.sleep(0.05)
     return value
+
+
+def clear_home():
+    for pool in tool("sbx-pool", "status", "-o", "name").split():
+        tool("sbx-pool", "drain", pool)
+    tool("sbx-ctl", "stop", "--all")
+    for snapshot in tool("fc-snap", "list", "-o", "name").split():
+        tool("fc-snap", "remove", snapshot)
 
 
 def import_small_image(root, name):

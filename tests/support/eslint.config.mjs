@@ -1,0 +1,10 @@
+import { createRequire } from "node:module";
+
+const require = createRequire(`${process.env.SBX_TEST_SDK}/`);
+const globals = require("globals");
+
+export default [
+  require("@eslint/js").configs.recommended,
+  { files: ["tests/**"], languageOptions: { globals: globals.node } },
+  { files: ["lib/**/*.js"], languageOptions: { globals: globals.browser, sourceType: "script" } },
+];
