@@ -13,6 +13,8 @@
 #include "egress/entrance.h"
 #include "wire/frame.h"
 
+#define PROFILE "/tmp/.sbx-browser"
+
 /* The first two are start.sh's. */
 enum { NOT_INSTALLED = 69, BUSY = 75, LEAST_START_MS = 120000, LOOK_MS = 20, KEPT_BYTES = 300 };
 
@@ -29,21 +31,33 @@ sbx_browser_dial(struct sbx_devtools *d, json_object *record, bool *absent, stru
 	return 0;
 }
 
+/* Takes words up to a NULL. */
+static int
+start_command(json_object *record, const char *const words[], struct sbx_exec spec,
+    struct sbx_command *command, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list argv = { 0 }, env = { 0 };
+	/* A failure to run it would leave an exit code in the record. */
+	SBX_AUTOPUT json_object *copy = sbx_json_object();
+
+	for (; *words != NULL; words++)
+		sbx_list_add(&argv, *words);
+	spec.argv = &argv;
+	spec.env = &env;
+	sbx_json_merge(copy, record);
+	return sbx_exec_start(copy, &spec, command, e);
+}
+
 static int
 spawn(json_object *record, struct sbx_command *command, struct sbx_error *e)
 {
-	SBX_AUTOLIST struct sbx_list argv = { 0 }, env = { 0 };
-	/* A failure to run the shell would leave an exit code in the record. */
-	SBX_AUTOPUT json_object *copy = sbx_json_object();
 	char port[8], proxy[8];
-	const char *const words[] = { "sh", "-c", sbx_browser_script, "sbx-browser", port, proxy };
+	const char *const words[] = { "sh", "-c", sbx_browser_script, "sbx-browser", PROFILE, port, proxy,
+		NULL };
 
 	snprintf(port, sizeof(port), "%d", SBX_DEVTOOLS_PORT);
 	snprintf(proxy, sizeof(proxy), "%d", SBX_PROXY_PORT);
-	for (size_t i = 0; i < SBX_COUNT(words); i++)
-		sbx_list_add(&argv, words[i]);
-	sbx_json_merge(copy, record);
-	if (sbx_exec_start(copy, &(struct sbx_exec){ &argv, &env, .detach = true }, command, e) == -1)
+	if (start_command(record, words, (struct sbx_exec){ .detach = true }, command, e) == -1)
 		return -1;
 	sbx_closep(&command->conn);
 	return sbx_exec_attach(record, command->pid, 0, command, e);
@@ -129,16 +143,27 @@ sbx_browser_reach(struct sbx_devtools *d, json_object *record, struct sbx_error 
 	return 0;
 }
 
+/* The port closes before the cookies are saved, and the lock comes free after. */
 int
 sbx_browser_quit(struct sbx_devtools *d, json_object *record, struct sbx_error *e)
 {
-	bool absent = false;
+	static const char *const words[] = { "flock", PROFILE "/lock", "true", NULL };
+	SBX_AUTOPUT json_object *result = sbx_json_object();
+	struct sbx_command command;
 
 	if (sbx_devtools_attach(d, NULL, e) == -1 ||
 	    (sbx_devtools_do(d, "Browser.close", NULL, e) == -1 && e->code != SBX_DISCONNECTED))
 		return -1;
-	for (; sbx_browser_dial(d, record, &absent, e) == 0; usleep(LOOK_MS * 1000))
-		if (sbx_now() >= d->deadline)
-			return sbx_refuse(e, SBX_TIMEOUT, "the browser did not end in time");
-	return absent ? 0 : -1;
+
+	int64_t left = d->deadline - sbx_now();
+	if (start_command(record, words, (struct sbx_exec){ .timeout_ms = left > 0 ? left : 1 }, &command,
+		e) == -1)
+		return -1;
+
+	SBX_AUTOCLOSE int conn = command.conn;
+	if (sbx_exec_follow(&command, &(struct sbx_sink){ { -1, -1 }, .capture = true }, result, e) == -1)
+		return -1;
+	return sbx_json_is(result, "reason", "timeout") ?
+	    sbx_refuse(e, SBX_TIMEOUT, "the browser did not end in time") :
+	    0;
 }

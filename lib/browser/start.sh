@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# Runs in the sandbox and becomes Chromium. The arguments are the DevTools port and the port of sbx-egress.
-dir=/tmp/.sbx-browser
+# Runs in the sandbox and becomes Chromium. The arguments are its directory, its port and that of sbx-egress.
+dir=$1 port=$2 proxy=$3
 chromium=${SBX_CHROMIUM-}
 # Debian's wrapper needs its files in /etc, which the host image lacks.
 for name in /usr/lib/chromium/chromium chromium chromium-browser google-chrome; do
@@ -34,12 +34,10 @@ fi
 # sbx-desktop holds this lock while its screen is up.
 if [ -e /tmp/.sbx-desktop.lock ] && ! flock -n /tmp/.sbx-desktop.lock true; then
 	export DISPLAY=:1
-	set -- "$@" --start-maximized
+	set -- --start-maximized
 else
-	set -- "$@" --headless --kiosk '--screen-info={1280x720}' --hide-scrollbars
+	set -- --headless --kiosk '--screen-info={1280x720}' --hide-scrollbars
 fi
-port=$1 proxy=$2
-shift 2
 
 # Its own sandbox needs namespaces, which most providers withhold. Without that, a process for each site would
 # keep nothing apart, and with one for each tab a session reaches all frames.

@@ -45,15 +45,16 @@ def import_host_parts(root):
         "/usr/share/themes",
         "/usr/share/fonts/truetype/dejavu",
     ]
-    for directory in ("usr/local/bin", "etc", "root", "bin"):
+    for directory in ("usr/local/bin", "etc/fonts", "root", "bin"):
         (root / directory).mkdir(parents=True)
     shutil.copy(shutil.which("busybox"), root / "bin")
     for applet in set(tool("busybox", "--list").split()) - {"busybox", "sh"}:
         (root / "bin" / applet).symlink_to("busybox")
     (root / "bin/sh").symlink_to(shutil.which("dash"))
     (root / "etc/passwd").write_text("root:x:0:0:root:/root:/bin/sh\n")
+    (root / "etc/fonts/fonts.conf").write_text("<fontconfig><dir>/usr/share/fonts</dir></fontconfig>")
     (root / "etc/group").write_text("root:x:0:\n")
-    tool("cp", "-RL", "--parents", "/etc/fonts/fonts.conf", *programs, *loaded, *libraries, *data, root)
+    tool("cp", "-RL", "--parents", *programs, *loaded, *libraries, *data, root)
     tool("sbx-image", "import", "browser", root)
     shutil.rmtree(root)
 
