@@ -1,4 +1,4 @@
-# Targets: all, check, check-firecracker, lint, bench, install, uninstall, clean. All output goes under $(B).
+# Targets: all, check, check-firecracker, check-browser, lint, bench, install, uninstall, clean. All output goes under $(B).
 # WERROR=1 makes warnings errors. SANITIZE=1 builds the host tools with ASan and UBSan.
 
 B ?= build$(if $(SANITIZE),/sanitize)
@@ -7,7 +7,7 @@ BINDIR ?= $(PREFIX)/bin
 MANDIR ?= $(PREFIX)/share/man
 
 all:
-.PHONY: all check check-firecracker lint bench install uninstall clean test-programs
+.PHONY: all check check-firecracker check-browser lint bench install uninstall clean test-programs
 .DELETE_ON_ERROR:
 .SECONDARY:
 .SECONDEXPANSION:

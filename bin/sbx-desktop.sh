@@ -10,7 +10,7 @@ usage: sbx-desktop [-s ID] [--view-only] [--ttl TIME] [--url ORIGIN] [link]
        sbx-desktop [-s ID] start | screenshot FILE | run [--] COMMAND...
        sbx-desktop [-s ID] move X Y | click X Y [left|middle|right|double] | drag X Y X Y
        sbx-desktop [-s ID] scroll X Y up|down|left|right [STEPS] | type TEXT | press KEY...
-Start a screen with the browser on it in each sandbox on stdin, and print a link for 'sbx-serve --desktop'.
+Start a screen with the browser on it in each sandbox on stdin, and print a link that sbx-serve shows it at.
 
       --view-only       whoever has the link can only look
       --ttl TIME        until the link expires (default 1h)

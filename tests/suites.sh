@@ -65,8 +65,8 @@ jobs_of() {
 	esac
 	case $1 in
 	self) suites "$1" 'conformance/*' 'host/*' ;;
-	separate) suites "$1" 'conformance/*' host/choice host/egress-clients 'host/images*' host/ns host/state host/store host/token ;;
-	shared) suites "$1" 'conformance/*' host/docs host/images host/ns host/pull host/store ;;
+	separate) suites "$1" 'conformance/*' host/browser host/choice host/egress-clients 'host/images*' host/ns host/state host/store host/token ;;
+	shared) suites "$1" 'conformance/*' host/browser host/docs host/images host/ns host/pull host/store ;;
 	gvisor | docker) suites "$1" 'conformance/*' "$1/*" ;;
 	qemu) suites "$1" 'conformance/*' 'vm/*' 'vm/qemu/*' ;;
 	firecracker) suites "$1" 'conformance/*' 'vm/*' 'vm/firecracker/*' ;;

@@ -22,6 +22,9 @@ check: test-programs
 check-firecracker: test-programs
 	tests/suites.sh $(B) firecracker
 
+check-browser: test-programs
+	tests/suites.sh $(B) $(foreach part,qemu gvisor docker self,$(part):browser/anywhere)
+
 bench: test-programs
 	tests/bench/run.sh $(B)
 

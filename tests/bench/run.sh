@@ -7,7 +7,7 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "$1" && pwd)
 PATH=$build/bin:$PATH:/usr/sbin
 shift
-[ $# -gt 0 ] || set -- start exec stream files idle warm urls egress serve images gvisor docker qemu firecracker
+[ $# -gt 0 ] || set -- start exec stream files idle warm urls egress serve browser images gvisor docker qemu firecracker
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
 need_packages hyperfine bubblewrap runc jq time procps python3 qemu-system-x86 cpio runsc docker.io \
@@ -224,6 +224,33 @@ bench_serve() {
 	# The clients share one process, where the SDK would allow them 200 connections together.
 	E2B_MAX_CONNECTIONS=1000 PYTHONPATH=$root/build/sdk/python:$root/tests/support "$root/tests/support/network.sh" \
 		/usr/bin/python3 -B "$root/tests/bench/serve.py" big/file | rows
+}
+
+bench_browser() {
+	[ "$(id -u)" = 0 ] || return 0
+	need_packages chromium fonts-dejavu-core
+	"$root/tests/support/clients.sh" "$root/build/sdk"
+	"$root/tests/support/network.sh" "$root/tests/bench/run.sh" "$build" pages
+}
+
+# For bench_browser, which gives it a network namespace.
+bench_pages() {
+	: "${SBX_TEST_NETWORK:?}"
+	export SBX_TEST_SDK="$root/build/sdk"
+	url=http://10.77.0.1/
+	boot="sbx-boot -i host | sbx-egress on --allow 10.77.0.1 --allow-private 10.77.0.1 | sbx-browser goto $url"
+	flags='--headless --no-sandbox --disable-gpu --no-first-run --disable-component-update --window-size=1280,720'
+	echo '<title>Page</title><h1>Heading</h1><p>Some text.<p><button>Button</button>' >index.html
+	busybox httpd -f -p 10.77.0.1:80 &
+	servers=$!
+	race 8 3 "$boot | sbx-browser screenshot ours.png | sbx-ctl stop" "chromium $flags --screenshot=theirs.png $url"
+	row 'nothing to a screenshot' "$(median 0)" chromium "$(median 1)" 1.3
+	id=$(eval "$boot -o id")
+	script="$(PATH=$SBX_TEST_SDK/node/bin:$PATH command -v node) $root/tests/bench/action.mjs $(sbx-browser -s "$id" cdp -o value)"
+	for step in 'text h1' 'click button'; do
+		race 5 5 -N "sbx-browser -s $id $step" "$script ${step% *}"
+		row "sbx-browser ${step% *}" "$(median 0)" Playwright "$(median 1)" 0.1
+	done
 }
 
 runsc_alone() {

@@ -294,3 +294,15 @@ setup() {
 	[[ $output == *'read stdin'* ]]
 	inside 'test ! -e ran'
 }
+
+@test "--save writes stdout whole, or leaves the file as it was" {
+	boot
+	run -0 sbx-exec --save 'out/{id}' -c 'head -c 5000000 /dev/zero; echo said >&2' <<<"$id"
+	is '.stdout == "" and .stderr == "said\n"'
+	run -1 sbx-exec --save 'out/{id}' -c 'echo half; false' <<<"$id"
+	if [ "$SBX_PROVIDER" = ns ]; then
+		run -1 --separate-stderr sbx-exec --save 'out/{id}' -- yes <<<"$id"
+		is '.error.code == "limit"'
+	fi
+	head -c 5000000 /dev/zero | cmp - out/*
+}

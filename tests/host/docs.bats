@@ -16,7 +16,7 @@ options_in() {
 @test "the manual's examples work" {
 	for page in "$ROOT"/man/*.[1-8]; do
 		# The first two have none. The rest need a kernel, a runtime, servers or an SDK, and their own suites run them.
-		[[ ${page##*/} =~ ^(sbx-bench|sbx-vm|sbx-image|sbx-pull|sbx-egress|sbx-serve|sbx-boot-(qemu|gvisor|docker)|fc-boot)\. ]] || run_examples "$page"
+		[[ ${page##*/} =~ ^(sbx-bench|sbx-vm|sbx-image|sbx-pull|sbx-egress|sbx-serve|sbx-browser|sbx-desktop|sbx-boot-(qemu|gvisor|docker)|fc-boot)\. ]] || run_examples "$page"
 	done
 }
 
