@@ -2,7 +2,7 @@
 # suites.sh BUILD [PART[:SUITE]...] runs test suites against a finished build, and ends with a count.
 #
 #   unit         the C tests
-#   self         the conformance, host and gateway suites, as the caller
+#   self         the conformance, host, gateway and browser suites, as the caller
 #   separate     those that depend on the account, as an ordinary user with subordinate ids (needs root)
 #   shared       the same as one without (needs root)
 #   cgroup1      the limits in an emulated guest with only cgroup v1, as a user with a delegated group
@@ -11,6 +11,7 @@
 #   docker       the same on a private Docker engine (needs root)
 #   qemu         the conformance and VM suites on QEMU
 #   firecracker  the same on Firecracker: directly where KVM is usable, else in an emulated guest
+#   browsers     only says that the browser on providers other than ns is left to "make check-browser"
 #   sample       a few of those in that guest, which a run of all parts takes in their place
 #
 # SUITE picks one file, as in qemu:conformance/exec. SBX_TEST_JOBS suites run at once, and each one's TAP
@@ -25,7 +26,7 @@ shift
 # The slowest come first, so that none is left to run alone at the end.
 if [ $# = 0 ]; then
 	if kvm_usable; then set -- firecracker; else set -- sample; fi
-	set -- "$@" cgroup2 cgroup1 qemu docker gvisor self separate shared unit
+	set -- "$@" cgroup2 cgroup1 qemu docker gvisor self separate shared unit browsers
 fi
 
 # The web platform's URL tests are not part of this tree.

@@ -105,6 +105,7 @@ run_job() {
 		;;
 	firecracker) on_firecracker "$suite" ;;
 	sample) sample_firecracker ;;
+	browsers) skip 'on gVisor, Docker and QEMU the browser is too slow for this run: make check-browser' ;;
 	*) return 2 ;;
 	esac
 }
