@@ -104,7 +104,7 @@ $(B)/bin/sbx-agent: $(call objects,$(wildcard guest/*.c)) $(B)/libsbx.a
 	$(call link,-static-pie)
 endif
 
-$(SCRIPTS:%=$(B)/bin/%): $(B)/bin/%: bin/%.sh $(wildcard lib/shell/*.sh) lib/desktop/start.sh build/config.mk
+$(SCRIPTS:%=$(B)/bin/%): $(B)/bin/%: bin/%.sh $(wildcard lib/shell/*.sh lib/desktop/*.sh) build/config.mk
 	@mkdir -p $(@D)
 	@awk -v version='$(VERSION)' -f build-aux/script.awk $< >$@.new && chmod 755 $@.new && mv $@.new $@
 

@@ -76,7 +76,7 @@ on_screen() {
 	SBX_SCRIPT=$1
 	shift
 	inside "flock -n /tmp/.sbx-desktop.lock true 2>/dev/null
-		[ \$? = 1 ] || { echo 'the sandbox has no desktop: run sbx-desktop start' >&2; exit 69; }
+		[ \$? = 1 ] || { echo 'sbx-desktop: the sandbox has no desktop: run sbx-desktop start' >&2; exit 69; }
 		$SBX_SCRIPT" "$@"
 }
 
@@ -97,13 +97,32 @@ link() {
 	early start | stage sbx-token link "$@"
 }
 
+write() {
+	on_screen "$(
+		cat <<'END'
+. lib/desktop/type.sh
+END
+	)" "$1"
+}
+
+# at_point SCRIPT X Y ... X would move a point beyond the screen to its edge, where a click closes a window.
+# shellcheck disable=SC2016 # for the shell inside
+at_point() {
+	SBX_SCRIPT=$1
+	shift
+	on_screen 'size=$(xdotool getdisplaygeometry) || exit
+		[ "$1" -lt "${size% *}" ] && [ "$2" -lt "${size#* }" ] ||
+			{ echo "sbx-desktop: $1 $2 is outside the screen of ${size% *}x${size#* }" >&2; exit 1; }
+		'"$SBX_SCRIPT" "$@"
+}
+
 # xdotool has X's names for keys, takes a further word for its next command, and only warns of an unknown key.
 # shellcheck disable=SC2016 # for the shell inside
 press() {
 	on_screen 'for key; do
 		key=$(printf %s "$key" | sed -E "s/Enter$/Return/; s/Arrow//; s/(^|\+)Space$/\1space/
 			s/Backspace$/BackSpace/; s/Page(Up|Down)$/Page_\1/")
-		said=$(xdotool key -- "$key" 2>&1) && [ -z "$said" ] || { printf "%s is no key\n" "$key" >&2; exit 1; }
+		said=$(xdotool key -- "$key" 2>&1) && [ -z "$said" ] || { printf "sbx-desktop: %s is no key\n" "$key" >&2; exit 1; }
 	done' "$@"
 }
 
@@ -112,13 +131,13 @@ act() {
 	case $SBX_VERB in
 	link | start) "$SBX_VERB" ;;
 	screenshot) SBX_HOW=--save=$1 on_screen 'f=$(mktemp --suffix .png) && scrot -zpo "$f" && cat "$f"; s=$?; rm -f "$f"; exit $s' ;;
-	run) on_screen 'command -v "$1" >/dev/null || { printf "%s: not found\n" "$1" >&2; exit 127; }
+	run) on_screen 'command -v "$1" >/dev/null || { printf "sbx-desktop: %s: not found\n" "$1" >&2; exit 127; }
 		setsid "$@" </dev/null >>/tmp/.sbx-desktop.log 2>&1 &' "$@" ;;
-	move) on_screen 'xdotool mousemove "$1" "$2"' "$@" ;;
-	click | scroll) on_screen 'xdotool mousemove "$1" "$2" click --repeat "$4" --delay 40 "$3"' "$1" "$2" "$SBX_BUTTON" "$SBX_TIMES" ;;
-	drag) on_screen 'xdotool mousemove "$1" "$2" mousedown 1 sleep 0.05 mousemove $((($1 + $3) / 2)) $((($2 + $4) / 2)) \
+	move) at_point 'xdotool mousemove "$1" "$2"' "$@" ;;
+	click | scroll) at_point 'xdotool mousemove "$1" "$2" click --repeat "$4" --delay 40 "$3"' "$1" "$2" "$SBX_BUTTON" "$SBX_TIMES" ;;
+	drag) at_point 'xdotool mousemove "$1" "$2" mousedown 1 sleep 0.05 mousemove $((($1 + $3) / 2)) $((($2 + $4) / 2)) \
 		sleep 0.05 mousemove "$3" "$4" sleep 0.05 mouseup 1' "$@" ;;
-	type) on_screen 'LC_ALL=C.UTF-8 xdotool type -- "$1"' "$1" ;;
+	type) write "$1" ;;
 	press) press "$@" ;;
 	esac
 }

@@ -5,7 +5,7 @@ for program in Xtigervnc:tigervnc-standalone-server openbox:openbox xdotool:xdot
 	command -v "${program%:*}" >/dev/null || missing="${missing-} ${program#*:}"
 done
 if [ -n "${missing-}" ]; then
-	echo "the sandbox lacks the Debian packages$missing: boot the image \"browser\" of examples/images" >&2
+	echo "sbx-desktop: the sandbox lacks the Debian packages$missing: boot the image \"browser\" of examples/images" >&2
 	exit 69
 fi
 
@@ -23,7 +23,7 @@ setsid Xtigervnc :1 -displayfd 7 -geometry "$1" -depth 24 -desktop sbx -nolisten
 	7>/tmp/.sbx-desktop.ready 8>&- </dev/null >$log 2>&1 &
 exec 9>&-
 read -r _ </tmp/.sbx-desktop.ready || {
-	echo "the X server did not start: $(tail -n 5 $log)" >&2
+	echo "sbx-desktop: the X server did not start: $(tail -n 5 $log)" >&2
 	exit 1
 }
 setsid openbox --sm-disable 8>&- </dev/null >>$log 2>&1 &

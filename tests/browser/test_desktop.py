@@ -146,6 +146,21 @@ def test_the_mouse_and_the_keyboard_work_from_the_command_line(page, tmp_path):
     assert png_size((tmp_path / f"{record['id']}.png").read_bytes()) == (1280, 800)
 
 
+def test_any_script_is_typed_whole(page):
+    text = "Zoë É 日本 ü€ Привет 😀 " + "".join(map(chr, range(0x4E00, 0x4E53)))
+    page.desktop("click", "600", "500")
+    page.desktop("type", text)
+    page.desktop("type", "Ñx")
+    eventually(lambda: page("eval", TYPED) == text + "Ñx")
+    for words, said in [
+        (["type", text + "ñ"], "more than 96"),
+        (["click", "1280", "5"], "outside the screen"),
+    ]:
+        refused = tool("sbx-desktop", "-s", page.id, *words, check=False)
+        assert refused.returncode == 1 and said in refused.stderr
+    assert page("eval", f"[{TYPED}, events.length]") == [text + "Ñx", 2]
+
+
 def test_mistakes_are_named_and_the_sandbox_is_still_stopped(tmp_path):
     for words, said in [
         ("click 1", "1 arguments"),
