@@ -59,8 +59,11 @@ do_type(struct step *s)
 	const char *target = text_field(s, "target"), *text = text_field(s, "text");
 	bool replaces = target != NULL && !sbx_json_bool(s->fields, "append");
 	struct sbx_element found;
-	SBX_AUTOPUT json_object *field = sbx_page_await(&s->tab, target, &found, "editable", NULL, s->e);
+	SBX_AUTOPUT json_object *field = sbx_page_await(&s->tab, target, &found, "editable",
+	    SBX_OBJECT(SBX_STR("text", text), SBX_BOOL("replaces", replaces)), s->e);
 
+	if (sbx_json_bool(field, "filled"))
+		return finish_input(s, 0);
 	if (field == NULL ||
 	    (target != NULL && sbx_input_press(&s->tab, replaces ? "Control+a" : "Control+End", s->e) == -1))
 		return -1;

@@ -89,7 +89,7 @@ report_place(struct step *s)
 
 	if (seen == NULL)
 		return NULL;
-	if (url != NULL && sbx_after(url, "chrome-error:") != NULL) {
+	if (sbx_json_str(seen, "fault") != NULL) {
 		if ((frames = sbx_page_frames(&s->tab, s->e)) == NULL)
 			return NULL;
 		url = sbx_json_str(json_object_array_get_idx(frames, 0), "unreachable");
@@ -109,6 +109,8 @@ arrive(struct step *s)
 		return -1;
 
 	SBX_AUTOPUT json_object *seen = report_place(s);
+	if (sbx_json_str(seen, "fault") != NULL && sbx_json_int(seen, "status", 0) == 0)
+		return explain_network(sbx_json_str(seen, "fault"), s->e);
 	return seen != NULL ? 0 : -1;
 }
 

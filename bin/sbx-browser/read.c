@@ -61,7 +61,7 @@ unwrap(struct step *s, const char *handle)
 	static const char script[] =
 	    "async function (...args) {"
 	    " const value = await (typeof this === 'function' ? this(...args) : this);"
-	    " return typeof value?.toJSON === 'function' ? value.toJSON() : value; }";
+	    " return typeof value === 'object' ? JSON.parse(JSON.stringify(value)) : value; }";
 	json_object *given = sbx_json_get(s->fields, "args"), *arguments = sbx_json_array();
 
 	for (size_t i = 0; i < sbx_json_length(given); i++) {

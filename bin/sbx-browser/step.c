@@ -130,6 +130,23 @@ own_fields(const struct verb *v, json_object *fields)
 	return own;
 }
 
+/* Most verbs work without a target, so one under its other usual names must not go unseen. */
+static int
+adopt_target(const struct verb *v, struct step *s, json_object *fields)
+{
+	static const char *const names[] = { "selector", "ref" };
+
+	for (size_t i = 0; i < SBX_COUNT(names) && verb_takes(v, "target"); i++) {
+		json_object *value = sbx_json_get(fields, names[i]);
+
+		if (value != NULL && sbx_json_get(s->fields, "target") != NULL)
+			return sbx_refuse(s->e, SBX_INVALID, "\"%s\" names a second target", names[i]);
+		if (value != NULL)
+			sbx_json_set(s->fields, "target", json_object_get(value));
+	}
+	return 0;
+}
+
 static int
 prepare(const struct verb *v, struct step *s)
 {
@@ -207,7 +224,7 @@ step_run(struct step *s, json_object *fields)
 	SBX_AUTOPUT json_object *own = s->fields = own_fields(v, fields);
 	s->tab = (struct sbx_tab){ .link = { .socket = { .fd = -1 } }, .record = s->record };
 
-	int result = perform(v, s);
+	int result = adopt_target(v, s, fields) == 0 ? perform(v, s) : -1;
 	/* Where the tab is stays in a record through verbs that do not move it, but is unknown after a
 	 * failure. */
 	if (result == -1) {

@@ -27,7 +27,7 @@ base: OPTIONS += --include=ca-certificates,curl,git,procps,python3,python3-venv,
 	--customize-hook='chmod 440 "$$1/etc/sudoers.d/user"'
 
 browser: OPTIONS += --include=chromium,ca-certificates,fonts-liberation,fonts-dejavu-core,fonts-noto-color-emoji \
-	--include=tigervnc-standalone-server,openbox,xdotool,scrot,xterm
+	--include=fonts-wqy-zenhei,tigervnc-standalone-server,openbox,xdotool,scrot,xterm
 
 debian base browser:
 	mmdebstrap $(OPTIONS) $(SUITE) - $(MIRROR) | sbx-image import $@ -

@@ -176,28 +176,31 @@ sbx_input_press(struct sbx_tab *t, const char *chord, struct sbx_error *e)
 }
 
 static int
-insert(struct sbx_tab *t, const char *text, size_t len, struct sbx_error *e)
+paste(struct sbx_tab *t, const char *text, struct sbx_error *e)
 {
-	json_object *params = sbx_json_object();
+	SBX_AUTOBUF struct sbx_buf lines = { 0 };
 
-	sbx_json_set_bytes(params, "text", text, len);
-	return sbx_devtools_do(&t->link, "Input.insertText", params, e);
+	for (; *text != '\0'; text++)
+		if (text[0] != '\r' || text[1] != '\n')
+			sbx_buf_add(&lines, text, 1);
+	return sbx_devtools_do(&t->link, "Input.insertText", SBX_OBJECT(SBX_STR("text", lines.data)), e);
 }
 
-/* As keys, a line end would submit a form and a tab would leave the field. */
+/* As a key, a line end could send a message, and a tab would leave the field. */
 int
 sbx_input_type(struct sbx_tab *t, const char *text, struct sbx_error *e)
 {
 	size_t left = strlen(text);
+	bool pasted = left > MAX_KEYSTROKES;
 
-	if (left > MAX_KEYSTROKES)
-		return insert(t, text, left, e);
+	for (size_t i = 0; i < left && !pasted; i++)
+		pasted = iscntrl((unsigned char)text[i]);
+	if (pasted)
+		return paste(t, text, e);
 	for (size_t len; (len = left > 0 ? sbx_utf8_length(text, left) : 0) > 0; text += len, left -= len) {
 		struct key k = key_of_character(text, len, false);
 
-		if (text[0] == '\r' && text[1] == '\n')
-			continue;
-		if ((iscntrl((unsigned char)text[0]) ? insert(t, text, len, e) : strike(t, &k, e)) == -1)
+		if (strike(t, &k, e) == -1)
 			return -1;
 	}
 	return 0;

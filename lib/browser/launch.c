@@ -16,7 +16,7 @@
 #define PROFILE "/tmp/.sbx-browser"
 
 /* The first two are start.sh's. */
-enum { NOT_INSTALLED = 69, BUSY = 75, LEAST_START_MS = 120000, LOOK_MS = 20, KEPT_BYTES = 300 };
+enum { NOT_INSTALLED = 69, BUSY = 75, LEAST_START_MS = 120000, KEPT_BYTES = 300 };
 
 SBX_EMBED(sbx_browser_script, "lib/browser/start.sh");
 
@@ -110,11 +110,11 @@ launch(json_object *record, int64_t deadline, struct sbx_error *e)
 	return 0;
 }
 
-/* The server is up before the first tab is. */
+/* Ours is sure to open one, however slow the sandbox is. */
 static int
 await_tab(struct sbx_devtools *d, struct sbx_error *e)
 {
-	for (;; usleep(LOOK_MS * 1000)) {
+	for (;;) {
 		SBX_AUTOPUT json_object *tabs = sbx_tabs_list(d, e);
 
 		if (tabs == NULL || sbx_json_length(tabs) > 0)

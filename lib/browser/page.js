@@ -20,12 +20,38 @@ function dispatch(name, argument) {
   }
 
   // The innermost elements with that text, and first those that have nothing else.
-  function withText(wanted) {
-    const text = (node) => squeeze(node.matches("input[type=button], input[type=submit]") ? node.value : node.textContent);
+  function withText(words, fold = (text) => text) {
+    const wanted = fold(words);
+    const text = (node) =>
+      fold(squeeze(node.matches("input[type=button], input[type=submit]") ? node.value : node.textContent));
     const holds = (node) => !node.matches("head, head *, script, style, noscript") && text(node).includes(wanted);
     const silent = (node) => [...node.querySelectorAll("script, style")].some((inner) => text(inner).includes(wanted));
     const found = [...matching("*")].filter((node) => holds(node) && ![...node.children].some(holds) && !silent(node));
     return [...found.filter((node) => text(node) === wanted), ...found];
+  }
+
+  // A style sheet can show letters in another case than the markup has.
+  function* showing(words) {
+    yield* withText(words);
+    yield* withText(words, (text) => text.toUpperCase()).filter((node) => squeeze(node.innerText ?? "").includes(words));
+  }
+
+  // innerText leaves out shadow trees, so the way down to each is walked here.
+  function readable(top) {
+    const mixed = new Set();
+    for (const node of matching("*")) {
+      if (!node.shadowRoot && !(node instanceof HTMLSlotElement)) continue;
+      for (let above = node; above && !mixed.has(above); above = parent(above)) mixed.add(above);
+    }
+    const inside = (node) => (node.assignedNodes?.().length ? node.assignedNodes() : (node.shadowRoot ?? node).childNodes);
+    const own = (node) => (mixed.has(node) ? [...inside(node)].map(part).join("") : (node.innerText ?? node.textContent));
+    function part(node) {
+      if (node instanceof Text) return node.data.replace(/\s+/g, " ");
+      const display = node instanceof Element ? getComputedStyle(node).display : "none";
+      if (display === "none" || node.localName === "noscript") return "";
+      return /^(inline|contents)/.test(display) && node.localName !== "br" ? own(node) : `\n${own(node)}\n`;
+    }
+    return mixed.has(top) ? own(top).replace(/ ?\n( ?\n)* ?(?! )/g, "\n").trim() : own(top);
   }
 
   function unready(node) {
@@ -63,6 +89,41 @@ function dispatch(name, argument) {
     return active === node || (node.isContentEditable && active?.contains(node)) ? null : { obstacle: "takes no focus" };
   }
 
+  function focused(root = document) {
+    const inner = root.activeElement?.shadowRoot ?? root.activeElement?.contentDocument;
+    return (inner && focused(inner)) ?? root.activeElement;
+  }
+
+  function announce(field) {
+    for (const type of ["input", "change"]) field.dispatchEvent(new Event(type, { bubbles: true, composed: true }));
+  }
+
+  const formats = {
+    number: "1.5",
+    range: "one of its steps",
+    color: "#ff8000",
+    date: "2030-12-31",
+    time: "23:59",
+    "datetime-local": "2030-12-31T23:59",
+    month: "2030-12",
+    week: "2030-W52",
+  };
+
+  // These fields drop what they do not understand. Except in a number, keys mean what the locale says, or nothing.
+  function fill(field, text) {
+    const trial = field.cloneNode();
+    trial.value = text;
+    // These two always have a value, if need be another.
+    const other = field.type === "range" ? trial.valueAsNumber !== parseFloat(text) : trial.value !== text.toLowerCase();
+    if (["range", "color"].includes(field.type) ? other : text !== "" && trial.value === "") {
+      throw new Error(`${label(field)} takes a value such as ${formats[field.type]}`);
+    }
+    if (field.type === "number") return {};
+    field.value = text;
+    announce(field);
+    return { filled: true };
+  }
+
   const control = () => (element instanceof HTMLLabelElement && element.control) || element;
   const chosen = (list) => {
     const options = [...list.options];
@@ -74,7 +135,7 @@ function dispatch(name, argument) {
   const functions = {
     find() {
       let first = null;
-      for (const node of argument.startsWith("text=") ? withText(squeeze(argument.slice(5))) : matching(argument)) {
+      for (const node of argument.startsWith("text=") ? showing(squeeze(argument.slice(5))) : matching(argument)) {
         if (shown(node)) return node;
         first ??= node;
       }
@@ -85,7 +146,9 @@ function dispatch(name, argument) {
       const status = performance.getEntriesByType("navigation")[0]?.responseStatus ?? 0;
       const plain = status >= 400 && document.contentType === "text/plain";
       const said = plain ? document.body?.textContent.slice(0, 300) : undefined;
-      return { url: location.href, title: document.title.slice(0, 4096), status, said };
+      const failed = location.protocol === "chrome-error:";
+      const fault = failed ? (document.querySelector(".error-code")?.textContent ?? "") : undefined;
+      return { url: location.href, title: document.title.slice(0, 4096), status, said, fault };
     },
 
     // Lets the tasks run that an event has left, such as the submission of a form.
@@ -96,7 +159,7 @@ function dispatch(name, argument) {
     },
     address: () => (location.href.includes(argument) ? {} : { obstacle: "has another URL" }),
     visible: () => hidden(element) ?? {},
-    text: () => cut((whole ? (document.body ?? element) : element)?.innerText ?? element?.textContent ?? ""),
+    text: () => cut(element ? readable(whole ? (document.body ?? element) : element) : ""),
     html() {
       const doctype = whole && document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "";
       return cut(doctype + (element?.outerHTML ?? ""));
@@ -111,6 +174,7 @@ function dispatch(name, argument) {
     point: () => (whole ? { x: innerWidth / 2, y: innerHeight / 2 } : aim(hidden(element))),
 
     clickable() {
+      if (element?.matches("select option") && !shown(element)) throw new Error("an <option> is chosen with select");
       const point = aim(unready(element));
       return !point.obstacle && cover(point) ? { obstacle: `is covered by ${label(cover(point))}` } : point;
     },
@@ -125,13 +189,17 @@ function dispatch(name, argument) {
     focus: () => (whole ? {} : (unready(control()) ?? focus(control()) ?? {})),
 
     editable() {
-      const field = whole ? null : control();
-      if (!field) return {};
+      const { text, replaces } = argument;
+      const field = whole ? focused() : control();
+      // There a line end would submit the form.
+      if (field?.localName === "input" && /[\r\n]/.test(text)) throw new Error(`${label(field)} takes one line`);
+      if (whole) return {};
       const textless = "[type=button], [type=submit], [type=reset], [type=checkbox], [type=radio], [type=file], [type=image]";
       if (!field.isContentEditable && (!field.matches("input, textarea") || field.matches(textless))) {
         throw new Error(`${label(field)} takes no text`);
       }
-      return unready(field) ?? (field.readOnly ? { obstacle: "is read-only" } : null) ?? focus(field) ?? {};
+      const obstacle = unready(field) ?? (field.readOnly ? { obstacle: "is read-only" } : null) ?? focus(field);
+      return obstacle ?? (replaces && field.localName === "input" && field.type in formats ? fill(field, text) : {});
     },
 
     // Stands beside the option, so that an arrow key chooses it.
@@ -141,7 +209,8 @@ function dispatch(name, argument) {
       if (argument.length > 1 && !list.multiple) throw new Error(`${label(list)} takes one option`);
       const wanted = chosen(list);
       const missing = wanted.findIndex((one) => !one || one.matches(":disabled"));
-      const blocked = missing >= 0 ? { obstacle: `offers no option "${argument[missing].slice(0, 80)}"` } : null;
+      const fault = wanted[missing] ? "has disabled the" : "offers no";
+      const blocked = missing >= 0 ? { obstacle: `${fault} option "${argument[missing].slice(0, 80)}"` } : null;
       const obstacle = unready(list) ?? blocked ?? focus(list);
       if (obstacle) return obstacle;
       if (list.multiple || wanted[0].selected || list.length < 2 || getComputedStyle(wanted[0]).display === "none") return {};
@@ -155,7 +224,7 @@ function dispatch(name, argument) {
       const wanted = chosen(list);
       if ([...list.options].every((one) => one.selected === wanted.includes(one))) return {};
       for (const one of list.options) one.selected = wanted.includes(one);
-      for (const type of ["input", "change"]) list.dispatchEvent(new Event(type, { bubbles: true }));
+      announce(list);
       return {};
     },
   };

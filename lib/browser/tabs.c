@@ -4,9 +4,10 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "base/units.h"
 #include "browser/browser.h"
 
-enum { LOOK_MS = 20 };
+enum { LOOK_MS = 20, FIRST_TAB_MS = 5000 };
 
 /* The list is made for a web page, and so has its titles escaped. */
 static json_object *
@@ -26,8 +27,8 @@ title_of(const char *html)
 	return sbx_json_string(title.data);
 }
 
-json_object *
-sbx_tabs_list(struct sbx_devtools *d, struct sbx_error *e)
+static json_object *
+list_now(struct sbx_devtools *d, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *targets = NULL;
 
@@ -46,6 +47,20 @@ sbx_tabs_list(struct sbx_devtools *d, struct sbx_error *e)
 				SBX_BOOL("current", sbx_json_length(tabs) == 0)));
 	}
 	return tabs;
+}
+
+/* The server is up before the first tab is, and it may be another caller who has started it. */
+json_object *
+sbx_tabs_list(struct sbx_devtools *d, struct sbx_error *e)
+{
+	int64_t until = sbx_now() + SBX_MIN((d->deadline - sbx_now()) / 2, FIRST_TAB_MS);
+
+	for (;; usleep(LOOK_MS * 1000)) {
+		SBX_AUTOPUT json_object *tabs = list_now(d, e);
+
+		if (tabs == NULL || sbx_json_length(tabs) > 0 || sbx_now() >= until)
+			return json_object_get(tabs);
+	}
 }
 
 int

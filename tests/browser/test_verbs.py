@@ -70,6 +70,56 @@ def test_text_is_replaced_cleared_and_pasted(browser):
     browser.fails("invalid", "<p> takes no text", "type", "p", "x")
     browser.fails("invalid", "not a <select>", "select", "p", "x")
     browser.times_out('offers no option "Z"', "select", "select", "Z")
+    browser("eval", "document.querySelectorAll('option')[1].disabled = true")
+    browser.times_out('disabled the option "B"', "select", "select", "B")
+    browser.fails("invalid", "chosen with select", "click", "option")
+
+
+def test_a_line_end_is_text_or_refused_and_sends_no_form(browser):
+    url = browser.show("<form><input value=old></form><div contenteditable>old</div>")["url"]
+    browser("type", "div", "a\r\nb\nc")
+    assert browser("text", "div") == "a\nb\nc"
+    browser.fails("invalid", "<input> takes one line", "type", "input", "a\nb")
+    browser("click", "input")
+    browser.fails("invalid", "<input> takes one line", "type", "a\n")
+    assert browser("eval", "[location.href, document.forms[0][0].value]") == [url, "old"]
+
+
+@pytest.mark.parametrize(
+    "kind, first, second, bad",
+    [
+        ("date", "2024-03-15", "", "03/15/2024"),
+        ("datetime-local", "2024-03-15T10:30", "2025-04-16T11:00", "2024-03-15"),
+        ("range", "80", "0", "101"),
+        ("color", "#ff0000", "#00ff00", "#nope"),
+        ("number", "12", "-1.5", "abc"),
+    ],
+)
+def test_a_field_with_a_format_gets_its_value_or_keeps_the_old(browser, kind, first, second, bad):
+    browser.show(f"<input type={kind} id=f oninput='heard = this.value'>")
+    for text in (first, second):
+        browser("type", "#f", "--", text)
+        browser.fails("invalid", "takes a value such as", "type", "#f", bad)
+        assert browser("eval", "[f.value, heard]") == [text, text]
+
+
+def test_a_link_that_does_not_load_is_an_error(browser):
+    browser.show("<a href='http://localhost:9999/'>Dead</a>")
+    record = browser.fails("disconnected", "ERR_CONNECTION_REFUSED", "click", "a")
+    assert record["url"] == "http://localhost:9999/"
+    browser("back")
+    assert browser("text") == "Dead"
+
+
+def test_text_is_read_and_found_as_it_is_shown(browser):
+    browser.show("""<h1>Head</h1> <div id=host><i>given</i><u slot=none>unused</u></div><pre>a\n  b</pre>
+        <button style="text-transform: uppercase" onclick="this.remove()">Save</button>
+        <script>host.attachShadow({mode: "open"}).innerHTML = "<style>p {}</style><p>Own <slot></slot></p>"</script>""")
+    assert browser("text", "#host") == "Own given"
+    assert browser("text") == "Head\nOwn given\na\n  b\nSAVE"
+    browser.times_out("matches no element", "click", "text=save")
+    browser("click", "text=SAVE")
+    assert "SAVE" not in browser("text")
 
 
 def test_keys_have_their_names_and_modifiers(browser):
@@ -162,6 +212,7 @@ def test_text_html_and_eval(browser):
         ("undefined", None),
         ("2n ** 70n", f"{2**70}n"),
         ("new Date(0)", "1970-01-01T00:00:00.000Z"),
+        ("({at: [new Date(0)], node: document.body})", {"at": ["1970-01-01T00:00:00.000Z"], "node": {}}),
         ("let twice = 1; twice", 1),
         ("let twice = 2; twice", 2),
     ]:
@@ -226,7 +277,7 @@ def test_steps_go_on_after_a_failure_unless_told_not_to(browser):
         {"op": "type", "target": "input", "text": "a"},
         {"op": "type", "target": "input", "text": 5},
         {"op": "fly"},
-        {"op": "click", "selector": "input"},
+        {"op": "click", "element": "input"},
         {
             "op": "eval",
             "script": "(n) => document.querySelector('input').value + n.x",
@@ -259,6 +310,16 @@ def test_steps_go_on_after_a_failure_unless_told_not_to(browser):
             check=False,
         )
         assert "skipped" in done.stdout and browser("eval", "document.querySelector('input').value") == "a"
+
+
+def test_a_step_may_call_its_target_a_selector_or_a_ref(browser):
+    browser("goto", browser.publish("<h1>head</h1><p>body</p>"))
+    ref = next(node["ref"] for node in browser("snapshot", "--nodes") if node["role"] == "heading")
+    steps = [{"selector": "p"}, {"ref": ref}, {"target": "p", "ref": ref}]
+    lines = "".join(json.dumps({"op": "text", **step}) + "\n" for step in steps)
+    done = tool("sbx-browser", "-s", browser.id, stdin=lines, check=False)
+    assert [json.loads(line).get("value") for line in done.stdout.splitlines()] == ["body", "head", None]
+    assert '"ref" names a second target' in done.stderr
 
 
 def test_usage_errors_name_the_mistake():
@@ -300,7 +361,7 @@ def test_callers_share_one_browser_which_can_end_and_start_again(fresh):
     assert fresh("close") == []
     with ThreadPoolExecutor() as pool:
         lists = list(pool.map(fresh, ["tabs"] * 4))
-    assert all(tabs == lists[0] and len(tabs) == 1 for tabs in lists)
+    assert [[tab["tab"] for tab in tabs] for tabs in lists] == [[lists[0][0]["tab"]]] * 4
     fresh(
         "cookies",
         "--set",
