@@ -129,11 +129,8 @@ PRETENCES = {
     "no HTTP": ("hello\n\n", "", "corrupt"),
     "an endless head": ("", "x", "corrupt"),
     "a huge list": ("HTTP/1.1 200 OK\r\nContent-Length: 99999999999\r\n\r\n", "x", "limit"),
-    "an id that is a request": (
-        answer('[{"type": "page", "id": "A HTTP/1.1\\r\\n"}]') + answer('{"id": "/"}'),
-        "",
-        "corrupt",
-    ),
+    "an id that is a request": ("", answer('[{"type": "page", "id": "A HTTP/1.1\\r\\n"}]'), "corrupt"),
+    "a new tab whose id is a path": ("", answer('{"id": "/"}'), "corrupt"),
     "a huge frame": (UPGRADED + "\x81\x7f\x7f" + "\xff" * 7, "x", "limit"),
     "endless pings": (UPGRADED, "\x89\x00", "disconnected"),
     "endless events": (UPGRADED, '\x81\x0e{"method":"x"}', "timeout"),
