@@ -5,7 +5,7 @@
 set -eu
 version=$1 accounts=$2
 shift 2
-export SBX_TEST_DELEGATED=yes SBX_TEST_PATIENCE=120 SBX_TEST_UID=61234
+export SBX_TEST_DELEGATED=yes SBX_TEST_PATIENCE=120 SBX_TEST_UID=61234 SBX_TEST_SDK=/sbx/sdk
 top=/sys/fs/cgroup
 
 if [ "$version" = v1 ]; then

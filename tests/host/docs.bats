@@ -4,6 +4,9 @@
 load ../support/common
 load ../support/examples
 
+# Examples must work with the jq that the system has.
+PATH=${PATH//"$QUICK_JQ:"/}
+
 # The long options that these pages describe.
 options_in() {
 	grep -h '^\.' "$@" | grep -oE ' -[a-z][a-z-]+' | sed 's/^ /-/'

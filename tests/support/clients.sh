@@ -1,5 +1,5 @@
 #!/bin/sh
-# clients.sh DIR puts the pinned E2B SDKs, Playwright and Puppeteer there, with noVNC and a Node that they run on.
+# clients.sh DIR puts the pinned E2B SDKs, Playwright and Puppeteer there, with noVNC, Node and jq.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "$1"
@@ -22,6 +22,11 @@ if [ ! -e installed ] || ! cmp -s "$here/package.json" package.json; then
 	cp "$here/package.json" .
 	npm install --silent --no-package-lock --no-audit --no-fund --ignore-scripts
 	: >installed
+fi
+
+# jq 1.6 takes eight times as long to start as later ones, which comes to a tenth of the suites' time.
+if [ ! -e jq ] && [ "$(jq --version)" = jq-1.6 ] && command -v micromamba >/dev/null; then
+	micromamba create -q -y -p "$PWD/jq" -c conda-forge jq=1.8 >/dev/null
 fi
 
 # Installing it would bring its own WebSocket bridge, and all that needs.

@@ -6,7 +6,8 @@ bats_require_minimum_version 1.5.0
 export TMPDIR=${TMPDIR:-/tmp}
 ROOT=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
 BUILD=${SBX_TEST_BUILD:-$ROOT/build}
-export PATH=$BUILD/bin:$BUILD/tests:$PATH
+QUICK_JQ=${SBX_TEST_SDK:-$BUILD/sdk}/jq/bin
+export PATH=$BUILD/bin:$BUILD/tests:$QUICK_JQ:$PATH
 export SBX_PROVIDER=${SBX_PROVIDER:-ns}
 # Stretches the timeouts that a command must get some way into, for hosts that are emulated themselves.
 SLOWNESS=${SBX_TEST_SLOWNESS:-1}
