@@ -47,8 +47,11 @@ lint-javascript:
 	@SBX_TEST_SDK=$$PWD/build/sdk PATH=$$PWD/build/sdk/node/bin:$$PATH build/sdk/node_modules/.bin/eslint \
 		-c tests/support/eslint.config.mjs tests lib
 
+# How far the analyzer follows the paths through one function. This is its own default.
+TIDY_NODES ?= 225000
+
 # The object file stands for the source and all its headers.
 $(B)/tidy/%.ok: $(B)/obj/%.o .clang-tidy
 	@echo TIDY $*.c
-	@clang-tidy --quiet $*.c -- $(LANGUAGE) 2>/dev/null
+	@clang-tidy --quiet $*.c -- $(LANGUAGE) -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES) 2>/dev/null
 	@mkdir -p $(@D) && touch $@

@@ -23,7 +23,6 @@ hold() {
 	eventually inside "grep -q hello $2.out"
 }
 
-# bats test_tags=sample
 @test "each route reaches an allowed site, and is logged alike" {
 	run ! fetch http://10.77.0.1/
 	egress --allow pkg.test
