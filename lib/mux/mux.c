@@ -192,6 +192,21 @@ on_stream_frame(struct sbx_mux_state *m, struct stream *s, int type, const char 
 	return 0;
 }
 
+/* The agent cannot be reached, so the client hears why from us. */
+static void
+refuse_stream(struct sbx_mux_state *m, uint32_t id)
+{
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
+	size_t len;
+
+	sbx_json_set_error(reply, m->e);
+
+	const char *text = sbx_json_text(reply, &len);
+	tell(m, SBX_MUX_DATA, id, len + 1);
+	sbx_buf_printf(&m->out, "%s\n", text);
+	tell(m, SBX_MUX_CLOSE, id, 0);
+}
+
 static int
 on_frame(struct sbx_mux_state *m, int type, uint32_t id, const char *data, size_t len)
 {
@@ -212,7 +227,7 @@ on_frame(struct sbx_mux_state *m, int type, uint32_t id, const char *data, size_
 		if (fd != -1)
 			add_stream(m, id, fd);
 		else
-			tell(m, SBX_MUX_CLOSE, id, 0);
+			refuse_stream(m, id);
 		return 0;
 	}
 	if (type != SBX_MUX_DATA && type != SBX_MUX_CREDIT && type != SBX_MUX_SHUT && type != SBX_MUX_CLOSE)

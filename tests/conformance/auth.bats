@@ -46,8 +46,10 @@ with_token() { printf '{"id":"%s","token":%s}\n' "$id" "$1"; }
 @test "the agent survives any bytes" {
 	inside 'exec sleep 300' --detach
 	raw noise "$id" 1 500
-	head -c 16M /dev/zero | raw agent "$id" >answer
-	jq -e '.error.code == "limit"' answer
+	# A slow guest refuses connections until it has worked off those.
+	eventually inside true
+	run -0 raw agent "$id" < <(head -c 16M /dev/zero)
+	is '.error.code == "limit" and (.error.message | test("longer than"))'
 	run -0 raw agent "$id" <<<'{"v":1,"op":"exec","argv":7}'
 	is '.error.code == "invalid"'
 	runs 'sleep 300'

@@ -160,6 +160,28 @@ streams_are_exact_beside_a_stalled_one(void)
 }
 
 static void
+a_full_backlog_is_named(void)
+{
+	SBX_AUTOBUF struct sbx_buf answer = { 0 };
+	struct end host, guest;
+	struct sbx_error e;
+	int fd;
+
+	start_both(&host, &guest);
+	sbx_set_nonblocking(guest.mux.channel);
+	while (write(guest.mux.channel, "", 1) == 1)
+		continue;
+	fd = sbx_channel_dial(host.channel, &e);
+	CHECK(sbx_read_fd(fd, "the answer", 4096, &answer, &e) == 0, e.msg);
+	CHECK(answer.len > 0 && answer.data[answer.len - 1] == '\n' &&
+		strstr(answer.data, "\"limit\",\"message\":\"too many connections") != NULL,
+	    NULL);
+	close(fd);
+	finish_end(&host, true);
+	finish_end(&guest, false);
+}
+
+static void
 add_frame(struct sbx_buf *out, int type, uint32_t id, uint32_t len)
 {
 	uint32_t words[] = { htonl(id), htonl(len) };
@@ -243,6 +265,7 @@ a_silent_guest_times_out(void)
 
 TESTS({ "streams are exact both ways, across parking and beside one that is stalled",
 	  streams_are_exact_beside_a_stalled_one },
+    { "a connection that the agent has no room for is told so", a_full_backlog_is_named },
     { "a guest that opens, overruns or oversizes loses its link", breaches_end_the_link },
     { "any bytes from a guest end in an error", any_bytes_end_in_an_error },
     { "a silent guest times out", a_silent_guest_times_out })
