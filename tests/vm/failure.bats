@@ -14,7 +14,7 @@ setup() {
 ends_with() {
 	boot
 	vmm=$(vmm_pid) keeper=$(keeper_pid "$id")
-	inside 'touch started; exec sleep 300' --json >record 2>/dev/null 3>&- &
+	inside 'touch started; exec sleep 3000' --json >record 2>/dev/null 3>&- &
 	eventually inside 'test -e started'
 	"${@:2}" || true
 	wait $! || status=$?
