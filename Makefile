@@ -2,12 +2,9 @@
 # WERROR=1 makes warnings errors. SANITIZE=1 builds the host tools with ASan and UBSan.
 
 B ?= build$(if $(SANITIZE),/sanitize)
-PREFIX ?= $(or $(CONFIGURED_PREFIX),/usr/local)
-BINDIR ?= $(PREFIX)/bin
-MANDIR ?= $(PREFIX)/share/man
 
 all:
-.PHONY: all check check-firecracker check-browser lint bench install uninstall clean test-programs
+.PHONY: all check check-firecracker check-browser lint bench clean test-programs
 .DELETE_ON_ERROR:
 .SECONDARY:
 .SECONDEXPANSION:
@@ -43,7 +40,6 @@ TEST_SOURCES = $(wildcard tests/*/*.c)
 TOOLS = $(basename $(notdir $(wildcard bin/*.c))) $(notdir $(patsubst %/main.c,%,$(wildcard bin/*/main.c)))
 SCRIPTS = $(basename $(notdir $(wildcard bin/*.sh)))
 PROGRAMS = $(TOOLS) $(SCRIPTS) sbx-agent
-PAGES = $(notdir $(wildcard man/*.[1-8]))
 
 all: $(PROGRAMS:%=$(B)/bin/%)
 
@@ -109,17 +105,7 @@ $(SCRIPTS:%=$(B)/bin/%): $(B)/bin/%: bin/%.sh $(wildcard lib/shell/*.sh lib/desk
 	@awk -v version='$(VERSION)' -f build-aux/script.awk $< >$@.new && chmod 755 $@.new && mv $@.new $@
 
 include tests/tests.mk
-
-install: all
-	install -d '$(DESTDIR)$(BINDIR)'
-	install -m 755 $(PROGRAMS:%=$(B)/bin/%) '$(DESTDIR)$(BINDIR)'
-	for page in $(PAGES); do \
-		install -D -m 644 "man/$$page" '$(DESTDIR)$(MANDIR)'"/man$${page##*.}/$$page" || exit; \
-	done
-
-uninstall:
-	for program in $(PROGRAMS); do rm -f '$(DESTDIR)$(BINDIR)'"/$$program"; done
-	for page in $(PAGES); do rm -f '$(DESTDIR)$(MANDIR)'"/man$${page##*.}/$$page"; done
+include packaging/install.mk
 
 clean:
 	rm -rf build

@@ -1,6 +1,6 @@
 # Included by the Makefile: tests, lint and benchmarks.
 
-TEST_PROGRAMS = $(patsubst tests/%.c,$(B)/tests/%,$(wildcard tests/unit/*.c tests/fuzz/*.c))
+TEST_PROGRAMS = $(patsubst tests/%.c,$(B)/tests/%,$(wildcard tests/unit/*.c tests/property/*.c))
 HELPERS = $(B)/tests/raw $(B)/tests/image-parts
 # These run where there are no libraries.
 STATIC_HELPERS = $(B)/tests/probe $(B)/tests/old-firecracker $(B)/tests/init $(B)/tests/load

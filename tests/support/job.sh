@@ -74,7 +74,7 @@ run_job() {
 	case $part in
 	unit)
 		status=0
-		for program in "$build"/tests/unit/* "$build"/tests/fuzz/*; do "$program" || status=1; done
+		for program in "$build"/tests/unit/* "$build"/tests/property/*; do "$program" || status=1; done
 		return "$status"
 		;;
 	self) run_suite "$root" ;;
