@@ -190,7 +190,7 @@ main(int argc, char *argv[])
 		int starts = report(&cli, *p, &chosen, &e);
 
 		if (starts == -1)
-			return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+			return sbx_cli_fail_output(&e);
 		usable |= starts == 1;
 	}
 	return usable ? SBX_EXIT_OK : SBX_EXIT_FAILED;

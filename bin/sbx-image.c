@@ -29,6 +29,15 @@ static const char help[] =
     "      --modules DIR    the kernel's lib/modules/VERSION, if that is not in the usual place\n"
     "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n";
 
+static const struct sbx_column columns[] = {
+	{ "NAME", "name", false },
+	{ "KIND", "kind", false },
+	{ "SIZE", "bytes", true },
+	{ "CREATED", "created", false },
+	{ "ERROR", "error.code", false },
+	{ NULL, NULL, false },
+};
+
 static json_object *
 import(const char *name, void *plan, struct sbx_error *e)
 {
@@ -49,11 +58,12 @@ remove_image(const char *name, void *arg, struct sbx_error *e)
 }
 
 static int
-list(const struct sbx_cli *cli, char *names[])
+list(struct sbx_cli *cli, char *names[])
 {
 	SBX_AUTOLIST struct sbx_list all = { 0 };
 	struct sbx_error e;
 
+	cli->columns = columns;
 	if (names[0] == NULL && sbx_image_names(&all, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 	return sbx_named_run(cli, names[0] != NULL ? names : all.items, "images", describe, NULL);

@@ -1,10 +1,11 @@
-/* sbx-ls: list sandboxes, as records or as Prometheus metrics. */
+/* sbx-ls: list sandboxes, as records, a table or Prometheus metrics. */
 #include <string.h>
 
 #include "base/io.h"
 #include "boot/options.h"
 #include "client/connect.h"
 #include "record/record.h"
+#include "record/table.h"
 #include "state/metrics.h"
 #include "state/sandbox.h"
 #include "wire/message.h"
@@ -21,12 +22,27 @@ static const struct option long_options[] = {
 
 static const char help[] =
     "usage: sbx-ls [options] [ID...]\n"
-    "Print a record for each sandbox, oldest first.\n\n"
+    "Print a record for each sandbox, oldest first, or on a terminal a table.\n\n"
     "      --label K[=V]    only those with this label\n"
     "      --state STATE    only those that are running, paused, dead or pooled\n"
     "      --stats          add what each is using\n"
     "      --prometheus     print metrics, not records\n"
     "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n";
+
+static const struct sbx_column columns[] = {
+	{ "ID", "id", false },
+	{ "NAME", "name", false },
+	{ "STATE", "state", false },
+	{ "PROVIDER", "provider", false },
+	{ "IMAGE", "image", false },
+	{ "EXPIRES", "expires", false },
+	{ "PROCESSES", "stats.processes", false },
+	{ "MEMORY", "stats.memory_bytes", true },
+	{ "CPU_MS", "stats.cpu_ms", false },
+	{ "ERROR", "error.code", false },
+	{ "LABELS", "labels", false },
+	{ NULL, NULL, false },
+};
 
 struct options {
 	struct sbx_cli cli;
@@ -120,24 +136,27 @@ by_age(const void *a, const void *b)
 static int
 print(const struct options *o, json_object *records)
 {
-	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	struct sbx_table table = { .columns = columns, .fields = o->cli.output };
+	SBX_AUTOBUF struct sbx_buf metrics = { 0 };
 	int status = SBX_EXIT_OK;
 	struct sbx_error e;
 
 	for (size_t i = 0; i < sbx_json_length(records); i++) {
 		json_object *record = json_object_array_get_idx(records, i);
 
-		if (!o->prometheus)
-			sbx_record_format(record, o->cli.output, &text);
+		if (!o->prometheus && sbx_table_add(&table, record, &e) == -1)
+			return sbx_cli_fail_output(&e);
 		if (sbx_record_failed(record))
 			status = SBX_EXIT_FAILED;
 	}
-	if (o->prometheus && sbx_metrics_format(records, &text, &e) == -1)
+	if (!o->prometheus)
+		return sbx_table_end(&table, 0, &e) == 0 ? status : sbx_cli_fail_output(&e);
+	if (sbx_metrics_format(records, &metrics, &e) == -1)
 		status = sbx_cli_fail(&e, SBX_EXIT_FAILED);
-	if (sbx_write_all(STDOUT_FILENO, text.data, text.len) == 0)
+	if (sbx_write_all(STDOUT_FILENO, metrics.data, metrics.len) == 0)
 		return status;
 	sbx_error_sys(&e, errno, "write to stdout");
-	return e.errnum == EPIPE ? SBX_EXIT_FAILED : sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	return sbx_cli_fail_output(&e);
 }
 
 int

@@ -17,6 +17,19 @@ static const char help[] =
     "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n"
     "take also has these of sbx-boot: -j --name --label --ttl --owner\n";
 
+static const struct sbx_column columns[] = {
+	{ "NAME", "name", false },
+	{ "PROVIDER", "provider", false },
+	{ "IMAGE", "image", false },
+	{ "FROM", "from", false },
+	{ "SIZE", "size", false },
+	{ "READY", "ready", false },
+	{ "HITS", "hits", false },
+	{ "MISSES", "misses", false },
+	{ "ERROR", "error.code", false },
+	{ NULL, NULL, false },
+};
+
 static json_object *
 status(const char *name, void *arg, struct sbx_error *e)
 {
@@ -92,5 +105,6 @@ main(int argc, char *argv[])
 	if (drains && optind + 1 == argc)
 		sbx_cli_reject(&cli, "a NAME is missing");
 	sbx_cli_check(&cli);
+	cli.columns = drains ? NULL : columns;
 	return sbx_named_run(&cli, argv + optind + 1, "pools", drains ? drain : status, NULL);
 }

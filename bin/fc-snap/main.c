@@ -28,6 +28,18 @@ static const struct option long_options[] = {
 	SBX_OPTIONS_END,
 };
 
+static const struct sbx_column columns[] = {
+	{ "NAME", "name", false },
+	{ "KIND", "kind", false },
+	{ "PROVIDER", "provider", false },
+	{ "IMAGE", "image", false },
+	{ "SIZE", "bytes", true },
+	{ "CREATED", "created", false },
+	{ "ERROR", "error.code", false },
+	{ "NOTE", "note", false },
+	{ NULL, NULL, false },
+};
+
 struct options {
 	struct sbx_cli cli;
 	const char *name, *note;
@@ -98,7 +110,7 @@ export_one(const char *name)
 
 	if (sbx_snapshot_open(&s, name, &e) == 0 && sbx_snapshot_export(&s, STDOUT_FILENO, &e) == 0)
 		return SBX_EXIT_OK;
-	return e.errnum == EPIPE ? SBX_EXIT_FAILED : sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	return sbx_cli_fail_output(&e);
 }
 
 static const struct verb {
@@ -168,6 +180,7 @@ main(int argc, char *argv[])
 		return SBX_EXIT_USAGE;
 	sbx_progress_start();
 	o.name = argv[optind + 1];
+	o.cli.columns = verb->action == list ? columns : NULL;
 	if (verb->action != NULL)
 		return sbx_named_run(&o.cli, argv + optind + 1, "snapshots", verb->action, &o);
 	return verb->archive != -1 ?

@@ -180,6 +180,16 @@ attach(const struct options *o, json_object *record, struct sbx_error *e)
 	return result;
 }
 
+static const struct sbx_column columns[] = {
+	{ "PID", "pid", false },
+	{ "USER", "user", false },
+	{ "STATE", "state", false },
+	{ "STATUS", "exit_code", false },
+	{ "STARTED", "started", false },
+	{ "COMMAND", "argv", false },
+	{ NULL, NULL, false },
+};
+
 static int
 list(const struct options *o, json_object *record, struct sbx_error *e)
 {
@@ -190,7 +200,7 @@ list(const struct options *o, json_object *record, struct sbx_error *e)
 
 	if (conn == -1)
 		return -1;
-	return sbx_items_read(conn, fields, SBX_NEVER, sbx_item_print, (void *)o->cli.output, e);
+	return sbx_items_print(conn, fields, &(struct sbx_table){ columns, .fields = o->cli.output }, e);
 }
 
 static int

@@ -142,5 +142,5 @@ main(int argc, char *argv[])
 	SBX_AUTOPUT json_object *record = sbx_record_new(o.cli.sandbox);
 	if (run_one(record, &o, &e) == 0)
 		return SBX_EXIT_OK;
-	return e.errnum == EPIPE ? SBX_EXIT_FAILED : sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	return sbx_cli_fail_output(&e);
 }

@@ -120,6 +120,18 @@ do_write(json_object *record, const struct options *o, struct sbx_error *e)
 	return conn == -1 ? -1 : sbx_fs_write(conn, input, &content, record, e);
 }
 
+static const struct sbx_column columns[] = {
+	{ "TYPE", "type", false },
+	{ "MODE", "mode", false },
+	{ "UID", "uid", false },
+	{ "GID", "gid", false },
+	{ "SIZE", "size", true },
+	{ "MODIFIED", "modified", false },
+	{ "NAME", "name", false },
+	{ "TARGET", "target", false },
+	{ NULL, NULL, false },
+};
+
 static int
 do_list(json_object *record, const struct options *o, struct sbx_error *e)
 {
@@ -130,8 +142,8 @@ do_list(json_object *record, const struct options *o, struct sbx_error *e)
 	if (conn == -1)
 		return -1;
 	if (direct(o))
-		return sbx_items_read(conn, sbx_entry_fields, SBX_NEVER, sbx_item_print,
-		    (void *)o->cli.output, e);
+		return sbx_items_print(conn, sbx_entry_fields,
+		    &(struct sbx_table){ columns, .fields = o->cli.output }, e);
 	if (sbx_items_read(conn, sbx_entry_fields, SBX_NEVER, sbx_item_collect,
 		&(struct sbx_collection){ entries, 0 }, e) == -1)
 		return -1;

@@ -51,6 +51,23 @@ sbx_utf8_add(struct sbx_buf *out, uint32_t codepoint)
 	sbx_buf_add(out, bytes, n);
 }
 
+uint32_t
+sbx_utf8_value(const char *s, size_t n)
+{
+	uint32_t codepoint = (unsigned char)s[0] & (n == 1 ? 0x7fU : 0x7fU >> n);
+
+	for (size_t i = 1; i < n; i++)
+		codepoint = codepoint << 6 | (s[i] & 0x3f);
+	return codepoint;
+}
+
+bool
+sbx_is_control(uint32_t c)
+{
+	return c < ' ' || (c >= 0x7f && c < 0xa0) || c == 0x61c || c == 0x200e || c == 0x200f ||
+	    (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+}
+
 size_t
 sbx_escape(char *dst, size_t size, const char *s, size_t len)
 {
@@ -59,8 +76,7 @@ sbx_escape(char *dst, size_t size, const char *s, size_t len)
 	for (size_t at = 0; at < len;) {
 		unsigned char c = (unsigned char)s[at];
 		size_t n = sbx_utf8_length(s + at, len - at);
-		bool c1 = n == 2 && c == 0xc2 && (unsigned char)s[at + 1] < 0xa0;
-		bool plain = n > 0 && c >= ' ' && c != 0x7f && !c1;
+		bool plain = n > 0 && !sbx_is_control(sbx_utf8_value(s + at, n));
 
 		if (out + (plain ? n : 4) >= size)
 			break;

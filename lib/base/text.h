@@ -10,6 +10,8 @@
 /* The length of the well-formed character that starts at s, or 0. */
 size_t sbx_utf8_length(const char *s, size_t len);
 bool sbx_utf8_valid(const char *s, size_t len);
+/* The code point of the well-formed character of n bytes at s. */
+uint32_t sbx_utf8_value(const char *s, size_t n);
 void sbx_utf8_add(struct sbx_buf *out, uint32_t codepoint);
 
 static inline uint32_t
@@ -18,6 +20,8 @@ sbx_utf16_join(uint32_t high, uint32_t low)
 	return 0x10000 + ((high & 0x3ff) << 10) + (low & 0x3ff);
 }
 
+/* Whether a terminal may act on it: C0, DEL, C1, and what breaks a line or changes its direction. */
+bool sbx_is_control(uint32_t codepoint);
 /* Copies as much as fits, with \xNN for control characters and stray bytes. Returns the length. */
 size_t sbx_escape(char *dst, size_t size, const char *s, size_t len);
 

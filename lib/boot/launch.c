@@ -65,7 +65,7 @@ report(struct launch *l, int keeper)
 	bool printed = l->boot->pool != NULL || sbx_record_print(record, l->cli->output, &e) == 0;
 	sbx_keeper_dismiss(keeper, printed);
 	if (!printed)
-		l->status = e.errnum == EPIPE ? SBX_EXIT_FAILED : sbx_cli_fail(&e, SBX_EXIT_FAILED);
+		l->status = sbx_cli_fail_output(&e);
 	return printed;
 }
 

@@ -4,7 +4,6 @@
 
 #include "base/io.h"
 #include "base/units.h"
-#include "record/record.h"
 #include "wire/frame.h"
 #include "wire/message.h"
 
@@ -51,10 +50,16 @@ sbx_items_read(int conn, const char *const *fields, int64_t deadline, sbx_item_h
 	}
 }
 
-int
-sbx_item_print(json_object *item, void *fields, struct sbx_error *e)
+static int
+print_item(json_object *item, void *table, struct sbx_error *e)
 {
-	return sbx_record_print(item, fields, e);
+	return sbx_table_add(table, item, e);
+}
+
+int
+sbx_items_print(int conn, const char *const *fields, struct sbx_table *table, struct sbx_error *e)
+{
+	return sbx_table_end(table, sbx_items_read(conn, fields, SBX_NEVER, print_item, table, e), e);
 }
 
 int

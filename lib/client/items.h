@@ -1,7 +1,7 @@
 /* Series of objects from the guest: directory entries, file events and commands. */
 #pragma once
 
-#include "json/json.h"
+#include "record/table.h"
 
 /* Returns 0 for more, 1 to stop, or -1. */
 typedef int sbx_item_handler(json_object *item, void *arg, struct sbx_error *e);
@@ -13,8 +13,11 @@ typedef int sbx_item_handler(json_object *item, void *arg, struct sbx_error *e);
 int sbx_items_read(int conn, const char *const *fields, int64_t deadline, sbx_item_handler *handler,
     void *arg, struct sbx_error *e);
 
-/* Handlers. The first prints a line, and takes the fields of -o or NULL. */
-sbx_item_handler sbx_item_print, sbx_item_collect;
+/* Prints them all. */
+int sbx_items_print(int conn, const char *const *fields, struct sbx_table *table, struct sbx_error *e);
+
+/* A handler that takes an sbx_collection. */
+sbx_item_handler sbx_item_collect;
 
 struct sbx_collection {
 	json_object *array;

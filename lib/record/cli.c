@@ -194,3 +194,9 @@ sbx_cli_fail(const struct sbx_error *e, int status)
 	sbx_warn("%s: %s", sbx_code_name(e->code), e->msg);
 	return status;
 }
+
+int
+sbx_cli_fail_output(const struct sbx_error *e)
+{
+	return e->errnum == EPIPE ? SBX_EXIT_FAILED : sbx_cli_fail(e, SBX_EXIT_FAILED);
+}

@@ -43,7 +43,8 @@ struct sbx_cli {
 	const char *help;
 	const char *short_options;
 	const struct option *long_options;
-	bool reads_records; /* so a usage error passes stdin's records on as failed */
+	bool reads_records;		  /* so a usage error passes stdin's records on as failed */
+	const struct sbx_column *columns; /* of the table that sbx_named_run shows on a terminal, or NULL */
 
 	const char *sandbox, *output;
 	int64_t jobs;
@@ -70,3 +71,5 @@ void sbx_cli_only(struct sbx_cli *cli, const char *verb, const char *special, co
 void sbx_cli_check(struct sbx_cli *cli);
 /* Says e on stderr and returns status. */
 int sbx_cli_fail(const struct sbx_error *e, int status);
+/* The same with status 1, but silent if the reader of stdout has left. */
+int sbx_cli_fail_output(const struct sbx_error *e);

@@ -20,6 +20,7 @@ sbx_named_run(const struct sbx_cli *cli, char *const names[], const char *direct
     void *arg)
 {
 	SBX_AUTOLIST struct sbx_list all = { 0 };
+	struct sbx_table table = { .columns = cli->columns, .fields = cli->output };
 	bool named = names[0] != NULL;
 	int status = SBX_EXIT_OK;
 	struct sbx_error e;
@@ -35,8 +36,8 @@ sbx_named_run(const struct sbx_cli *cli, char *const names[], const char *direct
 			sbx_record_fail(record = sbx_named_state(*name, NULL), &e);
 			status = SBX_EXIT_FAILED;
 		}
-		if (sbx_record_print(record, cli->output, &e) == -1)
-			return e.errnum == EPIPE ? SBX_EXIT_FAILED : sbx_cli_fail(&e, SBX_EXIT_FAILED);
+		if (sbx_table_add(&table, record, &e) == -1)
+			return sbx_cli_fail_output(&e);
 	}
-	return status;
+	return sbx_table_end(&table, 0, &e) == 0 ? status : sbx_cli_fail_output(&e);
 }

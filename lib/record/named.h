@@ -2,7 +2,7 @@
 #pragma once
 
 #include "record/cli.h"
-#include "json/json.h"
+#include "record/table.h"
 
 typedef json_object *sbx_named_action(const char *name, void *arg, struct sbx_error *e);
 

@@ -1,6 +1,8 @@
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/io.h"
+#include "base/text.h"
 #include "record/record.h"
 #include "json/check.h"
 
@@ -85,6 +87,27 @@ cut_down(json_object *record, struct sbx_error *e)
 	sbx_record_fail(record, e);
 }
 
+bool
+sbx_record_to_terminal(void)
+{
+	static atomic_int known = -1;
+
+	if (known == -1)
+		known = isatty(STDOUT_FILENO);
+	return known == 1;
+}
+
+/* JSON needs no escape for the controls past C0, but a terminal does. */
+static void
+add_for_terminal(const char *json, size_t len, struct sbx_buf *out)
+{
+	for (size_t at = 0, n; (n = sbx_utf8_length(json + at, len - at)) > 0; at += n)
+		if (sbx_is_control(sbx_utf8_value(json + at, n)))
+			sbx_buf_printf(out, "\\u%04x", sbx_utf8_value(json + at, n));
+		else
+			sbx_buf_add(out, json + at, n);
+}
+
 static void
 add_json(json_object *record, struct sbx_buf *out)
 {
@@ -96,7 +119,10 @@ add_json(json_object *record, struct sbx_buf *out)
 		cut_down(record, &e);
 		src.data = sbx_json_text(record, &src.len);
 	}
-	sbx_buf_add(out, src.data, src.len);
+	if (sbx_record_to_terminal())
+		add_for_terminal(src.data, src.len, out);
+	else
+		sbx_buf_add(out, src.data, src.len);
 	sbx_buf_puts(out, "\n");
 }
 

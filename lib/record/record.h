@@ -26,5 +26,7 @@ bool sbx_fields_valid(const char *fields);
  * too large to be read back is first cut down to its identity and an error.
  */
 void sbx_record_format(json_object *record, const char *fields, struct sbx_buf *out);
+/* Whether stdout is a terminal. */
+bool sbx_record_to_terminal(void);
 /* Writes that line to stdout. */
 int sbx_record_print(json_object *record, const char *fields, struct sbx_error *e);
