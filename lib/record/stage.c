@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/io.h"
+#include "base/progress.h"
 #include "record/record.h"
 
 /* How far the other workers may run ahead of a slow record. */
@@ -66,6 +67,8 @@ take(struct run *run, size_t *ticket)
 	json_object *record = read_record(run);
 	if (record != NULL) {
 		*ticket = run->taken++;
+		if (run->stage->arrived != NULL)
+			run->stage->arrived(record, run->stage->arg);
 		/* Each record brings one more worker, up to -j. Without it the rest carry on. */
 		if (run->thread_count + 1 < run->cli->jobs &&
 		    pthread_create(&run->threads[run->thread_count], NULL, work, run) == 0)
@@ -108,6 +111,7 @@ act(const struct run *run, json_object *record)
 static void
 write_line(struct run *run, const struct sbx_buf *line)
 {
+	sbx_progress_yield();
 	if (run->broken || sbx_write_all(STDOUT_FILENO, line->data, line->len) == 0)
 		return;
 	if (errno != EPIPE)

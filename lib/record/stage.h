@@ -18,6 +18,8 @@ struct sbx_stage {
 	const char *key;
 	struct sbx_shortcut *shortcut; /* or NULL; not with -j */
 	bool bails;		       /* once a record has failed, the rest are skipped; not with -j */
+	/* Sees every record before the action does, one at a time and in order. May be NULL. */
+	void (*arrived)(json_object *record, void *arg);
 };
 
 /* Returns the tool's exit status. */

@@ -1,0 +1,140 @@
+/* sbx-batch: sbx-run once for each job record, here or on Slurm. */
+#include <string.h>
+
+#include "base/io.h"
+#include "base/progress.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "batch.h"
+#include "batch/call.h"
+#include "boot/options.h"
+
+enum { OPT_RESULTS = SBX_OPT_TOOL, OPT_DEFAULT };
+enum { MAX_OPTIONS = 64 };
+
+static const struct option own_options[] = {
+	{ "results", required_argument, NULL, OPT_RESULTS },
+	{ "jobs", required_argument, NULL, 'j' },
+	{ "if-any", no_argument, NULL, SBX_OPT_IF_ANY },
+	SBX_OPTIONS_END,
+};
+
+static const char help[] =
+    "usage: sbx-batch [-j N] [--results FILE] [options of sbx-run] [JOBS]\n"
+    "Run each job in a sandbox of its own, and print one result record for each, in order.\n"
+    "A job is a record such as {\"name\":\"a\",\"argv\":[\"echo\",\"hi\"],\"memory\":\"64M\"}.\n\n"
+    "  -j, --jobs N         have at most N sandboxes at once (default 1)\n"
+    "      --results FILE   keep finished jobs there, and do not run those again\n"
+    "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n"
+    "      --if-any         succeed even if there is no job\n"
+    "These set defaults, and a job's fields have their long names. {FIELD} in a host path expands:\n"
+    "  -p -i --from --pool --min-isolation --label --cpus --memory --pids --disk --ttl --fs-root\n"
+    "  -c -u -w -e -t --inherit-env --timeout --put --get\n"
+    "  --allow --deny --allow-private --policy --dns --resolve --upstream\n";
+
+static int
+value_of(const struct sbx_job_option *o)
+{
+	return o->letter != 0 ? o->letter : OPT_DEFAULT + (int)(o - sbx_job_options);
+}
+
+static const struct option *
+all_options(void)
+{
+	static struct option all[MAX_OPTIONS];
+	struct option *next = all;
+
+	for (const struct sbx_job_option *o = sbx_job_options; o->name != NULL; o++)
+		*next++ = (struct option){ o->name, o->type == SBX_JOB_FLAG ? no_argument : required_argument,
+			NULL, value_of(o) };
+	memcpy(next, own_options, sizeof(own_options));
+	return all;
+}
+
+static int
+take_option(struct batch *b, int ch, const char *arg, struct sbx_error *e)
+{
+	switch (ch) {
+	case OPT_RESULTS:
+		b->results.path = arg;
+		return 0;
+	default:
+		for (const struct sbx_job_option *o = sbx_job_options; o->name != NULL; o++)
+			if (value_of(o) == ch)
+				sbx_settings_add(b->defaults, o, arg);
+		return 0;
+	}
+}
+
+/* Given no record, a stage only checks its options. */
+static void
+check_stage(struct batch *b, enum sbx_job_step step, const char *const start[])
+{
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
+	SBX_AUTOOUTCOME struct sbx_outcome outcome = { 0 };
+	struct sbx_error e;
+
+	for (; *start != NULL; start++)
+		sbx_list_add(&argv, *start);
+
+	size_t fixed = argv.len;
+	sbx_step_arguments(b->defaults, step, &argv);
+	if (argv.len > fixed && sbx_call_tool(argv.items, -1, -1, &outcome, &e) == -1)
+		sbx_cli_reject(&b->cli, "%s", e.msg);
+}
+
+/* A wrong default is one usage error, and not a failure of every job. */
+static void
+check_defaults(struct batch *b)
+{
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
+	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
+	struct sbx_cli cli;
+
+	check_stage(b, SBX_STEP_EXEC, (const char *[]){ "sbx-exec", "--if-any", NULL });
+	check_stage(b, SBX_STEP_EGRESS,
+	    (const char *[]){ "sbx-egress", "on", "--if-any", "--allow=*", NULL });
+	sbx_cli_check(&b->cli);
+	sbx_list_add(&argv, "sbx-batch");
+	sbx_step_arguments(b->defaults, SBX_STEP_BOOT, &argv);
+	optind = 0;
+	sbx_boot_parse(&boot, &cli, (int)argv.len, argv.items);
+}
+
+static int
+open_jobs(const char *path, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int fd = open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+
+	return fd != -1 && dup2(fd, STDIN_FILENO) != -1 ? 0 : sbx_fail(e, errno, "open %s", path);
+}
+
+int
+main(int argc, char *argv[])
+{
+	static struct batch b = { .cli = { help, ":j:o:p:i:c:u:w:e:t" }, .results = SBX_NO_RESULTS };
+	struct sbx_error e;
+
+	/* A token from the environment is some other sandbox's. */
+	unsetenv("SBX_TOKEN");
+	unsetenv("SBX_ENDPOINT");
+	b.cli.long_options = all_options();
+	b.keys.defaults = b.defaults = sbx_json_object();
+	for (int ch; (ch = sbx_cli_next(&b.cli, argc, argv)) != -1;)
+		sbx_cli_value(&b.cli, take_option(&b, ch, optarg, &e), &e);
+
+	const char *jobs = optind < argc && strcmp(argv[optind], "-") != 0 ? argv[optind] : NULL;
+	if (optind + 1 < argc)
+		sbx_cli_reject(&b.cli, "name one file of jobs; a command for all of them follows -c");
+	if (jobs == NULL && isatty(STDIN_FILENO))
+		sbx_cli_reject(&b.cli, "name a file of jobs, or pipe them in");
+	check_defaults(&b);
+	if ((jobs != NULL && open_jobs(jobs, &e) == -1) ||
+	    (b.results.path != NULL && sbx_results_open(&b.results, b.results.path, &e) == -1))
+		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+
+	int status = run_here(&b);
+	sbx_progress_stop();
+	sbx_job_keys_free(&b.keys);
+	return sbx_results_close(&b.results) ? status : SBX_EXIT_FAILED;
+}

@@ -1,0 +1,52 @@
+/* What happens to a job before and after it runs, wherever that is. */
+#include <stdio.h>
+
+#include "base/progress.h"
+#include "batch.h"
+#include "record/record.h"
+
+void
+admit(json_object *record, void *batch)
+{
+	struct batch *b = batch;
+
+	sbx_json_unset(record, "token");
+	if (sbx_record_failed(record)) {
+		count_result(b, record);
+		return;
+	}
+	sbx_job_reset(record);
+	sbx_job_keys_assign(&b->keys, record);
+}
+
+void
+fail_job(json_object *job, const struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf name = { 0 };
+
+	if (!sbx_record_field(job, "name", &name) && !sbx_record_field(job, "id", &name))
+		sbx_record_field(job, "job_key", &name);
+	sbx_warn("%.60s: %s: %s", name.len > 0 ? name.data : "a job", sbx_code_name(e->code), e->msg);
+	sbx_json_set_error(job, e);
+}
+
+void
+count_result(struct batch *b, json_object *result)
+{
+	b->failed += sbx_record_failed(result);
+	b->done++;
+}
+
+static void
+describe(void *batch, char *text, size_t size)
+{
+	struct batch *b = batch;
+
+	snprintf(text, size, "%zu done, %zu failed, %zu running", b->done, b->failed, b->running);
+}
+
+void
+show_progress(struct batch *b)
+{
+	sbx_progress_watch(describe, b);
+}

@@ -1,0 +1,26 @@
+/* Running a program to its end, with the caller's environment. Safe among threads. */
+#pragma once
+
+#include "json/json.h"
+
+struct sbx_outcome {
+	int status; /* as a shell would give it */
+	struct sbx_buf out, err;
+};
+
+#define SBX_AUTOOUTCOME SBX_AUTO(sbx_outcome_free)
+void sbx_outcome_free(struct sbx_outcome *o);
+
+/*
+ * Gives it these as stdin and stdout. With -1 the first is empty, and the second is kept in the outcome.
+ * Fails, with what the program said on stderr, unless its status is 0.
+ */
+int sbx_call_program(const char *path, char *const argv[], int in, int out, struct sbx_outcome *o,
+    struct sbx_error *e);
+/* The same for one of sbx's own tools. */
+int sbx_call_tool(char *const argv[], int in, int out, struct sbx_outcome *o, struct sbx_error *e);
+/*
+ * Runs a tool with this record, unless it is NULL, on stdin. Stores the record that the tool prints, and
+ * fails if that has an error.
+ */
+int sbx_call_stage(char *const argv[], json_object *input, json_object **output, struct sbx_error *e);
