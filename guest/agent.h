@@ -49,9 +49,10 @@ extern struct agent agent;
 struct call {
 	int conn;
 	json_object *request;
-	int64_t number; /* counts from 1 */
-	int control;	/* a command's line to the agent, else -1 */
-	bool online;	/* sbx-egress is on */
+	int64_t number;	     /* counts from 1 */
+	int control;	     /* a command's line to the agent, else -1 */
+	bool online;	     /* sbx-egress is on */
+	bool leaves_nothing; /* set by an operation whose helper is fit to run it again */
 };
 
 /* An operation answers the call itself. If it returns -1, the error is sent as the reply. */
@@ -105,6 +106,13 @@ void jobs_announce(int control, json_object *info);
 int jobs_receive(int *control, json_object **request);
 /* Reads what helpers have announced, and forgets those that are gone. */
 void jobs_update(void);
+
+/* Returns whether an idle helper has taken the call, whose request has this text. */
+bool standby_offer(const struct call *call, const char *request, size_t len);
+/* Makes a new helper the one that may stay, and takes over the agent's end of the line to it. */
+void standby_adopt(pid_t pid, int end);
+/* For that helper: replaces call by the next, or returns false if it is to exit. */
+bool standby_await(int end, struct call *call);
 
 bool network_is_on(void);
 void network_stop(void);

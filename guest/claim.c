@@ -9,9 +9,26 @@
 #include "boot/env.h"
 #include "wire/message.h"
 
+/* A clone finds its parent's file, of the same length. To write over that takes a fraction of the time. */
+static bool
+overwrite(const char *path, const char *text)
+{
+	struct stat st;
+
+	if (!agent.in_vm || lstat(path, &st) == -1 || st.st_mode != (S_IFREG | 0644) || st.st_uid != 0 ||
+	    st.st_nlink != 1 || st.st_size != (off_t)strlen(text))
+		return false;
+
+	/* The workload is frozen, or has not begun. */
+	SBX_AUTOCLOSE int fd = open(path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	return fd != -1 && sbx_write_all(fd, text, strlen(text)) == 0;
+}
+
 static int
 replace_file(const char *path, const char *text, struct sbx_error *e)
 {
+	if (overwrite(path, text))
+		return 0;
 	if (unlink(path) == 0 || errno != EBUSY)
 		return sbx_create_file(AT_FDCWD, path, 0644, text, e);
 

@@ -92,6 +92,14 @@ read_program(struct program *p, const struct call *call, struct sbx_error *e)
 	return build_env(p, call, e);
 }
 
+static void
+program_free(struct program *p)
+{
+	sbx_list_free(&p->argv);
+	sbx_list_free(&p->env);
+	sbx_buf_free(&p->cwd);
+}
+
 static json_object *
 describe(const struct command *c, const struct program *p)
 {
@@ -114,7 +122,7 @@ describe(const struct command *c, const struct program *p)
 int
 op_exec(struct call *call, struct sbx_error *e)
 {
-	static struct program p;
+	SBX_AUTO(program_free) struct program p = { 0 };
 	SBX_AUTOPUT json_object *reply = sbx_json_object();
 	int64_t timeout = sbx_json_int(call->request, "timeout_ms", 0);
 	SBX_AUTO(tree_release)
@@ -158,7 +166,10 @@ op_exec(struct call *call, struct sbx_error *e)
 		keep_detached(&c, call->conn);
 	} else {
 		relay_foreground(&c, call->conn);
+		call->leaves_nothing = c.result != NULL && !p.tty;
 	}
+	json_object_put(c.info);
+	json_object_put(c.result);
 	return 0;
 }
 

@@ -1,5 +1,6 @@
 /* Which operations there are, who may ask for them, and in which process they run. */
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "agent.h"
@@ -13,6 +14,7 @@ enum {
 	HELPER = 2, /* runs in a process of its own, which may block or give up privilege */
 	JOB = 4,    /* is in the table of jobs */
 	PROXY = 8,  /* only the proxy may ask, and it may ask for nothing else */
+	STAYS = 16, /* its helper may serve the next such call: see standby.c */
 };
 
 static const struct {
@@ -31,7 +33,7 @@ static const struct {
 	{ "fetch", op_fetch, PROXY },
 	{ "port", op_port, HELPER },
 	{ "stats", op_stats, HELPER },
-	{ "exec", op_exec, HELPER | JOB },
+	{ "exec", op_exec, HELPER | JOB | STAYS },
 	{ "list", op_list, HELPER },
 	{ "attach", op_forward, 0 },
 	{ "signal", op_forward, 0 },
@@ -55,25 +57,37 @@ reap_helpers(void)
 				helpers[i] = helpers[--helper_count];
 }
 
-static _Noreturn void
-become_helper(operation *run, struct call *call)
+static void
+close_others(int conn, int control, int standby)
 {
-	int keep[5 + SBX_MAX_HIERARCHIES] = { call->conn, call->control, agent.cgroup, agent.oom,
-		agent.init };
+	int keep[6 + SBX_MAX_HIERARCHIES] = { conn, control, standby, agent.cgroup, agent.oom, agent.init };
+
+	memcpy(keep + 6, agent.tasks, sizeof(agent.tasks));
+	sbx_close_others(keep, 6 + agent.task_files);
+}
+
+static _Noreturn void
+become_helper(operation *run, struct call *call, int standby)
+{
 	struct sbx_error e;
 
-	memcpy(keep + 5, agent.tasks, sizeof(agent.tasks));
-	sbx_close_others(keep, 5 + agent.task_files);
-	fcntl(call->conn, F_SETFL, 0);
-	if (run(call, &e) == -1)
-		sbx_reply_error(call->conn, &e);
+	close_others(call->conn, call->control, standby);
+	do {
+		fcntl(call->conn, F_SETFL, 0);
+		if (run(call, &e) == -1)
+			sbx_reply_error(call->conn, &e);
+		if (!call->leaves_nothing)
+			break;
+		close_others(-1, -1, standby);
+	} while (standby_await(standby, call));
 	_exit(0);
 }
 
 static int
-fork_helper(operation *run, int flags, struct call *call, struct sbx_error *e)
+call_helper(operation *run, int flags, struct call *call, const struct sbx_buf *line, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int control = -1;
+	int pair[2] = { -1, -1 };
 
 	if (helper_count == MAX_HELPERS && !(flags & KEEPER))
 		return sbx_refuse(e, SBX_LIMIT, "the sandbox is serving %d requests already", MAX_HELPERS);
@@ -81,20 +95,30 @@ fork_helper(operation *run, int flags, struct call *call, struct sbx_error *e)
 	if ((flags & JOB) && (control = jobs_add(e)) == -1)
 		return -1;
 	call->control = control;
+	if ((flags & STAYS) && standby_offer(call, line->data + 1, line->len - 1))
+		return 0;
+	if ((flags & STAYS) && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == -1)
+		return sbx_fail(e, errno, "socketpair");
 
+	SBX_AUTOCLOSE int ours = pair[0];
+	SBX_AUTOCLOSE int theirs = pair[1];
 	pid_t pid = fork();
 	if (pid == -1)
 		return fork_failed(e);
 	if (pid == 0)
-		become_helper(run, call);
+		become_helper(run, call, theirs);
+	if (ours != -1)
+		standby_adopt(pid, sbx_take_fd(&ours));
 	if (helper_count < MAX_HELPERS)
 		helpers[helper_count++] = pid;
 	return 0;
 }
 
 static int
-route(char role, struct call *call, struct sbx_error *e)
+route(const struct sbx_buf *line, struct call *call, struct sbx_error *e)
 {
+	char role = line->data[0];
+
 	for (size_t i = 0; i < SBX_COUNT(operations); i++) {
 		int flags = operations[i].flags;
 
@@ -104,7 +128,7 @@ route(char role, struct call *call, struct sbx_error *e)
 			return sbx_refuse(e, SBX_DENIED, "fetch is for the proxy, and nothing else is");
 		if (role != SBX_ROLE_KEEPER && ((flags & KEEPER) || agent.fs_root == NULL))
 			return sbx_refuse(e, SBX_DENIED, "only the keeper may ask for that");
-		return flags & HELPER ? fork_helper(operations[i].run, flags, call, e) :
+		return flags & HELPER ? call_helper(operations[i].run, flags, call, line, e) :
 					operations[i].run(call, e);
 	}
 	return sbx_refuse(e, SBX_UNSUPPORTED, "the agent has no operation \"%.32s\"",
@@ -117,8 +141,8 @@ dispatch(int conn, const struct sbx_buf *line)
 	static int64_t calls;
 	struct sbx_error e;
 	SBX_AUTOPUT json_object *request = sbx_request_parse(line->data + 1, line->len - 1, &e);
-	struct call call = { conn, request, ++calls, -1, network_is_on() };
+	struct call call = { conn, request, ++calls, -1, network_is_on(), .leaves_nothing = false };
 
-	if (request == NULL || route(line->data[0], &call, &e) == -1)
+	if (request == NULL || route(line, &call, &e) == -1)
 		sbx_reply_error(conn, &e);
 }

@@ -20,6 +20,7 @@ from pathlib import Path
 
 KERNEL = Path(os.environ["SBX_HOME"], "kernels/current")
 ARGS = "console=ttyS0 panic=-1 loglevel=3 cryptomgr.notests i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd"
+ARGS += " lsm=landlock,yama noautogroup"
 SIZE = 256 << 20
 
 

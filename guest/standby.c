@@ -1,0 +1,96 @@
+/*
+ * The helper of the latest command stays to run the next, which saves a fork. On gVisor that is half of a
+ * short command's time, and a restored machine has to fault in all that a fork touches.
+ */
+#include <signal.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "agent.h"
+#include "base/io.h"
+#include "wire/message.h"
+#include "wire/unix.h"
+
+struct handover {
+	int64_t number;
+	bool online;
+	char request[16 << 10];
+};
+
+static int line = -1; /* closing it dismisses the helper */
+static pid_t helper;
+static struct sbx_buf settings; /* as they were when it was forked */
+
+static void
+add_word(struct sbx_buf *out, const char *word)
+{
+	sbx_buf_puts(out, word != NULL ? "=" : "");
+	sbx_buf_puts(out, word != NULL ? word : "");
+	sbx_buf_add(out, "", 1);
+}
+
+static void
+describe_settings(struct sbx_buf *out)
+{
+	add_word(out, agent.fs_root);
+	add_word(out, agent.user);
+	add_word(out, agent.workdir);
+	for (size_t i = 0; i < agent.env.len; i++)
+		add_word(out, agent.env.items[i]);
+}
+
+bool
+standby_offer(const struct call *call, const char *request, size_t len)
+{
+	static struct handover h;
+	SBX_AUTOBUF struct sbx_buf now = { 0 };
+	char idle;
+
+	if (line == -1 || len > sizeof(h.request) || recv(line, &idle, 1, MSG_DONTWAIT) != 1)
+		return false;
+	describe_settings(&now);
+	if (now.len != settings.len || memcmp(now.data, settings.data, now.len) != 0)
+		return false;
+	h.number = call->number;
+	h.online = call->online;
+	memcpy(h.request, request, len);
+	if (sbx_send_fds(line, &h, offsetof(struct handover, request) + len,
+		(int[]){ call->conn, call->control }, 2) == -1)
+		return false;
+	/* Where the workload's root can see the helper, it may have stopped it. */
+	if (agent.flat)
+		kill(helper, SIGCONT);
+	return true;
+}
+
+void
+standby_adopt(pid_t pid, int end)
+{
+	sbx_closep(&line);
+	line = end;
+	helper = pid;
+	sbx_buf_free(&settings);
+	describe_settings(&settings);
+}
+
+bool
+standby_await(int end, struct call *call)
+{
+	static struct handover h;
+	const size_t head = offsetof(struct handover, request);
+	struct sbx_error e;
+	int fds[2];
+
+	/* A command can give its helper further children, which only the agent would reap. */
+	if (waitpid(-1, NULL, WNOHANG | __WALL) != -1 || write(end, "", 1) != 1)
+		return false;
+
+	ssize_t n = sbx_recv_fds(end, &h, sizeof(h), fds, 2);
+	if (n < (ssize_t)head || fds[1] == -1)
+		return false;
+	json_object_put(call->request);
+	*call = (struct call){ fds[0], sbx_request_parse(h.request, (size_t)n - head, &e), h.number, fds[1],
+		h.online, .leaves_nothing = false };
+	return call->request != NULL;
+}
