@@ -32,7 +32,7 @@ static const char help[] =
 static const struct sbx_column columns[] = {
 	{ "NAME", "name", false },
 	{ "KIND", "kind", false },
-	{ "SIZE", "bytes", true },
+	{ "SIZE", "size", true },
 	{ "CREATED", "created", false },
 	{ "ERROR", "error.code", false },
 	{ NULL, NULL, false },

@@ -89,8 +89,18 @@ cold_boot() {
 # saves most of a test's time. SBX_TEST_COLD=1 boots every one.
 shortcut() {
 	is_vm && [[ -z ${SBX_TEST_COLD-} && $SBX_HOME == "$SHARED_HOME" ]] || return 0
-	[ -L "$SBX_HOME/snapshots/booted" ] || sbx-boot | fc-snap save booted | sbx-ctl stop >/dev/null
+	[ -L "$SBX_HOME/snapshots/booted" ] || get_booted >/dev/null
 	echo --from=booted
+}
+
+# Where SBX_TEST_BOOTED names a file, the first suite to get here leaves its archive there for the others.
+get_booted() {
+	if [ -e "${SBX_TEST_BOOTED-}" ]; then
+		fc-snap import booted <"$SBX_TEST_BOOTED"
+		return
+	fi
+	sbx-boot | sbx-exec -- true | fc-snap save booted | sbx-ctl stop
+	[ -z "${SBX_TEST_BOOTED-}" ] || { fc-snap export booted >archive.booted && mv archive.booted "$SBX_TEST_BOOTED"; }
 }
 
 # cold_boot by way of the shortcut, unless an option needs a machine of its own.
@@ -142,13 +152,13 @@ is() {
 
 # eventually COMMAND... waits for it to succeed. The bound only keeps a failure from hanging.
 eventually() {
-	local deadline=$((SECONDS + ${SBX_TEST_PATIENCE:-20}))
+	local deadline=$((SECONDS + ${SBX_TEST_PATIENCE:-20})) pauses=(0.02 0.02 0.05 0.05 0.1 0.1 0.1 0.2) tries=0
 	until "$@"; do
 		((SECONDS < deadline)) || {
 			echo "never came true: $*" >&2
 			return 1
 		}
-		sleep 0.02
+		sleep "${pauses[tries++]-0.3}"
 	done
 }
 

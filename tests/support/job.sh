@@ -92,7 +92,7 @@ run_job() {
 		;;
 	qemu)
 		command -v qemu-system-x86_64 >/dev/null || skip 'qemu-system-x86_64 is not installed'
-		need_kernel && SBX_PROVIDER=qemu SBX_TEST_PATIENCE=60 run_suite "$root"
+		need_kernel && SBX_PROVIDER=qemu SBX_TEST_PATIENCE=60 SBX_TEST_BOOTED=$stage/booted run_suite "$root"
 		;;
 	gvisor)
 		command -v "${SBX_RUNSC:-runsc}" >/dev/null || skip 'runsc is not installed'
