@@ -60,7 +60,7 @@ suites() {
 
 jobs_of() {
 	case $1 in
-	self) printf 'self:serve/%s\n' control guards javascript sandbox wire && printf 'self:browser/%s\n' verbs hostile network desktop anywhere ;;
+	self) printf 'self:serve/%s\n' control example guards javascript sandbox wire && printf 'self:browser/%s\n' verbs hostile network desktop anywhere ;;
 	qemu) printf 'qemu:serve/%s\n' javascript sandbox ;;
 	separate | shared | gvisor | docker | firecracker) echo "$1:serve/sandbox" ;;
 	esac

@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# The README, the manual and examples/ say what the tools do.
+# The README and the manual say what the tools do.
 
 load ../support/common
 load ../support/examples
@@ -69,17 +69,4 @@ options_in() {
 	while read -r _ name section; do
 		ls "$ROOT/man/$name.$section"
 	done < <(grep -ohE 'Xr (sbx|fc)[a-z-]* [1-8]' "$ROOT"/man/*.[1-8] | sort -u)
-}
-
-@test "the example Makefile runs each test on a copy, and fails if one does" {
-	mkdir src tests
-	echo original >src/data
-	echo 'echo changed >src/data; cat src/data' >tests/good.sh
-	echo 'cat src/data; exit 1' >tests/bad.sh
-
-	run -2 env -u MAKEFLAGS make -f "$ROOT/examples/sandboxed-tests.mk" -j2 -k
-	[ "$(cat logs/good.log logs/bad.log src/data)" = $'changed\noriginal\noriginal' ]
-	rm tests/bad.sh
-	env -u MAKEFLAGS make -f "$ROOT/examples/sandboxed-tests.mk"
-	no_sandboxes
 }
