@@ -9,6 +9,7 @@
 #include "record/record.h"
 #include "record/stage.h"
 #include "snapshot/snapshot.h"
+#include "state/drafts.h"
 #include "state/leftovers.h"
 #include "state/sandbox.h"
 #include "vm/kernel.h"
@@ -104,6 +105,7 @@ collect_store(const struct options *o)
 
 	good = good && sbx_image_sweep(&e) == 0 && sbx_engine_sweep(&e) == 0;
 	sbx_kernel_tidy();
+	sbx_drafts_sweep();
 	for (size_t i = 0; i < removed.len; i++) {
 		SBX_AUTOPUT json_object *record = sbx_named_state(removed.items[i], "removed");
 

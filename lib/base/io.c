@@ -152,13 +152,17 @@ sbx_create_file(int dir, const char *path, mode_t mode, const char *text, struct
 int
 sbx_publish(int dir, const char *name, const char *text, int flags, struct sbx_error *e)
 {
-	char temp[] = ".new-0123456789";
+	char temp[] = SBX_PUBLISH_DRAFT "0123456789";
 	bool fresh = flags & SBX_PUBLISH_NEW, sync = flags & SBX_PUBLISH_SYNC;
+	int result, tries = 100;
 
-	sbx_random_name(temp + 5, sizeof(temp) - 6);
-	if (create(dir, temp, 0600, text, sync) == -1)
-		return sbx_fail(e, errno, "write %s", name);
-	if (renameat2(dir, temp, dir, name, fresh ? RENAME_NOREPLACE : 0) == -1) {
+	sbx_random_name(temp + strlen(SBX_PUBLISH_DRAFT), sizeof(temp) - sizeof(SBX_PUBLISH_DRAFT));
+	do {
+		if (create(dir, temp, 0600, text, sync) == -1)
+			return sbx_fail(e, errno, "write %s", name);
+		result = renameat2(dir, temp, dir, name, fresh ? RENAME_NOREPLACE : 0);
+	} while (result == -1 && errno == ENOENT && --tries > 0);
+	if (result == -1) {
 		sbx_error_sys(e, errno, "publish %s", name);
 		unlinkat(dir, temp, 0);
 		return -1;

@@ -35,7 +35,8 @@ enum {
 	SBX_PUBLISH_SYNC = 1, /* survive a power cut */
 	SBX_PUBLISH_NEW = 2,  /* fail with SBX_EXISTS rather than replace */
 };
-/* Gives name this content and mode 0600, whole or not at all. */
+#define SBX_PUBLISH_DRAFT ".new-"
+/* Gives name this content and mode 0600, whole or not at all. Its draft may be removed at any time. */
 int sbx_publish(int dir, const char *name, const char *text, int flags, struct sbx_error *e);
 
 /* Makes every missing directory of path. */

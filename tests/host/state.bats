@@ -103,6 +103,21 @@ dead() {
 	find /sys/fs/cgroup -name 'sbx-*' 2>/dev/null | not grep -Ff ids
 }
 
+@test "gc removes the drafts of killed writers, but none that is being written" {
+	version=images/.store/aaaaaaaaaaaaaaaaaaaa
+	mkdir -m 700 "$SBX_HOME"
+	cd "$SBX_HOME"
+	mkdir -p disks secrets snapshots kernels/.new/modules images/default/{.new/root,v1-0-0} $version/{.new,one-0-0}
+	ln -s "${version#images/}" images/kept
+	ln -s .store/gone snapshots/.new
+	touch disks/{.new,4096.ext4} secrets/.new-0123456789 {images/default/v1-0-0,$version/one-0-0}/.new
+	flock disks flock -s $version sbx-ctl gc
+	[ "$(find . -name '.new*' | LC_ALL=C sort | xargs)" = "./disks/.new ./$version/.new ./$version/one-0-0/.new" ]
+	sbx-ctl gc
+	[ -z "$(find . -name '.new*')" ]
+	[[ -f disks/4096.ext4 && -d images/kept/one-0-0 && -d images/default/v1-0-0 ]]
+}
+
 @test "an interrupted get leaves no draft on the host" {
 	boot
 	inside 'mkdir d; for i in $(seq 9); do truncate -s 1G d/$i; done; seq 3000000 >d/big'
