@@ -178,10 +178,13 @@ int
 sbx_image_sweep(struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list ids = { 0 };
-	SBX_AUTOCLOSE int store = open_store(e);
-	SBX_AUTOPUT json_object *named = store == -1 ? NULL : named_versions(e);
 	int result = 0;
 
+	if (sbx_home_lacks("images/" SBX_IMAGE_STORE))
+		return 0;
+
+	SBX_AUTOCLOSE int store = open_store(e);
+	SBX_AUTOPUT json_object *named = store == -1 ? NULL : named_versions(e);
 	if (named == NULL || sbx_list_dir(store, ".", &ids, e) == -1)
 		return -1;
 	for (char **id = ids.items; id != NULL && *id != NULL; id++)

@@ -87,10 +87,13 @@ sbx_snapshot_sweep(struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list names = { 0 }, ids = { 0 };
 	SBX_AUTOPUT json_object *named = sbx_json_object();
-	SBX_AUTOCLOSE int store = open_store(e);
 	char id[SBX_NAME_SIZE];
 	int result = 0;
 
+	if (sbx_home_lacks("snapshots/" STORE))
+		return 0;
+
+	SBX_AUTOCLOSE int store = open_store(e);
 	if (store == -1 || sbx_snapshot_names(&names, e) == -1 || sbx_list_dir(store, ".", &ids, e) == -1)
 		return -1;
 	for (size_t i = 0; i < names.len; i++) {

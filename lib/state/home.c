@@ -85,12 +85,24 @@ sbx_home_open(const char *name, struct sbx_error *e)
 	return sbx_private_dir(fd, name, 0, e);
 }
 
+bool
+sbx_home_lacks(const char *path)
+{
+	struct sbx_error e;
+	SBX_AUTOCLOSE int dir = sbx_home_open(".", &e);
+
+	return dir != -1 && faccessat(dir, path, F_OK, AT_SYMLINK_NOFOLLOW) == -1 && errno == ENOENT;
+}
+
 int
 sbx_home_names(const char *name, struct sbx_list *names, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int dir = sbx_home_open(name, e);
 	SBX_AUTOLIST struct sbx_list all = { 0 };
 
+	if (sbx_home_lacks(name))
+		return 0;
+
+	SBX_AUTOCLOSE int dir = sbx_home_open(name, e);
 	if (dir == -1 || sbx_list_dir(dir, ".", &all, e) == -1)
 		return -1;
 	for (size_t i = 0; i < all.len; i++)

@@ -10,6 +10,8 @@
 const char *sbx_home_path(void);
 /* Opens a directory of the home, or with "." the home itself. Both are made on first use. */
 int sbx_home_open(const char *name, struct sbx_error *e);
+/* For what must work on a full disk, where a directory cannot be made only to find it empty. */
+bool sbx_home_lacks(const char *path);
 /* Lists what such a directory holds, except for names that start with a dot. */
 int sbx_home_names(const char *name, struct sbx_list *names, struct sbx_error *e);
 /* Opens name in dir, making it private to the caller if it is missing. */

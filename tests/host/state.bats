@@ -118,6 +118,20 @@ dead() {
 	[[ -f disks/4096.ext4 && -d images/kept/one-0-0 && -d images/default/v1-0-0 ]]
 }
 
+@test "room can be made on a disk so full that no directory fits" {
+	need_root mount
+	mkdir small
+	run -0 unshare --mount sh -ec '
+		mount -t tmpfs -o mode=700,nr_inodes=2000 small small
+		export SBX_HOME=$PWD/small
+		fill() { seq -f "small/$1%g" 2000 | xargs touch 2>/dev/null || ! mkdir small/probe 2>/dev/null; }
+		sbx-boot | fc-snap save big | sbx-ctl stop >/dev/null
+		fill a && sbx-ctl gc
+		fc-snap remove big -o state
+		fill b && sbx-image remove default -o state'
+	[ "$output" = $'removed\nremoved' ]
+}
+
 @test "an interrupted get leaves no draft on the host" {
 	boot
 	inside 'mkdir d; for i in $(seq 9); do truncate -s 1G d/$i; done; seq 3000000 >d/big'
