@@ -145,6 +145,20 @@ become_dormant(struct sbx_keeper *k, struct sbx_error *e)
 	return sbx_refuse(e, e->code, "%s; the sandbox was not paused", e->msg);
 }
 
+/* A change that the record cannot tell of, as on a full disk, is taken back. */
+static int
+store_or_revert(struct sbx_keeper *k, struct sbx_error *e)
+{
+	struct sbx_error later;
+
+	if (sbx_keeper_store(k, e) == 0)
+		return 0;
+	if (k->machine.provider->set_paused(&k->machine, !k->paused, &later) == -1)
+		return -1;
+	note_paused(k, !k->paused);
+	return sbx_refuse(e, e->code, "%s; the sandbox was not %s", e->msg, k->paused ? "resumed" : "paused");
+}
+
 static int
 pause_now(struct sbx_keeper *k, struct sbx_error *e)
 {
@@ -154,7 +168,7 @@ pause_now(struct sbx_keeper *k, struct sbx_error *e)
 		return -1;
 	note_paused(k, true);
 	if (!m->provider->own_kernel)
-		return sbx_keeper_store(k, e);
+		return store_or_revert(k, e);
 	sbx_keeper_stop_proxy(k);
 	return become_dormant(k, e);
 }
@@ -231,7 +245,7 @@ sbx_keeper_resume(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e
 		k->ttl_left = ms;
 		note_paused(k, false);
 		sbx_keeper_resume_proxy(k);
-		if (sbx_keeper_store(k, e) == -1)
+		if (store_or_revert(k, e) == -1)
 			return -1;
 	}
 	sbx_keeper_reply_state(k, v->client, was_paused);

@@ -132,6 +132,25 @@ dead() {
 	[ "$output" = $'removed\nremoved' ]
 }
 
+@test "a pause or a resume that cannot be recorded is taken back" {
+	boot
+	stored=$SBX_HOME/sandboxes/$id/record.json
+	block() { rm "$stored" && mkdir "$stored"; }
+	block
+	run -1 sbx-ctl pause "$id"
+	[[ $output == *'was not paused'* ]]
+	inside true
+	rmdir "$stored"
+	sbx-ctl pause "$id"
+	block
+	run -1 sbx-ctl resume "$id"
+	[[ $output == *'was not resumed'* ]]
+	run -125 inside true
+	rmdir "$stored"
+	sbx-ctl resume "$id"
+	[ "$(sbx-ls -o state)" = running ]
+}
+
 @test "an interrupted get leaves no draft on the host" {
 	boot
 	inside 'mkdir d; for i in $(seq 9); do truncate -s 1G d/$i; done; seq 3000000 >d/big'
