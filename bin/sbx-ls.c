@@ -87,6 +87,11 @@ add_stats(json_object *record, struct sbx_error *e)
 	SBX_AUTOPUT json_object *reply = NULL;
 	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, &reply, e);
 
+	if (conn == -1 && e->code == SBX_DENIED && strcmp(e->msg, SBX_IS_PAUSED) == 0) {
+		sbx_json_set_str(record, "state", "paused");
+		sbx_json_set(record, "expires", NULL);
+		return 0;
+	}
 	if (conn == -1)
 		return -1;
 	sbx_json_set(record, "stats", sbx_json_object());

@@ -151,6 +151,15 @@ dead() {
 	[ "$(sbx-ls -o state)" = running ]
 }
 
+@test "a sandbox that is paused just as its figures are asked for is listed as paused" {
+	boot
+	cp "$SBX_HOME/sandboxes/$id/record.json" earlier
+	sbx-ctl pause "$id"
+	cp earlier "$SBX_HOME/sandboxes/$id/record.json"
+	run -0 sbx-ls --stats
+	is '.state == "paused" and .stats == null'
+}
+
 @test "an interrupted get leaves no draft on the host" {
 	boot
 	inside 'mkdir d; for i in $(seq 9); do truncate -s 1G d/$i; done; seq 3000000 >d/big'
