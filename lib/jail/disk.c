@@ -9,6 +9,7 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "base/sparse.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "jail/mount.h"
 #include "state/home.h"
@@ -35,7 +36,7 @@ sbx_disk_template(int64_t size, struct sbx_error *e)
 	SBX_AUTOCLOSE int disks = sbx_home_open("disks", e);
 	SBX_AUTOBUF struct sbx_buf path = { 0 };
 	SBX_AUTOCLOSE int fd = -1;
-	char name[32];
+	char name[32], draft[] = ".new-0123456789";
 
 	if (disks == -1)
 		return -1;
@@ -47,16 +48,17 @@ sbx_disk_template(int64_t size, struct sbx_error *e)
 	if ((fd = openat(disks, name, O_RDONLY | O_CLOEXEC)) != -1)
 		return sbx_take_fd(&fd);
 
-	sbx_buf_printf(&path, "%s/disks/.new", sbx_home_path());
-	unlinkat(disks, ".new", 0);
-	fd = openat(disks, ".new", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (fd == -1 || ftruncate(fd, size) == -1)
-		return sbx_fail(e, errno, "make %s", path.data);
-	if (format(path.data, size, e) == -1)
-		return -1;
-	if (renameat(disks, ".new", disks, name) == -1)
-		return sbx_fail(e, errno, "publish %s", path.data);
-	return sbx_take_fd(&fd);
+	/* The mke2fs of a keeper that was killed may yet open the name that it was given. */
+	sbx_random_name(draft + strlen(".new-"), sizeof(draft) - sizeof(".new-"));
+	sbx_buf_printf(&path, "%s/disks/%s", sbx_home_path(), draft);
+	fd = openat(disks, draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+	int result = fd != -1 && ftruncate(fd, size) == 0 ? format(path.data, size, e) :
+							    sbx_fail(e, errno, "make %s", path.data);
+	if (result == 0 && renameat(disks, draft, disks, name) == -1)
+		result = sbx_fail(e, errno, "publish %s", path.data);
+	unlinkat(disks, draft, 0);
+	return result == 0 ? sbx_take_fd(&fd) : -1;
 }
 
 static int

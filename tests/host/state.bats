@@ -160,6 +160,23 @@ dead() {
 	is '.state == "paused" and .stats == null'
 }
 
+@test "the mke2fs of a killed keeper cannot spoil the next keeper's disk" {
+	need_root 'a loop device'
+	mkdir shim
+	cat >shim/mke2fs <<-END
+		#!/bin/sh
+		for file; do :; done
+		[ -L "$PWD/first" ] || { ln -s "\$file" "$PWD/first" && exec kill -9 \$PPID; }
+		$(PATH=$PATH:/usr/sbin command -v mke2fs) "\$@" && echo late >"$PWD/first"
+	END
+	chmod +x shim/mke2fs
+	PATH=$PWD/shim:$PATH run -1 sbx-boot --disk 16M
+	PATH=$PWD/shim:$PATH run -0 sbx-boot --disk 16M
+	[ "$(stat -c %s "$SBX_HOME/disks/16777216.ext4")" = 16777216 ]
+	sbx-ctl gc
+	[ "$(ls -A "$SBX_HOME/disks")" = 16777216.ext4 ]
+}
+
 @test "an interrupted get leaves no draft on the host" {
 	boot
 	inside 'mkdir d; for i in $(seq 9); do truncate -s 1G d/$i; done; seq 3000000 >d/big'
