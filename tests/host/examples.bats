@@ -46,3 +46,60 @@ PATH=${PATH//"$QUICK_JQ:"/}
 	[[ $output == *'no attempt got a score' && ! -e none ]]
 	eventually no_sandboxes
 }
+
+# submit NAME SCRIPT
+submit() {
+	mkdir -p "handins/$1"
+	echo "$2" >"handins/$1/main.sh"
+}
+
+# Reads $output as a spreadsheet would, and prints its first three columns.
+grades() {
+	python3 -c 'import csv, sys; [print(*row[:3], sep="|") for row in csv.reader(sys.stdin)]' <<<"$output"
+}
+
+@test "the grader gives each submission a verdict for each case, hides the answers, and keeps names text" {
+	mkdir cases
+	echo '2 3' >cases/small.in
+	echo 5 >cases/small.out
+	echo '20 22' >cases/large.in
+	echo 42 >cases/large.out
+	submit right 'read a b; echo $((a + b))'
+	submit '=1+1,"$(touch planted)":{case}' 'echo 5'
+	submit crash 'echo 5; exit 3'
+	submit cheat 'cat answer ../cases/small.out link 2>/dev/null; true'
+	ln -s "$PWD/cases/small.out" handins/cheat/link
+	ln -s ../cases handins/link
+	LC_ALL=C run -0 "$ROOT/examples/grader.sh" handins cases 'sh main.sh'
+	diff - <(grades) <<-'END'
+		submission|case|verdict
+		'=1+1,"$(touch planted)":{case}|large|wrong
+		'=1+1,"$(touch planted)":{case}|small|pass
+		cheat|large|wrong
+		cheat|small|wrong
+		crash|large|crash
+		crash|small|crash
+		right|large|pass
+		right|small|pass
+	END
+	[ ! -e planted ]
+
+	run -1 "$ROOT/examples/grader.sh" handins cases 'sh main.sh' -i absent
+	[[ ${lines[-1]} == '"right","small","error",,,"'*absent* ]]
+	run -1 "$ROOT/examples/grader.sh" handins handins 'sh main.sh'
+	[[ $output == *'no NAME.in in handins' ]]
+	no_sandboxes
+}
+
+@test "the grader stops a submission at its limits" {
+	boot_limited --memory 32M
+	mkdir cases
+	echo finished | tee cases/one.in >cases/one.out
+	submit greedy 'head -c 100000000 /dev/zero | tail -c 100000000 >/dev/null && cat'
+	run -0 "$ROOT/examples/grader.sh" handins cases 'sh main.sh' --memory 32M
+	[ "$(grades | tail -n 1)" = 'greedy|one|oom' ]
+	rm -r handins
+	submit slow 'sleep 600; cat'
+	run -0 "$ROOT/examples/grader.sh" handins cases 'sh main.sh' --timeout 200ms
+	[ "$(grades | tail -n 1)" = 'slow|one|timeout' ]
+}
