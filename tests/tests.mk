@@ -28,9 +28,11 @@ check-browser: test-programs
 bench: test-programs
 	tests/bench/run.sh $(B)
 
-C_FILES = $(SOURCES) $(TEST_SOURCES) $(wildcard lib/*/*.h guest/*.h bin/*/*.h tests/*/*.h)
+C_FILES = $(SOURCES) $(TEST_SOURCES) $(wildcard lib/*/*.h guest/*.h bin/*/*.h tests/*/*.h \
+	examples/*/*.[ch] examples/*/*/*.c)
 SHELL_FILES = .ci/run $(wildcard bin/*.sh lib/*/*.sh build-aux/*.sh examples/*.sh tests/*.sh tests/*/*.sh \
-	tests/*/*.bash tests/*/*.bats tests/*/*/*.bats)
+	tests/*/*.bash tests/*/*.bats tests/*/*/*.bats packaging/*.sh packaging/*/*.sh packaging/*/*.bash \
+	packaging/deb/p*)
 
 .PHONY: lint-c lint-format lint-shell lint-man lint-python lint-javascript
 lint: lint-format lint-shell lint-man lint-python lint-javascript lint-c
@@ -42,7 +44,8 @@ lint-shell:
 lint-man:
 	@cd man && mandoc -Tlint -Wstyle *.[1-8]
 lint-python:
-	@ruff check -q --no-cache tests && ruff format -q --no-cache --check tests
+	@ruff check -q --no-cache tests examples && ruff format -q --no-cache --check tests examples
+	@PYTHONPATH=build/sdk/python mypy --strict --no-error-summary --cache-dir build/mypy examples
 lint-javascript:
 	@SBX_TEST_SDK=$$PWD/build/sdk PATH=$$PWD/build/sdk/node/bin:$$PATH build/sdk/node_modules/.bin/eslint \
 		-c tests/support/eslint.config.mjs tests lib
