@@ -14,8 +14,8 @@
 #   browsers     only says that the browser on providers other than ns is left to "make check-browser"
 #   sample       a few of those in that guest, which a run of all parts takes in their place
 #
-# SUITE picks one file, as in qemu:conformance/exec. SBX_TEST_JOBS suites run at once, and each one's TAP
-# goes to BUILD/results.
+# SUITE picks one file, as in qemu:conformance/exec, and SBX_TEST_EXCEPT lists such jobs to leave out.
+# SBX_TEST_JOBS suites run at once, and each one's TAP goes to BUILD/results.
 set -eu
 
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -77,6 +77,6 @@ jobs_of() {
 
 rm -rf "$build/results"
 mkdir "$build/results"
-for part; do jobs_of "$part"; done |
+for part; do jobs_of "$part"; done | awk '!index(" " ENVIRON["SBX_TEST_EXCEPT"] " ", " " $0 " ")' |
 	xargs -n 1 -P "${SBX_TEST_JOBS:-$(($(nproc) + 1))}" "$root/tests/support/job.sh" "$root" "$build" "$stage"
 awk -f "$root/tests/support/count.awk" "$build"/results/*.tap

@@ -3,7 +3,6 @@
 # shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
 
-# bats test_tags=sample
 @test "a record has the promised fields" {
 	cold_boot --name web --label team=a --label note='x=y'
 	output=$record

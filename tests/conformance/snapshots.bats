@@ -119,7 +119,6 @@ kind() { difference snapshots; }
 	[ "$(stored_snapshots)" = "$(fc-snap list -o version | sort)" ]
 }
 
-# bats test_tags=sample
 @test "a paused sandbox can be saved, and keeps its identity when it resumes" {
 	boot --name kept
 	token=$(sbx-token derive -o token "$id")
