@@ -25,6 +25,8 @@ check-firecracker: test-programs
 check-browser: test-programs
 	tests/suites.sh $(B) $(foreach part,qemu gvisor docker self,$(part):browser/anywhere)
 
+include tests/soak/soak.mk
+
 bench: test-programs
 	tests/bench/run.sh $(B)
 

@@ -1,0 +1,278 @@
+"""One lifecycle: its calls, the faults that strike it, and what must hold afterwards.
+
+A worker runs one at a time and adopts its orphans, so the worker's descendants are that lifecycle's processes.
+A kill therefore excuses errors in that lifecycle alone, and a full disk in all that overlap it. Nothing excuses
+wrong output, a crash, a hang or a damaged snapshot.
+"""
+
+import collections
+import contextlib
+import json
+import multiprocessing
+import os
+import random
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+
+import processes
+
+PATIENCE = int(os.environ["SOAK_PATIENCE"])
+PROVIDER = os.environ["SBX_PROVIDER"]
+HOME = os.environ["SBX_HOME"]
+DISK = os.path.dirname(HOME)
+BLOCK = 4096
+NO_SPACE = re.compile("No space left|ENOSPC")
+
+counts = collections.Counter()
+# A fault's moment is drawn from how many calls its kind last made, and how long that call last took.
+calls_made, seconds_taken = {}, {}
+
+
+class Failure(Exception):
+    """sbx has broken a promise."""
+
+
+class Excused(Exception):
+    """A call has failed, and a fault explains that."""
+
+
+class Spell:
+    """A condition that any worker can bring about, for all of them."""
+
+    def __init__(self):
+        self.begun, self.ended = multiprocessing.Value("i"), multiprocessing.Value("i")
+
+    @contextlib.contextmanager
+    def cast(self):
+        with self.begun.get_lock():
+            self.begun.value += 1
+        try:
+            yield
+        finally:
+            with self.ended.get_lock():
+                self.ended.value += 1
+
+    def watch(self):
+        """Returns a function that tells whether it has held at any time since now."""
+        ended = self.ended.value
+        return lambda: self.begun.value > ended
+
+
+full_disk, eviction = Spell(), Spell()
+
+
+def same(what, found, expected):
+    if found != expected:
+        raise Failure(f"wrong {what}: {found!r:.200} in place of {expected!r:.200}")
+
+
+class Lifecycle:
+    def __init__(self, name, kind, fault=None):
+        self.name, self.kind, self.fault = name, kind, fault
+        self.random = random.Random(f"{os.environ['SOAK_SEED']} {name}")
+        self.chance = random.Random(self.random.random())
+        self.fatal_call = int(self.chance.random() * calls_made.get(kind, 3))
+        self.was_full, self.was_evicted = full_disk.watch(), eviction.watch()
+        self.home, self.scratch = HOME, tempfile.mkdtemp(dir="scratch")
+        self.calls, self.killed, self.filler = 0, False, None
+        self.history, self.ids, self.helpers = [], [], []
+        self.undo, self.filling = [], contextlib.ExitStack()
+
+    def victims(self):
+        found = processes.descendants(os.getpid())
+        if PROVIDER == "docker":
+            agents = [p for p in processes.everyone() if p.name == "sbx-agent"]
+            found += [
+                p for p in agents if processes.read(f"/proc/{p.pid}/root/etc/hostname")[:-1] in self.ids
+            ]
+        return found
+
+    def kill(self):
+        by_role = collections.defaultdict(list)
+        for process in self.victims():
+            if process.state != "Z" and (role := processes.role(process)):
+                by_role[role].append(process)
+        if by_role:
+            role = self.chance.choice(sorted(by_role))
+            self.kill_one(self.chance.choice(by_role[role]), role)
+
+    def kill_one(self, process, role):
+        if processes.kill(process):
+            self.killed = True
+            self.history.append(f"kill -9 {process.pid}, {role} {process.name}")
+            counts["kills that hit", role] += 1
+
+    def fill(self):
+        """Takes all the space there is, but for some blocks, so that a write fails anywhere along its way."""
+        if self.filler is None:
+            self.filling.enter_context(full_disk.cast())
+            self.filler = self.filling.enter_context(tempfile.TemporaryFile(dir=DISK)).fileno()
+            counts["full disks", "fills"] += 1
+        spare = self.chance.choice([0, 0, self.chance.randrange(40), self.chance.randrange(800)])
+        free = os.statvfs(DISK).f_bavail - spare
+        if free > 0:
+            with contextlib.suppress(OSError):
+                os.posix_fallocate(self.filler, os.fstat(self.filler).st_size, free * BLOCK)
+        self.history.append(f"fill the disk but for {spare} blocks")
+
+    def start(self, argv, **streams):
+        self.history.append(" ".join(argv))
+        return subprocess.Popen(argv, env={**os.environ, "SBX_HOME": self.home}, **streams)
+
+    def attempt(self, *argv, stdin=None, stdout=subprocess.PIPE):
+        """Runs a tool, perhaps with the fault. Returns its status, output and messages."""
+        argv = [str(word) for word in argv]
+        key = self.kind, argv[0], argv[1]
+        due = self.fault if self.calls >= self.fatal_call else None
+        self.calls += 1
+        if due == "fill" and (self.filler is not None or self.chance.random() < 0.5):
+            self.fill()
+            due = None
+        began = time.monotonic()
+        tool = self.start(argv, stdin=stdin or subprocess.DEVNULL, stdout=stdout, stderr=subprocess.PIPE)
+        if due:
+            time.sleep(self.chance.random() * seconds_taken.get(key, 0.01))
+        if due == "fill":
+            self.fill()
+        elif due == "kill":
+            if self.chance.random() < 0.3:
+                self.kill_one(processes.look_up(tool.pid), "tool")
+            else:
+                self.kill()
+            if self.killed and self.chance.random() < 0.8:
+                self.fault = None
+        try:
+            output, messages = tool.communicate(timeout=PATIENCE)
+        except subprocess.TimeoutExpired:
+            raise self.hang(argv[0]) from None
+        messages = messages.decode(errors="replace").strip()
+        if tool.returncode == 0 and not due:
+            seconds_taken[key] = min(time.monotonic() - began, 1.5 * seconds_taken.get(key, PATIENCE))
+        if tool.returncode != 0:
+            self.history.append(f"  status {tool.returncode}: {messages:.500}")
+        if NO_SPACE.search(messages):
+            counts["full disks", "errors met"] += 1
+        if {-tool.returncode, tool.returncode - 128} & processes.CRASHES or "Sanitizer" in messages:
+            raise Failure(f"{argv[0]} crashed")
+        return tool.returncode, output, messages
+
+    def hang(self, what):
+        return Failure(f"{what} hangs, with " + "; ".join(map(processes.describe, self.victims())))
+
+    def error(self, what):
+        evicted = self.was_evicted() and "no such snapshot" in what
+        return (Excused if self.killed or self.was_full() or evicted else Failure)(what)
+
+    def call(self, *argv, status=0, **streams):
+        found, output, messages = self.attempt(*argv, **streams)
+        if found != status and found == 0:
+            raise Failure(f"{argv[0]} succeeded in place of status {status}")
+        if found != status:
+            raise self.error(f"{argv[0]} failed: {messages}")
+        return output
+
+    def records(self, *argv, **streams):
+        return [json.loads(line) for line in self.call(*argv, **streams).splitlines()]
+
+    def insist(self, *argv):
+        """For what must work whatever came before, even on a full disk."""
+        status, output, messages = self.attempt(*argv)
+        if status != 0:
+            raise Failure(f"{argv[0]} failed: {messages}")
+        return output.decode().split()
+
+    def until(self, what, condition):
+        deadline, pause = time.monotonic() + PATIENCE, 0.002
+        while True:
+            for crash in processes.reap():
+                raise Failure(crash)
+            if condition():
+                return
+            if time.monotonic() > deadline:
+                raise self.hang(what)
+            time.sleep(pause := min(pause * 1.5, 0.5))
+
+    def exists(self, sandbox):
+        return os.path.exists(f"{self.home}/sandboxes/{sandbox}")
+
+    def collected(self, condition):
+        """Only what a kill has left may need gc."""
+        if not condition() and self.killed:
+            self.insist("sbx-ctl", "gc")
+        return condition()
+
+    def usable_or_gone(self, sandbox):
+        if not self.exists(sandbox):
+            return True
+        self.attempt("sbx-ctl", "resume", sandbox)
+        return self.attempt("sbx-exec", "-s", sandbox, "--", "echo", "ok")[:2] == (0, b"ok\n")
+
+    def labelled(self, fields="id"):
+        return self.insist("sbx-ls", "--label", f"soak={self.name}", "-o", fields)
+
+    def stop_all(self):
+        for sandbox in {*self.labelled(), *filter(self.exists, self.ids)}:
+            self.insist("sbx-ctl", "stop", sandbox)
+
+    @contextlib.contextmanager
+    def afresh(self):
+        """For new sandboxes, whose errors no earlier kill excuses."""
+        killed, self.killed = self.killed, False
+        try:
+            yield
+        finally:
+            self.killed = killed
+            self.stop_all()
+
+    def check_listed_state(self, sandbox, state):
+        refused = "is paused" in self.attempt("sbx-exec", "-s", sandbox, "--", "true")[2]
+        if refused != (state == "paused") and state != "dead" and self.exists(sandbox):
+            raise Failure(f"sandbox {sandbox} is wrongly listed as {state}")
+
+    def recover(self):
+        """Sandboxes are stopped on the full disk, since that is how one would make room."""
+        self.fault = None
+        for line in self.labelled("id,state") if self.was_full() and not self.killed else []:
+            self.check_listed_state(*line.split(","))
+        for sandbox in self.labelled() if self.killed else []:
+            self.until(
+                f"sandbox {sandbox}, neither usable nor collected,",
+                lambda s=sandbox: self.was_full() or self.collected(lambda: self.usable_or_gone(s)),
+            )
+        for helper in self.helpers:
+            helper.kill()
+        self.stop_all()
+        self.filling.close()
+        while self.undo:
+            with contextlib.suppress(Excused):
+                self.undo.pop()()
+        self.until("a process", lambda: self.collected(processes.childless))
+
+    def run(self, steps):
+        """Returns how it ended."""
+        try:
+            try:
+                steps(self)
+                calls_made[self.kind], end = self.calls, "whole"
+            except Excused:
+                end = "cut short"
+            self.recover()
+        except Failure as failure:
+            end = "failed"
+            lines = [f"FAILED: {self.name} ({self.kind}): {failure}", *self.history[:60]]
+            print("\n    ".join(lines), flush=True)
+            self.abandon()
+        shutil.rmtree(self.scratch)
+        return end
+
+    def abandon(self):
+        """Keeps one failure from being reported again by each later lifecycle."""
+        self.filling.close()
+        self.fault, self.killed = None, True
+        for process in processes.descendants(os.getpid()):
+            processes.kill(process)
+        with contextlib.suppress(Failure):
+            self.recover()
