@@ -130,11 +130,14 @@ sbx_kernel_payload(const char *image, size_t len, size_t *offset, size_t *packed
 {
 	if (len < 0x250 || memcmp(image + 0x202, "HdrS", 4) != 0)
 		return false;
-	*offset = ((size_t)(unsigned char)image[0x1f1] + 1) * 512 + word_at(image, 0x248);
-	*packed = word_at(image, 0x24c);
-	if (*packed < 4 || *offset > len || *packed > len - *offset)
+
+	size_t start = ((size_t)(unsigned char)image[0x1f1] + 1) * 512 + word_at(image, 0x248);
+	size_t size = word_at(image, 0x24c);
+	if (size < 4 || start > len || size > len - start)
 		return false;
-	*unpacked = word_at(image, *offset + *packed - 4);
+	*offset = start;
+	*packed = size;
+	*unpacked = word_at(image, start + size - 4);
 	return true;
 }
 
