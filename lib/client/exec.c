@@ -49,7 +49,7 @@ not_started(json_object *record, json_object *reply, struct sbx_error *e)
 	const char *message = sbx_json_str(reply, "message");
 	int64_t status = sbx_json_int(reply, "exit_code", 0);
 
-	if (message == NULL || (status != 126 && status != 127))
+	if (message == NULL || message[0] == '\0' || (status != 126 && status != 127))
 		return sbx_refuse(e, SBX_CORRUPT, "the sandbox's reply names no process");
 	sbx_error_set(e, status == 127 ? SBX_NOT_FOUND : SBX_DENIED, "%s", message);
 	sbx_buf_printf(&said, "%s\n", e->msg);

@@ -368,5 +368,5 @@ sbx_json_error(json_object *o, struct sbx_error *e)
 
 	const char *message = sbx_json_str(error, "message");
 	return sbx_refuse(e, sbx_code_parse(sbx_json_str(error, "code")), "%s",
-	    message != NULL ? message : "failed without a message");
+	    message != NULL && message[0] != '\0' ? message : "failed without a message");
 }
