@@ -7,26 +7,48 @@
 #include "base/units.h"
 #include "batch.h"
 #include "batch/call.h"
+#include "batch/slurm.h"
 #include "boot/options.h"
+#include "record/record.h"
 
-enum { OPT_RESULTS = SBX_OPT_TOOL, OPT_DEFAULT };
+enum {
+	OPT_RESULTS = SBX_OPT_TOOL,
+	OPT_SLURM,
+	OPT_SBATCH,
+	OPT_SHARED,
+	OPT_NODE_HOME,
+	OPT_TASKS,
+	OPT_TASK,
+	OPT_DEFAULT
+};
 enum { MAX_OPTIONS = 64 };
 
 static const struct option own_options[] = {
 	{ "results", required_argument, NULL, OPT_RESULTS },
+	{ "slurm", no_argument, NULL, OPT_SLURM },
+	{ "sbatch", required_argument, NULL, OPT_SBATCH },
+	{ "shared", required_argument, NULL, OPT_SHARED },
+	{ "node-home", required_argument, NULL, OPT_NODE_HOME },
+	{ "tasks", required_argument, NULL, OPT_TASKS },
+	{ "task", required_argument, NULL, OPT_TASK },
 	{ "jobs", required_argument, NULL, 'j' },
 	{ "if-any", no_argument, NULL, SBX_OPT_IF_ANY },
 	SBX_OPTIONS_END,
 };
 
 static const char help[] =
-    "usage: sbx-batch [-j N] [--results FILE] [options of sbx-run] [JOBS]\n"
+    "usage: sbx-batch [-j N] [--results FILE] [--slurm] [options of sbx-run] [JOBS]\n"
     "Run each job in a sandbox of its own, and print one result record for each, in order.\n"
     "A job is a record such as {\"name\":\"a\",\"argv\":[\"echo\",\"hi\"],\"memory\":\"64M\"}.\n\n"
     "  -j, --jobs N         have at most N sandboxes at once (default 1)\n"
     "      --results FILE   keep finished jobs there, and do not run those again\n"
     "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n"
     "      --if-any         succeed even if there is no job\n"
+    "      --slurm          run them as a Slurm job array, with these options:\n"
+    "      --sbatch OPTION  pass on one of sbatch's long options, with = before its value\n"
+    "      --shared DIR     a directory that all nodes see (default: the working directory)\n"
+    "      --node-home DIR  SBX_HOME on the nodes; {node} expands\n"
+    "      --tasks N        divide the jobs among at most N array tasks (default 1024)\n"
     "These set defaults, and a job's fields have their long names. {FIELD} in a host path expands:\n"
     "  -p -i --from --pool --min-isolation --label --cpus --memory --pids --disk --ttl --fs-root\n"
     "  -c -u -w -e -t --inherit-env --timeout --put --get\n"
@@ -52,11 +74,39 @@ all_options(void)
 }
 
 static int
+check_node_home(const char *pattern, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *fields = SBX_OBJECT(SBX_STR("node", "any"));
+	SBX_AUTOBUF struct sbx_buf path = { 0 };
+
+	if (pattern[0] != '/')
+		return sbx_refuse(e, SBX_INVALID, "give an absolute path");
+	return sbx_record_expand(fields, pattern, true, &path, e);
+}
+
+static int
 take_option(struct batch *b, int ch, const char *arg, struct sbx_error *e)
 {
 	switch (ch) {
 	case OPT_RESULTS:
 		b->results.path = arg;
+		return 0;
+	case OPT_SLURM:
+		b->slurm = true;
+		return 0;
+	case OPT_SBATCH:
+		sbx_list_add(&b->sbatch, arg);
+		return sbx_slurm_check_option(arg, e);
+	case OPT_SHARED:
+		b->shared = arg;
+		return 0;
+	case OPT_NODE_HOME:
+		b->node_home = arg;
+		return check_node_home(arg, e);
+	case OPT_TASKS:
+		return sbx_parse_int(arg, 1, MAX_TASKS, &b->tasks, e);
+	case OPT_TASK:
+		b->array_path = arg;
 		return 0;
 	default:
 		for (const struct sbx_job_option *o = sbx_job_options; o->name != NULL; o++)
@@ -101,6 +151,19 @@ check_defaults(struct batch *b)
 	sbx_boot_parse(&boot, &cli, (int)argv.len, argv.items);
 }
 
+static void
+check_cluster_options(struct batch *b)
+{
+	const char *seed = getenv("SBX_SEED");
+
+	if (!b->slurm && (b->sbatch.len > 0 || b->shared != NULL || b->node_home != NULL || b->tasks != 0))
+		sbx_cli_reject(&b->cli, "--sbatch, --shared, --node-home and --tasks need --slurm");
+	if (b->slurm && seed != NULL && seed[0] != '\0')
+		sbx_cli_reject(&b->cli, "Slurm would store SBX_SEED with the job: use SBX_SEED_FILE instead");
+	if (b->tasks == 0)
+		b->tasks = MAX_TASKS;
+}
+
 static int
 open_jobs(const char *path, struct sbx_error *e)
 {
@@ -122,18 +185,23 @@ main(int argc, char *argv[])
 	b.keys.defaults = b.defaults = sbx_json_object();
 	for (int ch; (ch = sbx_cli_next(&b.cli, argc, argv)) != -1;)
 		sbx_cli_value(&b.cli, take_option(&b, ch, optarg, &e), &e);
+	if (b.array_path != NULL && argc == 3)
+		return run_task(b.array_path);
+	if (b.array_path != NULL)
+		sbx_cli_reject(&b.cli, "unknown option --task");
 
 	const char *jobs = optind < argc && strcmp(argv[optind], "-") != 0 ? argv[optind] : NULL;
 	if (optind + 1 < argc)
 		sbx_cli_reject(&b.cli, "name one file of jobs; a command for all of them follows -c");
 	if (jobs == NULL && isatty(STDIN_FILENO))
 		sbx_cli_reject(&b.cli, "name a file of jobs, or pipe them in");
+	check_cluster_options(&b);
 	check_defaults(&b);
 	if ((jobs != NULL && open_jobs(jobs, &e) == -1) ||
 	    (b.results.path != NULL && sbx_results_open(&b.results, b.results.path, &e) == -1))
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 
-	int status = run_here(&b);
+	int status = b.slurm ? run_on_slurm(&b) : run_here(&b);
 	sbx_progress_stop();
 	sbx_job_keys_free(&b.keys);
 	return sbx_results_close(&b.results) ? status : SBX_EXIT_FAILED;

@@ -277,6 +277,18 @@ sbx_seed_release(struct sbx_seed *seed)
 }
 
 int
+sbx_seed_configured(char fingerprint[SBX_FINGERPRINT_SIZE], struct sbx_error *e)
+{
+	SBX_AUTOSEED struct sbx_seed seed = SBX_NO_SEED;
+	int configured = read_configured(&seed, e);
+
+	fingerprint[0] = '\0';
+	if (configured == 1)
+		sbx_seed_fingerprint(seed.text, fingerprint);
+	return configured == -1 ? -1 : 0;
+}
+
+int
 sbx_seed_rotate(struct sbx_seed *seed, struct sbx_error *e)
 {
 	int configured = read_configured(seed, e);

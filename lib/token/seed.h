@@ -19,6 +19,8 @@ struct sbx_seed {
 /* Loads the seed, or makes it if this is the first use. */
 int sbx_seed_load(struct sbx_seed *seed, struct sbx_error *e);
 void sbx_seed_release(struct sbx_seed *seed);
+/* Stores the fingerprint of the configured seed, or "" if there is none. It leaves the home alone. */
+int sbx_seed_configured(char fingerprint[SBX_FINGERPRINT_SIZE], struct sbx_error *e);
 
 /*
  * Puts a new seed in use: the configured one, else a random one. Everyone else waits until it is

@@ -7,7 +7,7 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "$1" && pwd)
 PATH=$build/bin:$PATH:/usr/sbin
 shift
-[ $# -gt 0 ] || set -- start exec stream files idle warm urls egress serve browser images gvisor docker qemu firecracker
+[ $# -gt 0 ] || set -- start exec stream files idle warm batch urls egress serve browser images gvisor docker qemu firecracker
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
 need_packages hyperfine bubblewrap runc jq time procps python3 qemu-system-x86 cpio runsc docker.io \
@@ -168,6 +168,12 @@ bench_warm() {
 		'fc-snap restore empty | sbx-exec -- true' 'sbx-boot | sbx-exec -- true'
 	row 'restore of 1 GiB | exec' "$(median 0)" 'of none' "$(median 1)" 1.5
 	row 'restore of none | exec' "$(median 1)" cold "$(median 2)"
+}
+
+bench_batch() {
+	seq 200 >names
+	race 3 1 'sbx-batch -j 2 -c true names' 'xargs -P 2 -I {} sbx-run -c true <names'
+	row '200 jobs, two at a time' "$(median 0)" 'xargs sbx-run' "$(median 1)"
 }
 
 # The script reads and writes in large blocks, as the fastest one would.

@@ -132,6 +132,18 @@ release() {
 	done
 }
 
+@test "what could not work on Slurm is refused before anything is submitted" {
+	for options in --tasks=2 '--slurm --tasks=0' '--slurm --node-home=here' '--slurm --sbatch=--array=1' '--slurm --sbatch=-p'; do
+		# shellcheck disable=SC2086 # words
+		run -2 batch '{"argv":["true"]}' -- $options
+	done
+	SBX_SEED=$(printf 'c0de%.0s' {1..16}) run -2 batch '{"argv":["true"]}' -- --slurm
+	[[ $output == *SBX_SEED_FILE* ]]
+	run -1 --separate-stderr env PATH=/nonexistent "$BUILD/bin/sbx-batch" --slurm <<<'{"argv":["true"]}'
+	is '.error.code == "unsupported" and (.error.message | test("slurm-client"))'
+	not compgen -G '.sbx-batch-*'
+}
+
 @test "at most N sandboxes are alive, and results stream while the input is open" {
 	mkfifo in
 	sbx-batch -j 2 -c "$WAITS" -o labels.n in >out 3>&- &
