@@ -42,3 +42,25 @@ remove_tree() {
 kvm_usable() {
 	grep -qwE 'vmx|svm' /proc/cpuinfo && [ -w /dev/kvm ]
 }
+
+# source_files [--others] lists the tree in the current directory, with a NUL after each name: what git tracks, and
+# with the option what it could. Without a checkout that is everything but build.
+source_files() {
+	if [ -e .git ]; then
+		# shellcheck disable=SC2016 # for that shell
+		git ls-files -z --cached --exclude-standard "$@" | xargs -0 sh -c 'for f; do [ ! -e "$f" ] || printf "%s\0" "$f"; done' -
+	else
+		find . -path ./build -prune -o ! -type d -printf '%P\0'
+	fi | LC_ALL=C sort -z
+}
+
+# The time that packages give their files, in seconds. An unpacked tarball keeps that of its commit.
+source_date() {
+	if [ -n "${SOURCE_DATE_EPOCH-}" ]; then
+		echo "$SOURCE_DATE_EPOCH"
+	elif [ -e .git ]; then
+		git log -1 --format=%ct
+	else
+		stat -c %Y configure.ac
+	fi
+}

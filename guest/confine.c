@@ -29,7 +29,7 @@ open_fs_root(struct sbx_error *e)
 static int
 allow_only(int dir)
 {
-	struct landlock_ruleset_attr handled = { LANDLOCK_RIGHTS };
+	struct landlock_ruleset_attr handled = { .handled_access_fs = LANDLOCK_RIGHTS };
 	struct landlock_path_beneath_attr beneath = { LANDLOCK_RIGHTS, dir };
 
 	if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) < 2)

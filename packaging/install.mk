@@ -1,18 +1,30 @@
-# Included by the Makefile: installing.
+# Included by the Makefile: installing, and packages. See sbx-install(7).
 
 PREFIX ?= $(or $(CONFIGURED_PREFIX),/usr/local)
 BINDIR ?= $(PREFIX)/bin
-MANDIR ?= $(PREFIX)/share/man
-PAGES = $(notdir $(wildcard man/*.[1-8]))
+DATADIR ?= $(PREFIX)/share
+MANDIR ?= $(DATADIR)/man
+DOCDIR ?= $(DATADIR)/doc/sbx
+BASHDIR ?= $(DATADIR)/bash-completion/completions
+ZSHDIR ?= $(DATADIR)/zsh/site-functions
+UNITDIR ?= $(PREFIX)/lib/systemd/system
 
-.PHONY: install uninstall
+RELEASES ?= bookworm trixie
+STEPS ?= deb boot tests
+
+# settings NAME... passes variables to a script.
+settings = $(foreach name,$(1),$(name)='$(subst ','\'',$($(name)))')
+
+.PHONY: install uninstall dist deb check-debian
 install: all
-	install -d '$(DESTDIR)$(BINDIR)'
-	install -m 755 $(PROGRAMS:%=$(B)/bin/%) '$(DESTDIR)$(BINDIR)'
-	for page in $(PAGES); do \
-		install -D -m 644 "man/$$page" '$(DESTDIR)$(MANDIR)'"/man$${page##*.}/$$page" || exit; \
-	done
+install uninstall:
+	@$(call settings,B PROGRAMS DESTDIR BINDIR DATADIR MANDIR DOCDIR BASHDIR ZSHDIR UNITDIR) packaging/install.sh $@
 
-uninstall:
-	for program in $(PROGRAMS); do rm -f '$(DESTDIR)$(BINDIR)'"/$$program"; done
-	for page in $(PAGES); do rm -f '$(DESTDIR)$(MANDIR)'"/man$${page##*.}/$$page"; done
+dist:
+	@packaging/dist.sh sbx-$(VERSION) $(B)
+
+deb: all
+	@$(call settings,B PROGRAMS VERSION CC LIBS) packaging/deb.sh
+
+check-debian:
+	@for release in $(RELEASES); do tests/debian/run.sh $$release '$(STEPS)' $(PARTS) || exit; done

@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 # shellcheck disable=SC2086 # the list is meant to be split
 need_packages $BUILD_PACKAGES bats jq python3 procps time binutils util-linux mount uidmap \
 	qemu-system-x86 cpio xz-utils strace runsc docker.io skopeo umoci attr zstd sudo openssl \
-	curl git nodejs python3-pip openssh-client libwrap0 \
+	curl git nodejs python3-pip openssh-client libwrap0 iproute2 dpkg-dev man-db zsh \
 	chromium fonts-dejavu-core tigervnc-standalone-server openbox xdotool scrot
 command -v npm >/dev/null || need_packages npm
 make -j "$(nproc)" test-programs

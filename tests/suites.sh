@@ -9,6 +9,8 @@
 #   cgroup2      the same with only cgroup v2, and as root too (both need root)
 #   gvisor       the conformance suite and its own on gVisor
 #   docker       the same on a private Docker engine (needs root)
+#   package      installing from a clone, the tarball and the .deb (needs root)
+#   cluster      sbx-batch on a private Slurm cluster (needs root)
 #   qemu         the conformance and VM suites on QEMU
 #   firecracker  the same on Firecracker: directly where KVM is usable, else in an emulated guest
 #   browsers     only says that the browser on providers other than ns is left to "make check-browser"
@@ -26,7 +28,7 @@ shift
 # The slowest come first, so that none is left to run alone at the end.
 if [ $# = 0 ]; then
 	if kvm_usable; then set -- firecracker; else set -- sample; fi
-	set -- "$@" cgroup2 cgroup1 qemu docker gvisor self separate shared unit browsers
+	set -- "$@" cgroup2 cgroup1 package cluster qemu docker gvisor self separate shared unit browsers
 fi
 
 # The web platform's URL tests are not part of this tree.
@@ -69,6 +71,7 @@ jobs_of() {
 	separate) suites "$1" 'conformance/*' host/browser host/choice host/egress-clients 'host/images*' host/ns host/state host/store host/token ;;
 	shared) suites "$1" 'conformance/*' host/browser host/docs host/images host/ns host/pull host/store ;;
 	gvisor | docker) suites "$1" 'conformance/*' "$1/*" ;;
+	package | cluster) suites "$1" "$1/*" ;;
 	qemu) suites "$1" 'conformance/*' 'vm/*' 'vm/qemu/*' ;;
 	firecracker) suites "$1" 'conformance/*' 'vm/*' 'vm/firecracker/*' ;;
 	*) echo "$1" ;;

@@ -92,7 +92,7 @@ sbx_userns_blocked(const char *what, int errnum, struct sbx_error *e)
 		    "'sysctl kernel.unprivileged_userns_clone=1'";
 	else if (sysctl_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", '1'))
 		why =
-		    "AppArmor restricts them; give sbx a profile as sbx-boot-ns(1) shows, or run "
+		    "AppArmor restricts them; load the profile as sbx-install(7) shows, or run "
 		    "'sysctl kernel.apparmor_restrict_unprivileged_userns=0'";
 	return sbx_refuse(e, SBX_UNSUPPORTED, "user namespaces are blocked (%s: %s): %s", what,
 	    strerror(errnum), why);

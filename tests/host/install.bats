@@ -2,19 +2,58 @@
 # Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
 # shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
+load ../support/install
 
-setup() {
-	common_setup
-	[[ -f $ROOT/Makefile && -w $ROOT/build ]] || skip 'this copy of the tree cannot be built'
+# Each file that names it has its own way to spell this.
+AWKWARD="$BATS_FILE_TMPDIR/100% a & [b]"
+
+setup_file() {
+	need_tree
+	make_here PREFIX="$AWKWARD" install
 }
 
-@test "make install works under any prefix, and uninstall takes it all back" {
-	settings=(-s -C "$ROOT" DESTDIR="$PWD/a stage" PREFIX=/opt/sbx)
-	MAKEFLAGS='' make "${settings[@]}" install
-	[ -f 'a stage/opt/sbx/share/man/man7/sbx.7' ]
-	[ "$(env -i SBX_HOME="$SBX_HOME" 'a stage/opt/sbx/bin/sbx-run' -- echo ok </dev/null)" = ok ]
-	MAKEFLAGS='' make "${settings[@]}" uninstall
-	[ -z "$(find 'a stage' -type f)" ]
+@test "make install stages under any prefix, and uninstall takes back all that and no more" {
+	settings=(DESTDIR="$PWD/a stage" PREFIX=/opt/sbx)
+	top='a stage/opt/sbx'
+	mkdir -p "$top/share/doc/sbx"
+	echo mine >"$top/share/doc/sbx/notes"
+	(umask 077 && make_here "${settings[@]}" install)
+
+	[ "$(env -i SBX_HOME="$SBX_HOME" "$top/bin/sbx-run" -- echo ok </dev/null)" = ok ]
+	[ "$(ls "$top/bin")" = "$(ls "$ROOT/build/bin")" ]
+	[ "$(find "$top/share/man" -type f -printf '%f\n' | sort)" = "$(cd "$ROOT/man" && printf '%s\n' *.[1-8] | sort)" ]
+	[ -z "$(find "$top"/{bin,lib,share/sbx} ! -perm -444)" ]
+	grep -qF ' /opt/sbx/bin/sbx-prewarm ' "$top/share/doc/sbx/examples/crontab"
+	not grep -rIlE "/usr/local/(bin|share)|@PROGRAMS@|$PWD" "$top"/{lib,share/{bash-completion,zsh,sbx,doc/sbx/examples}}
+
+	make_here "${settings[@]}" uninstall
+	[ "$(find 'a stage' ! -type d)" = "$top/share/doc/sbx/notes" ]
+	[[ ! -e $top/share/sbx && ! -e $top/share/doc/sbx/examples ]]
+}
+
+@test "a ~ that the shell left in the prefix makes no directory of that name" {
+	# shellcheck disable=SC2088
+	run ! make_here PREFIX='~/.local' install
+	[[ $output == *'write $HOME'* && ! -e $ROOT/~ ]]
+}
+
+@test "systemd finds no fault in the unit, whose program is under the prefix" {
+	command -v systemd-analyze >/dev/null || skip 'systemd is not installed'
+	unit=$AWKWARD/lib/systemd/system/sbx-serve.service
+	run -0 systemd-analyze verify --man=no "$unit"
+	[[ $output != *sbx-serve* ]]
+
+	rm "$AWKWARD/share/sbx/supervise"
+	run ! systemd-analyze verify --man=no "$unit"
+	[[ $output == *"$AWKWARD/share/sbx/supervise"* ]]
+}
+
+@test "the AppArmor profile names just the tools that can make a user namespace" {
+	line=$(grep '^profile sbx "' "$AWKWARD/share/sbx/apparmor")
+	[[ $line =~ ^'profile sbx "'"$BATS_FILE_TMPDIR"'/100% a & \[b\]/bin/{'(.*)'}"' ]]
+	# The agent inherits the profile of the tool that starts it.
+	makers=$(cd "$ROOT/build/bin" && grep -l 'user namespaces are blocked' -- * | grep -vx sbx-agent)
+	diff <(tr , '\n' <<<"${BASH_REMATCH[1]}" | sort) <(sort <<<"$makers")
 }
 
 @test "configure names a missing library's Debian package" {

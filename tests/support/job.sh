@@ -77,7 +77,7 @@ run_job() {
 		for program in "$build"/tests/unit/* "$build"/tests/property/*; do "$program" || status=1; done
 		return "$status"
 		;;
-	self) run_suite "$root" ;;
+	self | package | cluster) run_suite "$root" ;;
 	separate | shared)
 		need_root
 		run_suite "$stage" "$stage/tests/support/as-user.sh" "$part"
