@@ -16,6 +16,15 @@ setup() {
 	run_examples "$ROOT/man/sbx-boot-qemu.1"
 }
 
+@test "a kernel that an earlier release imported boots" {
+	add_kernel
+	for fixture in "$ROOT"/tests/formats/*/kernel.json; do
+		cp --remove-destination "$fixture" "$SBX_HOME/kernels/current"
+		cold_boot
+		[ "$(field .kernel "$record")" = "$(jq -r .version "$fixture")" ]
+	done
+}
+
 @test "a ready vmlinux, even a compressed one, gives the same kernel" {
 	sbx-image kernel "$SBX_TEST_VMLINUZ" >first
 	cp -R "$SBX_HOME/kernels/current" expected
