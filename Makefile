@@ -1,5 +1,5 @@
-# Targets: all, check, check-firecracker, check-browser, lint, bench, install, uninstall, clean. All output goes under $(B).
-# WERROR=1 makes warnings errors. SANITIZE=1 builds the host tools with ASan and UBSan.
+# sbx(7) describes the targets. All output goes under $(B).
+# WERROR=1 makes warnings errors. SANITIZE=1 builds the host tools with clang, ASan and UBSan.
 
 B ?= build$(if $(SANITIZE),/sanitize)
 
@@ -23,7 +23,15 @@ build/config.mk: configure.ac config.mk.in
 WARNINGS = -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
 	-Wvla -Wno-unused-parameter $(if $(WERROR),-Werror)
 LANGUAGE = -std=c17 -D_GNU_SOURCE -Ilib -I$(B)/gen $(CPPFLAGS)
-SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+ifdef SANITIZE
+# The same objects serve the fuzzer, which only clang can instrument. The last flag but one keeps it from
+# objecting to NULL + 0, which gcc and newer C allow. The last is how gcc announces ASan.
+CC = clang
+CFLAGS += -O1
+WARNINGS += -Wno-missing-field-initializers
+SANITIZERS = -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-coverage=stack-depth,indirect-calls \
+	-fno-sanitize-recover=all -fno-omit-frame-pointer -fno-delete-null-pointer-checks -D__SANITIZE_ADDRESS__
+endif
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -fPIE -ffunction-sections -fdata-sections \
 	-U_FORTIFY_SOURCE $(if $(SANITIZE),$(SANITIZERS),-D_FORTIFY_SOURCE=2) $(CFLAGS)
 LINK = $(CC) $(CFLAGS) $(if $(SANITIZE),$(SANITIZERS)) -Wl,-z,relro,-z,now,--gc-sections $(LDFLAGS)
