@@ -26,6 +26,8 @@ check-browser: test-programs
 	tests/suites.sh $(B) $(foreach part,qemu gvisor docker self,$(part):browser/anywhere)
 
 include tests/soak/soak.mk
+include tests/guards/guards.mk
+include tests/fuzz/fuzz.mk
 
 bench: test-programs
 	tests/bench/run.sh $(B)

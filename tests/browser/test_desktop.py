@@ -310,7 +310,10 @@ def test_frames_are_capped(page, bridge):
     viewer = Viewer(link).greet()
     viewer.send(keys("no") * 2**14, first=0x02)
     viewer.send(keys("no") * 2**14, first=0x00)
-    viewer.send(b"x", first=0x80, length=2**62)
+    viewer.send(b"x", first=0x80)
+    assert viewer.farewell()[0] == 1009
+    viewer = Viewer(link).greet()
+    viewer.send(keys("no"), length=2**62)
     assert viewer.farewell()[0] == 1009 and page("eval", TYPED) == "" and peak_mib(gateway) < 400
 
 

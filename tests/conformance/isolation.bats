@@ -2,6 +2,7 @@
 # Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
 # shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
+load ../support/victim
 
 setup() {
 	common_setup
@@ -25,9 +26,11 @@ setup() {
 }
 
 @test "writes reach neither the host, the image nor a sibling" {
-	echo host >marker
+	make_victim
 	sibling=$(sbx-boot -o id)
-	inside "test ! -e '$PWD/marker' && test ! -e '$SBX_HOME' && touch /new /dev/shm/new && rm /bin/ls" -u root
+	# ".." leads into whatever is mounted on top of the root.
+	inside "test ! -e '$victim' && test ! -e '/..$victim' && test ! -e '$SBX_HOME'" -u root
+	inside 'touch /new /dev/shm/new && rm /bin/ls' -u root
 	for id in "$sibling" "$(sbx-boot -o id)"; do
 		inside 'test ! -e /new && test ! -e /dev/shm/new && test -e /bin/ls'
 	done
@@ -57,8 +60,13 @@ s.settimeout(60); s.accept(); print("reached", flush=True)' >server 3>&- &
 }
 
 @test "the agent has no socket that a workload could dial" {
-	run -0 inside 'netstat -lan 2>/dev/null | grep -c LISTEN; ls /proc/self/fd | xargs'
-	[ "$output" = $'0\n0 1 2 3' ]
+	sockets() { inside 'cd /proc/net; cat tcp tcp6 udp udp6 raw raw6 2>/dev/null | grep -v local_address; awk "NR > 1 && NF > 7" unix'; }
+	run -0 sockets
+	[ -z "$output" ]
+	[ "$(inside 'ls /proc/self/fd' | xargs)" = '0 1 2 3' ]
+	inside 'exec nc -l -p 8080 -e true' --detach
+	shows_that_one() { [[ $(sockets) == *:1F90* ]]; }
+	eventually shows_that_one
 }
 
 @test "the workload can neither kill nor trace the agent" {

@@ -53,6 +53,7 @@ load ../support/common
 	restore() {
 		until fc-snap restore ready >"record.$1" 2>/dev/null; do
 			[ "$(jq -r .error.message "record.$1")" = 'no such snapshot: ready' ] || { cat "record.$1" && return; }
+			alive "$meddler" || { echo "it was not brought back" && return; }
 			sleep 0.05
 		done
 		sbx-exec -- cat f <"record.$1" | sbx-ctl stop -o stdout

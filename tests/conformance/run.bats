@@ -11,7 +11,7 @@ load ../support/common
 }
 
 @test "sbx-run takes options in every spelling, and text stays text" {
-	run -0 sbx-run -e 'A=$(touch ran)"' -eB=2 --env=C=3 --label "x='; touch ran" --ttl=1m -w /tmp \
+	run -0 sbx-run -e 'A=$(touch ran)"' -eB=2 --env=C=3 --label "x='; touch ran; y='" --ttl=1m -w /tmp \
 		-c 'echo "$A" $B $C $PWD' </dev/null
 	[ "$output" = '$(touch ran)" 2 3 /tmp' ]
 	[ ! -e ran ]

@@ -94,6 +94,17 @@ kind() { difference snapshots; }
 	[ "$(stored_snapshots)" = "$(fc-snap list -o version)" ]
 }
 
+@test "a parent's token neither opens a fork nor passes to its record" {
+	boot
+	parent=$(sbx-token derive "$id")
+	run -0 --separate-stderr sbx-fork <<<"$parent"
+	is '.token == null'
+	id=$(field .id)
+	SBX_TOKEN=$(field .token "$parent") run -125 inside 'touch ran'
+	[[ $output == *unauthenticated* ]]
+	inside 'test ! -e ran'
+}
+
 @test "a snapshot of a clone needs none of its ancestors" {
 	boot
 	for level in 1 2 3; do
@@ -160,6 +171,15 @@ kind() { difference snapshots; }
 	no_sandboxes
 
 	cp genuine "$dir/snapshot.json"
+	# Genuine metadata, with its signature, in the place of another snapshot's.
+	own=$(realpath "$dir") other=.store/$(printf a%.0s {1..20})
+	mv "$own" "$SBX_HOME/snapshots/$other"
+	ln -s "$other" "$SBX_HOME/snapshots/other"
+	run -1 --separate-stderr fc-snap restore other
+	is '.id == null and .error.code == "corrupt" and (.error.message | test("signature"))'
+	mv "$SBX_HOME/snapshots/$other" "$own"
+	rm "$SBX_HOME/snapshots/other"
+
 	fc-snap verify ready
 	if is_vm; then
 		printf x | dd of="$dir/data/disk" bs=1 seek=100 conv=notrunc

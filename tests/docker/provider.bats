@@ -25,6 +25,7 @@ copies() { docker images --filter label=sbx.home --format '{{.Tag}}' | sort; }
 	boot
 	output=$(docker inspect "sbx-$id" | jq '.[0]')
 	is '.Mounts == [] and .HostConfig.NetworkMode == "none" and (.HostConfig.Privileged | not) and .LogPath == ""'
+	is '.HostConfig.SecurityOpt == ["no-new-privileges"]'
 	is ".Config.Labels[\"sbx.id\"] == \"$id\" and .Config.Labels[\"sbx.home\"] != null"
 	status_of() { awk '/^(CapBnd|NoNewPrivs|Seccomp):/ { print $2 }' | xargs; }
 	read -r usual _ _ < <(docker run --rm --network none "$(field .Image)" cat /proc/1/status | status_of)

@@ -18,8 +18,8 @@ options_in() {
 
 @test "the manual's examples work" {
 	for page in "$ROOT"/man/*.[1-8]; do
-		# The first two have none. The rest need a kernel, a runtime, servers or an SDK, and their own suites run them.
-		[[ ${page##*/} =~ ^(sbx-bench|sbx-vm|sbx-image|sbx-pull|sbx-egress|sbx-serve|sbx-browser|sbx-desktop|sbx-boot-(qemu|gvisor|docker)|fc-boot)\. ]] || run_examples "$page"
+		# The first four have none. The rest need a kernel, a runtime, servers or an SDK, and their own suites run them.
+		[[ ${page##*/} =~ ^(sbx-bench|sbx-vm|sbx-install|sbx-security|sbx-image|sbx-pull|sbx-egress|sbx-serve|sbx-browser|sbx-desktop|sbx-boot-(qemu|gvisor|docker)|fc-boot)\. ]] || run_examples "$page"
 	done
 }
 
@@ -57,6 +57,17 @@ options_in() {
 			}
 		done < <("$program" --help | grep -oE -e '--[a-z][a-z-]+')
 	done
+}
+
+@test "each threat of sbx-security(7) names a test that exists, and edits that still remove its guard" {
+	[ -d "$ROOT/lib" ] || skip 'this copy of the tree has no source'
+	/usr/bin/python3 -B "$ROOT/tests/guards/threats.py"
+}
+
+@test "the source map of sbx(7) has each directory, and no other" {
+	[ -d "$ROOT/lib" ] || skip 'this copy of the tree has no source'
+	diff <(sed -n '/^\.Sh SOURCE TREE/,/^\.El/p' "$ROOT/man/sbx.7" | grep -oE '\b[a-z/-]+/ ' | tr -d ' ' | sort) \
+		<(cd "$ROOT" && printf '%s\n' {,lib/,tests/}*/ | grep -vxE '(build|lib|tests)/' | sort)
 }
 
 @test "the README and sbx(7) list every page, and every page referred to exists" {

@@ -40,18 +40,49 @@ END
 	run_examples "$ROOT/man/sbx-egress.1"
 }
 
-@test "a redirect, a mixed answer, the host's own address and odd spellings reach no canary" {
+# denied CURL-ARGUMENTS asserts that each route refuses that.
+denied() { [[ $(by_each_route "$1") == *:403:0\ 403:*:56\ *:97\ 000:403:0 ]]; }
+
+# Curl would rewrite these hosts, so they go to the proxy as they are.
+spellings_are_denied() {
+	python 'for host in "'"$*"'".split():
+    for line in "GET http://%s/", "CONNECT %s:80":
+        assert exchange(proxy(), (line % host + " HTTP/1.1\r\n\r\n").encode()).startswith(b"HTTP/1.1 403"), host'
+}
+
+all_private() { [ "$(sbx-egress log -s "$id" | jq -r 'select(.verdict == "deny").reason' | sort | uniq -c | xargs)" = "$1 private" ]; }
+
+@test "a name with any private address reaches no canary" {
 	zone 'mixed.test 10.77.0.1 fd00:88::1' 'six.test fd00:77::1 10.88.0.1' 'own.test 127.0.0.1' 'mapped.test ::ffff:10.88.0.1'
 	egress --allow '*'
 	[ "$(by_each_route http://pkg.test/)" = "$ALLOWED" ]
-	for url in '-L http://pkg.test/to/http://10.88.0.1/' http://{inside,mixed,six,own,mapped}.test/; do
-		[[ $(by_each_route "$url") == *:403:0\ 403:*:56\ *:97\ 000:403:0 ]]
-	done
-	python 'for host in "localhost a.LOCALHOST. 127.1 0x7f.1 2130706433 012.0130.0.1 0.0.0.0 [::ffff:a58:1] [fd00:88::1] %31%30.88.0.1".split():
-    for line in "GET http://%s/", "CONNECT %s:80":
-        assert exchange(proxy(), (line % host + " HTTP/1.1\r\n\r\n").encode()).startswith(b"HTTP/1.1 403"), host'
-	[ "$(sbx-egress log -s "$id" | jq -r 'select(.verdict == "deny").reason' | sort | uniq -c | xargs)" = '44 private' ]
+	for name in inside mixed six own mapped; do denied "http://$name.test/"; done
+	spellings_are_denied localhost a.LOCALHOST.
+	all_private 24
 	not grep localhost "$NET/queries"
+	canary_is_silent
+}
+
+@test "a redirect reaches no canary" {
+	egress --allow '*'
+	[ "$(by_each_route -L http://pkg.test/to/http://other.test/)" = "$ALLOWED" ]
+	for host in 10.88.0.1 inside.test; do denied "-L http://pkg.test/to/http://$host/"; done
+	all_private 8
+	canary_is_silent
+}
+
+@test "numeric spellings reach no canary" {
+	egress --allow '*'
+	spellings_are_denied 127.1 0x7f.1 2130706433 012.0130.0.1 0xa580001 0.0.0.0 %31%30.88.0.1
+	all_private 14
+	canary_is_silent
+}
+
+@test "IPv6 spellings reach no canary" {
+	egress --allow '*'
+	spellings_are_denied '[fd00:88::1]' '[FD00:88:0:0:0:0:0:01]' '[::1]' '[::]' '[::ffff:a58:1]' '[::ffff:127.0.0.1]' \
+		'[64:ff9b::a58:1]' '[2002:a58:1::]'
+	all_private 16
 	canary_is_silent
 }
 

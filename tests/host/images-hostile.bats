@@ -1,26 +1,14 @@
 #!/usr/bin/env bats
 # Archives that are damaged, or made to do harm.
+# shellcheck disable=SC2154 # make_victim sets it
 
 load ../support/common
 load ../support/images
+load ../support/victim
 
 setup() {
 	common_setup
 	own_home
-}
-
-# A place that the ids of any image could write to, if a name led there.
-make_victim() {
-	victim=$(mktemp -d "$TMPDIR/victim.XXXXXX")
-	echo kept >"$victim/file"
-	chmod -R a+rwX "$victim"
-}
-
-victim_is_whole() { [ "$(ls -A "$victim")$(cat "$victim/file")$(stat -c %h%a "$victim/file")" = filekept1666 ]; }
-
-teardown() {
-	[ -z "${victim-}" ] || rm -r "$victim"
-	common_teardown
 }
 
 # overwrite FILE OFFSET
@@ -48,9 +36,9 @@ overwrite() { printf X | dd of="$1" bs=1 seek="$2" conv=notrunc status=none; }
 		"l last to=$victim/file" "l dir to=$victim" 'f out/same'
 	images tar 2.tar 'f up/later' 'f out/.wh.file' 'f up/.wh..wh..opq' 'f last text=changed mode=600' 'd dir mode=0'
 	images oci layout 1.tar 2.tar
-	sbx-image import app layout
+	run sbx-image import app layout
 	victim_is_whole
-	[ "$(ls "$(tree_of app)$victim")" = later ]
+	[[ $status == 0 && $(ls "$(tree_of app)$victim") == later ]]
 	sbx-image import app 1.tar
 	victim_is_whole
 	[ "$(cd "$(tree_of app)$victim" && echo *)" = 'absolute same' ]
@@ -141,6 +129,15 @@ overwrite() { printf X | dd of="$1" bs=1 seek="$2" conv=notrunc status=none; }
 	mapfile -t layers < <(yes small.tar | head -n 257)
 	images oci tall "${layers[@]}"
 	refused limit 'more than 256 layers' tall
+}
+
+@test "a large layer is hashed in flat memory" {
+	for layer in small=1 large=64000000; do
+		images tar layer.tar "f file zeros=${layer#*=}"
+		images docker "${layer%=*}" layer.tar
+		/usr/bin/time -f %M -o "${layer%=*}.kib" sbx-image import app "${layer%=*}"
+	done
+	(($(<large.kib) - $(<small.kib) < 24000))
 }
 
 @test "an archive chooses neither a program to run nor how much memory to take" {

@@ -61,6 +61,14 @@ host_pid_of() {
 	done
 }
 
+@test "a command runs under the jail's filter and its own" {
+	boot
+	filters() { awk '$1 == "Seccomp_filters:" { print $2 }'; }
+	for user in user root; do
+		(($(inside 'cat /proc/self/status' -u $user | filters) - $(filters </proc/self/status) == 2))
+	done
+}
+
 @test "/proc is masked and /dev is minimal" {
 	boot
 	[ -z "$(inside 'cat /proc/cmdline /proc/kallsyms /proc/keys /proc/timer_list; ls /proc/irq; ls /sys' -u root 2>/dev/null)" ]

@@ -2,6 +2,7 @@
 # Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
 # shellcheck disable=SC2016,SC2030,SC2031,SC2154,SC2317
 load ../support/common
+load ../support/victim
 
 setup() {
 	common_setup
@@ -124,6 +125,14 @@ at_each_step() {
 	earlier_is_whole
 }
 
+@test "a large snapshot is hashed in flat memory" {
+	/usr/bin/time -f %M -o small.kib fc-snap verify ready
+	inside 'yes "$(seq 999)" | head -c 50000000 >f'
+	fc-snap save -s "$id" ready
+	/usr/bin/time -f %M -o large.kib fc-snap verify ready
+	(($(<large.kib) - $(<small.kib) < 24000))
+}
+
 @test "an archive cannot lift the default limits" {
 	usual=$(sbx-ls -o limits "$id")
 	fc-snap export ready >archive
@@ -143,12 +152,13 @@ at_each_step() {
 }
 
 @test "a save follows no link out of the sandbox" {
-	echo private >secret
-	inside "ln -s '$PWD/secret' file; ln -s '$PWD' dir; rm -r /home/user; ln -s '$PWD' /home/user" -u root
+	make_victim
+	echo 'a secret of the host' >"$victim/file"
+	inside "ln -s '$victim/file' file; ln -s '$victim' dir; rm -r /home/user; ln -s '$victim' /home/user" -u root
 	fc-snap save -s "$id" links
 	fc-snap export links >archive
-	not grep -qax private archive
-	[ "$(sbx-run --from links -- readlink dir </dev/null)" = "$PWD" ]
+	not grep -qa 'a secret of the host' archive
+	[ "$(sbx-run --from links -- readlink dir </dev/null)" = "$victim" ]
 }
 
 @test "a clone of the host image has the host's /usr, with root's changes to it" {

@@ -88,6 +88,16 @@ refused() {
 	SBX_SEED=$SEED run -1 sbx-token seed rotate
 }
 
+@test "a seed file that was replaced opens no sandbox" {
+	boot
+	cp "$file" genuine
+	echo $SEED >"$file"
+	run -1 --separate-stderr sbx-exec -- touch ran <<<"$id"
+	is '.error.code == "unauthenticated"'
+	cp genuine "$file"
+	inside 'test ! -e ran'
+}
+
 @test "a rotation that was cut short is finished by the next" {
 	boot
 	touch "$SBX_HOME/secrets/rotating"

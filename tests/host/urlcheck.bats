@@ -42,6 +42,7 @@ reasons() {
 	need_root 'a network namespace'
 	run -1 unshare --net sh -ec 'ip() { busybox ip "$@"; }; ip link set lo up
 		ip address add 11.0.0.1/32 dev lo; ip address add 2600::1/128 dev lo; ip route add local 11.1.0.0/16 dev lo
+		until ip -6 route show table local | grep -q 2600::1; do sleep 0.01; done
 		exec sbx-urlcheck --no-dns -o reason "$@"' - http://{11.0.0.1,11.1.2.3,'[2600::1]','[64:ff9b::b00:1]',11.0.0.2,'[2600::2]'}
 	[ "$(xargs <<<"$output")" = 'private private private private ok ok' ]
 }

@@ -35,6 +35,11 @@ def to_port(gateway, box, path="/", **headers):
     return gateway.request("GET", path, headers={"Host": f"8000-{box['sandboxID']}.localhost", **headers})
 
 
+def refusal(*options):
+    """The bound ends a gateway that starts after all."""
+    return tool("timeout", "20", "sbx-serve", *options, check=False)
+
+
 def test_the_api_key_is_made_once_and_kept_private(serve, tmp_path):
     first = serve()
     assert first.key.startswith("e2b_") and int(first.key[4:], 16) and serve().key == first.key
@@ -43,26 +48,26 @@ def test_the_api_key_is_made_once_and_kept_private(serve, tmp_path):
     own = tmp_path / "key"
     own.write_bytes(b"\xef\xbb\xbfe2b_" + b"a" * 40 + b"\r\n")
     own.chmod(0o644)
-    assert "mode 600" in tool("sbx-serve", "--api-key-file", own, check=False).stderr
+    assert "mode 600" in refusal("--api-key-file", own).stderr
     own.chmod(0o600)
     other = serve("--api-key-file", own)
     assert other.api("GET", "/health").status == 204
     assert other.api("GET", "/health", **{"X-API-Key": first.key}).status == 401
     for weak in "", "e2b_1234", "password" * 8:
         own.write_text(weak)
-        assert "hex digits" in tool("sbx-serve", "--api-key-file", own, check=False).stderr
+        assert "hex digits" in refusal("--api-key-file", own).stderr
         assert own.read_text() == weak
 
 
 def test_beyond_loopback_it_needs_tls_or_a_proxy(serve, tmp_path):
     for address in "0.0.0.0:0", "10.77.0.1:0", "[::]:0":
-        refused = tool("sbx-serve", "--listen", address, check=False)
+        refused = refusal("--listen", address)
         assert (refused.returncode, refused.stdout) == (2, "") and "--tls-cert" in refused.stderr
     assert serve("--listen", "10.77.0.1:0", "--behind-tls-proxy").url.startswith("http://10.77.0.1:")
 
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     make_certificate(key, certificate, "IP:10.77.0.1")
-    assert "matching pair" in tool("sbx-serve", "--tls-cert", key, "--tls-key", key, check=False).stderr
+    assert "matching pair" in refusal("--tls-cert", key, "--tls-key", key).stderr
     secure = serve("--listen", "10.77.0.1:0", "--tls-cert", certificate, "--tls-key", key)
     request = f"GET /health HTTP/1.1\r\nHost: x\r\nX-API-Key: {secure.key}\r\n\r\n".encode()
     context = ssl.create_default_context(cafile=certificate)

@@ -54,7 +54,17 @@ def import_small_image(root, name):
 
 def make_certificate(key, certificate, name):
     options = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=sbx".split()
-    tool("openssl", "req", *options, "-addext", f"subjectAltName={name}", "-keyout", key, "-out", certificate)
+    tool(
+        "/usr/bin/openssl",
+        "req",
+        *options,
+        "-addext",
+        f"subjectAltName={name}",
+        "-keyout",
+        key,
+        "-out",
+        certificate,
+    )
 
 
 def envelope(message):
