@@ -56,7 +56,7 @@ load ../support/common
 			alive "$meddler" || { echo "it was not brought back" && return; }
 			sleep 0.05
 		done
-		sbx-exec -- cat f <"record.$1" | sbx-ctl stop -o stdout
+		sbx-exec -- cat f <"record.$1" | sbx-ctl stop -o stdout || echo failed
 	}
 	meddle 3>&- &
 	meddler=$! workers=() count=$(many 100 3)
