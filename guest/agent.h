@@ -107,6 +107,8 @@ int jobs_receive(int *control, json_object **request);
 /* Reads what helpers have announced, and forgets those that are gone. */
 void jobs_update(void);
 
+/* A larger request has a helper of its own: the memory that it took would count in later commands' peaks. */
+enum { STANDBY_MAX_REQUEST = 16 << 10 };
 /* Returns whether an idle helper has taken the call, whose request has this text. */
 bool standby_offer(const struct call *call, const char *request, size_t len);
 /* Makes a new helper the one that may stay, and takes over the agent's end of the line to it. */

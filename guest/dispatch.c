@@ -95,6 +95,8 @@ call_helper(operation *run, int flags, struct call *call, const struct sbx_buf *
 	if ((flags & JOB) && (control = jobs_add(e)) == -1)
 		return -1;
 	call->control = control;
+	if (line->len > STANDBY_MAX_REQUEST)
+		flags &= ~STAYS;
 	if ((flags & STAYS) && standby_offer(call, line->data + 1, line->len - 1))
 		return 0;
 	if ((flags & STAYS) && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == -1)

@@ -1,4 +1,5 @@
 /* The agent's event loop: it takes connections and reads one request from each, never blocking. */
+#include <malloc.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -33,7 +34,11 @@ hear(struct client *c)
 	else if (whole == -1)
 		sbx_reply_error(c->fd, &e);
 	sbx_closep(&c->fd);
+
+	bool large = c->line.len > STANDBY_MAX_REQUEST;
 	sbx_buf_free(&c->line);
+	if (large)
+		malloc_trim(0);
 }
 
 /* Fills fds and returns a free slot. While there is none, connections wait in the channel. */

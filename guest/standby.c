@@ -15,7 +15,7 @@
 struct handover {
 	int64_t number;
 	bool online;
-	char request[16 << 10];
+	char request[STANDBY_MAX_REQUEST];
 };
 
 static int line = -1; /* closing it dismisses the helper */
