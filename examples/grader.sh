@@ -26,9 +26,12 @@ done >"$work/cases"
 
 # Students choose these names, so they travel as data. A link could lead to the answers, and is no submission.
 find "$submissions/" -mindepth 1 -maxdepth 1 -type d -printf '%f\0' | sort -z |
-	jq -cRs --slurpfile cases "$work/cases" 'split("\u0000")[] | select(. != "") | {submission: .} + $cases[]' |
-	sbx-batch -j "$(nproc)" --timeout 10s --put "$submissions/{submission}:work" -w work -c "$command" "$@" \
-		>"$work/results" || [ -s "$work/results" ]
+	jq -cRs --slurpfile cases "$work/cases" 'split("\u0000")[] | select(. != "") | {submission: .} + $cases[]' >"$work/jobs"
+
+# The status is 1 if any submission fails, so it is the count that tells whether all were graded.
+sbx-batch -j "$(nproc)" --timeout 10s --put "$submissions/{submission}:work" -w work -c "$command" "$@" \
+	<"$work/jobs" >"$work/results" || [ -s "$work/results" ]
+[ "$(wc -l <"$work/results")" = "$(wc -l <"$work/jobs")" ] || { echo "${0##*/}: not all were graded" >&2 && exit 1; }
 
 echo submission,case,verdict,cpu_ms,max_rss_kb,error
 jq -r --arg apostrophe "'" '

@@ -91,6 +91,20 @@ grades() {
 	no_sandboxes
 }
 
+@test "the grader prints no grades if its batch is cut short" {
+	mkdir cases
+	echo finished | tee cases/one.in >cases/one.out
+	submit first cat
+	submit second 'touch waiting; sleep 600'
+	"$ROOT/examples/grader.sh" handins cases 'sh main.sh' -j 1 --timeout 60 >grades.csv 3>&- &
+	at_second() { sbx-ls | sbx-exec -- test -e work/waiting; }
+	eventually at_second
+	kill -s KILL "$(pgrep -P $! -x sbx-batch)"
+	not wait $!
+	[ ! -s grades.csv ]
+	eventually no_sandboxes
+}
+
 @test "the grader stops a submission at its limits" {
 	boot_limited --memory 32M
 	mkdir cases
