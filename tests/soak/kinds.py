@@ -318,9 +318,13 @@ def first_use(life):
             os.makedirs(f"{life.home}/sandboxes", exist_ok=True)
             return True
 
-    def usable():
+    def swept():
         life.insist("sbx-ctl", "gc")
-        same("drafts", [path for path in leaks.stray_files(life.home) if "/.new" in path], [])
+        return not any("/.new" in path for path in leaks.stray_files(life.home))
+
+    def usable():
+        # The keeper of a tool that was killed may still be writing one.
+        life.until("the drafts to go", swept)
         with life.afresh():
             same("output", life.call("sbx-run", "--", "echo", "ok"), b"ok\n")
 
