@@ -179,7 +179,7 @@ submit(struct cluster *c, struct array *a, int ordinal, struct sbx_error *e)
 		if (l->entries[i].state == WAITING)
 			a->places[a->count++] = l->entries[i].place;
 	a->state.count = SBX_MIN(a->count, c->max_tasks);
-	a->state.tasks = sbx_must(calloc(a->state.count, sizeof(*a->state.tasks)));
+	a->state.tasks = sbx_must(calloc(c->max_tasks, sizeof(*a->state.tasks)));
 	if (sbx_format(script, sizeof(script), e, "%s/script", l->spool.path) == -1 ||
 	    sbx_spool_begin_array(&l->spool, ordinal, a->places, a->count, e) == -1)
 		return -1;

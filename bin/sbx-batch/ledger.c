@@ -91,7 +91,7 @@ ledger_fill(struct ledger *l, struct sbx_error *e)
 }
 
 static void
-take_report(size_t number, json_object *result, void *ledger)
+take_report(size_t number, enum sbx_report kind, json_object *result, void *ledger)
 {
 	struct ledger *l = ledger;
 	struct entry *entry = number < l->count ? &l->entries[number] : NULL;
@@ -100,9 +100,9 @@ take_report(size_t number, json_object *result, void *ledger)
 	if (entry == NULL || entry->state > RUNNING)
 		return;
 	l->batch->running -= entry->state == RUNNING;
-	l->batch->running += result == NULL;
-	entry->state = result == NULL ? RUNNING : RETURNED;
-	if (result == NULL)
+	l->batch->running += kind == SBX_BEGAN;
+	entry->state = kind == SBX_BEGAN ? RUNNING : kind == SBX_DECLINED ? WAITING : RETURNED;
+	if (kind != SBX_RESULT)
 		return;
 	l->open--;
 	if (sbx_json_error(result, &e) == -1)

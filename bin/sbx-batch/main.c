@@ -37,7 +37,7 @@ static const struct option own_options[] = {
 };
 
 static const char help[] =
-    "usage: sbx-batch [-j N] [--results FILE] [--slurm] [options of sbx-run] [JOBS]\n"
+    "usage: sbx-batch [-j N] [--results FILE] [--slurm] [options] [JOBS]\n"
     "Run each job in a sandbox of its own, and print one result record for each, in order.\n"
     "A job is a record such as {\"name\":\"a\",\"argv\":[\"echo\",\"hi\"],\"memory\":\"64M\"}.\n\n"
     "  -j, --jobs N         have at most N sandboxes at once (default 1)\n"
@@ -50,9 +50,13 @@ static const char help[] =
     "      --node-home DIR  SBX_HOME on the nodes; {node} expands\n"
     "      --tasks N        divide the jobs among at most N array tasks (default 1024)\n"
     "These set defaults, and a job's fields have their long names. {FIELD} in a host path expands:\n"
-    "  -p -i --from --pool --min-isolation --label --cpus --memory --pids --disk --ttl --fs-root\n"
-    "  -c -u -w -e -t --inherit-env --timeout --put --get\n"
-    "  --allow --deny --allow-private --policy --dns --resolve --upstream\n";
+    "      --put SRC[:DEST]  copy in first\n"
+    "      --get SRC[:DEST]  copy out afterwards\n"
+    "      --pool NAME       take the sandbox from this pool\n"
+    "from sbx-boot:  -p -i --from --min-isolation --label --cpus --memory --pids --disk --ttl --fs-root\n"
+    "from sbx-exec:  -c -u -w -e -t --inherit-env --timeout\n"
+    "from sbx-egress:  --allow --deny --allow-private --policy --dns --resolve --upstream --resolver\n"
+    "                  --idle-timeout --max-connections\n";
 
 static int
 value_of(const struct sbx_job_option *o)

@@ -1,4 +1,4 @@
-/* One task of an array, on a node. If it fails before it begins a job, the node has refused. */
+/* One task of an array, on a node. If it fails with no job in hand, the node has refused. */
 #include <string.h>
 
 #include "base/io.h"
@@ -18,6 +18,7 @@ struct task {
 	json_object *batch;
 	const char *node;
 	struct sbx_snapshot snapshot; /* the latest job's, held so that nobody removes it */
+	json_object *unusable;	      /* for each snapshot that did not import, an object with the "error" */
 };
 
 static int
@@ -97,16 +98,22 @@ is_wanted(void *spool)
 static int
 fetch_snapshot(struct task *t, const char *name, struct sbx_error *e)
 {
-	const char *version = sbx_json_str(sbx_json_get(sbx_json_get(t->batch, "snapshots"), name),
-	    "version");
+	json_object *sent = sbx_json_get(sbx_json_get(t->batch, "snapshots"), name);
+	const char *version = sbx_json_str(sent, "version");
 	struct sbx_snapshot fresh = SBX_NO_SNAPSHOT;
 
+	if (sbx_json_error(sbx_json_get(t->unusable, name), e) == -1)
+		return -1;
 	if (version == NULL)
 		return sbx_refuse(e, SBX_CORRUPT, "the batch has no snapshot %s", name);
 
 	int result = sbx_travel_receive(t->spool.dir, name, version, &fresh, e);
 	sbx_snapshot_close(&t->snapshot);
 	t->snapshot = fresh;
+	if (result == -1) {
+		sbx_json_set(t->unusable, name, sbx_json_object());
+		sbx_json_set_error(sbx_json_get(t->unusable, name), e);
+	}
 	return result;
 }
 
@@ -121,6 +128,43 @@ may_be_slurms_doing(json_object *result)
 }
 
 static int
+explain(struct sbx_error *e)
+{
+	if (strstr(e->msg, "no such image") != NULL)
+		sbx_error_set(e, e->code,
+		    "%s; images do not travel: import it on each node, or start from a snapshot", e->msg);
+	return -1;
+}
+
+/*
+ * A node that fails every start is always free, so it would fail most of the batch. It is fit if it can start
+ * what the defaults ask for.
+ */
+static int
+check_fitness(struct task *t, struct sbx_error *e)
+{
+	json_object *defaults = sbx_json_get(t->batch, "defaults");
+	SBX_AUTOLIST struct sbx_list argv = { 0 }, from = { 0 };
+	SBX_AUTOOUTCOME struct sbx_outcome o = { 0 };
+	SBX_AUTOBUF struct sbx_buf option = { 0 };
+
+	sbx_list_add(&argv, "sbx-run");
+	sbx_step_arguments(defaults, SBX_STEP_BOOT, &argv);
+	sbx_json_words(defaults, "from", &from, e);
+	/* If every job names a start of its own, the default snapshot has not been sent. */
+	if (from.len > 0 &&
+	    sbx_json_str(sbx_json_get(sbx_json_get(t->batch, "snapshots"), from.items[0]), "version") !=
+		NULL) {
+		if (fetch_snapshot(t, from.items[0], e) == -1)
+			return -1;
+		sbx_buf_printf(&option, "--from=%s", t->snapshot.name);
+		sbx_list_add(&argv, option.data);
+	}
+	sbx_list_add(&argv, "true");
+	return sbx_call_tool(argv.items, -1, -1, &o, e) == 0 || o.status != SBX_EXIT_OWN_FAILURE ? 0 : -1;
+}
+
+static int
 run_job(struct task *t, const struct sbx_place *place, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *job = sbx_spool_job(&t->spool, place, e);
@@ -128,24 +172,23 @@ run_job(struct task *t, const struct sbx_place *place, struct sbx_error *e)
 	struct sbx_job_host host = { t->snapshot.name, is_wanted, &t->spool };
 	struct sbx_error failure;
 
-	if (job == NULL)
+	if (job == NULL || sbx_spool_report(&t->spool, place->number, SBX_BEGAN, NULL, e) == -1)
 		return -1;
-
-	int result = sbx_job_plan(job, sbx_json_get(t->batch, "defaults"), &plan, &failure);
-	if ((result == 0 && plan.from.len > 0 && fetch_snapshot(t, plan.from.items[0], e) == -1) ||
-	    sbx_spool_report(&t->spool, place->number, NULL, e) == -1)
-		return -1;
-	if (result == -1 || sbx_job_run(job, &plan, &host, &failure) == -1) {
-		if (sbx_after(failure.msg, "no such image") != NULL)
-			sbx_error_set(&failure, failure.code,
-			    "%s; images do not travel: import it on each node, or start from a snapshot",
-			    failure.msg);
+	if (sbx_job_plan(job, sbx_json_get(t->batch, "defaults"), &plan, &failure) == -1 ||
+	    (plan.from.len > 0 && fetch_snapshot(t, plan.from.items[0], &failure) == -1) ||
+	    sbx_job_run(job, &plan, &host, &failure) == -1) {
+		if (sbx_json_get(job, "sandbox") == NULL && failure.code != SBX_INVALID &&
+		    check_fitness(t, e) == -1) {
+			sbx_spool_report(&t->spool, place->number, SBX_DECLINED, NULL, &failure);
+			return explain(e);
+		}
+		explain(&failure);
 		sbx_json_set_error(job, &failure);
 	}
 	sbx_json_set_str(job, "node", t->node);
 	if (may_be_slurms_doing(job))
 		sleep(1);
-	return sbx_spool_report(&t->spool, place->number, job, e);
+	return sbx_spool_report(&t->spool, place->number, SBX_RESULT, job, e);
 }
 
 static int
@@ -179,12 +222,13 @@ run_share(struct task *t, const char *array_path, struct sbx_error *e)
 int
 run_task(const char *array_path)
 {
-	struct task t = { SBX_NO_SPOOL, NULL, getenv("SLURMD_NODENAME"), SBX_NO_SNAPSHOT };
+	struct task t = { SBX_NO_SPOOL, NULL, getenv("SLURMD_NODENAME"), SBX_NO_SNAPSHOT, sbx_json_object() };
 	struct sbx_error e;
 	int status = run_share(&t, array_path, &e) == 0 ? SBX_EXIT_OK : sbx_cli_fail(&e, SBX_EXIT_FAILED);
 
 	sbx_snapshot_close(&t.snapshot);
 	sbx_json_putp(&t.batch);
+	sbx_json_putp(&t.unusable);
 	sbx_spool_close(&t.spool);
 	return status;
 }

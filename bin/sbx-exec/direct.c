@@ -229,7 +229,7 @@ run_direct(struct options *o)
 		sbx_json_set(record, "withheld", json_object_get(o->withheld));
 
 	int result = act(o, record, &e);
-	int status = (int)sbx_json_int(record, "exit_code", result == 0 ? 0 : EXIT_SBX_FAILED);
+	int status = (int)sbx_json_int(record, "exit_code", result == 0 ? 0 : SBX_EXIT_OWN_FAILURE);
 	terminal_restore();
 	/* As if the command had been writing to the reader that left. */
 	if (result == -1 && e.errnum == EPIPE)
@@ -240,8 +240,8 @@ run_direct(struct options *o)
 		sbx_warn("the command was killed: the sandbox ran out of memory");
 
 	if (o->json && sbx_record_print(record, o->cli.output, &e) == -1)
-		status = sbx_cli_fail(&e, status != 0 ? status : EXIT_SBX_FAILED);
+		status = sbx_cli_fail(&e, status != 0 ? status : SBX_EXIT_OWN_FAILURE);
 	if (o->stop && sbx_stop(record, true, &e) == -1)
-		status = sbx_cli_fail(&e, status != 0 ? status : EXIT_SBX_FAILED);
+		status = sbx_cli_fail(&e, status != 0 ? status : SBX_EXIT_OWN_FAILURE);
 	return status;
 }

@@ -3,9 +3,6 @@
 #include "client/exec.h"
 #include "record/cli.h"
 
-/* The status for a failure of sbx itself, as opposed to the command's. */
-#define EXIT_SBX_FAILED 125
-
 struct options {
 	struct sbx_cli cli;
 	enum { RUN, LIST, ATTACH, SIGNAL } mode;

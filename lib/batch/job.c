@@ -40,7 +40,7 @@ const struct sbx_job_option sbx_job_options[] = {
 
 /* The names that other records use for the same things. */
 static const char *const aliases[][2] = { { "labels", "label" }, { "cwd", "workdir" },
-	{ "script", "command" } };
+	{ "script", "command" }, { "snapshot", "from" }, { "files", "put" } };
 
 static const struct sbx_job_option *
 find_option(const char *field)

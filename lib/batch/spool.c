@@ -14,6 +14,9 @@
 
 enum { FILE_NAME_SIZE = 48, LAST_WORDS = 700 };
 
+/* In the order of their names, which is that in which they are taken. */
+static const char *const suffixes[] = { ".began", ".declined", ".result" };
+
 /* The shell makes the log, so that it also tells of a program that the node lacks. */
 static const char script[] =
     "#!/bin/sh\n"
@@ -141,8 +144,7 @@ read_record(int dir, const char *name, struct sbx_error *e)
 
 /* A result that cannot be read is left, so its job counts as lost. */
 void
-sbx_spool_collect(const struct sbx_spool *s, void (*take)(size_t number, json_object *result, void *arg),
-    void *arg)
+sbx_spool_collect(const struct sbx_spool *s, sbx_report_taker *take, void *arg)
 {
 	SBX_AUTOCLOSE int inbox = openat(s->array, "inbox", SBX_O_DIR);
 	SBX_AUTOLIST struct sbx_list names = { 0 };
@@ -155,12 +157,14 @@ sbx_spool_collect(const struct sbx_spool *s, void (*take)(size_t number, json_ob
 		size_t number = strtoul(names.items[i], &kind, 10);
 
 		snprintf(done, sizeof(done), "done/%zu", number);
-		if (strcmp(kind, ".began") == 0 && unlinkat(inbox, names.items[i], 0) == 0)
-			take(number, NULL, arg);
-		else if (strcmp(kind, ".result") == 0 &&
+		bool began = strcmp(kind, suffixes[SBX_BEGAN]) == 0;
+		if ((began || strcmp(kind, suffixes[SBX_DECLINED]) == 0) &&
+		    unlinkat(inbox, names.items[i], 0) == 0)
+			take(number, began ? SBX_BEGAN : SBX_DECLINED, NULL, arg);
+		else if (strcmp(kind, suffixes[SBX_RESULT]) == 0 &&
 		    (result = read_record(inbox, names.items[i], &e)) != NULL &&
 		    renameat(inbox, names.items[i], s->dir, done) == 0)
-			take(number, result, arg);
+			take(number, SBX_RESULT, result, arg);
 	}
 }
 
@@ -252,7 +256,8 @@ sbx_spool_is_current(const struct sbx_spool *s)
 }
 
 int
-sbx_spool_report(const struct sbx_spool *s, size_t number, json_object *result, struct sbx_error *e)
+sbx_spool_report(const struct sbx_spool *s, size_t number, enum sbx_report kind, json_object *result,
+    struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int inbox = sbx_spool_is_current(s) ? openat(s->array, "inbox", SBX_O_DIR) : -1;
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
@@ -260,8 +265,8 @@ sbx_spool_report(const struct sbx_spool *s, size_t number, json_object *result, 
 
 	if (inbox == -1)
 		return sbx_fail(e, errno, "report to the batch");
-	snprintf(name, sizeof(name), "%zu.%s", number, result != NULL ? "result" : "began");
-	if (result == NULL)
+	snprintf(name, sizeof(name), "%zu%s", number, suffixes[kind]);
+	if (kind != SBX_RESULT)
 		return sbx_create_file(inbox, name, 0600, "", e);
 	sbx_record_format(result, NULL, &line);
 	return sbx_publish(inbox, name, line.data, 0, e);

@@ -10,7 +10,7 @@
  *	array-N/	for the Nth array. Once it is gone, that array's tasks can do nothing more.
  *	    list	the places of its jobs
  *	    log.TASK	a task's stderr
- *	    inbox/	JOB.began and JOB.result, until the batch takes them
+ *	    inbox/	JOB.began, JOB.declined and JOB.result, until the batch takes them
  */
 #pragma once
 
@@ -35,6 +35,11 @@ struct sbx_place {
 	uint64_t number, offset, len;
 };
 
+/* A job that a node has declined is as if it had not begun. */
+enum sbx_report { SBX_BEGAN, SBX_DECLINED, SBX_RESULT };
+/* result is NULL but for SBX_RESULT. */
+typedef void sbx_report_taker(size_t number, enum sbx_report kind, json_object *result, void *arg);
+
 void sbx_spool_close(struct sbx_spool *s);
 json_object *sbx_spool_job(const struct sbx_spool *s, const struct sbx_place *place, struct sbx_error *e);
 /* The first position in a list of count jobs that falls to this task. The next task's ends its share. */
@@ -54,9 +59,8 @@ int sbx_spool_seal(struct sbx_spool *s, json_object *description, struct sbx_err
 int sbx_spool_begin_array(struct sbx_spool *s, int ordinal, const struct sbx_place *places, size_t count,
     struct sbx_error *e);
 void sbx_spool_end_array(struct sbx_spool *s);
-/* Empties the inbox. result is NULL for a job that has only begun. */
-void sbx_spool_collect(const struct sbx_spool *s, void (*take)(size_t number, json_object *result, void *arg),
-    void *arg);
+/* Empties the inbox. */
+void sbx_spool_collect(const struct sbx_spool *s, sbx_report_taker *take, void *arg);
 /* Returns a result that was collected, and removes it. */
 json_object *sbx_spool_take_result(const struct sbx_spool *s, size_t number, struct sbx_error *e);
 /* Adds the last line of a task's log to out. Returns whether the task got as far as to make a log. */
@@ -71,5 +75,5 @@ int sbx_spool_read_share(const struct sbx_spool *s, size_t tasks, size_t task, s
     struct sbx_error *e);
 /* Whether the batch still waits for this array. */
 bool sbx_spool_is_current(const struct sbx_spool *s);
-/* Reports a job's result, or with NULL that it begins. */
-int sbx_spool_report(const struct sbx_spool *s, size_t number, json_object *result, struct sbx_error *e);
+int sbx_spool_report(const struct sbx_spool *s, size_t number, enum sbx_report kind, json_object *result,
+    struct sbx_error *e);

@@ -8,6 +8,8 @@
 #include "base/error.h"
 
 enum { SBX_EXIT_OK, SBX_EXIT_FAILED, SBX_EXIT_USAGE };
+/* For a tool whose status is otherwise its command's. */
+enum { SBX_EXIT_OWN_FAILURE = 125 };
 
 enum {
 	SBX_OPT_HELP = 0x100,

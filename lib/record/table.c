@@ -4,6 +4,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "record/record.h"
 
 /* A guest chooses how many entries it lists, and how long they are. */
@@ -23,10 +24,11 @@ static void
 add_size(struct sbx_buf *out, int64_t bytes)
 {
 	const char *unit = "KMGTPE";
-	double amount = (double)bytes / 1024;
 
-	for (; amount >= 1024; amount /= 1024)
+	for (; bytes >= SBX_MIB; bytes /= 1024)
 		unit++;
+
+	double amount = (double)bytes / 1024;
 	sbx_buf_printf(out, "%.*f%c", amount < 10, amount, *unit);
 }
 

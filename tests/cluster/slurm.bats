@@ -28,7 +28,7 @@ setup() {
 }
 
 teardown() {
-	[ -n "${BATS_TEST_COMPLETED-}" ] || tail -n 20 err "$CLUSTER"/*.log
+	[ -n "${BATS_TEST_COMPLETED-}" ] || tail -n 8 err "$CLUSTER"/*.log
 	as_admin scancel --user=sbxtest
 	eventually queue_is_empty
 	rm -rf "$CLUSTER"/*/user
@@ -128,6 +128,23 @@ give_up_on() { as_admin scontrol update nodename="$1" state=down reason=lost; }
 	not wait "$batch"
 	[[ $(uniq -c out | xargs) == '4 denied' && ! -e got ]]
 	not grep -rqf "$CLUSTER/head/user/seed" out err "$CLUSTER"/*.log "$CLUSTER"/*/slurm
+}
+
+@test "a node that can start no sandbox refuses, and a snapshot that does not import fails only its jobs" {
+	seq 6 >list
+	on_head sh -c 'sbx-boot | fc-snap save saved | sbx-ctl stop' >/dev/null
+	for node in n1 n2; do on $node env SBX_SEED_FILE="$CLUSTER/$node/user/seed" sbx-run true; done
+	chmod 500 "$CLUSTER/n1/user/sbx/sandboxes"
+	start -j 4 -c true -o node
+	wait "$batch"
+	[ "$(uniq -c out | xargs)" = '6 n2' ]
+	[[ $(<err) == *'node n1 refuses: '*'Permission denied'* && $(wc -l <err) == 1 ]]
+
+	install -d -m 500 -o "$SBX_TEST_UID" "$CLUSTER/n2/user/sbx/snapshots"
+	printf '%s\n' '{"from":"saved"}' '{}' '{"from":"saved"}' '{}' >list
+	start --tasks 1 --sbatch=--nodelist=n2 -c true -o error.code,exit_code
+	not wait "$batch"
+	[ "$(xargs <out)" = 'denied, ,0 denied, ,0' ]
 }
 
 @test "nodes that would share one SBX_HOME do not" {

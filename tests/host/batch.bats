@@ -72,6 +72,9 @@ release() {
 	sbx-pool fill warm -n 1 --from saved >/dev/null
 	run -0 batch '{"from":"saved"}' '{"pool":"warm"}' -- -i nope -c 'cat file' -o stdout
 	[ "$output" = $'kept\nkept' ]
+	echo put >extra
+	run -0 batch '{"snapshot":"saved","files":["extra"]}' -- -i nope -c 'cat file extra' -o stdout
+	[ "$output" = $'kept\nput' ]
 	run -0 sbx-ls --state pooled
 	[ -z "$output" ]
 

@@ -124,6 +124,10 @@ snapshot start tabs text type wait"
 	completes 'sbx-image remove' 'words default host imported'
 	completes 'sbx-run --from' 'words saved'
 	completes 'sbx-run --pool' 'words warm'
+	completes 'sbx-batch --from' 'words saved'
+	completes 'sbx-batch -j 2 -i' 'words default host imported'
+	completes 'sbx-batch --pool' 'words warm'
+	completes 'sbx-batch -j 2' files
 	completes sbx-prewarm 'words warm'
 	completes 'sbx-ls --state' 'words dead paused pooled running'
 	completes 'sbx-run --policy' files
