@@ -48,8 +48,10 @@ sbx_page_threw(json_object *result, struct sbx_error *e)
 	json_object *words = sbx_json_get(thrown, "description") != NULL ?
 	    sbx_json_get(thrown, "description") :
 	    sbx_json_get(thrown, "value");
-	const char *text = words != NULL ? json_object_get_string(words) : "an exception";
+	const char *text = words != NULL ? json_object_get_string(words) : "";
 
+	text += strspn(text, "\n");
+	text = text[0] != '\0' ? text : "an exception";
 	if (details != NULL)
 		sbx_error_set(e, SBX_INVALID, "%.*s", (int)SBX_MIN(strcspn(text, "\n"), 200), text);
 	return details != NULL;

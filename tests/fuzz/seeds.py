@@ -361,7 +361,8 @@ def browser():
     world, found = {"executionContextId": 1}, {"object": {"objectId": "o"}, "result": {"objectId": "o"}}
     place = lines_of({"result": {"value": {"x": 1}}}, {"backendNodeId": 3}, {"model": {"content": [1, 2.5]}})
     yield "p", "@DDDD-3", lines_of(frames, world, found, place)
-    yield "p", "a.b", lines_of(world, found, {"exceptionDetails": {"exception": {"description": "a\nb"}}})
+    for thrown in "a\nb", "\n":
+        yield "p", "a.b", lines_of(world, found, {"exceptionDetails": {"exception": {"description": thrown}}})
 
 
 @target(2500, "bin/sbx-serve/*.c")
