@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# sbx-batch --slurm on Debian's Slurm, as an ordinary user. Each host has its own state, seed file and "where".
+# For root: sbx-batch --slurm on Debian's Slurm, as an ordinary user. Each host has its own state, seed file and "where".
 # shellcheck disable=SC2016,SC2154 # scripts for the shell inside, and bats' $stderr
 load ../support/common
 load cluster
@@ -8,8 +8,6 @@ OWN=/run/local/user
 WAITS='touch waiting; until [ -e go ]; do sleep 0.05; done'
 
 setup_file() {
-	need_root 'a cluster of namespaces'
-	command -v apt-get >/dev/null || skip 'Slurm comes from Debian packages'
 	start_cluster
 }
 

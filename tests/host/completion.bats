@@ -7,7 +7,6 @@ load ../support/install
 PREFIX="$BATS_FILE_TMPDIR/it's a prefix"
 
 setup_file() {
-	need_tree
 	export SBX_HOME=$BATS_FILE_TMPDIR/home
 	cd "$BATS_FILE_TMPDIR" || return
 	make_here PREFIX="$PREFIX" install

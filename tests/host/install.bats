@@ -8,7 +8,6 @@ load ../support/install
 AWKWARD="$BATS_FILE_TMPDIR/100% a & [b]"
 
 setup_file() {
-	need_tree
 	make_here PREFIX="$AWKWARD" install
 }
 

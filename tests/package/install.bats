@@ -1,5 +1,5 @@
 #!/usr/bin/env bats
-# Each way to install, on an overlay of this system in which there is no source tree. An ordinary user builds.
+# For root: each way to install, on an overlay of this system in which there is no source tree. An ordinary user builds.
 # shellcheck disable=SC2016,SC2154
 load ../support/common
 
@@ -14,8 +14,6 @@ builder() {
 
 # The tree as it is now, committed or not, becomes a repository. The tarball is made in a clone of that.
 setup_file() {
-	need_root 'an overlay of the system'
-	[ -e "$ROOT/.git" ] || skip 'this copy of the tree is no git checkout'
 	# shellcheck source=build-aux/common.sh
 	. "$ROOT/build-aux/common.sh"
 	chmod a+x "$BATS_RUN_TMPDIR" "${WORK%/*}"

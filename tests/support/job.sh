@@ -77,7 +77,12 @@ run_job() {
 		for program in "$build"/tests/unit/* "$build"/tests/property/*; do "$program" || status=1; done
 		return "$status"
 		;;
-	self | package | cluster) run_suite "$root" ;;
+	self) run_suite "$root" ;;
+	package | cluster)
+		need_root
+		command -v apt-get >/dev/null || skip "this part needs Debian's packages"
+		run_suite "$root"
+		;;
 	separate | shared)
 		need_root
 		run_suite "$stage" "$stage/tests/support/as-user.sh" "$part"
