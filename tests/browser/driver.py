@@ -128,6 +128,9 @@ class Browser:
 
 
 def node(script, *arguments):
+    library, least = ("Puppeteer", 22) if "puppeteer-core" in arguments else ("Playwright", 20)
+    if int(subprocess.check_output(["node", "-p", "parseInt(process.versions.node)"])) < least:
+        pytest.skip(f"{library} needs Node {least}")
     here = os.path.dirname(__file__)
     done = subprocess.run(["node", f"{here}/{script}", *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]

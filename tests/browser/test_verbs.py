@@ -383,8 +383,6 @@ def test_a_sandbox_without_chromium_says_what_to_boot():
 
 @pytest.mark.parametrize("library", ["playwright-core", "puppeteer-core"])
 def test_a_library_drives_the_same_browser(browser, library):
-    if library == "puppeteer-core" and int(tool("node", "-p", "parseInt(process.versions.node)")) < 22:
-        pytest.skip("Puppeteer needs Node 22")
     browser.show("<title>ours</title>")
     seen = node("clients.mjs", library, browser("cdp"), browser.publish("<input>"))
     assert seen["before"] == "ours" and seen["picture"] > 1000

@@ -39,10 +39,14 @@ make_namespace() {
 
 push() { skopeo copy -q --dest-tls-verify=false "${@:3}" "oci:$1:latest" "docker://$PLAIN/$2"; }
 
-setup_file() {
+missing_program() {
 	for program in skopeo docker-registry umoci openssl; do
-		command -v $program >/dev/null || skip "$program is not installed"
+		command -v $program >/dev/null || { echo $program && return; }
 	done
+}
+
+setup_file() {
+	[ -z "$(missing_program)" ] || return 0
 	cd "$FILES" || return
 	export HOME=$FILES XDG_RUNTIME_DIR=$FILES
 	unset XDG_{CONFIG,DATA}_HOME REGISTRY_AUTH_FILE DOCKER_CONFIG {http,https,all}_proxy {HTTP,HTTPS,ALL}_PROXY
@@ -75,6 +79,7 @@ teardown_file() {
 setup() {
 	common_setup
 	own_home
+	[ -z "$(missing_program)" ] || skip "$(missing_program) is not installed"
 }
 
 # The directory that the last skopeo was given.
