@@ -16,6 +16,7 @@ aim(struct step *s, const char *function, struct sbx_element *found, struct sbx_
 		return -1;
 	*at = (struct sbx_point){ sbx_json_real(sbx_json_get(point, "x")),
 		sbx_json_real(sbx_json_get(point, "y")) };
+	found->downloads = sbx_json_bool(point, "download");
 	return sbx_page_offset(&s->tab, found->frame, &at->x, &at->y, s->e);
 }
 
@@ -48,6 +49,8 @@ do_click(struct step *s)
 			    -1;
 		moves = abs((int)(at.x - before.x)) > 0 || abs((int)(at.y - before.y)) > 0;
 	} while (moves);
+	if (found.downloads && (text_field(s, "button") == NULL || sbx_json_is(s->fields, "button", "left")))
+		sbx_tab_expect_download(&s->tab);
 	return finish_input(s,
 	    sbx_input_click(&s->tab, at, text_field(s, "button") != NULL ? text_field(s, "button") : "left",
 		sbx_json_bool(s->fields, "double") ? 2 : 1, s->e));

@@ -176,7 +176,8 @@ function dispatch(name, argument) {
     clickable() {
       if (element?.matches("select option") && !shown(element)) throw new Error("an <option> is chosen with select");
       const point = aim(unready(element));
-      return !point.obstacle && cover(point) ? { obstacle: `is covered by ${label(cover(point))}` } : point;
+      if (!point.obstacle && cover(point)) return { obstacle: `is covered by ${label(cover(point))}` };
+      return { ...point, download: Boolean(element?.closest("a[href][download]")) };
     },
 
     async scrolled() {

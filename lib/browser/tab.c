@@ -9,6 +9,7 @@
 enum {
 	SILENCE_MS = 2000, /* after which a tab may have a dialog open */
 	LEAVING_MS = 1000, /* for a navigation that a page has asked for to begin */
+	ASKING_MS = 5000,  /* the same for a download */
 	LEAST_GRACE_MS = 1500,
 	MAX_NOTED = 100,
 };
@@ -70,6 +71,12 @@ sbx_tab_expect_load(struct sbx_tab *t)
 	t->left_at = sbx_now();
 }
 
+void
+sbx_tab_expect_download(struct sbx_tab *t)
+{
+	t->download_due = SBX_MIN(sbx_now() + ASKING_MS, (sbx_now() + t->link.deadline) / 2);
+}
+
 static void
 on_top_frame(struct sbx_tab *t, const char *method, json_object *params)
 {
@@ -78,6 +85,7 @@ on_top_frame(struct sbx_tab *t, const char *method, json_object *params)
 		sbx_tab_expect_load(t);
 	} else if (strcmp(method, "Page.frameStartedLoading") == 0) {
 		t->state = SBX_TAB_LOADING;
+		t->download_due = 0;
 	} else if ((strcmp(method, "Page.frameStoppedLoading") == 0 && t->state != SBX_TAB_LEAVING) ||
 	    (strcmp(method, "Page.navigatedWithinDocument") == 0 && t->state == SBX_TAB_LEAVING)) {
 		t->state = SBX_TAB_IDLE;
@@ -97,7 +105,10 @@ on_event(void *tab, const char *method, json_object *params, struct sbx_error *e
 		return on_dialog(t, params, e);
 	if (strcmp(method, "Browser.downloadProgress") == 0)
 		return on_download(t, params, e);
-	t->downloading += strcmp(method, "Browser.downloadWillBegin") == 0;
+	if (strcmp(method, "Browser.downloadWillBegin") == 0) {
+		t->downloading++;
+		t->download_due = 0;
+	}
 	t->detached |= strcmp(method, "Inspector.detached") == 0;
 	t->opened_window |= strcmp(method, "Page.windowOpen") == 0;
 	if (strcmp(method, "Page.domContentEventFired") == 0 && t->state == SBX_TAB_LOADING)
@@ -169,6 +180,9 @@ sbx_tab_attach(struct sbx_tab *t, const char *id, struct sbx_error *e)
 int
 sbx_tab_settle(struct sbx_tab *t, bool parsed, struct sbx_error *e)
 {
+	while (sbx_now() < t->download_due)
+		if (sbx_devtools_attend(&t->link, t->download_due, e) == -1)
+			return -1;
 	for (;;) {
 		if (t->state == SBX_TAB_LEAVING && sbx_now() >= t->left_at + LEAVING_MS)
 			t->state = SBX_TAB_IDLE;

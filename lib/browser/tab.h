@@ -18,6 +18,7 @@ struct sbx_tab {
 	bool opened_window;
 	json_object *dialogs, *downloads;
 	size_t downloading;
+	int64_t download_due; /* for one that has been asked for to begin, or 0 */
 };
 
 /* tab.c */
@@ -26,6 +27,8 @@ struct sbx_tab {
 int sbx_tab_attach(struct sbx_tab *t, const char *id, struct sbx_error *e);
 /* Notes that a navigation has been asked for. */
 void sbx_tab_expect_load(struct sbx_tab *t);
+/* The same for a download, of which the browser says nothing until the server has answered. */
+void sbx_tab_expect_download(struct sbx_tab *t);
 /* Waits for the navigation and the downloads that have begun. With parsed, a page need not have its images.
  */
 int sbx_tab_settle(struct sbx_tab *t, bool parsed, struct sbx_error *e);
@@ -46,6 +49,7 @@ json_object *sbx_page_frames(struct sbx_tab *t, struct sbx_error *e);
 struct sbx_element {
 	char frame[SBX_TAB_ID_SIZE];
 	char handle[SBX_TAB_ID_SIZE]; /* "" for the document of the top frame */
+	bool downloads;		      /* it is a link that does */
 };
 
 /* Calls one on an element, or with NULL on the document. It takes over argument, and returns an object. */

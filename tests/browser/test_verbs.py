@@ -270,6 +270,13 @@ def test_downloads_land_in_the_workspace(browser):
     for path in (first, second):
         assert tool("sbx-fs", "read", "-s", browser.id, path) == "payload" * 100000
 
+    browser.show(
+        "<a href=/late download><b>Late</b></a><a href=/late download onclick='return false'><i>No</i></a>"
+    )
+    (late,) = browser.record("click", "b")["downloads"]
+    assert tool("sbx-fs", "read", "-s", browser.id, late) == "late"
+    assert "downloads" not in browser.record("click", "i", "--timeout", "4s")
+
 
 def test_steps_go_on_after_a_failure_unless_told_not_to(browser):
     steps = [

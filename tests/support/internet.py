@@ -79,6 +79,9 @@ class Web(http.server.SimpleHTTPRequestHandler):
             self.answer(str(self.headers).encode())
         elif self.path.startswith("/to/"):
             self.answer(b"", 302, Location=self.path[4:])
+        elif self.path == "/late":
+            time.sleep(0.5)
+            self.answer(b"late")
         elif self.path == "/socket":
             self.answer(b"", 101, Upgrade="websocket")
             self.wfile.write(self.rfile.read())
