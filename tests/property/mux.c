@@ -24,7 +24,10 @@ run_end(void *arg)
 	struct end *end = arg;
 
 	/* A host that has parked greets the guest again at once, as after a snapshot. */
-	while ((end->result = sbx_mux_run(&end->mux, &end->error)) == SBX_MUX_PARKED) {
+	for (;;) {
+		end->result = sbx_mux_run(&end->mux, &end->error);
+		if (end->result != SBX_MUX_PARKED)
+			break;
 		end->parks++;
 		if (end->mux.host)
 			sbx_mux_rejoin(end->mux.link, true, &end->error);
@@ -89,7 +92,7 @@ struct flow {
 static void
 advance(struct flow *f)
 {
-	size_t piece = 1 + below(2 << below(18));
+	size_t piece = 1 + below(2U << below(18));
 	ssize_t n = write(f->from, f->sent.data + f->at, SBX_MIN(piece, f->sent.len - f->at));
 
 	f->at += n > 0 ? (size_t)n : 0;
@@ -130,7 +133,7 @@ streams_are_exact_beside_a_stalled_one(void)
 			if (i % 2 == 0)
 				open_stream(&host, &guest, fds);
 			flows[i] = (struct flow){ .from = fds[i % 2], .to = fds[1 - i % 2] };
-			add_random_bytes(&flows[i].sent, below(2 << (12 + below(9))));
+			add_random_bytes(&flows[i].sent, below(2U << (12 + below(9))));
 		}
 		for (size_t left = SBX_COUNT(flows), i; left > 0;) {
 			if (!flows[i = below(SBX_COUNT(flows))].over) {

@@ -45,7 +45,7 @@ spools_move_exact_bytes(void)
 		struct sbx_error e;
 		int pair[2];
 
-		add_random_bytes(&bytes, below(2 << below(21)));
+		add_random_bytes(&bytes, below(2U << below(21)));
 		sbx_write_all(from, bytes.data, bytes.len);
 		lseek(from, 0, SEEK_SET);
 		socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
