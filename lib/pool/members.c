@@ -157,7 +157,9 @@ remove_pool(const struct sbx_pool *p, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int pools = sbx_home_open("pools", e);
 
-	return pools == -1 || thin_out(p, 0, e) == -1 ? -1 : sbx_remove_tree(pools, p->name, 0, e);
+	return pools == -1 || (p->ready != -1 && thin_out(p, 0, e) == -1) ?
+	    -1 :
+	    sbx_remove_tree(pools, p->name, 0, e);
 }
 
 /*

@@ -49,6 +49,10 @@ sbx_pool_open(struct sbx_pool *p, const char *name, int flags, struct sbx_error 
 	if ((p->config = sbx_stored_load(p->dir, SBX_POOL_FILE, what, e)) == NULL &&
 	    (!(flags & SBX_POOL_DAMAGED) || e->code == SBX_UNSUPPORTED))
 		return e->code == SBX_NOT_FOUND ? sbx_refuse(e, SBX_NOT_FOUND, "no such pool: %s", name) : -1;
+	/* A drain makes nothing, so that it works on a full disk. */
+	if ((flags & SBX_POOL_DAMAGED) && !(flags & SBX_POOL_MAKE) &&
+	    faccessat(p->dir, "ready", F_OK, 0) == -1 && errno == ENOENT)
+		return 0;
 	return (p->ready = sbx_private_dir(p->dir, "ready", 0, e)) == -1 ? -1 : 0;
 }
 

@@ -218,3 +218,12 @@ at_each_step() {
 	run -1 --separate-stderr sbx-pool drain new
 	is '.error.code == "not_found"'
 }
+
+@test "a pool that a full disk left half made can be drained on it" {
+	mkdir -p "$SBX_HOME/pools/half"
+	chmod -R go= "$SBX_HOME/pools"
+	strace -o /dev/null true || skip 'strace does not work here'
+	ASAN_OPTIONS=detect_leaks=0:${ASAN_OPTIONS-} strace -o trace -P "$SBX_HOME/pools/half" \
+		-e inject=mkdirat:error=ENOSPC sbx-pool drain half
+	[ ! -e "$SBX_HOME/pools/half" ]
+}

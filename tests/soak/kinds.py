@@ -286,6 +286,9 @@ def import_image(life, content):
                 entry = tarfile.TarInfo(path)
                 entry.size, entry.mode = len(data), 0o755
                 archive.addfile(entry, io.BytesIO(data))
+            echo = tarfile.TarInfo("bin/echo")
+            echo.type, echo.linkname = tarfile.SYMTYPE, "sha256sum"
+            archive.addfile(echo)
         file.seek(0)
         life.call("sbx-image", "import", life.name, "-", stdin=file)
 
