@@ -31,3 +31,14 @@ load ../support/common
 		[ "$(timeout 100 sbx-exec -s "$id" -- echo ran </dev/null)" = ran ]
 	done
 }
+
+@test "the memory that a large request took is not in the next command's peak" {
+	boot
+	before=$(sbx-exec -s "$id" -o max_rss_kb -- true </dev/null)
+	# shellcheck disable=SC2046 # 60,000 words
+	large=$(sbx-exec -s "$id" -o max_rss_kb -- true $(seq 60000) </dev/null)
+	after=$(sbx-exec -s "$id" -o max_rss_kb -- true </dev/null)
+	echo "$before, $large, $after"
+	[ "$large" -gt $((before + 2048)) ]
+	[ "$after" -lt $(((before + large) / 2)) ]
+}
