@@ -112,22 +112,28 @@ sbx_call_tool(char *const argv[], int in, int out, struct sbx_outcome *o, struct
 }
 
 int
-sbx_call_stage(char *const argv[], json_object *input, json_object **output, struct sbx_error *e)
+sbx_call_for_record(char *const argv[], int in, json_object **output, struct sbx_error *e)
 {
 	SBX_AUTOOUTCOME struct sbx_outcome o = { 0 };
-	SBX_AUTOCLOSE int in = -1;
 	struct sbx_error unreadable;
-	size_t len = 0;
-	const char *text = input != NULL ? sbx_json_text(input, &len) : NULL;
-
-	if (text != NULL && (in = scratch_file(text, len, e)) == -1)
-		return -1;
-
 	int result = sbx_call_tool(argv, in, -1, &o, e);
+
 	if (o.out.len == 0)
 		return result;
 	sbx_json_putp(output);
 	if ((*output = sbx_json_parse(o.out.data, o.out.len, &unreadable)) != NULL)
 		return sbx_json_error(*output, e);
 	return result == -1 ? -1 : sbx_refuse(e, SBX_CORRUPT, "%s printed no record", argv[0]);
+}
+
+int
+sbx_call_stage(char *const argv[], json_object *input, json_object **output, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int in = -1;
+	size_t len = 0;
+	const char *text = input != NULL ? sbx_json_text(input, &len) : NULL;
+
+	if (text != NULL && (in = scratch_file(text, len, e)) == -1)
+		return -1;
+	return sbx_call_for_record(argv, in, output, e);
 }

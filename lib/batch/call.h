@@ -19,8 +19,7 @@ int sbx_call_program(const char *path, char *const argv[], int in, int out, stru
     struct sbx_error *e);
 /* The same for one of sbx's own tools. */
 int sbx_call_tool(char *const argv[], int in, int out, struct sbx_outcome *o, struct sbx_error *e);
-/*
- * Runs a tool with this record, unless it is NULL, on stdin. Stores the record that the tool prints, and
- * fails if that has an error.
- */
+/* Stores the record that the tool prints, and fails if that has an error. */
+int sbx_call_for_record(char *const argv[], int in, json_object **output, struct sbx_error *e);
+/* The same with this record, unless it is NULL, on stdin. */
 int sbx_call_stage(char *const argv[], json_object *input, json_object **output, struct sbx_error *e);

@@ -59,18 +59,12 @@ static int
 import(int dir, const char *version, char *name, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int archive = open_archive(dir, version, O_RDONLY);
-	SBX_AUTOOUTCOME struct sbx_outcome o = { 0 };
+	SBX_AUTOPUT json_object *record = NULL;
 
 	if (archive == -1)
 		return sbx_fail(e, errno, "open the archive of snapshot %s", name);
-	if (sbx_call_tool((char *[]){ "fc-snap", "import", "--max-size=0", name, NULL }, archive, -1, &o,
-		e) == 0)
-		return 0;
-
-	/* Its record, if it got that far, has the error's code. */
-	SBX_AUTOPUT json_object *record = sbx_json_parse(o.out.data, o.out.len, &(struct sbx_error){ 0 });
-	sbx_json_error(record, e);
-	return -1;
+	return sbx_call_for_record((char *[]){ "fc-snap", "import", "--max-size=0", name, NULL }, archive,
+	    &record, e);
 }
 
 static bool
