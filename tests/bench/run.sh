@@ -1,6 +1,6 @@
 #!/bin/sh
 # run.sh BUILD [PART...] measures sbx beside its peers, and prints ratios.
-# sbx-bench(7) has the method. Nothing here passes or fails.
+# sbx-bench(7) has the method. It fails if a measurement does, and never on a figure.
 set -eu
 
 root=$(cd "$(dirname "$0")/../.." && pwd)
@@ -228,8 +228,8 @@ bench_serve() {
 	"$root/tests/support/clients.sh" "$root/build/sdk"
 	make_big
 	# The clients share one process, where the SDK would allow them 200 connections together.
-	E2B_MAX_CONNECTIONS=1000 PYTHONPATH=$root/build/sdk/python:$root/tests/support "$root/tests/support/network.sh" \
-		/usr/bin/python3 -B "$root/tests/bench/serve.py" big/file | rows
+	rows env E2B_MAX_CONNECTIONS=1000 PYTHONPATH="$root/build/sdk/python:$root/tests/support" \
+		"$root/tests/support/network.sh" /usr/bin/python3 -B "$root/tests/bench/serve.py" big/file
 }
 
 bench_browser() {
@@ -296,11 +296,21 @@ bench_engine() {
 }
 
 bench_images() {
-	"$root/tests/bench/images.sh" "$build" | rows
+	rows "$root/tests/bench/images.sh" "$build"
 }
 
+# rows COMMAND... lays out the figures that it prints. Other lines are its complaints, and its failure is ours.
 rows() {
-	while IFS=, read -r what ours peer theirs target; do row "$what" "$ours" "$peer" "$theirs" "$target"; done
+	{ "$@" || touch unfinished; } | while read -r line; do
+		IFS=, read -r what ours peer theirs target <<END
+$line
+END
+		case $theirs in
+		[0-9]*) row "$what" "$ours" "$peer" "$theirs" "$target" ;;
+		*) printf '%s\n' "$line" >&2 ;;
+		esac
+	done
+	[ ! -e unfinished ]
 }
 
 import_kernel() {
@@ -310,14 +320,14 @@ import_kernel() {
 bench_qemu() {
 	import_kernel
 	kvm_usable || echo 'The next rows are under emulation.'
-	"$root/tests/bench/vm.sh" "$build" qemu | rows
+	rows "$root/tests/bench/vm.sh" "$build" qemu
 }
 
 bench_firecracker() {
 	program=${SBX_FIRECRACKER:-$(command -v firecracker)} || { echo 'There is no firecracker to measure.' && return; }
 	import_kernel
 	if kvm_usable; then
-		"$root/tests/bench/vm.sh" "$build" firecracker | rows
+		rows "$root/tests/bench/vm.sh" "$build" firecracker
 		return
 	fi
 	echo 'The next rows are nested in an emulated guest.'
@@ -326,8 +336,8 @@ bench_firecracker() {
 	cp -R "$build/bin" "$build/tests" tree/build
 	cp -R home/kernels tree/home
 	cp "$program" tree/firecracker
-	"$root/tests/guest/run.sh" tree tests/guest/firecracker.sh env SBX_HOME=/sbx/home \
-		/sbx/tests/bench/vm.sh /sbx/build firecracker | rows
+	rows "$root/tests/guest/run.sh" tree tests/guest/firecracker.sh env SBX_HOME=/sbx/home \
+		/sbx/tests/bench/vm.sh /sbx/build firecracker
 }
 
 echo "Linux $(uname -r), $(nproc) CPUs, uid $(id -u), limits $(sbx-boot | sbx-ctl stop -o limits)"
