@@ -44,8 +44,14 @@ load ../support/examples
 	limit=$(find /sys/fs/cgroup -path "*/sbx-$id/memory.limit_in_bytes" -o -path "*/sbx-$id/work/memory.max")
 	[ "$(cat "$limit")" = $((1280 << 20)) ]
 	echo $((128 << 20)) >"$limit"
-	run -125 inside './probe allocate 512' --timeout 60
-	[[ $output == *'ran out of memory'* && $output != *allocated* ]]
+	run ! inside './probe allocate 512' --timeout 60
+	[[ $output != *allocated* ]]
+	# That release outlives the loss of one address space.
+	if [[ $status == 1 && $("${SBX_RUNSC:-runsc}" --version) == *20240729* ]]; then
+		grep -qsx 'oom_kill [1-9]' "${limit%/*}"/memory.{oom_control,events}
+		return
+	fi
+	[[ $status == 125 && $output == *'ran out of memory'* ]]
 	eventually gone "$id"
 }
 
