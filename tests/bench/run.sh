@@ -336,8 +336,9 @@ bench_firecracker() {
 	cp -R "$build/bin" "$build/tests" tree/build
 	cp -R home/kernels tree/home
 	cp "$program" tree/firecracker
-	rows "$root/tests/guest/run.sh" tree tests/guest/firecracker.sh env SBX_HOME=/sbx/home \
-		/sbx/tests/bench/vm.sh /sbx/build firecracker
+	# On two emulated processors, about one nested guest in eight hangs or dies under load, with no sbx in it.
+	rows env SBX_TEST_GUEST_CPUS=1 "$root/tests/guest/run.sh" tree tests/guest/firecracker.sh \
+		env SBX_HOME=/sbx/home /sbx/tests/bench/vm.sh /sbx/build firecracker
 }
 
 echo "Linux $(uname -r), $(nproc) CPUs, uid $(id -u), limits $(sbx-boot | sbx-ctl stop -o limits)"
