@@ -272,6 +272,8 @@ release() {
 	run /usr/bin/python3 "$ROOT/tests/support/terminal.py" 'wait:sbx-batch: 2 done, 1 failed, 1 running' 'type:\x03' \
 		-- sbx-batch -o exit_code jobs.jsonl
 	[[ $output == *'2 done, 1 failed, 1 running'* && $output != *'never saw'* ]]
+	# The helper's status for a death by SIGINT
+	[ "$status" = 254 ]
 	eventually no_sandboxes
 	run -0 --separate-stderr batch '{"argv":["sleep","0.7"]}'
 	[ -z "$stderr" ]

@@ -7,6 +7,7 @@ or 99 if it left the terminal's modes changed.
 import fcntl
 import os
 import select
+import signal
 import struct
 import subprocess
 import sys
@@ -25,6 +26,8 @@ def main():
     master, slave = os.openpty()
     resize(master, "30x100")
     modes = termios.tcgetattr(slave)
+    # A shell starts background jobs with SIGINT ignored, and the command would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     child = subprocess.Popen(
         ["setsid", "--ctty", *sys.argv[split + 1 :]], stdin=slave, stdout=slave, stderr=slave
     )
