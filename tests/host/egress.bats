@@ -304,7 +304,7 @@ END
 	[ "$(sbx-run "${SITES[@]}" --allow pkg.test -- wget -qO- http://pkg.test/ </dev/null)" = 'site 10.77.0.1' ]
 	run -2 sbx-run --allow 'a.*' -- touch /dev/stdout
 	sbx-prewarm ci -n 1 "${SITES[@]}" --allow pkg.test --setup 'wget -qO fetched http://pkg.test/'
-	run -1 sbx-run --pool ci -c 'cat fetched; wget -qO- http://10.77.0.1/' </dev/null
-	[ "${lines[0]}" = 'site 10.77.0.1' ]
+	run -1 --separate-stderr sbx-run --pool ci -c 'cat fetched; wget -qO- http://10.77.0.1/' </dev/null
+	[[ $output == 'site 10.77.0.1' && $stderr == *'Network is unreachable'* ]]
 	[ "$(wc -l <"$NET/requests")" = 2 ]
 }

@@ -33,9 +33,9 @@ setup() {
 	[ -z "$(inside 'for d in /dev/vport* /dev/vda /dev/vdb; do test ! -r $d -a ! -w $d || echo $d; done')" ]
 
 	before=$(cksum "$SBX_HOME"/images/default/*/disk.ext4)
-	run -0 inside 'for d in vda vdb; do test $(cat /sys/block/$d/ro) = 0 || {
+	run -0 --separate-stderr inside 'for d in vda vdb; do test $(cat /sys/block/$d/ro) = 0 || {
 		blockdev --setrw /dev/$d; dd if=/dev/urandom of=/dev/$d bs=4k count=1 conv=fsync || echo refused; }; done' -u root
-	[[ $output == *refused ]]
+	[ "$output" = refused ]
 	[ "$(cksum "$SBX_HOME"/images/default/*/disk.ext4)" = "$before" ]
 }
 
