@@ -36,8 +36,9 @@ struct agent {
 
 	/* Set by "claim". */
 	char *fs_root;
-	char *user;    /* the image's choice of a default account, or NULL */
-	char *workdir; /* and of a working directory */
+	bool fs_root_given; /* by --fs-root, and not by the image or the default */
+	char *user;	    /* the image's choice of a default account, or NULL */
+	char *workdir;	    /* and of a working directory */
 	struct sbx_list env;
 
 	int64_t finished_cpu_ms;

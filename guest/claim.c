@@ -127,6 +127,7 @@ take_settings(json_object *request, struct sbx_buf *fs_root, struct sbx_error *e
 		return -1;
 	for (size_t i = 0; i < own.len; i++)
 		sbx_env_put(&agent.env, own.items[i]);
+	agent.fs_root_given = given == 1;
 	if (given == 0)
 		sbx_buf_puts(fs_root, workdir != NULL ? workdir : "/workspace");
 	return 0;
