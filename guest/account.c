@@ -11,7 +11,7 @@
 #include "jail/idmap.h"
 #include "jail/privilege.h"
 
-/* An image need not list the account, or have an /etc/passwd at all. */
+/* An image need not list the account, or have an /etc/passwd at all. Returns whether it does, or -1. */
 static int
 find_user(const char *name, struct sbx_passwd *pw, struct sbx_error *e)
 {
@@ -19,41 +19,55 @@ find_user(const char *name, struct sbx_passwd *pw, struct sbx_error *e)
 	bool numeric = sbx_parse_int(name, 0, UINT32_MAX - 1, &uid, e) == 0;
 
 	if (sbx_passwd_find(numeric ? NULL : name, numeric ? (uid_t)uid : 0, pw))
-		return 0;
+		return 1;
 	if (!numeric && strcmp(name, "root") != 0 && strcmp(name, "user") != 0)
 		return sbx_refuse(e, SBX_NOT_FOUND, "no such user in the sandbox: %.64s", name);
 	if (!numeric)
 		uid = strcmp(name, "root") == 0 ? 0 : SBX_USER_ID;
 	if (!numeric && sbx_passwd_find(NULL, (uid_t)uid, pw))
-		return 0;
+		return 1;
 	*pw = (struct sbx_passwd){ .uid = (uid_t)uid, .gid = (gid_t)uid, .home = "/", .shell = "/bin/sh" };
-	snprintf(pw->name, sizeof(pw->name), "%s", name);
+	/* Images that are made for any uid give root's group what the program must write. */
+	if (numeric && agent.user != NULL)
+		pw->gid = 0;
+	snprintf(pw->name, sizeof(pw->name), "%s", uid == 0 ? "root" : name);
 	return 0;
 }
 
+static int
+find_group(const char *name, gid_t *gid, struct sbx_error *e)
+{
+	int64_t number;
+
+	if (sbx_parse_int(name, 0, UINT32_MAX - 1, &number, e) == 0)
+		*gid = (gid_t)number;
+	else if (!sbx_group_find(name, gid))
+		return sbx_refuse(e, SBX_NOT_FOUND, "no such group in the sandbox: %.64s", name);
+	return 0;
+}
+
+/* As in the image specification, a group that is named is the only one. An empty half counts as absent. */
 int
 account_find(const char *spec, struct account *a, struct sbx_error *e)
 {
-	SBX_AUTOFREE char *copy = sbx_must(strdup(spec != NULL ? spec :
-		agent.user != NULL			       ? agent.user :
-								 "user"));
+	const char *usual = agent.user != NULL ? agent.user : "user";
+	SBX_AUTOFREE char *copy = sbx_must(strdup(spec != NULL ? spec : usual));
 	char *group = copy;
-	int64_t gid;
+	const char *name = strsep(&group, ":");
+	bool grouped = group != NULL && group[0] != '\0';
+	int listed = find_user(name[0] != '\0' ? name : "0", &a->pw, e);
 
-	if (find_user(strsep(&group, ":"), &a->pw, e) == -1)
+	if (listed == -1 || (grouped && find_group(group, &a->pw.gid, e) == -1))
 		return -1;
-	if (group != NULL && sbx_parse_int(group, 0, UINT32_MAX - 1, &gid, e) == 0)
-		a->pw.gid = (gid_t)gid;
-	else if (group != NULL && !sbx_group_find(group, &a->pw.gid))
-		return sbx_refuse(e, SBX_NOT_FOUND, "no such group in the sandbox: %.64s", group);
-	/* The one id owns all that the image gave its own account. */
-	if (agent.one_id && spec == NULL)
-		a->pw.gid = a->pw.uid = a->pw.uid == 0 ? 0 : SBX_USER_ID;
-	if (agent.one_id && ((a->pw.uid != 0 && a->pw.uid != SBX_USER_ID) || a->pw.gid != a->pw.uid))
+	/* The one id stands in for the image's own account too, whatever its numbers. */
+	if (agent.one_id && spec != NULL && strcmp(spec, usual) != 0 &&
+	    ((a->pw.uid != 0 && a->pw.uid != SBX_USER_ID) || (grouped && a->pw.gid != a->pw.uid)))
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "without subordinate ids the only accounts are user and root; see sbx-doctor");
 	a->groups[0] = a->pw.gid;
-	a->group_count = 1 + sbx_groups_of(a->pw.name, a->groups + 1, MAX_GROUPS - 1);
+	a->group_count = 1;
+	if (listed && !grouped)
+		a->group_count += sbx_groups_of(a->pw.name, a->groups + 1, MAX_GROUPS - 1);
 	return 0;
 }
 
@@ -97,15 +111,14 @@ add_line(const char *path, const char *line)
 }
 
 void
-account_add_default(void)
+account_add_user(void)
 {
 	struct account a = { .pw = { .uid = SBX_USER_ID, .gid = SBX_USER_ID } };
 	struct sbx_passwd found;
 	struct sbx_error ignored;
 	gid_t gid;
 
-	if (agent.user != NULL || sbx_passwd_find("user", 0, &found) ||
-	    sbx_passwd_find(NULL, SBX_USER_ID, &found) ||
+	if (sbx_passwd_find("user", 0, &found) || sbx_passwd_find(NULL, SBX_USER_ID, &found) ||
 	    !add_line("/etc/passwd", "user:x:1000:1000:user:/home/user:/bin/sh"))
 		return;
 	if (!sbx_group_find("user", &gid))

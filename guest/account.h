@@ -21,8 +21,8 @@ int account_of(json_object *request, struct account *a, struct sbx_error *e);
 bool starts_at_home(json_object *request);
 /* Adds path to out, after the account's home if it is relative or starts with "~". */
 void account_expand(const struct account *a, const char *path, struct sbx_buf *out);
-/* Adds the default account to an image that has accounts, but not that one. */
-void account_add_default(void);
+/* Adds the account "user" to an image that has accounts, but neither that name nor its uid. */
+void account_add_user(void);
 /* Hands a descriptor's file over, so that the account can open it anew as /dev/stdout. */
 void account_give(const struct account *a, int fd);
 /* Takes the account's ids, and nothing else. Returns -1 with errno set. */

@@ -73,21 +73,9 @@ write_identity(const char *hostname, const char *machine_id, struct sbx_error *e
 	return replace_file("/etc/machine-id", machine.data, e);
 }
 
-/* An image without a USER was built for root, and the account that stands in needs a place to work. */
-static bool
-lends_workdir(json_object *request, const char *path)
-{
-	const char *workdir = sbx_json_str(sbx_json_get(request, "config"), "workdir");
-	struct stat st;
-
-	return sbx_json_bool(request, "fresh") && agent.user == NULL && workdir != NULL &&
-	    strcmp(path, workdir) == 0 && strcmp(agent.fs_root, "/") != 0 && stat(path, &st) == 0 &&
-	    st.st_uid == 0 && !(st.st_mode & S_IWOTH);
-}
-
 /* The path is kept with its links resolved, so that a link found in it later can be refused. */
 static int
-set_fs_root(json_object *request, const char *path, struct sbx_error *e)
+set_fs_root(const char *path, struct sbx_error *e)
 {
 	struct account user;
 	bool made = access(path, F_OK) == -1;
@@ -100,7 +88,7 @@ set_fs_root(json_object *request, const char *path, struct sbx_error *e)
 		return sbx_fail(e, errno, "--fs-root %s", path);
 	free(agent.fs_root);
 	agent.fs_root = resolved;
-	if ((made || lends_workdir(request, path)) && account_find(NULL, &user, e) == 0) {
+	if (made && account_find(NULL, &user, e) == 0) {
 		SBX_AUTOCLOSE int dir = open(resolved, SBX_O_DIR | O_NOFOLLOW);
 
 		account_give(&user, dir);
@@ -138,9 +126,10 @@ op_environment(struct call *call, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf fs_root = { 0 };
 
-	if (take_settings(call->request, &fs_root, e) == -1 ||
-	    set_fs_root(call->request, fs_root.data, e) == -1)
+	if (take_settings(call->request, &fs_root, e) == -1 || set_fs_root(fs_root.data, e) == -1)
 		return -1;
+	/* The gateway's clients count on that account and its home, whichever is the default. */
+	account_add_user();
 	sbx_reply(call->conn, NULL);
 	return 0;
 }
@@ -159,10 +148,11 @@ op_claim(struct call *call, struct sbx_error *e)
 	if (take_settings(call->request, &fs_root, e) == -1 || machine_catch_up(call->request, e) == -1 ||
 	    write_identity(hostname, machine_id, e) == -1 || nest_finish(e) == -1)
 		return -1;
-	account_add_default();
+	if (agent.user == NULL)
+		account_add_user();
 	if (mkdir("/tmp", 0700) == 0 && chmod("/tmp", 01777) == -1)
 		return sbx_fail(e, errno, "make /tmp");
-	if (set_fs_root(call->request, fs_root.data, e) == -1 || machine_freeze(false, e) == -1)
+	if (set_fs_root(fs_root.data, e) == -1 || machine_freeze(false, e) == -1)
 		return -1;
 	sbx_json_set_bool(reply, "hook", faccessat(AT_FDCWD, SBX_CLAIM_HOOK, F_OK, AT_SYMLINK_NOFOLLOW) == 0);
 	sbx_reply(call->conn, reply);

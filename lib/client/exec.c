@@ -86,7 +86,8 @@ sbx_exec_start_on(int agent, json_object *record, const struct sbx_exec *spec, s
 		return -1;
 	if ((command->pid = sbx_json_int(reply, "pid", 0)) <= 0)
 		return not_started(record, reply, e);
-	if (sbx_json_bool(reply, "shared_account") && !atomic_flag_test_and_set(&warned))
+	if (spec->user != NULL && sbx_json_bool(reply, "shared_account") &&
+	    !atomic_flag_test_and_set(&warned))
 		sbx_warn("note: without subordinate ids, root and user are one account; see sbx-doctor");
 	command->overdue = SBX_NEVER;
 	if (spec->timeout_ms != 0) {

@@ -125,6 +125,17 @@ run_hook(struct sbx_machine *m, struct sbx_error *e)
 	    said.data + said.len - SBX_MIN(said.len, SHOWN));
 }
 
+/* An image without a USER was built for root. The settings name the account, so that clones have the same. */
+static void
+keep_config(struct sbx_keeper *k, json_object *config)
+{
+	json_object *kept = sbx_json_object();
+
+	sbx_json_set_str(kept, "user", "0");
+	sbx_json_merge(kept, config);
+	sbx_json_set(k->settings, "config", kept);
+}
+
 int
 sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e)
 {
@@ -137,9 +148,8 @@ sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e)
 	sbx_json_copy(request, k->settings, "fs_root_b64");
 	sbx_json_copy(request, k->settings, "env");
 	if (m->config != NULL)
-		sbx_json_set(k->settings, "config", json_object_get(m->config));
+		keep_config(k, m->config);
 	sbx_json_copy(request, k->settings, "config");
-	sbx_json_set_bool(request, "fresh", m->config != NULL);
 
 	SBX_AUTOPUT json_object *reply = ask(m, request, e);
 	if (reply == NULL || (m->provider->own_kernel && lagged(request) && sbx_machine_catch_up(m, e) == -1))

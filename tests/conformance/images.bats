@@ -28,13 +28,29 @@ accounts=('f etc/passwd "text=root:x:0:0::/root:/bin/sh\napp:x:1234:1234::/home/
 	[ "$(sbx-run -i app -- /bin/busybox cat /app/data </dev/null)" = new ]
 }
 
-@test "an image that was built for root lends its WORKDIR to the default account" {
-	shell_layer base.tar "${accounts[@]}" 'd root mode=700' 'f root/code'
-	images oci app base.tar 'config={"WorkingDir":"/root"}'
+@test "an image without a USER runs as root, also in clones and pools, and keeps its owners and accounts" {
+	shell_layer base.tar "${accounts[@]}" 'd repo' 'f repo/code' 'd home/app owner=1234:1234'
+	images oci app base.tar 'config={"WorkingDir":"/repo"}'
 	sbx-image import app app
 	boot -i app
+	look='touch made && echo $(id -u) $(id -g) $USER $HOME $(stat -c %u . code made put) $(cut -d : -f 1 /etc/passwd)'
+	echo text | sbx-fs write -s "$id" put
+	run -0 inside "$look"
+	[ "$output" = '0 0 root /root 0 0 0 0 root app' ]
+	fc-snap save -s "$id" saved
+	sbx-pool fill warm -n 1 --from saved
+	[ "$(sbx-run --pool warm -c "$look" </dev/null)" = "$output" ]
+	[ "$(inside 'id -u; id -g' -u user | xargs)" = '1000 1000' ]
 	need_separate_accounts
-	[ "$(inside 'touch made /tmp/made && stat -c %u . made code' | xargs)" = '1000 1000 0' ]
+	[ "$(inside 'stat -c %u /home/app')" = 1234 ]
+	run -1 inside 'touch refused' -u user
+}
+
+@test "a plain tar's default account is user" {
+	shell_layer base.tar "${accounts[@]}"
+	sbx-image import plain base.tar
+	[ "$(sbx-run -i plain -c 'touch made ~/made; echo $(id -un) $(id -u) $HOME $PWD' </dev/null)" = \
+		'user 1000 /home/user /workspace' ]
 }
 
 @test "an image needs no shell, C library or accounts" {
