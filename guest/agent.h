@@ -18,9 +18,10 @@ struct agent {
 	/* The workload's limits, as the provider hands them over. */
 	int tasks[SBX_MAX_HIERARCHIES]; /* v1 cgroups to join */
 	size_t task_files;
-	int cgroup;    /* a v2 cgroup to start in, or -1 */
-	int oom;       /* a file with an oom_kill count, or -1 */
-	int64_t nproc; /* a pid limit to enforce without a cgroup, or 0 */
+	int cgroup;	     /* a v2 cgroup to start in, or -1 */
+	int oom;	     /* a file with an oom_kill count, or -1 */
+	int64_t shown_bytes; /* the limit on memory that /proc is to show, or 0 */
+	int64_t nproc;	     /* a pid limit to enforce without a cgroup, or 0 */
 
 	/* As init of a virtual machine. One of the two ports leads to the host. */
 	bool in_vm;
@@ -107,6 +108,8 @@ void jobs_announce(int control, json_object *info);
 int jobs_receive(int *control, json_object **request);
 /* Reads what helpers have announced, and forgets those that are gone. */
 void jobs_update(void);
+/* Whether a command is running. */
+bool jobs_running(void);
 
 /* A larger request has a helper of its own: the memory that it took would count in later commands' peaks. */
 enum { STANDBY_MAX_REQUEST = 16 << 10 };

@@ -83,6 +83,16 @@ jobs_update(void)
 	}
 }
 
+bool
+jobs_running(void)
+{
+	jobs_update();
+	for (size_t i = 0; i < count; i++)
+		if (jobs[i].finished == 0)
+			return true;
+	return false;
+}
+
 int
 op_list(struct call *call, struct sbx_error *e)
 {

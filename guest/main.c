@@ -13,7 +13,7 @@
 struct agent agent = { .channel = -1, .cgroup = -1, .oom = -1, .init = -1 };
 
 static const char help[] =
-    "usage: sbx-agent --channel=FD [--tasks=FD]... [--cgroup=FD] [--oom=FD] [--nproc=N]\n"
+    "usage: sbx-agent --channel=FD [--tasks=FD]... [--cgroup=FD] [--oom=FD] [--nproc=N] [--shown-mib=N]\n"
     "       sbx-agent --serial=PORT|--vsock=PORT --memory-mib=N [--nproc=N] [--millicpus=N]\n"
     "       sbx-agent --stdio [--memory-mib=N] [--nproc=N]\n"
     "The program that providers start as PID 1 of a sandbox. See sbx-agent(8).\n";
@@ -34,6 +34,7 @@ parse_options(int argc, char *argv[])
 		{ "cgroup", required_argument, NULL, 'g' },
 		{ "oom", required_argument, NULL, 'o' },
 		{ "nproc", required_argument, NULL, 'n' },
+		{ "shown-mib", required_argument, NULL, 'w' },
 		{ "serial", required_argument, NULL, 's' },
 		{ "vsock", required_argument, NULL, 'k' },
 		{ "memory-mib", required_argument, NULL, 'm' },
@@ -65,6 +66,8 @@ parse_options(int argc, char *argv[])
 			agent.cgroup = (int)n;
 		else if (ch == 'o')
 			agent.oom = (int)n;
+		else if (ch == 'w')
+			agent.shown_bytes = n * SBX_MIB;
 		else if (ch == 's')
 			agent.serial = n;
 		else if (ch == 'k')

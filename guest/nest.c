@@ -11,6 +11,7 @@
 #include "jail/idmap.h"
 #include "jail/mount.h"
 #include "jail/privilege.h"
+#include "shape.h"
 #include "wire/message.h"
 
 /* Closes once PID 1 is ready, or brings its error. */
@@ -92,7 +93,7 @@ nest_finish(struct sbx_error *e)
 	    (sbx_write_control(AT_FDCWD, "/proc/1/uid_map", e, "0 0 %d", SBX_ID_COUNT) == -1 ||
 		sbx_write_control(AT_FDCWD, "/proc/1/gid_map", e, "0 0 %d", SBX_ID_COUNT) == -1))
 		return -1;
-	return 0;
+	return agent.in_vm ? 0 : shape_start(e);
 }
 
 int

@@ -8,6 +8,7 @@
 #include "agent.h"
 #include "base/io.h"
 #include "base/units.h"
+#include "shape.h"
 #include "wire/message.h"
 #include "wire/unix.h"
 
@@ -46,8 +47,9 @@ static struct client *
 watch(struct client *clients, struct pollfd *fds, int64_t *deadline)
 {
 	struct client *spare = NULL;
+	int64_t oom_due = oom_check(), shape_due = shape_check();
 
-	*deadline = oom_check();
+	*deadline = SBX_MIN(oom_due, shape_due);
 	for (size_t i = 0; i < SLOTS; i++) {
 		fds[CLIENTS + i] = (struct pollfd){ .fd = clients[i].fd, .events = POLLIN };
 		if (clients[i].fd == -1)
@@ -66,6 +68,7 @@ admit(struct client *c)
 
 	if (sbx_recv_fds(agent.channel, &byte, 1, &c->fd, 1) != 1 || c->fd == -1)
 		return;
+	shape_refresh();
 	sbx_set_nonblocking(c->fd);
 	c->deadline = sbx_now() + PATIENCE_MS;
 }

@@ -9,8 +9,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
-
-#define MOUNT "/sys/fs/cgroup"
+#include "jail/membership.h"
 
 enum { CPU_PERIOD_US = 100000, SETTLE_MS = 10000 };
 enum controller { MEMORY, PIDS, CPU, FREEZER, CONTROLLERS };
@@ -18,23 +17,12 @@ enum controller { MEMORY, PIDS, CPU, FREEZER, CONTROLLERS };
 static const char *const names[] = { "memory", "pids", "cpu", "freezer" };
 
 static bool
-has_word(const char *list, const char *word)
-{
-	size_t len = strlen(word);
-
-	for (const char *at = list; (at = strstr(at, word)) != NULL; at += len)
-		if ((at == list || at[-1] == ',' || at[-1] == ' ') && strchr(", \n", at[len]) != NULL)
-			return true;
-	return false;
-}
-
-static bool
 file_has_word(int dir, const char *name, const char *word)
 {
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 	struct sbx_error e;
 
-	return sbx_read_file(dir, name, 4096, &text, &e) == 0 && has_word(text.data, word);
+	return sbx_read_file(dir, name, 4096, &text, &e) == 0 && sbx_list_has_word(text.data, word);
 }
 
 static int64_t
@@ -113,7 +101,7 @@ create_v1(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, enum contro
 	/* Unless root opened the file, the agent must open it anew. The directory keeps others out. */
 	if (plan->foreign_agent && geteuid() != 0)
 		fchmod(cg->tasks[cg->task_files], 0666);
-	cg->task_files++;
+	cg->directories[cg->task_files++] = fcntl(dir, F_DUPFD_CLOEXEC, 3);
 	if (c == FREEZER)
 		memcpy(cg->freezer, path, sizeof(path));
 	set_limit(cg, dir, c, wanted(plan->limits, c), false);
@@ -146,12 +134,12 @@ delegates(int dir)
 static bool
 find_v2_parent(const char *own, char parent[PATH_MAX])
 {
-	const char *mount = MOUNT;
+	const char *mount = SBX_CGROUP_MOUNT;
 	struct sbx_error e;
 	struct statfs fs;
 
 	if (statfs(mount, &fs) == -1 || fs.f_type != CGROUP2_SUPER_MAGIC)
-		mount = MOUNT "/unified";
+		mount = SBX_CGROUP_MOUNT "/unified";
 	if (sbx_format(parent, PATH_MAX, &e, "%s%s", mount, own) == -1)
 		return false;
 	for (char *end = parent + strlen(parent); end >= parent + strlen(mount); end = strrchr(parent, '/')) {
@@ -214,58 +202,20 @@ create_v2(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, const bool 
 	return sbx_format(cg->work, sizeof(cg->work), e, "%s/work", path);
 }
 
-/* The caller's own groups. */
-struct membership {
-	struct sbx_buf text;
-	const char *v1[CONTROLLERS], *v2;
-};
-
-static void
-free_membership(struct membership *m)
-{
-	sbx_buf_free(&m->text);
-}
-
-/* Each line is ID:CONTROLLERS:PATH, and the path may hold colons. */
-static void
-read_membership(struct membership *m)
-{
-	struct sbx_error e;
-
-	if (sbx_read_file(AT_FDCWD, "/proc/self/cgroup", 1 << 16, &m->text, &e) == -1)
-		return;
-	for (char *rest = m->text.data, *path; (path = strsep(&rest, "\n")) != NULL;) {
-		const char *number = strsep(&path, ":"), *controllers = strsep(&path, ":");
-
-		if (path == NULL || path[0] != '/' || strstr(path, "/..") != NULL)
-			continue;
-		if (strcmp(number, "0") == 0)
-			m->v2 = path;
-		for (enum controller c = 0; c < CONTROLLERS; c++)
-			if (has_word(controllers, names[c]))
-				m->v1[c] = path;
-	}
-}
-
 /* The group goes below the caller's own, whose limits then hold for the sandbox too. */
 static bool
-find_v1_parent(const struct membership *m, enum controller c, char parent[PATH_MAX])
+find_v1_parent(const struct sbx_list *m, enum controller c, char parent[PATH_MAX])
 {
-	struct sbx_error e;
-
-	return m->v1[c] != NULL &&
-	    sbx_format(parent, PATH_MAX, &e, MOUNT "/%s%s", names[c], m->v1[c][1] != '\0' ? m->v1[c] : "") ==
-	    0 &&
-	    access(parent, W_OK) == 0;
+	return sbx_membership_directory(m, names[c], parent) && access(parent, W_OK) == 0;
 }
 
 bool
 sbx_cgroup_all_v1(void)
 {
-	SBX_AUTO(free_membership) struct membership m = { 0 };
+	SBX_AUTOLIST struct sbx_list m = { 0 };
 	char parent[PATH_MAX];
 
-	read_membership(&m);
+	sbx_membership_read(&m);
 	for (enum controller c = 0; c < CONTROLLERS; c++)
 		if (!find_v1_parent(&m, c, parent))
 			return false;
@@ -275,22 +225,24 @@ sbx_cgroup_all_v1(void)
 int
 sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, struct sbx_error *e)
 {
-	SBX_AUTO(free_membership) struct membership m = { 0 };
+	SBX_AUTOLIST struct sbx_list m = { 0 };
 	bool missing[CONTROLLERS], any_missing = false;
 	char parent[PATH_MAX];
 
 	cg->oom = cg->agent = -1;
-	read_membership(&m);
+	sbx_membership_read(&m);
 	for (enum controller c = 0; c < CONTROLLERS; c++) {
 		bool needed = wanted(plan->limits, c) != 0, v1 = needed && find_v1_parent(&m, c, parent);
 
 		if (v1 && create_v1(cg, plan, c, parent, e) == -1)
 			return -1;
 		/* A controller is on one version only. But every v2 group can be frozen. */
-		missing[c] = needed && !v1 && (m.v1[c] == NULL || c == FREEZER);
+		missing[c] = needed && !v1 && (sbx_membership_group(&m, names[c]) == NULL || c == FREEZER);
 		any_missing |= missing[c];
 	}
-	return any_missing && m.v2 != NULL ? create_v2(cg, plan, missing, m.v2, e) : 0;
+
+	const char *own = sbx_membership_group(&m, NULL);
+	return any_missing && own != NULL ? create_v2(cg, plan, missing, own, e) : 0;
 }
 
 int
@@ -311,6 +263,18 @@ sbx_cgroup_join(const struct sbx_cgroup *cg, struct sbx_error *e)
 	for (size_t i = 0; i < cg->task_files; i++)
 		if (write(cg->tasks[i], "0", 1) != 1)
 			return sbx_fail(e, errno, "join a cgroup");
+	return 0;
+}
+
+int
+sbx_cgroup_reveal(struct sbx_cgroup *cg, struct sbx_error *e)
+{
+	for (size_t i = 0; i < cg->task_files; i++) {
+		SBX_AUTOCLOSE int dir = sbx_take_fd(&cg->directories[i]);
+
+		if (fchmod(cg->tasks[i], 0644) == -1 || fchmodat(dir, ".", 0755, 0) == -1)
+			return sbx_fail(e, errno, "let the sandbox read its cgroups");
+	}
 	return 0;
 }
 

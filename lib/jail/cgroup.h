@@ -21,7 +21,7 @@ struct sbx_cgroup {
 	int oom; /* a file with an oom_kill count, or -1 */
 
 	/* v1: a thread joins by writing 0 to each, which takes no global lock. */
-	int tasks[SBX_MAX_HIERARCHIES];
+	int tasks[SBX_MAX_HIERARCHIES], directories[SBX_MAX_HIERARCHIES];
 	size_t task_files;
 
 	/* v2: processes are cloned into place. */
@@ -49,6 +49,8 @@ int sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan,
 int sbx_cgroup_settle(const struct sbx_cgroup *cg, struct sbx_limits *limits, struct sbx_error *e);
 /* Moves the calling thread into the v1 groups. */
 int sbx_cgroup_join(const struct sbx_cgroup *cg, struct sbx_error *e);
+/* Once the agent has opened the v1 groups: lets everybody read them, and nobody else join. */
+int sbx_cgroup_reveal(struct sbx_cgroup *cg, struct sbx_error *e);
 
 int sbx_cgroup_set_cpu(const struct sbx_cgroup *cg, int64_t millicpus, struct sbx_error *e);
 /* Reads a file such as cg->oom, which may be -1. */

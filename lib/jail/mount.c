@@ -144,7 +144,7 @@ sbx_mount_system(int root, int64_t shm_bytes, struct sbx_error *e)
 		return sbx_fail(e, errno, "enter the new root");
 	/* Relative paths are safe only once the image has been shown to hold directories there. */
 	if (sbx_mount_point(root, "dev", e) == -1 || sbx_mount_point(root, "proc", e) == -1 ||
-	    mount_at("dev", "dev", "tmpfs", HARMLESS, "mode=755,size=64k,nr_inodes=256", e) == -1 ||
+	    mount_at("dev", "dev", "tmpfs", HARMLESS, "mode=755,size=2m,nr_inodes=256", e) == -1 ||
 	    fill_dev(shm_bytes, e) == -1)
 		return -1;
 	if (mount_at("proc", "proc", "proc", HARMLESS, NULL, e) == 0)

@@ -9,15 +9,18 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "base/units.h"
 #include "egress/entrance.h"
 #include "jail/cgroup.h"
 #include "jail/jail.h"
 #include "jail/mount.h"
 #include "jail/privilege.h"
+#include "jail/sysfs.h"
 #include "mux/mux.h"
 #include "provider/ns_root.h"
 #include "provider/provider.h"
 #include "state/leftovers.h"
+#include "state/processors.h"
 #include "wire/message.h"
 
 /* What the keeper sends into the jail, after the mounts. */
@@ -28,6 +31,8 @@ static struct {
 	struct sbx_cgroup cgroup;
 	struct sbx_ns_root root;
 	struct sbx_jail jail;
+	struct sbx_processors processors;
+	int64_t memory; /* the limit, if a cgroup takes it */
 	char agent_path[PATH_MAX];
 	int agent;	   /* the program, on a read-only mount so that no workload can rewrite it */
 	int work;	   /* the workload's v2 cgroup, likewise, so that ".." leads nowhere */
@@ -73,6 +78,8 @@ add_cgroups(struct sbx_list *argv, int link, struct sbx_error *e)
 	if (sbx_jail_receive(link, fds, CGROUP_FDS, e) == -1)
 		return -1;
 	add_descriptor(argv, "oom", fds[FD_OOM]);
+	if (fds[FD_OOM] != -1)
+		add_number(argv, "shown-mib", ns.memory / SBX_MIB);
 	add_descriptor(argv, "cgroup", ns.work);
 	for (size_t i = FD_TASKS; i < CGROUP_FDS && fds[i] != -1; i++) {
 		/* The kernel lets a v1 file move a thread only if root or the thread's own uid opened it. */
@@ -95,7 +102,8 @@ enter(void *arg, int link, struct sbx_error *e)
 	sbx_list_add(&argv, "sbx-agent");
 	add_descriptor(&argv, "channel", ns.channel[1]);
 	if (root == -1 || sbx_mount_system(root, ns.root.shm_bytes, e) == -1 ||
-	    sbx_mount_pivot(root, e) == -1 || add_cgroups(&argv, link, e) == -1)
+	    add_cgroups(&argv, link, e) == -1 || sbx_mount_sys(root, ns.root.id, ns.work, e) == -1 ||
+	    sbx_mount_pivot(root, e) == -1 || sbx_processors_keep_to(&ns.processors, e) == -1)
 		return -1;
 	return sbx_jail_exec(&ns.ids, (int[]){ -1, -1, link }, ns.agent, argv.items, SBX_CAPS_AGENT, e);
 }
@@ -129,9 +137,11 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_limits *l
 {
 	ns.work = ns.cgroup.agent = -1;
 	ns.late_cgroups = sbx_cgroup_all_v1();
+	ns.memory = limits->memory.value;
 	ns.delegated = geteuid() != 0;
 	sbx_idmap_find(&ns.ids);
 	if (sbx_ns_root_prepare(&ns.root, m, boot, &ns.ids, e) == -1 ||
+	    sbx_processors_take(&ns.processors, limits->millicpus.value, e) == -1 ||
 	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 ||
 	    (!ns.late_cgroups && make_cgroups(m, limits, e) == -1))
 		return -1;
@@ -158,7 +168,7 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	sbx_closep(&ns.channel[1]);
 	sbx_closep(&ns.agent);
 	sbx_set_nonblocking(ns.channel[0]);
-	if (sbx_jail_ready(&ns.jail, e) == -1)
+	if (sbx_jail_ready(&ns.jail, e) == -1 || sbx_cgroup_reveal(&ns.cgroup, e) == -1)
 		return -1;
 	sbx_ns_root_settle(&ns.root, &limits);
 	sbx_limits_describe(&limits, sbx_json_get(m->record, "limits"));
