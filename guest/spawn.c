@@ -120,34 +120,35 @@ limit_processes(struct sbx_error *e)
 }
 
 /*
- * With one id, root is that id seen through a user namespace of the command's own. Its maps can be
- * written only while the process may be traced, so that comes after the filter and with no
+ * With one id, any other account is that id seen through a user namespace of the command's own. Its maps
+ * can be written only while the process may be traced, so that comes after the filter and with no
  * descriptor of the agent's left.
  */
 static int
-map_root(struct sbx_error *e)
+map_account(const struct sbx_passwd *pw, struct sbx_error *e)
 {
 	if (prctl(PR_SET_DUMPABLE, 1L) == -1)
 		return sbx_fail(e, errno, "prctl");
-	if (sbx_write_control(AT_FDCWD, "/proc/self/uid_map", e, "0 %d 1", SBX_USER_ID) == -1)
+	if (sbx_write_control(AT_FDCWD, "/proc/self/uid_map", e, "%u %d 1", pw->uid, SBX_USER_ID) == -1)
 		return -1;
-	return sbx_write_control(AT_FDCWD, "/proc/self/gid_map", e, "0 %d 1", SBX_USER_ID);
+	return sbx_write_control(AT_FDCWD, "/proc/self/gid_map", e, "%u %d 1", pw->gid, SBX_USER_ID);
 }
 
 static int
 lock_down(const struct program *p, int link, struct sbx_error *e)
 {
-	bool mapped_root = agent.one_id && p->account.pw.uid == 0;
+	const struct sbx_passwd *pw = &p->account.pw;
+	bool mapped = agent.one_id && (pw->uid != SBX_USER_ID || pw->gid != SBX_USER_ID);
 
 	if (limit_processes(e) == -1)
 		return -1;
 	if ((agent.nested_users && setns(agent.init, CLONE_NEWUSER) == -1) ||
-	    (mapped_root && unshare(CLONE_NEWUSER) == -1))
+	    (mapped && unshare(CLONE_NEWUSER) == -1))
 		return sbx_fail(e, errno, "enter a user namespace");
 	sbx_close_others(&link, 1);
 	setrlimit(RLIMIT_NOFILE, &agent.files);
 	if ((!agent.in_vm && sbx_filter_install(SBX_FILTER_WORKLOAD, e) == -1) ||
-	    (mapped_root && map_root(e) == -1))
+	    (mapped && map_account(pw, e) == -1))
 		return -1;
 	return account_become(&p->account, e);
 }
