@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include "base/io.h"
 #include "jail/privilege.h"
@@ -10,14 +11,27 @@
 /* So large that a program that reads the limit takes it for none. */
 #define BASE ((uint64_t)1 << 62)
 
+bool
+runtime_filters(void)
+{
+	return getenv(SBX_MARK_KEY_VARIABLE) != NULL;
+}
+
 int
 mark_self(int64_t mark, struct sbx_error *e)
 {
-	rlim_t value = BASE + (rlim_t)mark;
+	const char *key = getenv(SBX_MARK_KEY_VARIABLE);
+	struct rlimit limit = { BASE + (rlim_t)mark, BASE + (rlim_t)mark };
 
-	if (setrlimit(RLIMIT_RSS, &(struct rlimit){ value, value }) == -1)
+	if (syscall(SYS_setrlimit, RLIMIT_RSS, &limit, key != NULL ? strtoull(key, NULL, 10) : 0) == -1)
 		return sbx_fail(e, errno, "set RLIMIT_RSS, which must be unlimited for the agent");
-	return sbx_filter_install(SBX_FILTER_KEEP_MARK, e);
+	if (key == NULL)
+		return sbx_filter_install(SBX_FILTER_KEEP_MARK, e);
+	/* Only the filter answers so to a soft limit above the hard one. */
+	if (setrlimit(RLIMIT_RSS, &(struct rlimit){ 1, 0 }) == -1)
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "the engine has not installed the container's seccomp filter");
+	return 0;
 }
 
 /* The call needs CAP_SYS_RESOURCE, and the file is not in every /proc. */

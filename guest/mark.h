@@ -5,11 +5,14 @@
 #pragma once
 
 #include <dirent.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
 #include "base/error.h"
 
+/* Whether the container came with all of a command's filters. mark_self fails if that proves untrue. */
+bool runtime_filters(void);
 /* mark is above 0. */
 int mark_self(int64_t mark, struct sbx_error *e);
 /* 0 for a process without one, and -1 if it is gone. */

@@ -147,7 +147,7 @@ lock_down(const struct program *p, int link, struct sbx_error *e)
 		return sbx_fail(e, errno, "enter a user namespace");
 	sbx_close_others(&link, 1);
 	setrlimit(RLIMIT_NOFILE, &agent.files);
-	if ((!agent.in_vm && sbx_filter_install(SBX_FILTER_WORKLOAD, e) == -1) ||
+	if ((!agent.in_vm && !runtime_filters() && sbx_filter_install(SBX_FILTER_WORKLOAD, e) == -1) ||
 	    (mapped && map_account(pw, e) == -1))
 		return -1;
 	return account_become(&p->account, e);

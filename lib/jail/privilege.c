@@ -2,6 +2,7 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -40,6 +41,16 @@ sbx_caps_set(uint64_t caps, bool ambient, struct sbx_error *e)
 		if ((caps >> cap & 1) && prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, cap, 0L, 0L) == -1)
 			return sbx_fail(e, errno, "raise capabilities");
 	return 0;
+}
+
+void
+sbx_filter_describe(uint64_t key, struct sbx_buf *out)
+{
+	const char *rest = container_profile;
+
+	for (const char *at; (at = strstr(rest, "KEY")) != NULL; rest = at + strlen("KEY"))
+		sbx_buf_printf(out, "%.*s%llu", (int)(at - rest), rest, (unsigned long long)key);
+	sbx_buf_puts(out, rest);
 }
 
 int

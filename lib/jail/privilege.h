@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/buf.h"
 #include "base/error.h"
 
 #define SBX_CAP(name) ((uint64_t)1 << CAP_##name)
@@ -31,6 +32,14 @@ enum sbx_filter {
 	SBX_FILTER_LEND_STDIN, /* opening with O_RDWR and no other flag does nothing, and returns 0 */
 	SBX_FILTER_PROXY,      /* memory, the descriptors that it has, and new Internet sockets */
 };
+
+/*
+ * Adds the JSON from which a Docker engine makes the first three into one, for a whole container. The engine
+ * has the privilege to install it without no_new_privs. With key as a third argument, setrlimit(2) does set
+ * RLIMIT_RSS. The agent finds the key in this variable.
+ */
+#define SBX_MARK_KEY_VARIABLE "SBX_MARK_KEY"
+void sbx_filter_describe(uint64_t key, struct sbx_buf *out);
 
 /* Needs CAP_SYS_ADMIN in the user namespace, or no_new_privs. */
 int sbx_filter_install(enum sbx_filter filter, struct sbx_error *e);

@@ -25,14 +25,38 @@ copies() { docker images --filter label=sbx.home --format '{{.Tag}}' | sort; }
 	boot
 	output=$(docker inspect "sbx-$id" | jq '.[0]')
 	is '.Mounts == [] and .HostConfig.NetworkMode == "none" and (.HostConfig.Privileged | not) and .LogPath == ""'
-	is '.HostConfig.SecurityOpt == ["no-new-privileges"]'
 	is ".Config.Labels[\"sbx.id\"] == \"$id\" and .Config.Labels[\"sbx.home\"] != null"
-	status_of() { awk '/^(CapBnd|NoNewPrivs|Seccomp):/ { print $2 }' | xargs; }
-	read -r usual _ _ < <(docker run --rm --network none "$(field .Image)" cat /proc/1/status | status_of)
-	read -r caps no_new_privs seccomp < <(inside 'cat /proc/1/status' | status_of)
-	(((0x$caps & ~0x$usual) == 0 && 0x$caps != 0x$usual && no_new_privs == 1 && seccomp == 2))
+	status_of() { awk '/^(CapBnd|Seccomp):/ { print $2 }' | xargs; }
+	read -r usual _ < <(docker run --rm --network none "$(field .Image)" cat /proc/1/status | status_of)
+	read -r caps seccomp < <(inside 'cat /proc/1/status' | status_of)
+	(((0x$caps & ~0x$usual) == 0 && 0x$caps != 0x$usual && seccomp == 2))
 	run ! inside 'mknod disk b 8 0 || mount -t tmpfs none /mnt' -u root
 	inside 'test ! -e disk && test ! -e /.sbx-agent'
+}
+
+@test "the jail's filter is the container's only one, and holds for root by way of a setuid program" {
+	boot
+	put_probe
+	inside 'cp probe raised; chmod 4755 raised' -u root
+	[ "$(inside './raised euid')" = 0 ]
+	[ "$(inside 'awk "/^Seccomp_filters/ { print \$2 }" /proc/self/status')" = $(($(awk '/^Seccomp_filters/ { print $2 }' /proc/self/status) + 1)) ]
+	for program in probe raised; do
+		run -0 inside "./$program calls"
+		[ "$(grep allowed <<<"$output")" = 'socket-tcp allowed' ]
+		# A kernel that lacks the family would refuse it too, in other words.
+		grep -qxE 'socket-alg (EPERM|ENOSYS)' <<<"$output"
+		grep -qx 'io_uring EPERM' <<<"$output"
+	done
+	run -0 inside './raised init'
+	[[ $output == *'ptrace EPERM'* && $output != *allowed* ]]
+}
+
+@test "a command can neither change its mark nor learn the key that would" {
+	boot
+	key=$(docker inspect -f '{{index .Config.Env 0}}' "sbx-$id")
+	[[ $key =~ ^SBX_MARK_KEY=([0-9]+)$ ]]
+	inside 'env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; true' -u root 2>&1 | not grep -aF "${BASH_REMATCH[1]}"
+	inside 'before=$(ulimit -m); ulimit -m 5 && test "$(ulimit -m)" = "$before"'
 }
 
 @test "an image that the engine has brings its ENV, WORKDIR and USER, but not its command" {

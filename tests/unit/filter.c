@@ -2,6 +2,10 @@
 #include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <netinet/in.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -15,9 +19,8 @@
 #endif
 
 static uint32_t
-run(const struct sock_filter *filter, size_t count, uint32_t arch, int call, uint64_t first)
+run(const struct sock_filter *filter, size_t count, struct seccomp_data data)
 {
-	struct seccomp_data data = { .nr = call, .arch = arch, .args = { first } };
 	uint32_t a = 0;
 
 	for (const struct sock_filter *op = filter; op < filter + count; op++) {
@@ -25,6 +28,8 @@ run(const struct sock_filter *filter, size_t count, uint32_t arch, int call, uin
 			return op->k;
 		if (op->code == (BPF_LD | BPF_W | BPF_ABS))
 			memcpy(&a, (char *)&data + op->k, sizeof(a));
+		else if (op->code == (BPF_ALU | BPF_AND | BPF_K))
+			a &= op->k;
 		else if (op->code == (BPF_JMP | BPF_JA))
 			op += op->k;
 		else if (op->code == (BPF_JMP | BPF_JEQ | BPF_K))
@@ -35,16 +40,22 @@ run(const struct sock_filter *filter, size_t count, uint32_t arch, int call, uin
 	return SECCOMP_RET_ALLOW;
 }
 
+#define RUN(filter, data) run(filter, SBX_COUNT(filter), data)
+#define CALL(number, ...) ((struct seccomp_data){ .nr = (number), .arch = NATIVE, .args = { __VA_ARGS__ } })
+
 static uint32_t
 verdict(uint32_t arch, int call, uint64_t first)
 {
-	return run(jail_filter, SBX_COUNT(jail_filter), arch, call, first);
+	struct seccomp_data data = CALL(call, first, SOCK_DGRAM);
+
+	data.arch = arch;
+	return RUN(jail_filter, data);
 }
 
 static bool
 proxy_may(int call, uint64_t first)
 {
-	return run(proxy_filter, SBX_COUNT(proxy_filter), NATIVE, call, first) == SECCOMP_RET_ALLOW;
+	return RUN(proxy_filter, CALL(call, first)) == SECCOMP_RET_ALLOW;
 }
 
 static void
@@ -88,6 +99,81 @@ only_four_socket_families_pass(void)
 	}
 }
 
+/* Of several filters the strictest decides, and the latest among equals. */
+static uint32_t
+stacked(struct seccomp_data data)
+{
+	uint32_t each[] = { RUN(workload_filter, data), RUN(mark_filter, data), RUN(jail_filter, data) };
+
+	for (size_t i = 0; i < SBX_COUNT(each); i++)
+		if (each[i] != SECCOMP_RET_ALLOW)
+			return each[i];
+	return SECCOMP_RET_ALLOW;
+}
+
+static void
+compare(struct seccomp_data data)
+{
+	char call[96];
+
+	snprintf(call, sizeof(call), "%d(%#llx, %#llx, %#llx)", data.nr, data.args[0], data.args[1],
+	    data.args[2]);
+	CHECK(RUN(container_filter, data) == stacked(data), call);
+}
+
+static void
+the_container_has_the_same_rules(void)
+{
+	static const uint64_t high = 1ULL << 32;
+
+	for (int call = -1; call < 1024; call++)
+		compare(CALL(call, 0));
+	for (unsigned bit = 0; bit < 64; bit++) {
+		compare(CALL(SYS_clone, 1ULL << bit | SIGCHLD));
+		compare(CALL(SYS_ioctl, 0, TIOCSTI ^ 1ULL << bit));
+		compare(CALL(SYS_ioctl, 0, TIOCSETD ^ 1ULL << bit));
+	}
+	for (uint64_t request = 0x5400; request < 0x5500; request++)
+		compare(CALL(SYS_ioctl, 0, request));
+	for (uint64_t resource = 0; resource < RLIMIT_NLIMITS; resource++) {
+		compare(CALL(SYS_setrlimit, resource, 8, 0));
+		compare(CALL(SYS_setrlimit, resource | high, 8, CONTAINER_FILTER_KEY | high));
+		for (uint64_t pid = 0; pid <= 1 << 22; pid += pid / 3 + 1) {
+			compare(CALL(SYS_prlimit64, pid, resource, 0));
+			compare(CALL(SYS_prlimit64, pid | high, resource | high, high));
+		}
+	}
+	for (uint64_t family = 0; family < 64; family++)
+		for (uint64_t type = 0; type < 16; type++)
+			for (uint64_t protocol = 0; protocol < 264; protocol++)
+				compare(CALL(SYS_socket, family, type | SOCK_CLOEXEC, protocol));
+	CHECK(RUN(container_filter, CALL(SYS_setrlimit, RLIMIT_RSS, 8, CONTAINER_FILTER_KEY)) ==
+		SECCOMP_RET_ALLOW,
+	    NULL);
+}
+
+/* gVisor has only the workload's filter. */
+static void
+raw_sockets_are_for_ping(void)
+{
+	for (uint64_t high = 0; high <= 1ULL << 32; high += 1ULL << 32) {
+		for (uint64_t protocol = 0; protocol < 264; protocol++) {
+			struct seccomp_data calls[] = { CALL(SYS_socket, AF_INET | high, SOCK_RAW, protocol),
+				CALL(SYS_socket, AF_INET6 | high, SOCK_RAW | SOCK_NONBLOCK, protocol),
+				CALL(SYS_socket, AF_INET | high, SOCK_PACKET, protocol),
+				CALL(SYS_socket, AF_PACKET | high, SOCK_DGRAM, protocol) };
+
+			for (size_t i = 0; i < SBX_COUNT(calls); i++)
+				CHECK((RUN(workload_filter, calls[i]) == SECCOMP_RET_ALLOW) ==
+					((i == 0 && protocol == IPPROTO_ICMP) ||
+					    (i == 1 && protocol == IPPROTO_ICMPV6)),
+				    NULL);
+		}
+	}
+}
+
 TESTS({ "only listed calls pass, and only on the native ABI", only_listed_calls_pass },
     { "only four socket families pass, so not vsock", only_four_socket_families_pass },
+    { "raw sockets are for ICMP alone, and there are no packet sockets", raw_sockets_are_for_ping },
+    { "a container's one filter answers as the jail's three do", the_container_has_the_same_rules },
     { "the proxy can make Internet sockets, and open or run nothing", the_proxy_has_only_sockets })

@@ -1,10 +1,11 @@
 /*
  * Runs at build time and prints the seccomp filters as C arrays, because libseccomp takes longer
- * to generate them than a sandbox takes to start.
+ * to generate them than a sandbox takes to start. For Docker it prints a profile with the same effect.
  */
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <linux/filter.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
@@ -27,6 +28,10 @@
 #define INT_IS(arg, value) SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, 0xffffffff, value)
 #define HAS_BIT(arg, bit) SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, bit, bit)
 #define IS(arg, value) SCMP_CMP(arg, SCMP_CMP_EQ, value, 0)
+#define IS_NOT(arg, value) SCMP_CMP(arg, SCMP_CMP_NE, value, 0)
+#define TYPE_IS(type) SCMP_CMP(1, SCMP_CMP_MASKED_EQ, 0xf, type)
+/* Stands in the profile for the number that the provider chooses for each container. */
+#define KEY 0x6b6579
 
 static const char allowed[] =
     /* files */
@@ -80,9 +85,42 @@ static const char refused[] =
     "ioperm iopl kexec_file_load kexec_load keyctl open_by_handle_at perf_event_open "
     "reboot request_key settimeofday swapoff swapon syslog userfaultfd";
 
+static const unsigned namespaces[] = { CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET, CLONE_NEWIPC,
+	CLONE_NEWUTS, CLONE_NEWCGROUP };
+static const unsigned terminal_tricks[] = { TIOCSTI, TIOCSETD };
+/* Each with the protocol of its pings. */
+static const unsigned families[][2] = { { AF_INET, IPPROTO_ICMP }, { AF_INET6, IPPROTO_ICMPV6 } };
+
+/* While this is open, each rule is also written to it as an entry of an engine's profile. */
+static FILE *profile;
+
+static void
+describe(uint32_t action, int call, unsigned count, const struct scmp_arg_cmp *args)
+{
+	static const char *const operators[] = {
+		[SCMP_CMP_NE] = "NE", [SCMP_CMP_EQ] = "EQ", [SCMP_CMP_MASKED_EQ] = "MASKED_EQ"
+	};
+	SBX_AUTOFREE char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, call);
+
+	fprintf(profile, "%s{'names':['%s'],'action':", ftell(profile) > 0 ? "," : "", name);
+	if (action == SCMP_ACT_ALLOW)
+		fputs("'SCMP_ACT_ALLOW'", profile);
+	else
+		fprintf(profile, "'SCMP_ACT_ERRNO','errnoRet':%u", action & SECCOMP_RET_DATA);
+	for (unsigned i = 0; i < count; i++) {
+		fprintf(profile, "%s{'index':%u,'op':'SCMP_CMP_%s','value':", i == 0 ? ",'args':[" : ",",
+		    args[i].arg, operators[args[i].op]);
+		fprintf(profile, args[i].datum_a == KEY ? "KEY" : "%" PRIu64, args[i].datum_a);
+		fprintf(profile, ",'valueTwo':%" PRIu64 "}", args[i].datum_b);
+	}
+	fputs(count > 0 ? "]}" : "}", profile);
+}
+
 static void
 add(scmp_filter_ctx ctx, uint32_t action, int call, unsigned count, const struct scmp_arg_cmp *args)
 {
+	if (profile != NULL)
+		describe(action, call, count, args);
 	if (seccomp_rule_add_array(ctx, action, call, count, args) != 0)
 		errx(1, "cannot add a rule for system call %d", call);
 }
@@ -192,13 +230,17 @@ print_allowed_ranges(void)
 static void
 allow_sockets(scmp_filter_ctx ctx)
 {
-	static const unsigned protocols[] = { 0, IPPROTO_ICMP, IPPROTO_TCP, IPPROTO_UDP, IPPROTO_ICMPV6 };
-
 	RULE(ctx, SCMP_ACT_ALLOW, socketpair, IS(0, AF_UNIX));
 	RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_UNIX));
-	for (size_t i = 0; i < SBX_COUNT(protocols); i++) {
-		RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_INET), IS(2, protocols[i]));
-		RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_INET6), IS(2, protocols[i]));
+	for (size_t i = 0; i < SBX_COUNT(families); i++) {
+		const unsigned family = families[i][0], ping = families[i][1];
+		const unsigned kinds[][2] = { { SOCK_STREAM, 0 }, { SOCK_STREAM, IPPROTO_TCP },
+			{ SOCK_DGRAM, 0 }, { SOCK_DGRAM, IPPROTO_UDP }, { SOCK_DGRAM, ping },
+			{ SOCK_RAW, ping } };
+
+		for (size_t k = 0; k < SBX_COUNT(kinds); k++)
+			RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, family), TYPE_IS(kinds[k][0]),
+			    IS(2, kinds[k][1]));
 	}
 	RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_NETLINK), IS(2, NETLINK_ROUTE));
 	RULE(ctx, SCMP_ACT_ALLOW, socket, IS(0, AF_NETLINK), IS(2, NETLINK_SOCK_DIAG));
@@ -218,27 +260,45 @@ print_jail_filter(void)
 	print_rules(ctx);
 }
 
+/*
+ * CAP_NET_RAW is for ping alone, so whatever else it would open is refused. On gVisor nothing but these
+ * rules does that. With protocol 0, the last two types would select SCTP and DCCP.
+ */
+static void
+refuse_sockets(scmp_filter_ctx ctx)
+{
+	RULE(ctx, REFUSE, socket, INT_IS(0, AF_PACKET));
+	for (size_t i = 0; i < SBX_COUNT(families); i++) {
+		RULE(ctx, REFUSE, socket, INT_IS(0, families[i][0]), TYPE_IS(SOCK_PACKET));
+		RULE(ctx, REFUSE, socket, INT_IS(0, families[i][0]), TYPE_IS(SOCK_RAW),
+		    IS_NOT(2, families[i][1]));
+		for (unsigned type = SOCK_SEQPACKET; type <= SOCK_DCCP; type++)
+			RULE(ctx, SCMP_ACT_ERRNO(ESOCKTNOSUPPORT), socket, INT_IS(0, families[i][0]),
+			    TYPE_IS(type));
+	}
+}
+
+static void
+refuse_arguments(scmp_filter_ctx ctx)
+{
+	for (size_t i = 0; i < SBX_COUNT(namespaces); i++)
+		RULE(ctx, REFUSE, clone, HAS_BIT(0, namespaces[i]));
+	/* A CPU limit on the init process would make the kernel kill it. */
+	RULE(ctx, REFUSE, prlimit64, INT_IS(0, 1));
+	for (size_t i = 0; i < SBX_COUNT(terminal_tricks); i++)
+		RULE(ctx, REFUSE, ioctl, INT_IS(1, terminal_tricks[i]));
+	refuse_sockets(ctx);
+}
+
 static void
 print_workload_filter(void)
 {
-	static const unsigned namespaces[] = { CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWNET,
-		CLONE_NEWIPC, CLONE_NEWUTS, CLONE_NEWCGROUP };
 	scmp_filter_ctx ctx = begin(SCMP_ACT_ALLOW);
 
 	add_all(ctx, REFUSE, agent_only);
 	/* clone3's flags cannot be inspected. On ENOSYS, C libraries fall back to clone. */
 	add_all(ctx, SCMP_ACT_ERRNO(ENOSYS), "clone3");
-	for (size_t i = 0; i < SBX_COUNT(namespaces); i++)
-		RULE(ctx, REFUSE, clone, HAS_BIT(0, namespaces[i]));
-	/* A CPU limit on the init process would make the kernel kill it. */
-	RULE(ctx, REFUSE, prlimit64, INT_IS(0, 1));
-	RULE(ctx, REFUSE, ioctl, INT_IS(1, TIOCSTI));
-	RULE(ctx, REFUSE, ioctl, INT_IS(1, TIOCSETD));
-	/* With protocol 0, these types would select SCTP and DCCP. */
-	for (unsigned family = AF_INET; family <= AF_INET6; family += AF_INET6 - AF_INET)
-		for (unsigned type = SOCK_SEQPACKET; type <= SOCK_DCCP; type++)
-			RULE(ctx, SCMP_ACT_ERRNO(ESOCKTNOSUPPORT), socket, INT_IS(0, family),
-			    SCMP_CMP(1, SCMP_CMP_MASKED_EQ, 0xf, type));
+	refuse_arguments(ctx);
 	puts("static const struct sock_filter workload_filter[] = {");
 	print_rules(ctx);
 }
@@ -252,6 +312,108 @@ print_mark_filter(void)
 	RULE(ctx, SCMP_ACT_ERRNO(0), setrlimit, INT_IS(0, RLIMIT_RSS));
 	RULE(ctx, SCMP_ACT_ERRNO(0), prlimit64, INT_IS(1, RLIMIT_RSS), SCMP_CMP(2, SCMP_CMP_NE, 0, 0));
 	puts("static const struct sock_filter mark_filter[] = {");
+	print_rules(ctx);
+}
+
+struct tests {
+	struct scmp_arg_cmp each[64];
+	size_t count;
+};
+
+/* Tests that exclude each other, of which one holds if an argument is below 1 << bits and none of the values.
+ */
+static struct tests
+all_but(unsigned arg, unsigned bits, const unsigned *values, size_t count)
+{
+	struct tests tests = { .count = 0 };
+
+	for (unsigned bit = bits; bit-- > 0;) {
+		uint32_t mask = UINT32_MAX << bit;
+
+		/* Each test takes those that first depart from a value at this bit. */
+		for (size_t i = 0; i < count; i++) {
+			uint32_t branch = (values[i] ^ 1U << bit) & mask;
+			bool taken = false;
+
+			for (size_t k = 0; k < count; k++)
+				taken |= (values[k] & mask) == branch ||
+				    (k < i && (values[k] & mask) == (values[i] & mask));
+			if (!taken)
+				tests.each[tests.count++] = SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, mask, branch);
+		}
+	}
+	return tests;
+}
+
+/* No kernel has more than 16 resources, or a pid above 1 << 22. */
+static void
+allow_limits(scmp_filter_ctx ctx)
+{
+	struct tests pids = all_but(0, 23, (unsigned[]){ 1 }, 1),
+		     others = all_but(1, 4, (unsigned[]){ RLIMIT_RSS }, 1);
+
+	for (size_t i = 0; i < pids.count; i++) {
+		for (size_t k = 0; k < others.count; k++)
+			RULE(ctx, SCMP_ACT_ALLOW, prlimit64, pids.each[i], others.each[k]);
+		RULE(ctx, SCMP_ACT_ALLOW, prlimit64, pids.each[i], INT_IS(1, RLIMIT_RSS), IS(2, 0));
+		RULE(ctx, SCMP_ACT_ERRNO(0), prlimit64, pids.each[i], INT_IS(1, RLIMIT_RSS), IS_NOT(2, 0));
+	}
+	for (size_t k = 0; k < others.count; k++) {
+		others.each[k].arg = 0;
+		RULE(ctx, SCMP_ACT_ALLOW, setrlimit, others.each[k]);
+	}
+	RULE(ctx, SCMP_ACT_ALLOW, setrlimit, INT_IS(0, RLIMIT_RSS), IS(2, KEY));
+	RULE(ctx, SCMP_ACT_ERRNO(0), setrlimit, INT_IS(0, RLIMIT_RSS), IS_NOT(2, KEY));
+}
+
+/*
+ * The jail's, the workload's and the mark's filter in one, as an engine installs no more. A rule cannot make
+ * an exception to another, so what those refuse is left out of what this allows. Only the tests use the
+ * array.
+ */
+static void
+print_container_profile(void)
+{
+	struct tests requests = all_but(1, 32, terminal_tricks, SBX_COUNT(terminal_tricks));
+	scmp_filter_ctx ctx = begin(SCMP_ACT_ERRNO(ENOSYS));
+	SBX_AUTOFREE char *rules = NULL;
+	unsigned any_namespace = 0;
+	size_t len;
+
+	if ((profile = open_memstream(&rules, &len)) == NULL)
+		err(1, "open_memstream");
+	/* Docker 20.10 knows no default but EPERM, so each call is named. */
+	for (int call = 0; call < MAX_CALL; call++) {
+		SBX_AUTOFREE char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, call);
+
+		if (name == NULL || listed("clone ioctl prlimit64 setrlimit socket socketpair", name))
+			continue;
+		if (listed(allowed, name))
+			add(ctx, SCMP_ACT_ALLOW, call, 0, NULL);
+		else if (listed(refused, name) || listed(agent_only, name))
+			add(ctx, REFUSE, call, 0, NULL);
+		else
+			describe(SCMP_ACT_ERRNO(ENOSYS), call, 0, NULL);
+	}
+	for (size_t i = 0; i < SBX_COUNT(namespaces); i++)
+		any_namespace |= namespaces[i];
+	RULE(ctx, SCMP_ACT_ALLOW, clone, SCMP_CMP(0, SCMP_CMP_MASKED_EQ, any_namespace, 0));
+	for (size_t i = 0; i < requests.count; i++)
+		RULE(ctx, SCMP_ACT_ALLOW, ioctl, requests.each[i]);
+	allow_limits(ctx);
+	allow_sockets(ctx);
+	refuse_arguments(ctx);
+	fclose(profile);
+	profile = NULL;
+
+	printf(
+	    "static const char container_profile[] = \"{\\\"defaultAction\\\":\\\"SCMP_ACT_ERRNO\\\","
+	    "\\\"defaultErrnoRet\\\":%d,\\\"syscalls\\\":[",
+	    ENOSYS);
+	for (size_t i = 0; i < len; i++)
+		printf(rules[i] == '\'' ? "\\\"" : "%c", rules[i]);
+	printf("]}\";\nenum { CONTAINER_FILTER_KEY = %d };\n", KEY);
+	puts("static const struct sock_filter container_filter[] = {");
 	print_rules(ctx);
 }
 
@@ -294,6 +456,7 @@ main(void)
 	print_jail_filter();
 	print_workload_filter();
 	print_mark_filter();
+	print_container_profile();
 	print_lending_filter();
 	print_proxy_filter();
 	return fflush(stdout) != 0;
