@@ -15,6 +15,8 @@ struct unit {
 	int64_t scale;
 };
 
+static const struct unit thousandths[] = { { "", 1000 }, { NULL, 0 } };
+
 int
 sbx_parse_int(const char *s, int64_t min, int64_t max, int64_t *out, struct sbx_error *e)
 {
@@ -29,67 +31,106 @@ sbx_parse_int(const char *s, int64_t min, int64_t max, int64_t *out, struct sbx_
 	return 0;
 }
 
-/* A fraction rounds up, because zero often means "no limit". */
+/* Reads a number at *s, and moves past it. It is digits / divisor. */
 static bool
-parse_scaled(const char *s, const struct unit *units, int (*compare)(const char *, const char *), int64_t max,
-    int64_t *out)
+take_number(const char **s, int64_t *digits, int64_t *divisor)
 {
-	int64_t digits = 0, divisor = 1;
 	bool point = false, any = false;
 
-	for (; isdigit((unsigned char)*s) || (*s == '.' && !point); s++) {
-		if (*s == '.') {
+	*digits = 0;
+	*divisor = 1;
+	for (; isdigit((unsigned char)**s) || (**s == '.' && !point); ++*s) {
+		if (**s == '.') {
 			point = true;
 			continue;
 		}
-		if (digits > INT64_MAX / 100 || divisor > INT64_MAX / 100)
+		if (*digits > INT64_MAX / 100 || *divisor > INT64_MAX / 100)
 			return false;
-		digits = digits * 10 + (*s - '0');
-		divisor *= point ? 10 : 1;
+		*digits = *digits * 10 + (**s - '0');
+		*divisor *= point ? 10 : 1;
 		any = true;
 	}
-	for (; any && units->suffix != NULL; units++) {
-		if (compare(s, units->suffix) != 0)
-			continue;
-		if (__builtin_mul_overflow(digits, units->scale, &digits))
-			return false;
-		*out = digits / divisor + (digits % divisor != 0);
-		return *out <= max;
-	}
-	return false;
+	return any;
 }
 
+/*
+ * Reads a number and one of the units at *s, moves past them, and returns the unit or NULL.
+ * A fraction rounds up, because zero often means "no limit".
+ */
+static const struct unit *
+take_scaled(const char **s, const struct unit *units, int (*compare)(const char *, const char *, size_t),
+    int64_t *out)
+{
+	int64_t digits, divisor;
+
+	if (!take_number(s, &digits, &divisor))
+		return NULL;
+
+	size_t len = strcspn(*s, "0123456789.");
+	while (units->suffix != NULL &&
+	    (strlen(units->suffix) != len || compare(*s, units->suffix, len) != 0))
+		units++;
+	if (units->suffix == NULL || __builtin_mul_overflow(digits, units->scale, &digits))
+		return NULL;
+	*s += len;
+	*out = digits / divisor + (digits % divisor != 0);
+	return units;
+}
+
+static bool
+parse_scaled(const char *s, const struct unit *units, int64_t max, int64_t *out)
+{
+	return take_scaled(&s, units, strncasecmp, out) != NULL && *s == '\0' && *out <= max;
+}
+
+/* As in Docker's limits, MB is a power of 1024 too. */
 int
 sbx_parse_size(const char *s, int64_t *bytes, struct sbx_error *e)
 {
-	static const struct unit units[] = { { "", 1 }, { "K", SBX_KIB }, { "M", SBX_MIB }, { "G", SBX_GIB },
-		{ "T", SBX_GIB << 10 }, { "KiB", SBX_KIB }, { "MiB", SBX_MIB }, { "GiB", SBX_GIB },
+	static const struct unit units[] = { { "", 1 }, { "B", 1 }, { "K", SBX_KIB }, { "KB", SBX_KIB },
+		{ "KiB", SBX_KIB }, { "M", SBX_MIB }, { "MB", SBX_MIB }, { "MiB", SBX_MIB }, { "G", SBX_GIB },
+		{ "GB", SBX_GIB }, { "GiB", SBX_GIB }, { "T", SBX_GIB << 10 }, { "TB", SBX_GIB << 10 },
 		{ "TiB", SBX_GIB << 10 }, { NULL, 0 } };
 
-	if (!parse_scaled(s, units, strcasecmp, SBX_GIB << 20, bytes))
+	if (!parse_scaled(s, units, SBX_GIB << 20, bytes))
 		return sbx_refuse(e, SBX_INVALID,
-		    "\"%s\" is not a size such as 4096, 512K, 64M or 1.5G (at most 1024T)", s);
+		    "\"%s\" is not a size such as 4096, 512K, 64MB or 1.5G (at most 1024T)", s);
 	return 0;
+}
+
+/* Each part has a smaller unit than the one before. Only a number on its own may have none: "1h30" is
+ * unclear. */
+static bool
+parse_parts(const char *s, int64_t *ms)
+{
+	static const struct unit units[] = { { "d", 86400000 }, { "h", 3600000 }, { "m", 60000 },
+		{ "s", 1000 }, { "ms", 1 }, { NULL, 0 } };
+	const struct unit *unit = units;
+	int64_t part;
+
+	*ms = 0;
+	do {
+		if ((unit = take_scaled(&s, unit, strncmp, &part)) == NULL || part > SBX_DURATION_MAX - *ms)
+			return false;
+		*ms += part;
+		unit++;
+	} while (*s != '\0');
+	return true;
 }
 
 int
 sbx_parse_duration(const char *s, int64_t *ms, struct sbx_error *e)
 {
-	static const struct unit units[] = { { "", 1000 }, { "ms", 1 }, { "s", 1000 }, { "m", 60000 },
-		{ "h", 3600000 }, { "d", 86400000 }, { NULL, 0 } };
-
-	if (!parse_scaled(s, units, strcmp, SBX_DURATION_MAX, ms))
+	if (!parse_scaled(s, thousandths, SBX_DURATION_MAX, ms) && !parse_parts(s, ms))
 		return sbx_refuse(e, SBX_INVALID,
-		    "\"%s\" is not a duration such as 30, 250ms, 5m, 2h or 1d (at most 3650d)", s);
+		    "\"%s\" is not a duration such as 30, 250ms, 5m, 1h30m or 1d (at most 3650d)", s);
 	return 0;
 }
 
 int
 sbx_parse_thousandths(const char *s, int64_t *out, struct sbx_error *e)
 {
-	static const struct unit units[] = { { "", 1000 }, { NULL, 0 } };
-
-	if (!parse_scaled(s, units, strcmp, INT_MAX, out))
+	if (!parse_scaled(s, thousandths, INT_MAX, out))
 		return sbx_refuse(e, SBX_INVALID, "\"%s\" is not a number such as 2 or 0.5", s);
 	return 0;
 }

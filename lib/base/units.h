@@ -13,9 +13,9 @@
 #define SBX_DURATION_MAX ((int64_t)3650 * 86400 * 1000)
 
 int sbx_parse_int(const char *s, int64_t min, int64_t max, int64_t *out, struct sbx_error *e);
-/* "1.5G": bytes, with K, M, G or T as powers of 1024. */
+/* "1.5G", "512MB": bytes, with K, M, G or T as powers of 1024. */
 int sbx_parse_size(const char *s, int64_t *bytes, struct sbx_error *e);
-/* "90", "1.5m", "250ms". */
+/* "90", "1.5m", "250ms", "1h30m". */
 int sbx_parse_duration(const char *s, int64_t *ms, struct sbx_error *e);
 /* "0.5" is 500. */
 int sbx_parse_thousandths(const char *s, int64_t *out, struct sbx_error *e);

@@ -67,14 +67,15 @@ units_parse(void)
 		int64_t value; /* -1 if refused */
 	} cases[] = { { sbx_parse_size, "64M", 64 << 20 }, { sbx_parse_size, "1.5k", 1536 },
 		{ sbx_parse_size, "0", 0 }, { sbx_parse_size, "", -1 }, { sbx_parse_size, "-1", -1 },
-		{ sbx_parse_size, "M", -1 }, { sbx_parse_size, "1MB", -1 }, { sbx_parse_size, "1.2.3", -1 },
-		{ sbx_parse_size, "99999999999G", -1 }, { sbx_parse_size, "99999999999999999999", -1 },
-		{ sbx_parse_duration, "2", 2000 }, { sbx_parse_duration, "250ms", 250 },
-		{ sbx_parse_duration, "1.5m", 90000 }, { sbx_parse_duration, "1d", 86400000 },
-		{ sbx_parse_duration, "0.0001", 1 }, { sbx_parse_duration, "1M", -1 },
-		{ sbx_parse_duration, "1e3", -1 }, { sbx_parse_duration, "3651d", -1 },
-		{ sbx_parse_signal, "sigterm", 15 }, { sbx_parse_signal, "9", 9 },
-		{ sbx_parse_signal, "0", -1 }, { sbx_parse_signal, "TERN", -1 } };
+		{ sbx_parse_size, "M", -1 }, { sbx_parse_size, "1MB", 1 << 20 },
+		{ sbx_parse_size, "1.2.3", -1 }, { sbx_parse_size, "99999999999G", -1 },
+		{ sbx_parse_size, "99999999999999999999", -1 }, { sbx_parse_duration, "2", 2000 },
+		{ sbx_parse_duration, "250ms", 250 }, { sbx_parse_duration, "1.5m", 90000 },
+		{ sbx_parse_duration, "1d", 86400000 }, { sbx_parse_duration, "0.0001", 1 },
+		{ sbx_parse_duration, "1M", -1 }, { sbx_parse_duration, "1e3", -1 },
+		{ sbx_parse_duration, "3651d", -1 }, { sbx_parse_signal, "sigterm", 15 },
+		{ sbx_parse_signal, "9", 9 }, { sbx_parse_signal, "0", -1 },
+		{ sbx_parse_signal, "TERN", -1 } };
 
 	for (size_t i = 0; i < SBX_COUNT(cases); i++) {
 		struct sbx_error e;
