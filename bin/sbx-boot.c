@@ -21,6 +21,10 @@ choose(int argc, char *argv[])
 		return sbx_boot_fail(&cli, &e);
 	if (own != NULL)
 		return sbx_launch(own, &boot, &cli, argv);
+	if (boot.drained_pipe) {
+		sbx_error_set(&e, SBX_UNSUPPORTED, "%s reads --env-file again, so give a regular file", path);
+		return sbx_boot_fail(&cli, &e);
+	}
 	argv[0] = path;
 	execv(path, argv);
 	sbx_error_sys(&e, errno, "run %s", path);

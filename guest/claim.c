@@ -7,6 +7,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "boot/env.h"
+#include "entrypoint.h"
 #include "wire/message.h"
 
 /* A clone finds its parent's file, of the same length. To write over that takes a fraction of the time. */
@@ -105,6 +106,7 @@ take_settings(json_object *request, struct sbx_buf *fs_root, struct sbx_error *e
 	const char *user = sbx_json_str(config, "user"), *workdir = sbx_json_str(config, "workdir");
 	int given = sbx_json_bytes(request, "fs_root", fs_root, e);
 
+	entrypoint_keep(config);
 	free(agent.user);
 	agent.user = user != NULL ? sbx_must(strdup(user)) : NULL;
 	free(agent.workdir);

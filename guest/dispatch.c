@@ -5,6 +5,7 @@
 
 #include "agent.h"
 #include "base/io.h"
+#include "entrypoint.h"
 #include "wire/message.h"
 
 enum { MAX_HELPERS = 1024 };
@@ -33,6 +34,7 @@ static const struct {
 	{ "fetch", op_fetch, PROXY },
 	{ "port", op_port, HELPER },
 	{ "stats", op_stats, HELPER },
+	{ "entrypoint", op_entrypoint, HELPER },
 	{ "exec", op_exec, HELPER | JOB | STAYS },
 	{ "list", op_list, HELPER },
 	{ "attach", op_forward, 0 },

@@ -17,7 +17,7 @@ static const char fork_help[] =
     "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n"
     "      --always         also copy sandboxes whose records have failed\n"
     "      --if-any         succeed even if no record arrives\n"
-    "from sbx-boot: -e --name --label --ttl --owner\n";
+    "from sbx-boot: -e --env-file --name --label --ttl --owner\n";
 
 int
 restore(int argc, char *argv[])

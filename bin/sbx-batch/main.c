@@ -8,6 +8,7 @@
 #include "batch.h"
 #include "batch/call.h"
 #include "batch/slurm.h"
+#include "boot/env.h"
 #include "boot/options.h"
 #include "record/record.h"
 
@@ -54,7 +55,7 @@ static const char help[] =
     "      --get SRC[:DEST]  copy out afterwards\n"
     "      --pool NAME       take the sandbox from this pool\n"
     "from sbx-boot:  -p -i --from --min-isolation --label --cpus --memory --pids --disk --ttl --fs-root\n"
-    "from sbx-exec:  -c -u -w -e -t --inherit-env --timeout\n"
+    "from sbx-exec:  -c -u -w -e -t --entrypoint --env-file --inherit-env --timeout\n"
     "from sbx-egress:  --allow --deny --allow-private --policy --dns --resolve --upstream --resolver\n"
     "                  --idle-timeout --max-connections\n";
 
@@ -88,6 +89,22 @@ check_node_home(const char *pattern, struct sbx_error *e)
 	return sbx_record_expand(fields, pattern, true, &path, e);
 }
 
+/* A file is read once, so all jobs get the same, and a change in it changes their keys. */
+static int
+take_default(struct batch *b, const struct sbx_job_option *option, const char *arg, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list env = { 0 };
+
+	if (option->type != SBX_JOB_ENV_FILE) {
+		sbx_settings_add(b->defaults, option, arg);
+		return 0;
+	}
+	if (sbx_json_words(b->defaults, option->name, &env, e) == -1 || sbx_env_file(&env, arg, e) == -1)
+		return -1;
+	sbx_json_set(b->defaults, option->name, sbx_json_words_of(&env));
+	return 0;
+}
+
 static int
 take_option(struct batch *b, int ch, const char *arg, struct sbx_error *e)
 {
@@ -115,7 +132,7 @@ take_option(struct batch *b, int ch, const char *arg, struct sbx_error *e)
 	default:
 		for (const struct sbx_job_option *o = sbx_job_options; o->name != NULL; o++)
 			if (value_of(o) == ch)
-				sbx_settings_add(b->defaults, o, arg);
+				return take_default(b, o, arg, e);
 		return 0;
 	}
 }

@@ -8,8 +8,9 @@
 
 enum {
 	OPT_TIMEOUT = SBX_OPT_TOOL,
+	OPT_ENTRYPOINT,
+	OPT_ENV_FILE,
 	OPT_INHERIT_ENV,
-	OPT_DETACH,
 	OPT_JSON,
 	OPT_STREAM,
 	OPT_SAVE,
@@ -25,11 +26,14 @@ static const struct option long_options[] = {
 	{ "user", required_argument, NULL, 'u' },
 	{ "workdir", required_argument, NULL, 'w' },
 	{ "env", required_argument, NULL, 'e' },
+	{ "env-file", required_argument, NULL, OPT_ENV_FILE },
+	{ "entrypoint", no_argument, NULL, OPT_ENTRYPOINT },
+	{ "interactive", no_argument, NULL, 'i' },
 	{ "tty", no_argument, NULL, 't' },
 	{ "no-stdin", no_argument, NULL, 'n' },
 	{ "timeout", required_argument, NULL, OPT_TIMEOUT },
 	{ "inherit-env", no_argument, NULL, OPT_INHERIT_ENV },
-	{ "detach", no_argument, NULL, OPT_DETACH },
+	{ "detach", no_argument, NULL, 'd' },
 	{ "json", no_argument, NULL, OPT_JSON },
 	{ "stream", no_argument, NULL, OPT_STREAM },
 	{ "save", required_argument, NULL, OPT_SAVE },
@@ -48,14 +52,17 @@ static const char help[] =
     "Run a command in each sandbox on stdin, or like ssh in the one named by -s.\n"
     "With no command, each record's own \"argv\", \"env\", \"cwd\" and \"stdin\" are used.\n\n"
     "  -c, --command SCRIPT  run SCRIPT with /bin/sh\n"
-    "  -u, --user USER      run as USER, not as \"user\"\n"
+    "      --entrypoint     run the command, or else the image's CMD, through its ENTRYPOINT\n"
+    "  -u, --user USER      run as USER, not as the image's account\n"
     "  -w, --workdir DIR    run in DIR\n"
     "  -e, --env NAME[=VALUE]  set a variable\n"
+    "      --env-file FILE  set one for each line of FILE\n"
     "      --inherit-env    pass the host's environment, less what looks secret\n"
     "      --timeout TIME   kill the command and all that it started after TIME\n"
     "  -t, --tty            give the command a terminal\n"
+    "  -i, --interactive    change nothing, so that -it works as in Docker\n"
     "  -n, --no-stdin       with -s: leave stdin unread\n"
-    "      --detach         return at once, with the command's pid\n"
+    "  -d, --detach         return at once, with the command's pid\n"
     "      --json           with -s: print a record, not the output\n"
     "      --stream         also copy output to stderr as it comes\n"
     "      --save FILE      without -s: put stdout in FILE, which may hold {FIELD}\n"
@@ -71,7 +78,7 @@ set_mode(struct options *o, unsigned mode, struct sbx_error *e)
 }
 
 static int
-take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
+take_option(struct options *o, struct sbx_list *filed, int ch, const char *arg, struct sbx_error *e)
 {
 	switch (ch) {
 	case 'c':
@@ -88,6 +95,8 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 		return 0;
 	case 'e':
 		return sbx_env_option(&o->env, arg, e);
+	case OPT_ENV_FILE:
+		return sbx_env_file(filed, arg, e);
 	case OPT_TIMEOUT:
 		return sbx_parse_duration(arg, &o->spec.timeout_ms, e);
 	case OPT_SAVE:
@@ -103,7 +112,8 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 		return set_mode(o, SIGNAL, e) == 0 ? sbx_parse_signal(arg, &o->signal, e) : -1;
 	default:
 		o->spec.tty |= ch == 't';
-		o->spec.detach |= ch == OPT_DETACH;
+		o->spec.detach |= ch == 'd';
+		o->spec.entrypoint |= ch == OPT_ENTRYPOINT;
 		o->no_stdin |= ch == 'n';
 		o->inherit_env |= ch == OPT_INHERIT_ENV;
 		o->json |= ch == OPT_JSON;
@@ -125,11 +135,11 @@ take_arguments(struct options *o, int argc, char *argv[])
 	for (int i = 0; o->mode != SIGNAL && i < argc; i++)
 		sbx_list_add(&o->argv, argv[i]);
 
-	if (o->mode != RUN && (o->argv.len > 0 || o->spec.detach))
+	if (o->mode != RUN && (o->argv.len > 0 || o->spec.detach || o->spec.entrypoint))
 		sbx_cli_reject(cli, "--list, --attach and --signal take no command");
 	if ((o->mode != RUN || o->stop) && cli->sandbox == NULL)
 		sbx_cli_reject(cli, "--list, --attach, --signal and --stop need -s");
-	if (o->mode == RUN && cli->sandbox != NULL && o->argv.len == 0)
+	if (o->mode == RUN && cli->sandbox != NULL && o->argv.len == 0 && !o->spec.entrypoint)
 		sbx_cli_reject(cli, "give a command after --, or a script with -c");
 	if (o->offset != 0 && o->mode != ATTACH)
 		sbx_cli_reject(cli, "--offset needs --attach");
@@ -143,13 +153,15 @@ int
 main(int argc, char *argv[])
 {
 	static struct options o = {
-		.cli = { help, "+:s:o:j:c:u:w:e:tn", long_options, .reads_records = true },
+		.cli = { help, "+:s:o:j:c:u:w:e:ditn", long_options, .reads_records = true },
 		.spec = { .argv = &o.argv, .env = &o.env },
 	};
+	SBX_AUTOLIST struct sbx_list filed = { 0 };
 	struct sbx_error e;
 
 	for (int ch; (ch = sbx_cli_next(&o.cli, argc, argv)) != -1;)
-		sbx_cli_value(&o.cli, take_option(&o, ch, optarg, &e), &e);
+		sbx_cli_value(&o.cli, take_option(&o, &filed, ch, optarg, &e), &e);
+	sbx_env_fill(&o.env, &filed);
 	take_arguments(&o, argc - optind, argv + optind);
 	sbx_cli_check(&o.cli);
 

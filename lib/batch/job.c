@@ -28,8 +28,10 @@ const struct sbx_job_option sbx_job_options[] = {
 	{ "workdir", 'w', SBX_STEP_EXEC, SBX_JOB_TEXT },
 	{ "timeout", 0, SBX_STEP_EXEC, SBX_JOB_AMOUNT },
 	{ "tty", 't', SBX_STEP_EXEC, SBX_JOB_FLAG },
+	{ "entrypoint", 0, SBX_STEP_EXEC, SBX_JOB_FLAG },
 	{ "inherit-env", 0, SBX_STEP_EXEC, SBX_JOB_FLAG },
 	{ "env", 'e', SBX_STEP_EXEC, SBX_JOB_ENV },
+	{ "env-file", 0, SBX_STEP_OWN, SBX_JOB_ENV_FILE },
 	{ "command", 'c', SBX_STEP_OWN, SBX_JOB_TEXT },
 	{ "from", 0, SBX_STEP_OWN, SBX_JOB_TEXT },
 	{ "pool", 0, SBX_STEP_OWN, SBX_JOB_TEXT },
@@ -116,6 +118,9 @@ take(json_object *settings, const struct sbx_job_option *option, json_object *ho
 	 */
 	if (value == NULL || option->type == SBX_JOB_ENV)
 		return 0;
+	if (option->type == SBX_JOB_ENV_FILE)
+		return sbx_refuse(e, SBX_INVALID,
+		    "\"%s\" is only an option: a job has its variables in \"env\"", field);
 	if (sbx_json_get(settings, option->name) != NULL)
 		return sbx_refuse(e, SBX_INVALID, "\"%s\" is given twice", option->name);
 	if (option->type == SBX_JOB_FLAG) {

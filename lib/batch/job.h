@@ -9,7 +9,15 @@ struct sbx_job_option {
 	const char *name; /* NULL ends the table */
 	char letter;	  /* or 0 */
 	enum sbx_job_step step;
-	enum { SBX_JOB_TEXT, SBX_JOB_AMOUNT, SBX_JOB_FLAG, SBX_JOB_LIST, SBX_JOB_LABELS, SBX_JOB_ENV } type;
+	enum {
+		SBX_JOB_TEXT,
+		SBX_JOB_AMOUNT,
+		SBX_JOB_FLAG,
+		SBX_JOB_LIST,
+		SBX_JOB_LABELS,
+		SBX_JOB_ENV,
+		SBX_JOB_ENV_FILE, /* its words are the variables that the files hold */
+	} type;
 };
 
 extern const struct sbx_job_option sbx_job_options[];

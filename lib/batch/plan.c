@@ -39,7 +39,7 @@ overrides(json_object *job, json_object *own, const struct sbx_job_option *optio
 {
 	const char *name = option->name;
 
-	if (option->type == SBX_JOB_ENV)
+	if (option->type == SBX_JOB_ENV || option->type == SBX_JOB_ENV_FILE)
 		return sets_variable(job, word);
 	if (strcmp(name, "image") == 0 || strcmp(name, "from") == 0 || strcmp(name, "pool") == 0)
 		return has(own, "image") || has(own, "from") || has(own, "pool");
@@ -124,6 +124,32 @@ plan_egress(json_object *settings, json_object *own, struct sbx_plan *plan)
 	sbx_step_arguments(settings, SBX_STEP_EGRESS, &plan->egress);
 }
 
+/* They join the job's own, in whichever form those are, and so stay off sbx-exec's command line. */
+static void
+add_filed_variables(json_object *settings, json_object *command)
+{
+	SBX_AUTOLIST struct sbx_list filed = { 0 };
+	json_object *own = sbx_json_get(command, "env"), *env = NULL;
+
+	add_words(settings, "env-file", &filed);
+	if (filed.len == 0)
+		return;
+	if (own == NULL || json_object_deep_copy(own, &env, NULL) != 0)
+		env = sbx_json_array();
+	sbx_json_set(command, "env", env);
+	for (size_t i = 0; i < filed.len; i++) {
+		char *value = filed.items[i];
+
+		if (json_object_is_type(env, json_type_array)) {
+			sbx_json_add_word(env, value);
+		} else if (json_object_is_type(env, json_type_object)) {
+			const char *name = strsep(&value, "=");
+
+			sbx_json_set_str(env, name, value);
+		}
+	}
+}
+
 static int
 plan_exec(json_object *job, json_object *settings, struct sbx_plan *plan, struct sbx_error *e)
 {
@@ -137,12 +163,14 @@ plan_exec(json_object *job, json_object *settings, struct sbx_plan *plan, struct
 	}
 	if (sbx_json_words(job, "argv", &argv, e) == -1)
 		return -1;
-	if (argv.len == 0)
+	/* Unless it is asked for, the image's command could pass for one whose field is mistyped. */
+	if (argv.len == 0 && !has(settings, "entrypoint"))
 		return sbx_refuse(e, SBX_INVALID,
-		    "the job has neither \"argv\" nor \"command\", and there is no -c");
+		    "the job has neither \"argv\" nor \"command\", and there is no -c or --entrypoint");
 	plan->command = SBX_OBJECT({ "argv", sbx_json_words_of(&argv) });
 	for (size_t i = 0; i < SBX_COUNT(fields); i++)
 		sbx_json_copy(plan->command, job, fields[i]);
+	add_filed_variables(settings, plan->command);
 	add_words(settings, "user", &plan->user);
 	sbx_list_add(&plan->exec, "sbx-exec");
 	sbx_step_arguments(settings, SBX_STEP_EXEC, &plan->exec);

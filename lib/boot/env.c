@@ -27,6 +27,14 @@ sbx_env_put(struct sbx_list *env, const char *assignment)
 	*slot = sbx_must(strdup(assignment));
 }
 
+void
+sbx_env_fill(struct sbx_list *env, const struct sbx_list *defaults)
+{
+	for (size_t i = 0; i < defaults->len; i++)
+		if (find(env, defaults->items[i], strcspn(defaults->items[i], "=")) == NULL)
+			sbx_list_add(env, defaults->items[i]);
+}
+
 const char *
 sbx_env_get(const struct sbx_list *env, const char *name)
 {

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/program.h"
 #include "base/text.h"
@@ -24,6 +25,7 @@ enum {
 	OPT_DISK,
 	OPT_TTL,
 	OPT_OWNER,
+	OPT_ENV_FILE,
 	OPT_INHERIT_ENV,
 	OPT_FS_ROOT,
 	OPT_FROM,
@@ -44,6 +46,7 @@ static const struct option options[] = {
 	{ "disk", required_argument, NULL, OPT_DISK },
 	{ "ttl", required_argument, NULL, OPT_TTL },
 	{ "owner", required_argument, NULL, OPT_OWNER },
+	{ "env-file", required_argument, NULL, OPT_ENV_FILE },
 	{ "inherit-env", no_argument, NULL, OPT_INHERIT_ENV },
 	{ "fs-root", required_argument, NULL, OPT_FS_ROOT },
 	{ "from", required_argument, NULL, OPT_FROM },
@@ -68,6 +71,7 @@ static const char help[] =
     "      --ttl TIME        end after this long (default 1h; 0 for never)\n"
     "      --owner PID       end when this process exits\n"
     "  -e, --env NAME[=VALUE]  a variable for every command\n"
+    "      --env-file FILE   the same for each line of FILE\n"
     "      --inherit-env     pass the host's environment, less what looks secret\n"
     "      --fs-root DIR     the working directory, and all that sbx-fs sees (default /workspace)\n"
     "  -o, --output FIELDS   print one field as plain bytes, or several as CSV\n";
@@ -182,7 +186,16 @@ parse_name(const char *s, struct sbx_error *e)
 }
 
 static int
-take_option(struct sbx_boot *boot, int ch, const char *arg, struct sbx_error *e)
+take_env_file(struct sbx_boot *boot, struct sbx_list *filed, const char *path, struct sbx_error *e)
+{
+	struct stat st;
+
+	boot->drained_pipe |= stat(path, &st) == 0 && !S_ISREG(st.st_mode);
+	return sbx_env_file(filed, path, e);
+}
+
+static int
+take_option(struct sbx_boot *boot, struct sbx_list *filed, int ch, const char *arg, struct sbx_error *e)
 {
 	switch (ch) {
 	case 'p':
@@ -193,6 +206,8 @@ take_option(struct sbx_boot *boot, int ch, const char *arg, struct sbx_error *e)
 		return sbx_parse_int(arg, 1, MAX_COUNT, &boot->count, e);
 	case 'e':
 		return sbx_env_option(&boot->env, arg, e);
+	case OPT_ENV_FILE:
+		return take_env_file(boot, filed, arg, e);
 	case OPT_MIN_ISOLATION:
 		return sbx_parse_isolation(arg, &boot->min_isolation, e);
 	case OPT_NAME:
@@ -250,17 +265,21 @@ sbx_boot_copy(struct sbx_boot *boot, const struct sbx_boot *parsed)
 static void
 take_options(struct sbx_boot *boot, struct sbx_cli *cli, const char *only, int argc, char *argv[])
 {
+	SBX_AUTOLIST struct sbx_list filed = { 0 };
 	struct sbx_error e;
 	char word[32];
 
 	sbx_boot_init(boot);
 	for (int ch; (ch = sbx_cli_next(cli, argc, argv)) != -1;) {
+		int kind = ch == OPT_ENV_FILE ? 'e' : ch;
+
 		for (const struct option *o = options; only != NULL && o->name != NULL; o++)
-			if (o->val == ch && snprintf(word, sizeof(word), " %s ", o->name) > 0 &&
+			if (o->val == kind && snprintf(word, sizeof(word), " %s ", o->name) > 0 &&
 			    strstr(only, word) == NULL)
 				sbx_cli_reject(cli, "%s cannot be given here", cli->given);
-		sbx_cli_value(cli, take_option(boot, ch, optarg, &e), &e);
+		sbx_cli_value(cli, take_option(boot, &filed, ch, optarg, &e), &e);
 	}
+	sbx_env_fill(&boot->env, &filed);
 	if (boot->name != NULL && boot->count > 1)
 		sbx_cli_reject(cli, "--name names one sandbox, so it cannot go with -n");
 }

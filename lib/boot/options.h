@@ -45,6 +45,7 @@ struct sbx_boot {
 	json_object *labels;
 	struct sbx_list env;
 	bool inherit_env, asked_ttl;
+	bool drained_pipe; /* as an --env-file, so the options cannot be read a second time */
 	bool automatic; /* nobody named the provider, so the next may take over from one that cannot serve */
 
 	struct sbx_buf stored_root;   /* fs_root, if it came from stored settings */

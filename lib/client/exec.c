@@ -61,13 +61,44 @@ not_started(json_object *record, json_object *reply, struct sbx_error *e)
 	return -1;
 }
 
+/* Makes spec that of the whole command, whose words it stores in argv. */
+static int
+add_entrypoint(json_object *record, struct sbx_exec *spec, struct sbx_list *argv, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_request_new("entrypoint");
+	SBX_AUTOPUT json_object *reply = NULL;
+	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, &reply, e);
+
+	if (conn == -1 && e->code == SBX_UNSUPPORTED)
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "an earlier sbx stored the image or snapshot without ENTRYPOINT and CMD: import or pull "
+		    "the image again and remake snapshots of it, or give the whole command, without --entrypoint");
+	if (conn == -1 || sbx_json_words(reply, "entrypoint", argv, e) == -1 ||
+	    (spec->argv->len == 0 && sbx_json_words(reply, "cmd", argv, e) == -1))
+		return -1;
+	if (argv->len > 0 && spec->cwd == NULL && sbx_json_bool(reply, "at_root"))
+		spec->cwd = "/";
+	for (size_t i = 0; i < spec->argv->len; i++)
+		sbx_list_add(argv, spec->argv->items[i]);
+	spec->argv = argv;
+	if (argv->len == 0)
+		return sbx_refuse(e, SBX_INVALID,
+		    "the image has neither ENTRYPOINT nor CMD, so give a command");
+	return 0;
+}
+
 int
 sbx_exec_start(json_object *record, const struct sbx_exec *spec, struct sbx_command *command,
     struct sbx_error *e)
 {
-	int conn = sbx_connect(record, e);
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
+	struct sbx_exec whole = *spec;
 
-	if (conn != -1 && sbx_exec_start_on(conn, record, spec, command, e) == 0)
+	if (spec->entrypoint && add_entrypoint(record, &whole, &argv, e) == -1)
+		return -1;
+
+	int conn = sbx_connect(record, e);
+	if (conn != -1 && sbx_exec_start_on(conn, record, &whole, command, e) == 0)
 		return 0;
 	sbx_ended_explain(sbx_json_str(record, "id"), e);
 	return -1;

@@ -8,6 +8,7 @@ struct sbx_exec {
 	const char *user, *cwd; /* may be NULL */
 	int64_t timeout_ms;	/* 0 for none */
 	bool detach, tty;
+	bool entrypoint; /* argv follows the image's ENTRYPOINT, and if it is empty the image's CMD does */
 	int rows, cols;
 };
 
@@ -23,7 +24,7 @@ extern const char *const sbx_exec_results[];
 /* If the program cannot be run, the error comes with "exit_code" 126 or 127 in record. */
 int sbx_exec_start(json_object *record, const struct sbx_exec *spec, struct sbx_command *command,
     struct sbx_error *e);
-/* The same on a new connection, which it takes over. */
+/* The same on a new connection, which it takes over, and with argv as it is. */
 int sbx_exec_start_on(int agent, json_object *record, const struct sbx_exec *spec,
     struct sbx_command *command, struct sbx_error *e);
 int sbx_exec_attach(json_object *record, int64_t pid, int64_t offset, struct sbx_command *command,

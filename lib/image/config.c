@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
-enum { MAX_ENV_BYTES = 128 << 10, MAX_ENV_COUNT = 1024, MAX_USER_BYTES = 127 };
+enum { MAX_ENV_BYTES = 128 << 10, MAX_ENV_COUNT = 1024, MAX_USER_BYTES = 127, MAX_COMMAND_BYTES = 256 << 10 };
 
 static int
 take_env(json_object *config, json_object *given, struct sbx_error *e)
@@ -32,6 +32,31 @@ take_env(json_object *config, json_object *given, struct sbx_error *e)
 	return 0;
 }
 
+/* As Docker does, this takes a string for one word, and a single empty word for none. */
+static int
+take_words(json_object *config, const char *key, json_object *oci_config, const char *oci_key,
+    struct sbx_error *e)
+{
+	json_object *given = sbx_json_get(oci_config, oci_key), *words = sbx_json_array();
+	bool array = json_object_is_type(given, json_type_array);
+	size_t count = array ? sbx_json_length(given) : given != NULL;
+
+	sbx_json_set(config, key, words);
+	for (size_t i = 0; i < count; i++) {
+		const char *word = sbx_json_as_str(array ? json_object_array_get_idx(given, i) : given);
+
+		if (word == NULL)
+			return sbx_refuse(e, SBX_CORRUPT, "item %zu of the image's %s is not text", i + 1,
+			    oci_key);
+		if (count > 1 || word[0] != '\0')
+			sbx_json_add_word(words, word);
+	}
+	if (strlen(sbx_json_text(words, NULL)) > MAX_COMMAND_BYTES)
+		return sbx_refuse(e, SBX_LIMIT, "the image's %s is longer than %d bytes", oci_key,
+		    MAX_COMMAND_BYTES);
+	return 0;
+}
+
 /* Returns "" if there is none. */
 static const char *
 text_of(json_object *oci_config, const char *key, size_t max, struct sbx_error *e)
@@ -56,7 +81,9 @@ sbx_image_config_of(json_object *oci_config, struct sbx_error *e)
 	const char *workdir = text_of(oci_config, "WorkingDir", PATH_MAX - 2, e);
 	const char *user = workdir == NULL ? NULL : text_of(oci_config, "User", MAX_USER_BYTES, e);
 
-	if (user == NULL || take_env(config, sbx_json_get(oci_config, "Env"), e) == -1)
+	if (user == NULL || take_env(config, sbx_json_get(oci_config, "Env"), e) == -1 ||
+	    take_words(config, "entrypoint", oci_config, "Entrypoint", e) == -1 ||
+	    take_words(config, "cmd", oci_config, "Cmd", e) == -1)
 		return NULL;
 	sbx_buf_printf(&absolute, "%s%s", workdir[0] == '/' ? "" : "/", workdir);
 	sbx_json_set_str(config, "workdir", workdir[0] != '\0' ? absolute.data : NULL);

@@ -23,15 +23,30 @@ keep() {
 }
 
 # parse WORD... stops at the first that is no option, and sets SBX_USED to the number before it.
+# SBX_DASHES is set if "--" ended them.
 parse() {
-	SBX_USED=$#
+	SBX_USED=$# SBX_DASHES=''
 	while [ $# -gt 0 ]; do
+		# shellcheck disable=SC2034 # not every workflow asks
 		flag "$1" || case $1 in
-		--) shift && break ;;
+		--) SBX_DASHES=yes && shift && break ;;
 		--help) help && exit ;;
 		--version) echo "$SBX_SELF @VERSION@" && exit ;;
-		--*=*) take "${1%%=*}" "${1#*=}" || usage "unknown option ${1%%=*}" ;;
-		-[!-]?*) take "${1%"${1#??}"}" "${1#??}" || usage "unknown option $1" ;;
+		--*=*)
+			take "${1%%=*}" "${1#*=}" || {
+				! flag "${1%%=*}" || usage "${1%%=*} takes no value"
+				usage "unknown option ${1%%=*}"
+			}
+			;;
+		-[!-]?*)
+			SBX_LETTER=${1%"${1#??}"} SBX_REST=${1#??}
+			if [ "${SBX_REST#-}" = "$SBX_REST" ] && flag "$SBX_LETTER"; then
+				shift
+				set -- "-$SBX_REST" "$@"
+				continue
+			fi
+			take "$SBX_LETTER" "$SBX_REST" || usage "unknown option $1"
+			;;
 		-?*)
 			take "$1" "${2-}" || usage "unknown option $1"
 			[ $# -gt 1 ] || usage "$1 needs a value"

@@ -1,0 +1,44 @@
+#!/usr/bin/env bats
+# Docker itself as the reference for what an image's configuration and a file of variables mean.
+# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside, and common.bash sets variables
+
+load ../support/common
+load ../support/images
+load ../support/configs
+
+# load_configured MEMBERS gives the engine such an image as test:latest.
+load_configured() {
+	configured docker saved "$1"
+	tar -C saved -c . | docker load -q >/dev/null
+}
+
+under_docker() { docker run --rm --network none "$@" </dev/null; }
+
+@test "each form of USER means to the engine what the table says" {
+	for form in "${USER_FORMS[@]}"; do
+		load_configured "\"User\":\"${form%|*}\""
+		same "$(under_docker test:latest /bin/sh -c "$WHO")" "${form#*|}"
+		case $form in '|'* | '1001|'*) same "$(sbx-run -i test:latest -c "$WHO" </dev/null)" "${form#*|}" ;; esac
+	done
+}
+
+@test "ENTRYPOINT and CMD of the engine's images run as they do there" {
+	for form in "${COMMAND_FORMS[@]}"; do
+		IFS='|' read -r config line printed <<<"$form"
+		read -ra words <<<"$line"
+		load_configured "$config"
+		same "$(under_docker test:latest "${words[@]}")" "$printed"
+		same "$(sbx-run -i test:latest --entrypoint -- "${words[@]}" </dev/null)" "$printed"
+	done
+}
+
+@test "a file of variables gives what it gives under Docker" {
+	load_configured ''
+	printf '%s\r\n' $'\xef\xbb\xbfV_A=first' '# V_B=no' '' $' \tV_C= spaced ' 'V_D="quoted" # kept' "V_E='single'" \
+		'V_F=a=b\n$V_A' V_G= V_HOST V_UNSET V_A=again V_H=é V_OPTION=file >vars
+	export V_HOST=passed
+	options=(-e V_OPTION=option --env-file vars)
+	theirs=$(under_docker "${options[@]}" test:latest /bin/sh -c 'env | grep ^V_ | sort')
+	[[ $theirs == *V_HOST=passed* ]]
+	same "$(sbx-run "${options[@]}" -i test:latest -c 'env | grep ^V_ | sort' </dev/null)" "$theirs"
+}
