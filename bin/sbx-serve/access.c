@@ -189,7 +189,7 @@ enter_envd(struct exchange *x)
 		return sandbox_lost(x);
 	if (strcmp(x->path.data, "/health") == 0)
 		return sbx_json_is(x->record, "state", "running") ? link_admit(x) : sandbox_lost(x);
-	if (is_secure(x->record) && check_token(x) == -1)
+	if (check_token(x) == -1)
 		return -1;
 	x->known = true;
 	return admit(x);

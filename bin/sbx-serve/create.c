@@ -115,8 +115,6 @@ read_network(struct exchange *x, json_object *request)
 
 	if (sbx_fields_check(network, fields, true, &x->e) == -1)
 		return -1;
-	if (!open && !is_secure(request))
-		return sbx_refuse(&x->e, SBX_INVALID, "\"allowPublicTraffic\": false needs \"secure\"");
 	for (const char *c = mask; c != NULL && *c != '\0'; c++)
 		if (*c <= ' ' || *c > '~' || c - mask > 255)
 			return sbx_refuse(&x->e, SBX_INVALID, "\"maskRequestHost\" is not a host");
@@ -159,7 +157,6 @@ read_settings(struct exchange *x, bool v2, json_object *request)
 	sbx_json_add_word(env, variable.data);
 	sbx_json_add_word(env, "E2B_SANDBOX=true");
 	sbx_json_set_str(settings, "template", name);
-	sbx_json_set_bool(settings, "tokenless", !v2 && !sbx_json_bool(x->json, "secure"));
 	sbx_json_set_bool(settings, "auto_resume", sbx_json_bool(resume, "enabled"));
 	set_lifetime(request, ms, sbx_json_bool(x->json, "autoPause"));
 	return read_network(x, request);
@@ -240,6 +237,7 @@ launch_once(struct exchange *x, const char *key, struct sbx_list *argv, json_obj
 	return access;
 }
 
+/* As at E2B, "secure" is taken and ignored: every sandbox needs its token. */
 static int
 create(struct exchange *x, bool v2)
 {
@@ -247,7 +245,7 @@ create(struct exchange *x, bool v2)
 		{ "metadata", SBX_FIELD_MAP }, { "envVars", SBX_FIELD_MAP }, { "network", SBX_FIELD_OBJECT },
 		{ "allow_internet_access", SBX_FIELD_BOOL }, { "autoPause", SBX_FIELD_BOOL },
 		{ "autoPauseMemory", SBX_FIELD_TRUE }, { "autoResume", SBX_FIELD_OBJECT },
-		{ "secure", v2 ? SBX_FIELD_TRUE : SBX_FIELD_BOOL }, { "cpuCount", SBX_FIELD_COUNT },
+		{ "secure", SBX_FIELD_BOOL }, { "cpuCount", SBX_FIELD_COUNT },
 		{ "memoryMB", SBX_FIELD_COUNT }, { 0 } };
 	SBX_AUTOPUT json_object *request = sbx_request_new("configure");
 	SBX_AUTOLIST struct sbx_list argv = { 0 };

@@ -64,7 +64,7 @@ describe_access(json_object *record, struct sbx_error *e)
 		return NULL;
 
 	json_object *o = describe(record);
-	sbx_json_set_str(o, "envdAccessToken", is_secure(record) ? s.token : NULL);
+	sbx_json_set_str(o, "envdAccessToken", s.token);
 	sbx_json_set_str(o, "trafficAccessToken", has_public_ports(record) ? NULL : s.traffic);
 	return o;
 }

@@ -48,12 +48,6 @@ settings_of(json_object *record)
 }
 
 bool
-is_secure(json_object *record)
-{
-	return !sbx_json_bool(settings_of(record), "tokenless");
-}
-
-bool
 has_public_ports(json_object *record)
 {
 	return sbx_json_bool(settings_of(record), "public_ports");

@@ -167,7 +167,6 @@ json_object *sandbox_load(const char *id, struct sbx_error *e);
 /* Returns an array of all those. */
 json_object *sandbox_all(struct sbx_error *e);
 json_object *settings_of(json_object *record);
-bool is_secure(json_object *record);
 bool has_public_ports(json_object *record);
 /* Takes over request. Returns whether the keeper changed anything, or -1. */
 int ask_keeper(const char *id, json_object *request, struct sbx_error *e);

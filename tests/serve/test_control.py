@@ -167,7 +167,7 @@ def test_what_is_not_implemented_or_is_malformed_gets_400_and_starts_nothing(gat
         ({"mcp": {"a": {}}}, "mcp"),
         ({"volumeMounts": [{"name": "v"}]}, "volumeMounts"),
         ({"autoPause": True, "autoPauseMemory": False}, "autoPauseMemory"),
-        ({"secure": False}, "secure"),
+        ({"secure": "no"}, "secure"),
         ({"network": {"rules": {"a.test": []}}}, "rules"),
         ({"network": {"egressProxy": {"address": "a.test:1"}}}, "egressProxy"),
         ({"network": {"exposeLocalhostPorts": False}}, "exposeLocalhostPorts"),

@@ -136,13 +136,40 @@ def test_each_way_to_a_sandbox_gives_its_one_token_and_each_fork_has_another(gat
                 client_with(children[0], other).files.exists("/etc")
 
 
-def test_only_a_v1_sandbox_without_secure_needs_no_token(gateway):
-    secure = gateway.create()
-    gateway.api("POST", f"/sandboxes/{secure['sandboxID']}/snapshots", {"name": "locked"})
-    box = gateway.create("/sandboxes", templateID="locked")
-    assert "envdAccessToken" not in box and client_with(box, None).commands.run("echo in").stdout == "in\n"
-    assert gateway.api("POST", "/sandboxes", {"templateID": "base", "network": PRIVATE}).status == 400
+def opens_only_by_token(box):
+    with pytest.raises(e2b.AuthenticationException):
+        client_with(box, None).commands.run("touch /tmp/ran", user="root")
+    with pytest.raises(e2b.AuthenticationException):
+        client_with(box, None).files.write("/tmp/written", "x")
+    return client_with(box, box["envdAccessToken"]).commands.run("ls /tmp").stdout == ""
 
+
+def test_an_id_alone_opens_no_sandbox_whatever_secure_says(gateway):
+    for route in "/sandboxes", "/v2/sandboxes":
+        for options in {}, {"secure": False}, {"secure": None}:
+            assert opens_only_by_token(gateway.create(route, **options))
+    box = gateway.create("/sandboxes", network=PRIVATE)
+    assert opens_only_by_token(box) and to_port(gateway, box).status == 403
+
+
+def test_a_sandbox_that_was_stored_as_tokenless_resumes_secured_and_so_do_its_forks(gateway):
+    box = gateway.create("/sandboxes", autoResume={"enabled": True})
+    path = f"/sandboxes/{box['sandboxID']}"
+    assert gateway.api("POST", path + "/pause").status == 204
+    with open(f"{os.environ['SBX_HOME']}{path}/record.json", "r+") as file:
+        record = json.load(file)
+        record["gateway"]["tokenless"] = True
+        file.seek(0)
+        json.dump(record, file)
+    with pytest.raises(e2b.AuthenticationException):
+        client_with(box, None).commands.run("true")
+    assert state_of(box["sandboxID"]) == "paused"
+    assert opens_only_by_token(gateway.api("POST", path + "/connect").json)
+    assert opens_only_by_token(gateway.api("POST", path + "/fork").json[0]["sandbox"])
+
+
+def test_what_the_tools_make_of_a_sandbox_needs_both_tokens(gateway):
+    box = gateway.create("/sandboxes")
     gateway.api("POST", f"/sandboxes/{box['sandboxID']}/snapshots", {"name": "open"})
     by_tools = [
         tool("sbx-boot", "--from", "open", "-o", "id"),

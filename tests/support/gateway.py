@@ -125,8 +125,7 @@ class Gateway:
 
     def envd(self, box, method, path, body=None, headers=None):
         own = {"E2b-Sandbox-Id": box["sandboxID"], "Content-Type": "application/json"}
-        if "envdAccessToken" in box:
-            own["X-Access-Token"] = box["envdAccessToken"]
+        own["X-Access-Token"] = box["envdAccessToken"]
         return self.request(method, path, body, {**own, **(headers or {})})
 
     def stream(self, box, path, *sent, **headers):
