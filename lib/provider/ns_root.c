@@ -1,7 +1,6 @@
 #include "provider/ns_root.h"
 
 #include <stdio.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -27,9 +26,11 @@ sbx_ns_root_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const struct s
 		.disk_bytes = limits->disk.value,
 		.tmpfs_bytes = limits->disk.asked ? limits->disk.value : 0,
 		.shm_bytes = sbx_shm_bytes(limits),
+		.host.dir = -1,
 		.disk = -1,
 		.handover = { -1, -1 } };
-	if (sbx_ns_root_find(r, boot, e) == -1)
+	if (sbx_ns_root_find(r, boot, e) == -1 ||
+	    (r->image.host_usr && sbx_host_layer_open(ids, &r->host, e) == -1))
 		return -1;
 	m->config = r->image.config;
 	/* The sandbox's root writes in there. The sandbox's own directory keeps other users out. */
@@ -37,27 +38,6 @@ sbx_ns_root_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const struct s
 	    (r->tmpfs_bytes != 0 && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, r->handover) == -1))
 		return sbx_fail(e, errno, "prepare sandboxes/%s", m->id);
 	return 0;
-}
-
-/* For root on the host: a view of /usr that an overlay can write over, or -1 if there is none. */
-static int
-mapped_usr(int userns)
-{
-	SBX_AUTOBUF struct sbx_buf mounts = { 0 };
-	struct mount_attr attr = { .attr_set = MOUNT_ATTR_IDMAP | MOUNT_ATTR_RDONLY,
-		.propagation = MS_PRIVATE,
-		.userns_fd = (unsigned)userns };
-	struct sbx_error e;
-
-	/* An overlay would hide whatever is mounted below /usr. */
-	if (geteuid() != 0 || sbx_read_file(AT_FDCWD, "/proc/self/mounts", 16 << 20, &mounts, &e) == -1 ||
-	    strstr(mounts.data, " /usr/") != NULL)
-		return -1;
-
-	SBX_AUTOCLOSE int usr = open_tree(AT_FDCWD, "/usr", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-	if (usr == -1 || mount_setattr(usr, "", AT_EMPTY_PATH, &attr, sizeof(attr)) == -1)
-		return -1;
-	return sbx_take_fd(&usr);
 }
 
 /* The keeper holds the disk until it exits, so that "stop" does not wait for its release. */
@@ -72,7 +52,7 @@ sbx_ns_root_send(struct sbx_ns_root *r, struct sbx_machine *m, const struct sbx_
 	m->ended = jail->pidfd;
 	sbx_closep(&r->handover[1]);
 
-	SBX_AUTOCLOSE int usr = r->image.host_usr ? mapped_usr(m->userns) : -1;
+	SBX_AUTOCLOSE int usr = r->image.host_usr ? sbx_ns_host_map_usr(m->userns) : -1;
 	if (r->disk_bytes != 0 && (r->disk = sbx_disk_loop(m->dir, r->disk_bytes, r->ids, e)) == -1 &&
 	    e->code != SBX_UNSUPPORTED)
 		return -1;
@@ -88,7 +68,11 @@ sbx_ns_root_gather(struct sbx_ns_root *r, struct sbx_error *e)
 	snprintf(path, sizeof(path), "sandboxes/%s/" SBX_NS_SCRATCH, r->id);
 	if ((r->lower = open(r->image.tree, SBX_O_PATH)) == -1)
 		return sbx_fail(e, errno, "open %s", r->image.tree);
-	r->usr_lower = -1;
+	r->usr_lower = r->layer = r->base = -1;
+	if (r->image.host_usr &&
+	    ((r->layer = open(r->host.path, SBX_O_PATH)) == -1 ||
+		(r->base = openat(r->layer, SBX_LAYER_TREE, SBX_O_PATH)) == -1))
+		return sbx_fail(e, errno, "open %s", r->host.path);
 	if (r->usr_layer[0] != '\0' && (r->usr_lower = open(r->usr_layer, SBX_O_PATH | O_NOFOLLOW)) == -1)
 		return sbx_fail(e, errno, "open %s", r->usr_layer);
 	if ((r->scratch = open(path, SBX_O_PATH)) == -1)
@@ -96,21 +80,18 @@ sbx_ns_root_gather(struct sbx_ns_root *r, struct sbx_error *e)
 	return 0;
 }
 
-/*
- * Returns an overlay on lower, and on middle unless that is -1, whose changes go to two new directories in
- * scratch. The layers are named by descriptor, so no host path shows inside, and commas and colons in one do
- * no harm.
+/* The layers are named by descriptor, so no host path shows inside, and commas and colons in one do no harm.
  */
-static int
-overlay(int middle, int lower, int scratch, const char *upper, const char *work, struct sbx_error *e)
+int
+sbx_ns_overlay(int middle, int lower, int scratch, const char *upper, const char *work, struct sbx_error *e)
 {
 	char paths[3][64];
 	/* Unless volatile, unmounting would sync the whole file system below. */
 	const char *options[] = { "source", "overlay", "lowerdir", paths[0], "upperdir", paths[1], "workdir",
 		paths[2], "userxattr", "", "volatile", "", NULL };
 
-	snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d", lower);
-	if (middle != -1)
+	snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d", middle != -1 ? middle : lower);
+	if (middle != -1 && lower != -1)
 		snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d:/proc/self/fd/%d", middle, lower);
 	snprintf(paths[1], sizeof(paths[1]), "/proc/self/fd/%d/%s", scratch, upper);
 	snprintf(paths[2], sizeof(paths[2]), "/proc/self/fd/%d/%s", scratch, work);
@@ -141,29 +122,6 @@ open_scratch(const struct sbx_ns_root *r, struct sbx_error *e)
 	return disk == -1 || sbx_mount_attach(disk, r->scratch, "", e) == -1 ? -1 : disk;
 }
 
-static int
-add_host(const struct sbx_ns_root *r, int scratch, int root, struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int usr = -1;
-	struct stat st;
-
-	/* An overlay's layers must be attached. This one is then covered by the overlay itself. */
-	if (r->usr != -1 && sbx_mount_attach(r->usr, root, "usr", e) == 0)
-		usr = overlay(r->usr_lower, r->usr, scratch, "usr-upper", "usr-work", e);
-	if (usr == -1 && r->usr_lower != -1)
-		return sbx_refuse(e, SBX_UNSUPPORTED,
-		    "the snapshot changes the host's /usr, which only root can restore, and only where nothing is mounted below it");
-	if (usr == -1 && (usr = sbx_mount_view("/usr", e)) == -1)
-		return -1;
-	if (sbx_mount_attach(usr, root, "usr", e) == -1)
-		return -1;
-	for (const char *const *part = sbx_host_parts; *part != NULL; part++)
-		if (fstatat(root, *part + 1, &st, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISLNK(st.st_mode) &&
-		    sbx_mount_expose(*part, root, *part + 1, e) == -1)
-			return -1;
-	return 0;
-}
-
 static bool
 in_memory(const struct sbx_ns_root *r)
 {
@@ -181,9 +139,12 @@ sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
 	r->usr = fds[FD_USR];
 
 	int scratch = open_scratch(r, e);
-	SBX_AUTOCLOSE int root = scratch == -1 ? -1 : overlay(-1, r->lower, scratch, "upper", "work", e);
+	if (scratch == -1)
+		return -1;
+
+	SBX_AUTOCLOSE int root = sbx_ns_overlay(r->lower, r->base, scratch, "upper", "work", e);
 	if (root == -1 || sbx_mount_attach(root, r->lower, "", e) == -1 ||
-	    (r->image.host_usr && add_host(r, scratch, root, e) == -1))
+	    (r->image.host_usr && sbx_ns_host_mount(r, link, scratch, root, e) == -1))
 		return -1;
 	if (in_memory(r) && sbx_send_fds(r->handover[1], "", 1, &scratch, 1) == -1)
 		return sbx_fail(e, errno, "hand over the sandbox's disk");

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "image/builtin.h"
+#include "image/host.h"
 #include "jail/cgroup.h"
 #include "jail/jail.h"
 #include "keeper/keeper.h"
@@ -12,6 +13,7 @@
 struct sbx_ns_root {
 	struct sbx_image image;	  /* or the root of a snapshot */
 	char usr_layer[PATH_MAX]; /* a snapshot's changes to the host's /usr, or "" */
+	struct sbx_host_layer host;
 	const char *id;
 	const struct sbx_idmap *ids;
 	int64_t disk_bytes;
@@ -19,6 +21,7 @@ struct sbx_ns_root {
 	int64_t shm_bytes;
 
 	int lower, usr_lower, scratch; /* opened by sbx_ns_root_gather */
+	int layer, base;	       /* likewise the host's layer and its tree, or -1 */
 	int disk;		       /* a detached mount to write to, or -1 */
 	int usr;		       /* the host's /usr under the sandbox's ids, or -1 */
 	int handover[2];	       /* a disk in memory is made in the jail, and comes back on this */
@@ -38,6 +41,14 @@ int sbx_ns_root_send(struct sbx_ns_root *r, struct sbx_machine *m, const struct 
 /* The two stages in the jail. The second returns the root, mounted. */
 int sbx_ns_root_gather(struct sbx_ns_root *r, struct sbx_error *e);
 int sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e);
+
+/* Returns an overlay on middle and lower, of which one may be -1. Changes go to new directories in scratch.
+ */
+int sbx_ns_overlay(int middle, int lower, int scratch, const char *upper, const char *work,
+    struct sbx_error *e);
+/* The host image's share. The first gives root on the host a /usr with the sandbox's ids, or else -1. */
+int sbx_ns_host_map_usr(int userns);
+int sbx_ns_host_mount(const struct sbx_ns_root *r, int link, int scratch, int root, struct sbx_error *e);
 
 /* Once the jail is ready. Zeroes the disk's limit if there is none. */
 void sbx_ns_root_settle(struct sbx_ns_root *r, struct sbx_limits *limits);

@@ -1,6 +1,6 @@
 /*
  * An ns sandbox as a snapshot: "root" is its whole tree, so it needs no image and no earlier snapshot, and
- * "usr" is a layer for the host's /usr.
+ * "usr" is a layer for the host's /usr. Of the host's /etc, too, it holds only the changes.
  */
 #include <stdio.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 #include "snapshot/tree.h"
 
 struct job {
-	int scratch, lower, usr_lower, host_usr, data;
+	int scratch, lower, base, usr_lower, host_usr, data;
 };
 
 /* Notes in meta what the files need of a host, or with check compares that. */
@@ -73,7 +73,7 @@ copy_layers(void *arg, struct sbx_error *e)
 
 	if (lower == -1)
 		return sbx_fail(e, errno, "open the sandbox's files");
-	if (sbx_tree_merge(&(struct sbx_layers){ upper, lower, -1 }, j->data, "root", e) == -1)
+	if (sbx_tree_merge(&(struct sbx_layers){ upper, lower, j->base }, j->data, "root", e) == -1)
 		return -1;
 
 	SBX_AUTOCLOSE int usr = openat(j->scratch, "usr-upper", SBX_O_DIR | O_NOFOLLOW);
@@ -91,9 +91,10 @@ sbx_ns_root_save(const struct sbx_ns_root *r, const struct sbx_machine *m, int d
 {
 	SBX_AUTOCLOSE int scratch = r->disk == -1 ? openat(m->dir, SBX_NS_SCRATCH, SBX_O_PATH) : -1;
 	SBX_AUTOCLOSE int lower = open(r->image.tree, SBX_O_PATH);
+	SBX_AUTOCLOSE int base = r->image.host_usr ? openat(r->host.dir, SBX_LAYER_TREE, SBX_O_PATH) : -1;
 	SBX_AUTOCLOSE int usr_lower = r->usr_layer[0] != '\0' ? open(r->usr_layer, SBX_O_PATH) : -1;
 	SBX_AUTOCLOSE int host_usr = open("/usr", SBX_O_PATH);
-	struct job j = { r->disk != -1 ? r->disk : scratch, lower, usr_lower, host_usr, data };
+	struct job j = { r->disk != -1 ? r->disk : scratch, lower, base, usr_lower, host_usr, data };
 
 	if (r->usr_layer[0] != '\0' && usr_lower == -1)
 		return sbx_refuse(e, SBX_CORRUPT, "cannot open %s", r->usr_layer);
