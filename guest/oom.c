@@ -4,6 +4,7 @@
  */
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
@@ -16,25 +17,50 @@
 
 /* No process takes memory faster than this. */
 #define BYTES_PER_MS (4 * SBX_MIB)
+#define NEAR (8 * SBX_MIB)
 
 enum { SOONEST_MS = 10, LATEST_MS = 1000, RELEASE_MS = 200 };
 
 static int64_t due = SBX_NEVER, baseline, kills;
+static int meminfo;
 
+/* This includes the files that are mapped, and stops at the limit. */
 static int64_t
-in_use(void)
+all_in_use(void)
 {
 	struct sysinfo info = { 0 };
 
 	sysinfo(&info);
-	return (int64_t)((info.totalram - info.freeram) * info.mem_unit) - baseline;
+	return (int64_t)((info.totalram - info.freeram) * info.mem_unit);
+}
+
+/* The host can take back the pages of files, so they do not count. Those of a tmpfs do. */
+static int64_t
+anonymous(void)
+{
+	static const char label[] = "\nAnonPages:";
+	char text[2048] = "";
+	const char *line = pread(meminfo, text, sizeof(text) - 1, 0) > 0 ? strstr(text, label) : NULL;
+
+	return line != NULL ? strtoll(line + strlen(label), NULL, 10) * 1024 : 0;
+}
+
+/* The exact figure costs gVisor a scan of its memory, so it is taken only near the limit. */
+static int64_t
+room_left(void)
+{
+	int64_t limit = agent.memory_mib * SBX_MIB, least = limit - all_in_use();
+
+	return least > NEAR ? least : limit + baseline - anonymous();
 }
 
 /* The count is kept as a cgroup keeps it, where helpers look for it. */
 int
 oom_start(struct sbx_error *e)
 {
-	baseline = in_use();
+	if ((meminfo = open("/proc/meminfo", O_RDONLY | O_CLOEXEC)) == -1)
+		return sbx_fail(e, errno, "open /proc/meminfo");
+	baseline = anonymous();
 	due = 0;
 	agent.oom = memfd_create("oom", MFD_CLOEXEC);
 	/* gVisor lets anyone open a descriptor anew through /proc, if the file's mode allows. */
@@ -67,7 +93,7 @@ oom_check(void)
 	if (due == SBX_NEVER || sbx_now() < due)
 		return due;
 
-	int64_t room = agent.memory_mib * SBX_MIB - in_use();
+	int64_t room = room_left();
 	if (room < 0)
 		kill_largest();
 	return due = sbx_now() +

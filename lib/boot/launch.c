@@ -11,6 +11,7 @@
 #include "boot/settings.h"
 #include "client/connect.h"
 #include "provider/provider.h"
+#include "record/choice.h"
 #include "record/record.h"
 #include "token/seed.h"
 #include "wire/message.h"
@@ -36,6 +37,7 @@ change_provider(struct launch *l, const struct sbx_error *failure)
 	    NULL;
 
 	if (next != NULL) {
+		sbx_provider_pass_over(l->start.provider, l->start.isolation, failure);
 		l->start.provider = next;
 		l->start.isolation = isolation;
 	}
@@ -59,6 +61,8 @@ report(struct launch *l, int keeper)
 		return true;
 	}
 	sbx_json_set_str(record, "source", l->boot->source);
+	sbx_json_set_str(record, "passed_over", sbx_provider_explain(l->start.isolation));
+	sbx_record_warn_of_choice(record);
 	if (l->withheld != NULL)
 		sbx_json_set(record, "withheld", json_object_get(l->withheld));
 

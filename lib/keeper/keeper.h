@@ -42,6 +42,11 @@ struct sbx_provider {
 	/* For a sandbox whose network namespace is of this kernel, and else NULL: calls sbx_redirect_install
 	 * there. */
 	int (*redirect)(struct sbx_machine *m, struct sbx_error *e);
+	/*
+	 * Whether the host has what it runs on, so that users may expect "auto" to take it, and are told if
+	 * it does not. NULL for those that are no stronger than any other.
+	 */
+	bool (*installed)(void);
 	bool own_kernel; /* so its snapshots hold memory, and a pause stores it */
 	bool own_images; /* it can also start images that sbx does not have, but not the host's */
 };

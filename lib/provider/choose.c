@@ -9,6 +9,12 @@
 const struct sbx_provider *const sbx_providers[] = { &sbx_provider_firecracker, &sbx_provider_qemu,
 	&sbx_provider_gvisor, &sbx_provider_ns, &sbx_provider_docker, NULL };
 
+/* For each of those that is installed and that "auto" has passed over, what it would have given. */
+static struct passed {
+	enum sbx_isolation isolation;
+	struct sbx_error why;
+} passed[SBX_COUNT(sbx_providers) - 1];
+
 int
 sbx_provider_check(const struct sbx_provider *provider, const struct sbx_boot *boot, bool named,
     enum sbx_isolation *isolation, struct sbx_error *e)
@@ -22,15 +28,39 @@ sbx_provider_check(const struct sbx_provider *provider, const struct sbx_boot *b
 	return 0;
 }
 
+void
+sbx_provider_pass_over(const struct sbx_provider *provider, enum sbx_isolation isolation,
+    const struct sbx_error *why)
+{
+	for (size_t i = 0; sbx_providers[i] != NULL; i++)
+		if (sbx_providers[i] == provider && provider->installed != NULL && provider->installed())
+			passed[i] = (struct passed){ isolation, *why };
+}
+
+const char *
+sbx_provider_explain(enum sbx_isolation isolation)
+{
+	static struct sbx_buf text;
+
+	sbx_buf_resize(&text, 0);
+	for (size_t i = 0; i < SBX_COUNT(passed); i++)
+		if (passed[i].isolation > isolation)
+			sbx_buf_printf(&text, "%s%s: %s", text.len > 0 ? "; " : "", sbx_providers[i]->name,
+			    passed[i].why.msg);
+	return text.len > 0 ? text.data : NULL;
+}
+
 const struct sbx_provider *
 sbx_provider_next(const struct sbx_provider *after, const struct sbx_boot *boot,
     enum sbx_isolation *isolation)
 {
-	struct sbx_error ignored;
+	struct sbx_error why;
 
 	for (const struct sbx_provider *const *p = sbx_providers; *p != NULL; p++) {
-		if (after == NULL && sbx_provider_check(*p, boot, false, isolation, &ignored) == 0)
+		if (after == NULL && sbx_provider_check(*p, boot, false, isolation, &why) == 0)
 			return *p;
+		if (after == NULL)
+			sbx_provider_pass_over(*p, *isolation, &why);
 		after = after == *p ? NULL : after;
 	}
 	return NULL;
@@ -46,9 +76,10 @@ choose_best(struct sbx_boot *boot, const struct sbx_provider **own, struct sbx_e
 		return 0;
 	if (sbx_boot_find_image(boot, e) == -1)
 		return -1;
-	return sbx_refuse(e, SBX_UNSUPPORTED,
-	    "no provider here gives %s isolation with these options; sbx-doctor says why",
-	    sbx_isolation_name(boot->min_isolation));
+
+	const char *reasons = sbx_provider_explain(SBX_CONTAINER);
+	return sbx_refuse(e, SBX_UNSUPPORTED, "no provider here gives %s isolation with these options; %s",
+	    sbx_isolation_name(boot->min_isolation), reasons != NULL ? reasons : "sbx-doctor says why");
 }
 
 bool

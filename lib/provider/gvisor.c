@@ -4,6 +4,7 @@
  */
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -18,8 +19,10 @@
 #include "provider/ns_root.h"
 #include "provider/piped.h"
 #include "provider/provider.h"
+#include "provider/runsc.h"
 #include "state/home.h"
 #include "state/leftovers.h"
+#include "state/processors.h"
 #include "wire/message.h"
 
 /* Beyond the workload's memory: gVisor's own, and what a process can take before the agent has seen it. */
@@ -28,11 +31,8 @@
 /* The host's tasks that one of the workload's may come to, and those of gVisor itself. */
 enum { TASKS_EACH = 64, OWN_TASKS = 1024, MAX_TASKS = 4194304 };
 
-/* A link in $SBX_HOME, whose text names the runsc that has started a sandbox since the host booted. */
-#define PROOF "runsc-works"
-
 /* Found by the probe, in the caller's working directory. */
-static char program[PATH_MAX];
+static struct sbx_runsc runsc;
 
 static struct {
 	struct sbx_idmap ids;
@@ -41,23 +41,12 @@ static struct {
 	struct sbx_jail jail;
 	json_object *spec;
 	char agent_path[PATH_MAX];
-	int runsc, agent, mount_point; /* the first two as read-only mounts */
+	struct sbx_processors processors;
+	int64_t memory;
+	int runsc, parts, agent; /* as read-only mounts */
+	int mount_point;
 	int link[2], errors[2];
 } gv;
-
-static int
-find(struct sbx_error *e)
-{
-	const char *named = getenv("SBX_RUNSC");
-
-	if (named == NULL || named[0] == '\0')
-		return sbx_find_program("runsc", program) ?
-		    0 :
-		    sbx_refuse(e, SBX_UNSUPPORTED, "runsc is not installed (Debian package runsc)");
-	if (realpath(named, program) == NULL || access(program, X_OK) == -1)
-		return sbx_refuse(e, SBX_UNSUPPORTED, "SBX_RUNSC (%s): %s", named, strerror(errno));
-	return 0;
-}
 
 static int
 probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, struct sbx_error *e)
@@ -65,21 +54,36 @@ probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, st
 	struct sbx_idmap ids;
 
 	*isolation = SBX_USER_KERNEL;
-	if (find(e) == -1)
+	if (sbx_runsc_find(&runsc, e) == -1)
 		return -1;
 	sbx_idmap_find(&ids);
 	if (!ids.several)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "gVisor needs root or subordinate ids: " SBX_SUBIDS_REMEDY);
+	/* Those of 2022 also break GNU ls and stat. */
+	if (!runsc.setuid && !named)
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "this runsc is too old for ordinary programs such as sudo: install a release from September 2025 "
+		    "or later, or name a provider with -p");
 	return 0;
+}
+
+/* Root does this in the keeper, as in the jail it may no longer reach the paths. Others can only do it there.
+ */
+static int
+view_programs(struct sbx_error *e)
+{
+	if ((gv.runsc = sbx_mount_view(runsc.program, e)) == -1 ||
+	    (runsc.parts[0] != '\0' && (gv.parts = sbx_mount_view(runsc.parts, e)) == -1))
+		return -1;
+	return (gv.agent = sbx_mount_view(gv.agent_path, e)) != -1 ? 0 : -1;
 }
 
 static int
 gather(void *arg, struct sbx_error *e)
 {
-	if (sbx_cgroup_join(&gv.cgroup, e) == -1 ||
-	    (gv.runsc == -1 && (gv.runsc = sbx_mount_view(program, e)) == -1) ||
-	    (gv.agent == -1 && (gv.agent = sbx_mount_view(gv.agent_path, e)) == -1))
+	if (sbx_cgroup_join(&gv.cgroup, e) == -1 || sbx_processors_keep_to(&gv.processors, e) == -1 ||
+	    (gv.runsc == -1 && view_programs(e) == -1))
 		return -1;
 	if ((gv.mount_point = open(".", SBX_O_PATH)) == -1)
 		return sbx_fail(e, errno, "open SBX_HOME");
@@ -95,7 +99,30 @@ small_tmpfs(int dir, const char *name, struct sbx_error *e)
 	return fs == -1 || sbx_mount_attach(fs, dir, name, e) == -1 ? -1 : fs;
 }
 
-/* All that runsc sees: itself, the agent, its bundle, and the sandbox's root. */
+/*
+ * runsc tells the sandbox that it has the memory of /proc/meminfo. It also mounts /proc anew, which the
+ * kernel allows only while some /proc has nothing covered.
+ */
+static int
+show_memory(int cell, struct sbx_error *e)
+{
+	static const char *const no_options[] = { NULL };
+	char text[48];
+
+	if (gv.memory == 0)
+		return 0;
+	snprintf(text, sizeof(text), "MemTotal: %lld kB\n", (long long)gv.memory / 1024);
+
+	SBX_AUTOCLOSE int whole = sbx_mount_new("proc", no_options,
+	    MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC, e);
+	if (whole == -1 || sbx_mount_point(cell, "run/proc", e) == -1 ||
+	    sbx_mount_attach(whole, cell, "run/proc", e) == -1 ||
+	    sbx_create_file(cell, "run/meminfo", 0444, text, e) == -1)
+		return -1;
+	return sbx_mount_expose("run/meminfo", cell, "proc/meminfo", e);
+}
+
+/* All that runsc sees: itself and its parts, the agent, its bundle, and the sandbox's root. */
 static int
 build_cell(int root, struct sbx_error *e)
 {
@@ -116,7 +143,11 @@ build_cell(int root, struct sbx_error *e)
 	    sbx_mount_file(gv.runsc, cell, "/runsc", e) == -1 ||
 	    sbx_mount_file(gv.agent, cell, SBX_GVISOR_AGENT, e) == -1 ||
 	    sbx_create_file(cell, "config.json", 0644, sbx_json_text(gv.spec, NULL), e) == -1 ||
-	    sbx_mount_system(cell, SBX_MIB, e) == -1)
+	    sbx_mount_system(cell, SBX_MIB, e) == -1 || show_memory(cell, e) == -1)
+		return -1;
+	if (gv.parts != -1 &&
+	    (sbx_mount_point(cell, SBX_RUNSC_PARTS, e) == -1 ||
+		sbx_mount_attach(gv.parts, cell, SBX_RUNSC_PARTS, e) == -1))
 		return -1;
 	return sbx_mount_pivot(cell, e);
 }
@@ -125,14 +156,23 @@ static int
 enter(void *arg, int link, struct sbx_error *e)
 {
 	/* With exclusive access gVisor would keep times to itself, and a snapshot would lack them. */
-	static char *const argv[] = { "runsc", "--root=/run", "--network=none", "--ignore-cgroups",
-		"--overlay2=none", "--file-access=shared", "run", "--bundle=/", "sbx", NULL };
+	static const char *const flags[] = { "--root=/run", "--network=none", "--ignore-cgroups",
+		"--overlay2=none", "--file-access=shared" };
+	static const char *const command[] = { "run", "--bundle=/", "sbx" };
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
 	int root = sbx_ns_root_mount(&gv.root, link, e);
 
 	if (root == -1 || build_cell(root, e) == -1)
 		return -1;
+	sbx_list_add(&argv, "runsc");
+	for (size_t i = 0; i < SBX_COUNT(flags); i++)
+		sbx_list_add(&argv, flags[i]);
+	if (runsc.setuid)
+		sbx_list_add(&argv, "--allow-suid");
+	for (size_t i = 0; i < SBX_COUNT(command); i++)
+		sbx_list_add(&argv, command[i]);
 	return sbx_jail_exec(&gv.ids, (int[]){ gv.link[1], gv.link[1], gv.errors[1] },
-	    open("/runsc", SBX_O_PATH), argv, UINT64_MAX, e);
+	    open("/runsc", SBX_O_PATH), argv.items, UINT64_MAX, e);
 }
 
 /* gVisor counts processes itself. It cannot go on without a thread that it wants, so this bound is loose. */
@@ -156,16 +196,16 @@ make_cgroups(struct sbx_machine *m, struct sbx_limits *limits, struct sbx_error 
 static int
 prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_limits *limits, struct sbx_error *e)
 {
-	bool root = geteuid() == 0;
-
+	gv.runsc = gv.parts = gv.agent = -1;
 	sbx_idmap_find(&gv.ids);
 	if (sbx_ns_root_prepare(&gv.root, m, boot, &gv.ids, e) == -1 ||
 	    sbx_find_sibling("sbx-agent", gv.agent_path, e) == -1 || make_cgroups(m, limits, e) == -1)
 		return -1;
 	gv.spec = sbx_gvisor_spec(m->id, limits, gv.root.shm_bytes);
-	/* Only root can do this out here, and in the jail root may no longer reach the paths. */
-	gv.runsc = root ? sbx_mount_view(program, e) : -1;
-	gv.agent = root ? sbx_mount_view(gv.agent_path, e) : -1;
+	gv.memory = SBX_MIN(limits->memory.value, (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+	if (sbx_processors_take(&gv.processors, limits->millicpus.value, e) == -1 ||
+	    (geteuid() == 0 && view_programs(e) == -1))
+		return -1;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gv.link) == -1 ||
 	    pipe2(gv.errors, O_CLOEXEC) == -1)
 		return sbx_fail(e, errno, "prepare sandboxes/%s", m->id);
@@ -184,23 +224,6 @@ cause(void)
 	return sbx_cgroup_oom_kills(gv.cgroup.oom) > 0 ? "ran out of memory" : NULL;
 }
 
-/* Returns whether the proof is there, after making it if leave is set. */
-static bool
-find_proof(bool leave)
-{
-	SBX_AUTOBUF struct sbx_buf text = { 0 };
-	char found[128] = "";
-	struct sbx_error ignored;
-	struct stat st = { 0 };
-
-	stat(program, &st);
-	sbx_read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", 64, &text, &ignored);
-	sbx_buf_printf(&text, "%llu %lld", (unsigned long long)st.st_ino, (long long)st.st_ctime);
-	if (readlink(PROOF, found, sizeof(found) - 1) > 0 && strcmp(found, text.data) == 0)
-		return true;
-	return leave && (unlink(PROOF) == 0 || errno == ENOENT) && symlink(text.data, PROOF) == 0;
-}
-
 /*
  * Neither an image that makes runsc fail, nor a workload that has left the host short of something, may pass
  * for a host without gVisor, and so get the next sandbox a weaker provider.
@@ -213,7 +236,7 @@ assign_blame(const struct sbx_boot *boot, struct sbx_error *e)
 	if (e->code != SBX_UNSUPPORTED)
 		return -1;
 	if ((boot->snapshot.dir != -1 || strcmp(boot->image, "host") != 0) &&
-	    setenv("SBX_HOME", sbx_home_path(), 1) == 0 && setenv("SBX_RUNSC", program, 1) == 0) {
+	    setenv("SBX_HOME", sbx_home_path(), 1) == 0 && setenv("SBX_RUNSC", runsc.program, 1) == 0) {
 		SBX_AUTOPUT json_object *trial =
 		    sbx_tool_run((char *[]){ "sbx-boot", "-p", "gvisor", "-i", "host", "--ttl", "1ms", NULL },
 			&failure);
@@ -221,7 +244,7 @@ assign_blame(const struct sbx_boot *boot, struct sbx_error *e)
 		if (trial != NULL && sbx_json_error(trial, &failure) == 0)
 			return sbx_refuse(e, SBX_INVALID, "with this image and these limits, %s", e->msg);
 	}
-	return find_proof(false) ?
+	return sbx_runsc_has_worked(&runsc) ?
 	    sbx_refuse(e, SBX_LIMIT, "the host may be short of processes or memory, as it worked before: %s",
 		e->msg) :
 	    -1;
@@ -249,7 +272,7 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	if (sbx_piped_start(m,
 		&(struct sbx_piped){ gv.link[0], gv.link[0], gv.errors[0], "runsc", cut, cause }, e) == -1)
 		return assign_blame(boot, e);
-	find_proof(true);
+	sbx_runsc_note_success(&runsc);
 	return limits.millicpus.value != 0 ? sbx_cgroup_set_cpu(&gv.cgroup, limits.millicpus.value, e) : 0;
 }
 
@@ -277,4 +300,4 @@ halt(struct sbx_machine *m)
 }
 
 const struct sbx_provider sbx_provider_gvisor = { "gvisor", probe, start, sbx_piped_dial, set_paused, save,
-	halt, .own_kernel = false };
+	halt, .installed = sbx_runsc_installed };

@@ -17,7 +17,7 @@ sbx_gvisor_spec(const char *hostname, const struct sbx_limits *limits, int64_t s
 	sbx_buf_printf(&text,
 	    "{\"ociVersion\":\"1.0.2\",\"hostname\":\"%s\",\"root\":{\"path\":\"" SBX_GVISOR_ROOT
 	    "\"},"
-	    "\"process\":{\"user\":{\"uid\":0,\"gid\":0},\"cwd\":\"/\",\"env\":[\"HOME=/\"],\"noNewPrivileges\":true,"
+	    "\"process\":{\"user\":{\"uid\":0,\"gid\":0},\"cwd\":\"/\",\"env\":[\"HOME=/\"],"
 	    "\"args\":[\"" INSIDE
 	    "\",\"--stdio\",\"--memory-mib=%lld\",\"--nproc=%lld\"],"
 	    "\"capabilities\":{\"bounding\":" CAPABILITIES ",\"effective\":" CAPABILITIES

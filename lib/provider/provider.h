@@ -19,6 +19,12 @@ int sbx_provider_check(const struct sbx_provider *provider, const struct sbx_boo
 /* The first that "auto" would take after this one, or of all if that is NULL. NULL if there is none. */
 const struct sbx_provider *sbx_provider_next(const struct sbx_provider *after, const struct sbx_boot *boot,
     enum sbx_isolation *isolation);
+/* Notes that "auto" has passed over a provider that would have given this isolation. */
+void sbx_provider_pass_over(const struct sbx_provider *provider, enum sbx_isolation isolation,
+    const struct sbx_error *why);
+/* Names those that it has passed over, that are installed and stronger than this, with the reasons. May be
+ * NULL. */
+const char *sbx_provider_explain(enum sbx_isolation isolation);
 /*
  * Finds what serves boot->provider, $SBX_PROVIDER or "auto": one of the providers above, or else
  * NULL and the path of a program.
