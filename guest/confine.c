@@ -2,6 +2,7 @@
 #include <linux/landlock.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "agent.h"
@@ -39,7 +40,9 @@ allow_only(int dir)
 	if (rules == -1 ||
 	    syscall(SYS_landlock_add_rule, rules, LANDLOCK_RULE_PATH_BENEATH, &beneath, 0) == -1)
 		return -1;
-	return (int)syscall(SYS_landlock_restrict_self, rules, 0);
+	return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 ?
+	    (int)syscall(SYS_landlock_restrict_self, rules, 0) :
+	    -1;
 }
 
 /*

@@ -5,7 +5,6 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -87,8 +86,6 @@ flat_start(const char *self, struct sbx_error *e)
 	umount2(self, MNT_DETACH);
 	unlink(self);
 	umount2("/tmp", MNT_DETACH);
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == -1)
-		return sbx_fail(e, errno, "prctl");
 	quirks_detect();
 	if (agent.nproc != 0 && !has_other_cgroups() && limit_processes(e) == -1)
 		return -1;
