@@ -66,7 +66,7 @@ read_job(json_object *record, const struct options *o, struct job *job, struct s
 	    sbx_json_bytes(record, "cwd", &job->cwd, e) == -1 ||
 	    sbx_json_bytes(record, "stdin", &job->input, e) == -1)
 		return -1;
-	if (job->argv.len == 0)
+	if (job->argv.len == 0 && !o->spec.entrypoint)
 		return sbx_refuse(e, SBX_INVALID, "no command was given, and the record has no \"argv\"");
 	if (job->cwd.len > 0 && strlen(job->cwd.data) != job->cwd.len)
 		return sbx_refuse(e, SBX_INVALID, "\"cwd\" holds a NUL");
