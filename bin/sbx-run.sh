@@ -10,14 +10,16 @@ help() {
 	cat <<'END'
 usage: sbx-run [options] [--put SRC[:DEST]] [--get SRC[:DEST]] [-c SCRIPT | -- COMMAND...]
 Start a sandbox, run a command in it, and stop it. The status is the command's.
-With no command, the image's ENTRYPOINT and CMD run. Docker's -it, --rm and -m work too.
+With no command, the image's ENTRYPOINT and CMD run. Docker's -it works too.
 
       --put SRC[:DEST]  copy in first; DEST defaults to the working directory
       --get SRC[:DEST]  copy out afterwards, even if the command failed
       --with-git        let --get copy .git too
       --force           let --get replace files that changed on the host meanwhile
       --pool NAME       take the sandbox from this pool
-from sbx-boot:  -p -i --from --min-isolation --name --label --cpus --memory --pids --disk --ttl --fs-root
+  -m, --memory SIZE     as in Docker, and as for sbx-boot
+      --rm              change nothing: the sandbox always goes
+from sbx-boot:  -p -i --from --min-isolation --name --label --cpus --pids --disk --ttl --fs-root
 from sbx-exec:  -c -u -w -e -t -o --entrypoint --env-file --inherit-env --timeout --no-stdin
                 --json --stream
 from sbx-egress, for a network:  --allow --deny --allow-private --policy --dns --resolve --upstream

@@ -131,6 +131,8 @@ snapshot start tabs text type wait"
 	completes 'sbx-ls --state' 'words dead paused pooled running'
 	completes 'sbx-run --policy' files
 	completes 'sbx-run --memory' words
+	completes 'sbx-run --rm -it -m 1G -i' 'words default host imported'
+	for tool in sbx-run sbx-exec sbx-boot sbx-batch sbx-fork; do completes "$tool --env-file" files; done
 }
 
 @test "providers on PATH are offered, unless a shell would take the name for more than text" {

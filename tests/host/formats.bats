@@ -60,6 +60,14 @@ is_clone() {
 	done
 }
 
+@test "a snapshot of an OCI image keeps the account that owns its files, and says that it lacks the ENTRYPOINT" {
+	gzip -dc "$ROOT/tests/formats/1/oci-export.tar.gz" | fc-snap import oci
+	run -0 sbx-run --from oci --put "$(command -v busybox)" -- ./busybox sh -c 'cat saved; echo $USER $PWD' </dev/null
+	[ "$(xargs <<<"$output")" = 'from the sandbox user /app' ]
+	run -125 sbx-run --from oci </dev/null
+	[[ $output == *'import or pull the image again and remake snapshots'* ]]
+}
+
 @test "a pool keeps its options and counts" {
 	pool() {
 		[ "$(sbx-pool status warm -o from,size,hits)" = files,1,1 ]
