@@ -5,6 +5,7 @@
 #include "client/connect.h"
 #include "image/image.h"
 #include "provider/engine_store.h"
+#include "record/cancel.h"
 #include "record/named.h"
 #include "record/record.h"
 #include "record/stage.h"
@@ -30,10 +31,13 @@ static const char help[] =
     "      --all            every sandbox\n"
     "      --max-size SIZE  also remove the least recently used snapshots until the rest fit\n" SBX_HELP_STAGE;
 
+/* How much later than the first tool of a pipeline its last may start. */
+enum { START_LAG_MS = 1000 };
+
 struct options {
 	struct sbx_cli cli;
 	const char *verb;
-	int64_t ttl_ms, max_size;
+	int64_t ttl_ms, max_size, started_ms;
 	bool all;
 };
 
@@ -43,15 +47,41 @@ is(const struct options *o, const char *verb)
 	return strcmp(o->verb, verb) == 0;
 }
 
+/* "created" is in whole seconds, and says when a pool's member was taken. */
+static bool
+predates_pipeline(json_object *record, const struct options *o)
+{
+	char id[SBX_NAME_SIZE];
+	struct sbx_error e;
+	int64_t ms;
+
+	SBX_AUTOPUT json_object *stored = sbx_sandbox_identify(record, id, &e) == 0 ?
+	    sbx_sandbox_describe(id, &e) :
+	    NULL;
+	const char *created = sbx_json_str(stored, "created");
+	return created != NULL && sbx_parse_time(created, &ms, &e) == 0 &&
+	    ms / 1000 < (o->started_ms - START_LAG_MS) / 1000;
+}
+
+/*
+ * A cancelled pipeline has not done what it was to do before the end, such as save the sandbox, so it ends
+ * only those that it started. Records that are left from an earlier pipeline's cancellation are like any
+ * others.
+ */
 static int
 stop(json_object *record, void *arg, struct sbx_error *e)
 {
 	const struct options *o = arg;
-	int result = sbx_stop(record, !o->all, e);
+	bool cancelled = sbx_cancel_signal() != 0 || sbx_record_cancelled(record, o->started_ms) != 0;
 
+	if (cancelled && predates_pipeline(record, o))
+		return sbx_refuse(e, SBX_CANCELLED, "not stopped, as it was there before this pipeline");
+
+	int result = sbx_stop(record, !o->all, e);
 	sbx_json_unset(record, "token");
 	sbx_json_unset(record, "traffic_token");
 	if (result == 0) {
+		sbx_cancel_postpone();
 		sbx_json_unset(record, "endpoint");
 		sbx_json_set_str(record, "state", "stopped");
 	}
@@ -162,7 +192,8 @@ int
 main(int argc, char *argv[])
 {
 	struct options o = { .cli = { help, ":s:o:j:", long_options, .reads_records = true },
-		.max_size = -1 };
+		.max_size = -1,
+		.started_ms = sbx_wall_clock() };
 	SBX_AUTOLIST struct sbx_list ids = { 0 };
 	struct sbx_error e;
 
@@ -183,6 +214,6 @@ main(int argc, char *argv[])
 		return collect_store(&o) | status;
 	}
 	return sbx_stage_run(&o.cli,
-	    &(struct sbx_stage){
-		is(&o, "stop") ? stop : change, &o, .ids = o.cli.reads_records ? NULL : &ids });
+	    &(struct sbx_stage){ is(&o, "stop") ? stop : change, &o, .ids = o.cli.reads_records ? NULL : &ids,
+		.cleans_up = is(&o, "stop") });
 }

@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "client/port.h"
 #include "net/flow.h"
+#include "record/cancel.h"
 #include "record/cli.h"
 #include "record/reader.h"
 #include "record/record.h"
@@ -107,6 +108,7 @@ forward(const struct sbx_cli *cli, int port, const struct sbx_address *address, 
 	struct sbx_error e;
 	int listener = -1;
 
+	sbx_cancel_catch(record == NULL);
 	sbx_reader_init(&reader, STDIN_FILENO, "id");
 
 	int got = record != NULL ? 1 : sbx_reader_next(&reader, &record, &e);
@@ -115,10 +117,12 @@ forward(const struct sbx_cli *cli, int port, const struct sbx_address *address, 
 	if (got == -1)
 		sbx_record_fail(record = sbx_json_object(), &e);
 	else if (!sbx_record_failed(record) &&
-	    (listener = open_listener(record, port, address, host_port, &e)) == -1)
+	    (sbx_cancel_check(&e) == -1 ||
+		(listener = open_listener(record, port, address, host_port, &e)) == -1))
 		sbx_record_fail(record, &e);
 	if (sbx_record_print(record, cli->output, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	sbx_cancel_release();
 	/* Whoever reads the record need not wait for our end. */
 	close(STDOUT_FILENO);
 	sbx_reserve_stdio();

@@ -12,6 +12,7 @@ The model's key stays with that command, on the host.
 """
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -58,4 +59,8 @@ def main(task: str, model: list[str]) -> None:
 if __name__ == "__main__":
     if len(sys.argv) < 3:
         sys.exit(f"usage: {__doc__.splitlines()[0]}")
+    # Python would die of these without leaving the "with" block that kills the sandbox.
+    for ending in signal.SIGTERM, signal.SIGHUP:
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     main(sys.argv[1], sys.argv[2:])

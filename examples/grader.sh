@@ -15,7 +15,7 @@ submissions=$1 cases=$2 command=$3
 shift 3
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-trap 'exit 130' INT TERM HUP
+trap 'kill "${batch-}" 2>/dev/null || :; exit 130' INT TERM HUP
 
 for input in "$cases"/*.in; do
 	[ -f "$input" ] || { echo "${0##*/}: no NAME.in in $cases" >&2 && exit 1; }
@@ -29,8 +29,12 @@ find "$submissions/" -mindepth 1 -maxdepth 1 -type d -printf '%f\0' | sort -z |
 	jq -cRs --slurpfile cases "$work/cases" 'split("\u0000")[] | select(. != "") | {submission: .} + $cases[]' >"$work/jobs"
 
 # The status is 1 if any submission fails, so it is the count that tells whether all were graded.
+# A shell runs a trap during "wait", but not during a command. The sandboxes end with sbx-batch.
 sbx-batch -j "$(nproc)" --timeout 10s --put "$submissions/{submission}:work" -w work -c "$command" "$@" \
-	<"$work/jobs" >"$work/results" || [ -s "$work/results" ]
+	<"$work/jobs" >"$work/results" &
+batch=$!
+wait "$batch" || [ -s "$work/results" ]
+batch=
 [ "$(wc -l <"$work/results")" = "$(wc -l <"$work/jobs")" ] || { echo "${0##*/}: not all were graded" >&2 && exit 1; }
 
 echo submission,case,verdict,cpu_ms,max_rss_kb,error

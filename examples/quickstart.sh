@@ -19,7 +19,7 @@ PATH=$root/build/bin:$PATH
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-trap 'exit 1' HUP INT TERM
+trap 'exit 130' HUP INT TERM
 cd "$work"
 
 step 'A first sandbox: who it runs as, and what it can see'

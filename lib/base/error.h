@@ -15,6 +15,7 @@ enum sbx_code {
 	SBX_TIMEOUT,
 	SBX_DISCONNECTED,
 	SBX_CORRUPT,
+	SBX_CANCELLED,
 };
 
 /* msg is always valid UTF-8 and free of control characters, whoever supplied its parts. */

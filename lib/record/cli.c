@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "config.h"
+#include "record/cancel.h"
 #include "record/reader.h"
 #include "record/record.h"
 
@@ -155,6 +156,7 @@ fail_input(const struct sbx_cli *cli)
 	SBX_AUTO(sbx_reader_free) struct sbx_reader reader;
 	struct sbx_error e, usage;
 
+	sbx_cancel_catch(true);
 	sbx_reader_init(&reader, STDIN_FILENO, "id");
 	sbx_error_set(&usage, SBX_INVALID, "%s: %s", program_invocation_short_name, cli->usage.msg);
 	for (;;) {

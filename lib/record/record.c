@@ -1,9 +1,12 @@
 #include "record/record.h"
 
 #include <limits.h>
+#include <signal.h>
 #include <string.h>
 
 #include "base/text.h"
+#include "base/units.h"
+#include "record/cancel.h"
 
 static const char field_characters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-";
 
@@ -27,8 +30,22 @@ sbx_record_fail(json_object *record, const struct sbx_error *e)
 		sbx_warn("%.64s: %s: %s", id, sbx_code_name(e->code), e->msg);
 	else
 		sbx_warn("%s: %s", sbx_code_name(e->code), e->msg);
-	if (sbx_json_get(record, "error") == NULL)
-		sbx_json_set_error(record, e);
+	if (sbx_json_get(record, "error") != NULL)
+		return;
+	sbx_json_set_error(record, e);
+	if (e->code == SBX_CANCELLED && sbx_cancel_signal() != 0) {
+		sbx_json_set_int(sbx_json_get(record, "error"), "signal", sbx_cancel_signal());
+		sbx_json_set_int(sbx_json_get(record, "error"), "time_ms", sbx_wall_clock());
+	}
+}
+
+int
+sbx_record_cancelled(json_object *record, int64_t since)
+{
+	json_object *error = sbx_json_get(record, "error");
+	int64_t sig = sbx_json_int(error, "signal", 0);
+
+	return sig > 0 && sig < NSIG && sbx_json_int(error, "time_ms", -1) >= since ? (int)sig : 0;
 }
 
 json_object *

@@ -7,6 +7,9 @@
 bool sbx_record_failed(json_object *record);
 /* Says the error on stderr, and stores it unless an earlier one is there. */
 void sbx_record_fail(json_object *record, const struct sbx_error *e);
+/* The signal that cancelled the work on it, if that was no earlier than since by the wall clock, or else 0.
+ */
+int sbx_record_cancelled(json_object *record, int64_t since);
 /* A record with nothing but this id. */
 json_object *sbx_record_new(const char *id);
 

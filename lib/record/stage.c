@@ -5,12 +5,17 @@
 
 #include "base/io.h"
 #include "base/progress.h"
+#include "record/cancel.h"
 #include "record/record.h"
 
 /* How far the other workers may run ahead of a slow record. */
 enum { WINDOW = 4096, MAX_WAITING_BYTES = 64 << 20 };
 
-struct finished {
+/* So that a sandbox that is stuck holds up no others in the time that a signal leaves. */
+enum { CLEANING_JOBS = 32 };
+
+struct slot {
+	json_object *arrived; /* a copy of the record, while an action that a signal may abandon has it */
 	bool ready;
 	struct sbx_buf line;
 };
@@ -19,6 +24,7 @@ struct run {
 	const struct sbx_cli *cli;
 	const struct sbx_stage *stage;
 	const struct sbx_list *ids;
+	bool catches;
 
 	pthread_mutex_t input; /* guards the next four */
 	struct sbx_reader reader;
@@ -28,9 +34,10 @@ struct run {
 
 	pthread_mutex_t output; /* guards the rest */
 	pthread_cond_t progress;
-	struct finished *window;
+	struct slot *window;
 	size_t window_size, printed, waiting_bytes;
 	bool failed, broken;
+	int cancelled; /* the signal that an earlier tool got */
 };
 
 static void *work(void *arg);
@@ -55,6 +62,12 @@ read_record(struct run *run)
 	return record;
 }
 
+static int64_t
+most_workers(const struct run *run)
+{
+	return run->cli->jobs + (run->stage->cleans_up && sbx_cancel_signal() != 0 ? CLEANING_JOBS : 0);
+}
+
 static json_object *
 take(struct run *run, size_t *ticket)
 {
@@ -70,7 +83,7 @@ take(struct run *run, size_t *ticket)
 		if (run->stage->arrived != NULL)
 			run->stage->arrived(record, run->stage->arg);
 		/* Each record brings one more worker, up to -j. Without it the rest carry on. */
-		if (run->thread_count + 1 < run->cli->jobs &&
+		if (run->thread_count + 1 < most_workers(run) &&
 		    pthread_create(&run->threads[run->thread_count], NULL, work, run) == 0)
 			run->thread_count++;
 	}
@@ -78,8 +91,45 @@ take(struct run *run, size_t *ticket)
 	return record;
 }
 
-static void
-act(const struct run *run, json_object *record)
+static struct slot *
+slot_of(const struct run *run, size_t ticket)
+{
+	return &run->window[ticket % run->window_size];
+}
+
+enum { ABANDONED = 1 };
+
+/* Returns as the action does, or ABANDONED if the copy has been passed on in the record's place. */
+static int
+attempt(struct run *run, size_t ticket, json_object *record, struct sbx_error *e)
+{
+	json_object *copy = NULL;
+
+	if (!run->catches || run->stage->cleans_up)
+		return run->stage->action(record, run->stage->arg, e);
+	json_object_deep_copy(record, &copy, NULL);
+	pthread_mutex_lock(&run->output);
+
+	int result = sbx_cancel_check(e);
+	slot_of(run, ticket)->arrived = result == 0 ? sbx_must(copy) : NULL;
+	pthread_mutex_unlock(&run->output);
+	if (result == 0) {
+		result = run->stage->action(record, run->stage->arg, e);
+		pthread_mutex_lock(&run->output);
+		if (sbx_cancel_signal() != 0)
+			result = ABANDONED;
+		else
+			slot_of(run, ticket)->arrived = NULL;
+		pthread_mutex_unlock(&run->output);
+	}
+	if (result != ABANDONED)
+		json_object_put(copy);
+	return result;
+}
+
+/* Returns whether the record is still to be printed. */
+static bool
+act(struct run *run, size_t ticket, json_object *record)
 {
 	static const char *const verdict[] = { "reason", "exit_code", "signal" };
 	SBX_AUTOPUT json_object *first = sbx_json_object();
@@ -87,17 +137,19 @@ act(const struct run *run, json_object *record)
 	struct sbx_error e;
 
 	if (failed && (!run->cli->always || sbx_json_get(record, run->reader.bare_key) == NULL))
-		return;
+		return true;
 	for (size_t i = 0; failed && i < SBX_COUNT(verdict); i++)
 		sbx_json_copy(first, record, verdict[i]);
 	for (const char *const *key = run->stage->results; key != NULL && *key != NULL; key++)
 		sbx_json_unset(record, *key);
-	if (run->stage->bails && run->failed) {
-		sbx_error_set(&e, SBX_INVALID, "skipped, as an earlier line has failed");
+
+	int result = run->stage->bails && run->failed && sbx_cancel_signal() == 0 ?
+	    sbx_refuse(&e, SBX_INVALID, "skipped, as an earlier line has failed") :
+	    attempt(run, ticket, record, &e);
+	if (result == ABANDONED)
+		return false;
+	if (result == -1)
 		sbx_record_fail(record, &e);
-	} else if (run->stage->action(record, run->stage->arg, &e) == -1) {
-		sbx_record_fail(record, &e);
-	}
 
 	/* The first failure sticks. */
 	if (sbx_record_failed(first)) {
@@ -105,6 +157,7 @@ act(const struct run *run, json_object *record)
 			sbx_json_unset(record, verdict[i]);
 		sbx_json_merge(record, first);
 	}
+	return true;
 }
 
 /* When nobody reads the output any more, only a stage that cleans up has reason to go on. */
@@ -116,22 +169,26 @@ write_line(struct run *run, const struct sbx_buf *line)
 		return;
 	if (errno != EPIPE)
 		sbx_warn("write to stdout: %s", strerror(errno));
-	if (!run->cli->always)
+	if (!run->cli->always) {
+		sbx_cancel_release();
 		_exit(SBX_EXIT_FAILED);
+	}
 	run->broken = run->failed = true;
 }
 
 static void
 deliver(struct run *run, size_t ticket, json_object *record)
 {
-	struct finished done = { .ready = true };
+	struct slot done = { .ready = true };
 
 	sbx_record_format(record, run->cli->output, &done.line);
 	pthread_mutex_lock(&run->output);
 	run->failed |= sbx_record_failed(record);
-	run->window[ticket % run->window_size] = done;
+	if (run->cancelled == 0)
+		run->cancelled = sbx_record_cancelled(record, 0);
+	*slot_of(run, ticket) = done;
 	run->waiting_bytes += done.line.len;
-	for (struct finished *f; (f = &run->window[run->printed % run->window_size])->ready;) {
+	for (struct slot *f; (f = slot_of(run, run->printed))->ready;) {
 		write_line(run, &f->line);
 		run->waiting_bytes -= f->line.len;
 		sbx_buf_free(&f->line);
@@ -147,11 +204,70 @@ work(void *arg)
 {
 	size_t ticket = 0;
 
-	for (json_object *record; (record = take(arg, &ticket)) != NULL; json_object_put(record)) {
-		act(arg, record);
-		deliver(arg, ticket, record);
-	}
+	for (json_object *record; (record = take(arg, &ticket)) != NULL; json_object_put(record))
+		if (act(arg, ticket, record))
+			deliver(arg, ticket, record);
 	return NULL;
+}
+
+/* After a signal, no worker takes its copy back or leaves a new one. */
+static void
+abandon_actions(struct run *run, const struct sbx_error *why)
+{
+	pthread_mutex_lock(&run->output);
+
+	size_t first = run->printed;
+	for (size_t ticket = first; ticket < first + run->window_size; ticket++) {
+		SBX_AUTOPUT json_object *record = slot_of(run, ticket)->arrived;
+
+		if (record == NULL)
+			continue;
+		pthread_mutex_unlock(&run->output);
+		sbx_record_fail(record, why);
+		deliver(run, ticket, record);
+		pthread_mutex_lock(&run->output);
+	}
+	pthread_mutex_unlock(&run->output);
+}
+
+/* For when the input has ended. It does not return if a signal has come. */
+static void
+finish(struct run *run)
+{
+	pthread_mutex_lock(&run->output);
+	while (run->printed < run->taken)
+		pthread_cond_wait(&run->progress, &run->output);
+	pthread_mutex_unlock(&run->output);
+	sbx_cancel_release();
+}
+
+/* All workers may be stuck in their actions, so this thread becomes one more. */
+static void *
+await_signal(void *arg)
+{
+	struct run *run = arg;
+	struct sbx_error why;
+
+	sbx_cancel_await(-1, &why);
+	abandon_actions(run, &why);
+	work(run);
+	finish(run);
+	return NULL;
+}
+
+static void
+catch_signals(struct run *run)
+{
+	pthread_t thread;
+
+	sbx_cancel_catch(true);
+	run->catches = true;
+	if (pthread_create(&thread, NULL, await_signal, run) == 0) {
+		pthread_detach(thread);
+		return;
+	}
+	run->catches = false;
+	sbx_cancel_release();
 }
 
 int
@@ -172,7 +288,7 @@ sbx_stage_run(const struct sbx_cli *cli, const struct sbx_stage *stage)
 		.input = PTHREAD_MUTEX_INITIALIZER,
 		.output = PTHREAD_MUTEX_INITIALIZER,
 		.progress = PTHREAD_COND_INITIALIZER,
-		.window_size = cli->jobs > 1 ? WINDOW : 1 };
+		.window_size = cli->jobs > 1 || stage->cleans_up ? WINDOW : 1 };
 
 	if (cli->sandbox != NULL) {
 		sbx_list_add(&named, cli->sandbox);
@@ -181,19 +297,24 @@ sbx_stage_run(const struct sbx_cli *cli, const struct sbx_stage *stage)
 	if (cli->jobs > 1)
 		sbx_allow_many_files();
 	run.window = sbx_must(calloc(run.window_size, sizeof(*run.window)));
-	run.threads = sbx_must(calloc((size_t)cli->jobs, sizeof(*run.threads)));
+	run.threads = sbx_must(calloc((size_t)cli->jobs + CLEANING_JOBS, sizeof(*run.threads)));
 	sbx_reader_init(&run.reader, STDIN_FILENO, stage->key != NULL ? stage->key : "id");
 	run.reader.shortcut = stage->shortcut;
+	if (run.ids == NULL && stage->key == NULL)
+		catch_signals(&run);
 
 	/* Once this returns the input has ended, so no further thread starts. */
 	work(&run);
 	for (int64_t i = 0; i < run.thread_count; i++)
 		pthread_join(run.threads[i], NULL);
+	finish(&run);
 	sbx_reader_free(&run.reader);
 	free(run.threads);
 	free(run.window);
 
 	if (run.taken == 0 && run.ids == NULL && (stage->shortcut == NULL || stage->shortcut->taken == 0))
 		return sbx_stage_starved(cli);
+	if (run.cancelled != 0)
+		return 128 + run.cancelled;
 	return run.failed ? SBX_EXIT_FAILED : SBX_EXIT_OK;
 }

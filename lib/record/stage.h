@@ -18,11 +18,15 @@ struct sbx_stage {
 	const char *key;
 	struct sbx_shortcut *shortcut; /* or NULL; not with -j */
 	bool bails;		       /* once a record has failed, the rest are skipped; not with -j */
+	bool cleans_up;		       /* so the action goes on after a signal, on many records at once */
 	/* Sees every record before the action does, one at a time and in order. May be NULL. */
 	void (*arrived)(json_object *record, void *arg);
 };
 
-/* Returns the tool's exit status. */
+/*
+ * Returns the tool's exit status. A stage that reads sandboxes' records from stdin answers a signal as
+ * cancel.h says, and does not wait for the actions that are under way.
+ */
 int sbx_stage_run(const struct sbx_cli *cli, const struct sbx_stage *stage);
 /* The same for a tool to which no record came. */
 int sbx_stage_starved(const struct sbx_cli *cli);

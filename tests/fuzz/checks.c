@@ -30,7 +30,7 @@ succeeded(bool good)
 {
 	if (!good) {
 		failure = e;
-		REQUIRE(e.msg[0] != '\0' && is_harmless(e.msg, strlen(e.msg)) && e.code <= SBX_CORRUPT);
+		REQUIRE(e.msg[0] != '\0' && is_harmless(e.msg, strlen(e.msg)) && e.code <= SBX_CANCELLED);
 	}
 	e.msg[0] = '\0';
 	return good;
