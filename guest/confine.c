@@ -5,25 +5,34 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "agent.h"
+#include "archive/draft.h"
 #include "base/io.h"
+#include "files.h"
 
 /* Every right of Landlock's second version, the first that lets a file move between directories. */
 #define LANDLOCK_RIGHTS ((1U << 14) - 1)
 
+const char *helper_root = "/";
+
 /* No link is followed: the workload may have put one in place of any part. */
-static int
-open_fs_root(struct sbx_error *e)
+int
+open_below_fs_root(const char *path, struct sbx_error *e)
 {
-	SBX_AUTOFREE char *copy = sbx_must(strdup(agent.fs_root + 1));
+	SBX_AUTOBUF struct sbx_buf whole = { 0 };
 	int dir = open("/", SBX_O_PATH);
 
+	sbx_buf_puts(&whole, agent.fs_root);
+	sbx_path_clean(path, &whole);
+	sbx_buf_resize(&whole, whole.len - (whole.data[whole.len - 1] == '/'));
+
+	SBX_AUTOFREE char *copy = sbx_must(strdup(whole.data + 1));
 	for (char *rest = copy; dir != -1 && rest != NULL;) {
 		SBX_AUTOCLOSE int above = dir;
 
 		dir = openat(above, strsep(&rest, "/"), SBX_O_PATH | O_DIRECTORY | O_NOFOLLOW);
 	}
-	return dir != -1 ? dir : sbx_fail(e, errno, "open --fs-root %s", agent.fs_root);
+	return dir != -1 ? dir :
+			   sbx_fail(e, errno, "open %s as a part of --fs-root, through no link", whole.data);
 }
 
 /* gVisor has no Landlock and needs none, as nothing is renamed there during a lookup. */
@@ -56,12 +65,13 @@ confine_to_fs_root(struct sbx_error *e)
 	if (strcmp(agent.fs_root, "/") == 0)
 		return 0;
 
-	SBX_AUTOCLOSE int dir = open_fs_root(e);
+	SBX_AUTOCLOSE int dir = open_below_fs_root(".", e);
 	if (dir == -1)
 		return -1;
 
 	int root = agent.flat ? dir : open_tree(dir, "", OPEN_TREE_CLONE | AT_EMPTY_PATH | AT_RECURSIVE);
 	if (root == -1 || (agent.flat && allow_only(dir) == -1) || fchdir(root) == -1 || chroot(".") == -1)
 		return sbx_fail(e, errno, "enter --fs-root %s", agent.fs_root);
+	helper_root = agent.fs_root;
 	return 0;
 }

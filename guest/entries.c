@@ -40,11 +40,11 @@ set_path(json_object *entry, const char *key, const char *path)
 	SBX_AUTOBUF struct sbx_buf whole = { 0 };
 
 	sbx_path_clean(path, &whole);
-	if (strcmp(agent.fs_root, "/") != 0) {
+	if (strcmp(helper_root, "/") != 0) {
 		SBX_AUTOBUF struct sbx_buf below = whole;
 
 		whole = (struct sbx_buf){ 0 };
-		sbx_buf_printf(&whole, "%s%s", agent.fs_root, below.len > 1 ? below.data : "");
+		sbx_buf_printf(&whole, "%s%s", helper_root, below.len > 1 ? below.data : "");
 	}
 	sbx_json_set_str(entry, key, whole.data);
 }
@@ -145,6 +145,22 @@ entry_of(json_object *request, const struct account *a, const char *path, struct
 	struct stat st;
 
 	return describe(request, a, path, &st, e);
+}
+
+int
+entry_add(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
+{
+	if (sbx_json_get(call->request, "detail") == NULL)
+		return 0;
+	/* The path is looked up anew, which root must not do for another. */
+	if (t->dir != -1 && account_assume(t->account) == -1)
+		return sbx_fail(e, errno, "become %s", t->account->pw.name);
+
+	json_object *entry = entry_of(call->request, t->account, t->path, e);
+	if (entry == NULL)
+		sbx_json_set_str(entry = sbx_json_object(), "path", t->path);
+	sbx_json_set(result, "entry", entry);
+	return 0;
 }
 
 int

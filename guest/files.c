@@ -1,61 +1,23 @@
 /*
- * File operations. The helper makes --fs-root its root and becomes the chosen account, so the
- * kernel confines every path, whatever the workload does to them meanwhile.
+ * File operations. The helper becomes the chosen account. Unless it was given an absolute path outside
+ * --fs-root, it also makes that its root, so the kernel confines every path, whatever the workload does to
+ * them meanwhile.
  */
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "archive/archive.h"
 #include "archive/draft.h"
 #include "base/io.h"
 #include "base/remove.h"
-#include "base/text.h"
+#include "base/units.h"
 #include "files.h"
 #include "wire/message.h"
 #include "wire/spool.h"
 
-static int
-read_target(json_object *request, const char *key, struct sbx_buf *text, struct target *t,
-    struct sbx_error *e)
-{
-	if (sbx_json_path(request, key, text, e) == -1)
-		return -1;
-	if (starts_at_home(request)) {
-		SBX_AUTOBUF struct sbx_buf whole = { 0 };
-
-		account_expand(t->account, text->data, &whole);
-		text->len = 0;
-		sbx_path_clean(whole.data, text);
-	}
-
-	const char *below = sbx_after(text->data, agent.fs_root);
-	t->path = text->data;
-	if (strcmp(agent.fs_root, "/") == 0)
-		return 0;
-	if (below != NULL && (below[0] == '/' || below[0] == '\0'))
-		t->path = below[strspn(below, "/")] != '\0' ? below + strspn(below, "/") : ".";
-	else
-		t->stray = text->data[0] == '/';
-	return 0;
-}
-
-/* With "detail", a verb that makes a file says what it has made. */
-static int
-add_entry(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
-{
-	if (sbx_json_get(call->request, "detail") == NULL)
-		return 0;
-	/* The path is looked up anew, which root must not do for another. */
-	if (t->dir != -1 && account_assume(t->account) == -1)
-		return sbx_fail(e, errno, "become %s", t->account->pw.name);
-
-	json_object *entry = entry_of(call->request, t->account, t->path, e);
-	if (entry == NULL)
-		sbx_json_set_str(entry = sbx_json_object(), "path", t->path);
-	sbx_json_set(result, "entry", entry);
-	return 0;
-}
+enum { MAX_LAG_MS = 10000 };
 
 static int
 do_read(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
@@ -77,57 +39,6 @@ do_read(struct call *call, const struct target *t, json_object *result, struct s
 }
 
 static int
-do_write(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
-{
-	SBX_AUTOBUF struct sbx_buf name = { 0 };
-	SBX_AUTOSPOOL struct sbx_spool spool = sbx_spool_new(true);
-	SBX_AUTOCLOSE int dir = -1;
-	SBX_AUTODRAFT struct sbx_draft draft = { 0 };
-	SBX_AUTOCLOSE int fd = -1;
-	SBX_AUTOPUT json_object *end = NULL;
-	int64_t mode = sbx_json_int(call->request, "mode", -1), bytes = 0;
-	struct sbx_frame f;
-	struct stat old;
-
-	if (t->path[strlen(t->path) - 1] == '/')
-		return sbx_fail(e, EISDIR, "write %s", t->path);
-	if (t->dir != -1)
-		sbx_buf_puts(&name, t->name.data);
-	if ((dir = t->dir != -1 ? t->dir : sbx_open_parent(t->path, !t->stray, &name, e)) == -1)
-		return -1;
-
-	bool replaces = fstatat(dir, name.data, &old, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISLNK(old.st_mode);
-	if (!replaces)
-		old.st_mode = 0644;
-	else if (S_ISDIR(old.st_mode) || faccessat(dir, name.data, W_OK, AT_EACCESS) == -1)
-		return sbx_fail(e, S_ISDIR(old.st_mode) ? EISDIR : errno, "write %s", t->path);
-	sbx_draft_begin(&draft, dir);
-	if (replaces)
-		draft.name[strlen(draft.name) - 1] = REPLACING;
-	if ((fd = openat(dir, draft.name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) == -1)
-		return sbx_fail(e, errno, "write %s", t->path);
-	if (entry_set_attributes(call->request, fd, t->path, e) == -1)
-		return -1;
-
-	for (;; bytes += (int64_t)f.len) {
-		if (sbx_frame_next(call->conn, &f, e) == -1)
-			return -1;
-		if (f.type != SBX_FRAME_DATA)
-			break;
-		if (sbx_spool_receive(&spool, call->conn, &f, fd, t->path, e) == -1)
-			return -1;
-	}
-	if ((end = sbx_frame_object(call->conn, &f, SBX_FRAME_END, e)) == NULL)
-		return -1;
-	if (t->dir != -1)
-		account_give(t->account, fd);
-	if (fchmod(fd, (mode >= 0 ? (mode_t)mode : old.st_mode) & 0777) == -1)
-		return sbx_fail(e, errno, "write %s", t->path);
-	sbx_json_set_int(result, "bytes", bytes);
-	return sbx_draft_commit(&draft, name.data, t->path, e) == 0 ? add_entry(call, t, result, e) : -1;
-}
-
-static int
 do_put(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf name = { 0 };
@@ -135,14 +46,13 @@ do_put(struct call *call, const struct target *t, json_object *result, struct sb
 	if (sbx_json_path(call->request, "name", &name, e) == -1)
 		return -1;
 	return sbx_unpack(call->conn,
-	    &(struct sbx_unpack){ .source = name.data, .dest = t->path, .make_parents = !t->stray }, result,
-	    e);
+	    &(struct sbx_unpack){ .source = name.data, .dest = t->path, .make_parents = true }, result, e);
 }
 
 static int
 do_get(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
 {
-	return sbx_pack(call->conn, t->path, e);
+	return sbx_pack(call->conn, t->path, sbx_json_bool(call->request, "without_git"), e);
 }
 
 static int
@@ -153,12 +63,11 @@ do_mkdir(struct call *call, const struct target *t, json_object *result, struct 
 	if (sbx_json_bool(call->request, "exact") && stat(t->path, &st) == 0)
 		return sbx_refuse(e, S_ISDIR(st.st_mode) ? SBX_EXISTS : SBX_INVALID, "%s exists already%s",
 		    t->path, S_ISDIR(st.st_mode) ? "" : ", and is not a directory");
-	if (t->dir != -1 ? way_mkdir(t->dir, t->name.data, t->account) == -1 :
-			   t->stray && mkdir(t->path, 0777) == -1 && errno != EEXIST)
+	if (t->dir != -1 && way_mkdir(t->dir, t->name.data, t->account) == -1)
 		return sbx_fail(e, errno, "mkdir %s", t->path);
 	if (t->dir == -1 && sbx_make_dirs(AT_FDCWD, t->path, 0777, e) == -1)
 		return -1;
-	return add_entry(call, t, result, e);
+	return entry_add(call, t, result, e);
 }
 
 static int
@@ -169,7 +78,7 @@ do_rm(struct call *call, const struct target *t, json_object *result, struct sbx
 
 	sbx_path_split(t->path, &parent, &name);
 	if (strcmp(name.data, ".") == 0 || strcmp(name.data, "..") == 0)
-		return sbx_refuse(e, SBX_INVALID, "--fs-root, \".\" and \"..\" cannot be removed");
+		return sbx_refuse(e, SBX_INVALID, "--fs-root, \"/\", \".\" and \"..\" cannot be removed");
 
 	SBX_AUTOCLOSE int dir = open(parent.data, SBX_O_PATH | O_DIRECTORY);
 	if (dir == -1 || fstatat(dir, name.data, &st, AT_SYMLINK_NOFOLLOW) == -1)
@@ -177,28 +86,62 @@ do_rm(struct call *call, const struct target *t, json_object *result, struct sbx
 	return sbx_remove_tree(dir, name.data, SBX_REMOVE_FORCE, e);
 }
 
+/* A move into or out of --fs-root is not confined by the kernel, so the path within is walked instead. */
+static int
+open_directory(const struct target *t, const char *path, bool crosses, struct sbx_error *e)
+{
+	if (crosses && !t->outside)
+		return open_below_fs_root(path, e);
+
+	int dir = open(path, SBX_O_PATH | O_DIRECTORY);
+	return dir != -1 ? dir : sbx_fail(e, errno, "open %s", path);
+}
+
+static int
+open_parent(const struct target *t, bool crosses, struct sbx_buf *name, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf parent = { 0 };
+
+	sbx_path_split(t->path, &parent, name);
+	if (t->path[strlen(t->path) - 1] == '/')
+		sbx_buf_puts(name, "/");
+	return open_directory(t, parent.data, crosses, e);
+}
+
 static int
 do_mv(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf text = { 0 }, name = { 0 }, parent = { 0 };
-	struct target to = { .account = t->account, .dir = -1 };
-	bool exact = sbx_json_bool(call->request, "exact");
-	struct stat st;
+	SBX_AUTOBUF struct sbx_buf name = { 0 }, new_name = { 0 }, path = { 0 };
+	struct target to = *t->to;
+	bool exact = sbx_json_bool(call->request, "exact"), crosses = t->outside != to.outside;
+	SBX_AUTOCLOSE int from = open_parent(t, crosses, &name, e);
+	SBX_AUTOCLOSE int dir = -1;
 
-	if (read_target(call->request, "to", &text, &to, e) == -1)
+	if (from == -1)
 		return -1;
-	sbx_path_split(exact ? to.path : t->path, &parent, &name);
-	if (exact && !to.stray && lstat(t->path, &st) == 0 &&
-	    sbx_make_dirs(AT_FDCWD, parent.data, 0777, e) == -1)
+	sbx_path_split(to.path, &path, &new_name);
+	if (exact && (to.outside || !crosses) && faccessat(from, name.data, F_OK, AT_SYMLINK_NOFOLLOW) == 0 &&
+	    sbx_make_dirs(AT_FDCWD, path.data, 0777, e) == -1)
 		return -1;
-
-	SBX_AUTOCLOSE int dir = exact ? -1 : open(to.path, SBX_O_PATH | O_DIRECTORY);
-	if (renameat(AT_FDCWD, t->path, dir != -1 ? dir : AT_FDCWD, dir != -1 ? name.data : to.path) == 0)
-		return add_entry(call, &to, result, e);
-	if (errno == EXDEV)
+	new_name.len = path.len = 0;
+	if (!exact && (dir = open_directory(&to, to.path, crosses, e)) != -1)
+		sbx_buf_puts(&new_name, name.data);
+	else if ((dir = open_parent(&to, crosses, &new_name, e)) == -1)
+		return -1;
+	else if (crosses && !to.outside && !exact && readlinkat(dir, new_name.data, (char[1]){ 0 }, 1) == 1)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
-		    "%s is part of the image or on another file system: run mv with sbx-exec", t->path);
-	return sbx_fail(e, errno, "move %s to %s", t->path, to.path);
+		    "%s is a link, which a move into --fs-root does not follow", to.path);
+	if (renameat(from, name.data, dir, new_name.data) == -1)
+		return errno == EXDEV ?
+		    sbx_refuse(e, SBX_UNSUPPORTED,
+			"%s is part of the image or on another file system: run mv with sbx-exec", t->path) :
+		    sbx_fail(e, errno, "move %s to %s", t->path, to.path);
+	if (crosses && !to.outside) {
+		sbx_buf_puts(&path, agent.fs_root);
+		sbx_path_clean(to.path, &path);
+		to.path = path.data;
+	}
+	return entry_add(call, &to, result, e);
 }
 
 static verb *
@@ -229,31 +172,46 @@ take_account(json_object *request, verb *run, struct target *t, struct sbx_error
 	return account_become(t->dir != -1 ? &root : t->account, e);
 }
 
+/*
+ * A machine's clock is set by a request, and so lags by that request's way. A file that is put and then
+ * changed here must not come out older than it went in.
+ */
+static void
+catch_up_with_client(json_object *request)
+{
+	int64_t ms = sbx_json_int(request, "time_ms", 0), now = sbx_wall_clock();
+
+	if (agent.in_vm && ms >= now && ms < now + MAX_LAG_MS)
+		clock_settime(CLOCK_REALTIME, &(struct timespec){ ms / 1000, ms % 1000 * 1000000 + 999999 });
+}
+
 int
 op_files(struct call *call, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *result = sbx_json_object();
-	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	SBX_AUTOPUT json_object *result = sbx_json_object(), *reply = sbx_json_object();
+	SBX_AUTOBUF struct sbx_buf text = { 0 }, to_text = { 0 };
 	verb *run = find_verb(call->request);
 	struct account account;
-	struct target t = { .account = &account, .dir = -1 };
+	struct target to = { .account = &account, .dir = -1 },
+		      t = { .account = &account, .to = &to, .dir = -1 };
 
 	if (run == NULL)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "the agent has no such file operation");
 	if (account_of(call->request, &account, e) == -1 ||
-	    read_target(call->request, "path", &text, &t, e) == -1)
+	    target_read(call->request, "path", &text, &t, e) == -1 ||
+	    (run == do_mv && target_read(call->request, "to", &to_text, &to, e) == -1))
 		return -1;
+	catch_up_with_client(call->request);
 	sbx_close_others((int[]){ call->conn, call->control }, 2);
 	/* This process is outside the workload's limits, and the workload decides what it finds. */
 	setrlimit(RLIMIT_DATA, &(struct rlimit){ 64 << 20, 64 << 20 });
-	if (confine_to_fs_root(e) == -1 || take_account(call->request, run, &t, e) == -1)
+	if ((!t.outside && !to.outside && confine_to_fs_root(e) == -1) ||
+	    take_account(call->request, run, &t, e) == -1)
 		return -1;
-	sbx_reply(call->conn, NULL);
+	sbx_json_set_bool(reply, "absolute", true);
+	sbx_reply(call->conn, reply);
 
 	bool failed = run(call, &t, result, e) == -1;
-	if (failed && t.stray && e->code == SBX_NOT_FOUND)
-		sbx_error_set(e, e->code, "%s (absolute paths start at --fs-root, %s)", e->msg,
-		    agent.fs_root);
 	sbx_frame_send_end(call->conn, result, failed ? e : NULL);
 	return 0;
 }

@@ -9,12 +9,9 @@
 
 struct target {
 	const char *path;
-	/*
-	 * An absolute path that does not start with --fs-root. It is looked up below that all the
-	 * same, but was probably meant otherwise, so no directories are made for it.
-	 */
-	bool stray;
+	bool outside; /* it is absolute, and starts outside --fs-root; otherwise it is confined to that */
 	const struct account *account;
+	const struct target *to; /* for "mv" */
 
 	/* If root acts for the account, way.c has found these. Otherwise dir is -1. */
 	int dir;
@@ -24,7 +21,19 @@ struct target {
 /* The reply has been sent. Each returns the fields of the END frame in result. */
 typedef int verb(struct call *call, const struct target *t, json_object *result, struct sbx_error *e);
 
-verb do_stat, do_ls, do_watch;
+verb do_stat, do_ls, do_watch, do_write;
+
+/* The directory that is the root of this helper, as the workload knows it. */
+extern const char *helper_root;
+
+/* Sets t->path and t->outside from one of the request's paths, which text then holds. */
+int target_read(json_object *request, const char *key, struct sbx_buf *text, struct target *t,
+    struct sbx_error *e);
+/* For a helper that is not confined: opens a directory below --fs-root, and follows no link on the way. */
+int open_below_fs_root(const char *path, struct sbx_error *e);
+
+/* With "detail", a verb that makes a file says what it has made. */
+int entry_add(struct call *call, const struct target *t, json_object *result, struct sbx_error *e);
 
 /* Describes the file at path. The request's "detail" asks for more, and is the prefix of the attributes to
  * show. */

@@ -15,6 +15,8 @@ static const struct option long_options[] = {
 	{ "user", required_argument, NULL, 'u' },
 	{ "json", no_argument, NULL, 'J' },
 	{ "max-size", required_argument, NULL, 'M' },
+	{ "with-git", no_argument, NULL, 'G' },
+	{ "force", no_argument, NULL, 'F' },
 	{ "mode", required_argument, NULL, 'm' },
 	{ "recursive", no_argument, NULL, 'r' },
 	{ "parents", no_argument, NULL, 'p' },
@@ -29,9 +31,11 @@ static const char help[] =
     "usage: sbx-fs put|get|mv [-s ID] [options] SRC DEST\n"
     "       sbx-fs read|write|ls|stat|mkdir|rm|watch [-s ID] [options] PATH\n"
     "Work on the files of each sandbox on stdin, or of the one named by -s.\n"
-    "Paths inside start at the sandbox's --fs-root. {FIELD} in a host path expands per record.\n\n"
-    "  -u, --user USER      act as USER, not as \"user\"\n"
+    "Relative paths inside stay in the working directory. {FIELD} in a host path expands per record.\n\n"
+    "  -u, --user USER      act as USER, not as the image's default account\n"
     "      --max-size SIZE  get, read: refuse more than this (0 for no limit)\n"
+    "      --with-git       get: take git's repositories too, whose hooks can run on the host\n"
+    "      --force          get: replace files that were changed on the host meanwhile\n"
     "  -m, --mode MODE      write: the file's mode, in octal\n"
     "  -r, --recursive      watch: also every directory below\n"
     "      --count N        watch: end after N events\n"
@@ -69,6 +73,8 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 	default:
 		o->recursive |= ch == 'r';
 		o->json |= ch == 'J';
+		o->with_git |= ch == 'G';
+		o->force |= ch == 'F';
 		return 0;
 	}
 }
@@ -95,7 +101,7 @@ take_arguments(struct options *o, int argc, char *argv[])
 		sbx_cli_reject(&o->cli, "a path is empty");
 	if (o->ready_fd != -1 && o->cli.sandbox == NULL)
 		sbx_cli_reject(&o->cli, "--ready-fd needs -s");
-	sbx_cli_only(&o->cli, verb->name, "MmrpCTR", verb->options);
+	sbx_cli_only(&o->cli, verb->name, "MGFmrpCTR", verb->options);
 }
 
 static int

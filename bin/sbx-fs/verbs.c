@@ -2,9 +2,9 @@
 #include "archive/archive.h"
 #include "archive/draft.h"
 #include "base/io.h"
+#include "base/progress.h"
 #include "base/units.h"
 #include "client/capture.h"
-#include "client/connect.h"
 #include "client/fs.h"
 #include "client/items.h"
 #include "fs.h"
@@ -14,6 +14,8 @@
 #define DEFAULT_GET_MAX (10 * SBX_GIB)
 /* Even with every byte escaped, this much fits in a record. */
 #define RECORD_READ_MAX (8 * SBX_MIB)
+
+enum { MAX_WARNINGS = 10 };
 
 static bool
 direct(const struct options *o)
@@ -34,14 +36,12 @@ host_path(json_object *record, const struct options *o, const char *pattern, str
 }
 
 static void
-warn_of_skipped(json_object *record, const char *what)
+warn_of_more(json_object *record, size_t named)
 {
-	json_object *skipped = sbx_json_get(record, "skipped");
-	int64_t count = sbx_json_int(record, "skipped_count", (int64_t)sbx_json_length(skipped));
+	int64_t count = sbx_json_int(record, "skipped_count",
+	    (int64_t)sbx_json_length(sbx_json_get(record, "skipped")));
 
-	for (size_t i = 0; i < sbx_json_length(skipped) && i < 10; i++)
-		sbx_warn("skipped %s: %s", sbx_json_as_str(json_object_array_get_idx(skipped, i)), what);
-	if (count > 10)
+	if (count > (int64_t)named)
 		sbx_warn("skipped %lld in all", (long long)count);
 }
 
@@ -56,11 +56,62 @@ do_put(json_object *record, const struct options *o, struct sbx_error *e)
 		return -1;
 	sbx_path_split(source.data, NULL, &name);
 	sbx_json_set_str(request, "name", name.data);
-	if ((conn = sbx_ask_agent(record, request, NULL, e)) == -1 ||
+	if ((conn = sbx_fs_ask(record, request, NULL, e)) == -1 ||
 	    sbx_fs_put(conn, source.data, record, e) == -1)
 		return -1;
-	warn_of_skipped(record, "a special file");
+
+	json_object *skipped = sbx_json_get(record, "skipped");
+	for (size_t i = 0; i < sbx_json_length(skipped) && i < MAX_WARNINGS; i++)
+		sbx_warn("skipped %s: a special file, or one that changed while it was being copied",
+		    sbx_json_as_str(json_object_array_get_idx(skipped, i)));
+	warn_of_more(record, MAX_WARNINGS);
 	return 0;
+}
+
+struct warnings {
+	size_t of[SBX_SKIP_REASONS], all;
+};
+
+/* Each reason has its own allowance, so that a run of links does not hide a repository. */
+static void
+warn_of_skip(void *arg, const char *shown, enum sbx_skip why)
+{
+	static const char *const reasons[] = { [SBX_SKIP_SPECIAL] = "a special file",
+		[SBX_SKIP_LINK] = "a link that points outside the copy",
+		[SBX_SKIP_CHANGED] = "it vanished or changed while it was being copied",
+		[SBX_SKIP_GIT] = "git could run hooks from it on the host; --with-git takes it" };
+	struct warnings *given = arg;
+
+	if (given->of[why]++ >= MAX_WARNINGS)
+		return;
+	given->all++;
+	sbx_progress_clear();
+	sbx_warn("skipped %s: %s", shown, reasons[why]);
+}
+
+/* Another user's sandbox is known only by the record that came. Without a time, every change is a recent one.
+ */
+static int64_t
+started_ms(json_object *record)
+{
+	struct sbx_error ignored;
+	SBX_AUTOPUT json_object *stored = sbx_sandbox_describe(sbx_json_str(record, "id"), &ignored);
+	json_object *known = stored != NULL ? stored : record;
+	const char *created = sbx_json_str(known, "created");
+	int64_t ms;
+
+	return sbx_json_int(known, "created_ms",
+	    created != NULL && sbx_parse_time(created, &ms, &ignored) == 0 ? ms : 0);
+}
+
+/* Only the sandbox's owner has one. */
+static int
+open_ledger(json_object *record)
+{
+	struct sbx_error ignored;
+	SBX_AUTOCLOSE int dir = sbx_sandbox_open(sbx_json_str(record, "id"), &ignored);
+
+	return openat(dir, "delivered", O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 }
 
 static int
@@ -69,20 +120,30 @@ do_get(json_object *record, const struct options *o, struct sbx_error *e)
 	SBX_AUTOPUT json_object *request = sbx_fs_request("get", o->path, o->user);
 	SBX_AUTOBUF struct sbx_buf dest = { 0 };
 	SBX_AUTOCLOSE int conn = -1;
+	struct warnings given = { 0 };
 
+	/* This saves their transfer. What counts is that the plan leaves them out. */
+	sbx_json_set_bool(request, "without_git", !o->with_git);
 	if (host_path(record, o, o->to, &dest, e) == -1 ||
-	    (conn = sbx_ask_agent(record, request, NULL, e)) == -1)
+	    (conn = sbx_fs_ask(record, request, NULL, e)) == -1)
 		return -1;
 
+	SBX_AUTOCLOSE int ledger = open_ledger(record);
 	struct sbx_unpack plan = { .source = o->path,
 		.dest = dest.data,
 		.make_parents = true,
 		.confine_links = true,
-		.max_bytes = o->max_size != -1 ? o->max_size : DEFAULT_GET_MAX };
+		.max_bytes = o->max_size != -1 ? o->max_size : DEFAULT_GET_MAX,
+		.without_git = !o->with_git,
+		.spare_edits = !o->force,
+		.since_ms = started_ms(record),
+		.ledger = &ledger,
+		.on_skip = warn_of_skip,
+		.arg = &given };
 	guard(conn);
 	int result = sbx_unpack(conn, &plan, record, e);
 	release(conn);
-	warn_of_skipped(record, "a link that points outside the copy, or a special file");
+	warn_of_more(record, given.all);
 	return result;
 }
 
@@ -97,7 +158,7 @@ do_read(json_object *record, const struct options *o, struct sbx_error *e)
 		max = RECORD_READ_MAX;
 	sbx_json_set_int(request, "max_bytes", max);
 
-	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, NULL, e);
+	SBX_AUTOCLOSE int conn = sbx_fs_ask(record, request, NULL, e);
 	if (conn == -1 || sbx_fs_read(conn, direct(o) ? STDOUT_FILENO : -1, &content, max, e) == -1)
 		return -1;
 	sbx_json_set_bytes(record, "content", content.data, content.len);
@@ -116,7 +177,7 @@ do_write(json_object *record, const struct options *o, struct sbx_error *e)
 		return sbx_refuse(e, SBX_INVALID, "the record has no \"content\"; with -s, stdin is written");
 	sbx_json_set_int(request, "mode", o->mode);
 
-	SBX_AUTOCLOSE int conn = found == -1 ? -1 : sbx_ask_agent(record, request, NULL, e);
+	SBX_AUTOCLOSE int conn = found == -1 ? -1 : sbx_fs_ask(record, request, NULL, e);
 	return conn == -1 ? -1 : sbx_fs_write(conn, input, &content, record, e);
 }
 
@@ -137,7 +198,7 @@ do_list(json_object *record, const struct options *o, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_fs_request(o->verb->name, o->path, o->user);
 	SBX_AUTOPUT json_object *entries = sbx_json_array();
-	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, NULL, e);
+	SBX_AUTOCLOSE int conn = sbx_fs_ask(record, request, NULL, e);
 
 	if (conn == -1)
 		return -1;
@@ -158,7 +219,7 @@ do_change(json_object *record, const struct options *o, struct sbx_error *e)
 
 	sbx_json_set_str(request, "to", o->to);
 
-	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, NULL, e);
+	SBX_AUTOCLOSE int conn = sbx_fs_ask(record, request, NULL, e);
 	return conn == -1 ? -1 : sbx_fs_finish(conn, e);
 }
 
@@ -202,7 +263,7 @@ do_watch(json_object *record, const struct options *o, struct sbx_error *e)
 		w.left = 1;
 	sbx_json_set_bool(request, "recursive", o->recursive);
 
-	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, NULL, e);
+	SBX_AUTOCLOSE int conn = sbx_fs_ask(record, request, NULL, e);
 	if (conn == -1)
 		return -1;
 
@@ -218,7 +279,7 @@ static const char *const copied[] = { "files", "bytes", "skipped", "skipped_coun
 
 const struct verb verbs[] = {
 	{ "put", 2, "", do_put, false, copied },
-	{ "get", 2, "M", do_get, false, copied },
+	{ "get", 2, "MGF", do_get, false, copied },
 	{ "mv", 2, "", do_change, false, NULL },
 	{ "read", 1, "M", do_read, true, (const char *const[]){ "content", NULL } },
 	{ "write", 1, "m", do_write, false, (const char *const[]){ "bytes", NULL } },

@@ -10,8 +10,17 @@
 #define SBX_TREE_MAX_DEPTH 256
 #define SBX_TREE_MAX_ENTRIES 4000000
 
-/* Sends the file, link or directory at path. The caller follows it with the END frame. */
-int sbx_pack(int sock, const char *path, struct sbx_error *e);
+/* A FIFO with one of these as its owner's name stands for something that the sender has left out. */
+#define SBX_MARK_CHANGED "changed"
+#define SBX_MARK_GIT "git"
+/* An entry of this name takes back the file before it, which changed while it was being read. */
+#define SBX_RETRACTION "retraction"
+
+/*
+ * Sends the file, link or directory at path. The caller follows it with the END frame. What vanishes or
+ * changes within a directory meanwhile is left out, and with without_git so is each repository.
+ */
+int sbx_pack(int sock, const char *path, bool without_git, struct sbx_error *e);
 
 struct sbx_pack {
 	const char *path;
@@ -19,10 +28,12 @@ struct sbx_pack {
 	bool whole; /* with what archive/attrs.h covers, FIFOs and whiteouts, and no mounts */
 };
 
-/* Writes a plain archive, with no frames. */
+/* Writes a plain archive, with no frames. It fails if a file changes meanwhile. */
 int sbx_pack_plain(int fd, const struct sbx_pack *plan, struct sbx_error *e);
 /* Reads that first file, and leaves fd where sbx_unpack can go on. */
 int sbx_unpack_preface(int fd, const char *name, struct sbx_buf *text, struct sbx_error *e);
+
+enum sbx_skip { SBX_SKIP_SPECIAL, SBX_SKIP_LINK, SBX_SKIP_CHANGED, SBX_SKIP_GIT, SBX_SKIP_REASONS };
 
 struct sbx_unpack {
 	const char *source; /* its last component names the copy if dest is a directory */
@@ -32,6 +43,15 @@ struct sbx_unpack {
 	int64_t max_bytes;  /* 0 for no limit */
 	bool plain;	    /* the archive comes without frames, and holes count as no bytes */
 	bool whole;	    /* as in sbx_pack; dest must be new and private */
+	bool without_git;   /* leave out what archive/git.h describes, and refuse a dest within that */
+
+	/* Refuse, before anything is written, to put an older file over one that has changed since then. */
+	bool spare_edits;
+	int64_t since_ms;
+	const int *ledger; /* a file to append to, which all copies from one sender share; may be NULL */
+
+	void (*on_skip)(void *arg, const char *shown, enum sbx_skip why); /* may be NULL */
+	void *arg;
 };
 
 /*

@@ -17,14 +17,28 @@ sbx_draft_begin(struct sbx_draft *d, int dir)
 }
 
 int
+sbx_draft_open(struct sbx_draft *d, int dir, mode_t mode)
+{
+	return openat(dir, sbx_draft_begin(d, dir), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+}
+
+int
+sbx_draft_may_replace(const struct stat *st, const char *shown, struct sbx_error *e)
+{
+	if (!S_ISREG(st->st_mode) && !S_ISLNK(st->st_mode))
+		return sbx_refuse(e, SBX_EXISTS, "%s is a %s, and is not replaced", shown,
+		    S_ISDIR(st->st_mode) ? "directory" : "special file");
+	return 0;
+}
+
+int
 sbx_draft_commit(struct sbx_draft *d, const char *name, const char *shown, struct sbx_error *e)
 {
 	struct stat st;
 
 	bool replaces = fstatat(d->dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0;
-	if (replaces && !S_ISREG(st.st_mode) && !S_ISLNK(st.st_mode))
-		return sbx_refuse(e, SBX_EXISTS, "%s is a %s, and is not replaced", shown,
-		    S_ISDIR(st.st_mode) ? "directory" : "special file");
+	if (replaces && sbx_draft_may_replace(&st, shown, e) == -1)
+		return -1;
 	if (renameat(d->dir, d->name, d->dir, name) == -1)
 		return sbx_fail(e, errno, "write %s", shown);
 	/* Renaming one link of a file onto another does nothing, and leaves both. */
@@ -60,6 +74,21 @@ sbx_path_clean(const char *path, struct sbx_buf *out)
 		}
 	}
 	sbx_buf_puts(out, out->len == start ? "/" : "");
+}
+
+bool
+sbx_path_climbs_out(const char *path)
+{
+	for (size_t len, depth = 0; *(path += strspn(path, "/")) != '\0'; path += len) {
+		len = strcspn(path, "/");
+		if (len == 2 && path[0] == '.' && path[1] == '.') {
+			if (depth-- == 0)
+				return true;
+		} else if (len != 1 || path[0] != '.') {
+			depth++;
+		}
+	}
+	return false;
 }
 
 void
@@ -108,8 +137,7 @@ sbx_save_file(const char *path, const struct sbx_buf *content, struct sbx_error 
 	if (dir == -1)
 		return -1;
 
-	SBX_AUTOCLOSE int fd = openat(dir, sbx_draft_begin(&draft, dir),
-	    O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+	SBX_AUTOCLOSE int fd = sbx_draft_open(&draft, dir, 0666);
 	if (fd == -1 || sbx_write_all(fd, content->data, content->len) == -1)
 		return sbx_fail(e, errno, "write %s", path);
 	return sbx_draft_commit(&draft, base.data, path, e);

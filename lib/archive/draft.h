@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/stat.h>
 
 #include "base/buf.h"
 
@@ -16,7 +17,11 @@ struct sbx_draft {
 
 /* Chooses the name. The caller makes the file, link or directory. */
 const char *sbx_draft_begin(struct sbx_draft *d, int dir);
-/* Renames it into place. Neither a directory nor a special file is ever replaced. */
+/* Both for a regular file, which it returns open for reading and writing, or -1 with errno set. */
+int sbx_draft_open(struct sbx_draft *d, int dir, mode_t mode);
+/* Neither a directory nor a special file is ever replaced. */
+int sbx_draft_may_replace(const struct stat *st, const char *shown, struct sbx_error *e);
+/* Renames it into place. */
 int sbx_draft_commit(struct sbx_draft *d, const char *name, const char *shown, struct sbx_error *e);
 void sbx_draft_discard(struct sbx_draft *d);
 
@@ -25,6 +30,8 @@ int sbx_save_file(const char *path, const struct sbx_buf *content, struct sbx_er
 
 /* Adds an absolute path to out without its empty, "." and ".." parts. No link is looked at. */
 void sbx_path_clean(const char *path, struct sbx_buf *out);
+/* Whether ".." takes path above where it starts. No link is looked at. */
+bool sbx_path_climbs_out(const char *path);
 /* Adds path's last component to base, and the rest to parent, which may be NULL. */
 void sbx_path_split(const char *path, struct sbx_buf *parent, struct sbx_buf *base);
 /*

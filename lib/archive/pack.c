@@ -7,6 +7,7 @@
 
 #include "archive/archive.h"
 #include "archive/attrs.h"
+#include "archive/git.h"
 #include "base/io.h"
 #include "base/progress.h"
 #include "wire/spool.h"
@@ -19,7 +20,7 @@ struct packer {
 	int sock;
 	const char *root;
 	const struct sbx_pack *plan;
-	bool plain;
+	bool plain, without_git;
 	struct archive *archive;
 	struct archive_entry *entry;
 	struct sbx_buf name;	/* of the current entry in the archive */
@@ -27,6 +28,7 @@ struct packer {
 	json_object *links;	/* from "device:inode" to the first name with several links */
 	size_t link_bytes;
 	char *chunk;
+	bool torn;   /* the current file has ended early; the archive pads it */
 	bool failed; /* e is set, and nothing more is to be sent */
 	struct sbx_error *e;
 };
@@ -97,6 +99,33 @@ write_header(struct packer *p)
 	return archive_write_header(p->archive, p->entry) >= ARCHIVE_WARN ? 0 : archive_failed(p);
 }
 
+static int
+leave_out(struct packer *p, const char *name, const char *mark)
+{
+	archive_entry_clear(p->entry);
+	archive_entry_copy_pathname(p->entry, name);
+	archive_entry_set_mode(p->entry, AE_IFIFO);
+	archive_entry_copy_uname(p->entry, mark);
+	return write_header(p);
+}
+
+/* Whether the rest is of use without the current entry. */
+static bool
+may_skip(const struct packer *p)
+{
+	return !p->plain && strcmp(p->name.data, SBX_TOP) != 0;
+}
+
+/* These errors say that a name is gone, or has become another type of file, since it was listed. */
+static int
+fail_or_skip(struct packer *p, int errnum)
+{
+	bool changed = errnum == ENOENT || errnum == ESTALE || errnum == ENOTDIR || errnum == ELOOP ||
+	    errnum == ENXIO || errnum == EINVAL;
+
+	return changed && may_skip(p) ? leave_out(p, p->name.data, SBX_MARK_CHANGED) : fail_at(p, errnum);
+}
+
 static void
 map_holes(struct packer *p, int fd, off_t size)
 {
@@ -118,15 +147,16 @@ map_holes(struct packer *p, int fd, off_t size)
 static int
 copy_range(struct packer *p, int fd, off_t at, off_t end, bool hole)
 {
-	while (at < end) {
+	while (at < end && !p->torn) {
 		size_t wanted = (size_t)SBX_MIN(end - at, CHUNK);
 		ssize_t n = hole ? (ssize_t)wanted : pread(fd, p->chunk, wanted, at);
 
-		if (n == -1)
+		if (n == -1 && errno != ESTALE)
 			return fail_at(p, errno);
-		if (n == 0)
-			return sbx_refuse(p->e, SBX_CORRUPT, "%s%s shrank while it was being copied", p->root,
-			    p->name.data + strlen(SBX_TOP));
+		if (n <= 0) {
+			p->torn = true;
+			return 0;
+		}
 		if (archive_write_data(p->archive, p->chunk, (size_t)n) < 0)
 			return archive_failed(p);
 		at += n;
@@ -134,11 +164,28 @@ copy_range(struct packer *p, int fd, off_t at, off_t end, bool hole)
 	return 0;
 }
 
+/* The size of a file in /proc or /sys says nothing of what it holds. */
+static int
+pack_unsized(struct packer *p, int fd)
+{
+	ssize_t n = sbx_read_full(fd, p->chunk, CHUNK);
+
+	if (n == -1)
+		return fail_at(p, errno);
+	p->torn = n == CHUNK;
+	archive_entry_set_size(p->entry, n);
+	if (write_header(p) == -1)
+		return -1;
+	return archive_write_data(p->archive, p->chunk, (size_t)n) < 0 ? archive_failed(p) : 0;
+}
+
 static int
 pack_contents(struct packer *p, int fd, const struct stat *st)
 {
 	la_int64_t start, len, at = 0;
 
+	if (st->st_blocks == 0 && st->st_size < CHUNK && !p->plain)
+		return pack_unsized(p, fd);
 	archive_entry_set_size(p->entry, st->st_size);
 	if (st->st_size > CHUNK && st->st_blocks * 512 < st->st_size)
 		map_holes(p, fd, st->st_size);
@@ -155,13 +202,10 @@ pack_contents(struct packer *p, int fd, const struct stat *st)
 
 /* Returns whether the entry became a link to a name that was sent before. */
 static bool
-link_to_earlier(struct packer *p, const struct stat *st)
+link_to_earlier(struct packer *p, const char *key)
 {
-	char key[48];
-
-	snprintf(key, sizeof(key), "%llx:%llx", (long long)st->st_dev, (long long)st->st_ino);
-
 	const char *first = sbx_json_str(p->links, key);
+
 	if (first != NULL)
 		archive_entry_copy_hardlink(p->entry, first);
 	else if ((p->link_bytes += p->name.len + 128) <= MAX_LINK_BYTES)
@@ -169,19 +213,45 @@ link_to_earlier(struct packer *p, const struct stat *st)
 	return first != NULL;
 }
 
+/* A file that has grown is taken for a log, whose start is still true. */
+static bool
+was_rewritten(int fd, const struct stat *st)
+{
+	struct stat now;
+
+	return fstat(fd, &now) == -1 || now.st_size < st->st_size ||
+	    (now.st_size == st->st_size &&
+		(now.st_mtim.tv_sec != st->st_mtim.tv_sec || now.st_mtim.tv_nsec != st->st_mtim.tv_nsec));
+}
+
 static int
 pack_file(struct packer *p, int dir, const char *name)
 {
 	SBX_AUTOCLOSE int fd = openat(dir, name, SBX_O_FILE);
+	char key[48] = "";
 	struct stat st;
 
 	if (fd == -1 || fstat(fd, &st) == -1)
-		return fail_at(p, errno);
+		return fail_or_skip(p, errno);
 	if (!S_ISREG(st.st_mode))
-		return fail_at(p, EINVAL);
+		return fail_or_skip(p, EINVAL);
 	if (describe(p, &st, AE_IFREG, fd) == -1)
 		return -1;
-	return st.st_nlink > 1 && link_to_earlier(p, &st) ? write_header(p) : pack_contents(p, fd, &st);
+	if (st.st_nlink > 1) {
+		snprintf(key, sizeof(key), "%llx:%llx", (long long)st.st_dev, (long long)st.st_ino);
+		if (link_to_earlier(p, key))
+			return write_header(p);
+	}
+	p->torn = false;
+	if (pack_contents(p, fd, &st) == -1)
+		return -1;
+	if (!p->torn && (p->plain || !was_rewritten(fd, &st)))
+		return 0;
+	if (!may_skip(p))
+		return sbx_refuse(p->e, SBX_CORRUPT, "%s%s changed while it was being copied", p->root,
+		    p->name.data + strlen(SBX_TOP));
+	sbx_json_unset(p->links, key);
+	return leave_out(p, SBX_RETRACTION, SBX_MARK_CHANGED);
 }
 
 static bool
@@ -193,6 +263,15 @@ is_mount_point(int dir)
 }
 
 static int
+pack_child(struct packer *p, int dir, const struct dirent *child, int depth)
+{
+	if (p->without_git && sbx_git_is_named(child->d_name))
+		return leave_out(p, p->name.data, SBX_MARK_GIT);
+	return child->d_type == DT_REG ? pack_file(p, dir, child->d_name) :
+					 pack_entry(p, dir, child->d_name, depth);
+}
+
+static int
 pack_directory(struct packer *p, int dir, const char *name, const struct stat *st, int depth)
 {
 	SBX_AUTOCLOSE int fd = openat(dir, name, SBX_O_DIR | O_NOFOLLOW);
@@ -200,8 +279,10 @@ pack_directory(struct packer *p, int dir, const char *name, const struct stat *s
 	size_t len = p->name.len;
 
 	if (d == NULL)
-		return fail_at(p, errno);
+		return fail_or_skip(p, errno);
 	sbx_take_fd(&fd);
+	if (p->without_git && sbx_git_is_layout(dirfd(d), NULL))
+		return leave_out(p, p->name.data, SBX_MARK_GIT);
 	if (depth == SBX_TREE_MAX_DEPTH)
 		return sbx_refuse(p->e, SBX_LIMIT, "%s is more than %d directories deep", p->root,
 		    SBX_TREE_MAX_DEPTH);
@@ -212,11 +293,10 @@ pack_directory(struct packer *p, int dir, const char *name, const struct stat *s
 	for (struct dirent *child; (child = sbx_next_entry(d)) != NULL; sbx_buf_resize(&p->name, len)) {
 		sbx_buf_puts(&p->name, "/");
 		sbx_buf_puts(&p->name, child->d_name);
-		if ((child->d_type == DT_REG ? pack_file(p, dirfd(d), child->d_name) :
-					       pack_entry(p, dirfd(d), child->d_name, depth + 1)) == -1)
+		if (pack_child(p, dirfd(d), child, depth + 1) == -1)
 			return -1;
 	}
-	return errno == 0 ? 0 : fail_at(p, errno);
+	return errno == 0 || (errno == ESTALE && may_skip(p)) ? 0 : fail_at(p, errno);
 }
 
 static int
@@ -225,7 +305,7 @@ pack_link(struct packer *p, int dir, const char *name)
 	ssize_t n = readlinkat(dir, name, p->chunk, PATH_MAX);
 
 	if (n == -1)
-		return fail_at(p, errno);
+		return fail_or_skip(p, errno);
 	p->chunk[n] = '\0';
 	archive_entry_copy_symlink(p->entry, p->chunk);
 	return write_header(p);
@@ -237,7 +317,7 @@ pack_entry(struct packer *p, int dir, const char *name, int depth)
 	struct stat st;
 
 	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == -1)
-		return fail_at(p, errno);
+		return fail_or_skip(p, errno);
 	if (S_ISREG(st.st_mode))
 		return pack_file(p, dir, name);
 	if (S_ISDIR(st.st_mode))
@@ -279,12 +359,13 @@ pack(struct packer *p)
 }
 
 static int
-pack_to(int sock, const struct sbx_pack *plan, bool plain, struct sbx_error *e)
+pack_to(int sock, const struct sbx_pack *plan, bool plain, bool without_git, struct sbx_error *e)
 {
 	struct packer p = { .sock = sock,
 		.root = plan->path,
 		.plan = plan,
 		.plain = plain,
+		.without_git = without_git,
 		.archive = sbx_must(archive_write_new()),
 		.entry = sbx_must(archive_entry_new()),
 		.links = sbx_json_object(),
@@ -306,13 +387,13 @@ pack_to(int sock, const struct sbx_pack *plan, bool plain, struct sbx_error *e)
 }
 
 int
-sbx_pack(int sock, const char *path, struct sbx_error *e)
+sbx_pack(int sock, const char *path, bool without_git, struct sbx_error *e)
 {
-	return pack_to(sock, &(struct sbx_pack){ .path = path }, false, e);
+	return pack_to(sock, &(struct sbx_pack){ .path = path }, false, without_git, e);
 }
 
 int
 sbx_pack_plain(int fd, const struct sbx_pack *plan, struct sbx_error *e)
 {
-	return pack_to(fd, plan, true, e);
+	return pack_to(fd, plan, true, false, e);
 }

@@ -1,6 +1,9 @@
 /*
  * No path from the archive is ever resolved. Entries must come depth first; each is made by its
  * last component alone, in a directory that is already open and was opened without following links.
+ *
+ * Where a tree is to be merged with files that may have been edited, the archive is read twice. The first
+ * time is a rehearsal, which writes nothing and only looks for reasons to refuse.
  */
 #include <archive.h>
 #include <archive_entry.h>
@@ -11,17 +14,17 @@
 #include "archive/archive.h"
 #include "archive/attrs.h"
 #include "archive/draft.h"
+#include "archive/edits.h"
+#include "archive/git.h"
+#include "archive/intake.h"
 #include "base/io.h"
-#include "base/progress.h"
 #include "base/text.h"
-#include "wire/frame.h"
 
-/* libarchive keeps a header in memory whole, and a sparse map can be as long as it likes. */
-enum { MAX_HEADER_BYTES = 4 << 20, MAX_SKIPPED = 1000, MAX_SHOWN = 512 };
-enum { FREE_ENTRIES = 256, ENTRY_BYTES = 4096, PLAIN_STEP = 256 << 10 };
+enum { MAX_SKIPPED = 1000, MAX_SHOWN = 512, FREE_ENTRIES = 256, ENTRY_BYTES = 4096 };
 
 struct level {
-	int fd;
+	int fd; /* -1 if it is left out, or in a rehearsal if it is new */
+	bool left_out;
 	size_t name_len; /* its archive name is this much of unpacker.open */
 	bool made;	 /* by this copy, so it gets the entry's mode and time when it is left */
 	mode_t mode;
@@ -29,14 +32,24 @@ struct level {
 	struct archive_entry *whole; /* in place of those two, or NULL */
 };
 
+/* The latest file or link gets its name only once the next entry has not taken it back. */
+struct leaf {
+	int dir;
+	struct sbx_buf name; /* empty if there is none */
+	struct sbx_draft draft;
+	struct timespec mtime;
+	int64_t bytes;
+};
+
 struct unpacker {
-	int sock;
+	struct sbx_intake *in;
 	const struct sbx_unpack *plan;
 	struct archive *archive;
 	struct archive_entry *entry;
-	struct sbx_buf frame;
-	size_t header_bytes;
-	bool ended, failed; /* the END frame was read; e is set */
+	bool failed; /* e is set */
+	bool rehearsing;
+	struct sbx_edits edits;
+	struct leaf leaf;
 
 	int parent;		 /* where the top goes */
 	struct sbx_buf top;	 /* under this name, or "." to merge with parent */
@@ -48,47 +61,19 @@ struct unpacker {
 	struct sbx_buf shown; /* the current entry, as the user knows it */
 
 	int64_t entries, files, bytes, skipped_count;
+	int64_t dropped; /* those of the bytes that were read, and not kept */
 	json_object *skipped;
 	struct sbx_error *e;
 };
-
-static void
-receive_plain(struct unpacker *u)
-{
-	ssize_t n = sbx_read_some(u->sock, sbx_buf_room(&u->frame, PLAIN_STEP), PLAIN_STEP);
-
-	u->failed = n == -1 && sbx_fail(u->e, errno, "read the archive");
-	u->ended = n == 0;
-	sbx_buf_resize(&u->frame, n > 0 ? (size_t)n : 0);
-	u->header_bytes += u->frame.len;
-}
 
 static la_ssize_t
 receive_bytes(struct archive *archive, void *arg, const void **data)
 {
 	struct unpacker *u = arg;
-	struct sbx_frame f;
 
-	for (u->frame.len = 0; u->frame.len == 0 && !u->ended && !u->failed;) {
-		if (u->header_bytes > MAX_HEADER_BYTES) {
-			u->failed = sbx_refuse(u->e, SBX_CORRUPT, "an archive header is over 4 MiB");
-		} else if (u->plan->plain) {
-			receive_plain(u);
-		} else if (sbx_frame_next(u->sock, &f, u->e) == -1) {
-			u->failed = true;
-		} else if (f.type == SBX_FRAME_DATA) {
-			u->failed = sbx_frame_read(u->sock, &f, &u->frame, u->e);
-			u->header_bytes += f.len + SBX_FRAME_HEADER;
-		} else {
-			SBX_AUTOPUT json_object *end = sbx_frame_object(u->sock, &f, SBX_FRAME_END, u->e);
-
-			u->failed = end == NULL;
-			u->ended = true;
-		}
-	}
-	sbx_progress_add(u->frame.len);
-	*data = u->frame.data;
-	return u->failed ? -1 : (la_ssize_t)u->frame.len;
+	u->failed = u->failed || sbx_intake_next(u->in, u->e) == -1;
+	*data = u->in->piece.data;
+	return u->failed ? -1 : (la_ssize_t)u->in->piece.len;
 }
 
 static int
@@ -106,13 +91,15 @@ fail_at(const struct unpacker *u, int errnum)
 }
 
 static void
-skip(struct unpacker *u)
+skip(struct unpacker *u, enum sbx_skip why)
 {
 	char shown[MAX_SHOWN];
 
 	sbx_escape(shown, sizeof(shown), u->shown.data, u->shown.len);
 	if (u->skipped_count++ < MAX_SKIPPED)
 		sbx_json_add_word(u->skipped, shown);
+	if (u->plan->on_skip != NULL && !u->rehearsing)
+		u->plan->on_skip(u->plan->arg, shown, why);
 }
 
 static void
@@ -135,6 +122,7 @@ check_size(const struct unpacker *u)
 	return 0;
 }
 
+/* With an fd of -1 they are only read. */
 static int
 write_contents(struct unpacker *u, int fd)
 {
@@ -155,15 +143,26 @@ write_contents(struct unpacker *u, int fd)
 		u->bytes += u->plan->plain ? (int64_t)len + (offset != end ? ENTRY_BYTES : 0) : 0;
 		if (check_size(u) == -1)
 			return -1;
-		if ((offset != end && lseek(fd, offset, SEEK_SET) == -1) ||
-		    sbx_write_all(fd, data, len) == -1)
+		if (fd != -1 &&
+		    ((offset != end && lseek(fd, offset, SEEK_SET) == -1) ||
+			sbx_write_all(fd, data, len) == -1))
 			return fail_at(u, errno);
 		end = offset + (int64_t)len;
-		u->header_bytes = 0;
+		u->in->header_bytes = 0;
 	}
 	if (status != ARCHIVE_EOF)
 		return corrupt(u, archive_error_string(u->archive));
-	return lseek(fd, 0, SEEK_END) == size || ftruncate(fd, size) == 0 ? 0 : fail_at(u, errno);
+	return fd == -1 || lseek(fd, 0, SEEK_END) == size || ftruncate(fd, size) == 0 ? 0 : fail_at(u, errno);
+}
+
+static int
+drop_contents(struct unpacker *u)
+{
+	int64_t before = u->bytes;
+	int result = write_contents(u, -1);
+
+	u->dropped += u->bytes - before;
+	return result;
 }
 
 static int
@@ -189,7 +188,10 @@ is_component(const char *name)
 	return name[0] != '\0' && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
 }
 
-/* Only regular files: a symbolic link would mean something else at another depth. */
+/*
+ * Only regular files: a symbolic link would mean something else at another depth. Returns 1 if the file is
+ * a repository's, or may have been left out.
+ */
 static int
 make_hard_link(struct unpacker *u, int dir, const char *name, const char *target)
 {
@@ -203,10 +205,14 @@ make_hard_link(struct unpacker *u, int dir, const char *name, const char *target
 		SBX_AUTOCLOSE int above = at;
 
 		at = openat(above, part, SBX_O_PATH | O_DIRECTORY | O_NOFOLLOW);
+		if (u->plan->without_git && sbx_git_is_layout(at, NULL))
+			return 1;
 	}
 	if (at == -1 || !is_component(part) || fstatat(at, part, &st, AT_SYMLINK_NOFOLLOW) == -1 ||
 	    !S_ISREG(st.st_mode))
-		return corrupt(u, "a hard link names no earlier file");
+		return u->skipped_count > 0 && !u->plan->plain ?
+		    1 :
+		    corrupt(u, "a hard link names no earlier file");
 	return linkat(at, part, dir, name, 0) == 0 ? 0 : fail_at(u, errno);
 }
 
@@ -242,58 +248,177 @@ make_whole(struct unpacker *u, int dir, const char *name, mode_t type)
 	return made == 0 && sbx_attrs_apply(u->entry, dir, name) == -1 ? fail_at(u, errno) : made;
 }
 
+/* Returns why the entry is to be left out, or -1. dir is where it would go. */
 static int
-make_leaf(struct unpacker *u, int dir, const char *name)
+reason_to_skip(const struct unpacker *u, int dir, const char *name)
 {
-	SBX_AUTODRAFT struct sbx_draft draft = { 0 };
 	const char *hard = archive_entry_hardlink(u->entry), *soft = archive_entry_symlink(u->entry);
+	const char *mark = archive_entry_uname(u->entry), *target = hard != NULL ? hard : soft;
 	mode_t type = hard != NULL ? AE_IFREG : archive_entry_filetype(u->entry);
 
 	if (u->plan->whole)
-		return make_whole(u, dir, name, type);
-	if (type != AE_IFREG &&
-	    (type != AE_IFLNK || soft == NULL ||
-		(u->plan->confine_links && !sbx_link_stays_inside(dir, u->depth - 1, soft)))) {
-		skip(u);
-		return 0;
-	}
-
-	const char *first = u->staged.name[0] != '\0' ? name : sbx_draft_begin(&draft, dir);
-	if ((hard != NULL	     ? make_hard_link(u, dir, first, hard) :
-		    type == AE_IFLNK ? make_symlink(u, dir, first, soft) :
-				       make_file(u, dir, first)) == -1 ||
-	    (first != name && sbx_draft_commit(&draft, name, u->shown.data, u->e) == -1))
 		return -1;
+	if (u->plan->without_git &&
+	    (sbx_git_is_named(name) || sbx_git_is_layout(dir, name) ||
+		(target != NULL && sbx_git_is_named(target))))
+		return SBX_SKIP_GIT;
+	if (type == AE_IFREG || type == AE_IFDIR)
+		return -1;
+	if (type == AE_IFLNK && soft != NULL)
+		return u->plan->confine_links && !sbx_link_stays_inside(dir, u->depth - 1, soft) ?
+		    SBX_SKIP_LINK :
+		    -1;
+	if (mark != NULL && strcmp(mark, SBX_MARK_GIT) == 0)
+		return SBX_SKIP_GIT;
+	return mark != NULL && strcmp(mark, SBX_MARK_CHANGED) == 0 ? SBX_SKIP_CHANGED : SBX_SKIP_SPECIAL;
+}
+
+static int
+skip_leaf(struct unpacker *u, enum sbx_skip why)
+{
+	skip(u, why);
+	return drop_contents(u);
+}
+
+static int
+make_leaf(struct unpacker *u, int dir, const char *name)
+{
+	const char *hard = archive_entry_hardlink(u->entry), *soft = archive_entry_symlink(u->entry);
+	mode_t type = hard != NULL ? AE_IFREG : archive_entry_filetype(u->entry);
+	int64_t before = u->bytes;
+	struct leaf *leaf = &u->leaf;
+	int made;
+
+	if (u->plan->whole)
+		return make_whole(u, dir, name, type);
+
+	const char *first = u->staged.name[0] != '\0' || u->rehearsing ? name :
+									 sbx_draft_begin(&leaf->draft, dir);
+	if (u->rehearsing)
+		made = write_contents(u, -1);
+	else if (hard != NULL)
+		made = make_hard_link(u, dir, first, hard);
+	else
+		made = type == AE_IFLNK ? make_symlink(u, dir, first, soft) : make_file(u, dir, first);
+	/* A name that is removed and made again while its directory is read can come twice. */
+	if (made == 1 || (made == -1 && !u->failed && u->e->errnum == EEXIST && !u->plan->plain)) {
+		sbx_draft_discard(&leaf->draft);
+		return skip_leaf(u, made == 1 && u->plan->without_git ? SBX_SKIP_GIT : SBX_SKIP_CHANGED);
+	}
+	leaf->dir = dir;
+	sbx_buf_puts(&leaf->name, name);
+	leaf->mtime = (struct timespec){ archive_entry_mtime(u->entry), archive_entry_mtime_nsec(u->entry) };
+	leaf->bytes = u->bytes - before;
+	return made;
+}
+
+/* Comes before anything else is shown, or a directory is left. */
+static int
+commit_leaf(struct unpacker *u)
+{
+	struct leaf *leaf = &u->leaf;
+	bool staged = u->staged.name[0] != '\0';
+	struct stat st;
+
+	if (leaf->name.len == 0)
+		return 0;
+	leaf->name.len = 0;
 	u->files++;
+	if (!staged && u->plan->spare_edits &&
+	    fstatat(leaf->dir, leaf->name.data, &st, AT_SYMLINK_NOFOLLOW) == 0) {
+		if (sbx_draft_may_replace(&st, u->shown.data, u->e) == -1)
+			return -1;
+		sbx_edits_look(&u->edits, &st, leaf->mtime, u->shown.data);
+	}
+	if (u->rehearsing)
+		return 0;
+	if (sbx_edits_refuse(&u->edits, u->e) == -1 ||
+	    (!staged && sbx_draft_commit(&leaf->draft, leaf->name.data, u->shown.data, u->e) == -1))
+		return -1;
+	sbx_edits_note(&u->edits, leaf->dir, leaf->name.data);
 	return 0;
 }
 
 static int
-enter_directory(struct unpacker *u, int dir, const char *name, const char *archive_name)
+retract_leaf(struct unpacker *u)
 {
-	struct level level = { .name_len = strlen(archive_name),
-		.mode = archive_entry_perm(u->entry) & 01777 };
+	struct leaf *leaf = &u->leaf;
 
+	if (leaf->name.len == 0)
+		return 0;
+	leaf->name.len = 0;
+	u->dropped += leaf->bytes;
+	sbx_draft_discard(&leaf->draft);
+	skip(u, SBX_SKIP_CHANGED);
+	return u->staged.name[0] != '\0' && unlinkat(leaf->dir, leaf->name.data, 0) == -1 ?
+	    fail_at(u, errno) :
+	    0;
+}
+
+static int
+leave_out(struct unpacker *u, struct level *level, enum sbx_skip why)
+{
+	sbx_closep(&level->fd);
+	level->left_out = true;
+	skip(u, why);
+	return 0;
+}
+
+/* Only a directory that is there already can hold files that were edited. */
+static int
+consider_rehearsal(struct unpacker *u, const struct level *top)
+{
+	u->rehearsing = u->in->keeps && !top->made;
+	return u->rehearsing ? sbx_intake_keep_in(u->in, top->fd, u->shown.data, u->plan->max_bytes, u->e) :
+			       0;
+}
+
+static int
+open_directory(struct unpacker *u, int dir, const char *name, struct level *level)
+{
+	if (u->depth == 0 && faccessat(dir, name, F_OK, AT_SYMLINK_NOFOLLOW) == -1)
+		name = sbx_draft_begin(&u->staged, dir);
+	if (!u->rehearsing && !(level->made = mkdirat(dir, name, 0700) == 0) && errno != EEXIST)
+		return fail_at(u, errno);
+
+	level->fd = openat(dir, name, (level->made ? SBX_O_DIR : SBX_O_PATH | O_DIRECTORY) | O_NOFOLLOW);
+	if (level->fd == -1 && errno == ENOTDIR && u->staged.name[0] != '\0' && !u->plan->plain)
+		return leave_out(u, level, SBX_SKIP_CHANGED);
+	if (level->fd == -1 && errno == ENOTDIR)
+		return sbx_refuse(u->e, SBX_EXISTS, "%s is there already, and is no directory",
+		    u->shown.data);
+	if (level->fd == -1)
+		return u->rehearsing && (dir == -1 || errno == ENOENT) ? 0 : fail_at(u, errno);
+	if (u->plan->without_git && !level->made && sbx_git_is_layout(level->fd, NULL))
+		return leave_out(u, level, SBX_SKIP_GIT);
+	entry_times(u->entry, level->times);
+	level->whole = u->plan->whole && level->made ? sbx_must(archive_entry_clone(u->entry)) : NULL;
+	return u->depth == 0 ? consider_rehearsal(u, level) : 0;
+}
+
+static int
+make_entry(struct unpacker *u, int dir, const char *name, const char *archive_name)
+{
+	struct level level = { .fd = -1,
+		.left_out = u->depth > 0 && u->levels[u->depth - 1].left_out,
+		.name_len = strlen(archive_name),
+		.mode = archive_entry_perm(u->entry) & 01777 };
+	int why = level.left_out ? -1 : reason_to_skip(u, dir, name), result = 0;
+
+	if (archive_entry_filetype(u->entry) != AE_IFDIR)
+		return level.left_out ? drop_contents(u) :
+		    why != -1	      ? skip_leaf(u, (enum sbx_skip)why) :
+					make_leaf(u, dir, name);
 	if (u->depth == SBX_TREE_MAX_DEPTH)
 		return sbx_refuse(u->e, SBX_LIMIT, "%s is more than %d directories deep", u->plan->source,
 		    SBX_TREE_MAX_DEPTH);
-	if (u->depth == 0 && faccessat(dir, name, F_OK, AT_SYMLINK_NOFOLLOW) == -1)
-		name = sbx_draft_begin(&u->staged, dir);
-	if (!(level.made = mkdirat(dir, name, 0700) == 0) && errno != EEXIST)
-		return fail_at(u, errno);
-
-	level.fd = openat(dir, name, (level.made ? SBX_O_DIR : SBX_O_PATH | O_DIRECTORY) | O_NOFOLLOW);
-	if (level.fd == -1 && errno == ENOTDIR)
-		return sbx_refuse(u->e, SBX_EXISTS, "%s is there already, and is no directory",
-		    u->shown.data);
-	if (level.fd == -1)
-		return fail_at(u, errno);
-	entry_times(u->entry, level.times);
-	level.whole = u->plan->whole && level.made ? sbx_must(archive_entry_clone(u->entry)) : NULL;
+	if (!level.left_out)
+		result = why != -1 ? leave_out(u, &level, (enum sbx_skip)why) :
+				     open_directory(u, dir, name, &level);
 	u->levels[u->depth++] = level;
 	sbx_buf_resize(&u->open, 0);
 	sbx_buf_puts(&u->open, archive_name);
-	return 0;
+	return result;
 }
 
 static void
@@ -309,7 +434,7 @@ leave_directory(struct unpacker *u)
 		futimens(level->fd, level->times);
 		fchmod(level->fd, level->mode);
 	}
-	close(level->fd);
+	sbx_closep(&level->fd);
 }
 
 /* Decides where the top goes, as cp(1) does. */
@@ -319,6 +444,10 @@ place_top(struct unpacker *u, bool directory)
 	const char *dest = u->plan->dest;
 	bool wants_directory = !directory && dest[strlen(dest) - 1] == '/';
 
+	if (u->plan->without_git && sbx_git_encloses(dest))
+		return sbx_refuse(u->e, SBX_DENIED,
+		    "%s is where git keeps a repository, whose hooks would run on the host; --with-git writes there",
+		    dest);
 	if (wants_directory && u->plan->make_parents && sbx_make_dirs(AT_FDCWD, dest, 0777, u->e) == -1)
 		return -1;
 	if ((u->parent = open(dest, SBX_O_PATH | O_DIRECTORY)) == -1) {
@@ -380,6 +509,10 @@ unpack_entry(struct unpacker *u)
 	if (++u->entries > SBX_TREE_MAX_ENTRIES)
 		return sbx_refuse(u->e, SBX_LIMIT, "%s holds more than %d files", u->plan->source,
 		    SBX_TREE_MAX_ENTRIES);
+	if (u->depth > 0 && !u->plan->plain && strcmp(name, SBX_RETRACTION) == 0)
+		return retract_leaf(u);
+	if (commit_leaf(u) == -1)
+		return -1;
 	if (u->entries == 1 && strcmp(name, SBX_TOP) == 0) {
 		if (place_top(u, directory) == -1)
 			return -1;
@@ -393,7 +526,7 @@ unpack_entry(struct unpacker *u)
 	show(u, name + strlen(SBX_TOP));
 	if (check_size(u) == -1)
 		return -1;
-	return directory ? enter_directory(u, dir, last, name) : make_leaf(u, dir, last);
+	return make_entry(u, dir, last, name);
 }
 
 static int
@@ -407,9 +540,11 @@ unpack(struct unpacker *u)
 		return corrupt(u, archive_error_string(u->archive));
 	while ((status = archive_read_next_header(u->archive, &u->entry)) == ARCHIVE_OK ||
 	    status == ARCHIVE_WARN) {
-		u->header_bytes = 0;
+		u->in->header_bytes = 0;
 		if (unpack_entry(u) == -1 || u->failed)
 			return -1;
+		if (!u->rehearsing)
+			sbx_intake_keep_nothing(u->in);
 	}
 	if (status != ARCHIVE_EOF || u->entries == 0)
 		return corrupt(u, archive_error_string(u->archive));
@@ -417,7 +552,7 @@ unpack(struct unpacker *u)
 	/* Only the END frame says whether the sender got through. */
 	while (receive_bytes(u->archive, u, &rest) > 0)
 		continue;
-	if (u->failed)
+	if (u->failed || commit_leaf(u) == -1 || sbx_edits_refuse(&u->edits, u->e) == -1)
 		return -1;
 	show(u, "");
 	if (u->staged.name[0] != '\0')
@@ -425,12 +560,16 @@ unpack(struct unpacker *u)
 	return 0;
 }
 
-int
-sbx_unpack(int sock, const struct sbx_unpack *plan, json_object *result, struct sbx_error *e)
+/* Returns 1 if it was a rehearsal, and went well. */
+static int
+read_once(struct sbx_intake *in, const struct sbx_unpack *plan, json_object *result, struct sbx_error *e)
 {
 	SBX_AUTOFREE struct unpacker *u = sbx_must(calloc(1, sizeof(*u)));
 
-	u->sock = sock;
+	u->in = in;
+	u->edits = (struct sbx_edits){ .since_ms = plan->since_ms,
+		.rehearsed = in->again,
+		.ledger = plan->ledger != NULL ? *plan->ledger : -1 };
 	u->plan = plan;
 	u->archive = sbx_must(archive_read_new());
 	u->parent = -1;
@@ -439,23 +578,39 @@ sbx_unpack(int sock, const struct sbx_unpack *plan, json_object *result, struct 
 
 	int status = unpack(u);
 	u->failed |= status == -1;
+	sbx_draft_discard(&u->leaf.draft);
 	while (u->depth > 0)
 		leave_directory(u);
-	status = u->failed ? -1 : 0;
+	status = u->failed ? -1 : u->rehearsing;
 	sbx_draft_discard(&u->staged);
 	if (status == 0) {
 		sbx_json_set_int(result, "files", u->files);
-		sbx_json_set_int(result, "bytes", u->bytes);
+		sbx_json_set_int(result, "bytes", u->bytes - u->dropped);
 		sbx_json_set(result, "skipped", json_object_get(u->skipped));
 		if (u->skipped_count > MAX_SKIPPED)
 			sbx_json_set_int(result, "skipped_count", u->skipped_count);
 	}
+	sbx_edits_finish(&u->edits);
 	archive_read_free(u->archive);
 	sbx_json_putp(&u->skipped);
 	sbx_closep(&u->parent);
-	sbx_buf_free(&u->frame);
+	sbx_buf_free(&u->leaf.name);
 	sbx_buf_free(&u->top);
 	sbx_buf_free(&u->open);
 	sbx_buf_free(&u->shown);
+	return status;
+}
+
+int
+sbx_unpack(int sock, const struct sbx_unpack *plan, json_object *result, struct sbx_error *e)
+{
+	struct sbx_intake in = { .fd = sock, .plain = plan->plain, .keeps = plan->spare_edits, .copy = -1 };
+	int status = read_once(&in, plan, result, e);
+
+	if (status == 1) {
+		sbx_intake_rewind(&in);
+		status = read_once(&in, plan, result, e);
+	}
+	sbx_intake_free(&in);
 	return status;
 }

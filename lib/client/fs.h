@@ -1,5 +1,5 @@
 /*
- * File operations in the sandbox that a record names. sbx_ask_agent opens each; the rest take the
+ * File operations in the sandbox that a record names. sbx_fs_ask opens each; the rest take the
  * connection that it returns.
  */
 #pragma once
@@ -8,6 +8,10 @@
 
 /* Some verbs take further fields; see sbx-protocol(7). user may be NULL. */
 json_object *sbx_fs_request(const char *verb, const char *path, const char *user);
+/* As sbx_ask_agent, but refuses an absolute path that the sandbox's agent would take for another. */
+int sbx_fs_ask(json_object *record, json_object *request, json_object **reply, struct sbx_error *e);
+/* Only that refusal, for a client that sends the request itself. */
+int sbx_fs_check_reach(json_object *record, json_object *request, struct sbx_error *e);
 
 /* "mkdir", "rm" and "mv": waits for the outcome. */
 int sbx_fs_finish(int conn, struct sbx_error *e);

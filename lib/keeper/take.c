@@ -39,7 +39,8 @@ sbx_keeper_take(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 	k->owner = sbx_take_fd(&v->passed);
 	sbx_json_set_str(record, "state", "running");
 	sbx_json_set_str(record, "name", sbx_json_str(v->request, "name"));
-	sbx_json_set_time(record, "created", sbx_wall_clock() / 1000);
+	sbx_json_set_int(record, "created_ms", sbx_wall_clock());
+	sbx_json_set_time(record, "created", sbx_json_int(record, "created_ms", 0) / 1000);
 	sbx_json_set(record, "labels", json_object_get(labels));
 	sbx_keeper_set_ttl(k, sbx_json_int(v->request, "ms", k->ttl_left));
 

@@ -90,13 +90,16 @@ describe() {
 
 @test "no path leads out of --fs-root" {
 	inside 'echo secret >/tmp/s; ln -s /tmp abs; ln -s ../tmp rel; ln -s /tmp/s file'
-	for path in ../tmp/s /tmp/s /workspace/../tmp/s abs/s rel/s file /proc/self/root/tmp/s; do
+	for path in ../tmp/s /workspace/../tmp/s abs/s rel/s file /workspace/abs/s //workspace/file /tmp/../workspace/rel/s; do
 		run -1 sbx-fs read -s "$id" "$path"
 		[[ $output != *secret* ]]
 		sbx-fs get -s "$id" "$path" got 2>/dev/null || true
 		[ ! -e got ]
 	done
-	for path in ../tmp/s /tmp/s abs/s rel/s file; do
+	for path in ../tmp/s /workspace/../tmp/s abs/s rel/s /workspace/abs/s; do
+		run -1 sbx-fs mv -s "$id" "$path" /tmp/moved
+	done
+	for path in ../tmp/s /workspace/../tmp/s abs/s rel/s file; do
 		sbx-fs write -s "$id" "$path" <<<changed || true
 		sbx-fs mv -s "$id" "$path" moved || true
 		sbx-fs rm -s "$id" "$path" || true
@@ -122,6 +125,100 @@ describe() {
 	inside 'cd /tmp; mv root old; mkdir other; echo secret >other/s; ln -s other root'
 	run -1 sbx-fs read -s "$id" s
 	[[ $output == *--fs-root* && $output != *secret* ]]
+}
+
+@test "an absolute path means that path in the sandbox" {
+	echo text >in.txt
+	sbx-fs put -s "$id" in.txt /tmp
+	sbx-fs put -s "$id" in.txt /tmp/new/dir/
+	sbx-fs write -s "$id" /tmp/made/on/the/way <<<written
+	sbx-fs mkdir -s "$id" /tmp/a/b
+	sbx-fs mv -s "$id" /tmp/in.txt /tmp/a/b
+	[ "$(inside 'cat /tmp/a/b/in.txt /tmp/new/dir/in.txt /tmp/made/on/the/way | xargs')" = 'text text written' ]
+	[ "$(sbx-fs read -s "$id" /etc/hostname)" = "$id" ]
+	[ "$(sbx-fs ls -s "$id" -o name /tmp/a)" = b ]
+	[ "$(sbx-fs stat -s "$id" -o mode /tmp)" = 1777 ]
+	sbx-fs get -s "$id" /tmp/a out
+	cmp in.txt out/b/in.txt
+	sbx-fs get -s "$id" /proc/version version
+	[ "$(cat version)" = "$(inside 'cat /proc/version')" ]
+	sbx-fs watch -s "$id" --count 1 --ready-fd 8 -o event,name /tmp/a 8>&1 >events |
+		{ read -r && sbx-fs rm -s "$id" /tmp/a/b; }
+	[ "$(cat events)" = remove,b ]
+	inside 'test ! -e /tmp/a/b && test -z "$(ls -A)"'
+
+	# A link from outside is a file of its own, and a name that merely starts alike is outside.
+	inside 'touch kept; ln -s /workspace /tmp/link'
+	sbx-fs rm -s "$id" /tmp/link
+	sbx-fs write -s "$id" -u root /workspace2/f <<<x
+	run -1 --separate-stderr sbx-fs write /workspace/../tmp/f <<<"{\"id\":\"$id\",\"content\":\"x\"}"
+	is '.error.code == "denied"'
+	[ "$(inside 'ls -A; ls /workspace2')" = $'kept\nf' ]
+}
+
+@test "mv crosses the edge of the working directory, but through no link" {
+	inside 'mkdir d /tmp/d; echo x >d/f; ln -s d link'
+	sbx-fs mv -s "$id" d/f /tmp/d
+	[ "$(inside 'cat /tmp/d/f; ls d')" = x ]
+	for to in link link/g; do run -1 sbx-fs mv -s "$id" /tmp/d/f $to; done
+	sbx-fs mv -s "$id" /tmp/d/f /workspace/d/g
+	[ "$(inside 'cat link/g; ls /tmp/d')" = x ]
+}
+
+@test "with --fs-root, an absolute path outside it is refused" {
+	boot --fs-root /tmp/root
+	inside 'echo secret >/tmp/s; echo mine >f; ln -s root /tmp/alias'
+	touch in
+	for call in 'read /tmp/s' 'get /tmp/s got' 'ls /tmp' 'stat /tmp/s' 'watch /tmp' 'put in /tmp' 'write /tmp/s' \
+		'mkdir /tmp/rootless' 'rm /tmp/s' 'mv /tmp/s s' 'mv f /tmp/f' 'read /tmp/root/../s' 'ls /'; do
+		read -ra words <<<"$call"
+		run -1 --separate-stderr sbx-fs "${words[@]}" <<<"{\"id\":\"$id\",\"content\":\"x\"}"
+		is '.error.code == "denied" and (.error.message | contains("/tmp/root"))'
+	done
+	[ ! -e got ]
+	[ "$(inside 'cat /tmp/s; ls /tmp; ls' | xargs)" = 'secret alias root s f' ]
+	for path in /tmp/root/f /tmp//./root/f /tmp/alias/f; do [ "$(sbx-fs read -s "$id" $path)" = mine ]; done
+}
+
+@test "sbx-run and sbx-batch take absolute paths too" {
+	echo text >in.txt
+	# shellcheck disable=SC2046 # one option or none
+	sbx-run $(shortcut) --put in.txt:/tmp --get /tmp/out:run -- cp /tmp/in.txt /tmp/out </dev/null
+	# shellcheck disable=SC2046
+	sbx-batch $(shortcut) --put in.txt:/tmp --get /tmp/out:batch -c 'cp /tmp/in.txt /tmp/out' <<<'{}'
+	[ "$(cat run batch)" = $'text\ntext' ]
+}
+
+@test "write keeps a file's mode, owner and links" {
+	inside 'mkdir d; echo a longer text >d/one; ln d/one two; echo old >d/real; ln -s d/real link; chmod 4750 d/real; chmod 640 two'
+	for text in short 'much longer than it has ever been'; do
+		sbx-fs write -s "$id" two <<<"$text"
+		[ "$(inside 'cat d/one; stat -c "%a %h" two')" = "$text"$'\n640 2' ]
+	done
+	sbx-fs write -s "$id" --mode 600 two </dev/null
+	sbx-fs write -s "$id" link <<<new
+	[ "$(inside 'stat -c "%a %s" d/one d/real; readlink link; ls -A . d' | xargs)" = '600 0 4750 4 d/real .: d link two d: one real' ]
+
+	need_separate_accounts
+	sbx-fs write -s "$id" -u root link <<<by-root
+	[ "$(inside 'stat -c %U:%G:%a d/real; cat link' | xargs)" = 'user:user:4750 by-root' ]
+	inside 'mkdir closed; touch theirs closed/open; chmod 666 theirs closed/open' -u root
+	for file in theirs closed/open; do
+		sbx-fs write -s "$id" $file <<<by-user
+		run -1 sbx-fs write -s "$id" --mode 600 $file <<<lost
+		[ "$(inside "stat -c %U:%a $file; cat $file" | xargs)" = 'root:666 by-user' ]
+	done
+	run -1 sbx-fs write -s "$id" closed/open < <(head -c 33M /dev/zero)
+	[[ $output == *'at most 32 MiB'* ]]
+	[ "$(inside 'cat closed/open')" = by-user ]
+}
+
+@test "write keeps a file's extended attributes" {
+	sbx-fs write -s "$id" f <<<old
+	sbx-fs put -s "$id" "$BUILD/tests/xattr" xattr
+	inside './xattr f user.note kept' || skip "the files of $SBX_PROVIDER have no attributes"
+	sbx-fs write -s "$id" f <<<new
+	[ "$(inside './xattr f user.note; echo; cat f')" = $'kept\nnew' ]
 }
 
 @test "--fs-root / reaches everything" {
@@ -225,6 +322,12 @@ describe() {
 	done
 	run -1 sbx-fs write -s "$id" big <tree/big
 	[ "$(inside 'ls -A; cat big')" = $'big\nold' ]
+
+	# There is room for the draft, but not for the file as well.
+	inside 'ln big other'
+	run -1 sbx-fs write -s "$id" big < <(head -c 10M tree/big)
+	[[ $output == *'No space'* ]]
+	[ "$(inside 'ls -A; cat other' | xargs)" = 'big other old' ]
 }
 
 @test "a tree that is too deep is refused whole" {

@@ -15,6 +15,7 @@ check_copy(const char *path, const struct stat *st, int flag, struct FTW *walk)
 	char target[2] = "";
 
 	REQUIRE(!(st->st_mode & (S_ISUID | S_ISGID)) && st->st_size <= MAX_BYTES);
+	REQUIRE(strcmp(path + walk->base, ".git") != 0);
 	REQUIRE(S_ISREG(st->st_mode) || S_ISDIR(st->st_mode) || S_ISLNK(st->st_mode));
 	if (!S_ISLNK(st->st_mode) || (readlink(path, target, 1) == 1 && strcmp(path, "dest/own") == 0))
 		return 0;
@@ -46,7 +47,8 @@ get_trees(struct bytes in)
 			sbx_buf_add(&speech, archive.data + at, n);
 		}
 		sbx_buf_add(&speech, end.data, end.len);
-		plan.make_parents = plan.confine_links = true;
+		plan.make_parents = plan.confine_links = plan.without_git = true;
+		plan.spare_edits = below(2);
 		plan.max_bytes = MAX_BYTES;
 		if (OK(sbx_unpack(as_stream(kept(&speech)), &plan, result, &e)))
 			REQUIRE(sbx_json_int(result, "bytes", -1) >= 0 &&

@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "../unit/tap.h"
 #include "base/io.h"
@@ -21,6 +22,8 @@ struct member {
 };
 
 static char arena[PATH_MAX];
+static bool spares_edits;
+static time_t claimed; /* as every member's modification time */
 
 static void
 build(const struct member *members, size_t count, struct sbx_buf *out)
@@ -41,6 +44,7 @@ build(const struct member *members, size_t count, struct sbx_buf *out)
 				m->type == 'l' ? AE_IFLNK :
 				m->type == 'c' ? AE_IFCHR :
 						 AE_IFREG));
+		archive_entry_set_mtime(entry, claimed, 0);
 		archive_entry_set_size(entry, m->type == '-' ? 4 : 0);
 		if (m->type == 'l')
 			archive_entry_set_symlink(entry, m->target);
@@ -57,7 +61,8 @@ build(const struct member *members, size_t count, struct sbx_buf *out)
 static int
 extract(const struct sbx_buf *archive, json_object *result, struct sbx_error *e)
 {
-	struct sbx_unpack plan = { ".", "dest", .confine_links = true, .max_bytes = 1 << 20 };
+	struct sbx_unpack plan = { ".", "dest", .confine_links = true, .max_bytes = 1 << 20,
+		.without_git = true, .spare_edits = spares_edits };
 	int pair[2];
 
 	socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
@@ -186,6 +191,7 @@ random_archives_stay_inside(void)
 		struct sbx_error e;
 
 		reset(i % 2);
+		spares_edits = i % 4 == 1;
 		/* Twice, since the second copy meets the links of the first. */
 		for (int round = 0; round < 2; round++) {
 			SBX_AUTOPUT json_object *result = sbx_json_object();
@@ -201,8 +207,149 @@ random_archives_stay_inside(void)
 		}
 	}
 	CHECK(accepted > 1000, NULL);
+	spares_edits = false;
+	leave();
+}
+
+/* Returns how many were skipped, or -1. */
+static int
+copy(const struct member *members, size_t count)
+{
+	SBX_AUTOPUT json_object *result = sbx_json_object();
+	SBX_AUTOBUF struct sbx_buf archive = { 0 };
+	struct sbx_error e;
+
+	build(members, count, &archive);
+	return extract(&archive, result, &e) == 0 ? (int)sbx_json_length(sbx_json_get(result, "skipped")) :
+						    -1;
+}
+
+#define COPY(...) copy((struct member[]){ { 'd', "top", NULL }, __VA_ARGS__, { 0 } }, 16)
+
+static bool
+exists(const char *path)
+{
+	return faccessat(AT_FDCWD, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+static bool
+holds(const char *path, const char *text)
+{
+	SBX_AUTOBUF struct sbx_buf found = { 0 };
+	struct sbx_error e;
+
+	return sbx_read_file(AT_FDCWD, path, 64, &found, &e) == 0 && strcmp(found.data, text) == 0;
+}
+
+static void
+create(const char *path)
+{
+	struct sbx_error e;
+
+	CHECK(sbx_create_file(AT_FDCWD, path, 0644, "kept", &e) == 0, e.msg);
+}
+
+static void
+no_repository_arrives(void)
+{
+	for (int merges = 0; merges < 2; merges++) {
+		reset(merges);
+		CHECK(COPY({ 'd', "top/.git", NULL }, { 'd', "top/.git/hooks", NULL },
+			  { '-', "top/.git/hooks/a", NULL }, { 'd', "top/d", NULL },
+			  { '-', "top/d/.GIT", NULL }, { 'l', "top/d/git~1", "." },
+			  { 'l', "top/soft", ".git/config" }, { 'h', "top/hard", "top/.git/hooks/a" },
+			  { '-', "top/f", NULL }) == 5,
+		    NULL);
+		CHECK(!exists("dest/.git") && rmdir("dest/d") == 0 && !exists("dest/soft") &&
+			!exists("dest/hard"),
+		    NULL);
+		CHECK(holds("dest/f", "evil"), NULL);
+	}
+
+	/* The user's own bare repository. */
+	CHECK(mkdir("dest/b", 0755) == 0 && mkdir("dest/b/objects", 0755) == 0 &&
+		mkdir("dest/b/refs", 0755) == 0,
+	    NULL);
+	create("dest/b/HEAD");
+	create("dest/b/config");
+	CHECK(COPY({ 'd', "top/b", NULL }, { '-', "top/b/config", NULL },
+		  { 'h', "top/hard", "top/b/config" }) == 2,
+	    NULL);
+	CHECK(holds("dest/b/config", "kept") && !exists("dest/hard"), NULL);
+	leave();
+}
+
+static void
+no_copies_add_up_to_a_repository(void)
+{
+	static const char *const names[] = { "top/HEAD", "top/objects", "top/refs", "top/commondir",
+		"top/config" };
+	int skipped = 0;
+
+	for (int i = 0; i < 500; i++) {
+		reset(i % 2);
+		for (int round = 0; round < 3; round++) {
+			struct member members[4] = { { 'd', "top", NULL } };
+
+			for (size_t m = 1; m < SBX_COUNT(members); m++)
+				members[m] = (struct member){ "d-l"[below(3)], names[below(SBX_COUNT(names))],
+					"." };
+			skipped += copy(members, SBX_COUNT(members)) > 0;
+			CHECK(!exists("dest/HEAD") ||
+				(!exists("dest/commondir") &&
+				    !(exists("dest/objects") && exists("dest/refs"))),
+			    NULL);
+		}
+	}
+	CHECK(skipped > 100, NULL);
+	leave();
+}
+
+static void
+edits_are_spared(void)
+{
+	const time_t now = time(NULL), claims[] = { 0, -1, now - 5, now + 3600, INT32_MAX * (time_t)4 };
+
+	spares_edits = true;
+	for (size_t i = 0; i < 3 * SBX_COUNT(claims); i++) {
+		reset(true);
+		create("dest/edited");
+		claimed = claims[i / 3];
+		CHECK(COPY({ '-', "top/new", NULL }, { 'd', "top/d", NULL },
+			  { "-lh"[i % 3], "top/edited", i % 3 == 1 ? "new" : "top/new" }) == -1,
+		    NULL);
+		CHECK(holds("dest/edited", "kept") && !exists("dest/new") && !exists("dest/d"), NULL);
+	}
+	claimed = now + 2;
+	CHECK(COPY({ '-', "top/edited", NULL }) == 0 && holds("dest/edited", "evil"), NULL);
+	spares_edits = false;
+	claimed = 0;
+	leave();
+}
+
+static void
+changed_files_do_not_arrive(void)
+{
+	reset(false);
+	CHECK(COPY({ '-', "top/torn", NULL }, { 'c', SBX_RETRACTION, NULL }, { '-', "top/twice", NULL },
+		  { '-', "top/twice", NULL }, { 'd', "top/twice", NULL }, { '-', "top/twice/f", NULL }) == 3,
+	    NULL);
+	CHECK(!exists("dest/torn") && holds("dest/twice", "evil"), NULL);
+	create("dest/torn");
+	for (int spares = 0; spares < 2; spares++) {
+		spares_edits = spares;
+		CHECK(COPY({ '-', "top/torn", NULL }, { 'c', SBX_RETRACTION, NULL }) == 1 &&
+			holds("dest/torn", "kept"),
+		    NULL);
+	}
+	spares_edits = false;
+	check_arena();
 	leave();
 }
 
 TESTS({ "known tricks are refused or skipped", known_tricks_fail },
-    { "random archives stay inside the destination", random_archives_stay_inside })
+    { "random archives stay inside the destination", random_archives_stay_inside },
+    { "no repository arrives, and none is written to", no_repository_arrives },
+    { "no copies add up to a repository", no_copies_add_up_to_a_repository },
+    { "an edit is spared, whatever time an archive claims", edits_are_spared },
+    { "a file that is taken back or comes twice is skipped", changed_files_do_not_arrive })
