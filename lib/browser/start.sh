@@ -2,7 +2,7 @@
 # Runs in the sandbox and becomes Chromium. The arguments are its directory, its port and that of sbx-egress.
 dir=$1 port=$2 proxy=$3
 chromium=${SBX_CHROMIUM-}
-# Debian's wrapper needs its files in /etc, which the host image lacks.
+# The program comes before Debian's wrapper, which adds flags of its own.
 for name in /usr/lib/chromium/chromium chromium chromium-browser google-chrome; do
 	[ -n "$chromium" ] || ! command -v "$name" >/dev/null || chromium=$name
 done

@@ -56,6 +56,7 @@ struct copier {
 	int root;
 	json_object *shipped; /* from a path to the MD5 that its package gave */
 	json_object *seen;    /* from a path to the best reason that it was wanted for */
+	json_object *watched; /* has a key for each of the sources */
 	struct sbx_list *sources;
 	struct sbx_error *e;
 };
@@ -197,17 +198,14 @@ is_mounted(const char *path)
 	return false;
 }
 
-/* Returns whether the path has not been wanted for as good a reason before. */
-static bool
-note(struct copier *c, const char *path, enum reason reason)
+/* Each costs every start a look. So a file that shows only as it was shipped is left to dpkg's status. */
+static void
+watch(const struct copier *c, const char *path, enum reason reason)
 {
-	int64_t before = sbx_json_int(c->seen, path, -1);
-
-	if (before == -1)
+	if (reason != PACKAGED && !sbx_json_bool(c->watched, path)) {
+		sbx_json_set_bool(c->watched, path, true);
 		sbx_list_add(c->sources, path);
-	if (before < (int64_t)reason)
-		sbx_json_set_int(c->seen, path, reason);
-	return before < (int64_t)reason;
+	}
 }
 
 /* Goes down one name at a time, since everybody must be able to, and since any name may be a link. */
@@ -217,8 +215,9 @@ want(struct copier *c, const char *path, enum reason reason, int links)
 	const char *below = sbx_after(path, "/etc/");
 
 	if (below == NULL || strlen(path) >= PATH_MAX || sbx_host_is_barred(below) || is_mounted(path) ||
-	    !note(c, path, reason))
+	    sbx_json_int(c->seen, path, -1) >= (int64_t)reason)
 		return 0;
+	sbx_json_set_int(c->seen, path, reason);
 
 	SBX_AUTOCLOSE int dir = open("/etc", SBX_O_PATH);
 	for (const char *at = below;;) {
@@ -228,9 +227,9 @@ want(struct copier *c, const char *path, enum reason reason, int links)
 		SBX_AUTOCLOSE int next = openat(dir, name, SBX_O_PATH | O_NOFOLLOW);
 		struct stat st;
 
+		watch(c, here, reason);
 		if (next == -1 || fstat(next, &st) == -1)
 			return 0;
-		note(c, here, PACKAGED);
 		if (S_ISLNK(st.st_mode))
 			return reason == PACKAGED ? 0 : copy_link(c, dir, name, here, rest, reason, links);
 		if (S_ISREG(st.st_mode) && *rest == '\0')
@@ -276,8 +275,9 @@ sbx_host_copy_etc(int root, struct sbx_host_survey *s, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *shipped = sbx_json_object();
 	SBX_AUTOPUT json_object *seen = sbx_json_object();
+	SBX_AUTOPUT json_object *watched = sbx_json_object();
 
 	sbx_list_add(&s->sources, DPKG_STATUS);
 	read_shipped(shipped);
-	return copy_all(&(struct copier){ root, shipped, seen, &s->sources, e }, &s->links);
+	return copy_all(&(struct copier){ root, shipped, seen, watched, &s->sources, e }, &s->links);
 }

@@ -17,7 +17,7 @@
 
 /* To be raised with each change to what a layer holds. */
 enum { RULE_VERSION = 1 };
-enum { STAMP_SIZE = 64, MAX_SOURCES = 64 << 20, MAX_GROUPS = 1024 };
+enum { STAMP_SIZE = 64, MAX_SOURCES = 64 << 20, MAX_GROUPS = 65536 };
 
 /* Besides dpkg's. The first changes when the image is removed. */
 static const char *const databases[] = { "images/host/" SBX_VERSION_LINK, "/var/lib/rpm/rpmdb.sqlite",
@@ -32,10 +32,14 @@ struct build {
 static void
 describe_maker(const struct sbx_idmap *ids, struct sbx_buf *out)
 {
-	gid_t groups[MAX_GROUPS];
+	static gid_t groups[MAX_GROUPS];
 
 	sbx_buf_printf(out, "%d %d %u %u", RULE_VERSION, ids->several, ids->uid, ids->gid);
-	for (int i = ids->several ? 0 : getgroups(MAX_GROUPS, groups); i > 0; i--)
+	if (ids->several)
+		return;
+	/* What is the caller's own can change anywhere in /usr, so that is surveyed again each day. */
+	sbx_buf_printf(out, " %lld", (long long)time(NULL) / 86400);
+	for (int i = getgroups(MAX_GROUPS, groups); i > 0; i--)
 		sbx_buf_printf(out, " %u", groups[i - 1]);
 }
 
