@@ -2,6 +2,7 @@
 #include "command.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
@@ -11,6 +12,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "boot/env.h"
+#include "wire/frame.h"
 #include "wire/message.h"
 
 /* Even with every byte escaped, this much of argv fits in an announcement, along with a note. */
@@ -198,45 +200,109 @@ judge(const struct command *c, int status, const struct rusage *usage)
 	return result;
 }
 
-/* What is in the pipes now is the command's. Processes that it left behind are not waited for. */
+static void
+remark(struct command *c, const char *text)
+{
+	snprintf(c->remark, sizeof(c->remark), "sbx: %s%s", text, c->terminal != -1 ? "\r\n" : "\n");
+}
+
+char
+command_remark_frame(const struct command *c)
+{
+	return c->terminal != -1 ? SBX_FRAME_STDOUT : SBX_FRAME_STDERR;
+}
+
 static void
 reap(struct command *c)
 {
 	struct signalfd_siginfo info;
 	struct rusage usage;
-	int status, queued;
+	int status;
 
 	while (read(c->children, &info, sizeof(info)) > 0)
 		continue;
-	if (c->result != NULL || wait4(c->pid, &status, WNOHANG, &usage) != c->pid)
+	if (c->result != NULL || wait4(c->pid, &status, WNOHANG | WUNTRACED, &usage) != c->pid)
 		return;
+	if (WIFSTOPPED(status)) {
+		session_note_stop(c, WSTOPSIG(status));
+		return;
+	}
 	c->result = judge(c, status, &usage);
-	c->deadline = SBX_NEVER;
 	sbx_closep(&c->input);
 	sbx_closep(&c->deputy[1]);
-	for (size_t i = 0; i < 2; i++)
-		if (c->output[i] != -1 && ioctl(c->output[i], FIONREAD, &queued) == 0)
-			c->owed[i] = c->terminal != -1 ? TERMINAL_BACKLOG : (size_t)queued;
 	sbx_json_set_str(c->info, "state", "exited");
 	sbx_json_merge(c->info, c->result);
 	jobs_announce(c->control, c->info);
 }
 
+static bool
+has_writers(const struct command *c)
+{
+	struct pollfd fds[] = { { c->output[0], POLLIN, 0 }, { c->output[1], POLLIN, 0 } };
+	bool any = false;
+
+	poll(fds, 2, 0);
+	for (size_t i = 0; i < 2; i++)
+		any |= fds[i].fd != -1 && !(fds[i].revents & POLLHUP);
+	return any;
+}
+
+/* What is in the pipes now is the command's. Whatever comes later is from the background. */
+static void
+settle(struct command *c)
+{
+	int queued;
+
+	c->settled = true;
+	c->deadline = SBX_NEVER;
+	for (size_t i = 0; i < 2; i++)
+		if (c->output[i] != -1 && ioctl(c->output[i], FIONREAD, &queued) == 0)
+			c->owed[i] = c->terminal != -1 ? TERMINAL_BACKLOG : (size_t)queued;
+	session_hang_up(c);
+	if (c->linger.abandoned)
+		remark(c, "output may be missing: gave up waiting for a filter that the command left behind");
+}
+
+static bool
+lingers(const struct command *c)
+{
+	return c->result != NULL && !c->settled;
+}
+
+static bool
+awaits_filter(struct command *c, bool late)
+{
+	if (c->timed_out || !has_writers(c))
+		return false;
+	if (c->linger.leader == 0)
+		linger_start(&c->linger, c->inner_pid, c->output);
+	return linger_continues(&c->linger, late);
+}
+
 void
 command_wait(struct command *c, struct pollfd *fds, size_t count)
 {
+	bool excused = lingers(c) && c->held_up && linger_excuses_client(&c->linger);
+	int64_t began = sbx_now(), look = lingers(c) && !excused ? c->linger.next_look : SBX_NEVER;
+
 	fds[0] = (struct pollfd){ .fd = c->children, .events = POLLIN };
 	fds[1] = (struct pollfd){ .fd = c->control, .events = POLLIN };
-	if (poll_clients(fds, count, SBX_MIN(c->deadline, c->alarm)) == -1)
+	if (poll_clients(fds, count, SBX_MIN(SBX_MIN(c->deadline, c->alarm), look)) == -1)
 		for (size_t i = 0; i < count; i++)
 			fds[i].revents = 0;
+	if (excused)
+		c->linger.epoch += sbx_now() - began;
 	if (fds[0].revents != 0)
 		reap(c);
-	if (c->deadline != SBX_NEVER && sbx_now() >= c->deadline) {
+
+	bool late = c->deadline != SBX_NEVER && sbx_now() >= c->deadline;
+	if (late && c->result == NULL) {
 		c->timed_out = true;
 		c->deadline = SBX_NEVER;
 		kill_tree(c);
 	}
+	if (lingers(c) && !awaits_filter(c, late))
+		settle(c);
 }
 
 void
@@ -246,6 +312,8 @@ command_note_read(struct command *c, size_t i, ssize_t n)
 	if (n == 0 || (n == -1 && errno != EAGAIN && errno != EINTR))
 		sbx_closep(&c->output[i]);
 	c->owed[i] = n > 0 ? c->owed[i] - SBX_MIN(c->owed[i], (size_t)n) : 0;
+	if (n > 0 && lingers(c))
+		linger_note_output(&c->linger, (size_t)n);
 }
 
 static int

@@ -5,6 +5,7 @@
 
 #include "account.h"
 #include "agent.h"
+#include "linger.h"
 
 /* The longest messages on a control line: from the helper, and to it. */
 #define MAX_ANNOUNCEMENT 65536
@@ -26,9 +27,13 @@ struct command {
 	int64_t started, deadline, oom_kills;
 	int64_t alarm; /* when command_wait returns even without an event */
 	bool timed_out, signalled;
-	json_object *info;   /* its entry in the list of commands */
-	json_object *result; /* NULL until it has exited */
-	size_t owed[2];	     /* after that, how much more of each output is its own */
+	json_object *info;	 /* its entry in the list of commands */
+	json_object *result;	 /* NULL until it has exited */
+	struct lingering linger; /* after that, the wait for its filters */
+	bool held_up;		 /* its output is not being read, as a client is behind */
+	bool settled;		 /* that wait is over */
+	size_t owed[2];		 /* and then, how much more of each output is its own */
+	char remark[320];	 /* a last line for its stderr, or empty */
 };
 
 struct program {
@@ -51,6 +56,12 @@ void kill_tree(const struct command *c);
 /* Opens the side of its terminal that the program has. Returns -1 with errno set. */
 int open_slave(const struct command *c, int flags);
 
+/* session.c. The first runs in the helper and the second in the command. They return -1 with errno set. */
+int session_open(int slave);
+int session_enter(const struct command *c);
+void session_note_stop(const struct command *c, int sig);
+void session_hang_up(const struct command *c);
+
 #define COMMAND_FDS 2
 /* Adds the command's own events to the front of fds, and waits for any of them all. */
 void command_wait(struct command *c, struct pollfd *fds, size_t count);
@@ -59,6 +70,7 @@ void command_wait(struct command *c, struct pollfd *fds, size_t count);
 void command_answer(struct command *c, int conn, json_object *request);
 /* Accounts for the result of a read from output[i]. */
 void command_note_read(struct command *c, size_t i, ssize_t n);
+char command_remark_frame(const struct command *c);
 
 void relay_foreground(struct command *c, int conn);
 /* follower is a connection that is owed all the output, or -1. */

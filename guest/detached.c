@@ -40,6 +40,16 @@ record_output(struct command *c, size_t i)
 }
 
 static void
+record_remark(struct command *c)
+{
+	for (const char *at = c->remark; *at != '\0'; at++, ring.end++) {
+		ring.bytes[ring.end % LOG_BYTES] = *at;
+		ring.stream[ring.end % LOG_BYTES] = command_remark_frame(c);
+	}
+	c->remark[0] = '\0';
+}
+
+static void
 queue_next(const struct command *c, struct viewer *v)
 {
 	SBX_AUTOPUT json_object *note = NULL;
@@ -74,7 +84,7 @@ is_over(const struct command *c, const struct viewer *v)
 {
 	bool open = c->output[0] != -1 || c->output[1] != -1;
 
-	return c->result != NULL && c->owed[0] + c->owed[1] == 0 &&
+	return c->settled && c->owed[0] + c->owed[1] == 0 && c->remark[0] == '\0' &&
 	    (!v->follows || !open || c->signalled || c->timed_out || c->terminal != -1);
 }
 
@@ -106,7 +116,7 @@ admit(const struct command *c, struct viewer *viewers, int conn, json_object *re
 	struct sbx_error e;
 
 	sbx_error_set(&e, SBX_LIMIT, "%d clients are attached already", MAX_VIEWERS);
-	if (offset < 0 || (offset > ring.end && c->result != NULL))
+	if (offset < 0 || (offset > ring.end && c->settled))
 		sbx_error_set(&e, SBX_INVALID, "the offset is past the log's end, which is at %lld",
 		    (long long)ring.end);
 	for (size_t i = 0; i < MAX_VIEWERS && e.code == SBX_LIMIT; i++) {
@@ -165,7 +175,8 @@ step(struct command *c, struct viewer *viewers)
 		fds[VIEWERS + i] = (struct pollfd){ viewers[i].fd,
 			(short)(POLLRDHUP | (viewers[i].pending.len > 0 ? POLLOUT : 0)), 0 };
 	feed_watch(c, fds + FEED);
-	c->alarm = c->owed[0] + c->owed[1] > 0 && has_room(viewers) ? 0 : SBX_NEVER;
+	c->held_up = !has_room(viewers);
+	c->alarm = (c->owed[0] + c->owed[1] > 0 || c->remark[0] != '\0') && !c->held_up ? 0 : SBX_NEVER;
 	command_wait(c, fds, FD_COUNT);
 	for (size_t i = 0; i < 2; i++) {
 		if (fds[OUTPUT + i].revents != 0 && has_room(viewers))
@@ -173,6 +184,8 @@ step(struct command *c, struct viewer *viewers)
 		while (c->owed[i] > 0 && has_room(viewers))
 			record_output(c, i);
 	}
+	if (c->owed[0] + c->owed[1] == 0 && has_room(viewers))
+		record_remark(c);
 	if (fds[1].revents != 0)
 		take_request(c, viewers);
 	feed_step(c);
@@ -195,7 +208,7 @@ step(struct command *c, struct viewer *viewers)
 static bool
 needed(const struct command *c, const struct viewer *viewers)
 {
-	bool any = c->result == NULL || c->control != -1 || c->output[0] != -1 || c->output[1] != -1;
+	bool any = !c->settled || c->control != -1 || c->output[0] != -1 || c->output[1] != -1;
 
 	for (size_t i = 0; i < MAX_VIEWERS; i++)
 		any |= viewers[i].fd != -1;

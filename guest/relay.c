@@ -3,6 +3,7 @@
  * that has gone on, which is all the back-pressure there is. Nothing blocks, so a timeout always
  * fires.
  */
+#include <string.h>
 #include <termios.h>
 
 #include "base/io.h"
@@ -131,7 +132,7 @@ take_output(struct relay *r, const struct pollfd *fds)
 	bool ready[2];
 
 	for (size_t i = 0; i < 2; i++)
-		ready[i] = c->result != NULL ? c->owed[i] > 0 : fds != NULL && fds[i].revents != 0;
+		ready[i] = c->settled ? c->owed[i] > 0 : fds != NULL && fds[i].revents != 0;
 
 	for (size_t tries = 0; tries < 2 && !sending(r); tries++) {
 		size_t i = r->turn ^= 1;
@@ -165,7 +166,7 @@ send_output(struct relay *r)
 	return !lost(sbx_spool_drain(&out->spool, r->conn));
 }
 
-/* After the exit, output is taken without waiting for it. */
+/* Once the command is settled, output is taken without waiting for it. */
 static bool
 flush_owed(struct relay *r)
 {
@@ -200,6 +201,7 @@ step(struct relay *r)
 		[OUTPUT + 1] = { sending(r) ? -1 : c->output[1], POLLIN, 0 },
 	};
 
+	c->held_up = sending(r);
 	command_wait(c, fds, FD_COUNT);
 	if (fds[1].revents != 0)
 		take_request(c);
@@ -244,10 +246,11 @@ relay_foreground(struct command *c, int conn)
 		.in = { .header_left = SBX_FRAME_HEADER, .spool = sbx_spool_new(false) },
 		.out = { .spool = sbx_spool_new(false) } };
 	bool connected = true;
+	struct sbx_error ignored;
 
 	r.in.spool.copies = r.out.spool.copies = c->terminal != -1;
 	fcntl(conn, F_SETFL, O_NONBLOCK);
-	while (connected && (c->result == NULL || sending(&r)))
+	while (connected && (!c->settled || sending(&r)))
 		connected = step(&r);
 	if (c->result == NULL) {
 		kill_tree(c);
@@ -256,6 +259,8 @@ relay_foreground(struct command *c, int conn)
 
 	close(c->control);
 	fcntl(conn, F_SETFL, 0);
+	if (connected && c->remark[0] != '\0')
+		sbx_frame_send(conn, command_remark_frame(c), c->remark, strlen(c->remark), &ignored);
 	if (connected)
 		sbx_frame_send_end(conn, c->result, NULL);
 	close(conn);

@@ -45,7 +45,7 @@ open_terminal(struct command *c, const struct program *p, int stdio[3], struct s
 	if (c->terminal == -1 || unlockpt(c->terminal) == -1 || ioctl(c->terminal, TIOCSWINSZ, &size) == -1 ||
 	    (stdio[0] = open_slave(c, O_RDWR)) == -1 || (stdio[1] = dup(stdio[0])) == -1 ||
 	    (stdio[2] = dup(stdio[0])) == -1 || (c->input = dup(c->terminal)) == -1 ||
-	    (c->output[0] = dup(c->terminal)) == -1)
+	    (c->output[0] = dup(c->terminal)) == -1 || session_open(stdio[0]) == -1)
 		return sbx_fail(e, errno, "open a terminal");
 	account_give(&p->account, stdio[0]);
 	deputy_prepare(c);
@@ -78,6 +78,7 @@ open_pipes(struct command *c, const struct program *p, int stdio[3], struct sbx_
 		fcntl(*ours[fd], F_SETFL, O_NONBLOCK);
 		account_give(&p->account, stdio[fd]);
 	}
+	linger_note_input(&c->linger, c->input);
 	if (p->detached && !p->fed)
 		sbx_closep(&c->input);
 	return 0;
@@ -167,8 +168,8 @@ prepare(const struct command *c, const struct program *p, const int stdio[3], in
 {
 	if ((c->mark != 0 && stand_apart(c->mark, e) == -1) || join_cgroups(link, e) == -1)
 		return -1;
-	if (setsid() == -1 || dup2(stdio[0], 0) == -1 || dup2(stdio[1], 1) == -1 || dup2(stdio[2], 2) == -1 ||
-	    (p->tty && ioctl(0, TIOCSCTTY, 0) == -1))
+	if (dup2(stdio[0], 0) == -1 || dup2(stdio[1], 1) == -1 || dup2(stdio[2], 2) == -1 ||
+	    session_enter(c) == -1)
 		return sbx_fail(e, errno, "set up the command's session");
 	deputy_start(c);
 	if (lock_down(p, link, e) == -1)

@@ -1,0 +1,233 @@
+/*
+ * When a command exits, some of its output may still be on the way through a filter, as after
+ * "exec > >(tee log)". A server that it left behind holds the same pipes, but must not be waited for.
+ *
+ * What tells them apart is their input. A filter reads a pipe that nothing feeds any more, and so will end.
+ * That is no proof, since a server can inherit such a pipe, so every wait has a bound.
+ */
+#include "linger.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/fsuid.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+
+#include "agent.h"
+#include "base/io.h"
+#include "base/units.h"
+#include "mark.h"
+
+enum {
+	GRACE_MS = 100,	   /* for any process */
+	PIPED_MS = 400,	   /* for one whose input is still open */
+	DRAINED_MS = 5000, /* for a silent filter that has read everything */
+	UNREAD_MS = 15000, /* for one that has not */
+	UNFED_MS = 60000,  /* for one that writes on, since it last read */
+	MAX_LOOK_MS = 32,
+	MAX_FDS = 128,
+	HALF_A_PIPE = 32 << 10,
+};
+
+struct survey {
+	bool anyone, piped, drained, unread;
+	bool serves; /* a process that passed for a drained filter has a socket */
+};
+
+static int64_t
+clock_of(const struct lingering *l)
+{
+	return sbx_now() - l->epoch;
+}
+
+/* A daemon has left both. The helper's own child is its deputy. */
+static bool
+belongs(int process, pid_t leader)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	struct sbx_error e;
+	char *at = sbx_read_file(process, "stat", 4096, &text, &e) == 0 && text.len > 0 ?
+	    strrchr(text.data, ')') :
+	    NULL;
+
+	if (at == NULL || strlen(at) < 4 || at[2] == 'Z')
+		return false;
+
+	long parent = strtol(at + 3, &at, 10), group = strtol(at, &at, 10), session = strtol(at, NULL, 10);
+	return (group == leader || session == leader) && !(agent.flat && parent == getpid());
+}
+
+/* Only the pipes that were there at the exit count, or a loop in the background could bring new ones for
+ * ever. */
+static struct watched *
+find_pipe(struct lingering *l, const struct stat *st, bool named)
+{
+	for (size_t i = 0; i < SBX_COUNT(l->own); i++)
+		if (!named && st->st_ino == l->own[i])
+			return NULL;
+	for (size_t i = 0; i < l->pipe_count; i++)
+		if (l->pipes[i].device == st->st_dev && l->pipes[i].inode == st->st_ino)
+			return &l->pipes[i];
+	if (l->looks > 1 || l->pipe_count == LINGER_PIPES)
+		return NULL;
+	l->pipes[l->pipe_count] = (struct watched){ st->st_dev, st->st_ino, named, .unread = INT_MAX };
+	return &l->pipes[l->pipe_count++];
+}
+
+/* Linux reports no hang-up to one who opened a FIFO after its last writer left, but tee(2) finds the end. */
+static bool
+has_writer(int fd, bool named, int unread)
+{
+	struct pollfd state = { fd, POLLIN, 0 };
+	int spare[2];
+
+	if (poll(&state, 1, 0) == 1 && (state.revents & POLLHUP))
+		return false;
+	if (!named || unread > 0 || pipe2(spare, O_CLOEXEC) == -1)
+		return true;
+
+	bool open = tee(fd, spare[1], 1, SPLICE_F_NONBLOCK) != 0;
+	close(spare[0]);
+	close(spare[1]);
+	return open;
+}
+
+/* Returns whether this is the input of a filter that has read it all. */
+static bool
+weigh_pipe(struct lingering *l, struct watched *w, int fd, bool is_stdin, struct survey *s)
+{
+	int unread;
+
+	if (ioctl(fd, FIONREAD, &unread) == -1)
+		return false;
+
+	bool open = has_writer(fd, w->named, unread);
+	if (unread < w->unread && !w->refilled)
+		l->fed = l->heard = clock_of(l);
+	/* A writer that has fallen silent, such as a server, leaves the filter a backlog that only shrinks.
+	 */
+	w->refilled |= unread > w->unread || (!w->named && unread > HALF_A_PIPE);
+	w->refilled &= open;
+	w->unread = unread;
+	s->piped |= is_stdin || unread > 0;
+	s->unread |= unread > 0 && (!open || (is_stdin && !w->refilled));
+	return is_stdin && !open && unread == 0;
+}
+
+static bool
+is_named(int fds, const char *name)
+{
+	char first;
+
+	return readlinkat(fds, name, &first, 1) == 1 && first == '/';
+}
+
+static void
+survey_process(struct lingering *l, int process, struct survey *s)
+{
+	SBX_AUTODIR DIR *fds = sbx_open_dir(process, "fd");
+	bool drained = false, has_socket = false;
+	struct dirent *entry;
+	struct stat st;
+
+	for (int n = 0; fds != NULL && n < MAX_FDS && (entry = sbx_next_entry(fds)) != NULL; n++) {
+		if (fstatat(dirfd(fds), entry->d_name, &st, 0) == -1)
+			continue;
+		has_socket |= S_ISSOCK(st.st_mode);
+
+		struct watched *w = S_ISFIFO(st.st_mode) ?
+		    find_pipe(l, &st, is_named(dirfd(fds), entry->d_name)) :
+		    NULL;
+		SBX_AUTOCLOSE int fd = w != NULL ?
+		    openat(dirfd(fds), entry->d_name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC) :
+		    -1;
+		if (fd != -1 && fstat(fd, &st) == 0 && S_ISFIFO(st.st_mode))
+			drained |= weigh_pipe(l, w, fd, strcmp(entry->d_name, "0") == 0, s);
+	}
+	s->drained |= drained;
+	s->serves |= drained && has_socket;
+}
+
+/* Descriptors are looked at as their owner, since on Docker the agent may trace nobody else. */
+static struct survey
+survey(struct lingering *l)
+{
+	SBX_AUTODIR DIR *proc = sbx_open_dir(AT_FDCWD, "/proc");
+	struct survey s = { .anyone = false };
+	struct stat owner;
+	char name[16];
+
+	for (pid_t pid; (pid = next_process(proc)) != 0;) {
+		snprintf(name, sizeof(name), "%d", pid);
+
+		SBX_AUTOCLOSE int process = openat(dirfd(proc), name, SBX_O_DIR);
+		if (process == -1 || !belongs(process, l->leader) || fstat(process, &owner) == -1)
+			continue;
+		s.anyone = true;
+		setfsgid(owner.st_gid);
+		setfsuid(owner.st_uid);
+		survey_process(l, process, &s);
+		setfsuid(geteuid());
+		setfsgid(getegid());
+	}
+	return s;
+}
+
+static ino_t
+inode_of(int fd)
+{
+	struct stat st;
+
+	return fd != -1 && fstat(fd, &st) == 0 && S_ISFIFO(st.st_mode) ? st.st_ino : 0;
+}
+
+void
+linger_note_input(struct lingering *l, int input)
+{
+	l->own[0] = inode_of(input);
+}
+
+void
+linger_start(struct lingering *l, pid_t leader, const int output[2])
+{
+	l->leader = leader;
+	l->own[1] = inode_of(output[0]);
+	l->own[2] = inode_of(output[1]);
+	l->epoch = l->next_look = sbx_now();
+}
+
+void
+linger_note_output(struct lingering *l, size_t bytes)
+{
+	l->bytes += (int64_t)bytes;
+	l->heard = clock_of(l);
+}
+
+/* Without a bound, a flood would keep a slow client for ever. Pipes and buffers hold less than the lower one.
+ */
+bool
+linger_excuses_client(const struct lingering *l)
+{
+	return l->bytes < (l->has_filter ? 1024 : 2) * SBX_MIB;
+}
+
+bool
+linger_continues(struct lingering *l, bool late)
+{
+	if (sbx_now() < l->next_look && !late)
+		return true;
+
+	struct survey s = survey(l);
+	int64_t now = clock_of(l);
+
+	l->next_look = sbx_now() + SBX_MIN(++l->looks * 4, MAX_LOOK_MS);
+	l->has_filter = s.unread || (s.drained && !s.serves);
+	if (!l->has_filter)
+		return s.anyone && !late && now - l->seen < (s.piped ? PIPED_MS : GRACE_MS);
+	l->seen = now;
+	if (!late && now - l->heard < (s.unread ? UNREAD_MS : DRAINED_MS) && now - l->fed < UNFED_MS)
+		return true;
+	l->abandoned = s.unread || late;
+	return false;
+}

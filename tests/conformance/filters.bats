@@ -1,0 +1,86 @@
+#!/usr/bin/env bats
+# Output that is still in a filter when the command exits, and background processes that look like filters.
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+load ../support/common
+
+setup() {
+	common_setup
+	boot
+}
+
+# through FILTER [SCRIPT] prints shell code that sends the script's output through the filter, and exits with 3.
+through() {
+	echo "exec > >($1) 2>&1; ${2-echo FAILED}; exit 3"
+}
+
+@test "output through tee arrives every time" {
+	for _ in $(seq "$(many 10 4)"); do
+		run -3 inside "$(through 'tee log')"
+		[ "$output" = FAILED ]
+	done
+}
+
+@test "a filter may be slow to start, sleep after reading, or feed another" {
+	for filter in 'sleep 0.7; cat' 'while read -r line; do sleep 0.7; echo "$line"; done' 'cat | { sleep 0.7; cat; }'; do
+		run -3 inside "$(through "$filter")"
+		[ "$output" = FAILED ]
+	done
+	run -3 inside "exec > >(cat) 2>&1; $(through 'sleep 0.7; cat')" -u root
+	[ "${lines[-1]}" = FAILED ]
+}
+
+@test "a filter may read a FIFO" {
+	run -3 inside 'mkfifo /dev/shm/p; while read -r line; do sleep 0.6; echo "$line"; done </dev/shm/p &
+		exec >/dev/shm/p; echo one; echo two; exit 3'
+	[ "$output" = $'one\ntwo' ]
+}
+
+@test "a filter delivers its backlog though a server keeps its input open" {
+	run -3 inside "$(through 'sleep 0.7; cat' 'sleep 300 & echo FAILED')"
+	[ "$output" = FAILED ]
+	runs 'sleep 300'
+}
+
+@test "a filter with much to pass on loses nothing to a late reader" {
+	seq 600000 | sbx-fs write -s "$id" numbers
+	inside "$(through 'cat >held; sleep 0.5; cat held' 'cat numbers')" | { sleep 1.5 && cat; } | cmp - <(seq 600000)
+}
+
+@test "records, terminals and detached commands get a filter's output too" {
+	script=$(through 'sleep 0.6; cat')
+	run -1 --separate-stderr sbx-exec -c "$script" <<<"$id"
+	is '.stdout == "FAILED\n" and .exit_code == 3'
+	run -3 inside "$script" -t
+	[ "$output" = $'FAILED\r' ]
+	for terminal in '' -t; do
+		run -3 sbx-exec -s "$id" --attach "$(inside "$script" $terminal --detach -o pid)"
+		[ "${output%$'\r'}" = FAILED ]
+	done
+}
+
+# A wait for any of these as for a filter would last until the timeout, and say so.
+@test "background processes are not taken for filters" {
+	for background in 'sleep 300' 'sleep 300 <&9' 'while :; do echo more; sleep 0.02; done' 'yes | sleep 300' \
+		'while :; do echo more | { cat; sleep 0.05; }; sleep 0.01; done' 'true | nc -l -p 8080 -e true' 'yes'; do
+		inside "exec 9<&0; echo up; $background &" --timeout $((4 * SLOWNESS)) >out 2>err
+		[ "$(head -n 1 out)" = up ]
+		[ ! -s err ]
+	done
+	runs 'sleep 300'
+}
+
+@test "the timeout ends the wait for a filter, keeps the status, and says so" {
+	run -3 --separate-stderr inside "$(through 'sleep 300')" --timeout "$SLOWNESS"
+	[[ $stderr == 'sbx: output may be missing'* ]]
+	run -3 --separate-stderr sbx-exec -s "$id" --attach "$(inside "$(through 'sleep 300')" --timeout "$SLOWNESS" --detach -o pid)"
+	[[ $stderr == 'sbx: output may be missing'* ]]
+}
+
+@test "a terminal hangs up on what is left in its foreground, and Ctrl-Z does not strand a command" {
+	inside 'sleep 301 & until test "$(cat /proc/$!/comm)" = sleep || grep -q 301 /proc/$!/cmdline; do :; done' -t
+	eventually not runs 'sleep 301'
+	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" wait:ready type:'\x1a' type:'on\n' -- \
+		sbx-exec -s "$id" -t --timeout 20 -c 'echo ready; read -r word; echo "went $word"'
+	[[ $output == *went*on* ]]
+}
