@@ -73,3 +73,21 @@ load ../support/common
 	env id=1 count=2 bin=3 sbx-run -e id --inherit-env --get . -c 'echo $id $count $bin' <&- >said
 	[ "$(cat said)" = '1 2 3' ]
 }
+
+@test "--with-git and --force reach --get, and not --put" {
+	mkdir -p repo/.git
+	echo before | tee repo/.git/HEAD >repo/file
+	# The host's file changes while the command waits for its input to end.
+	edit_meanwhile() { eventually test -s up && echo mine >repo/file; }
+	run_on_repo() {
+		rm -f up
+		sbx-run --put repo --get repo "$@" >up < <(edit_meanwhile) \
+			-c 'echo theirs | tee repo/.git/HEAD >repo/file; touch -t 200001010000 repo/file; echo up; cat'
+	}
+	run -125 run_on_repo
+	[ "$(cat repo/file repo/.git/HEAD | xargs)" = 'mine before' ]
+	run_on_repo --force
+	[ "$(cat repo/file repo/.git/HEAD | xargs)" = 'theirs before' ]
+	run_on_repo --force --with-git
+	[ "$(cat repo/file repo/.git/HEAD | xargs)" = 'theirs theirs' ]
+}
