@@ -33,6 +33,23 @@ need_packages() {
 	fi
 }
 
+# apt_mirror LABEL prints where the host's apt gets that archive.
+apt_mirror() {
+	# shellcheck disable=SC2016 # for apt
+	apt-get indextargets --format '$(REPO_URI)' "Label: $1" | sed -n 1p
+}
+
+# What another apt needs to reach that as the host's does.
+apt_settings() {
+	apt-config dump Acquire::http::Proxy Acquire::https::Proxy Acquire::Check-Date Acquire::Check-Valid-Until
+}
+
+# Prints the directory that keeps the tests' downloads.
+test_cache() {
+	mkdir -p "${XDG_CACHE_HOME:-$HOME/.cache}/sbx-tests"
+	echo "${XDG_CACHE_HOME:-$HOME/.cache}/sbx-tests"
+}
+
 # remove_tree DIR also removes files of subordinate ids, which takes a namespace that has them.
 remove_tree() {
 	rm -rf "$1" 2>/dev/null || unshare --map-auto --map-root-user rm -rf "$1"

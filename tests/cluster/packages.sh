@@ -2,9 +2,10 @@
 # packages.sh prints the path of a tree with what this host lacks of Debian's Slurm. The packages are downloaded
 # and unpacked into a cache once. Installing them would start daemons and add accounts.
 set -eu
+# shellcheck source=build-aux/common.sh
+. "$(dirname "$0")/../../build-aux/common.sh"
 
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/sbx-tests
-mkdir -p "$cache"
+cache=$(test_cache)
 exec 9<"$cache"
 flock 9
 

@@ -55,6 +55,12 @@ agrees() {
 	agrees /dev/tty inside 'exec stty size </dev/tty' -t
 }
 
+@test "GNU ls and /proc are as the table says" {
+	boot_limited --memory 256M
+	! offers 'host image' || agrees 'GNU ls' sbx-run -i host --no-stdin -- ls /etc
+	agrees 'own /proc' test "$(inside 'awk "/^MemTotal/ { print \$2 }" /proc/meminfo')" -le $((256 << 10))
+}
+
 @test "the agent is as safe and as hidden as the table says" {
 	boot
 	put_probe

@@ -34,18 +34,13 @@ inside() {
 	"$tree/tests/package/enter.sh" "$1" bash -euo pipefail -c "$2" - "${@:3}" </dev/null
 }
 
-# mirror LABEL prints where the host's apt gets that archive.
-mirror() {
-	apt-get indextargets --format '$(REPO_URI)' "Label: $1" | sed -n 1p
-}
-
 # make_root DIR makes the least that has apt, and lets it reach the registries as the host does.
 make_root() {
 	local main security sources
-	main=$(mirror Debian) security=$(mirror Debian-Security)
+	main=$(apt_mirror Debian) security=$(apt_mirror Debian-Security)
 	sources=("deb ${main:-http://deb.debian.org/debian} $release main")
 	[ -z "$security" ] || sources+=("deb $security $release-security main")
-	apt-config dump Acquire::{http::Proxy,https::Proxy,Check-Date,Check-Valid-Until} >"$work/apt.conf"
+	apt_settings >"$work/apt.conf"
 	mmdebstrap --quiet --variant=apt --aptopt="$work/apt.conf" --dpkgopt=force-unsafe-io "$release" "$1" "${sources[@]}"
 	cp /etc/hosts "$1/etc"
 	[ ! -d /usr/local/share/ca-certificates ] || cp -RL /usr/local/share/ca-certificates "$1/usr/local/share"

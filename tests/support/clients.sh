@@ -1,5 +1,5 @@
 #!/bin/sh
-# clients.sh DIR puts the pinned E2B SDKs, Playwright and Puppeteer there, with noVNC, Node and jq.
+# clients.sh DIR puts the pinned E2B SDKs, Playwright and Puppeteer there, with noVNC, Node, jq and a program in Go.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 mkdir -p "$1"
@@ -36,3 +36,5 @@ if [ ! -e novnc ] && command -v apt-get >/dev/null; then
 	cp -RL novnc.d/usr/share/novnc novnc
 	rm -r novnc.d novnc_*.deb
 fi
+
+[ -e processors ] || CGO_ENABLED=0 go build -o processors "$here/processors.go"

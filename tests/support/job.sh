@@ -8,7 +8,7 @@ part=${job%%:*} suite=tests/${job#*:}.bats
 bats='bats --tap --timing --print-output-on-failure --no-tempdir-cleanup'
 # The two Python SDKs differ only on their own side of the wire.
 [ "$part" = self ] || export SBX_TEST_SDKS="${SBX_TEST_SDKS:-sync}"
-export SBX_TEST_BUILD="$stage/build" BATS_TEST_TIMEOUT=300
+export SBX_TEST_BUILD="$stage/build" SBX_TEST_SHARED="$stage/tmp" BATS_TEST_TIMEOUT=300
 
 skip() {
 	printf '1..1\nok 1 %s # skip %s\n' "$job" "$1"
@@ -20,6 +20,10 @@ run_suite() {
 	tree=$1
 	shift
 	cd /
+	if [ "$suite" = tests/everyday/debian.bats ]; then
+		need_image || return
+		suite=tests/conformance/everyday.bats
+	fi
 	case $suite in tests/serve/* | tests/browser/*) bats=$tree/tests/support/pytest.sh suite=${suite%.bats} ;; esac
 	case $(id -u):$suite in 0:*egress* | 0:*urlcheck* | 0:*/serve/* | 0:*/browser/*) set -- "$root/tests/support/network.sh" "$@" ;; esac
 	# shellcheck disable=SC2086 # a command line
@@ -32,7 +36,7 @@ need_root() {
 
 need_debian() {
 	if [ "$(uname -m)" != x86_64 ] || ! command -v apt-get >/dev/null; then
-		skip 'its kernel comes from a Debian package for x86-64'
+		skip 'it needs a Debian package for x86-64'
 	fi
 }
 
@@ -44,6 +48,15 @@ need_kernel() {
 	# shellcheck disable=SC2016 # for the shell under the lock
 	SBX_HOME=$stage/home flock "$stage" sh -c '[ -e "$SBX_TEST_KERNELS/current" ] ||
 		"$SBX_TEST_BUILD/bin/sbx-image" kernel "$SBX_TEST_VMLINUZ" >/dev/null'
+}
+
+# Other users and the guests take it from the stage.
+need_image() {
+	need_root
+	command -v mmdebstrap >/dev/null || skip 'mmdebstrap is not installed'
+	image=$("$root/tests/support/debian-image.sh") || return
+	export SBX_TEST_IMAGE="$stage/debian.tar"
+	flock "$stage" sh -c '[ -e "$2" ] || ln "$1" "$2" 2>/dev/null || cp "$1" "$2"' - "$image" "$SBX_TEST_IMAGE"
 }
 
 # on_firecracker ARGUMENT... gives those to bats, in an emulated guest if KVM is not usable here.
@@ -59,6 +72,10 @@ on_firecracker() {
 	else
 		flock "$stage" cp -n "$SBX_FIRECRACKER" "$stage/firecracker"
 		case $suite in tests/serve/* | tests/browser/*) bats=tests/support/pytest.sh && set -- "${suite%.bats}" ;; esac
+		if [ "$suite" = tests/everyday/debian.bats ]; then
+			need_image || return
+			bats="env SBX_TEST_IMAGE=/sbx/debian.tar BATS_TEST_TIMEOUT=3000 $bats" && set -- tests/conformance/everyday.bats
+		fi
 		# shellcheck disable=SC2086 # a command line
 		SBX_TEST_GUEST_CPUS=1 "$root/tests/guest/run.sh" "$stage" tests/guest/firecracker.sh $bats "$@"
 	fi
@@ -78,6 +95,7 @@ run_job() {
 		return "$status"
 		;;
 	self) run_suite "$root" ;;
+	auto) SBX_PROVIDER=auto run_suite "$root" ;;
 	package | cluster)
 		need_root
 		command -v apt-get >/dev/null || skip "this part needs Debian's packages"
@@ -85,6 +103,7 @@ run_job() {
 		;;
 	separate | shared)
 		need_root
+		case $suite in *everyday*) export SBX_PROVIDER=auto ;; esac
 		run_suite "$stage" "$stage/tests/support/as-user.sh" "$part"
 		;;
 	cgroup1 | cgroup2)
@@ -101,6 +120,15 @@ run_job() {
 		;;
 	gvisor)
 		command -v "${SBX_RUNSC:-runsc}" >/dev/null || skip 'runsc is not installed'
+		SBX_PROVIDER=gvisor SBX_TEST_PATIENCE=60 run_suite "$root"
+		;;
+	gvisor-new)
+		need_debian
+		SBX_RUNSC=$("$root/tests/support/runsc.sh") || return
+		# Ordinary users must reach it too.
+		flock "$stage" cp -RTn "${SBX_RUNSC%/*}" "$stage/runsc"
+		export SBX_RUNSC="$stage/runsc/runsc"
+		echo "# $("$SBX_RUNSC" --version | head -n 1)"
 		SBX_PROVIDER=gvisor SBX_TEST_PATIENCE=60 run_suite "$root"
 		;;
 	docker)

@@ -2,11 +2,12 @@
 # kernel.sh cloud|generic prints the path of that Debian kernel's vmlinuz. The package is downloaded and
 # unpacked into a cache once, and never installed.
 set -eu
+# shellcheck source=build-aux/common.sh
+. "$(dirname "$0")/../../build-aux/common.sh"
 
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/sbx-tests
+cache=$(test_cache)
 choices=linux-image-amd64
 [ "$1" = generic ] || choices='linux-image-6.12-cloud-amd64 linux-image-cloud-amd64'
-mkdir -p "$cache"
 exec 9<"$cache"
 flock 9
 
