@@ -55,6 +55,7 @@ static const char help[] =
     "      --get SRC[:DEST]  copy out afterwards\n"
     "      --pool NAME       take the sandbox from this pool\n"
     "from sbx-boot:  -p -i --from --min-isolation --label --cpus --memory --pids --disk --ttl --fs-root\n"
+    "from sbx-fs get, and for no job to set:  --with-git --force\n"
     "from sbx-exec:  -c -u -w -e -t --entrypoint --env-file --inherit-env --timeout\n"
     "from sbx-egress:  --allow --deny --allow-private --policy --dns --resolve --upstream --resolver\n"
     "                  --idle-timeout --max-connections\n";

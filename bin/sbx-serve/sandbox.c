@@ -3,6 +3,7 @@
 
 #include "base/units.h"
 #include "client/connect.h"
+#include "client/fs.h"
 #include "record/record.h"
 #include "serve.h"
 #include "wire/message.h"
@@ -112,6 +113,12 @@ agent_call(struct exchange *x, json_object *request, json_object **reply)
 
 	if (request == NULL || dial_awake(x) == -1)
 		return -1;
+
+	/* A sandbox that was made here has all of its files within --fs-root. */
+	SBX_AUTOPUT json_object *record = sbx_record_new(x->id);
+	if (sbx_json_get(settings_of(x->record), "template") == NULL &&
+	    sbx_fs_check_reach(record, request, &x->e) == -1)
+		return agent_failed(x);
 	if ((sbx_message_send(x->agent, request, -1, &x->e) == -1 && x->e.code != SBX_DISCONNECTED) ||
 	    sbx_line_read(x->agent, &line, MAX_REPLY, sbx_now() + SBX_REPLY_MS, NULL, &x->e) == -1)
 		return agent_failed(x);

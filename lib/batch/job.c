@@ -32,6 +32,8 @@ const struct sbx_job_option sbx_job_options[] = {
 	{ "inherit-env", 0, SBX_STEP_EXEC, SBX_JOB_FLAG },
 	{ "env", 'e', SBX_STEP_EXEC, SBX_JOB_ENV },
 	{ "env-file", 0, SBX_STEP_OWN, SBX_JOB_ENV_FILE },
+	{ "with-git", 0, SBX_STEP_GET, SBX_JOB_FLAG },
+	{ "force", 0, SBX_STEP_GET, SBX_JOB_FLAG },
 	{ "command", 'c', SBX_STEP_OWN, SBX_JOB_TEXT },
 	{ "from", 0, SBX_STEP_OWN, SBX_JOB_TEXT },
 	{ "pool", 0, SBX_STEP_OWN, SBX_JOB_TEXT },
@@ -44,6 +46,7 @@ const struct sbx_job_option sbx_job_options[] = {
 static const char *const aliases[][2] = { { "labels", "label" }, { "cwd", "workdir" },
 	{ "script", "command" }, { "snapshot", "from" }, { "files", "put" } };
 
+/* Only the caller can lift the guards of get, and a job's "force" may well be its own data. */
 static const struct sbx_job_option *
 find_option(const char *field)
 {
@@ -55,7 +58,7 @@ find_option(const char *field)
 	for (size_t i = 0; i < SBX_COUNT(aliases); i++)
 		wanted = strcmp(name, aliases[i][0]) == 0 ? aliases[i][1] : wanted;
 	for (const struct sbx_job_option *o = sbx_job_options; o->name != NULL; o++)
-		if (strcmp(o->name, wanted) == 0)
+		if (strcmp(o->name, wanted) == 0 && o->step != SBX_STEP_GET)
 			return o;
 	return NULL;
 }

@@ -3,7 +3,7 @@
 
 #include "json/json.h"
 
-enum sbx_job_step { SBX_STEP_BOOT, SBX_STEP_EGRESS, SBX_STEP_EXEC, SBX_STEP_OWN };
+enum sbx_job_step { SBX_STEP_BOOT, SBX_STEP_EGRESS, SBX_STEP_EXEC, SBX_STEP_GET, SBX_STEP_OWN };
 
 struct sbx_job_option {
 	const char *name; /* NULL ends the table */
@@ -26,6 +26,7 @@ extern const struct sbx_job_option sbx_job_options[];
 struct sbx_plan {
 	struct sbx_list boot, egress, exec; /* the second is empty if there is no network */
 	struct sbx_list puts, gets;	    /* each source, followed by its destination */
+	struct sbx_list getting;	    /* the options of each get */
 	struct sbx_list user, from;	    /* one word or none */
 	json_object *command;		    /* the fields that sbx-exec reads */
 };

@@ -223,6 +223,7 @@ sbx_job_plan(json_object *job, json_object *defaults, struct sbx_plan *plan, str
 		return sbx_refuse(e, SBX_INVALID, "\"pool\" and \"from\" exclude each other");
 	plan_boot(settings, plan);
 	plan_egress(settings, own, plan);
+	sbx_step_arguments(settings, SBX_STEP_GET, &plan->getting);
 	if (plan_exec(job, settings, plan, e) == -1 || plan_copies(job, settings, true, &plan->puts, e) == -1)
 		return -1;
 	return plan_copies(job, settings, false, &plan->gets, e);
@@ -232,7 +233,7 @@ void
 sbx_plan_free(struct sbx_plan *plan)
 {
 	struct sbx_list *lists[] = { &plan->boot, &plan->egress, &plan->exec, &plan->puts, &plan->gets,
-		&plan->user, &plan->from };
+		&plan->getting, &plan->user, &plan->from };
 
 	for (size_t i = 0; i < SBX_COUNT(lists); i++)
 		sbx_list_free(lists[i]);

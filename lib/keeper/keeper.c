@@ -117,6 +117,7 @@ static json_object *
 new_record(const struct sbx_machine *m, const struct sbx_boot *boot, enum sbx_isolation isolation)
 {
 	json_object *record = sbx_json_object();
+	int64_t now = sbx_wall_clock();
 
 	sbx_json_set_str(record, "id", m->id);
 	sbx_json_set_str(record, "name", boot->name);
@@ -124,7 +125,8 @@ new_record(const struct sbx_machine *m, const struct sbx_boot *boot, enum sbx_is
 	sbx_json_set_str(record, "isolation", sbx_isolation_name(isolation));
 	sbx_json_set_str(record, "image", boot->image);
 	sbx_json_set_str(record, "state", boot->pool != NULL ? "pooled" : "running");
-	sbx_json_set_time(record, "created", sbx_wall_clock() / 1000);
+	sbx_json_set_time(record, "created", now / 1000);
+	sbx_json_set_int(record, "created_ms", now);
 	sbx_json_set(record, "expires", NULL);
 	sbx_json_set(record, "limits", sbx_json_object());
 	sbx_json_set(record, "labels", json_object_get(boot->labels));
