@@ -17,7 +17,7 @@ Bring a pool's snapshot up to date, fill the pool, and collect garbage. Prints n
       --wait           if another run is setting up, wait for it
       --max-size SIZE  remove the least recently used snapshots until the rest fit
 from sbx-boot:  -n -j -p -i -e --from --min-isolation --label --cpus --memory --pids --disk --ttl
-                --inherit-env --fs-root
+                --env-file --inherit-env --fs-root
 from sbx-egress, for the script alone:  --allow --deny --allow-private --policy --dns --resolve --upstream
 END
 }
@@ -37,6 +37,10 @@ take() {
 	--min-isolation) keep SBX_FILL "$1" "$2" && keep SBX_BOOT "$1" "$2" ;;
 	--from) keep SBX_BOOT "$1" "$2" && SBX_BASE=$2 ;;
 	-e | --env) keep SBX_BOOT "$1" "$2" && case $2 in *=*) ;; *) keep SBX_PASSED "$2" ;; esac ;;
+	--env-file)
+		[ -f "$2" ] || usage "$1: \"$2\" is no regular file, and it is read more than once"
+		keep SBX_BOOT "$1" "$2" && keep SBX_ENV_FILES "$2"
+		;;
 	-i | --image) keep SBX_BOOT "$1" "$2" && SBX_IMAGE=$2 ;;
 	-p | --provider | --label | --cpus | --memory | --pids | --disk | --fs-root)
 		keep SBX_BOOT "$1" "$2"
@@ -68,6 +72,15 @@ describe() {
 	done
 }
 
+# describe_variables FILE... prints each, and the host's values of the names that stand alone in it.
+# shellcheck disable=SC2317 # called through eval
+describe_variables() {
+	for SBX_FILE; do
+		cat -- "$SBX_FILE"
+		tr '\r' '\n' <"$SBX_FILE" | grep -av '[=#]' | LC_ALL=C tr -cs '[:graph:]' '\0' | xargs -0r printenv -0 --
+	done
+}
+
 stamp() {
 	SBX_FOUND=$(eval "describe $SBX_INPUTS" && script | sha256sum) || return
 	[ -z "$SBX_BASE" ] || SBX_FOUND=$SBX_FOUND$("$SBX_BIN/fc-snap" list -o version -- "$SBX_BASE") || return
@@ -75,6 +88,7 @@ stamp() {
 		printf '%s\n' "$SBX_FOUND" | LC_ALL=C sort
 		printf '%s\0' "@VERSION@" "${SBX_PROVIDER-}" "$SBX_USER"
 		eval "printf '%s\\0' $SBX_BOOT"
+		eval "describe_variables $SBX_ENV_FILES"
 		[ -z "$SBX_PASSED" ] || eval "printenv -0 -- $SBX_PASSED"
 	} | sha256sum | cut -c 1-64
 }
@@ -191,7 +205,7 @@ prepare_and_fill() {
 SBX_NEWLINE='
 '
 SBX_BOOT='' SBX_FILL='' SBX_GC='' SBX_INPUTS='' SBX_SOURCE='' SBX_BASE='' SBX_USER='' SBX_TIMEOUT=''
-SBX_SIZE='' SBX_PASSED='' SBX_WAITS='' SBX_PREPARES='' SBX_IMAGE=default SBX_STATUS=0
+SBX_ENV_FILES='' SBX_SIZE='' SBX_PASSED='' SBX_WAITS='' SBX_PREPARES='' SBX_IMAGE=default SBX_STATUS=0
 parse "$@"
 shift "$SBX_USED"
 [ $# -gt 0 ] || usage 'a NAME is missing'

@@ -33,6 +33,22 @@ load ../support/common
 	done
 }
 
+@test "sbx-prewarm prepares anew when a variable of its file changes, and only then" {
+	prewarm() {
+		sbx-prewarm warm -n 1 --env-file vars --setup 'echo $A $B >seen'
+		sbx-run --pool warm -- cat seen </dev/null
+	}
+	printf 'A=1\r\nB\r\n' >vars
+	[ "$(B=1 prewarm)" = '1 1' ]
+	version=$(fc-snap list -o version)
+	[ "$(B=1 prewarm)" = '1 1' ]
+	[ "$(fc-snap list -o version)" = "$version" ]
+	[ "$(B=2 prewarm)" = '1 2' ]
+	printf 'A=2\r\nB\r\n' >vars
+	[ "$(B=2 prewarm)" = '2 2' ]
+	run -2 sbx-prewarm warm -n 1 --env-file <(cat vars)
+}
+
 @test "a value from the file is on no command line" {
 	printf 'SECRET=%s\n' "$(tr -d - </proc/sys/kernel/random/uuid)" >vars
 	echo '{}' >job
