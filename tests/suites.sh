@@ -73,7 +73,7 @@ jobs_of() {
 	self | auto | separate | shared | gvisor | gvisor-new | docker | qemu | firecracker) echo "$1:everyday/debian" ;;
 	esac
 	case $1 in
-	self) printf 'self:serve/%s\n' control example guards javascript sandbox wire && printf 'self:browser/%s\n' verbs hostile network desktop anywhere ;;
+	self) printf 'self:serve/%s\n' control example guards images javascript sandbox wire && printf 'self:browser/%s\n' verbs hostile network desktop anywhere ;;
 	qemu) printf 'qemu:serve/%s\n' javascript sandbox ;;
 	separate | shared | gvisor | gvisor-new | docker | firecracker) echo "$1:serve/sandbox" ;;
 	esac

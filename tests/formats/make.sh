@@ -29,6 +29,18 @@ echo 'from the sandbox' | sbx-fs write -s "$(<sandbox)" saved
 fc-snap save files <sandbox | sbx-ctl stop
 fc-snap export files | gzip -9n >"$out/export.tar.gz"
 
+python3 "$here/../support/images.py" tar layer.tar 'f etc/passwd "text=root:x:0:0::/root:/bin/sh\n"' \
+	'f etc/group "text=root:x:0:\n"' 'd app'
+python3 "$here/../support/images.py" oci layout layer.tar 'config={"WorkingDir":"/app","Entrypoint":["/absent"]}'
+(
+	export SBX_HOME=$work/other
+	sbx-image import app layout
+	sbx-boot -i app -o id >other.id
+	echo 'from the sandbox' | sbx-fs write -s "$(<other.id)" saved
+	fc-snap save oci <other.id | sbx-ctl stop
+	fc-snap export oci | gzip -9n >"$out/oci-export.tar.gz"
+)
+
 sbx-pool fill warm -n 1 --from files -e POOLED=yes
 sbx-pool take warm | sbx-ctl stop
 echo '{"name":"done","argv":["/absent"]}' >"$out/jobs.jsonl"
