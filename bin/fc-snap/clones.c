@@ -3,6 +3,7 @@
 
 #include "boot/launch.h"
 #include "client/save.h"
+#include "record/cancel.h"
 #include "record/reader.h"
 #include "record/record.h"
 #include "record/stage.h"
@@ -45,7 +46,8 @@ fork_one(json_object *parent, const struct sbx_boot *options, const struct sbx_c
 
 	sbx_boot_copy(&boot, options);
 	if (!sbx_record_failed(parent) || (cli->always && sbx_json_get(parent, "id") != NULL)) {
-		if (sbx_save(parent, &boot.snapshot, &boot.policy, &e) == 0) {
+		if (sbx_cancel_check(&e) == 0 && sbx_save(parent, &boot.snapshot, &boot.policy, &e) == 0 &&
+		    sbx_cancel_check(&e) == 0) {
 			if (!sbx_snapshot_has_memory(boot.snapshot.meta) && !warned)
 				sbx_warn("note: on %s only the files come along, and no processes",
 				    sbx_json_str(boot.snapshot.meta, "provider"));
@@ -75,6 +77,7 @@ fork_sandboxes(int argc, char *argv[])
 	program_invocation_short_name = "sbx-fork";
 	sbx_reader_init(&reader, STDIN_FILENO, "id");
 	sbx_boot_parse_as(&syntax, &boot, &cli, argc - 1, argv + 1);
+	sbx_cancel_catch(cli.sandbox == NULL);
 	do {
 		SBX_AUTOPUT json_object *parent = cli.sandbox != NULL ? sbx_record_new(cli.sandbox) : NULL;
 		int got = parent != NULL ? 1 : sbx_reader_next(&reader, &parent, &e);

@@ -11,6 +11,7 @@
 #include "boot/settings.h"
 #include "client/connect.h"
 #include "provider/provider.h"
+#include "record/cancel.h"
 #include "record/choice.h"
 #include "record/record.h"
 #include "token/seed.h"
@@ -49,8 +50,14 @@ static bool
 report(struct launch *l, int keeper)
 {
 	struct sbx_error e;
-	SBX_AUTOPUT json_object *record = sbx_reply_read(keeper, SBX_NEVER, NULL, &e);
 
+	if (sbx_cancel_await(keeper, &e) == -1) {
+		l->status = sbx_boot_fail(l->cli, &e);
+		sbx_keeper_dismiss(keeper, false);
+		return false;
+	}
+
+	SBX_AUTOPUT json_object *record = sbx_reply_read(keeper, SBX_NEVER, NULL, &e);
 	if (record == NULL)
 		sbx_keeper_dismiss(keeper, false);
 	if (record == NULL && change_provider(l, &e))
@@ -122,6 +129,8 @@ sbx_launch(const struct sbx_provider *provider, struct sbx_boot *boot, const str
 		.seed = SBX_NO_SEED };
 	struct sbx_error e;
 
+	if (boot->pool == NULL)
+		sbx_cancel_catch(false);
 	if (prepare(&l, &e) == -1)
 		l.status = sbx_boot_fail(cli, &e);
 	else

@@ -12,6 +12,7 @@
 #include "client/connect.h"
 #include "pool/pool.h"
 #include "provider/provider.h"
+#include "record/cancel.h"
 #include "record/record.h"
 #include "state/home.h"
 #include "state/leftovers.h"
@@ -276,7 +277,7 @@ take_members(struct taker *t, struct sbx_error *e)
 		const char *id = ids.items[(first + n) % ids.len];
 		int taken = sbx_pool_is_current(&t->pool, id, stamp) ? take_member(t, id, e) : 0;
 
-		if (taken == -1)
+		if (taken == -1 || (taken < t->boot->count && sbx_cancel_check(e) == -1))
 			return -1;
 		t->boot->count -= taken;
 	}
@@ -310,6 +311,7 @@ sbx_pool_take(const char *name, struct sbx_boot *boot, bool fallback, const stru
 	struct sbx_error e;
 	int status = SBX_EXIT_OK;
 
+	sbx_cancel_catch(false);
 	if ((boot->owner != 0 && (t.owner = sbx_boot_open_owner(boot, &e)) == -1) ||
 	    sbx_pool_open(&t.pool, name, 0, &e) == -1 || take_members(&t, &e) == -1)
 		status = e.errnum == EPIPE ? SBX_EXIT_FAILED : sbx_boot_fail(cli, &e);
