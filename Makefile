@@ -89,6 +89,7 @@ NET_LIBS = -Wl,--as-needed -licuuc -lcares -lwslay
 $(B)/bin/sbx-browser $(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LIBS += $(NET_LIBS)
 $(B)/bin/sbx-browser $(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LINKAGE = -pie
 
+$(B)/obj/bin/sbx-doctor/everyday.o: bin/sbx-doctor/programs.sh
 $(B)/obj/lib/browser/launch.o: lib/browser/start.sh
 $(B)/obj/lib/browser/page.o: lib/browser/page.js
 

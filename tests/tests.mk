@@ -3,7 +3,7 @@
 TEST_PROGRAMS = $(patsubst tests/%.c,$(B)/tests/%,$(wildcard tests/unit/*.c tests/property/*.c))
 HELPERS = $(B)/tests/raw $(B)/tests/image-parts
 # These run where there are no libraries.
-STATIC_HELPERS = $(B)/tests/probe $(B)/tests/xattr $(B)/tests/old-firecracker $(B)/tests/init $(B)/tests/load
+STATIC_HELPERS = $(B)/tests/probe $(B)/tests/xattr $(B)/tests/old-firecracker $(B)/tests/new-runsc $(B)/tests/init $(B)/tests/load
 test-programs: all $(TEST_PROGRAMS) $(HELPERS) $(STATIC_HELPERS)
 
 $(TEST_PROGRAMS): LIBS += $(NET_LIBS)
@@ -34,7 +34,7 @@ bench: test-programs
 
 C_FILES = $(SOURCES) $(TEST_SOURCES) $(wildcard lib/*/*.h guest/*.h bin/*/*.h tests/*/*.h \
 	examples/*/*.[ch] examples/*/*/*.c)
-SHELL_FILES = .ci/run $(wildcard bin/*.sh lib/*/*.sh build-aux/*.sh examples/*.sh tests/*.sh tests/*/*.sh \
+SHELL_FILES = .ci/run $(wildcard bin/*.sh bin/*/*.sh lib/*/*.sh build-aux/*.sh examples/*.sh tests/*.sh tests/*/*.sh \
 	tests/*/*.bash tests/*/*.bats tests/*/*/*.bats packaging/*.sh packaging/*/*.sh packaging/*/*.bash \
 	packaging/deb/p*)
 

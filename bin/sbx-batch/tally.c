@@ -4,6 +4,7 @@
 
 #include "base/progress.h"
 #include "batch.h"
+#include "record/choice.h"
 #include "record/record.h"
 
 void
@@ -42,6 +43,7 @@ fail_job(json_object *job, const struct sbx_error *e)
 void
 count_result(struct batch *b, json_object *result)
 {
+	sbx_record_warn_of_choice(sbx_json_get(result, "sandbox"));
 	b->failed += sbx_record_failed(result);
 	b->done++;
 }

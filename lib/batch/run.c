@@ -36,7 +36,8 @@ static int
 boot(json_object *job, struct sbx_plan *plan, const char *snapshot, json_object **sandbox,
     struct sbx_error *e)
 {
-	static const char *const shown[] = { "id", "provider", "isolation", "image", "limits", "labels" };
+	static const char *const shown[] = { "id", "provider", "isolation", "image", "limits", "labels",
+		"passed_over" };
 	SBX_AUTOPUT json_object *record = NULL;
 	SBX_AUTOBUF struct sbx_buf from = { 0 };
 

@@ -93,3 +93,42 @@ load ../support/common
 	gone "$id"
 	[ -z "$(find /sys/fs/cgroup -name "*$id*" 2>/dev/null)" ]
 }
+
+@test "programs find --memory and --cpus where they look, and /sys has the machine's shape" {
+	boot_limited --memory 256M --cpus 1
+	[ "$(inside nproc)" = 1 ]
+	inside 'grep -q 0 /sys/devices/system/cpu/possible'
+	if [[ $SBX_PROVIDER =~ ^(ns|docker)$ ]]; then
+		[ "$(inside 'cd /sys/fs/cgroup; cat memory.max memory/memory.limit_in_bytes 2>/dev/null; true')" = $((256 << 20)) ]
+	fi
+	offers 'own /proc' || return 0
+	[ "$(inside 'grep -c ^processor /proc/cpuinfo; grep -c "^cpu[0-9]" /proc/stat' | xargs)" = '1 1' ]
+	inside 'grep -qx "[0-9]*\|0-0" /sys/devices/system/cpu/online'
+	kib() { inside "awk '/^$1:/ { print \$2 }' /proc/meminfo"; }
+	(($(kib MemTotal) <= 256 << 10 && $(kib MemTotal) > 180 << 10))
+	before=$(kib MemAvailable)
+	inside 'head -c 64000000 /dev/zero >/dev/shm/held'
+	has_less() { (($(kib MemAvailable) < before - 50000)); }
+	eventually has_less
+}
+
+@test "root inside cannot change its cgroups, nor see those of others" {
+	! is_vm || skip "a virtual machine's cgroups are its own"
+	boot_limited --memory 64M
+	sibling=$(sbx-boot -o id)
+	put_probe
+	inside 'for limit in $(find /sys/fs/cgroup -name memory.max -o -name "*limit_in_bytes"); do
+		echo 999999488 >$limit; done 2>/dev/null; true' -u root
+	run -137 inside './probe allocate 256'
+	[[ $(inside 'find /sys/fs 2>/dev/null; true' -u root) != *$sibling* ]]
+}
+
+@test "sandboxes with --cpus are spread over the processors" {
+	[[ $SBX_PROVIDER == ns ]] || skip 'only here does a command see the numbers of the host'
+	(($(nproc) > 1)) || skip 'this host has one processor'
+	own_home
+	boot_limited --cpus 1
+	taken=$(inside 'grep Cpus_allowed_list /proc/self/status')
+	boot_limited --cpus 1
+	[ "$(inside 'grep Cpus_allowed_list /proc/self/status')" != "$taken" ]
+}

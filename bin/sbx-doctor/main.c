@@ -6,8 +6,8 @@
 #include "base/program.h"
 #include "boot/settings.h"
 #include "client/connect.h"
-#include "client/exec.h"
 #include "client/tool.h"
+#include "everyday.h"
 #include "jail/idmap.h"
 #include "provider/provider.h"
 #include "record/record.h"
@@ -53,26 +53,10 @@ family(const struct sbx_provider *provider)
 	return provider->own_kernel ? MACHINES : provider->own_images ? ENGINES : JAILS;
 }
 
-static int
-run_true(json_object *record, struct sbx_error *e)
-{
-	char *words[] = { "true", NULL };
-	struct sbx_list argv = { words, 1 }, env = { 0 };
-	struct sbx_sink sink = { { -1, -1 }, .capture = true };
-	struct sbx_command command;
-
-	if (sbx_exec_start(record, &(struct sbx_exec){ .argv = &argv, .env = &env }, &command, e) == -1)
-		return -1;
-
-	SBX_AUTOCLOSE int conn = command.conn;
-	if (sbx_exec_follow(&command, &sink, record, e) == -1)
-		return -1;
-	return sbx_record_failed(record) ? sbx_refuse(e, SBX_INTERNAL, "'true' failed in the sandbox") : 0;
-}
-
-/* Returns the record of a sandbox that started, ran a command and stopped. */
+/* Returns the record of a sandbox that started, ran its commands and stopped. */
 static json_object *
-try_sandbox(const struct sbx_provider *provider, const struct check *check, struct sbx_error *e)
+try_sandbox(const struct sbx_provider *provider, const struct check *check, bool *started,
+    struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *record = NULL;
 	struct sbx_error ignored;
@@ -84,8 +68,10 @@ try_sandbox(const struct sbx_provider *provider, const struct check *check, stru
 		family(provider) == JAILS ? "host" : "default", check->option, check->value, NULL };
 	if ((record = sbx_tool_run((char *const *)argv, e)) == NULL || sbx_json_error(record, e) == -1)
 		return NULL;
+	*started = true;
 
-	int result = run_true(record, e);
+	int result = check == &checks[0] ? try_programs(record, e) :
+					   run_script(record, NULL, "true", NULL, e);
 	if (sbx_stop(record, false, result == 0 ? e : &ignored) == -1 || result == -1)
 		return NULL;
 	return json_object_get(record);
@@ -96,7 +82,8 @@ examine(const struct sbx_provider *provider, const struct check *check)
 {
 	SBX_AUTOBUF struct sbx_buf value = { 0 };
 	struct sbx_error e;
-	SBX_AUTOPUT json_object *record = try_sandbox(provider, check, &e);
+	bool started = false;
+	SBX_AUTOPUT json_object *record = try_sandbox(provider, check, &started, &e);
 	json_object *finding = sbx_json_object();
 	bool ok = record != NULL &&
 	    (check->field == NULL ||
@@ -107,17 +94,24 @@ examine(const struct sbx_provider *provider, const struct check *check)
 	sbx_json_copy(finding, record, "isolation");
 	sbx_json_set_str(finding, "check", check->name);
 	sbx_json_set_bool(finding, "ok", ok);
+	if (ok)
+		return finding;
 	/* A provider's errors name their own remedy. */
-	if (!ok)
-		sbx_json_set_str(finding, "remedy", record == NULL ? e.msg : check->remedy);
-	if (!ok && record != NULL)
-		sbx_json_set_str(finding, "problem", check->problem);
+	if (!started)
+		sbx_json_set_str(finding, "remedy", e.msg);
+	else if (record != NULL)
+		sbx_json_set_str(finding, "remedy", check->remedy);
+	else
+		sbx_json_set_str(finding, "remedy",
+		    "install a recent release of what this provider runs, or use another");
+	if (started)
+		sbx_json_set_str(finding, "problem", record != NULL ? check->problem : e.msg);
 	return finding;
 }
 
 /* Whether sbx-boot without options would take this provider, given how its start went. */
 static json_object *
-examine_choice(const struct sbx_provider *provider, json_object *start)
+examine_choice(const struct sbx_provider *provider, json_object *start, bool *chosen)
 {
 	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
 	json_object *finding = sbx_json_object();
@@ -128,12 +122,16 @@ examine_choice(const struct sbx_provider *provider, json_object *start)
 
 	bool suits = sbx_boot_resolve(&boot, &e) == 0 &&
 	    sbx_provider_check(provider, &boot, false, &isolation, &e) == 0;
+	/* Only one that has started has a problem. */
+	*chosen = suits && (sbx_json_bool(start, "ok") || sbx_json_str(start, "problem") != NULL);
 	sbx_json_set_str(finding, "provider", provider->name);
 	sbx_json_copy(finding, start, "isolation");
 	sbx_json_set_str(finding, "check", "auto");
 	sbx_json_set_bool(finding, "ok", suits && sbx_json_bool(start, "ok"));
 	if (!sbx_json_bool(finding, "ok")) {
-		sbx_json_set_str(finding, "problem", "-p auto passes it over");
+		sbx_json_set_str(finding, "problem",
+		    *chosen ? "-p auto takes it all the same: name another provider" :
+			      "-p auto passes it over");
 		sbx_json_set_str(finding, "remedy", suits ? sbx_json_str(start, "remedy") : e.msg);
 	}
 	return finding;
@@ -153,16 +151,15 @@ print(const struct sbx_cli *cli, json_object *finding, struct sbx_error *e)
 	return 0;
 }
 
-/* Returns whether a sandbox starts, or -1. */
+/* Returns whether a sandbox starts and works, or -1. */
 static int
 report(const struct sbx_cli *cli, const struct sbx_provider *provider, bool *chosen, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *start = examine(provider, &checks[0]);
-	SBX_AUTOPUT json_object *choice = *chosen ? NULL : examine_choice(provider, start);
+	SBX_AUTOPUT json_object *choice = *chosen ? NULL : examine_choice(provider, start, chosen);
 
 	if (print(cli, start, e) == -1 || (choice != NULL && print(cli, choice, e) == -1))
 		return -1;
-	*chosen |= sbx_json_bool(choice, "ok");
 	for (size_t i = 1; sbx_json_bool(start, "ok") && i < SBX_COUNT(checks); i++) {
 		SBX_AUTOPUT json_object *finding = checks[i].providers & family(provider) ?
 		    examine(provider, &checks[i]) :
