@@ -11,7 +11,7 @@
 #include "snap.h"
 
 const char help[] =
-    "usage: fc-snap save [-s ID] [--note TEXT] NAME\n"
+    "usage: fc-snap save [-s ID] [--note TEXT] [--without VARIABLE] NAME\n"
     "       fc-snap restore [-n COUNT] [options of sbx-boot] NAME\n"
     "       fc-snap list|verify [NAME...]\n"
     "       fc-snap remove NAME...\n"
@@ -19,10 +19,12 @@ const char help[] =
     "       fc-snap import [--max-size SIZE] NAME <FILE\n"
     "Save sandboxes as snapshots, and start any number of clones from them.\n\n"
     "      --note TEXT      up to 256 bytes, which list shows\n"
+    "      --without VARIABLE  keep no snapshot that holds this variable's value\n"
     "      --max-size SIZE  refuse an archive that takes more space (default 100G; 0 for no limit)\n" SBX_HELP_STAGE;
 
 static const struct option long_options[] = {
 	{ "note", required_argument, NULL, 'N' },
+	{ "without", required_argument, NULL, 'W' },
 	{ "max-size", required_argument, NULL, 'M' },
 	SBX_OPTIONS_STAGE,
 	SBX_OPTIONS_END,
@@ -43,6 +45,7 @@ static const struct sbx_column columns[] = {
 struct options {
 	struct sbx_cli cli;
 	const char *name, *note;
+	struct sbx_list without;
 	int64_t max_size;
 };
 
@@ -56,7 +59,7 @@ save(json_object *record, void *arg, struct sbx_error *e)
 
 	if (sbx_sandbox_identify(record, id, e) == -1 ||
 	    sbx_record_expand(record, o->name, true, &name, e) == -1 || sbx_name_check(name.data, e) == -1 ||
-	    sbx_save(record, &s, NULL, e) == -1)
+	    sbx_save(record, &s, NULL, e) == -1 || refuse_values(&s, &o->without, e) == -1)
 		return -1;
 	sbx_json_set_str(s.meta, "note", o->note);
 	if (sbx_snapshot_seal(&s, SBX_SEAL_HASH | SBX_SEAL_SYNC, e) == -1 ||
@@ -119,7 +122,7 @@ static const struct verb {
 	sbx_named_action *action;
 	int archive; /* the descriptor that carries one, or -1 */
 } verbs[] = {
-	{ "save", "Nsj", 1, 1, NULL, -1 },
+	{ "save", "NWsj", 1, 1, NULL, -1 },
 	{ "list", "", 0, INT32_MAX, list, -1 },
 	{ "verify", "", 0, INT32_MAX, verify, -1 },
 	{ "remove", "", 1, INT32_MAX, remove_one, -1 },
@@ -151,7 +154,7 @@ take_arguments(struct options *o, int argc, char *argv[])
 		sbx_cli_reject(&o->cli, "--note takes up to 256 bytes of UTF-8");
 	if (o->cli.always)
 		sbx_cli_reject(&o->cli, "a failed record is never saved, so there is no --always");
-	sbx_cli_only(&o->cli, verb->name, "NMsj", verb->options);
+	sbx_cli_only(&o->cli, verb->name, "NWMsj", verb->options);
 	return verb;
 }
 
@@ -159,7 +162,7 @@ int
 main(int argc, char *argv[])
 {
 	static const char *const results[] = { "snapshot", "kind", NULL };
-	struct options o = { { help, ":s:o:j:", long_options, .reads_records = true },
+	static struct options o = { { help, ":s:o:j:", long_options, .reads_records = true },
 		.max_size = 100 * SBX_GIB };
 	struct sbx_error e;
 
@@ -167,9 +170,15 @@ main(int argc, char *argv[])
 		return restore(argc, argv);
 	if (argc > 1 && strcmp(argv[1], "fork") == 0)
 		return fork_sandboxes(argc, argv);
+	if (argc > 1 && strcmp(argv[1], "afresh") == 0)
+		return boot_afresh(argc, argv);
 	for (int ch; (ch = sbx_cli_next(&o.cli, argc, argv)) != -1;) {
 		if (ch == 'N')
 			o.note = optarg;
+		else if (ch == 'W' && getenv(optarg) == NULL)
+			sbx_cli_reject(&o.cli, "--without takes the name of a variable that is set");
+		else if (ch == 'W')
+			sbx_list_add(&o.without, optarg);
 		else
 			sbx_cli_value(&o.cli, sbx_parse_size(optarg, &o.max_size, &e), &e);
 	}

@@ -1,7 +1,13 @@
 #pragma once
 
+#include "snapshot/snapshot.h"
+
 extern const char help[];
 
 /* These take main's own arguments, and return the exit status. */
 int restore(int argc, char *argv[]);
 int fork_sandboxes(int argc, char *argv[]);
+int boot_afresh(int argc, char *argv[]);
+
+/* Fails if the snapshot holds the value of one of these variables of ours. */
+int refuse_values(const struct sbx_snapshot *snapshot, const struct sbx_list *names, struct sbx_error *e);

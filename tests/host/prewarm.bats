@@ -99,19 +99,71 @@ version() { fc-snap list -o version prewarm.ci; }
 	done
 }
 
+@test "the output of a failed script shows no line of a value, and keeps its status" {
+	export A=$'first "$(line)\r\n.*\\second' B=3 C=first
+	run -1 sbx-prewarm ci -n 1 --setup-env A --setup-env B --setup-env C --setup-env UNSET \
+		--setup 'printf "<%s>\n" "$A" "$B$B"; exit 3'
+	[ "$output" = 'sbx-prewarm: ci: --setup did not get UNSET, which is not set, and ended with status 3, after:
+<**************
+*********>
+<**>' ]
+	export A=abcdefghij
+	run -1 sbx-prewarm ci -n 1 --setup-env A --setup 'yes "$A" | head -n 9000; exit 1'
+	[[ ${output#*after:} == *'**********'* && ${output#*after:} != *[a-j]* ]]
+}
+
+@test "--setup-env takes no value and no name that is also stored, and only new names set up anew" {
+	export A=1 B=1
+	for options in '--setup-env A=hidden' '--setup-env A -e A' '--env=A=hidden --setup-env A' '--setup-env PATH' \
+		'--setup-env SBX_SEED' '--setup-env=$(x)'; do
+		read -ra words <<<"$options"
+		run -2 sbx-prewarm ci -n 1 --setup true "${words[@]}"
+		[[ $output == *--setup-env* && $output != *hidden* && -z $(fc-snap list) ]]
+	done
+	run -2 sbx-prewarm ci -n 1 --setup-env A
+	sbx-prewarm ci -n 1 --setup true --setup-env A
+	first=$(version)
+	A=2 sbx-prewarm ci -n 1 --setup true --setup-env A
+	[ "$(version)" = "$first" ]
+	sbx-prewarm ci -n 1 --setup true --setup-env A --setup-env B
+	[ "$(version)" != "$first" ]
+}
+
+@test "fc-snap save --without finds a value across any boundary of its reads, in a name and in a link" {
+	export SECRET=kept-out-of-snapshots
+	boot
+	for script in 'ln -s "x$S" leak' 'touch "leak$S"' \
+		'{ yes | head -c 65526; echo "$S"; } >leak' '{ yes | head -c 262143; echo "$S"; } >leak' \
+		'{ yes | head -c 1048557; echo "$S"; } >leak' 'truncate -s 5000000 leak; echo "$S" >>leak; chmod 0 leak'; do
+		S=$SECRET inside "$script" -e S
+		run -1 fc-snap save -s "$id" --without SECRET kept -o error.code
+		[[ $output == *'value of SECRET is in '*workspace*denied && $output != *"$SECRET"* ]]
+		[ -z "$(stored_snapshots)" ]
+		inside 'rm -f leak*'
+	done
+	inside 'echo kept-out-of-snapshot >almost'
+	fc-snap save -s "$id" --without SECRET kept
+	run -2 fc-snap save -s "$id" --without "$SECRET" kept
+	boot -e SECRET
+	run -1 fc-snap save -s "$id" --without SECRET other
+	[[ $output == *settings* && $(fc-snap list -o name) == kept ]]
+}
+
 @test "the example crontab, Makefile and service each fill a pool" {
 	mkdir src
-	echo 'echo ready >deps' >setup.sh
-	echo 'check: ; cat ../deps' >src/Makefile
+	echo 'test "$PYPI_TOKEN" = private && echo ready >deps' >setup.sh
+	echo 'check: ; test -z "$$PYPI_TOKEN" && cat ../deps' >src/Makefile
+	echo private >.pypi-token
 	touch requirements.txt
-	here() { sed "s,/usr/local/bin,$BUILD/bin,; s,\(/srv\|%h\)/project,$PWD,g"; }
+	here() { sed "s,/usr/local/bin,$BUILD/bin,; s,\(/srv\|%h\)/project,$PWD,g; s,~/,$PWD/,"; }
 	for command in "$(sed -n 's/^\* \* \* \* \* //p' "$ROOT/examples/crontab" | here)" \
-		"$(sed -n 's/^ExecStart=//p' "$ROOT/examples/sbx-prewarm.service" | here)"; do
+		"PYPI_TOKEN=private $(sed -n 's/^ExecStart=//p' "$ROOT/examples/sbx-prewarm.service" | here)"; do
 		sh -c "$command"
 		[ "$(sbx-pool take ci --no-fallback | sbx-exec -- cat deps | sbx-ctl stop -o stdout)" = ready ]
 		sbx-pool drain ci
+		fc-snap remove prewarm.ci
 	done
-	run -0 env -u MAKEFLAGS make -sf "$ROOT/examples/warm-tests.mk"
+	run -0 env -u MAKEFLAGS PYPI_TOKEN=private make -sf "$ROOT/examples/warm-tests.mk"
 	[ "${lines[-1]}" = ready ]
 	[ "$(sbx-pool status -o hits ci)" = 1 ]
 }
