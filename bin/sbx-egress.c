@@ -134,7 +134,7 @@ print_log(const struct options *o, struct sbx_error *e)
 	if (start_reading(&r, record, e) == -1)
 		return -1;
 	for (;; usleep(FOLLOW_MS * 1000)) {
-		bool last = !o->follow || (!sbx_sandbox_alive(r.dir) && !sbx_sandbox_dormant(r.dir));
+		bool last = !o->follow || (!sbx_sandbox_alive(r.dir) && sbx_sandbox_dormant(r.dir, e) == 0);
 		SBX_AUTOPUT json_object *decisions = read_on(&r);
 
 		for (size_t i = 0; i < sbx_json_length(decisions); i++)

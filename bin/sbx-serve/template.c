@@ -22,22 +22,25 @@ template_name(const char *given, char name[SBX_NAME_SIZE], struct sbx_error *e)
 	return 0;
 }
 
-static bool
-look_up(struct template *t)
+/* Returns 1 if there is one of that name. */
+static int
+look_up(struct template *t, struct sbx_error *e)
 {
 	SBX_AUTOPOOL struct sbx_pool pool = SBX_NO_POOL;
 	char version[SBX_NAME_SIZE];
-	struct sbx_error e;
 
 	t->kind = IMAGE;
-	if (sbx_name_check(t->name, &e) == -1)
-		return false;
-	sbx_snapshot_resolve(t->name, version);
-	if (sbx_pool_open(&pool, t->name, 0, &e) == 0)
+	if (sbx_name_check(t->name, e) == -1)
+		return 0;
+	if (sbx_snapshot_resolve(t->name, version, e) == -1)
+		return -1;
+	if (sbx_pool_open(&pool, t->name, 0, e) == 0)
 		t->kind = POOL;
 	else if (version[0] != '\0')
 		t->kind = SNAPSHOT;
-	return t->kind != IMAGE || sbx_image_check(t->name, &e) == 0;
+	if (t->kind != IMAGE || sbx_image_check(t->name, e) == 0)
+		return 1;
+	return e->code == SBX_NOT_FOUND ? 0 : -1;
 }
 
 /* What the operator has named need not be ours: it may be an image of a container engine. */
@@ -50,8 +53,10 @@ template_find(const char *given, struct template *t, struct sbx_error *e)
 		const char *other = sbx_env_get(&config.templates, name);
 
 		snprintf(t->name, sizeof(t->name), "%s", other != NULL ? other : name);
-		if (look_up(t) || other != NULL)
-			return 0;
+
+		int found = look_up(t, e);
+		if (found != 0 || other != NULL)
+			return found == -1 ? -1 : 0;
 		snprintf(t->name, sizeof(t->name), "host");
 		if (strcmp(name, "base") == 0)
 			return 0;

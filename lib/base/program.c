@@ -2,6 +2,7 @@
 
 #include <link.h>
 #include <linux/sched.h>
+#include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -157,8 +158,10 @@ sbx_process_stat(pid_t pid, struct sbx_process_stat *st)
 	char path[32];
 
 	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-	if (sbx_read_file(AT_FDCWD, path, 4096, &text, &e) == -1)
+	if (sbx_read_file(AT_FDCWD, path, 4096, &text, &e) == -1) {
+		errno = e.errnum;
 		return false;
+	}
 
 	/* The second field is the process's name, which may hold spaces and parentheses. */
 	const char *at = strrchr(text.data, ')');
@@ -211,29 +214,59 @@ sbx_is_static(const char *path)
 	return true;
 }
 
+static bool
+read_boot_id(struct sbx_buf *id)
+{
+	struct sbx_error e;
+
+	if (sbx_read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", 64, id, &e) == -1) {
+		errno = e.errnum;
+		return false;
+	}
+	sbx_buf_resize(id, strcspn(id->data, "\n"));
+	return true;
+}
+
 bool
 sbx_process_name(pid_t pid, char name[SBX_PROCESS_NAME_SIZE])
 {
 	SBX_AUTOBUF struct sbx_buf boot = { 0 };
 	struct sbx_process_stat st;
-	struct sbx_error e;
 
-	sbx_read_file(AT_FDCWD, "/proc/sys/kernel/random/boot_id", 64, &boot, &e);
-	return sbx_process_stat(pid, &st) &&
+	return read_boot_id(&boot) && sbx_process_stat(pid, &st) &&
 	    snprintf(name, SBX_PROCESS_NAME_SIZE, "%d %lld %.36s", pid, (long long)st.start_ticks,
-		boot.len > 0 ? boot.data : "") > 0;
+		boot.data) > 0;
+}
+
+static int
+is_gone(void)
+{
+	errno = ESRCH;
+	return -1;
 }
 
 int
 sbx_process_find(const char *name)
 {
+	SBX_AUTOBUF struct sbx_buf boot = { 0 };
 	pid_t pid = (pid_t)strtol(name, NULL, 10);
-	SBX_AUTOCLOSE int pidfd = sbx_pidfd_open(pid);
 	char actual[SBX_PROCESS_NAME_SIZE];
 
-	return pidfd != -1 && sbx_process_name(pid, actual) && strcmp(actual, name) == 0 ?
-	    sbx_take_fd(&pidfd) :
-	    -1;
+	if (!read_boot_id(&boot))
+		return -1;
+	if (strstr(name, boot.data) == NULL)
+		return is_gone();
+
+	/* Those two errors say that the number is now a thread's. */
+	SBX_AUTOCLOSE int pidfd = sbx_pidfd_open(pid);
+	if (pidfd == -1)
+		return errno == EINVAL || errno == ENOENT ? is_gone() : -1;
+	if (sbx_process_name(pid, actual))
+		return strcmp(actual, name) == 0 ? sbx_take_fd(&pidfd) : is_gone();
+
+	int why = errno;
+	errno = sbx_wait_fd(pidfd, POLLIN, 0) == 0 ? ESRCH : why;
+	return -1;
 }
 
 pid_t

@@ -51,7 +51,7 @@ bool sbx_process_stat(pid_t pid, struct sbx_process_stat *st);
 #define SBX_PROCESS_NAME_SIZE 96
 /* Text that names one process for ever: its pid, its start time and the host's boot. */
 bool sbx_process_name(pid_t pid, char name[SBX_PROCESS_NAME_SIZE]);
-/* Returns a pidfd for that process, or -1 if it is gone. */
+/* Returns a pidfd for that process, or -1 with errno set, to ESRCH only if it is certain to be gone. */
 int sbx_process_find(const char *name);
 /* The pid behind a pidfd, or -1. */
 pid_t sbx_pidfd_pid(int pidfd);

@@ -33,7 +33,8 @@ sbx_travel_send(int dir, const char *name, char version[SBX_NAME_SIZE], struct s
 		return -1;
 	if (archive == -1 || close(sbx_take_fd(&archive)) == -1)
 		return sbx_fail(e, errno, "write the archive of snapshot %s", name);
-	sbx_snapshot_resolve(name, version);
+	if (sbx_snapshot_resolve(name, version, e) == -1)
+		return -1;
 	if (strcmp(version, s.id) != 0)
 		return sbx_refuse(e, SBX_EXISTS, "snapshot %s was replaced during its export", name);
 	return 0;

@@ -41,7 +41,7 @@ sbx_wake(const char *id, char *argv[], struct sbx_error *e)
 		return sbx_refuse(e, SBX_INVALID, "\"%.64s\" is no id", id);
 	/* If someone else has it, or it is gone, the client finds that out when it tries again. */
 	if ((dir = sbx_sandbox_open(id, e)) == -1 || flock(dir, LOCK_EX | LOCK_NB) == -1 ||
-	    !sbx_sandbox_dormant(dir))
+	    sbx_sandbox_dormant(dir, e) != 1)
 		return 0;
 	if ((stored = sbx_sandbox_load(dir, id, e)) == NULL)
 		return -1;

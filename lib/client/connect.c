@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "client/tool.h"
 #include "state/ended.h"
+#include "state/home.h"
 #include "state/leftovers.h"
 #include "state/sandbox.h"
 #include "token/seed.h"
@@ -44,10 +45,13 @@ dial_local(const char *id, struct sbx_error *e)
 		return -1;
 
 	int fd = sbx_unix_connect(dir, SBX_SOCKET_FILE);
-	int why = errno;
-	if (fd == -1 && sbx_sandbox_dormant(dir))
+	if (fd != -1)
+		return fd;
+
+	int why = errno, dormant = sbx_sandbox_dormant(dir, e);
+	if (dormant == 1)
 		return sbx_refuse(e, SBX_DENIED, SBX_IS_PAUSED);
-	return fd != -1 ? fd : dial_error(id, why, e);
+	return dormant == -1 && !sbx_stored_is_lost(e) ? -1 : dial_error(id, why, e);
 }
 
 /*
@@ -152,7 +156,7 @@ is_dormant(const char *id)
 	struct sbx_error e;
 	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, &e);
 
-	return dir != -1 && sbx_sandbox_dormant(dir);
+	return dir != -1 && sbx_sandbox_dormant(dir, &e) == 1;
 }
 
 /* Only sbx-boot has the providers in it. */
@@ -235,7 +239,7 @@ sbx_stop(json_object *record, bool with_token, struct sbx_error *e)
 		    sbx_sandbox_identify(record, id, e) == -1)
 			return -1;
 
-		int collected = sbx_sandbox_collect(id, e);
+		int collected = sbx_sandbox_discard(id, e);
 		if (collected != 0)
 			return collected == 1 || e->code == SBX_NOT_FOUND ? 0 : -1;
 		usleep(10000);

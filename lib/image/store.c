@@ -5,19 +5,13 @@
 #include <sys/file.h>
 
 #include "base/io.h"
-#include "base/text.h"
+#include "image/builtin.h"
 #include "pool/pool.h"
 #include "state/home.h"
 
-static int
-open_store(struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int names = sbx_home_open("images", e);
+static const struct sbx_versions images = { "images", SBX_IMAGE_FILE };
 
-	return names == -1 ? -1 : sbx_private_dir(names, SBX_IMAGE_STORE, O_NOFOLLOW, e);
-}
-
-/* Names change one at a time, and not during a sweep's look at them. */
+/* Names change one at a time. */
 static int
 lock_names(struct sbx_error *e)
 {
@@ -34,20 +28,26 @@ sbx_version_close(struct sbx_version *v)
 	v->record = NULL;
 }
 
+int
+sbx_image_resolve(const char *name, char version[SBX_NAME_SIZE], struct sbx_error *e)
+{
+	char link[SBX_NAME_SIZE];
+
+	version[0] = '\0';
+	if (sbx_name_check(name, e) == -1)
+		return 0;
+	if (!sbx_image_is_builtin(name))
+		return sbx_versions_resolve(&images, name, version, e);
+
+	SBX_AUTOCLOSE int names = sbx_home_open("images", e);
+	snprintf(link, sizeof(link), "%s/" SBX_VERSION_LINK, name);
+	return names == -1 ? -1 : sbx_stored_link(names, link, version, SBX_NAME_SIZE, e);
+}
+
 void
 sbx_version_resolve(const char *name, char id[SBX_NAME_SIZE])
 {
-	struct sbx_error e;
-	SBX_AUTOCLOSE int names = sbx_name_check(name, &e) == 0 ? sbx_home_open("images", &e) : -1;
-	char target[SBX_NAME_SIZE] = "";
-
-	id[0] = '\0';
-	if (names == -1 || readlinkat(names, name, target, sizeof(target) - 1) == -1)
-		return;
-
-	const char *found = sbx_after(target, SBX_IMAGE_STORE "/");
-	if (found != NULL && sbx_is_id(found))
-		memcpy(id, found, SBX_ID_LENGTH + 1);
+	sbx_image_resolve(name, id, &(struct sbx_error){ 0 });
 }
 
 static int
@@ -61,34 +61,36 @@ sbx_version_check(const char *name, struct sbx_error *e)
 {
 	char id[SBX_NAME_SIZE];
 
-	sbx_version_resolve(name, id);
+	if (sbx_image_resolve(name, id, e) == -1)
+		return -1;
 	return id[0] != '\0' ? 0 : no_such_image(name, e);
 }
 
 int
 sbx_version_open(struct sbx_version *v, const char *name, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int store = open_store(e);
+	SBX_AUTOCLOSE int store = sbx_versions_open(&images, e);
 	char now[SBX_NAME_SIZE], what[16 + SBX_NAME_SIZE];
 
-	if (store == -1)
+	if (store == -1 || sbx_image_resolve(name, now, e) == -1)
 		return -1;
 	/* The name may come to mean something else while we wait for the lock. */
-	sbx_version_resolve(name, now);
 	do {
 		if (now[0] == '\0')
 			return no_such_image(name, e);
 		sbx_closep(&v->dir);
 		memcpy(v->id, now, sizeof(now));
-		if ((v->dir = openat(store, v->id, SBX_O_DIR | O_NOFOLLOW)) != -1 &&
-		    sbx_lock(v->dir, LOCK_SH, e) == -1)
+		if ((v->dir = openat(store, v->id, SBX_O_DIR | O_NOFOLLOW)) == -1 && errno != ENOENT)
+			return sbx_fail(e, errno, "open image %s", name);
+		if ((v->dir != -1 && sbx_lock(v->dir, LOCK_SH, e) == -1) ||
+		    sbx_image_resolve(name, now, e) == -1)
 			return -1;
-		sbx_version_resolve(name, now);
 	} while (strcmp(now, v->id) != 0);
 
 	snprintf(v->name, sizeof(v->name), "%s", name);
 	snprintf(what, sizeof(what), "image %s", name);
-	if ((v->record = sbx_stored_load(v->dir, SBX_IMAGE_FILE, what, e)) == NULL && e->errnum != 0)
+	if ((v->record = sbx_stored_load(v->dir, SBX_IMAGE_FILE, what, e)) == NULL &&
+	    (v->dir == -1 || e->errnum == ENOENT))
 		return sbx_refuse(e, SBX_CORRUPT, "%s is damaged, so import it again: %s", what, e->msg);
 	return v->record != NULL ? 0 : -1;
 }
@@ -96,7 +98,7 @@ sbx_version_open(struct sbx_version *v, const char *name, struct sbx_error *e)
 int
 sbx_version_draft(struct sbx_version *v, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int store = open_store(e);
+	SBX_AUTOCLOSE int store = sbx_versions_open(&images, e);
 
 	v->dir = store == -1 ? -1 : sbx_locked_dir(store, "images", LOCK_SH, v->id, e);
 	return v->dir == -1 ? -1 : 0;
@@ -124,71 +126,32 @@ sbx_version_publish(struct sbx_version *v, const char *name, struct sbx_error *e
 	return 0;
 }
 
+/* A sweep would leave a version that is a newer release's, but this one the user has asked to remove. */
 int
 sbx_version_unname(const char *name, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int names = sbx_version_check(name, e) == 0 ? lock_names(e) : -1;
-	SBX_AUTOCLOSE int dir = names == -1 ? -1 : openat(names, name, SBX_O_DIR);
-
-	if (names == -1 || sbx_pool_check_unused("image", name, e) == -1)
-		return -1;
-	/* A name whose directory is gone can be removed too. */
-	if (dir != -1 && flock(dir, LOCK_EX | LOCK_NB) == -1)
-		return sbx_refuse(e, SBX_DENIED, "image %s is in use: sandboxes run from it", name);
-	return unlinkat(names, name, 0) == 0 && fsync(names) == 0 ?
-	    0 :
-	    sbx_fail(e, errno, "remove image %s", name);
-}
-
-/* Returns an object with a key for each version that has a name. */
-static json_object *
-named_versions(struct sbx_error *e)
-{
-	SBX_AUTOLIST struct sbx_list names = { 0 };
-	SBX_AUTOCLOSE int turn = lock_names(e);
+	SBX_AUTOCLOSE int store = sbx_version_check(name, e) == 0 ? sbx_versions_open(&images, e) : -1;
+	SBX_AUTOCLOSE int names = store == -1 ? -1 : lock_names(e);
 	char id[SBX_NAME_SIZE];
 
-	if (turn == -1 || sbx_home_names("images", &names, e) == -1)
-		return NULL;
-
-	json_object *named = sbx_json_object();
-	for (size_t i = 0; i < names.len; i++) {
-		sbx_version_resolve(names.items[i], id);
-		sbx_json_set_bool(named, id, true);
-	}
-	return named;
-}
-
-/* An import may have named it since the first look, but cannot once we hold its lock. */
-static int
-collect(int store, const char *id, struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int dir = openat(store, id, SBX_O_DIR | O_NOFOLLOW);
-
-	if (dir == -1 || flock(dir, LOCK_EX | LOCK_NB) == -1)
-		return 0;
-
-	SBX_AUTOPUT json_object *named = named_versions(e);
-	if (named == NULL)
+	if (names == -1 || sbx_image_resolve(name, id, e) == -1 ||
+	    sbx_pool_check_unused("image", name, e) == -1)
 		return -1;
-	return sbx_json_bool(named, id) ? 0 : sbx_idmap_remove(store, id, -1, 0, e);
+
+	/* A name whose directory is gone can be removed too. */
+	SBX_AUTOCLOSE int dir = openat(store, id, SBX_O_DIR | O_NOFOLLOW);
+	if (dir == -1 && errno != ENOENT)
+		return sbx_fail(e, errno, "open image %s", name);
+	if (dir != -1 && flock(dir, LOCK_EX | LOCK_NB) == -1)
+		return sbx_refuse(e, SBX_DENIED, "image %s is in use: sandboxes run from it", name);
+	if (unlinkat(names, name, 0) == -1 || fsync(names) == -1)
+		return sbx_fail(e, errno, "remove image %s", name);
+	sbx_closep(&names);
+	return sbx_idmap_remove(store, id, -1, 0, e);
 }
 
 int
 sbx_image_sweep(struct sbx_error *e)
 {
-	SBX_AUTOLIST struct sbx_list ids = { 0 };
-	int result = 0;
-
-	if (sbx_home_lacks("images/" SBX_IMAGE_STORE))
-		return 0;
-
-	SBX_AUTOCLOSE int store = open_store(e);
-	SBX_AUTOPUT json_object *named = store == -1 ? NULL : named_versions(e);
-	if (named == NULL || sbx_list_dir(store, ".", &ids, e) == -1)
-		return -1;
-	for (char **id = ids.items; id != NULL && *id != NULL; id++)
-		if (sbx_is_id(*id) && !sbx_json_bool(named, *id))
-			result |= collect(store, *id, e);
-	return result;
+	return sbx_versions_sweep(&images, e);
 }

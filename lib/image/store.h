@@ -5,8 +5,9 @@
 #pragma once
 
 #include "image/image.h"
+#include "state/versions.h"
 
-#define SBX_IMAGE_STORE ".store"
+#define SBX_IMAGE_STORE SBX_VERSIONS
 #define SBX_IMAGE_FILE "image.json"
 
 struct sbx_version {

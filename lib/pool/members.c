@@ -51,7 +51,8 @@ retire(const struct sbx_pool *p, const char *id, struct sbx_error *e)
 
 	if (record != NULL)
 		sbx_keeper_dismiss(keeper, false);
-	else if (e->code == SBX_TIMEOUT)
+	else if (e->code == SBX_TIMEOUT ||
+	    (e->errnum != 0 && e->code != SBX_NOT_FOUND && e->code != SBX_DISCONNECTED))
 		return sbx_refuse(e, e->code, "%s: %s", id, e->msg);
 	else if (sbx_is_id(id))
 		sbx_sandbox_collect(id, e);
@@ -67,15 +68,14 @@ thin_out(const struct sbx_pool *p, int64_t most, struct sbx_error *e)
 	char stamp[SBX_STAMP_SIZE];
 	int64_t kept = 0;
 
-	if (sbx_list_dir(p->ready, ".", &ids, e) == -1)
+	if (sbx_list_dir(p->ready, ".", &ids, e) == -1 || (most > 0 && sbx_pool_stamp(p, stamp, e) == -1))
 		return -1;
-	sbx_pool_stamp(p, stamp);
 	for (size_t i = 0; i < ids.len; i++) {
-		if (kept < most && sbx_pool_is_current(p, ids.items[i], stamp) &&
-		    sbx_pool_is_alive(ids.items[i]))
-			kept++;
-		else if (retire(p, ids.items[i], e) == -1)
+		int good = kept < most ? sbx_pool_is_ready(p, ids.items[i], stamp, e) : 0;
+
+		if (good == -1 || (good == 0 && retire(p, ids.items[i], e) == -1))
 			return -1;
+		kept += good;
 	}
 	return kept;
 }
@@ -270,12 +270,11 @@ take_members(struct taker *t, struct sbx_error *e)
 	SBX_AUTOLIST struct sbx_list ids = { 0 };
 	char stamp[SBX_STAMP_SIZE];
 
-	if (sbx_list_dir(t->pool.ready, ".", &ids, e) == -1)
+	if (sbx_list_dir(t->pool.ready, ".", &ids, e) == -1 || sbx_pool_stamp(&t->pool, stamp, e) == -1)
 		return -1;
-	sbx_pool_stamp(&t->pool, stamp);
 	for (size_t n = 0, first = (size_t)getpid(); n < ids.len && t->boot->count > 0; n++) {
 		const char *id = ids.items[(first + n) % ids.len];
-		int taken = sbx_pool_is_current(&t->pool, id, stamp) ? take_member(t, id, e) : 0;
+		int taken = sbx_pool_is_ready(&t->pool, id, stamp, e) == 1 ? take_member(t, id, e) : 0;
 
 		if (taken == -1 || (taken < t->boot->count && sbx_cancel_check(e) == -1))
 			return -1;

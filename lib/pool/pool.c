@@ -7,6 +7,7 @@
 
 #include "base/io.h"
 #include "base/sparse.h"
+#include "base/text.h"
 #include "boot/options.h"
 #include "image/image.h"
 #include "state/home.h"
@@ -47,7 +48,7 @@ sbx_pool_open(struct sbx_pool *p, const char *name, int flags, struct sbx_error 
 	}
 	snprintf(what, sizeof(what), "pool %s", name);
 	if ((p->config = sbx_stored_load(p->dir, SBX_POOL_FILE, what, e)) == NULL &&
-	    (!(flags & SBX_POOL_DAMAGED) || e->code == SBX_UNSUPPORTED))
+	    (!(flags & SBX_POOL_DAMAGED) || !sbx_stored_is_lost(e)))
 		return e->code == SBX_NOT_FOUND ? sbx_refuse(e, SBX_NOT_FOUND, "no such pool: %s", name) : -1;
 	/* A drain makes nothing, so that it works on a full disk. */
 	if ((flags & SBX_POOL_DAMAGED) && !(flags & SBX_POOL_MAKE) &&
@@ -56,57 +57,52 @@ sbx_pool_open(struct sbx_pool *p, const char *name, int flags, struct sbx_error 
 	return (p->ready = sbx_private_dir(p->dir, "ready", 0, e)) == -1 ? -1 : 0;
 }
 
-/* A number that changes when the guest kernel is replaced. */
-static unsigned long long
-kernel_identity(void)
+/* snapshot is an id, or NULL. Without one, the stamp changes when the guest kernel is replaced. */
+static int
+make_stamp(const char *spec, const char *snapshot, const char *image, char stamp[SBX_STAMP_SIZE],
+    struct sbx_error *e)
 {
-	struct sbx_error e;
-	SBX_AUTOCLOSE int home = sbx_home_open(".", &e);
 	struct statx st = { 0 };
 
-	statx(home, SBX_KERNEL_DIR, 0, STATX_INO | STATX_BTIME, &st);
-	return st.stx_ino ^ ((unsigned long long)st.stx_btime.tv_sec << 30) ^ st.stx_btime.tv_nsec;
-}
-
-/* snapshot is an id, or NULL. */
-static void
-make_stamp(const char *spec, const char *snapshot, const char *image, char stamp[SBX_STAMP_SIZE])
-{
 	if (snapshot != NULL)
-		snprintf(stamp, SBX_STAMP_SIZE, "%.32s %.32s", spec, snapshot);
-	else
-		snprintf(stamp, SBX_STAMP_SIZE, "%.32s %.32s %llx", spec, image, kernel_identity());
+		return sbx_format(stamp, SBX_STAMP_SIZE, e, "%.32s %.32s", spec, snapshot);
+
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
+	if (home == -1)
+		return -1;
+	if (statx(home, SBX_KERNEL_DIR, 0, STATX_INO | STATX_BTIME, &st) == -1 && errno != ENOENT)
+		return sbx_fail(e, errno, "look for the guest kernel");
+	return sbx_format(stamp, SBX_STAMP_SIZE, e, "%.32s %.32s %llx", spec, image,
+	    st.stx_ino ^ ((unsigned long long)st.stx_btime.tv_sec << 30) ^ st.stx_btime.tv_nsec);
 }
 
-void
-sbx_pool_stamp(const struct sbx_pool *p, char stamp[SBX_STAMP_SIZE])
+int
+sbx_pool_stamp(const struct sbx_pool *p, char stamp[SBX_STAMP_SIZE], struct sbx_error *e)
 {
 	const char *from = sbx_json_str(p->config, "from"), *image = sbx_json_str(p->config, "image");
 	const char *spec = sbx_json_str(p->config, "spec");
 	char id[SBX_NAME_SIZE];
 
-	if (from != NULL)
-		sbx_snapshot_resolve(from, id);
-	else
-		sbx_image_version(image != NULL ? image : "", id);
-	make_stamp(spec != NULL ? spec : "", from != NULL ? id : NULL, id, stamp);
+	if ((from != NULL ? sbx_snapshot_resolve(from, id, e) :
+			    sbx_image_resolve(image != NULL ? image : "", id, e)) == -1)
+		return -1;
+	return make_stamp(spec != NULL ? spec : "", from != NULL ? id : NULL, id, stamp, e);
 }
 
-bool
-sbx_pool_is_current(const struct sbx_pool *p, const char *id, const char *stamp)
+int
+sbx_pool_is_ready(const struct sbx_pool *p, const char *id, const char *stamp, struct sbx_error *e)
 {
-	char own[SBX_STAMP_SIZE] = "";
+	char own[SBX_STAMP_SIZE];
 
-	return readlinkat(p->ready, id, own, sizeof(own) - 1) > 0 && strcmp(own, stamp) == 0;
-}
+	if (sbx_stored_link(p->ready, id, own, sizeof(own), e) == -1)
+		return -1;
+	if (strcmp(own, stamp) != 0)
+		return 0;
 
-bool
-sbx_pool_is_alive(const char *id)
-{
-	struct sbx_error e;
-	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, &e);
-
-	return dir != -1 && sbx_sandbox_alive(dir);
+	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, e);
+	if (dir == -1)
+		return e->code == SBX_NOT_FOUND ? 0 : -1;
+	return sbx_sandbox_alive(dir);
 }
 
 static int
@@ -132,7 +128,9 @@ sbx_pool_join(const struct sbx_boot *boot, const char *id, struct sbx_error *e)
 	if (ready == -1)
 		return -1;
 	sbx_image_version_used(boot->image, version);
-	make_stamp(boot->pool_spec, boot->snapshot.dir != -1 ? boot->snapshot.id : NULL, version, stamp);
+	if (make_stamp(boot->pool_spec, boot->snapshot.dir != -1 ? boot->snapshot.id : NULL, version, stamp,
+		e) == -1)
+		return -1;
 	return symlinkat(stamp, ready, id) == 0 ? 0 : sbx_fail(e, errno, "join pool %s", boot->pool);
 }
 
@@ -215,11 +213,16 @@ sbx_pool_status(const char *name, struct sbx_error *e)
 	char stamp[SBX_STAMP_SIZE];
 	int64_t ready = 0;
 
-	if (sbx_pool_open(&p, name, 0, e) == -1 || sbx_list_dir(p.ready, ".", &ids, e) == -1)
+	if (sbx_pool_open(&p, name, 0, e) == -1 || sbx_list_dir(p.ready, ".", &ids, e) == -1 ||
+	    sbx_pool_stamp(&p, stamp, e) == -1)
 		return NULL;
-	sbx_pool_stamp(&p, stamp);
-	for (size_t i = 0; i < ids.len; i++)
-		ready += sbx_pool_is_current(&p, ids.items[i], stamp) && sbx_pool_is_alive(ids.items[i]);
+	for (size_t i = 0; i < ids.len; i++) {
+		int good = sbx_pool_is_ready(&p, ids.items[i], stamp, e);
+
+		if (good == -1)
+			return NULL;
+		ready += good;
+	}
 
 	json_object *status = sbx_json_object();
 	sbx_json_set_str(status, "name", name);
@@ -241,7 +244,9 @@ sbx_pool_check_unused(const char *key, const char *name, struct sbx_error *e)
 		SBX_AUTOPOOL struct sbx_pool p = SBX_NO_POOL;
 
 		if (sbx_pool_open(&p, pools.items[i], 0, e) == -1 && e->code != SBX_NOT_FOUND)
-			return sbx_refuse(e, SBX_DENIED, "%s may be in use: %s", name, e->msg);
+			return e->errnum != 0 ?
+			    sbx_fail(e, e->errnum, "read pool %s, which may use %s", p.name, name) :
+			    sbx_refuse(e, SBX_DENIED, "%s may be in use: %s", name, e->msg);
 		if (sbx_json_is(p.config, key, name))
 			return sbx_refuse(e, SBX_DENIED,
 			    "%s is in use: it feeds a pool, until 'sbx-pool drain %s'", name, p.name);

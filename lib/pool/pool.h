@@ -34,10 +34,9 @@ enum { SBX_POOL_LOCK = 1, SBX_POOL_MAKE = 2, SBX_POOL_DAMAGED = 4 };
 int sbx_pool_open(struct sbx_pool *p, const char *name, int flags, struct sbx_error *e);
 void sbx_pool_close(struct sbx_pool *p);
 /* What a member that was started now would have. One with any other is out of date. */
-void sbx_pool_stamp(const struct sbx_pool *p, char stamp[SBX_STAMP_SIZE]);
-bool sbx_pool_is_current(const struct sbx_pool *p, const char *id, const char *stamp);
-/* Whether a member's keeper lives. */
-bool sbx_pool_is_alive(const char *id);
+int sbx_pool_stamp(const struct sbx_pool *p, char stamp[SBX_STAMP_SIZE], struct sbx_error *e);
+/* Returns 1 if a member has that stamp and its keeper lives, 0 if not, or -1 if there is no telling. */
+int sbx_pool_is_ready(const struct sbx_pool *p, const char *id, const char *stamp, struct sbx_error *e);
 json_object *sbx_pool_status(const char *name, struct sbx_error *e);
 /* Counts takes from one of the sources, or from NULL for those that came to nothing. */
 void sbx_pool_count(const struct sbx_pool *p, const char *source, int64_t takes, int64_t microseconds);

@@ -66,6 +66,7 @@ sbx_engine_snapshot_tag(const char *id, char tag[SBX_ENGINE_TAG_SIZE])
 	snprintf(tag, SBX_ENGINE_TAG_SIZE, "sbx-%s:s.%.20s", sbx_engine_key(), id);
 }
 
+/* True also where there is no telling. */
 static bool
 has_original(const char *tag)
 {
@@ -75,10 +76,9 @@ has_original(const char *tag)
 	struct sbx_error e;
 
 	if (id != NULL)
-		return sbx_snapshot_is_stored(id);
-	if (name == NULL || sbx_name_check(++name, &e) == -1)
+		return !sbx_snapshot_is_gone(id);
+	if (name == NULL || sbx_name_check(++name, &e) == -1 || sbx_image_resolve(name, version, &e) == -1)
 		return true;
-	sbx_image_version(name, version);
 	sbx_engine_image_tag(name, version, current);
 	return strcmp(tag, current) == 0;
 }
@@ -152,13 +152,13 @@ int
 sbx_engine_sweep(struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list names = { 0 };
-	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
-	SBX_AUTOCLOSE int dir = home == -1 ? -1 : openat(home, ENGINES, SBX_O_DIR);
+	SBX_AUTOCLOSE int dir = -1;
 	struct sbx_error failure;
 	int result = 0;
 
-	if (dir == -1 || sbx_home_names(ENGINES, &names, e) == -1)
-		return home != -1 && dir == -1 ? 0 : -1;
+	if (sbx_home_names(ENGINES, &names, e) == -1 ||
+	    (names.len > 0 && (dir = sbx_home_open(ENGINES, e)) == -1))
+		return -1;
 	for (size_t i = 0; i < names.len; i++) {
 		SBX_AUTOBUF struct sbx_buf address = { 0 };
 

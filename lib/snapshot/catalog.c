@@ -3,13 +3,23 @@
 #include <sys/stat.h>
 
 #include "base/io.h"
+#include "image/table.h"
 #include "snapshot/snapshot.h"
 #include "state/home.h"
+
+enum { MAX_PARTS = 4 };
+
+/* Machines share their image, and those saved from one paused machine share every part. */
+struct part {
+	ino_t inode;
+	int64_t bytes;
+};
 
 struct candidate {
 	const char *name;
 	struct timespec used;
-	int64_t bytes;
+	struct part parts[MAX_PARTS];
+	size_t part_count;
 };
 
 /* A restore touches the directory. */
@@ -22,20 +32,25 @@ peek(struct sbx_snapshot *s, const char *name, struct timespec *used, struct sbx
 	if (names == -1)
 		return -1;
 	snprintf(s->name, sizeof(s->name), "%s", name);
-	for (char latest[SBX_NAME_SIZE] = ""; sbx_snapshot_resolve(name, s->id), s->id[0] != '\0';) {
+	/* The name may come to mean something else meanwhile. */
+	for (char latest[SBX_NAME_SIZE] = ""; sbx_snapshot_resolve(name, s->id, e) == 0;) {
+		if (s->id[0] == '\0')
+			return sbx_refuse(e, SBX_NOT_FOUND, "no such snapshot: %s", name);
 		if (strcmp(s->id, latest) == 0)
 			return -1;
 		memcpy(latest, s->id, sizeof(latest));
 		sbx_closep(&s->dir);
 		sbx_json_putp(&s->meta);
-		if ((s->dir = openat(names, name, SBX_O_DIR)) == -1 || fstat(s->dir, &st) == -1) {
+		if ((s->dir = openat(names, name, SBX_O_DIR)) == -1 && errno == ENOENT) {
 			sbx_error_set(e, SBX_CORRUPT, "open snapshot %s: %s", name, strerror(errno));
+		} else if (s->dir == -1 || fstat(s->dir, &st) == -1) {
+			sbx_error_sys(e, errno, "open snapshot %s", name);
 		} else if (sbx_snapshot_load(s, e) == 0) {
 			*used = st.st_mtim;
 			return 0;
 		}
 	}
-	return sbx_refuse(e, SBX_NOT_FOUND, "no such snapshot: %s", name);
+	return -1;
 }
 
 json_object *
@@ -54,6 +69,10 @@ sbx_snapshot_describe(const char *name, struct sbx_error *e)
 	sbx_json_set_str(record, "version", s.id);
 	for (size_t i = 0; i < SBX_COUNT(fields); i++)
 		sbx_json_copy(record, s.meta, fields[i]);
+
+	int64_t bytes = sbx_snapshot_size(&s, e);
+	if (bytes != -1)
+		sbx_json_set_int(record, "bytes", bytes);
 	sbx_json_set_time(record, "used", used.tv_sec);
 	sbx_json_copy(record, settings, "image");
 	sbx_json_copy(record, settings, "labels");
@@ -71,24 +90,72 @@ by_use(const void *a, const void *b)
 	return (x->tv_nsec > y->tv_nsec) - (x->tv_nsec < y->tv_nsec);
 }
 
+/* Trees share nothing, so a tree is one part. */
+static int
+measure(struct candidate *c, struct sbx_error *e)
+{
+	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+	struct stat st;
+
+	if (peek(&s, c->name, &c->used, e) == -1)
+		return -1;
+
+	SBX_AUTOCLOSE int data = openat(s.dir, SBX_SNAPSHOT_DATA, SBX_O_DIR | O_NOFOLLOW);
+	if (data == -1 || fstat(data, &st) == -1)
+		return sbx_fail(e, errno, "open the files of snapshot %s", c->name);
+	if (sbx_snapshot_is_tree(s.meta)) {
+		c->parts[0] = (struct part){ st.st_ino, sbx_snapshot_size(&s, e) };
+		c->part_count = 1;
+		return c->parts[0].bytes == -1 ? -1 : 0;
+	}
+	if (sbx_list_dir(data, ".", &names, e) == -1)
+		return -1;
+	c->part_count = SBX_MIN(names.len, MAX_PARTS);
+	for (size_t i = 0; i < c->part_count; i++) {
+		if (fstatat(data, names.items[i], &st, AT_SYMLINK_NOFOLLOW) == -1)
+			return sbx_fail(e, errno, "measure snapshot %s", c->name);
+		c->parts[i] = (struct part){ st.st_ino, st.st_blocks * 512 };
+	}
+	return 0;
+}
+
+/* Counts c in or out as a holder of its parts, and returns the size of those that no other holds. */
+static int64_t
+hold(struct sbx_table *holders, const struct candidate *c, bool in)
+{
+	int64_t bytes = 0;
+
+	for (size_t i = 0; i < c->part_count; i++) {
+		uint32_t others = sbx_table_get(holders, c->parts[i].inode) - !in;
+
+		sbx_table_set(holders, c->parts[i].inode, others + in);
+		bytes += others == 0 ? c->parts[i].bytes : 0;
+	}
+	return bytes;
+}
+
 int
 sbx_snapshot_evict(int64_t max_bytes, struct sbx_list *removed, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list names = { 0 };
+	SBX_AUTO(sbx_table_free) struct sbx_table holders = { 0 };
 	int64_t total = 0;
 	size_t count = 0;
 
 	if (sbx_snapshot_names(&names, e) == -1)
 		return -1;
 
-	/* One that cannot be read may be a newer release's, and is left for its owner to judge. */
+	/* One that is damaged, or a newer release's, is left for its owner to judge. */
 	SBX_AUTOFREE struct candidate *all = sbx_must(calloc(names.len + 1, sizeof(*all)));
 	for (size_t i = 0; i < names.len; i++) {
-		SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
-
 		all[count].name = names.items[i];
-		if (peek(&s, names.items[i], &all[count].used, e) == 0)
-			total += all[count++].bytes = sbx_json_int(s.meta, "bytes", 0);
+		if (measure(&all[count], e) == 0)
+			total += hold(&holders, &all[count++], true);
+		/* Without this one the order is unknown, and another might go in its place. */
+		else if (e->errnum != 0 && e->errnum != ENOENT)
+			return sbx_refuse(e, e->code, "no snapshot was removed, as %s cannot be measured: %s",
+			    names.items[i], e->msg);
 	}
 	qsort(all, count, sizeof(*all), by_use);
 	for (size_t i = 0; i < count && total > max_bytes; i++) {
@@ -98,7 +165,7 @@ sbx_snapshot_evict(int64_t max_bytes, struct sbx_list *removed, struct sbx_error
 			continue;
 		else if (e->code != SBX_NOT_FOUND)
 			return -1;
-		total -= all[i].bytes;
+		total -= hold(&holders, &all[i], false);
 	}
 	return 0;
 }

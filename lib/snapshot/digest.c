@@ -5,6 +5,7 @@
 #include <endian.h>
 #include <limits.h>
 #include <openssl/sha.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "archive/archive.h"
@@ -14,9 +15,12 @@
 #include "base/sparse.h"
 #include "base/text.h"
 #include "snapshot/tree.h"
+#include "json/json.h"
 
 struct hasher {
 	SHA256_CTX ctx;
+	enum sbx_hashing how;
+	json_object *linked; /* from the inode of each file with several names to its own hash, or "" */
 	struct archive_entry *attrs;
 	int64_t bytes;
 	struct sbx_error *e;
@@ -81,6 +85,43 @@ add_link(SHA256_CTX *ctx, int dir, const char *name)
 	return n == -1 ? -1 : 0;
 }
 
+static void
+finish(SHA256_CTX *ctx, char digest[SBX_DIGEST_SIZE])
+{
+	unsigned char sum[SHA256_DIGEST_LENGTH];
+
+	SHA256_Final(sum, ctx);
+	sbx_hex(digest, sum, sizeof(sum));
+}
+
+/* Adds a regular file's contents, and any file's size. */
+static int
+add_file(struct hasher *h, int fd, const struct stat *st)
+{
+	char inode[48], own[SBX_DIGEST_SIZE] = "";
+	bool linked = !S_ISDIR(st->st_mode) && st->st_nlink > 1;
+	enum sbx_hashing how = S_ISREG(st->st_mode) ? h->how : SBX_HASH_NOTHING;
+
+	snprintf(inode, sizeof(inode), "%llx:%llx", (long long)st->st_dev, (long long)st->st_ino);
+
+	const char *known = linked ? sbx_json_str(h->linked, inode) : NULL;
+	if (known == NULL && how == SBX_HASH_FILES) {
+		SHA256_CTX contents;
+
+		SHA256_Init(&contents);
+		if (sbx_each_run(fd, add_run, &contents) == -1)
+			return -1;
+		finish(&contents, own);
+	}
+	if (known == NULL && linked)
+		sbx_json_set_str(h->linked, inode, own);
+	if (known == NULL)
+		h->bytes += st->st_blocks * 512;
+	if (how == SBX_HASH_FILES)
+		add_bytes(&h->ctx, known != NULL ? known : own, SBX_DIGEST_SIZE - 1);
+	return how == SBX_HASH_INLINE ? sbx_each_run(fd, add_run, &h->ctx) : 0;
+}
+
 /* Each list, of attributes, blocks or names, ends in a length of 0. */
 static int
 add_entry(struct hasher *h, int dir, const char *name, int depth)
@@ -95,13 +136,11 @@ add_entry(struct hasher *h, int dir, const char *name, int depth)
 	    ((S_ISREG(st.st_mode) || S_ISDIR(st.st_mode)) && (fd = openat(dir, name, SBX_O_FILE)) == -1) ||
 	    sbx_attrs_read(h->attrs, &st, fd) == -1)
 		return sbx_fail(h->e, errno, "read the snapshot's %s", name);
-	h->bytes += st.st_blocks * 512;
 	add_bytes(&h->ctx, name, strlen(name));
 	add_number(&h->ctx, st.st_mode);
 	add_number(&h->ctx, S_ISREG(st.st_mode) ? (uint64_t)st.st_size : 0);
 	add_xattrs(h);
-	if ((S_ISREG(st.st_mode) && sbx_each_run(fd, add_run, &h->ctx) == -1) ||
-	    (S_ISLNK(st.st_mode) && add_link(&h->ctx, dir, name) == -1))
+	if (add_file(h, fd, &st) == -1 || (S_ISLNK(st.st_mode) && add_link(&h->ctx, dir, name) == -1))
 		return sbx_fail(h->e, errno, "read the snapshot's %s", name);
 	if (S_ISDIR(st.st_mode) && sbx_list_dir(fd, ".", &names, h->e) == -1)
 		return -1;
@@ -113,17 +152,17 @@ add_entry(struct hasher *h, int dir, const char *name, int depth)
 }
 
 int
-sbx_tree_digest(int dir, const char *name, char digest[SBX_DIGEST_SIZE], int64_t *bytes, struct sbx_error *e)
+sbx_tree_digest(int dir, const char *name, enum sbx_hashing how, char digest[SBX_DIGEST_SIZE], int64_t *bytes,
+    struct sbx_error *e)
 {
-	struct hasher h = { .attrs = sbx_must(archive_entry_new()), .e = e };
-	unsigned char sum[SHA256_DIGEST_LENGTH];
+	SBX_AUTOPUT json_object *linked = sbx_json_object();
+	struct hasher h = { .how = how, .linked = linked, .attrs = sbx_must(archive_entry_new()), .e = e };
 
 	SHA256_Init(&h.ctx);
 
 	int result = add_entry(&h, dir, name, 0);
 	archive_entry_free(h.attrs);
-	SHA256_Final(sum, &h.ctx);
-	sbx_hex(digest, sum, sizeof(sum));
+	finish(&h.ctx, digest);
 	*bytes += h.bytes;
 	return result;
 }

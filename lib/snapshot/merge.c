@@ -85,19 +85,24 @@ copy_link(int from, int dir, const char *name)
 	return readlinkat(from, name, target, sizeof(target) - 1) == -1 ? -1 : symlinkat(target, dir, name);
 }
 
-static bool
+/* These two return 1 or 0, or -1 with errno set. */
+static int
 has(int dir, const char *name)
 {
-	return dir != -1 &&
-	    (faccessat(dir, name, F_OK, AT_SYMLINK_NOFOLLOW | AT_EACCESS) == 0 || errno != ENOENT);
+	if (dir != -1 && faccessat(dir, name, F_OK, AT_SYMLINK_NOFOLLOW | AT_EACCESS) == 0)
+		return 1;
+	return dir == -1 || errno == ENOENT ? 0 : -1;
 }
 
-static bool
+static int
 is_opaque(int dir)
 {
 	char value;
+	ssize_t n = fgetxattr(dir, SBX_OPAQUE, &value, 1);
 
-	return dir != -1 && fgetxattr(dir, SBX_OPAQUE, &value, 1) == 1 && value == 'y';
+	if (n == -1 && errno != ENODATA && errno != ERANGE && errno != EOPNOTSUPP)
+		return -1;
+	return n == 1 && value == 'y';
 }
 
 /* Takes the names in layer, except those that above has too. */
@@ -110,7 +115,11 @@ merge_names(struct merger *m, int layer, int above, const struct sbx_layers *in,
 	for (struct dirent *entry; d != NULL && (entry = sbx_next_entry(d)) != NULL;
 	     sbx_buf_resize(&m->path, len)) {
 		sbx_buf_printf(&m->path, "/%s", entry->d_name);
-		if (!has(above, entry->d_name) && merge_entry(m, in, dir, entry->d_name, depth) == -1)
+
+		int hidden = has(above, entry->d_name);
+		if (hidden == -1)
+			return fail_at(m);
+		if (hidden == 0 && merge_entry(m, in, dir, entry->d_name, depth) == -1)
 			return -1;
 	}
 	return errno == 0 ? 0 : fail_at(m);
@@ -137,7 +146,7 @@ fill_directory(struct merger *m, const struct sbx_layers *in, bool opaque, int d
 		return -1;
 	if (opaque)
 		return fsetxattr(copy, SBX_OPAQUE, "y", 1, 0) == 0 ? 0 : fail_at(m);
-	return !is_opaque(copy) || fremovexattr(copy, SBX_OPAQUE) == 0 ? 0 : fail_at(m);
+	return is_opaque(copy) == 0 || fremovexattr(copy, SBX_OPAQUE) == 0 ? 0 : fail_at(m);
 }
 
 static int
@@ -146,19 +155,20 @@ merge_directory(struct merger *m, const struct sbx_layers *in, int dir, const ch
 	SBX_AUTOCLOSE int upper = openat(in->upper, name, SBX_O_DIR | O_NOFOLLOW);
 	SBX_AUTOCLOSE int lower = -1;
 	SBX_AUTOCLOSE int base = -1;
-	bool hides = is_opaque(upper);
+	int hides = upper != -1 ? is_opaque(upper) : -1;
 
-	if (upper == -1)
-		return fail_at(m);
-	if (!hides && has(in->lower, name)) {
-		if ((lower = openat(in->lower, name, SBX_O_DIR | O_NOFOLLOW)) == -1 && errno != ENOTDIR)
-			return fail_at(m);
-		hides = lower == -1 || is_opaque(lower);
+	if (hides == 0 && has(in->lower, name) != 0) {
+		lower = openat(in->lower, name, SBX_O_DIR | O_NOFOLLOW);
+		hides = lower != -1 ? is_opaque(lower) : errno == ENOTDIR ? 1 : -1;
 	}
-	if (!hides && in->base != -1)
-		base = openat(in->base, name, SBX_O_PATH | O_DIRECTORY | O_NOFOLLOW);
-	return fill_directory(m, &(struct sbx_layers){ upper, lower, base }, hides && has(in->base, name),
-	    dir, name, depth);
+	if (hides == -1)
+		return fail_at(m);
+	if (hides == 0 && in->base != -1 &&
+	    (base = openat(in->base, name, SBX_O_PATH | O_DIRECTORY | O_NOFOLLOW)) == -1 && errno != ENOENT &&
+	    errno != ENOTDIR && errno != EACCES)
+		return fail_at(m);
+	return fill_directory(m, &(struct sbx_layers){ upper, lower, base },
+	    hides == 1 && has(in->base, name) != 0, dir, name, depth);
 }
 
 static int
@@ -175,7 +185,8 @@ merge_entry(struct merger *m, const struct sbx_layers *in, int dir, const char *
 		return merge_directory(m, in, dir, name, depth);
 	if (S_ISREG(st.st_mode))
 		return copy_file(m, in->upper, dir, name);
-	if (!S_ISLNK(st.st_mode) && !S_ISFIFO(st.st_mode) && !(sbx_is_whiteout(&st) && has(in->base, name)))
+	if (!S_ISLNK(st.st_mode) && !S_ISFIFO(st.st_mode) &&
+	    !(sbx_is_whiteout(&st) && has(in->base, name) != 0))
 		return 0;
 
 	int done = S_ISLNK(st.st_mode) ? link_to_earlier(m, &st, dir, name) : 0;

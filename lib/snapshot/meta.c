@@ -27,6 +27,7 @@ static const char *const tree_parts[] = { "root", "usr", NULL };
 struct hashes {
 	int data;
 	const char *const *parts;
+	enum sbx_hashing how;
 	char digests[MAX_PARTS][SBX_DIGEST_SIZE];
 	int64_t bytes;
 };
@@ -155,7 +156,7 @@ hash_parts(void *arg, struct sbx_error *e)
 		    (parts != tree_parts ? st.st_mode != (S_IFREG | 0644) : !S_ISDIR(st.st_mode)))
 			break;
 
-		int result = sbx_tree_digest(h->data, parts[i], h->digests[i], &h->bytes, e);
+		int result = sbx_tree_digest(h->data, parts[i], h->how, h->digests[i], &h->bytes, e);
 		sbx_progress_clear();
 		if (result == -1)
 			return -1;
@@ -177,28 +178,55 @@ compare(json_object *found, json_object *expected, struct sbx_error *e)
 	return sbx_refuse(e, SBX_CORRUPT, "a part of the snapshot is missing");
 }
 
-/* Sets "hashes" and "bytes" in result. */
-static int
-hash(const struct sbx_snapshot *s, json_object *result, struct sbx_error *e)
+/* Adds each part's hash to found, and returns their size. */
+static int64_t
+survey(const struct sbx_snapshot *s, enum sbx_hashing how, json_object *found, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int data = openat(s->dir, SBX_SNAPSHOT_DATA, SBX_O_DIR | O_NOFOLLOW);
-	SBX_AUTOPUT json_object *found = sbx_json_object();
-	struct hashes *h = mmap(NULL, sizeof(*h), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
+	if (data == -1)
+		return errno == ENOENT ? sbx_refuse(e, SBX_CORRUPT, "the snapshot has no files") :
+					 sbx_fail(e, errno, "open the snapshot's files");
+
+	struct hashes *h = mmap(NULL, sizeof(*h), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (h == MAP_FAILED)
 		return sbx_fail(e, errno, "mmap");
-	*h = (struct hashes){ data, .parts = parts_of(s->meta) };
+	*h = (struct hashes){ data, .parts = parts_of(s->meta), .how = how };
 
 	int status = sbx_snapshot_enter(s, hash_parts, h, e);
 	const char *const *parts = h->parts;
 	for (size_t i = 0; parts[i] != NULL && h->digests[i][0] != '\0'; i++)
 		sbx_json_set_str(found, parts[i], h->digests[i]);
-	sbx_json_set_int(result, "bytes", h->bytes);
+
+	int64_t bytes = status == 0 ? h->bytes : -1;
 	munmap(h, sizeof(*h));
-	if (status == -1 || compare(found, sbx_json_get(s->meta, "hashes"), e) == -1)
+	return bytes;
+}
+
+/* Sets "hashes" and "bytes" in result. */
+static int
+hash(const struct sbx_snapshot *s, json_object *result, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *found = sbx_json_object();
+	int64_t bytes = survey(s,
+	    sbx_json_bool(s->meta, SBX_HASHED_BY_FILE) ? SBX_HASH_FILES : SBX_HASH_INLINE, found, e);
+
+	if (bytes == -1 || compare(found, sbx_json_get(s->meta, "hashes"), e) == -1)
 		return -1;
 	sbx_json_set(result, "hashes", json_object_get(found));
+	sbx_json_set_int(result, "bytes", bytes);
 	return 0;
+}
+
+/* A tree that was not hashed by file may have a stored size that counts each name of a file. */
+int64_t
+sbx_snapshot_size(const struct sbx_snapshot *s, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *unused = sbx_json_object();
+
+	if (sbx_snapshot_is_tree(s->meta) && !sbx_json_bool(s->meta, SBX_HASHED_BY_FILE))
+		return survey(s, SBX_HASH_NOTHING, unused, e);
+	return sbx_json_int(s->meta, "bytes", 0);
 }
 
 int
@@ -243,6 +271,8 @@ sbx_snapshot_seal(struct sbx_snapshot *s, int flags, struct sbx_error *e)
 	int sync = flags & SBX_SEAL_SYNC ? SBX_PUBLISH_SYNC : 0;
 
 	sbx_json_set_int(s->meta, "format", SBX_FORMAT);
+	if (sbx_snapshot_is_tree(s->meta) && sbx_json_get(s->meta, "hashes") == NULL)
+		sbx_json_set_bool(s->meta, SBX_HASHED_BY_FILE, true);
 	if (sbx_snapshot_check(s->meta, e) == -1 || ((flags & SBX_SEAL_HASH) && hash(s, s->meta, e) == -1))
 		return -1;
 	if (sync && sync_data(s) == -1)

@@ -10,6 +10,8 @@
 #define SBX_SNAPSHOT_DATA "data"
 /* In there, the files of a snapshot that is "packed": one tar archive in place of a tree. */
 #define SBX_SNAPSHOT_PACKED "root.tar"
+/* In the metadata of a tree: true if its hashes are of the kind SBX_HASH_FILES. */
+#define SBX_HASHED_BY_FILE "hashed_by_file"
 #define SBX_KIND_MEMORY "memory"
 #define SBX_KIND_FILES "files"
 
@@ -36,9 +38,10 @@ int sbx_snapshot_draft(struct sbx_snapshot *s, struct sbx_error *e);
 /* Gives a sealed one a name, which any other loses. */
 int sbx_snapshot_publish(struct sbx_snapshot *s, const char *name, struct sbx_error *e);
 void sbx_snapshot_close(struct sbx_snapshot *s);
-/* Stores the id that name leads to, or "". */
-void sbx_snapshot_resolve(const char *name, char id[SBX_NAME_SIZE]);
-bool sbx_snapshot_is_stored(const char *id);
+/* Stores the id that name leads to, or "" if there is no such name. */
+int sbx_snapshot_resolve(const char *name, char id[SBX_NAME_SIZE], struct sbx_error *e);
+/* False also where there is no telling. */
+bool sbx_snapshot_is_gone(const char *id);
 int sbx_snapshot_names(struct sbx_list *names, struct sbx_error *e);
 /* SBX_DENIED if it is in use. */
 int sbx_snapshot_remove(const char *name, struct sbx_error *e);
@@ -59,6 +62,8 @@ int sbx_snapshot_check(json_object *meta, struct sbx_error *e);
 int sbx_snapshot_seal(struct sbx_snapshot *s, int flags, struct sbx_error *e);
 /* Hashes its files again. */
 int sbx_snapshot_verify(const struct sbx_snapshot *s, struct sbx_error *e);
+/* The space that its files take, or -1. */
+int64_t sbx_snapshot_size(const struct sbx_snapshot *s, struct sbx_error *e);
 bool sbx_snapshot_has_memory(json_object *meta);
 bool sbx_snapshot_is_tree(json_object *meta);
 /* What the programs in a snapshot of files are for. */

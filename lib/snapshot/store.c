@@ -4,42 +4,33 @@
 #include <sys/stat.h>
 
 #include "base/io.h"
-#include "base/text.h"
 #include "jail/idmap.h"
 #include "pool/pool.h"
 #include "snapshot/snapshot.h"
 #include "state/home.h"
+#include "state/versions.h"
 
-#define STORE ".store"
+static const struct sbx_versions snapshots = { "snapshots", SBX_SNAPSHOT_FILE };
 
 static int
 open_store(struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int names = sbx_home_open("snapshots", e);
-
-	return names == -1 ? -1 : sbx_private_dir(names, STORE, O_NOFOLLOW, e);
+	return sbx_versions_open(&snapshots, e);
 }
 
-void
-sbx_snapshot_resolve(const char *name, char id[SBX_NAME_SIZE])
+int
+sbx_snapshot_resolve(const char *name, char id[SBX_NAME_SIZE], struct sbx_error *e)
 {
-	struct sbx_error e;
-	SBX_AUTOCLOSE int names = sbx_home_open("snapshots", &e);
-	char target[SBX_NAME_SIZE] = "";
-	const char *found = readlinkat(names, name, target, sizeof(target) - 1) > 0 ?
-	    sbx_after(target, STORE "/") :
-	    NULL;
-
-	snprintf(id, SBX_NAME_SIZE, "%s", found != NULL && sbx_is_id(found) ? found : "");
+	return sbx_versions_resolve(&snapshots, name, id, e);
 }
 
 bool
-sbx_snapshot_is_stored(const char *id)
+sbx_snapshot_is_gone(const char *id)
 {
-	struct sbx_error e;
-	SBX_AUTOCLOSE int store = open_store(&e);
+	char path[2 * SBX_NAME_SIZE];
 
-	return store == -1 || faccessat(store, id, F_OK, 0) == 0;
+	snprintf(path, sizeof(path), "snapshots/" SBX_VERSIONS "/%s", id);
+	return sbx_home_lacks(path);
 }
 
 int
@@ -48,63 +39,19 @@ sbx_snapshot_names(struct sbx_list *names, struct sbx_error *e)
 	return sbx_home_names("snapshots", names, e);
 }
 
-static bool
-is_named(const char *name, const char *id)
+/* Returns 1 if its name still leads to it. */
+static int
+is_named(const struct sbx_snapshot *s, struct sbx_error *e)
 {
 	char found[SBX_NAME_SIZE];
 
-	sbx_snapshot_resolve(name, found);
-	return strcmp(found, id) == 0;
-}
-
-/* The caller holds its lock alone. */
-static int
-destroy(int store, const char *id, struct sbx_error *e)
-{
-	return sbx_idmap_remove(store, id, -1, 0, e);
-}
-
-/* Only a holder of the lock can give it a name, so once we have the lock, the names tell the truth. */
-static int
-collect(const char *id, struct sbx_error *e)
-{
-	SBX_AUTOLIST struct sbx_list names = { 0 };
-	SBX_AUTOCLOSE int store = open_store(e);
-	SBX_AUTOCLOSE int dir = store == -1 ? -1 : openat(store, id, SBX_O_DIR | O_NOFOLLOW);
-
-	if (dir == -1 || flock(dir, LOCK_EX | LOCK_NB) == -1)
-		return store == -1 ? -1 : 0;
-	if (sbx_snapshot_names(&names, e) == -1)
-		return -1;
-	for (size_t i = 0; i < names.len; i++)
-		if (is_named(names.items[i], id))
-			return 0;
-	return destroy(store, id, e);
+	return sbx_snapshot_resolve(s->name, found, e) == -1 ? -1 : strcmp(found, s->id) == 0;
 }
 
 int
 sbx_snapshot_sweep(struct sbx_error *e)
 {
-	SBX_AUTOLIST struct sbx_list names = { 0 }, ids = { 0 };
-	SBX_AUTOPUT json_object *named = sbx_json_object();
-	char id[SBX_NAME_SIZE];
-	int result = 0;
-
-	if (sbx_home_lacks("snapshots/" STORE))
-		return 0;
-
-	SBX_AUTOCLOSE int store = open_store(e);
-	if (store == -1 || sbx_snapshot_names(&names, e) == -1 || sbx_list_dir(store, ".", &ids, e) == -1)
-		return -1;
-	for (size_t i = 0; i < names.len; i++) {
-		sbx_snapshot_resolve(names.items[i], id);
-		sbx_json_set_bool(named, id, true);
-	}
-	for (size_t i = 0; i < ids.len; i++)
-		if (sbx_is_id(ids.items[i]) && !sbx_json_bool(named, ids.items[i]) &&
-		    collect(ids.items[i], e) == -1)
-			result = -1;
-	return result;
+	return sbx_versions_sweep(&snapshots, e);
 }
 
 void
@@ -115,8 +62,8 @@ sbx_snapshot_close(struct sbx_snapshot *s)
 
 	sbx_closep(&s->dir);
 	sbx_json_putp(&s->meta);
-	if (held && (s->name[0] == '\0' || !is_named(s->name, s->id)))
-		collect(s->id, &left_to_gc);
+	if (held && (s->name[0] == '\0' || is_named(s, &left_to_gc) == 0))
+		sbx_versions_collect(&snapshots, s->id, &left_to_gc);
 	*s = (struct sbx_snapshot)SBX_NO_SNAPSHOT;
 }
 
@@ -130,15 +77,16 @@ lock_named(struct sbx_snapshot *s, const char *name, int operation, struct sbx_e
 		return -1;
 	sbx_closep(&s->dir);
 	snprintf(s->name, sizeof(s->name), "%s", name);
-	sbx_snapshot_resolve(name, s->id);
+	if (sbx_snapshot_resolve(name, s->id, e) == -1)
+		return -1;
 	if (s->id[0] == '\0')
 		return sbx_refuse(e, SBX_NOT_FOUND, "no such snapshot: %s", name);
-	snprintf(s->path, sizeof(s->path), "snapshots/" STORE "/%.20s", s->id);
+	snprintf(s->path, sizeof(s->path), "snapshots/" SBX_VERSIONS "/%.20s", s->id);
 	if ((s->dir = openat(store, s->id, SBX_O_DIR | O_NOFOLLOW)) == -1) {
 		sbx_error_sys(e, errno, "open snapshot %s", name);
-		return is_named(name, s->id) ? -1 : 0;
+		return is_named(s, e) != 0 ? -1 : 0;
 	}
-	return sbx_lock(s->dir, operation, e) == -1 ? -1 : is_named(name, s->id);
+	return sbx_lock(s->dir, operation, e) == -1 ? -1 : is_named(s, e);
 }
 
 int
@@ -158,7 +106,7 @@ sbx_snapshot_draft(struct sbx_snapshot *s, struct sbx_error *e)
 
 	if (store == -1 || (s->dir = sbx_locked_dir(store, "snapshots", LOCK_SH, s->id, e)) == -1)
 		return -1;
-	snprintf(s->path, sizeof(s->path), "snapshots/" STORE "/%.20s", s->id);
+	snprintf(s->path, sizeof(s->path), "snapshots/" SBX_VERSIONS "/%.20s", s->id);
 	/* A sandbox's root writes in there. The snapshot's own directory keeps other users out. */
 	if (mkdirat(s->dir, SBX_SNAPSHOT_DATA, 0700) == -1 ||
 	    fchmodat(s->dir, SBX_SNAPSHOT_DATA, 0777, 0) == -1)
@@ -185,7 +133,7 @@ sbx_snapshot_publish(struct sbx_snapshot *s, const char *name, struct sbx_error 
 
 	if (names == -1)
 		return -1;
-	sbx_snapshot_resolve(name, former);
+	sbx_snapshot_resolve(name, former, &left_to_gc);
 	unlinkat(names, ".new", 0);
 	if (fsync(store) == -1 || symlinkat(s->path + strlen("snapshots/"), names, ".new") == -1 ||
 	    renameat(names, ".new", names, name) == -1 || fsync(names) == -1)
@@ -193,7 +141,7 @@ sbx_snapshot_publish(struct sbx_snapshot *s, const char *name, struct sbx_error 
 	snprintf(s->name, sizeof(s->name), "%s", name);
 	sbx_closep(&names);
 	if (former[0] != '\0')
-		collect(former, &left_to_gc);
+		sbx_versions_collect(&snapshots, former, &left_to_gc);
 	return 0;
 }
 
@@ -217,5 +165,5 @@ sbx_snapshot_remove(const char *name, struct sbx_error *e)
 	if (unlinkat(names, name, 0) == -1 || fsync(names) == -1)
 		return sbx_fail(e, errno, "remove snapshot %s", name);
 	sbx_closep(&names);
-	return destroy(store, s.id, e);
+	return sbx_idmap_remove(store, s.id, -1, 0, e);
 }

@@ -16,9 +16,16 @@ struct sbx_layers {
 /* Makes name in dir: one tree that shows what upper over lower does. Sockets are left out. */
 int sbx_tree_merge(const struct sbx_layers *layers, int dir, const char *name, struct sbx_error *e);
 
+/* What sbx_tree_digest does with a file's contents. */
+enum sbx_hashing {
+	SBX_HASH_INLINE, /* they go into the hash for each of the file's names */
+	SBX_HASH_FILES,	 /* their own hash does, so a file with many names is read once */
+	SBX_HASH_NOTHING /* they are not read, for a caller that wants only the size */
+};
+
 /*
- * Hashes a file or tree: names, types, modes, contents and user attributes, but not owners, times or where
- * the holes are. Adds the space that it takes to *bytes.
+ * Hashes a file or tree: names, types, modes, contents and user attributes, but not owners, times, where the
+ * holes are, or which names are one file. Adds the space that it takes to *bytes, each file's once.
  */
-int sbx_tree_digest(int dir, const char *name, char digest[SBX_DIGEST_SIZE], int64_t *bytes,
-    struct sbx_error *e);
+int sbx_tree_digest(int dir, const char *name, enum sbx_hashing how, char digest[SBX_DIGEST_SIZE],
+    int64_t *bytes, struct sbx_error *e);

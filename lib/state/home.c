@@ -142,3 +142,20 @@ sbx_stored_parse(const struct sbx_buf *text, const char *name, const char *what,
 		return json_object_get(stored);
 	return NULL;
 }
+
+bool
+sbx_stored_is_lost(const struct sbx_error *e)
+{
+	return e->errnum == 0 ? e->code != SBX_UNSUPPORTED : e->errnum == ENOENT || e->errnum == EISDIR;
+}
+
+int
+sbx_stored_link(int dir, const char *name, char *text, size_t size, struct sbx_error *e)
+{
+	ssize_t n = readlinkat(dir, name, text, size - 1);
+
+	text[n > 0 ? n : 0] = '\0';
+	if (n == -1 && errno != ENOENT && errno != EINVAL)
+		return sbx_fail(e, errno, "read the link %s in %s", name, sbx_home_path());
+	return 0;
+}

@@ -21,3 +21,10 @@ int sbx_private_dir(int dir, const char *name, int flags, struct sbx_error *e);
 json_object *sbx_stored_load(int dir, const char *name, const char *what, struct sbx_error *e);
 json_object *sbx_stored_parse(const struct sbx_buf *text, const char *name, const char *what,
     struct sbx_error *e);
+/*
+ * After a failure of those: whether the record is missing or damaged for good. If not, it is a newer
+ * release's or could not be read just now, and nothing may be removed for want of it.
+ */
+bool sbx_stored_is_lost(const struct sbx_error *e);
+/* Reads a link's text, which is "" if there is no such link. */
+int sbx_stored_link(int dir, const char *name, char *text, size_t size, struct sbx_error *e);

@@ -146,8 +146,8 @@ sbx_sandbox_tidy(int dir, const char *id, struct sbx_error *e)
 	return 0;
 }
 
-int
-sbx_sandbox_collect(const char *id, struct sbx_error *e)
+static int
+collect(const char *id, bool even_damaged, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, e);
 
@@ -158,14 +158,32 @@ sbx_sandbox_collect(const char *id, struct sbx_error *e)
 		return 0;
 
 	SBX_AUTOPUT json_object *stored = sbx_sandbox_load(dir, id, e);
-	if (stored == NULL && e->code == SBX_UNSUPPORTED)
+	if (stored == NULL && !sbx_stored_is_lost(e))
 		return -1;
 
 	/* Collectors take turns. */
 	SBX_AUTOCLOSE int turn = sbx_home_open("sandboxes", e);
 	if (turn == -1 || sbx_lock(turn, LOCK_EX, e) == -1)
 		return -1;
-	if (sbx_sandbox_dormant(dir))
+
+	int dormant = sbx_sandbox_dormant(dir, e);
+	if (dormant == 1)
 		return sbx_sandbox_tidy(dir, id, e);
+	if (dormant == -1 && (stored != NULL || !sbx_stored_is_lost(e)))
+		return -1;
+	if (dormant == -1 && !even_damaged)
+		return sbx_refuse(e, SBX_CORRUPT, "%s; 'sbx-ctl stop %s' removes it", e->msg, id);
 	return remove_sandbox(dir, id, -1, true, e) == 0 ? 1 : -1;
+}
+
+int
+sbx_sandbox_collect(const char *id, struct sbx_error *e)
+{
+	return collect(id, false, e);
+}
+
+int
+sbx_sandbox_discard(const char *id, struct sbx_error *e)
+{
+	return collect(id, true, e);
 }

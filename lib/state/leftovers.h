@@ -22,5 +22,7 @@ int sbx_leftover_process(int dir, pid_t pid, struct sbx_error *e);
 int sbx_sandbox_remove(int dir, const char *id, int userns, struct sbx_error *e);
 /* Does the same if the keeper is gone. Returns 1 if it did, and 0 if the sandbox is alive or dormant. */
 int sbx_sandbox_collect(const char *id, struct sbx_error *e);
+/* The same for a sandbox that the user wants gone: a saved machine whose record is damaged goes too. */
+int sbx_sandbox_discard(const char *id, struct sbx_error *e);
 /* For a dormant sandbox: removes all but its record, its saved state, its policy and log, and its name. */
 int sbx_sandbox_tidy(int dir, const char *id, struct sbx_error *e);

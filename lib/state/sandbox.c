@@ -61,13 +61,22 @@ sbx_sandbox_create(char id[SBX_NAME_SIZE], struct sbx_error *e)
 	return parent == -1 ? -1 : sbx_locked_dir(parent, "sandboxes", LOCK_EX, id, e);
 }
 
-static bool
-name_holder(int names, const char *name, char id[SBX_NAME_SIZE])
+/* Returns 1 with the id, or 0 if the name is free. */
+static int
+name_holder(int names, const char *name, char id[SBX_NAME_SIZE], struct sbx_error *e)
 {
-	ssize_t n = readlinkat(names, name, id, SBX_NAME_SIZE - 1);
+	return sbx_stored_link(names, name, id, SBX_NAME_SIZE, e) == -1 ? -1 : sbx_is_id(id);
+}
 
-	id[n > 0 ? n : 0] = '\0';
-	return sbx_is_id(id);
+/* Returns 1 if it is alive or dormant. */
+static int
+exists(const char *id, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, e);
+
+	if (dir == -1)
+		return e->code == SBX_NOT_FOUND ? 0 : -1;
+	return sbx_sandbox_alive(dir) ? 1 : sbx_sandbox_dormant(dir, e);
 }
 
 int
@@ -78,12 +87,14 @@ sbx_name_claim(const char *name, const char *id, struct sbx_error *e)
 
 	if (names == -1 || sbx_lock(names, LOCK_EX, e) == -1)
 		return -1;
-	if (name_holder(names, name, holder)) {
-		SBX_AUTOCLOSE int dir = sbx_sandbox_open(holder, e);
 
-		if (dir != -1 && (sbx_sandbox_alive(dir) || sbx_sandbox_dormant(dir)))
-			return sbx_refuse(e, SBX_EXISTS, "the name %s is taken by %s", name, holder);
-	}
+	int taken = name_holder(names, name, holder, e);
+	if (taken == 1)
+		taken = exists(holder, e);
+	if (taken == -1)
+		return sbx_refuse(e, e->code, "the name %s may be taken: %s", name, e->msg);
+	if (taken == 1)
+		return sbx_refuse(e, SBX_EXISTS, "the name %s is taken by %s", name, holder);
 	unlinkat(names, name, 0);
 	return symlinkat(id, names, name) == 0 ? 0 : sbx_fail(e, errno, "take the name %s", name);
 }
@@ -95,7 +106,7 @@ sbx_name_release(const char *name, const char *id)
 	SBX_AUTOCLOSE int names = sbx_home_open("names", &e);
 	char holder[SBX_NAME_SIZE];
 
-	if (names != -1 && sbx_lock(names, LOCK_EX, &e) == 0 && name_holder(names, name, holder) &&
+	if (names != -1 && sbx_lock(names, LOCK_EX, &e) == 0 && name_holder(names, name, holder, &e) == 1 &&
 	    strcmp(holder, id) == 0)
 		unlinkat(names, name, 0);
 }
@@ -115,9 +126,10 @@ sbx_sandbox_identify(json_object *record, char id[SBX_NAME_SIZE], struct sbx_err
 		return 0;
 
 	SBX_AUTOCLOSE int names = sbx_home_open("names", e);
-	if (names == -1)
+	int held = names == -1 ? -1 : name_holder(names, id, holder, e);
+	if (held == -1)
 		return -1;
-	if (name_holder(names, id, holder)) {
+	if (held == 1) {
 		sbx_json_set_str(record, "id", holder);
 		sbx_json_set_str(record, "name", id);
 		snprintf(id, SBX_NAME_SIZE, "%s", holder);
@@ -148,18 +160,27 @@ sbx_sandbox_alive(int dir)
 	return false;
 }
 
-bool
-sbx_sandbox_dormant(int dir)
+int
+sbx_sandbox_dormant(int dir, struct sbx_error *e)
 {
-	struct sbx_error e;
-	SBX_AUTOPUT json_object *stored = faccessat(dir, SBX_SAVED_DIR, F_OK, 0) == 0 ?
-	    sbx_stored_load(dir, SBX_RECORD_FILE, "", &e) :
-	    NULL;
+	if (faccessat(dir, SBX_SAVED_DIR, F_OK, 0) == -1)
+		return errno == ENOENT ? 0 : sbx_fail(e, errno, "look for the sandbox's saved state");
+
+	SBX_AUTOPUT json_object *stored = sbx_stored_load(dir, SBX_RECORD_FILE, "the paused sandbox", e);
+	if (stored == NULL)
+		return e->errnum == ENOENT ? 0 : -1;
+
 	json_object *dormant = sbx_json_get(stored, "dormant");
 	const char *owner = sbx_json_str(dormant, "owner");
-	SBX_AUTOCLOSE int pidfd = owner != NULL ? sbx_process_find(owner) : -1;
+	if (owner == NULL)
+		return dormant != NULL;
 
-	return dormant != NULL && (owner == NULL || (pidfd != -1 && sbx_wait_fd(pidfd, POLLIN, 0) == -1));
+	SBX_AUTOCLOSE int pidfd = sbx_process_find(owner);
+	if (pidfd == -1)
+		return errno == ESRCH ?
+		    0 :
+		    sbx_refuse(e, SBX_INTERNAL, "look for the paused sandbox's owner: %s", strerror(errno));
+	return sbx_wait_fd(pidfd, POLLIN, 0) == -1;
 }
 
 int
@@ -173,7 +194,9 @@ sbx_sandbox_list(struct sbx_list *ids, bool started, struct sbx_error *e)
 		return -1;
 	for (size_t i = 0; i < names.len; i++) {
 		snprintf(path, sizeof(path), "%.20s/" SBX_RECORD_FILE, names.items[i]);
-		if (sbx_is_id(names.items[i]) && (!started || faccessat(parent, path, F_OK, 0) == 0))
+		if (sbx_is_id(names.items[i]) &&
+		    (!started || faccessat(parent, path, F_OK, 0) == 0 ||
+			(errno != ENOENT && errno != ENOTDIR)))
 			sbx_list_add(ids, names.items[i]);
 	}
 	return 0;
@@ -208,15 +231,16 @@ json_object *
 sbx_sandbox_describe(const char *id, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, e);
-	json_object *record = dir == -1 ? NULL : sbx_sandbox_load(dir, id, e);
+	SBX_AUTOPUT json_object *record = dir == -1 ? NULL : sbx_sandbox_load(dir, id, e);
+	int kept = record == NULL ? -1 : sbx_sandbox_alive(dir) ? 1 : sbx_sandbox_dormant(dir, e);
 
-	if (record == NULL)
+	if (kept == -1)
 		return NULL;
 	sbx_json_unset(record, "format");
 	sbx_json_unset(record, "token_hash");
 	sbx_json_unset(record, "dormant");
 	sbx_json_set_str(record, "id", id);
-	if (!sbx_sandbox_alive(dir) && !sbx_sandbox_dormant(dir))
+	if (kept == 0)
 		sbx_json_set_str(record, "state", "dead");
-	return record;
+	return json_object_get(record);
 }

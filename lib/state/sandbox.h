@@ -37,8 +37,9 @@ void sbx_name_release(const char *name, const char *id);
 int sbx_sandbox_identify(json_object *record, char id[SBX_NAME_SIZE], struct sbx_error *e);
 int sbx_sandbox_open(const char *id, struct sbx_error *e);
 bool sbx_sandbox_alive(int dir);
-/* Whether it is stored whole, and its --owner, if any, still runs. */
-bool sbx_sandbox_dormant(int dir);
+/* Returns 1 if it is stored whole and its --owner, if any, still runs; 0 if not; -1 if there is no telling.
+ */
+int sbx_sandbox_dormant(int dir, struct sbx_error *e);
 /* Lists the ids of all directories, or only of sandboxes that finished starting. */
 int sbx_sandbox_list(struct sbx_list *ids, bool started, struct sbx_error *e);
 

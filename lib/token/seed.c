@@ -64,6 +64,8 @@ read_seed(int dir, const char *path, const char *shown, char seed[SBX_TOKEN_SIZE
 	ssize_t n = sbx_read_full(fd, text, sizeof(text) - 1);
 	bool good = n >= 0 && n == st.st_size && parse(text, (size_t)n, seed);
 	explicit_bzero(text, sizeof(text));
+	if (n == -1)
+		return sbx_fail(e, errno, "read the seed %s", shown);
 	return good ?
 	    1 :
 	    sbx_refuse(e, SBX_CORRUPT, "the seed %s is not 64 hex digits: restore it, or run " ROTATE, shown);
@@ -155,6 +157,8 @@ sbx_store_key(char key[SBX_TOKEN_SIZE], bool make, struct sbx_error *e)
 			return 0;
 		return e->code == SBX_EXISTS ? sbx_store_key(key, false, e) : -1;
 	}
+	if (found == -1 && e->errnum != 0)
+		return sbx_fail(e, e->errnum, "open %s/secrets/" STORE_KEY_FILE, sbx_home_path());
 	if (found != 1 && secrets != -1)
 		return sbx_refuse(e, SBX_CORRUPT,
 		    "%s/secrets/" STORE_KEY_FILE

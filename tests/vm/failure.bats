@@ -94,3 +94,20 @@ signal_vmm() { kill -s "$1" "$vmm"; }
 	output=$(cat record) is '.error.message | test("called off")'
 	no_sandboxes
 }
+
+@test "a paused machine outlasts a gc that cannot read its record or find its owner" {
+	export ASAN_OPTIONS=detect_leaks=0:${ASAN_OPTIONS-}
+	strace -o /dev/null true || skip 'strace does not work here'
+	boot --owner $$
+	inside 'echo kept >f'
+	sbx-ctl pause -s "$id"
+	eventually not keeper_pid "$id"
+	for fault in '-P record.json -e inject=openat:error=EIO' '-P saved -e inject=faccessat,faccessat2:error=EACCES' \
+		'-e inject=pidfd_open:error=EMFILE' "-P /proc/$$/stat -e inject=openat:error=ENOMEM"; do
+		# shellcheck disable=SC2086 # options
+		run -1 --separate-stderr strace -o /dev/null $fault sbx-ctl gc
+		is ".id == \"$id\" and .error != null"
+	done
+	sbx-ctl resume -s "$id"
+	[ "$(inside 'cat f')" = kept ]
+}

@@ -79,3 +79,13 @@ setup() {
 		no_sandboxes
 	done
 }
+
+@test "eviction counts what snapshots share once, and as gone only with the last of them" {
+	own_home_with_kernel
+	cold_boot --memory 160M
+	sbx-ctl pause -s "$id"
+	for name in a b c; do fc-snap save -s "$id" $name; done
+	bytes=$(fc-snap list a -o bytes)
+	[ -z "$(sbx-ctl gc --max-size $((bytes + 1048576)))" ]
+	[ "$(sbx-ctl gc --max-size $((bytes / 2)) -o name | xargs)" = 'a b c' ]
+}
