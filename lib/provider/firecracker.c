@@ -182,6 +182,7 @@ configure(const struct sbx_vm *vm, struct sbx_error *e)
 
 	const char *steps[][2] = {
 		{ "PUT /machine-config", sbx_json_text(machine, NULL) },
+		{ "PUT /cpu-config", SBX_FIRECRACKER_CPU },
 		{ "PUT /boot-source", sbx_json_text(source, NULL) },
 		{ "PUT /drives/image",
 		    "{\"drive_id\":\"image\",\"path_on_host\":\"" SBX_VM_IMAGE

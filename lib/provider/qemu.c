@@ -122,7 +122,7 @@ prepare(struct sbx_vm *vm, struct sbx_error *e)
 
 	add(vm, vm->program, NULL);
 	add(vm, "-accel", vm->kvm ? "kvm" : "tcg,tb-size=128");
-	add(vm, "-cpu", vm->kvm ? "host" : SBX_QEMU_EMULATED_CPU);
+	add(vm, "-cpu", vm->kvm ? SBX_QEMU_KVM_CPU : SBX_QEMU_EMULATED_CPU);
 	add_source(vm);
 	add_number(vm, "-add-fd", "set=1,fd=", vm->console);
 	add_number(vm, "-smp", "", vm->cpus);

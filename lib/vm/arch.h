@@ -15,7 +15,19 @@
 #define SBX_QEMU_PACKAGE "qemu-system-x86"
 #define SBX_QEMU_MACHINE "microvm,pit=on,pic=on,rtc=on,x-option-roms=off"
 /* Emulation copies a byte at a time for a guest that believes in fast string instructions. */
-#define SBX_QEMU_EMULATED_CPU "max,-erms,-fsrm"
+#define SBX_QEMU_EMULATED_CPU "max,-vmx,-svm,-erms,-fsrm"
+/*
+ * No guest gets VMX or SVM, which would open KVM's nested virtualisation to it. With LMCE or SGX, QEMU would
+ * restore the register that enables VMX, and KVM may refuse that for a guest that was saved with VMX.
+ */
+#define SBX_QEMU_KVM_CPU "host,-vmx,-svm,-sgx,lmce=off"
+/* The same two bits of CPUID. Both makers have both leaves, and a bitmap ends with bit 0. */
+#define SBX_FIRECRACKER_CPU \
+	"{\"cpuid_modifiers\":[" \
+	"{\"leaf\":\"0x1\",\"subleaf\":\"0x0\",\"flags\":0," \
+	"\"modifiers\":[{\"register\":\"ecx\",\"bitmap\":\"0b0xxxxx\"}]}," \
+	"{\"leaf\":\"0x80000001\",\"subleaf\":\"0x0\",\"flags\":0," \
+	"\"modifiers\":[{\"register\":\"ecx\",\"bitmap\":\"0b0xx\"}]}]}"
 /* A triple fault is the one way to reset that this machine has. */
 #define SBX_QEMU_KERNEL_ARGS " reboot=t"
 

@@ -17,6 +17,9 @@
 /* Beyond the guest's memory and processors: the VMM's own, and an emulator's translated code. */
 enum { OVERHEAD_MIB = 384, OVERHEAD_THREADS = 128, OVERHEAD_MILLICPUS = 100 };
 
+/* What Firecracker's jailer allows. A guest can make its VMM open a socket for each vsock connection. */
+enum { MAX_FILES = 2048 };
+
 /* For a VMM that is not static. */
 static const char *const libraries[] = { "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib",
 	"/usr/share/qemu", "/usr/share/seabios", "/usr/local/share/qemu" };
@@ -88,6 +91,16 @@ lend_memory(struct sbx_error *e)
 	return sbx_filter_install(SBX_FILTER_LEND_STDIN, e) == 0 ? sbx_take_fd(&memory) : -1;
 }
 
+/* Nothing in the jail can raise the hard limit, so a caller's lower one stays. */
+static int
+limit_files(void)
+{
+	rlim_t most = (rlim_t)sbx_allow_many_files();
+
+	most = SBX_MIN(most, MAX_FILES);
+	return setrlimit(RLIMIT_NOFILE, &(struct rlimit){ most, most });
+}
+
 static int
 enter(void *arg, int link, struct sbx_error *e)
 {
@@ -109,7 +122,7 @@ enter(void *arg, int link, struct sbx_error *e)
 		fcntl(c->vm->inherited[i], F_SETFD, 0);
 	fcntl(c->vm->console, F_SETFD, 0);
 	if (setrlimit(RLIMIT_FSIZE, &size) == -1 || setrlimit(RLIMIT_CORE, &none) == -1 ||
-	    prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == -1)
+	    limit_files() == -1 || prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == -1)
 		return sbx_fail(e, errno, "confine the VMM");
 	if (sbx_filter_install(SBX_FILTER_WORKLOAD, e) == -1 ||
 	    (c->vm->maps_memory_only && (stdio[0] = lend_memory(e)) == -1))

@@ -62,6 +62,16 @@ setup() {
 	[ ! -s "/proc/$vmm/environ" ]
 }
 
+@test "the VMM can open 2048 files, or as many as its caller could" {
+	files() { awk '/^Max open files/ { print $4, $5 }' "/proc/$(vmm_pid)/limits"; }
+	(($(ulimit -Hn) > 2048)) || skip 'the hard limit here is no higher'
+	ulimit -Sn 1024
+	boot
+	[ "$(files)" = '2048 2048' ]
+	id=$(ulimit -n 900 && boot && echo "$id")
+	[ "$(files)" = '900 900' ]
+}
+
 @test "the VMM is under cgroup limits, which hold a guest's root to --cpus" {
 	boot_limited --cpus 0.4 --memory 256M
 	vmm=$(vmm_pid)
