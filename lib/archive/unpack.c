@@ -39,6 +39,7 @@ struct leaf {
 	struct sbx_draft draft;
 	struct timespec mtime;
 	int64_t bytes;
+	bool linked; /* to a file that need not have come from this sender */
 };
 
 struct unpacker {
@@ -306,6 +307,7 @@ make_leaf(struct unpacker *u, int dir, const char *name)
 		return skip_leaf(u, made == 1 && u->plan->without_git ? SBX_SKIP_GIT : SBX_SKIP_CHANGED);
 	}
 	leaf->dir = dir;
+	leaf->linked = hard != NULL;
 	sbx_buf_puts(&leaf->name, name);
 	leaf->mtime = (struct timespec){ archive_entry_mtime(u->entry), archive_entry_mtime_nsec(u->entry) };
 	leaf->bytes = u->bytes - before;
@@ -335,7 +337,8 @@ commit_leaf(struct unpacker *u)
 	if (sbx_edits_refuse(&u->edits, u->e) == -1 ||
 	    (!staged && sbx_draft_commit(&leaf->draft, leaf->name.data, u->shown.data, u->e) == -1))
 		return -1;
-	sbx_edits_note(&u->edits, leaf->dir, leaf->name.data);
+	if (!leaf->linked)
+		sbx_edits_note(&u->edits, leaf->dir, leaf->name.data);
 	return 0;
 }
 

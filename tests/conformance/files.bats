@@ -189,7 +189,7 @@ describe() {
 	[ "$(cat run batch)" = $'text\ntext' ]
 }
 
-@test "write keeps a file's mode, owner and links" {
+@test "write keeps a file's mode and links" {
 	inside 'mkdir d; echo a longer text >d/one; ln d/one two; echo old >d/real; ln -s d/real link; chmod 4750 d/real; chmod 640 two'
 	for text in short 'much longer than it has ever been'; do
 		sbx-fs write -s "$id" two <<<"$text"
@@ -198,8 +198,11 @@ describe() {
 	sbx-fs write -s "$id" --mode 600 two </dev/null
 	sbx-fs write -s "$id" link <<<new
 	[ "$(inside 'stat -c "%a %s" d/one d/real; readlink link; ls -A . d' | xargs)" = '600 0 4750 4 d/real .: d link two d: one real' ]
+}
 
+@test "write keeps the owner of another account's file" {
 	need_separate_accounts
+	inside 'mkdir d; echo old >d/real; ln -s d/real link; chmod 4750 d/real'
 	sbx-fs write -s "$id" -u root link <<<by-root
 	[ "$(inside 'stat -c %U:%G:%a d/real; cat link' | xargs)" = 'user:user:4750 by-root' ]
 	inside 'mkdir closed; touch theirs closed/open; chmod 666 theirs closed/open' -u root

@@ -5,6 +5,7 @@
 #include <archive_entry.h>
 #include <ftw.h>
 #include <limits.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -23,6 +24,7 @@ struct member {
 
 static char arena[PATH_MAX];
 static bool spares_edits;
+static int ledger = -1;
 static time_t claimed; /* as every member's modification time */
 
 static void
@@ -62,7 +64,7 @@ static int
 extract(const struct sbx_buf *archive, json_object *result, struct sbx_error *e)
 {
 	struct sbx_unpack plan = { ".", "dest", .confine_links = true, .max_bytes = 1 << 20,
-		.without_git = true, .spare_edits = spares_edits };
+		.without_git = true, .spare_edits = spares_edits, .ledger = &ledger };
 	int pair[2];
 
 	socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
@@ -320,7 +322,12 @@ edits_are_spared(void)
 		    NULL);
 		CHECK(holds("dest/edited", "kept") && !exists("dest/new") && !exists("dest/d"), NULL);
 	}
-	claimed = now + 2;
+	/* A link to it does not make it the sender's own. */
+	ledger = memfd_create("ledger", 0);
+	claimed = 0;
+	CHECK(COPY({ 'h', "top/twin", "top/edited" }) == 0 && COPY({ '-', "top/edited", NULL }) == -1, NULL);
+	sbx_closep(&ledger);
+	claimed = time(NULL) + 2;
 	CHECK(COPY({ '-', "top/edited", NULL }) == 0 && holds("dest/edited", "evil"), NULL);
 	spares_edits = false;
 	claimed = 0;
