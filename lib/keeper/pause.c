@@ -52,9 +52,9 @@ share_saved(const struct sbx_keeper *k, int data, json_object *meta, struct sbx_
 	return 0;
 }
 
-/* With the sandbox paused: fills the draft's directory, and s->meta. */
+/* With the sandbox paused: fills the draft's directory, and s->meta. kind may be NULL. */
 static int
-capture(struct sbx_keeper *k, struct sbx_snapshot *s, bool last, struct sbx_error *e)
+capture(struct sbx_keeper *k, struct sbx_snapshot *s, const char *kind, bool last, struct sbx_error *e)
 {
 	struct sbx_machine *m = &k->machine;
 	SBX_AUTOCLOSE int data = openat(s->dir, SBX_SNAPSHOT_DATA, SBX_O_DIR | O_NOFOLLOW);
@@ -65,6 +65,7 @@ capture(struct sbx_keeper *k, struct sbx_snapshot *s, bool last, struct sbx_erro
 	sbx_json_set_int(s->meta, "format", SBX_FORMAT);
 	if (k->dormant)
 		return share_saved(k, data, s->meta, e);
+	sbx_json_set_str(s->meta, "kind", kind);
 	sbx_json_set_str(s->meta, "provider", m->provider->name);
 	sbx_json_set_str(s->meta, "parent", m->id);
 	sbx_json_set_time(s->meta, "created", sbx_wall_clock() / 1000);
@@ -85,7 +86,7 @@ sbx_keeper_save(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 	if (!k->paused && m->provider->set_paused(m, true, e) == -1)
 		return -1;
 
-	int result = capture(k, &s, false, e);
+	int result = capture(k, &s, sbx_json_str(v->request, "kind"), false, e);
 	if ((!k->paused && m->provider->set_paused(m, false, result == 0 ? e : &later) == -1) ||
 	    result == -1 || sbx_publish(s.dir, SBX_SNAPSHOT_FILE, sbx_json_text(s.meta, NULL), 0, e) == -1)
 		return -1;
@@ -115,7 +116,7 @@ store_machine(struct sbx_keeper *k, struct sbx_error *e)
 
 	if (sbx_remove_tree(dir, SBX_SAVED_DIR, 0, e) == -1 ||
 	    (s.dir = sbx_private_dir(dir, SBX_SAVED_DIR, 0, e)) == -1 ||
-	    sbx_make_dirs(s.dir, SBX_SNAPSHOT_DATA, 0700, e) == -1 || capture(k, &s, true, e) == -1 ||
+	    sbx_make_dirs(s.dir, SBX_SNAPSHOT_DATA, 0700, e) == -1 || capture(k, &s, NULL, true, e) == -1 ||
 	    sbx_snapshot_seal(&s, SBX_SEAL_SYNC, e) == -1)
 		return -1;
 	sync_entries("sandboxes");

@@ -78,22 +78,44 @@ show(struct sbx_vm *vm, const char *inside, const char *dir, const char *name, b
 	    name != NULL ? name : base_name(inside));
 }
 
-/* The VMM has another uid, hence the modes. The sandbox's directory keeps other users out. */
 static int
-assemble_new(struct sbx_vm *vm, struct sbx_machine *m, const struct sbx_boot *boot, int *lock,
-    struct sbx_error *e)
+show_kernel(struct sbx_vm *vm, int *lock, struct sbx_error *e)
 {
 	struct sbx_kernel kernel = { .lock = -1 };
 	char agent[PATH_MAX];
 	int opened = sbx_find_sibling("sbx-agent", agent, e) == 0 ? sbx_kernel_open(&kernel, agent, e) : -1;
 
 	*lock = kernel.lock;
-	if (opened == -1 ||
-	    sbx_image_disk(boot->image, vm->dir, base_name(SBX_VM_IMAGE), &m->config, e) == -1)
+	if (opened == -1)
 		return -1;
 	snprintf(kernel_version, sizeof(kernel_version), "%s", kernel.version);
 	show(vm, SBX_VM_KERNEL, SBX_KERNEL_DIR, "vmlinux", false);
 	show(vm, SBX_VM_INITRD, ".", kernel.initrd, false);
+	return 0;
+}
+
+/* The VMM has another uid, hence the modes. The sandbox's directory keeps other users out. */
+static int
+take_disks(struct sbx_vm *vm, const struct sbx_snapshot *from, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int data = openat(from->dir, SBX_SNAPSHOT_DATA, SBX_O_DIR | O_NOFOLLOW);
+
+	if (sbx_share_at(data, "image", vm->dir, "image") == -1 ||
+	    sbx_copy_at(data, "disk", vm->dir, "disk", 0666) == -1)
+		return sbx_fail(e, errno, "make the sandbox's disk");
+	return 0;
+}
+
+static int
+assemble_new(struct sbx_vm *vm, struct sbx_machine *m, const struct sbx_boot *boot, int *lock,
+    struct sbx_error *e)
+{
+	if (show_kernel(vm, lock, e) == -1)
+		return -1;
+	if (boot->snapshot.dir != -1)
+		return take_disks(vm, &boot->snapshot, e);
+	if (sbx_image_disk(boot->image, vm->dir, base_name(SBX_VM_IMAGE), &m->config, e) == -1)
+		return -1;
 
 	SBX_AUTOCLOSE int template = sbx_disk_template(vm->disk_bytes, e);
 	if (template == -1)
@@ -138,12 +160,7 @@ assemble_saved(struct sbx_vm *vm, struct sbx_error *e)
 	snprintf(path, sizeof(path), "%s/" SBX_SNAPSHOT_DATA, vm->snapshot->path);
 	show(vm, SBX_VM_MEMORY, path, NULL, false);
 	show(vm, SBX_VM_STATE, path, NULL, false);
-	if (check_sizes(vm, data, e) == -1)
-		return -1;
-	if (sbx_share_at(data, "image", vm->dir, "image") == -1 ||
-	    sbx_copy_at(data, "disk", vm->dir, "disk", 0666) == -1)
-		return sbx_fail(e, errno, "make the sandbox's disk");
-	return 0;
+	return check_sizes(vm, data, e) == 0 ? take_disks(vm, vm->snapshot, e) : -1;
 }
 
 int
@@ -155,7 +172,7 @@ sbx_vm_assemble(struct sbx_vm *vm, const struct sbx_vmm *vmm, struct sbx_machine
 
 	in_force = sbx_vm_limits(&boot->limits);
 	vm->dir = m->dir;
-	vm->snapshot = boot->snapshot.dir != -1 ? &boot->snapshot : NULL;
+	vm->snapshot = sbx_snapshot_has_memory(boot->snapshot.meta) ? &boot->snapshot : NULL;
 	size_guest(vm, m);
 	if (vm->snapshot == NULL)
 		write_kernel_args(vm, vmm);
@@ -202,10 +219,20 @@ describe(const struct sbx_vm *vm, json_object *meta)
 	sbx_json_set_int(limits, "memory", in_force.memory.value);
 	sbx_json_set_int(limits, "pids", in_force.pids.value);
 	sbx_json_set_int(limits, "disk", in_force.disk.value);
-	sbx_json_set_str(meta, "kind", SBX_KIND_MEMORY);
 	sbx_json_set_str(meta, "kernel", kernel_version);
 	sbx_snapshot_note_need(meta, "vmm", vm->vmm);
 	sbx_snapshot_note_need(meta, "processor", processor(vm));
+}
+
+static int
+store_memory(struct sbx_vm *vm, const struct sbx_vmm *vmm, int data, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int state = sbx_new_file(data, "state", 0644);
+	SBX_AUTOCLOSE int memory = state == -1 ? -1 : sbx_new_file(data, "memory", 0644);
+
+	if (memory == -1 || ftruncate(memory, vm->memory_mib * SBX_MIB) == -1)
+		return sbx_fail(e, errno, "write the snapshot");
+	return vmm->save(vm, state, memory, e);
 }
 
 /* The VMM can write none of the files in data, unless it is about to be killed. */
@@ -213,18 +240,17 @@ int
 sbx_vm_store(struct sbx_vm *vm, const struct sbx_vmm *vmm, int data, json_object *meta, bool last,
     struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int state = sbx_new_file(data, "state", 0644);
-	SBX_AUTOCLOSE int memory = state == -1 ? -1 : sbx_new_file(data, "memory", 0644);
+	bool whole = !sbx_json_is(meta, "kind", SBX_KIND_FILES);
 
-	if (memory == -1 || ftruncate(memory, vm->memory_mib * SBX_MIB) == -1 ||
-	    sbx_share_at(vm->dir, "image", data, "image") == -1)
+	if (sbx_share_at(vm->dir, "image", data, "image") == -1)
 		return sbx_fail(e, errno, "write the snapshot");
-	if (vmm->save(vm, state, memory, e) == -1)
+	if (whole && store_memory(vm, vmm, data, e) == -1)
 		return -1;
 	if (last ?
 		sbx_share_at(vm->dir, "disk", data, "disk") == -1 || fchmodat(data, "disk", 0644, 0) == -1 :
 		sbx_copy_at(vm->dir, "disk", data, "disk", 0644) == -1)
 		return sbx_fail(e, errno, "write the snapshot's disk");
 	describe(vm, meta);
-	return check_sizes(vm, data, e);
+	sbx_json_set_str(meta, "kind", whole ? SBX_KIND_MEMORY : SBX_KIND_FILES);
+	return whole ? check_sizes(vm, data, e) : 0;
 }

@@ -46,8 +46,9 @@ sbx_vm_probe(const struct sbx_boot *boot, struct sbx_error *e)
 	if (sbx_vm_limits(&boot->limits).memory.value > SBX_MIN(host, MAX_MIB * SBX_MIB))
 		return sbx_refuse(e, SBX_INVALID, "--memory: a virtual machine here has at most %lldM",
 		    (long long)SBX_MIN(host / SBX_MIB, MAX_MIB));
+	/* Files without a name are another machine's disks. */
 	if (boot->snapshot.dir != -1)
-		return sbx_snapshot_has_memory(boot->snapshot.meta) ?
+		return sbx_snapshot_has_memory(boot->snapshot.meta) || boot->from == NULL ?
 		    0 :
 		    sbx_refuse(e, SBX_UNSUPPORTED, "a virtual machine cannot start from a snapshot of files");
 	if (!sbx_find_program("mke2fs", path))
