@@ -73,7 +73,7 @@ static const char help[] =
     "  -e, --env NAME[=VALUE]  a variable for every command\n"
     "      --env-file FILE   the same for each line of FILE\n"
     "      --inherit-env     pass the host's environment, less what looks secret\n"
-    "      --fs-root DIR     the working directory, and all that sbx-fs sees (default /workspace)\n"
+    "      --fs-root DIR     work there, not in /workspace, and let sbx-fs reach nothing else\n"
     "  -o, --output FIELDS   print one field as plain bytes, or several as CSV\n";
 
 const struct sbx_limits sbx_default_limits = {

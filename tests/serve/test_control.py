@@ -99,8 +99,11 @@ def test_the_sdk_and_the_tools_share_their_sandboxes(sdk):
     assert [(str(each.pid), each.cmd, each.args) for each in theirs.commands.list()] == [
         (pid, "sleep", ["1000"])
     ]
+    assert theirs.files.write("/tmp/g", "y").path == "/tmp/g"
+    assert theirs.files.rename("/tmp/g", "g").path == "/workspace/g"
+    assert theirs.files.read("/etc/hostname") == theirs.sandbox_id + "\n"
     with pytest.raises(e2b.FileNotFoundException):
-        theirs.files.read("/etc/passwd")
+        theirs.files.read("../etc/passwd")
 
 
 def test_a_template_is_an_image_a_snapshot_a_pool_or_another_name(serve):
