@@ -39,6 +39,18 @@ backdate() {
 	done
 }
 
+@test "a signal passes through the tools of sbx-desktop, in both directions" {
+	for target in group sbx-ctl; do
+		start 'sbx-boot | sbx-exec -- sleep 300 | sbx-desktop | sbx-ctl stop -o state,error.code'
+		eventually working 1
+		for each in 'sbx-exec --stream --timeout 2m -e' sbx-browser 'sbx-token link$' sbx-ctl; do eventually listens "$each"; done
+		if [ $target = group ]; then kill -- "-$group"; else kill "$(tool_pid $target)"; fi
+		ends_with 143
+		[ "$(<out)" = stopped,cancelled ]
+		no_sandboxes
+	done
+}
+
 @test "a copy that is stuck is given up" {
 	for copy in 'put big .' 'get big got'; do
 		truncate -s 1M big
