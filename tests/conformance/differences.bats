@@ -55,9 +55,12 @@ agrees() {
 	agrees /dev/tty inside 'exec stty size </dev/tty' -t
 }
 
-@test "GNU ls and /proc are as the table says" {
+@test "GNU coreutils and /proc are as the table says" {
 	boot_limited --memory 256M
-	! offers 'host image' || agrees 'GNU ls' sbx-run -i host --no-stdin -- ls /etc
+	if offers 'host image'; then
+		agrees 'GNU ls' sbx-run -i host --no-stdin -- ls /etc
+		agrees 'copied FIFOs' sbx-run -i host --no-stdin -c 'mkfifo pipe && cp -a pipe copy'
+	fi
 	agrees 'own /proc' test "$(inside 'awk "/^MemTotal/ { print \$2 }" /proc/meminfo')" -le $((256 << 10))
 }
 

@@ -6,12 +6,13 @@ mkdir -p tree/deep/er
 printf 'pear\napple\nfig\napple\n' >tree/fruit
 ln tree/fruit tree/same
 ln -s ../fruit tree/deep/link
-mkfifo tree/pipe
 truncate -s 3M tree/holes
 install -m 751 /bin/true tree/program
 touch -h -d @1000000000 tree/* tree/deep/*
 cp -a tree copy
 mv copy moved
+mkfifo moved/pipe
+touch -d @1000000000 moved/pipe
 
 ls -AF moved
 stat -c '%n %F %a %h %Y' moved/{fruit,pipe,holes,program,deep/link}
