@@ -19,6 +19,9 @@ $(STATIC_HELPERS): $(B)/tests/%: $$(wildcard tests/support/$$*.c tests/bench/$$*
 check: test-programs
 	tests/suites.sh $(B)
 
+check-all: test-programs
+	tests/suites.sh $(B) all
+
 check-firecracker: test-programs
 	tests/suites.sh $(B) firecracker
 

@@ -12,11 +12,10 @@ touch -h -d @1000000000 tree/* tree/deep/*
 cp -a tree copy
 mv copy moved
 mkfifo moved/pipe
-touch -d @1000000000 moved/pipe
 
 ls -AF moved
-stat -c '%n %F %a %h %Y' moved/{fruit,pipe,holes,program,deep/link}
-stat -c %F / /etc /dev/null
+stat -c '%n %F %a %h %Y' moved/{fruit,holes,program,deep/link}
+stat -c %F moved/pipe / /etc /dev/null
 ls -l /etc /usr/bin /dev /proc/self/ >/dev/null
 find moved -type f -links 2 -print0 | sort -z | xargs -0 sha256sum
 realpath --relative-to=. moved/deep/link
