@@ -5,9 +5,9 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/timerfd.h>
 
+#include "base/inherited.h"
 #include "base/io.h"
 #include "base/program.h"
 #include "base/text.h"
@@ -80,6 +80,25 @@ sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e)
 	return sbx_sandbox_store(k->machine.dir, k->machine.record, k->token_hash, e);
 }
 
+static bool forked_before;
+
+/* A machine's processes descend from its own kernel, and a container's from its engine. */
+static void
+forget_caller(const struct sbx_provider *provider)
+{
+	SBX_AUTOBUF struct sbx_buf left = { 0 };
+	struct sbx_error ignored;
+
+	sbx_inherited_reset();
+	/* Written by root, this is also the least that a workload can choose for itself. */
+	sbx_write_control(AT_FDCWD, "/proc/self/oom_score_adj", &ignored, "0");
+	if (provider == NULL || provider->own_kernel || provider->own_images || forked_before)
+		return;
+	sbx_inherited_describe(&left);
+	if (left.len > 0)
+		sbx_warn("note: the sandbox inherits what its caller cannot undo: %s", left.data);
+}
+
 /* Lets go of the caller's session, descriptors and directory, none of which may be held up. */
 static int
 detach(struct sbx_keeper *k, struct sbx_error *e)
@@ -91,8 +110,7 @@ detach(struct sbx_keeper *k, struct sbx_error *e)
 	sbx_close_others((int[]){ k->launcher, k->owner, k->start->dormant, k->start->boot->snapshot.dir },
 	    4);
 	setsid();
-	umask(022);
-	sbx_reset_signals();
+	forget_caller(k->start->provider);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	sigemptyset(&ending);
@@ -302,6 +320,7 @@ sbx_keeper_fork(struct sbx_keeper_start *start, struct sbx_error *e)
 	}
 
 	int why = errno;
+	forked_before = true;
 	close(pair[1]);
 	if (pid == -1) {
 		close(pair[0]);
