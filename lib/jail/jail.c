@@ -48,14 +48,30 @@ sbx_jail_abort(int link, const struct sbx_error *e)
 }
 
 /* Conveniences, so a host that refuses one still gets a sandbox. */
-void
-sbx_jail_tune_network(int first_gid, int last_gid)
+static void
+tune_network(int sysctls, int first_gid, int last_gid)
 {
 	struct sbx_error ignored;
 
-	sbx_write_control(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", &ignored, "0");
-	sbx_write_control(AT_FDCWD, "/proc/sys/net/ipv4/ping_group_range", &ignored, "%d %d", first_gid,
-	    last_gid);
+	sbx_write_control(sysctls, "ipv4/ip_unprivileged_port_start", &ignored, "0");
+	sbx_write_control(sysctls, "ipv4/ping_group_range", &ignored, "%d %d", first_gid, last_gid);
+}
+
+void
+sbx_jail_tune_network(int first_gid, int last_gid)
+{
+	SBX_AUTOCLOSE int sysctls = open(SBX_NET_SYSCTLS, SBX_O_PATH);
+
+	tune_network(sysctls, first_gid, last_gid);
+}
+
+int
+sbx_jail_adopt_network(int pidfd, int sysctls, struct sbx_error *e)
+{
+	if (setns(pidfd, CLONE_NEWNET) == -1)
+		return sbx_fail(e, errno, "enter the workload's network");
+	tune_network(sysctls, 0, SBX_ID_COUNT - 1);
+	return sbx_jail_loopback(e);
 }
 
 static void

@@ -57,6 +57,9 @@ _Noreturn void sbx_jail_abort(int link, const struct sbx_error *e);
 /* These set up any new network stack, a virtual machine's too. The groups may ping. */
 int sbx_jail_loopback(struct sbx_error *e);
 void sbx_jail_tune_network(int first_gid, int last_gid);
+/* Enters a process's new stack, and does both. sysctls is this directory, from before it became read-only. */
+#define SBX_NET_SYSCTLS "/proc/sys/net"
+int sbx_jail_adopt_network(int pidfd, int sysctls, struct sbx_error *e);
 
 /* Runs the jail's file argv[0] beside its first process, with all capabilities there, and waits for it. */
 int sbx_jail_visit(const struct sbx_jail *jail, const struct sbx_idmap *ids, char *const argv[],

@@ -10,11 +10,14 @@
 
 #define SBX_CAP(name) ((uint64_t)1 << CAP_##name)
 
-/* What root inside a sandbox has: power over its own files and processes, and none over the jail. */
+/*
+ * What root inside a sandbox has: power over its own files and processes, and none over the jail. The filter
+ * keeps NET_RAW to ICMP.
+ */
 /* clang-format off */
 #define SBX_EACH_WORKLOAD_CAP(X) \
 	X(CHOWN) X(DAC_OVERRIDE) X(FOWNER) X(FSETID) X(KILL) X(SETGID) X(SETUID) X(SETPCAP) X(NET_BIND_SERVICE) \
-	X(SYS_CHROOT) X(AUDIT_WRITE) X(SETFCAP)
+	X(NET_RAW) X(SYS_CHROOT) X(AUDIT_WRITE) X(SETFCAP)
 #define SBX_OR_CAP(name) | SBX_CAP(name)
 /* clang-format on */
 #define SBX_CAPS_WORKLOAD (0 SBX_EACH_WORKLOAD_CAP(SBX_OR_CAP))

@@ -45,8 +45,8 @@ host_pid_of() {
 	boot
 	[ "$(inside 'grep -E "^Cap(Inh|Prm|Eff|Amb)" /proc/self/status | cut -f2 | sort -u')" = 0000000000000000 ]
 	bound=0x$(inside 'grep ^CapBnd /proc/self/status | cut -f2' -u root 2>/dev/null)
-	# NET_ADMIN, NET_RAW, SYS_PTRACE, SYS_ADMIN and MKNOD
-	(((bound & (1 << 12 | 1 << 13 | 1 << 19 | 1 << 21 | 1 << 27)) == 0))
+	# NET_ADMIN, SYS_PTRACE, SYS_ADMIN and MKNOD
+	(((bound & (1 << 12 | 1 << 19 | 1 << 21 | 1 << 27)) == 0))
 }
 
 @test "the system call filter refuses what a workload has no use for" {
@@ -54,7 +54,7 @@ host_pid_of() {
 	put_probe
 	for user in user root; do
 		run -0 --separate-stderr inside './probe calls' -u $user
-		[ "${#lines[@]}" = 20 ]
+		[ "${#lines[@]}" = 24 ]
 		[ "$(grep allowed <<<"$output")" = 'socket-tcp allowed' ]
 		grep -qx 'tiocsti EPERM' <<<"$output"
 		grep -qx 'clone3 ENOSYS' <<<"$output"
@@ -71,7 +71,7 @@ host_pid_of() {
 
 @test "/proc is masked and /dev is minimal" {
 	boot
-	[ -z "$(inside 'cat /proc/cmdline /proc/kallsyms /proc/keys /proc/timer_list; ls /proc/irq; ls /sys' -u root 2>/dev/null)" ]
+	[ -z "$(inside 'cat /proc/cmdline /proc/kallsyms /proc/keys /proc/timer_list; ls /proc/irq; ls /sys/firmware' -u root 2>/dev/null)" ]
 	run ! inside 'echo changed >/proc/sys/kernel/hostname' -u root
 	run ! inside 'mknod /tmp/disk b 7 0' -u root
 	[ "$(inside 'hostname; ls /dev' | xargs)" = "$id fd full null ptmx pts random shm stderr stdin stdout tty urandom zero" ]

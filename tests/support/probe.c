@@ -60,6 +60,10 @@ try_calls(void)
 	say("tiocsti", syscall(SYS_ioctl, 0, TIOCSTI | 1UL << 32, "x"));
 	say("socket-alg", socket(AF_ALG, SOCK_SEQPACKET, 0));
 	say("socket-packet", socket(AF_PACKET, SOCK_RAW, 0));
+	say("socket-old-packet", socket(AF_INET, SOCK_PACKET, 0));
+	say("socket-raw-tcp", socket(AF_INET, SOCK_RAW, IPPROTO_TCP));
+	say("socket-raw-ip", socket(AF_INET, SOCK_RAW, IPPROTO_RAW));
+	say("socket-raw-udp6", socket(AF_INET6, SOCK_RAW, IPPROTO_UDP));
 	say("socket-netfilter", socket(AF_NETLINK, SOCK_RAW, NETLINK_NETFILTER));
 	say("socket-sctp", socket(AF_INET, SOCK_SEQPACKET, 0));
 	say("socket-tcp", socket(AF_INET, SOCK_STREAM, 0));
