@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "boot/env.h"
+#include "diagnose.h"
 #include "wire/frame.h"
 #include "wire/message.h"
 
@@ -128,7 +129,8 @@ op_exec(struct call *call, struct sbx_error *e)
 	SBX_AUTOPUT json_object *reply = sbx_json_object();
 	int64_t timeout = sbx_json_int(call->request, "timeout_ms", 0);
 	SBX_AUTO(tree_release)
-	struct command c = { .tag = -1,
+	struct command c = { .program = &p,
+		.tag = -1,
 		.group = -1,
 		.mark = agent.flat ? call->number : 0,
 		.input = -1,
@@ -251,6 +253,7 @@ has_writers(const struct command *c)
 static void
 settle(struct command *c)
 {
+	struct sbx_error cause;
 	int queued;
 
 	c->settled = true;
@@ -259,7 +262,9 @@ settle(struct command *c)
 		if (c->output[i] != -1 && ioctl(c->output[i], FIONREAD, &queued) == 0)
 			c->owed[i] = c->terminal != -1 ? TERMINAL_BACKLOG : (size_t)queued;
 	session_hang_up(c);
-	if (c->linger.abandoned)
+	if (diagnose_exit(c->program, (int)sbx_json_int(c->result, "exit_code", 0), &cause))
+		remark(c, cause.msg);
+	else if (c->linger.abandoned)
 		remark(c, "output may be missing: gave up waiting for a filter that the command left behind");
 }
 

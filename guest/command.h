@@ -12,6 +12,7 @@
 #define MAX_FORWARDED 1024
 
 struct command {
+	const struct program *program;
 	pid_t pid;	 /* as the helper sees it */
 	pid_t inner_pid; /* as the workload and the client do */
 	int tag;	 /* a cgroup namespace that all its descendants share, and nothing else */
@@ -27,13 +28,13 @@ struct command {
 	int64_t started, deadline, oom_kills;
 	int64_t alarm; /* when command_wait returns even without an event */
 	bool timed_out, signalled;
-	json_object *info;	 /* its entry in the list of commands */
-	json_object *result;	 /* NULL until it has exited */
-	struct lingering linger; /* after that, the wait for its filters */
-	bool held_up;		 /* its output is not being read, as a client is behind */
-	bool settled;		 /* that wait is over */
-	size_t owed[2];		 /* and then, how much more of each output is its own */
-	char remark[320];	 /* a last line for its stderr, or empty */
+	json_object *info;			   /* its entry in the list of commands */
+	json_object *result;			   /* NULL until it has exited */
+	struct lingering linger;		   /* after that, the wait for its filters */
+	bool held_up;				   /* its output is not being read, as a client is behind */
+	bool settled;				   /* that wait is over */
+	size_t owed[2];				   /* and then, how much more of each output is its own */
+	char remark[sizeof(struct sbx_error) + 8]; /* a last line for its stderr, or empty */
 };
 
 struct program {

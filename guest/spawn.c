@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "boot/env.h"
 #include "command.h"
+#include "diagnose.h"
 #include "jail/idmap.h"
 #include "jail/privilege.h"
 #include "mark.h"
@@ -194,11 +195,7 @@ search_and_exec(const struct program *p)
 		execve(name, p->argv.items, p->env.items);
 		return errno;
 	}
-	for (int len = 0; dirs != NULL; dirs = dirs[len] == ':' ? dirs + len + 1 : NULL) {
-		len = (int)strcspn(dirs, ":");
-		if (snprintf(path, sizeof(path), "%.*s%s%s", len, dirs, len > 0 ? "/" : "", name) >=
-		    (int)sizeof(path))
-			continue;
+	while (next_candidate(&dirs, name, path)) {
 		execve(path, p->argv.items, p->env.items);
 		if (errno != ENOENT && errno != ENOTDIR && errno != EACCES)
 			return errno;
@@ -226,6 +223,7 @@ run_child(void *arg)
 		int why = search_and_exec(p);
 
 		sbx_error_sys(&f.error, why, "run %.200s", p->argv.items[0]);
+		diagnose_start(p, why, &f.error);
 		f.status = why == ENOENT ? 127 : why == EAGAIN ? -1 : 126;
 	}
 	sbx_write_all(child->link, &f, sizeof(f));

@@ -238,6 +238,8 @@ run_direct(struct options *o)
 		sbx_record_fail(record, &e);
 	else if (!o->json && sbx_json_is(record, "reason", "oom"))
 		sbx_warn("the command was killed: the sandbox ran out of memory");
+	if (!o->json && (status == 126 || status == 127))
+		hint_host_program(&o->argv, result == 0);
 
 	if (o->json && sbx_record_print(record, o->cli.output, &e) == -1)
 		status = sbx_cli_fail(&e, status != 0 ? status : SBX_EXIT_OWN_FAILURE);

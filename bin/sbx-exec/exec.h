@@ -17,3 +17,6 @@ struct options {
 /* Both return the exit status. */
 int run_records(struct options *o);
 int run_direct(struct options *o);
+
+/* Says so if a command that was not found names a program of the host's that no image shows. */
+void hint_host_program(const struct sbx_list *argv, bool started);
