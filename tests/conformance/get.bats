@@ -52,7 +52,7 @@ state_of() { find "$1" -printf '%p %y %s %T@ %C@\n' | sort; }
 		for ((i = RANDOM % 3; i >= 0; i--)); do name+=${parts[RANDOM % ${#parts[@]}]}; done
 		[[ $name =~ ^\.\.?$ ]] || touch -- "names/$name"
 	done
-	touch names/{.gitignore,.github,x.git,git,'.git . ','.git::$INDEX_ALLOCATION','a\.git',$'.g\xe2\x80\x8dit'}
+	(cd names && touch .gitignore .github x.git git '.git . ' '.git::$INDEX_ALLOCATION' 'a\.git' $'.g\xe2\x80\x8dit')
 	list() { find "$1" -mindepth 1 -printf '%P\n' | LC_ALL=C sort; }
 	blob=$(git -C repo rev-parse HEAD:other)
 	git -C repo read-tree --empty
@@ -82,7 +82,7 @@ state_of() { find "$1" -printf '%p %y %s %T@ %C@\n' | sort; }
 		run -1 --separate-stderr sbx-fs get hook $dest <<<"$id"
 		is '.error.code == "denied" and (.error.message | contains("--with-git"))'
 	done
-	[ -z "$(grep -rl evil .)" ]
+	not grep -r evil .
 	[[ ! -e repo/vendor/planted && ! -e repo/.git/new && ! -e new ]]
 	sbx-fs get -s "$id" hook repo/vendor/bare/tree
 	sbx-fs get -s "$id" --with-git hook own
