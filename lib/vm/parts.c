@@ -254,3 +254,10 @@ sbx_vm_store(struct sbx_vm *vm, const struct sbx_vmm *vmm, int data, json_object
 	sbx_json_set_str(meta, "kind", whole ? SBX_KIND_MEMORY : SBX_KIND_FILES);
 	return whole ? check_sizes(vm, data, e) : 0;
 }
+
+int
+sbx_vm_reclaim_disk(const struct sbx_vm *vm, struct sbx_error *e)
+{
+	return fchmodat(vm->dir, "disk", 0666, 0) == 0 ? 0 :
+							 sbx_fail(e, errno, "take back the sandbox's disk");
+}

@@ -185,7 +185,8 @@ static int
 rejoin(struct sbx_machine *m, struct sbx_error *e)
 {
 	vm.deadline = sbx_now() + keeper.patience_ms;
-	if ((keeper.carrier.mux.link = keeper.vmm->carry_on(&vm, keeper.carrier.mux.link, e)) == -1 ||
+	if (sbx_vm_reclaim_disk(&vm, e) == -1 ||
+	    (keeper.carrier.mux.link = keeper.vmm->carry_on(&vm, keeper.carrier.mux.link, e)) == -1 ||
 	    sbx_mux_rejoin(keeper.carrier.mux.link, true, e) == -1 ||
 	    sbx_await_guest(keeper.unwanted, keeper.carrier.mux.link, vm.deadline, e) == -1 ||
 	    sbx_carrier_resume(&keeper.carrier, e) == -1)

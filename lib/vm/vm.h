@@ -90,6 +90,8 @@ int sbx_vm_assemble(struct sbx_vm *vm, const struct sbx_vmm *vmm, struct sbx_mac
     const struct sbx_boot *boot, int *lock, struct sbx_error *e);
 int sbx_vm_store(struct sbx_vm *vm, const struct sbx_vmm *vmm, int data, json_object *meta, bool last,
     struct sbx_error *e);
+/* Makes the disk writable again, in case a last save was given up. QEMU opens it anew to carry on. */
+int sbx_vm_reclaim_disk(const struct sbx_vm *vm, struct sbx_error *e);
 /* Notes the VMM's release, and refuses a snapshot that is for another, or for another processor. */
 int sbx_vm_check_host(struct sbx_vm *vm, const char *name, int64_t major, int64_t minor, struct sbx_error *e);
 
