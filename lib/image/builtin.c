@@ -195,18 +195,6 @@ sbx_image_is_builtin(const char *name)
 	return strcmp(name, "host") == 0 || strcmp(name, "default") == 0;
 }
 
-void
-sbx_builtin_version(const char *name, char version[SBX_NAME_SIZE])
-{
-	struct sbx_error e;
-	SBX_AUTOCLOSE int images = sbx_home_open("images", &e);
-	SBX_AUTOCLOSE int dir = openat(images, name, SBX_O_PATH);
-
-	memset(version, 0, SBX_NAME_SIZE);
-	if (readlinkat(dir, SBX_VERSION_LINK, version, SBX_NAME_SIZE - 1) == -1)
-		version[0] = '\0';
-}
-
 int
 sbx_builtin_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *image, struct sbx_error *e)
 {
@@ -236,7 +224,8 @@ sbx_builtin_open(const char *name, const struct sbx_idmap *ids, struct sbx_image
 	sbx_random_name(image->version, SBX_ID_LENGTH);
 	if (symlinkat(image->version, dir, SBX_VERSION_LINK) == -1 && errno != EEXIST)
 		return sbx_fail(e, errno, "write in images/%s", name);
-	sbx_builtin_version(name, image->version);
+	if (sbx_image_resolve(name, image->version, e) == -1)
+		return -1;
 	image->config = NULL;
 	return sbx_format(image->tree, sizeof(image->tree), e, "images/%s/%s/root", name, variant);
 }

@@ -15,7 +15,6 @@ void sbx_image_host_system(struct sbx_buf *out);
 /* Their share of image/image.h. */
 int sbx_builtin_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *image,
     struct sbx_error *e);
-void sbx_builtin_version(const char *name, char version[SBX_NAME_SIZE]);
 int sbx_builtin_remove(const char *name, struct sbx_error *e);
 
 /* A link in images/NAME, whose text is the version. */

@@ -86,21 +86,12 @@ sbx_image_check(const char *name, struct sbx_error *e)
 }
 
 void
-sbx_image_version(const char *name, char version[SBX_NAME_SIZE])
-{
-	if (sbx_image_is_builtin(name))
-		sbx_builtin_version(name, version);
-	else
-		sbx_version_resolve(name, version);
-}
-
-void
 sbx_image_version_used(const char *name, char version[SBX_NAME_SIZE])
 {
 	if (used.dir != -1 && strcmp(name, used.name) == 0)
 		memcpy(version, used.version, SBX_NAME_SIZE);
 	else
-		sbx_image_version(name, version);
+		sbx_image_resolve(name, version, &(struct sbx_error){ 0 });
 }
 
 /* Children that are still ending may have the descriptor too, so closing it would not do. */
@@ -119,8 +110,7 @@ sbx_image_collect_used(void)
 
 	if (used.dir == -1 || sbx_image_is_builtin(used.name))
 		return;
-	sbx_version_resolve(used.name, now);
-	if (strcmp(now, used.version) != 0)
+	if (sbx_image_resolve(used.name, now, &left_to_gc) == 0 && strcmp(now, used.version) != 0)
 		sbx_image_sweep(&left_to_gc);
 }
 
@@ -145,9 +135,7 @@ sbx_image_describe(const char *name, struct sbx_error *e)
 	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
 	bool builtin = sbx_image_is_builtin(name);
 
-	if (builtin)
-		sbx_builtin_version(name, v.id);
-	else if (sbx_version_open(&v, name, e) == -1)
+	if ((builtin ? sbx_image_resolve(name, v.id, e) : sbx_version_open(&v, name, e)) == -1)
 		return NULL;
 
 	json_object *record = sbx_json_object();

@@ -21,8 +21,6 @@ int sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_ima
 /* Whether there is such an image. */
 int sbx_image_check(const char *name, struct sbx_error *e);
 /* "" if there is no such image, or it is not made yet. */
-void sbx_image_version(const char *name, char version[SBX_NAME_SIZE]);
-/* The same, for a caller that must tell a failure from an absence. */
 int sbx_image_resolve(const char *name, char version[SBX_NAME_SIZE], struct sbx_error *e);
 /* The same, but the one that this process has opened, even if the name now means another. */
 void sbx_image_version_used(const char *name, char version[SBX_NAME_SIZE]);

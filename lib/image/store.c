@@ -44,12 +44,6 @@ sbx_image_resolve(const char *name, char version[SBX_NAME_SIZE], struct sbx_erro
 	return names == -1 ? -1 : sbx_stored_link(names, link, version, SBX_NAME_SIZE, e);
 }
 
-void
-sbx_version_resolve(const char *name, char id[SBX_NAME_SIZE])
-{
-	sbx_image_resolve(name, id, &(struct sbx_error){ 0 });
-}
-
 static int
 no_such_image(const char *name, struct sbx_error *e)
 {

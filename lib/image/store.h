@@ -19,8 +19,6 @@ struct sbx_version {
 #define SBX_AUTOVERSION SBX_AUTO(sbx_version_close)
 void sbx_version_close(struct sbx_version *v);
 
-/* "" if the name is none. */
-void sbx_version_resolve(const char *name, char id[SBX_NAME_SIZE]);
 int sbx_version_check(const char *name, struct sbx_error *e);
 int sbx_version_open(struct sbx_version *v, const char *name, struct sbx_error *e);
 /* A new, empty one. */

@@ -50,7 +50,8 @@ sbx_ns_root_find(struct sbx_ns_root *r, const struct sbx_boot *boot, struct sbx_
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "the snapshot was saved under other subordinate ids: export it under those, and import it under these");
 	snprintf(r->image.tree, sizeof(r->image.tree), "%s/" SBX_SNAPSHOT_DATA "/root", s->path);
-	if (r->image.host_usr && faccessat(s->dir, SBX_SNAPSHOT_DATA "/usr", F_OK, 0) == 0)
+	if (r->image.host_usr &&
+	    (faccessat(s->dir, SBX_SNAPSHOT_DATA "/usr", F_OK, 0) == 0 || errno != ENOENT))
 		snprintf(r->usr_layer, sizeof(r->usr_layer), "%s/" SBX_SNAPSHOT_DATA "/usr", s->path);
 	return handle_needs(s->meta, r->image.host_usr, true, e);
 }
@@ -60,7 +61,7 @@ is_empty(int dir)
 {
 	SBX_AUTODIR DIR *d = sbx_open_dir(dir, ".");
 
-	return d == NULL || sbx_next_entry(d) == NULL;
+	return d != NULL && sbx_next_entry(d) == NULL && errno == 0;
 }
 
 /* The lower layers come as paths, which only the keeper can follow and only we may be able to read. */
@@ -77,6 +78,11 @@ copy_layers(void *arg, struct sbx_error *e)
 		return -1;
 
 	SBX_AUTOCLOSE int usr = openat(j->scratch, "usr-upper", SBX_O_DIR | O_NOFOLLOW);
+	if (usr == -1 && errno == ENOENT)
+		return 0;
+	if (usr == -1 || j->host_usr == -1)
+		return sbx_fail(e, errno, "open the sandbox's /usr");
+
 	SBX_AUTOCLOSE int usr_lower = j->usr_lower != -1 ? openat(j->usr_lower, ".", SBX_O_DIR) : -1;
 	if (j->usr_lower == -1 && is_empty(usr))
 		return 0;
@@ -96,6 +102,8 @@ sbx_ns_root_save(const struct sbx_ns_root *r, const struct sbx_machine *m, int d
 	SBX_AUTOCLOSE int host_usr = open("/usr", SBX_O_PATH);
 	struct job j = { r->disk != -1 ? r->disk : scratch, lower, base, usr_lower, host_usr, data };
 
+	if (r->image.host_usr && base == -1)
+		return sbx_refuse(e, SBX_INTERNAL, "cannot open the host image's layer");
 	if (r->usr_layer[0] != '\0' && usr_lower == -1)
 		return sbx_refuse(e, SBX_CORRUPT, "cannot open %s", r->usr_layer);
 	sbx_json_set_str(meta, "kind", SBX_KIND_FILES);
