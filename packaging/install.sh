@@ -41,6 +41,7 @@ place "$DATADIR/sbx/supervise" fill 755 packaging/systemd/supervise.sh
 place "$DATADIR/sbx/apparmor" fill 644 packaging/sbx.apparmor
 
 place "$DOCDIR/README.md" install -m 644 -- README.md
+place "$DOCDIR/CHANGELOG.md" install -m 644 -- CHANGELOG.md
 # The quick start builds the source tree, so it stays there.
 find examples -type f ! -name quickstart.sh ! -name '*.pyc' | while IFS= read -r example; do
 	if [ -x "$example" ]; then mode=755; else mode=644; fi

@@ -10,6 +10,7 @@
 #include "boot/options.h"
 #include "client/connect.h"
 #include "client/tool.h"
+#include "record/choice.h"
 #include "serve.h"
 #include "wire/message.h"
 
@@ -97,6 +98,7 @@ hand_over(const char *line, json_object *request, struct sbx_error *e)
 
 	if (record == NULL || sbx_json_error(record, e) == -1)
 		return NULL;
+	sbx_record_warn_of_choice(record);
 	if (configure(record, request, e) == -1 || (access = describe_access(record, e)) == NULL)
 		sbx_stop(record, false, &ignored);
 	return access;

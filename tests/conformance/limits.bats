@@ -116,11 +116,11 @@ load ../support/common
 	! is_vm || skip "a virtual machine's cgroups are its own"
 	boot_limited --memory 64M
 	sibling=$(sbx-boot -o id)
+	[[ $(inside 'find /sys/fs 2>/dev/null; true' -u root) != *$sibling* ]]
 	put_probe
 	inside 'for limit in $(find /sys/fs/cgroup -name memory.max -o -name "*limit_in_bytes"); do
 		echo 999999488 >$limit; done 2>/dev/null; true' -u root
 	run -137 inside './probe allocate 256'
-	[[ $(inside 'find /sys/fs 2>/dev/null; true' -u root) != *$sibling* ]]
 }
 
 @test "sandboxes with --cpus are spread over the processors" {

@@ -71,7 +71,9 @@ host_pid_of() {
 
 @test "/proc is masked and /dev is minimal" {
 	boot
-	[ -z "$(inside 'cat /proc/cmdline /proc/kallsyms /proc/keys /proc/timer_list; ls /proc/irq; ls /sys/firmware' -u root 2>/dev/null)" ]
+	[ -z "$(inside 'cat /proc/cmdline /proc/kallsyms /proc/keys /proc/timer_list; ls /proc/irq' -u root 2>/dev/null)" ]
+	[ "$(inside 'find /sys -mindepth 1 -maxdepth 2 | sort' | xargs)" = \
+		'/sys/devices /sys/devices/system /sys/firmware /sys/fs /sys/fs/cgroup /sys/kernel /sys/kernel/mm' ]
 	run ! inside 'echo changed >/proc/sys/kernel/hostname' -u root
 	run ! inside 'mknod /tmp/disk b 7 0' -u root
 	[ "$(inside 'hostname; ls /dev' | xargs)" = "$id fd full null ptmx pts random shm stderr stdin stdout tty urandom zero" ]

@@ -288,3 +288,11 @@ def test_the_example_in_the_manual_works(tmp_path):
         line[3:] for line in script.read_text().splitlines() if line.startswith("#> ")
     ]
     assert tool("sbx-ls") == ""
+
+
+def test_the_log_says_once_that_a_stronger_provider_was_passed_over(serve, monkeypatch):
+    monkeypatch.setenv("SBX_RUNSC", "/nonexistent")
+    gateway = serve("-p", "auto")
+    gateway.create()
+    gateway.create()
+    assert gateway.log.read_text().count("sbx-serve: using ns, not gvisor: SBX_RUNSC") == 1
