@@ -2,9 +2,9 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 
 #include "agent.h"
+#include "base/inherited.h"
 #include "base/io.h"
 #include "base/units.h"
 #include "config.h"
@@ -91,7 +91,7 @@ start(const char *self, struct sbx_error *e)
 	if (getpid() != 1)
 		return sbx_refuse(e, SBX_INVALID, "sbx-agent runs only as PID 1 of a sandbox");
 	agent.one_id = getuid() != 0;
-	umask(022);
+	sbx_inherited_reset();
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	/* Every process forked from here inherits this, and so cannot be traced before it execs. */

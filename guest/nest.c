@@ -9,6 +9,7 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "jail/idmap.h"
+#include "jail/jail.h"
 #include "jail/mount.h"
 #include "jail/privilege.h"
 #include "shape.h"
@@ -16,10 +17,12 @@
 
 /* Closes once PID 1 is ready, or brings its error. */
 static int init_report = -1;
+static int net_sysctls = -1;
 
 /*
  * RLIMIT_NPROC counts each uid apart, and root inside can take any of them. But a user namespace
- * also counts all of its processes against the limit that its maker had.
+ * also counts all of its processes against the limit that its maker had. The network must
+ * belong to that namespace, or CAP_NET_RAW would be of no use there.
  */
 static int
 bound_all_accounts(struct sbx_error *e)
@@ -28,7 +31,7 @@ bound_all_accounts(struct sbx_error *e)
 
 	getrlimit(RLIMIT_NPROC, &limit);
 	limit.rlim_cur = SBX_MIN((rlim_t)agent.nproc + 1, limit.rlim_max);
-	if (setrlimit(RLIMIT_NPROC, &limit) == -1 || unshare(CLONE_NEWUSER) == -1)
+	if (setrlimit(RLIMIT_NPROC, &limit) == -1 || unshare(CLONE_NEWUSER | CLONE_NEWNET) == -1)
 		return sbx_fail(e, errno, "limit the number of processes");
 	return 0;
 }
@@ -68,6 +71,8 @@ nest_start(struct sbx_error *e)
 		return sbx_fail(e, errno, "pipe");
 
 	init_report = report[0];
+	if (agent.nested_users)
+		net_sysctls = open(SBX_NET_SYSCTLS, SBX_O_PATH);
 
 	pid_t pid = sbx_clone(CLONE_NEWPID, -1, &agent.init);
 	if (pid == 0)
@@ -82,6 +87,7 @@ int
 nest_finish(struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int heard = sbx_take_fd(&init_report);
+	SBX_AUTOCLOSE int sysctls = sbx_take_fd(&net_sysctls);
 
 	if (heard == -1)
 		return 0;
@@ -91,7 +97,8 @@ nest_finish(struct sbx_error *e)
 	/* From here on /proc is the nested namespace's, in which the agent has no entry. */
 	if (agent.nested_users &&
 	    (sbx_write_control(AT_FDCWD, "/proc/1/uid_map", e, "0 0 %d", SBX_ID_COUNT) == -1 ||
-		sbx_write_control(AT_FDCWD, "/proc/1/gid_map", e, "0 0 %d", SBX_ID_COUNT) == -1))
+		sbx_write_control(AT_FDCWD, "/proc/1/gid_map", e, "0 0 %d", SBX_ID_COUNT) == -1 ||
+		sbx_jail_adopt_network(agent.init, sysctls, e) == -1))
 		return -1;
 	return agent.in_vm ? 0 : shape_start(e);
 }

@@ -1,14 +1,18 @@
 #include "image/builtin.h"
 
+#include <endian.h>
+#include <linux/capability.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "base/io.h"
 #include "base/program.h"
 #include "base/sparse.h"
 #include "base/text.h"
+#include "image/notes.h"
 #include "image/tree.h"
 #include "state/home.h"
 
@@ -92,6 +96,37 @@ make_link(int root, const char *target, const char *path, struct sbx_error *e)
 }
 
 static int
+copy_busybox(const struct build *b, int root, const char *path, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int copy = openat(root, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0755);
+
+	if (copy == -1 || sbx_copy_sparse(b->busybox, copy) == -1 || fsync(copy) == -1)
+		return sbx_fail(e, errno, "copy busybox");
+	return sbx_take_fd(&copy);
+}
+
+/*
+ * BusyBox's ping needs a raw socket, so it is a copy with cap_net_raw=ep. Where the tree cannot hold that, a
+ * note does, for the providers that make their own root from it.
+ */
+static int
+add_ping(const struct build *b, int root, struct sbx_error *e)
+{
+	const struct vfs_cap_data caps = { htole32(VFS_CAP_REVISION_2 | VFS_CAP_FLAGS_EFFECTIVE),
+		{ { htole32(1U << CAP_NET_RAW), 0 } } };
+	SBX_AUTOCLOSE int copy = copy_busybox(b, root, "usr/bin/ping", e);
+	SBX_AUTOBUF struct sbx_buf note = { 0 };
+
+	if (copy == -1 || fsetxattr(copy, "security.capability", &caps, sizeof(caps), 0) == 0)
+		return copy == -1 ? -1 : 0;
+	sbx_buf_puts(&note,
+	    "{\"path\":\"/usr/bin/ping\",\"uid\":0,\"gid\":0,\"xattrs\":{\"security.capability\":\"");
+	sbx_base64_encode(&note, (const char *)&caps, sizeof(caps));
+	sbx_buf_puts(&note, "\"}}\n");
+	return sbx_create_file(b->dir, SBX_NOTES_FILE, 0644, note.data, e);
+}
+
+static int
 add_busybox(const struct build *b, int root, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int copy = -1;
@@ -102,13 +137,12 @@ add_busybox(const struct build *b, int root, struct sbx_error *e)
 	    make_link(root, "usr/bin", "bin", e) == -1 || make_link(root, "usr/bin", "sbin", e) == -1 ||
 	    make_link(root, "bin", "usr/sbin", e) == -1)
 		return -1;
-	copy = openat(root, "usr/bin/busybox", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0755);
-	if (copy == -1 || sbx_copy_sparse(b->busybox, copy) == -1 || fsync(copy) == -1)
-		return sbx_fail(e, errno, "copy busybox");
+	if ((copy = copy_busybox(b, root, "usr/bin/busybox", e)) == -1 || add_ping(b, root, e) == -1)
+		return -1;
 	for (char *rest = b->applets.data, *name; (name = strsep(&rest, "\n")) != NULL;)
-		if (name[0] != '\0' && strcmp(name, "busybox") != 0 &&
+		if (name[0] != '\0' && strcmp(name, "busybox") != 0 && strcmp(name, "ping") != 0 &&
 		    (sbx_format(path, sizeof(path), e, "usr/bin/%s", name) == -1 ||
-			make_link(root, "busybox", path, e) == -1))
+			make_link(root, strcmp(name, "ping6") == 0 ? "ping" : "busybox", path, e) == -1))
 			return -1;
 	return 0;
 }

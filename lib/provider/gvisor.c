@@ -156,7 +156,7 @@ static int
 enter(void *arg, int link, struct sbx_error *e)
 {
 	/* With exclusive access gVisor would keep times to itself, and a snapshot would lack them. */
-	static const char *const flags[] = { "--root=/run", "--network=none", "--ignore-cgroups",
+	static const char *const flags[] = { "--root=/run", "--network=none", "--net-raw", "--ignore-cgroups",
 		"--overlay2=none", "--file-access=shared" };
 	static const char *const command[] = { "run", "--bundle=/", "sbx" };
 	SBX_AUTOLIST struct sbx_list argv = { 0 };

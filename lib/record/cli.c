@@ -123,6 +123,8 @@ sbx_cli_next(struct sbx_cli *cli, int argc, char *argv[])
 		cli->jobs = 1;
 		opterr = 0;
 		sbx_reserve_stdio();
+		/* What a tool makes, it must be able to use. */
+		umask(umask(0) & 077);
 		signal(SIGPIPE, SIG_IGN);
 		signal(SIGXFSZ, SIG_IGN);
 		signal(SIGCHLD, SIG_DFL);
