@@ -13,7 +13,8 @@
 #include "wire/spool.h"
 
 enum { CHUNK = SBX_SPOOL_BULK, MAX_EXTENTS = 10000 };
-/* Once this much is spent on remembering names, further hard links are sent as copies. */
+/* Once this much is spent on remembering names, further hard links are sent as copies, unless the tree is to
+ * be whole. */
 enum { MAX_LINK_BYTES = 8 << 20 };
 
 struct packer {
@@ -208,7 +209,7 @@ link_to_earlier(struct packer *p, const char *key)
 
 	if (first != NULL)
 		archive_entry_copy_hardlink(p->entry, first);
-	else if ((p->link_bytes += p->name.len + 128) <= MAX_LINK_BYTES)
+	else if (p->plan->whole || (p->link_bytes += p->name.len + 128) <= MAX_LINK_BYTES)
 		sbx_json_set(p->links, key, sbx_must(json_object_new_string(p->name.data)));
 	return first != NULL;
 }

@@ -1,4 +1,5 @@
 /* A keeper's life: detach, start the sandbox, claim it, serve, and remove it. */
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -56,27 +57,31 @@ sbx_keeper_duration(json_object *request, const char *key, int64_t *ms, struct s
 	    sbx_refuse(e, SBX_INVALID, "\"%s\" is out of range", key);
 }
 
-/* What only this process knows, and the next keeper needs. */
-static json_object *
-describe_dormancy(const struct sbx_keeper *k)
+/* What only this process knows, and the next keeper needs. An owner that is "gone" lets gc take the machine.
+ */
+static int
+note_dormancy(const struct sbx_keeper *k, struct sbx_error *e)
 {
-	json_object *dormant = sbx_json_object();
-	char owner[SBX_PROCESS_NAME_SIZE];
+	char owner[SBX_PROCESS_NAME_SIZE] = "gone";
 
+	if (k->owner != -1 && !sbx_process_name(sbx_pidfd_pid(k->owner), owner) &&
+	    sbx_wait_fd(k->owner, POLLIN, 0) == -1)
+		return sbx_refuse(e, SBX_INTERNAL, "the sandbox's owner cannot be found in /proc");
+
+	json_object *dormant = sbx_json_object();
 	sbx_json_set_int(dormant, "ttl_ms", k->ttl_left);
 	sbx_json_set_bool(dormant, "shared", k->shared);
-	if (k->owner != -1)
-		sbx_json_set_str(dormant, "owner",
-		    sbx_process_name(sbx_pidfd_pid(k->owner), owner) ? owner : "gone");
-	return dormant;
+	sbx_json_set_str(dormant, "owner", k->owner != -1 ? owner : NULL);
+	sbx_json_set(k->machine.record, "dormant", dormant);
+	return 0;
 }
 
 int
 sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e)
 {
 	sbx_json_unset(k->machine.record, "dormant");
-	if (k->dormant)
-		sbx_json_set(k->machine.record, "dormant", describe_dormancy(k));
+	if (k->dormant && note_dormancy(k, e) == -1)
+		return -1;
 	return sbx_sandbox_store(k->machine.dir, k->machine.record, k->token_hash, e);
 }
 

@@ -66,3 +66,11 @@ is_true_size() {
 	for i in {1..50}; do ln tree/etc/f "tree/$i"; done
 	[ "$(sbx-image import --max-size 4M linked tree -o size)" = 1048576 ]
 }
+
+@test "an export keeps every link, however long the list of them" {
+	boot
+	deep=$(printf '%0250d/' {1..15})
+	inside "mkdir -p $deep && cd $deep && seq 2400 | xargs touch && cp -al /workspace/0* /tmp"
+	fc-snap save -s "$id" many
+	[ "$(fc-snap export many | tar -tv 2>/dev/null | grep -c '^h.*/0000')" = 2400 ]
+}

@@ -111,3 +111,17 @@ signal_vmm() { kill -s "$1" "$vmm"; }
 	sbx-ctl resume -s "$id"
 	[ "$(inside 'cat f')" = kept ]
 }
+
+@test "a pause that fails at its last step, to identify the owner, leaves the machine running" {
+	strace -o /dev/null true || skip 'strace does not work here'
+	boot --owner $$
+	strace -p "$(keeper_pid "$id")" -o /dev/null -P "/proc/$$/stat" -e inject=openat:error=EMFILE 2>attached 3>&- &
+	tracer=$!
+	eventually grep -qs attach attached
+	not grep -q 'not permitted' attached || skip 'strace cannot attach here'
+	run -1 --separate-stderr sbx-ctl pause -s "$id"
+	kill $tracer
+	is '.error.message | test("owner cannot be found.*not paused")'
+	sbx-ctl gc
+	inside 'echo more >f && sync'
+}
