@@ -163,6 +163,12 @@ limit_workload(struct sbx_error *e)
 		    (long long)agent.millicpus * 100) == -1))
 		return -1;
 	agent.nproc = 0;
+	/* The smallest machine has more than was asked for. */
+	if (agent.memory_mib * SBX_MIB < (int64_t)(info.totalram * info.mem_unit))
+		agent.shown_bytes = memory;
+	/* Programs look for their limits at the top, as in a container. */
+	if (mount("/sys/fs/cgroup/work", "/sys/fs/cgroup", NULL, MS_BIND, NULL) == -1)
+		return sbx_fail(e, errno, "mount /sys/fs/cgroup");
 	return 0;
 }
 

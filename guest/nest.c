@@ -100,7 +100,7 @@ nest_finish(struct sbx_error *e)
 		sbx_write_control(AT_FDCWD, "/proc/1/gid_map", e, "0 0 %d", SBX_ID_COUNT) == -1 ||
 		sbx_jail_adopt_network(agent.init, sysctls, e) == -1))
 		return -1;
-	return agent.in_vm ? 0 : shape_start(e);
+	return agent.in_vm && agent.shown_bytes == 0 ? 0 : shape_start(e);
 }
 
 int

@@ -95,12 +95,13 @@ join_cgroups(int link, struct sbx_error *e)
 	for (size_t i = 0; i < agent.task_files; i++)
 		if (write(agent.tasks[i], "0", 1) != 1)
 			return sbx_fail(e, errno, "join a cgroup");
+	if (!agent.flat && unshare(CLONE_NEWCGROUP) == -1)
+		return sbx_fail(e, errno, "make a cgroup namespace");
 	if (agent.in_vm || agent.flat)
 		return sbx_write_all(link, &self, sizeof(self)) == 0 ?
 		    0 :
 		    sbx_fail(e, errno, "start the command");
-	if (unshare(CLONE_NEWCGROUP) == -1 ||
-	    (tag = open("/proc/self/ns/cgroup", O_RDONLY | O_CLOEXEC)) == -1 ||
+	if ((tag = open("/proc/self/ns/cgroup", O_RDONLY | O_CLOEXEC)) == -1 ||
 	    sbx_send_fds(link, &self, sizeof(self), &tag, 1) == -1)
 		return sbx_fail(e, errno, "make a cgroup namespace");
 	return 0;

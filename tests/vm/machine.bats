@@ -78,7 +78,7 @@ setup() {
 	[ "$(find /sys/fs/cgroup -path "*sbx-$id*" \( -name memory.max -o -name memory.limit_in_bytes \) \
 		-exec cat {} + | sort -n | grep -m 1 '^[0-9]')" = $(((256 + 384) << 20)) ]
 	ticks() { awk '{ print $14 + $15 }' "/proc/$vmm/stat"; }
-	inside 'echo max >/sys/fs/cgroup/work/cpu.max && echo $$ >/sys/fs/cgroup/cgroup.procs && touch free &&
+	inside 'echo max >/sys/fs/cgroup/cpu.max && umount -l /sys/fs/cgroup && echo $$ >/sys/fs/cgroup/cgroup.procs && touch free &&
 		while :; do :; done' -u root --detach
 	eventually inside 'test -e free'
 	began=${EPOCHREALTIME/[.,]/} used=$(ticks)
@@ -91,7 +91,7 @@ setup() {
 	boot
 	for _ in 1 2 3 4; do inside 'sleep 300 >/dev/null 2>&1 &'; done
 	inside 'kill -9 -1; sleep 1; sleep 300 >/dev/null 2>&1 &'
-	groups() { [ "$(inside 'find /sys/fs/cgroup/work -mindepth 1 -type d | wc -l')" = 2 ]; }
+	groups() { [ "$(inside 'find /sys/fs/cgroup -mindepth 1 -type d | wc -l')" = 2 ]; }
 	eventually groups
 }
 
