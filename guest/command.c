@@ -265,7 +265,8 @@ settle(struct command *c)
 	if (diagnose_exit(c->program, (int)sbx_json_int(c->result, "exit_code", 0), &cause))
 		remark(c, cause.msg);
 	else if (c->linger.abandoned)
-		remark(c, "output may be missing: gave up waiting for a filter that the command left behind");
+		remark(c,
+		    "output may be missing: gave up on a process that looks like a filter, as its input is a pipe");
 }
 
 static bool

@@ -22,9 +22,9 @@
 enum {
 	GRACE_MS = 100,	   /* for any process */
 	PIPED_MS = 400,	   /* for one whose input is still open */
-	DRAINED_MS = 5000, /* for a silent filter that has read everything */
+	DRAINED_MS = 5000, /* for an idle filter that has read everything */
 	UNREAD_MS = 15000, /* for one that has not */
-	UNFED_MS = 60000,  /* for one that writes on, since it last read */
+	UNFED_MS = 60000,  /* for one that works on, since it last read */
 	MAX_LOOK_MS = 32,
 	MAX_FDS = 128,
 	HALF_A_PIPE = 32 << 10,
@@ -43,7 +43,7 @@ clock_of(const struct lingering *l)
 
 /* A daemon has left both. The helper's own child is its deputy. */
 static bool
-belongs(int process, pid_t leader)
+belongs(int process, pid_t leader, bool *busy)
 {
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 	struct sbx_error e;
@@ -53,6 +53,8 @@ belongs(int process, pid_t leader)
 
 	if (at == NULL || strlen(at) < 4 || at[2] == 'Z')
 		return false;
+
+	*busy = at[2] == 'R' || at[2] == 'D';
 
 	long parent = strtol(at + 3, &at, 10), group = strtol(at, &at, 10), session = strtol(at, NULL, 10);
 	return (group == leader || session == leader) && !(agent.flat && parent == getpid());
@@ -124,7 +126,7 @@ is_named(int fds, const char *name)
 }
 
 static void
-survey_process(struct lingering *l, int process, struct survey *s)
+survey_process(struct lingering *l, int process, bool busy, struct survey *s)
 {
 	SBX_AUTODIR DIR *fds = sbx_open_dir(process, "fd");
 	bool drained = false, has_socket = false;
@@ -145,6 +147,8 @@ survey_process(struct lingering *l, int process, struct survey *s)
 		if (fd != -1 && fstat(fd, &st) == 0 && S_ISFIFO(st.st_mode))
 			drained |= weigh_pipe(l, w, fd, strcmp(entry->d_name, "0") == 0, s);
 	}
+	if (drained && busy)
+		l->heard = clock_of(l);
 	s->drained |= drained;
 	s->serves |= drained && has_socket;
 }
@@ -157,17 +161,18 @@ survey(struct lingering *l)
 	struct survey s = { .anyone = false };
 	struct stat owner;
 	char name[16];
+	bool busy;
 
 	for (pid_t pid; (pid = next_process(proc)) != 0;) {
 		snprintf(name, sizeof(name), "%d", pid);
 
 		SBX_AUTOCLOSE int process = openat(dirfd(proc), name, SBX_O_DIR);
-		if (process == -1 || !belongs(process, l->leader) || fstat(process, &owner) == -1)
+		if (process == -1 || !belongs(process, l->leader, &busy) || fstat(process, &owner) == -1)
 			continue;
 		s.anyone = true;
 		setfsgid(owner.st_gid);
 		setfsuid(owner.st_uid);
-		survey_process(l, process, &s);
+		survey_process(l, process, busy, &s);
 		setfsuid(geteuid());
 		setfsgid(getegid());
 	}
@@ -228,6 +233,6 @@ linger_continues(struct lingering *l, bool late)
 	l->seen = now;
 	if (!late && now - l->heard < (s.unread ? UNREAD_MS : DRAINED_MS) && now - l->fed < UNFED_MS)
 		return true;
-	l->abandoned = s.unread || late;
+	l->abandoned = true;
 	return false;
 }

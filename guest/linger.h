@@ -21,7 +21,7 @@ struct lingering {
 	size_t pipe_count;
 
 	bool has_filter;
-	bool abandoned; /* it ended with a filter's input unread, or at the command's timeout */
+	bool abandoned; /* it ended while a filter was left */
 	int64_t looks, next_look;
 	int64_t bytes; /* of output since the exit */
 	/* All but the first are on a clock that starts at the exit, and stops while the client is behind. */

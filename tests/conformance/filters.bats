@@ -71,6 +71,8 @@ through() {
 }
 
 @test "the timeout ends the wait for a filter, keeps the status, and says so" {
+	# The first command in a restored machine can take a second to get as far as its exit.
+	inside "$(through cat true)" || [ $? = 3 ]
 	run -3 --separate-stderr inside "$(through 'sleep 300')" --timeout "$SLOWNESS"
 	[[ $stderr == 'sbx: output may be missing'* ]]
 	run -3 --separate-stderr sbx-exec -s "$id" --attach "$(inside "$(through 'sleep 300')" --timeout "$SLOWNESS" --detach -o pid)"
