@@ -69,7 +69,9 @@ setup() {
 	boot
 	[ "$(files)" = '2048 2048' ]
 	id=$(ulimit -n 900 && boot && echo "$id")
-	[ "$(files)" = '900 900' ]
+	# The keeper raises a hard limit if it has the right to.
+	most=$(ulimit -n 900 && ulimit -n 2048 2>/dev/null; ulimit -Hn)
+	[ "$(files)" = "$most $most" ]
 }
 
 @test "the VMM is under cgroup limits, which hold a guest's root to --cpus" {
