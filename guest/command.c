@@ -280,6 +280,9 @@ awaits_filter(struct command *c, bool late)
 {
 	if (c->timed_out || !has_writers(c))
 		return false;
+	/* gVisor's terminals always seem to have one. */
+	if (c->terminal != -1 && kill(-c->pid, 0) == -1)
+		return false;
 	if (c->linger.leader == 0)
 		linger_start(&c->linger, c->inner_pid, c->output);
 	return linger_continues(&c->linger, late);

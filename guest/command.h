@@ -83,7 +83,7 @@ void feed_admit(struct command *c, int conn, json_object *request);
 void feed_watch(const struct command *c, struct pollfd fds[FEED_FDS]);
 void feed_step(struct command *c);
 
-/* quirks.c. The second runs in the command, once it has its session and its terminal. */
+/* quirks.c. The second runs in the command, once it has its terminal and before it has a group. */
 void deputy_prepare(struct command *c);
 void deputy_start(const struct command *c);
 void deputy_signal(const struct command *c, int sig);

@@ -7,6 +7,7 @@
  */
 #include "linger.h"
 
+#include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,7 +15,6 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
-#include "agent.h"
 #include "base/io.h"
 #include "base/units.h"
 #include "mark.h"
@@ -41,7 +41,7 @@ clock_of(const struct lingering *l)
 	return sbx_now() - l->epoch;
 }
 
-/* A daemon has left both. The helper's own child is its deputy. */
+/* A daemon has left both. */
 static bool
 belongs(int process, pid_t leader, bool *busy)
 {
@@ -56,8 +56,10 @@ belongs(int process, pid_t leader, bool *busy)
 
 	*busy = at[2] == 'R' || at[2] == 'D';
 
-	long parent = strtol(at + 3, &at, 10), group = strtol(at, &at, 10), session = strtol(at, NULL, 10);
-	return (group == leader || session == leader) && !(agent.flat && parent == getpid());
+	strtol(at + 3, &at, 10); /* its parent */
+
+	long group = strtol(at, &at, 10), session = strtol(at, NULL, 10);
+	return group == leader || session == leader;
 }
 
 /* Only the pipes that were there at the exit count, or a loop in the background could bring new ones for

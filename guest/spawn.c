@@ -170,10 +170,11 @@ prepare(const struct command *c, const struct program *p, const int stdio[3], in
 {
 	if ((c->mark != 0 && stand_apart(c->mark, e) == -1) || join_cgroups(link, e) == -1)
 		return -1;
-	if (dup2(stdio[0], 0) == -1 || dup2(stdio[1], 1) == -1 || dup2(stdio[2], 2) == -1 ||
-	    session_enter(c) == -1)
-		return sbx_fail(e, errno, "set up the command's session");
+	if (dup2(stdio[0], 0) == -1 || dup2(stdio[1], 1) == -1 || dup2(stdio[2], 2) == -1)
+		return sbx_fail(e, errno, "dup");
 	deputy_start(c);
+	if (session_enter(c) == -1)
+		return sbx_fail(e, errno, "set up the command's session");
 	if (lock_down(p, link, e) == -1)
 		return -1;
 	if (chdir(p->cwd.data) == -1)

@@ -64,6 +64,14 @@ def test_a_terminal_is_typed_into_and_resized(box):
     assert b"31 111\r\n42\r\n" in b"".join(seen)
 
 
+def test_a_terminal_passes_on_what_a_filter_still_holds(box):
+    seen = []
+    terminal = box.pty.create(e2b.PtySize(24, 80), **({"on_data": seen.append} if is_async(box) else {}))
+    box.pty.send_stdin(terminal.pid, b"exec busybox sh -c 'exec > >(sleep 0.6; cat); echo $((6*7))th'\n")
+    terminal.wait(**({} if is_async(box) else {"on_pty": seen.append}))
+    assert b"42th" in b"".join(seen)
+
+
 def test_files_go_in_and_out_by_every_kind_of_upload(box):
     data = random.Random(1).randbytes(300_000) + b"\r\n--"
     for number, options in enumerate([{}, {"use_octet_stream": True}, {"gzip": True}]):
