@@ -228,7 +228,8 @@ linger_continues(struct lingering *l, bool late)
 	struct survey s = survey(l);
 	int64_t now = clock_of(l);
 
-	l->next_look = sbx_now() + SBX_MIN(++l->looks * 4, MAX_LOOK_MS);
+	l->looks++;
+	l->next_look = sbx_now() + SBX_MIN(l->looks * 4, MAX_LOOK_MS);
 	l->has_filter = s.unread || (s.drained && !s.serves);
 	if (!l->has_filter)
 		return s.anyone && !late && now - l->seen < (s.piped ? PIPED_MS : GRACE_MS);

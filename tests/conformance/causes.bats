@@ -91,6 +91,28 @@ says() {
 	says "$hint" -- "$PWD/tools/own-tool"
 }
 
+@test "damaged programs and scripts neither upset the agent nor put control characters in its line" {
+	/usr/bin/python3 "$ROOT/tests/support/elf.py" /lib/none | /usr/bin/python3 -c 'import os, random, sys
+elf, chance = sys.stdin.buffer.read(), random.Random(1)
+os.mkdir("damaged")
+for n in range(24):
+    data = bytearray(elf if n % 2 else b"#!/" + b"x" * 300)
+    for _ in range(6):
+        data[chance.randrange(4, len(data))] = chance.choice([0, 13, 27, 255, chance.randrange(256)])
+    with open(f"damaged/{n}", "wb") as file:
+        file.write(data[: chance.randrange(len(data) * 2)])
+    os.chmod(f"damaged/{n}", 0o755)'
+	sbx-fs put -s "$id" damaged damaged
+	inside 'mkfifo damaged/24; chmod 755 damaged/24; echo "#!damaged/25" >damaged/25; chmod 755 damaged/25'
+	for n in {0..25}; do
+		run -127 inside "exit 127; damaged/$n"
+		[[ $output != *[[:cntrl:]]* ]]
+		echo "$output" >>said
+	done
+	grep -q 'needs the interpreter' said
+	grep -q 'needs the dynamic loader' said
+}
+
 @test "a status that is the command's own choice gets no word" {
 	for status in 1 126 127; do
 		run "-$status" inside "ls >/dev/null; exit $status"

@@ -172,7 +172,7 @@ copies() { docker images --filter label=sbx.home --format '{{.Tag}}' | sort; }
 
 @test "where user namespaces are blocked, auto comes down to Docker" {
 	own_home
-	run -0 env SBX_PROVIDER=auto "$BUILD/tests/probe" without-userns sh -c \
+	run -0 --separate-stderr env SBX_PROVIDER=auto "$BUILD/tests/probe" without-userns sh -c \
 		'sbx-boot | sbx-exec -c "echo kept >f" | sbx-fork 2>/dev/null | sbx-exec -- cat f | sbx-ctl stop'
 	is '.provider == "docker" and .isolation == "container" and .stdout == "kept\n"'
 }
