@@ -42,7 +42,7 @@ at_each_step() {
 		fc-snap verify ready
 		[[ $(sbx-run --from ready -- cat f </dev/null) =~ ^(earlier|later)$ ]]
 		inside true
-		eventually nothing_leaks
+		eventually gc_leaves_nothing
 		fc-snap import ready <archive
 	}
 	for fault in signal=KILL error=ENOSPC; do at_each_step $fault check fc-snap save -s "$id" ready; done
@@ -50,7 +50,7 @@ at_each_step() {
 
 @test "the same for a fill" {
 	check() {
-		eventually nothing_leaks
+		eventually gc_leaves_nothing
 		sbx-pool fill ci -n 2 --from ready
 		only_two() { [ "$(sbx-ls --state pooled | wc -l)" = 2 ]; }
 		eventually only_two
@@ -67,7 +67,7 @@ at_each_step() {
 		only_ours() { [ "$(sbx-ls -o id)" = "$id" ]; }
 		eventually only_ours
 		sbx-pool fill ci -n 1 --from ready
-		eventually nothing_leaks
+		eventually gc_leaves_nothing
 	}
 	sbx-pool fill ci -n 1 --from ready
 	for fault in signal=KILL error=ENOSPC; do at_each_step $fault check sbx-pool take ci; done
@@ -83,7 +83,7 @@ at_each_step() {
 	kill -KILL "$keeper"
 	not wait $!
 	output=$(cat record) is '.error.code == "disconnected"'
-	eventually nothing_leaks
+	eventually gc_leaves_nothing
 	earlier_is_whole
 }
 

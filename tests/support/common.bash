@@ -39,8 +39,29 @@ common_teardown() {
 	for name in "$SBX_HOME"/snapshots/*; do
 		[ ! -L "$name" ] || [ "${name##*/}" = booted ] || fc-snap remove "${name##*/}" >/dev/null
 	done
+	if [ "$SBX_HOME" = "$SHARED_HOME" ] && ! eventually nothing_is_left; then
+		echo "the test left these for gc: $(leftovers)"
+		sbx-ctl gc >/dev/null
+		return 1
+	fi
 	[ ! -d "$SBX_HOME/engines" ] || sbx-ctl gc >/dev/null
 }
+
+# Once all is stopped and removed by name: sandboxes, snapshots without a name, drafts, and the cgroups and
+# container of the latest sandbox.
+leftovers() {
+	local entry
+	for entry in "$SBX_HOME"/{sandboxes,names,pools}/* "$SBX_HOME"/{images,snapshots}/.store/.[!.]*; do
+		[[ ! -e $entry && ! -L $entry ]] || echo "${entry#"$SBX_HOME/"}"
+	done
+	for entry in "$SBX_HOME"/snapshots/.store/*; do
+		[[ ! -e $entry || $entry -ef $SBX_HOME/snapshots/booted ]] || echo "${entry#"$SBX_HOME/"}"
+	done
+	[ -z "${id-}" ] || find /sys/fs/cgroup -type d -name "sbx-$id" 2>/dev/null
+	[ "$SBX_PROVIDER" != docker ] || docker ps -a --format '{{.Names}}'
+}
+
+nothing_is_left() { [ -z "$(leftovers)" ]; }
 
 setup() { common_setup; }
 teardown() { common_teardown; }
@@ -214,11 +235,15 @@ stored_snapshots() {
 	find "$SBX_HOME/snapshots/.store" -mindepth 1 -maxdepth 1 -printf '%f\n' | sort
 }
 
-# nothing_leaks: after gc there is no sandbox but those listed, and no snapshot but those with names.
+# nothing_leaks: there is no sandbox but those listed, and no snapshot but those with names.
 nothing_leaks() {
-	sbx-ctl gc >/dev/null
 	[ "$(ls "$SBX_HOME/sandboxes")" = "$({ sbx-ls -o id && sbx-ls --state pooled -o id; } | sort)" ] &&
 		[ "$(stored_snapshots)" = "$(fc-snap list -o version | sort)" ]
+}
+
+# Only a kill may leave anything to gc.
+gc_leaves_nothing() {
+	sbx-ctl gc >/dev/null && nothing_leaks
 }
 
 # many COUNT FEWER prints the first, or the second where each start is slow: under a runtime of another's
