@@ -27,8 +27,9 @@ struct agent {
 	bool in_vm;
 	int64_t serial, vsock, memory_mib, millicpus;
 
-	bool flat;   /* as PID 1 of a runtime's container: see flat.c */
-	bool gvisor; /* and that runtime is the one that gives it limits to enforce */
+	bool flat;		 /* as PID 1 of a runtime's container: see flat.c */
+	int64_t first_processor; /* of those that millicpus comes to there */
+	bool gvisor;		 /* and that runtime is the one that gives it limits to enforce */
 
 	bool one_id;	     /* root and user are the same account underneath */
 	int init;	     /* a pidfd for the nested namespace's PID 1 */

@@ -11,6 +11,7 @@
 #include "agent.h"
 #include "base/io.h"
 #include "mux/mux.h"
+#include "state/processors.h"
 
 #define GROUPS "/dev/.cgroup"
 
@@ -82,6 +83,12 @@ start_link(struct sbx_error *e)
 int
 flat_start(const char *self, struct sbx_error *e)
 {
+	struct sbx_processors processors;
+
+	if (agent.millicpus != 0 &&
+	    (sbx_processors_pick(&processors, agent.millicpus, agent.first_processor, e) == -1 ||
+		sbx_processors_keep_to(&processors, e) == -1))
+		return -1;
 	/* Neither belongs in the sandbox's files: this program, or a /tmp that the runtime put in memory. */
 	umount2(self, MNT_DETACH);
 	unlink(self);

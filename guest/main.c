@@ -15,7 +15,7 @@ struct agent agent = { .channel = -1, .cgroup = -1, .oom = -1, .init = -1 };
 static const char help[] =
     "usage: sbx-agent --channel=FD [--tasks=FD]... [--cgroup=FD] [--oom=FD] [--nproc=N] [--shown-mib=N]\n"
     "       sbx-agent --serial=PORT|--vsock=PORT --memory-mib=N [--nproc=N] [--millicpus=N]\n"
-    "       sbx-agent --stdio [--memory-mib=N] [--nproc=N]\n"
+    "       sbx-agent --stdio [--memory-mib=N] [--nproc=N] [--millicpus=N --first-processor=N]\n"
     "The program that providers start as PID 1 of a sandbox. See sbx-agent(8).\n";
 
 static _Noreturn void
@@ -39,6 +39,7 @@ parse_options(int argc, char *argv[])
 		{ "vsock", required_argument, NULL, 'k' },
 		{ "memory-mib", required_argument, NULL, 'm' },
 		{ "millicpus", required_argument, NULL, 'p' },
+		{ "first-processor", required_argument, NULL, 'f' },
 		{ "stdio", no_argument, NULL, 'i' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'v' },
@@ -68,6 +69,8 @@ parse_options(int argc, char *argv[])
 			agent.oom = (int)n;
 		else if (ch == 'w')
 			agent.shown_bytes = n * SBX_MIB;
+		else if (ch == 'f')
+			agent.first_processor = n;
 		else if (ch == 's')
 			agent.serial = n;
 		else if (ch == 'k')

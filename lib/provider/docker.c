@@ -15,6 +15,7 @@
 #include "provider/piped.h"
 #include "provider/provider.h"
 #include "state/leftovers.h"
+#include "state/processors.h"
 
 #define QUOTED(name) "\"" #name "\","
 
@@ -29,6 +30,7 @@ static struct {
 	struct sbx_docker_root root;
 	struct sbx_engine_call stdio;
 	int out[2], errors[2];
+	struct sbx_processors processors;
 	bool created;
 } docker = { .root.address = address, .stdio = SBX_NO_CALL };
 
@@ -86,10 +88,12 @@ describe_container(const char *id, const struct sbx_limits *limits, struct sbx_e
 	sbx_buf_printf(&text,
 	    "{\"Hostname\":\"%s\",\"User\":\"0:0\",\"WorkingDir\":\"/\",\"Entrypoint\":[\"/" SBX_DOCKER_AGENT
 	    "\"],"
-	    "\"Cmd\":[\"--stdio\"],\"Healthcheck\":{\"Test\":[\"NONE\"]},\"OpenStdin\":true,\"StdinOnce\":true,"
+	    "\"Cmd\":[\"--stdio\",\"--millicpus=%lld\",\"--first-processor=%lld\"],"
+	    "\"Healthcheck\":{\"Test\":[\"NONE\"]},\"OpenStdin\":true,\"StdinOnce\":true,"
 	    "\"AttachStdin\":true,\"AttachStdout\":true,\"AttachStderr\":true,\"NetworkDisabled\":true,"
 	    "\"Labels\":{\"" SBX_ENGINE_HOME_LABEL "\":\"%s\",\"" SBX_ENGINE_ID_LABEL "\":\"%s\"},",
-	    id, sbx_engine_key(), id);
+	    id, (long long)limits->millicpus.value, (long long)sbx_processors_first(&docker.processors),
+	    sbx_engine_key(), id);
 	sbx_buf_puts(&text,
 	    "\"HostConfig\":{\"CapDrop\":[\"ALL\"],\"CapAdd\":[" SBX_EACH_WORKLOAD_CAP(QUOTED));
 	sbx_buf_resize(&text, text.len - 1);
@@ -208,7 +212,8 @@ cut(void)
 static int
 start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 {
-	if (sbx_engine_note(address, e) == -1 || sbx_leftover_note(m->dir, "container", address, e) == -1 ||
+	if (sbx_processors_take(&docker.processors, boot->limits.millicpus.value, e) == -1 ||
+	    sbx_engine_note(address, e) == -1 || sbx_leftover_note(m->dir, "container", address, e) == -1 ||
 	    create(m, boot, e) == -1 || settle_limits(m, boot->limits, e) == -1 ||
 	    sbx_docker_root_furnish(&docker.root, m, boot, e) == -1 || attach(m->id, e) == -1 ||
 	    sbx_engine_tell(address, "POST", e, "/containers/sbx-%s/start", m->id) == -1)

@@ -69,7 +69,20 @@ probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, st
 	if (find(program, &missing) == -1)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "%s%s%s", kvm ? "" : e->msg, kvm ? "" : "; and ",
 		    missing.msg);
-	return kvm && sbx_vm_probe(boot, e) == 0 && (named || is_recent()) ? 0 : -1;
+	if (!kvm || sbx_vm_probe(boot, e) == -1)
+		return -1;
+	return named || is_recent() ?
+	    0 :
+	    sbx_refuse(e, SBX_UNSUPPORTED, "%s is not release " OLDEST " or later", program);
+}
+
+static bool
+installed(void)
+{
+	char path[PATH_MAX];
+	struct sbx_error ignored;
+
+	return find(path, &ignored) == 0 && sbx_kvm_present();
 }
 
 static const char *
@@ -291,4 +304,4 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 }
 
 const struct sbx_provider sbx_provider_firecracker = { "firecracker", probe, start, sbx_vm_dial,
-	sbx_vm_set_paused, sbx_vm_save, sbx_vm_halt, .own_kernel = true };
+	sbx_vm_set_paused, sbx_vm_save, sbx_vm_halt, .installed = installed, .own_kernel = true };

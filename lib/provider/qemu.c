@@ -46,6 +46,15 @@ probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, st
 	return find(path, e) == 0 ? sbx_vm_probe(boot, e) : -1;
 }
 
+static bool
+installed(void)
+{
+	char path[PATH_MAX];
+	struct sbx_error ignored;
+
+	return find(path, &ignored) == 0 && sbx_kvm_present();
+}
+
 static const char *
 kernel_args(void)
 {
@@ -287,4 +296,4 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 }
 
 const struct sbx_provider sbx_provider_qemu = { "qemu", probe, start, sbx_vm_dial, sbx_vm_set_paused,
-	sbx_vm_save, sbx_vm_halt, .own_kernel = true };
+	sbx_vm_save, sbx_vm_halt, .installed = installed, .own_kernel = true };

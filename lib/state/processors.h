@@ -18,5 +18,10 @@ struct sbx_processors {
 
 /* Takes those of the caller's that the fewest sandboxes have, until this process ends. 0 takes all. */
 int sbx_processors_take(struct sbx_processors *p, int64_t millicpus, struct sbx_error *e);
+/* The lowest number among them. */
+int64_t sbx_processors_first(const struct sbx_processors *p);
+/* For a machine that may not be the one on which they were taken: as many of the caller's, from that place
+ * on. */
+int sbx_processors_pick(struct sbx_processors *p, int64_t millicpus, int64_t first, struct sbx_error *e);
 /* Keeps the calling thread, and what it starts, on them. */
 int sbx_processors_keep_to(const struct sbx_processors *p, struct sbx_error *e);

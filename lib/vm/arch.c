@@ -115,6 +115,12 @@ sbx_kvm_usable(struct sbx_error *e)
 	return 0;
 }
 
+bool
+sbx_kvm_present(void)
+{
+	return has_extensions() && access("/dev/kvm", F_OK) == 0;
+}
+
 static size_t
 word_at(const char *image, size_t at)
 {

@@ -41,6 +41,8 @@ const char *sbx_emulated_kernel_args(void);
 int sbx_vm_supported(struct sbx_error *e);
 /* Fails, with the cause and the remedy, unless the processor can virtualise and /dev/kvm opens. */
 int sbx_kvm_usable(struct sbx_error *e);
+/* Whether the host has it, even if the caller may not use it. */
+bool sbx_kvm_present(void);
 
 /* If image is a self-extracting kernel, finds its compressed ELF file and that file's size. */
 bool sbx_kernel_payload(const char *image, size_t len, size_t *offset, size_t *packed, size_t *unpacked);

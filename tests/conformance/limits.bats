@@ -124,9 +124,8 @@ load ../support/common
 }
 
 @test "sandboxes with --cpus are spread over the processors" {
-	[[ $SBX_PROVIDER == ns ]] || skip 'only here does a command see the numbers of the host'
+	[[ $SBX_PROVIDER =~ ^(ns|docker)$ ]] || skip 'its processors have numbers of their own'
 	(($(nproc) > 1)) || skip 'this host has one processor'
-	own_home
 	boot_limited --cpus 1
 	taken=$(inside 'grep Cpus_allowed_list /proc/self/status')
 	boot_limited --cpus 1

@@ -311,6 +311,12 @@ print_mark_filter(void)
 
 	RULE(ctx, SCMP_ACT_ERRNO(0), setrlimit, INT_IS(0, RLIMIT_RSS));
 	RULE(ctx, SCMP_ACT_ERRNO(0), prlimit64, INT_IS(1, RLIMIT_RSS), SCMP_CMP(2, SCMP_CMP_NE, 0, 0));
+	/*
+	 * This filter is gVisor's alone, where asking for the SELinux label of a link or an unreadable file
+	 * fails in ways that "ls -l" reports. libselinux asks with a buffer of this size.
+	 */
+	RULE(ctx, SCMP_ACT_ERRNO(EOPNOTSUPP), lgetxattr, IS(3, 255));
+	RULE(ctx, SCMP_ACT_ERRNO(EOPNOTSUPP), getxattr, IS(3, 255));
 	puts("static const struct sock_filter mark_filter[] = {");
 	print_rules(ctx);
 }

@@ -10,7 +10,8 @@ load ../../support/examples
 
 @test "auto prefers Firecracker, unless it cannot serve the image" {
 	[ "$(sbx-boot -p auto | sbx-ctl stop -o provider,isolation)" = firecracker,vm ]
-	[[ $(sbx-boot -p auto -i host | sbx-ctl stop -o provider) =~ ^(gvisor|ns)$ ]]
+	[[ $(sbx-boot -p auto -i host 2>said | sbx-ctl stop -o provider) =~ ^(gvisor|ns)$ ]]
+	[[ $(wc -l <said) == 1 && $(<said) == *'not firecracker: a virtual machine cannot use the host image'* ]]
 }
 
 # bats test_tags=sample
