@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include "address.h"
 #include "agent.h"
 #include "base/io.h"
 #include "mux/mux.h"
@@ -94,6 +95,8 @@ flat_start(const char *self, struct sbx_error *e)
 	unlink(self);
 	umount2("/tmp", MNT_DETACH);
 	quirks_detect();
+	if (agent.gvisor && address_add_dummy(e) == -1)
+		return -1;
 	if (agent.nproc != 0 && !has_other_cgroups() && limit_processes(e) == -1)
 		return -1;
 	if (agent.memory_mib == 0)

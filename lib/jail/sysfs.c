@@ -12,6 +12,9 @@
 /* It stays empty, and so can cover others. */
 #define EMPTY "firmware"
 
+/* Programs list these without asking whether they exist. */
+static const char *const directories[] = { EMPTY, GROUPS, "block", "class/power_supply" };
+
 static const char *const shape[] = { "/sys/devices/system/cpu", "/sys/devices/system/node",
 	"/sys/kernel/mm/transparent_hugepage" };
 
@@ -60,6 +63,20 @@ show_cgroups(int sys, const char *id, int work, struct sbx_error *e)
 	return 0;
 }
 
+/*
+ * A sysfs lists the interfaces of the network namespace that mounted it. This one covers the host's, and goes
+ * with the old root. The kernel refuses it where parts of the host's are hidden, as in a container.
+ */
+static int
+show_interfaces(int sys, struct sbx_error *e)
+{
+	if (mount("sysfs", "/sys", "sysfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL) == -1)
+		return errno == EPERM || errno == ENOENT ? 0 : sbx_fail(e, errno, "mount sysfs");
+	return show("/sys/class/net", sys, "class/net", e) == 0 ?
+	    show("/sys/devices/virtual/net", sys, "devices/virtual/net", e) :
+	    -1;
+}
+
 int
 sbx_mount_sys(int root, const char *id, int work, struct sbx_error *e)
 {
@@ -68,14 +85,15 @@ sbx_mount_sys(int root, const char *id, int work, struct sbx_error *e)
 	SBX_AUTOCLOSE int sys = sbx_mount_new("tmpfs", options,
 	    MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC, e);
 
-	if (sys == -1 || sbx_mount_point(root, "sys", e) == -1 ||
-	    sbx_mount_attach(sys, root, "sys", e) == -1 || sbx_make_dirs(sys, EMPTY, 0755, e) == -1 ||
-	    sbx_make_dirs(sys, GROUPS, 0755, e) == -1)
+	if (sys == -1 || sbx_mount_point(root, "sys", e) == -1 || sbx_mount_attach(sys, root, "sys", e) == -1)
 		return -1;
+	for (size_t i = 0; i < SBX_COUNT(directories); i++)
+		if (sbx_make_dirs(sys, directories[i], 0755, e) == -1)
+			return -1;
 	for (size_t i = 0; i < SBX_COUNT(shape); i++)
 		if (show(shape[i], sys, sbx_after(shape[i], "/sys/"), e) == -1)
 			return -1;
-	if (show_cgroups(sys, id, work, e) == -1)
+	if (show_cgroups(sys, id, work, e) == -1 || show_interfaces(sys, e) == -1)
 		return -1;
 	return mount_setattr(sys, "", AT_EMPTY_PATH, &read_only, sizeof(read_only)) == 0 ?
 	    0 :

@@ -1,4 +1,4 @@
-/* The /sys of a sandbox on the host's kernel: the machine's shape and the sandbox's cgroups, and no more. */
+/* The /sys of a sandbox on the host's kernel: the machine's shape, and its own cgroups and interfaces. */
 #pragma once
 
 #include "base/error.h"

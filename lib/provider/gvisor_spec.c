@@ -5,8 +5,12 @@
 
 #define INSIDE "/dev/.sbx-agent"
 #define QUOTED(name) "\"CAP_" #name "\","
-/* gVisor's own, which mean nothing to the host. The agent mounts a cgroup, and reads processes' marks. */
-#define CAPABILITIES "[" SBX_EACH_WORKLOAD_CAP(QUOTED) "\"CAP_SYS_ADMIN\",\"CAP_SYS_RESOURCE\"]"
+/*
+ * gVisor's own, which mean nothing to the host. The agent mounts a cgroup, reads processes' marks, and adds
+ * an address.
+ */
+#define CAPABILITIES \
+	"[" SBX_EACH_WORKLOAD_CAP(QUOTED) QUOTED(SYS_ADMIN) QUOTED(SYS_RESOURCE) "\"CAP_NET_ADMIN\"]"
 
 json_object *
 sbx_gvisor_spec(const char *hostname, const struct sbx_limits *limits, int64_t shm_bytes)

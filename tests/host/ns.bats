@@ -73,7 +73,7 @@ host_pid_of() {
 	boot
 	[ -z "$(inside 'cat /proc/cmdline /proc/kallsyms /proc/keys /proc/timer_list; ls /proc/irq' -u root 2>/dev/null)" ]
 	[ "$(inside 'find /sys -mindepth 1 -maxdepth 2 | sort' | xargs)" = \
-		'/sys/devices /sys/devices/system /sys/firmware /sys/fs /sys/fs/cgroup /sys/kernel /sys/kernel/mm' ]
+		"$(echo /sys/{block,class{,/net,/power_supply},devices{,/system,/virtual},firmware,fs{,/cgroup},kernel{,/mm}})" ]
 	run ! inside 'echo changed >/proc/sys/kernel/hostname' -u root
 	run ! inside 'mknod /tmp/disk b 7 0' -u root
 	[ "$(inside 'hostname; ls /dev' | xargs)" = "$id fd full null ptmx pts random shm stderr stdin stdout tty urandom zero" ]
