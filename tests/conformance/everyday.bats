@@ -34,7 +34,7 @@ host_has() {
 # on_host SCRIPT runs it here, with the environment that it has inside.
 on_host() (
 	mkdir here home
-	cd here
+	cd here || exit
 	umask 022
 	set -o pipefail
 	env -i PATH=$SYSTEM_PATH LANG=C.UTF-8 HOME="$BATS_TEST_TMPDIR/home" bash -c "$1" </dev/null 2>&1 | cat

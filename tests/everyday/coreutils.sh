@@ -28,7 +28,7 @@ wc -l part.*
 dd if=/dev/zero bs=4k count=8 status=none | cksum
 head -c 64 /dev/urandom | wc -c
 diff <(echo same) /dev/stdin <<<same
-echo named >/dev/stdout | cat
+{ echo named >/dev/stdout; } | cat
 echo through >moved/pipe &
 cat moved/pipe
 wait

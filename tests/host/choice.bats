@@ -62,7 +62,7 @@ old_runsc() {
 @test "auto says nothing if a provider is named, or no stronger one is installed" {
 	old_runsc
 	for command in 'sbx-run -p ns' 'sbx-run -p gvisor' 'env SBX_PROVIDER=ns sbx-run'; do
-		run -0 $command -- true </dev/null
+		run -0 sh -c "$command -- true" </dev/null
 		[ -z "$output" ]
 	done
 	need_root 'hiding runsc'

@@ -56,6 +56,7 @@ need_image() {
 	command -v mmdebstrap >/dev/null || skip 'mmdebstrap is not installed'
 	image=$("$root/tests/support/debian-image.sh") || return
 	export SBX_TEST_IMAGE="$stage/debian.tar"
+	# shellcheck disable=SC2016 # for the shell under the lock
 	flock "$stage" sh -c '[ -e "$2" ] || ln "$1" "$2" 2>/dev/null || cp "$1" "$2"' - "$image" "$SBX_TEST_IMAGE"
 }
 
