@@ -7,6 +7,7 @@
 #include "provider/engine_store.h"
 #include "record/cancel.h"
 #include "record/named.h"
+#include "record/pipeline.h"
 #include "record/record.h"
 #include "record/stage.h"
 #include "snapshot/snapshot.h"
@@ -31,9 +32,6 @@ static const char help[] =
     "      --all            every sandbox\n"
     "      --max-size SIZE  also remove the least recently used snapshots until the rest fit\n" SBX_HELP_STAGE;
 
-/* How much later than the first tool of a pipeline its last may start. */
-enum { START_LAG_MS = 1000 };
-
 struct options {
 	struct sbx_cli cli;
 	const char *verb;
@@ -47,22 +45,6 @@ is(const struct options *o, const char *verb)
 	return strcmp(o->verb, verb) == 0;
 }
 
-/* "created" is in whole seconds, and says when a pool's member was taken. */
-static bool
-predates_pipeline(json_object *record, const struct options *o)
-{
-	char id[SBX_NAME_SIZE];
-	struct sbx_error e;
-	int64_t ms;
-
-	SBX_AUTOPUT json_object *stored = sbx_sandbox_identify(record, id, &e) == 0 ?
-	    sbx_sandbox_describe(id, &e) :
-	    NULL;
-	const char *created = sbx_json_str(stored, "created");
-	return created != NULL && sbx_parse_time(created, &ms, &e) == 0 &&
-	    ms / 1000 < (o->started_ms - START_LAG_MS) / 1000;
-}
-
 /*
  * A cancelled pipeline has not done what it was to do before the end, such as save the sandbox, so it ends
  * only those that it started. Records that are left from an earlier pipeline's cancellation are like any
@@ -74,7 +56,7 @@ stop(json_object *record, void *arg, struct sbx_error *e)
 	const struct options *o = arg;
 	bool cancelled = sbx_cancel_signal() != 0 || sbx_record_cancelled(record, o->started_ms) != 0;
 
-	if (cancelled && predates_pipeline(record, o))
+	if (cancelled && sbx_pipeline_inherited(record))
 		return sbx_refuse(e, SBX_CANCELLED, "not stopped, as it was there before this pipeline");
 
 	int result = sbx_stop(record, !o->all, e);

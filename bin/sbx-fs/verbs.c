@@ -89,21 +89,6 @@ warn_of_skip(void *arg, const char *shown, enum sbx_skip why)
 	sbx_warn("skipped %s: %s", shown, reasons[why]);
 }
 
-/* Another user's sandbox is known only by the record that came. Without a time, every change is a recent one.
- */
-static int64_t
-started_ms(json_object *record)
-{
-	struct sbx_error ignored;
-	SBX_AUTOPUT json_object *stored = sbx_sandbox_describe(sbx_json_str(record, "id"), &ignored);
-	json_object *known = stored != NULL ? stored : record;
-	const char *created = sbx_json_str(known, "created");
-	int64_t ms;
-
-	return sbx_json_int(known, "created_ms",
-	    created != NULL && sbx_parse_time(created, &ms, &ignored) == 0 ? ms : 0);
-}
-
 /* Only the sandbox's owner has one. */
 static int
 open_ledger(json_object *record)
@@ -136,7 +121,7 @@ do_get(json_object *record, const struct options *o, struct sbx_error *e)
 		.max_bytes = o->max_size != -1 ? o->max_size : DEFAULT_GET_MAX,
 		.without_git = !o->with_git,
 		.spare_edits = !o->force,
-		.since_ms = started_ms(record),
+		.since_ms = sbx_sandbox_started_ms(record),
 		.ledger = &ledger,
 		.on_skip = warn_of_skip,
 		.arg = &given };

@@ -8,6 +8,7 @@
 
 #include "base/scope.h"
 #include "record/neighbours.h"
+#include "record/pipeline.h"
 
 enum { RELEASED = -1 };
 enum { PATIENCE_S = 5, HURRIED_S = 2 };
@@ -107,6 +108,7 @@ sbx_cancel_catch(bool reads_records)
 	if (catcher != 0 || (wakeup = eventfd(0, EFD_CLOEXEC)) == -1)
 		return;
 	catcher = getpid();
+	sbx_pipeline_began();
 	reading = reads_records;
 	atexit(sbx_cancel_release);
 	unblock(SIGALRM);

@@ -9,6 +9,7 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "state/home.h"
 
 #define ID_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789"
@@ -243,4 +244,17 @@ sbx_sandbox_describe(const char *id, struct sbx_error *e)
 	if (kept == 0)
 		sbx_json_set_str(record, "state", "dead");
 	return json_object_get(record);
+}
+
+int64_t
+sbx_sandbox_started_ms(json_object *record)
+{
+	struct sbx_error ignored;
+	SBX_AUTOPUT json_object *stored = sbx_sandbox_describe(sbx_json_str(record, "id"), &ignored);
+	json_object *known = stored != NULL ? stored : record;
+	const char *created = sbx_json_str(known, "created");
+	int64_t ms;
+
+	return sbx_json_int(known, "created_ms",
+	    created != NULL && sbx_parse_time(created, &ms, &ignored) == 0 ? ms : 0);
 }

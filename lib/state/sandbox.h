@@ -49,3 +49,5 @@ int sbx_sandbox_store(int dir, json_object *record, const char *token_hash, stru
 json_object *sbx_sandbox_load(int dir, const char *id, struct sbx_error *e);
 /* The record as tools print it. Its state is "dead" if the keeper is gone. */
 json_object *sbx_sandbox_describe(const char *id, struct sbx_error *e);
+/* When it was started or taken, by the wall clock, or 0. Another user's is known only by the given record. */
+int64_t sbx_sandbox_started_ms(json_object *record);

@@ -4,10 +4,11 @@
 load ../support/common
 load ../support/cancel
 
-# Makes a sandbox look as if it had been started long ago.
+# Makes a sandbox look as if it had been started half a second ago.
 backdate() {
 	local file=$SBX_HOME/sandboxes/$1/record.json
-	jq -c '.created = "2020-01-01T00:00:00Z"' "$file" >record && cat record >"$file"
+	jq -c '.created_ms = (now * 1000 - 500 | floor) | .created = (.created_ms / 1000 | floor | todate)' "$file" >record
+	cat record >"$file"
 }
 
 @test "a signal to any one tool ends the work before it, and the last tool's status tells" {
@@ -109,8 +110,8 @@ backdate() {
 @test "a cancelled pipeline stops only the sandboxes that it started" {
 	boot
 	inside 'echo precious >work'
-	backdate "$id"
 	for target in group sbx-exec sbx-ctl; do
+		backdate "$id"
 		start "{ echo $id; sbx-boot -o id; } | sbx-exec -j2 -- sleep 300 | sbx-ctl stop -o state"
 		eventually working 2
 		eventually listens sbx-ctl
