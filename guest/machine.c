@@ -118,9 +118,8 @@ mount_disks(struct sbx_error *e)
 	    sbx_make_dirs(AT_FDCWD, "/disk/upper", 0755, e) == -1 ||
 	    sbx_make_dirs(AT_FDCWD, "/disk/work", 0700, e) == -1)
 		return -1;
-	/* With xino, files and directories have one st_dev and steady inode numbers. */
 	return mount_new("overlay", "/new", "overlay", 0,
-	    "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on,xino=on", e);
+	    "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on", e);
 }
 
 static int

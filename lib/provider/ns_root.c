@@ -86,13 +86,9 @@ int
 sbx_ns_overlay(int middle, int lower, int scratch, const char *upper, const char *work, struct sbx_error *e)
 {
 	char paths[3][64];
-	/*
-	 * Unless volatile, unmounting would sync the whole file system below. Without xino, when the disk is
-	 * not on the image's file system, a file has another st_dev than its directory, and a directory's
-	 * inode number changes whenever the kernel has forgotten it.
-	 */
+	/* Unless volatile, unmounting would sync the whole file system below. */
 	const char *options[] = { "source", "overlay", "lowerdir", paths[0], "upperdir", paths[1], "workdir",
-		paths[2], "userxattr", "", "volatile", "", "xino", "on", NULL };
+		paths[2], "userxattr", "", "volatile", "", NULL };
 
 	snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d", middle != -1 ? middle : lower);
 	if (middle != -1 && lower != -1)

@@ -22,6 +22,9 @@ const fs = require("fs"), http = require("http"), os = require("os");
   watcher.close();
   await fs.promises.copyFile("made", "copied");
   console.log(fs.statSync("copied").size, os.cpus().length > 0, typeof os.userInfo().username, "lo" in os.networkInterfaces());
+  // As doubles, large inode numbers run together, and a tar then takes different files for links to one.
+  const programs = ["cat", "cp", "ls", "mv", "rm", "sed"].map((name) => fs.statSync(`/bin/${name}`).ino);
+  console.log(new Set(programs).size, programs.every(Number.isSafeInteger));
 })();
 END
 node main.js
