@@ -141,6 +141,7 @@ op_exec(struct call *call, struct sbx_error *e)
 		.control = call->control,
 		.started = sbx_now(),
 		.alarm = SBX_NEVER,
+		.resume = SBX_NEVER,
 		.oom_kills = sbx_cgroup_oom_kills(agent.oom) };
 
 	if (c.children == -1)
@@ -296,13 +297,14 @@ command_wait(struct command *c, struct pollfd *fds, size_t count)
 
 	fds[0] = (struct pollfd){ .fd = c->children, .events = POLLIN };
 	fds[1] = (struct pollfd){ .fd = c->control, .events = POLLIN };
-	if (poll_clients(fds, count, SBX_MIN(SBX_MIN(c->deadline, c->alarm), look)) == -1)
+	if (poll_clients(fds, count, SBX_MIN(SBX_MIN(c->deadline, c->alarm), SBX_MIN(look, c->resume))) == -1)
 		for (size_t i = 0; i < count; i++)
 			fds[i].revents = 0;
 	if (excused)
 		c->linger.epoch += sbx_now() - began;
 	if (fds[0].revents != 0)
 		reap(c);
+	session_resume(c);
 
 	bool late = c->deadline != SBX_NEVER && sbx_now() >= c->deadline;
 	if (late && c->result == NULL) {

@@ -26,7 +26,8 @@ struct command {
 
 	int children, control;
 	int64_t started, deadline, oom_kills;
-	int64_t alarm; /* when command_wait returns even without an event */
+	int64_t alarm;	/* when command_wait returns even without an event */
+	int64_t resume; /* when its group is continued after a Ctrl-Z */
 	bool timed_out, signalled;
 	json_object *info;			   /* its entry in the list of commands */
 	json_object *result;			   /* NULL until it has exited */
@@ -61,6 +62,8 @@ int open_slave(const struct command *c, int flags);
 int session_open(int slave);
 int session_enter(const struct command *c);
 void session_note_stop(const struct command *c, int sig);
+void session_note_typed(struct command *c, const char *typed, size_t len);
+void session_resume(struct command *c);
 void session_hang_up(const struct command *c);
 
 #define COMMAND_FDS 2
@@ -88,4 +91,4 @@ void deputy_prepare(struct command *c);
 void deputy_start(const struct command *c);
 void deputy_signal(const struct command *c, int sig);
 /* Acts on keys such as Ctrl-C if the terminal will not, and returns the length of what is left. */
-size_t take_signal_keys(const struct command *c, char *typed, size_t len);
+size_t take_signal_keys(struct command *c, char *typed, size_t len);

@@ -27,12 +27,13 @@ enum {
 	UNFED_MS = 60000,  /* for one that works on, since it last read */
 	MAX_LOOK_MS = 32,
 	MAX_FDS = 128,
+	STATE_COLUMN = 3,
 	HALF_A_PIPE = 32 << 10,
 };
 
 struct survey {
 	bool anyone, piped, drained, unread;
-	bool serves; /* a process that passed for a drained filter has a socket */
+	bool serves; /* a process that passed for a drained filter listens on a socket */
 };
 
 static int64_t
@@ -127,18 +128,51 @@ is_named(int fds, const char *name)
 	return readlinkat(fds, name, &first, 1) == 1 && first == '/';
 }
 
+/* A socket alone proves nothing: an event loop has a pair, and a filter may send a copy elsewhere. */
+static bool
+listens(int process, const ino_t *sockets, size_t count)
+{
+	/* How each table shows a listener's state, and where it has the inode. */
+	static const struct {
+		const char *name, *state;
+		int inode_column;
+	} tables[] = { { "net/tcp", "0A", 9 }, { "net/tcp6", "0A", 9 }, { "net/unix", "00010000", 6 } };
+	struct sbx_error ignored;
+
+	for (size_t t = 0; count > 0 && t < SBX_COUNT(tables); t++) {
+		SBX_AUTOBUF struct sbx_buf text = { 0 };
+
+		sbx_read_file(process, tables[t].name, 4 << 20, &text, &ignored);
+		for (char *rest = text.data, *line, *at; (line = strsep(&rest, "\n")) != NULL;) {
+			char *word = strtok_r(line, " ", &at);
+
+			for (int column = 0; word != NULL && column < tables[t].inode_column; column++)
+				word = column != STATE_COLUMN || strcmp(word, tables[t].state) == 0 ?
+				    strtok_r(NULL, " ", &at) :
+				    NULL;
+			for (size_t i = 0; word != NULL && i < count; i++)
+				if (strtoull(word, NULL, 10) == sockets[i])
+					return true;
+		}
+	}
+	return false;
+}
+
 static void
 survey_process(struct lingering *l, int process, bool busy, struct survey *s)
 {
 	SBX_AUTODIR DIR *fds = sbx_open_dir(process, "fd");
-	bool drained = false, has_socket = false;
+	bool drained = false;
+	ino_t sockets[MAX_FDS];
+	size_t socket_count = 0;
 	struct dirent *entry;
 	struct stat st;
 
 	for (int n = 0; fds != NULL && n < MAX_FDS && (entry = sbx_next_entry(fds)) != NULL; n++) {
 		if (fstatat(dirfd(fds), entry->d_name, &st, 0) == -1)
 			continue;
-		has_socket |= S_ISSOCK(st.st_mode);
+		if (S_ISSOCK(st.st_mode))
+			sockets[socket_count++] = st.st_ino;
 
 		struct watched *w = S_ISFIFO(st.st_mode) ?
 		    find_pipe(l, &st, is_named(dirfd(fds), entry->d_name)) :
@@ -152,7 +186,7 @@ survey_process(struct lingering *l, int process, bool busy, struct survey *s)
 	if (drained && busy)
 		l->heard = clock_of(l);
 	s->drained |= drained;
-	s->serves |= drained && has_socket;
+	s->serves |= drained && listens(process, sockets, socket_count);
 }
 
 /* Descriptors are looked at as their owner, since on Docker the agent may trace nobody else. */

@@ -94,12 +94,13 @@ deputy_signal(const struct command *c, int sig)
 }
 
 size_t
-take_signal_keys(const struct command *c, char *typed, size_t len)
+take_signal_keys(struct command *c, char *typed, size_t len)
 {
 	static const int keys[][2] = { { VINTR, SIGINT }, { VQUIT, SIGQUIT }, { VSUSP, SIGTSTP } };
 	struct termios modes;
 	size_t kept = 0;
 
+	session_note_typed(c, typed, len);
 	if (!dated || tcgetattr(c->terminal, &modes) == -1 || !(modes.c_lflag & ISIG))
 		return len;
 	for (size_t at = 0; at < len; at++) {

@@ -3,10 +3,14 @@
  * would, because a leader's exit hangs up on the whole foreground group, and so on the command's filters.
  */
 #include <signal.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 
+#include "base/units.h"
 #include "command.h"
+
+enum { RESUME_MS = 500 };
 
 /* No signal of the terminal's may reach the helper, whichever group the workload puts in the foreground. */
 int
@@ -31,6 +35,27 @@ void
 session_note_stop(const struct command *c, int sig)
 {
 	if (c->terminal != -1 && sig == SIGTSTP)
+		kill(-c->pid, SIGCONT);
+}
+
+/* A child may stop where the command does not, and nobody tells us. The signal takes a moment to arrive. */
+void
+session_note_typed(struct command *c, const char *typed, size_t len)
+{
+	struct termios modes;
+
+	if (tcgetattr(c->terminal, &modes) == 0 && (modes.c_lflag & ISIG) &&
+	    modes.c_cc[VSUSP] != _POSIX_VDISABLE && memchr(typed, modes.c_cc[VSUSP], len) != NULL)
+		c->resume = sbx_now() + RESUME_MS;
+}
+
+void
+session_resume(struct command *c)
+{
+	if (c->resume == SBX_NEVER || sbx_now() < c->resume)
+		return;
+	c->resume = SBX_NEVER;
+	if (c->result == NULL)
 		kill(-c->pid, SIGCONT);
 }
 

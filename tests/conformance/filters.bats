@@ -30,6 +30,15 @@ through() {
 	[ "${lines[-1]}" = FAILED ]
 }
 
+@test "a filter may have a socket" {
+	inside 'exec nc -l -p 9000 -e sleep 300' --detach
+	eventually inside 'netstat -ltn | grep -q :9000'
+	echo 'exec 3<&0; exec nc localhost 9000 -e sh -c "exec 4<&0 <&3 >&2; read -r l; sleep 0.7; echo \$l"' |
+		sbx-fs write -s "$id" filter
+	run -3 inside "$(through 'sh filter')"
+	[ "$output" = FAILED ]
+}
+
 @test "a filter may read a FIFO" {
 	run -3 inside 'mkfifo /dev/shm/p; while read -r line; do sleep 0.6; echo "$line"; done </dev/shm/p &
 		exec >/dev/shm/p; echo one; echo two; exit 3'
@@ -85,4 +94,8 @@ through() {
 	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" wait:ready type:'\x1a' type:'on\n' -- \
 		sbx-exec -s "$id" -t --timeout 20 -c 'echo ready; read -r word; echo "went $word"'
 	[[ $output == *went*on* ]]
+	# Here only a child stops.
+	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" wait:ready type:'\x1a' type:'on\n' -- \
+		sbx-exec -s "$id" -t --timeout 20 -c 'trap : TSTP; sh -c "echo ready; sleep 1; head -n 1 >word"; echo "went $(cat word)"'
+	[[ $output == *'went on'* ]]
 }
