@@ -215,8 +215,8 @@ update(const struct gauge *g, void (*describe)(struct sbx_buf *))
 	if (g->shown == -1)
 		return;
 	describe(&text);
-	/* The counters only grow, and so does the text. If this fails, the last figures stay. */
-	if (pwrite(g->shown, text.data, text.len, 0) == -1)
+	/* If this fails, the last figures stay. */
+	if (pwrite(g->shown, text.data, text.len, 0) == -1 || ftruncate(g->shown, (off_t)text.len) == -1)
 		return;
 }
 

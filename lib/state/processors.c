@@ -41,9 +41,17 @@ nth_allowed(size_t n)
 int
 sbx_processors_take(struct sbx_processors *p, int64_t millicpus, struct sbx_error *e)
 {
-	int64_t wanted = begin(p, millicpus, e);
 	struct stat st;
 
+	/* The caller's mask must not leave less than was asked for. A cpuset still bounds the wider one. */
+	if (sched_getaffinity(0, sizeof(p->set), p->set) == 0 &&
+	    CPU_COUNT_S(sizeof(p->set), p->set) * INT64_C(1000) < millicpus) {
+		memset(p, 0xff, sizeof(*p));
+		if (sbx_processors_keep_to(p, e) == -1)
+			return -1;
+	}
+
+	int64_t wanted = begin(p, millicpus, e);
 	if (wanted <= 0)
 		return (int)wanted;
 

@@ -123,6 +123,13 @@ load ../support/common
 	run -137 inside './probe allocate 256'
 }
 
+@test "the caller's affinity does not cut --cpus short" {
+	[ "$(nproc)" -ge 2 ] || skip 'the host has one processor'
+	boot_limited --cpus 2
+	first=$(awk -F '[\t,-]' '/^Cpus_allowed_list/ { print $2 }' /proc/self/status)
+	[ "$(taskset -c "$first" sbx-run --cpus 2 -- nproc </dev/null)" = 2 ]
+}
+
 @test "sandboxes with --cpus are spread over the processors" {
 	[[ $SBX_PROVIDER =~ ^(ns|docker)$ ]] || skip 'its processors have numbers of their own'
 	(($(nproc) > 1)) || skip 'this host has one processor'
