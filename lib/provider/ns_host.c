@@ -107,7 +107,10 @@ cover_private(const struct sbx_ns_root *r, int root, struct sbx_error *e)
 	SBX_AUTOBUF struct sbx_buf own = { 0 };
 	SBX_AUTOLIST struct sbx_list found = { 0 };
 
-	if (sbx_read_file(r->layer, SBX_LAYER_OWN, 64 << 20, &own, e) == -1)
+	/* Private settings come and go in these, whoever owns them, so they do not wait for a survey. */
+	if (sbx_read_file(r->layer, SBX_LAYER_OWN, 64 << 20, &own, e) == -1 ||
+	    sbx_host_find_private("/usr/etc", &found, e) == -1 ||
+	    sbx_host_find_private("/usr/local/etc", &found, e) == -1)
 		return -1;
 	for (size_t at = 0; at < own.len; at += strlen(own.data + at) + 1)
 		if (sbx_host_find_private(own.data + at, &found, e) == -1)

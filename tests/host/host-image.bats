@@ -145,6 +145,17 @@ PRY='cd /usr/share/app/deep
 	done
 }
 
+@test "private settings that root gives the caller's group later are hidden from the next start" {
+	make_host
+	caller=shared:ns
+	mkdir -p "$world/usr/local/etc/app"
+	start
+	echo public >"$world/usr/local/etc/app/open"
+	install -m 640 -g 50 <(echo SECRET) "$world/usr/local/etc/app/key"
+	[ "$(on_host cat /usr/local/etc/app/key)" = SECRET ]
+	[ "$(fresh 'cat /usr/local/etc/app/*')" = public ]
+}
+
 @test "neither get nor a snapshot carries a private file of the host's /usr out" {
 	make_host
 	plant_all before
