@@ -75,6 +75,9 @@ account_find(const char *spec, struct account *a, struct sbx_error *e)
 int
 account_of(json_object *request, struct account *a, struct sbx_error *e)
 {
+	/* An image with an account of its own gets this one only when it is asked for. */
+	if (agent.user != NULL && sbx_json_is(request, "user", "user"))
+		account_add_user();
 	if (account_find(sbx_json_str(request, "user"), a, e) == 0)
 		return 0;
 	if (e->code == SBX_NOT_FOUND && sbx_json_bool(request, "home"))

@@ -17,7 +17,7 @@
 #include "state/home.h"
 
 /* Part of each tree's name. A running sandbox keeps the tree that it started with. */
-#define LAYOUT_VERSION 1
+#define LAYOUT_VERSION 2
 
 const char *const sbx_host_parts[] = { "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs",
 	"/etc/fonts", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", NULL };

@@ -40,7 +40,7 @@ accounts=('f etc/passwd "text=root:x:0:0::/root:/bin/sh\napp:x:1234:1234::/home/
 	fc-snap save -s "$id" saved
 	sbx-pool fill warm -n 1 --from saved
 	[ "$(sbx-run --pool warm -c "$look" </dev/null)" = "$output" ]
-	[ "$(inside 'id -u; id -g' -u user | xargs)" = '1000 1000' ]
+	[ "$(inside 'id -u; id -g; id -un; touch ~/mine && echo $HOME' -u user | xargs)" = '1000 1000 user /home/user' ]
 	need_separate_accounts
 	[ "$(inside 'stat -c %u /home/app')" = 1234 ]
 	run -1 inside 'touch refused' -u user
