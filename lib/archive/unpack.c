@@ -18,6 +18,7 @@
 #include "archive/git.h"
 #include "archive/intake.h"
 #include "base/io.h"
+#include "base/remove.h"
 #include "base/text.h"
 
 enum { MAX_SKIPPED = 1000, MAX_SHOWN = 512, FREE_ENTRIES = 256, ENTRY_BYTES = 4096 };
@@ -249,6 +250,33 @@ make_whole(struct unpacker *u, int dir, const char *name, mode_t type)
 	return made == 0 && sbx_attrs_apply(u->entry, dir, name) == -1 ? fail_at(u, errno) : made;
 }
 
+/*
+ * Another copy may be adding the rest of a repository, so this is asked again once the name is there. The
+ * last of them to add one then sees it all, and takes its own back.
+ */
+static bool
+completes_repository(const struct unpacker *u, int dir, const char *name)
+{
+	return u->plan->without_git && sbx_git_is_layout(dir, name);
+}
+
+/* Gives a draft its name. Returns 1 if it is left out instead. */
+static int
+publish(struct unpacker *u, struct sbx_draft *draft, const char *name)
+{
+	if (!completes_repository(u, draft->dir, name)) {
+		if (sbx_draft_commit(draft, name, u->shown.data, u->e) == -1)
+			return -1;
+		if (!completes_repository(u, draft->dir, name))
+			return 0;
+		if (sbx_remove_tree(draft->dir, name, SBX_REMOVE_FORCE, u->e) == -1)
+			return -1;
+	}
+	sbx_draft_discard(draft);
+	skip(u, SBX_SKIP_GIT);
+	return 1;
+}
+
 /* Returns why the entry is to be left out, or -1. dir is where it would go. */
 static int
 reason_to_skip(const struct unpacker *u, int dir, const char *name)
@@ -259,9 +287,9 @@ reason_to_skip(const struct unpacker *u, int dir, const char *name)
 
 	if (u->plan->whole)
 		return -1;
-	if (u->plan->without_git &&
-	    (sbx_git_is_named(name) || sbx_git_is_layout(dir, name) ||
-		(target != NULL && sbx_git_is_named(target))))
+	if (completes_repository(u, dir, name) ||
+	    (u->plan->without_git &&
+		(sbx_git_is_named(name) || (target != NULL && sbx_git_is_named(target)))))
 		return SBX_SKIP_GIT;
 	if (type == AE_IFREG || type == AE_IFDIR)
 		return -1;
@@ -334,12 +362,18 @@ commit_leaf(struct unpacker *u)
 	}
 	if (u->rehearsing)
 		return 0;
-	if (sbx_edits_refuse(&u->edits, u->e) == -1 ||
-	    (!staged && sbx_draft_commit(&leaf->draft, leaf->name.data, u->shown.data, u->e) == -1))
+	if (sbx_edits_refuse(&u->edits, u->e) == -1)
 		return -1;
+	/* Another copy must know it as soon as it can see it. */
 	if (!leaf->linked)
-		sbx_edits_note(&u->edits, leaf->dir, leaf->name.data);
-	return 0;
+		sbx_edits_note(&u->edits, leaf->dir, staged ? leaf->name.data : leaf->draft.name);
+
+	int status = staged ? 0 : publish(u, &leaf->draft, leaf->name.data);
+	if (status == 1) {
+		u->files--;
+		u->dropped += leaf->bytes;
+	}
+	return status == -1 ? -1 : 0;
 }
 
 static int
@@ -383,6 +417,11 @@ open_directory(struct unpacker *u, int dir, const char *name, struct level *leve
 		name = sbx_draft_begin(&u->staged, dir);
 	if (!u->rehearsing && !(level->made = mkdirat(dir, name, 0700) == 0) && errno != EEXIST)
 		return fail_at(u, errno);
+	if (completes_repository(u, dir, name)) {
+		if (level->made)
+			unlinkat(dir, name, AT_REMOVEDIR);
+		return leave_out(u, level, SBX_SKIP_GIT);
+	}
 
 	level->fd = openat(dir, name, (level->made ? SBX_O_DIR : SBX_O_PATH | O_DIRECTORY) | O_NOFOLLOW);
 	if (level->fd == -1 && errno == ENOTDIR && u->staged.name[0] != '\0' && !u->plan->plain)
@@ -533,6 +572,16 @@ unpack_entry(struct unpacker *u)
 }
 
 static int
+commit_tree(struct unpacker *u)
+{
+	int status = publish(u, &u->staged, u->top.data);
+
+	if (status == 1)
+		u->files = u->bytes = u->dropped = 0;
+	return status == -1 ? -1 : 0;
+}
+
+static int
 unpack(struct unpacker *u)
 {
 	const void *rest;
@@ -558,9 +607,7 @@ unpack(struct unpacker *u)
 	if (u->failed || commit_leaf(u) == -1 || sbx_edits_refuse(&u->edits, u->e) == -1)
 		return -1;
 	show(u, "");
-	if (u->staged.name[0] != '\0')
-		return sbx_draft_commit(&u->staged, u->top.data, u->shown.data, u->e);
-	return 0;
+	return u->staged.name[0] != '\0' ? commit_tree(u) : 0;
 }
 
 /* Returns 1 if it was a rehearsal, and went well. */

@@ -4,10 +4,12 @@
 #include <archive.h>
 #include <archive_entry.h>
 #include <ftw.h>
+#include <glob.h>
 #include <limits.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <time.h>
 
 #include "../unit/tap.h"
@@ -307,6 +309,55 @@ no_copies_add_up_to_a_repository(void)
 	leave();
 }
 
+/* Holds its end back until it has a draft, and the rest of a repository has come from elsewhere. */
+static void
+send_while_others_come(int sock, const struct sbx_buf *archive)
+{
+	struct sbx_error e;
+	glob_t found;
+
+	alarm(60);
+	sbx_frame_send_all(sock, SBX_FRAME_DATA, archive->data, archive->len, &e);
+	while (glob("dest/.sbx-draft-*", 0, NULL, &found) != 0)
+		usleep(1000);
+	mkdir("dest/objects", 0755);
+	mkdir("dest/refs", 0755);
+	sbx_frame_send_end(sock, NULL, NULL);
+	_exit(0);
+}
+
+static void
+no_copies_at_once_add_up_to_a_repository(void)
+{
+	static const struct member trees[][2] = { { { '-', "top", NULL } }, { { 'd', "top", NULL } },
+		{ { 'd', "top", NULL }, { '-', "top/HEAD", NULL } } };
+
+	for (size_t i = 0; i < SBX_COUNT(trees); i++) {
+		struct sbx_unpack plan = { trees[i][1].name != NULL ? "." : "HEAD", "dest",
+			.without_git = true };
+		SBX_AUTOPUT json_object *result = sbx_json_object();
+		SBX_AUTOBUF struct sbx_buf archive = { 0 };
+		struct sbx_error e;
+		int pair[2];
+
+		reset(true);
+		build(trees[i], 2, &archive);
+		socketpair(AF_UNIX, SOCK_STREAM, 0, pair);
+		if (fork() == 0)
+			send_while_others_come(pair[1], &archive);
+		close(pair[1]);
+		CHECK(sbx_unpack(pair[0], &plan, result, &e) == 0, e.msg);
+		close(pair[0]);
+		wait(NULL);
+		CHECK(exists("dest/refs") && !exists("dest/HEAD"), NULL);
+		CHECK(sbx_json_length(sbx_json_get(result, "skipped")) == 1 &&
+			sbx_json_int(result, "files", -1) == 0 && sbx_json_int(result, "bytes", -1) == 0,
+		    NULL);
+		check_arena();
+	}
+	leave();
+}
+
 static void
 edits_are_spared(void)
 {
@@ -358,5 +409,6 @@ TESTS({ "known tricks are refused or skipped", known_tricks_fail },
     { "random archives stay inside the destination", random_archives_stay_inside },
     { "no repository arrives, and none is written to", no_repository_arrives },
     { "no copies add up to a repository", no_copies_add_up_to_a_repository },
+    { "nor do copies at the same time", no_copies_at_once_add_up_to_a_repository },
     { "an edit is spared, whatever time an archive claims", edits_are_spared },
     { "a file that is taken back or comes twice is skipped", changed_files_do_not_arrive })
