@@ -9,6 +9,7 @@
 #include "client/items.h"
 #include "fs.h"
 #include "record/record.h"
+#include "state/home.h"
 #include "state/sandbox.h"
 
 #define DEFAULT_GET_MAX (10 * SBX_GIB)
@@ -89,12 +90,11 @@ warn_of_skip(void *arg, const char *shown, enum sbx_skip why)
 	sbx_warn("skipped %s: %s", shown, reasons[why]);
 }
 
-/* Only the sandbox's owner has one. */
 static int
-open_ledger(json_object *record)
+open_ledger(void)
 {
 	struct sbx_error ignored;
-	SBX_AUTOCLOSE int dir = sbx_sandbox_open(sbx_json_str(record, "id"), &ignored);
+	SBX_AUTOCLOSE int dir = sbx_home_open(".", &ignored);
 
 	return openat(dir, "delivered", O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 }
@@ -113,7 +113,7 @@ do_get(json_object *record, const struct options *o, struct sbx_error *e)
 	    (conn = sbx_fs_ask(record, request, NULL, e)) == -1)
 		return -1;
 
-	SBX_AUTOCLOSE int ledger = open_ledger(record);
+	SBX_AUTOCLOSE int ledger = open_ledger();
 	struct sbx_unpack plan = { .source = o->path,
 		.dest = dest.data,
 		.make_parents = true,

@@ -48,7 +48,7 @@ struct sbx_unpack {
 	/* Refuse, before anything is written, to put an older file over one that has changed since then. */
 	bool spare_edits;
 	int64_t since_ms;
-	const int *ledger; /* a file to append to, which all copies from one sender share; may be NULL */
+	const int *ledger; /* a file to append to, by which copies know each other's files; may be NULL */
 
 	void (*on_skip)(void *arg, const char *shown, enum sbx_skip why); /* may be NULL */
 	void *arg;

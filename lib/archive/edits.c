@@ -2,14 +2,15 @@
 
 #include <string.h>
 
+#include "archive/draft.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
 
 /* A virtual machine's clock can run a little ahead. */
 enum { MAX_SKEW_S = 10 };
-/* A ledger that would grow past this starts over. */
-enum { MAX_LEDGER_BYTES = 32 << 20 };
+/* A ledger that has grown to this starts over. */
+enum { MAX_LEDGER_BYTES = 8 << 20, SLOTS = 2 * MAX_LEDGER_BYTES / sizeof(uint64_t) };
 
 static bool
 is_later(struct timespec a, struct timespec b)
@@ -17,74 +18,109 @@ is_later(struct timespec a, struct timespec b)
 	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
 }
 
-/* An edit changes the time, and another file has another number. */
+/* Never 0 for a file that is there. Its ctime is no part of it, since renaming and linking change that. */
 static uint64_t
-key_of(const struct stat *st)
+key_of(int dir, const char *name)
 {
-	return (st->st_ino * 0x9e3779b97f4a7c15U) ^
-	    ((uint64_t)st->st_mtim.tv_sec * 1000000000 + (uint64_t)st->st_mtim.tv_nsec);
-}
+	struct statx st;
+	uint64_t key = 0;
 
-static int
-compare_keys(const void *a, const void *b)
-{
-	return memcmp(a, b, sizeof(uint64_t));
-}
+	if (statx(dir, name, AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS | STATX_BTIME, &st) == -1)
+		return 0;
 
-static bool
-was_delivered(struct sbx_edits *edits, const struct stat *st)
-{
-	struct sbx_buf *keys = &edits->earlier;
-	uint64_t key = key_of(st);
-	struct sbx_error ignored;
-
-	if (keys->data == NULL) {
-		sbx_buf_puts(keys, "");
-		if (lseek(edits->ledger, 0, SEEK_SET) == 0)
-			sbx_read_fd(edits->ledger, "the ledger", 2 * (size_t)MAX_LEDGER_BYTES, keys,
-			    &ignored);
-		qsort(keys->data, keys->len / sizeof(key), sizeof(key), compare_keys);
+	const uint64_t parts[] = { st.stx_ino, (uint64_t)st.stx_btime.tv_sec, st.stx_btime.tv_nsec,
+		(uint64_t)st.stx_mtime.tv_sec, st.stx_mtime.tv_nsec, st.stx_size, st.stx_mode, st.stx_uid,
+		st.stx_gid };
+	for (size_t i = 0; i < SBX_COUNT(parts); i++) {
+		key = (key ^ parts[i]) * 0x9e3779b97f4a7c15U;
+		key ^= key >> 32;
 	}
-	return bsearch(&key, keys->data, keys->len / sizeof(key), sizeof(key), compare_keys) != NULL;
+	return key | (uint64_t)1 << 63;
 }
 
-void
-sbx_edits_note(struct sbx_edits *edits, int dir, const char *name)
+static uint64_t *
+slot_of(uint64_t *table, uint64_t key)
 {
-	struct stat st;
+	size_t i = key % SLOTS;
 
-	if (edits->ledger != -1 && fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0)
-		sbx_buf_add(&edits->delivered, &(uint64_t){ key_of(&st) }, sizeof(uint64_t));
+	while (table[i] != 0 && table[i] != key)
+		i = (i + 1) % SLOTS;
+	return &table[i];
+}
+
+/* Other copies add to the ledger while this one runs. */
+static bool
+was_delivered(struct sbx_edits *edits, uint64_t key)
+{
+	uint64_t keys[1024];
+	ssize_t n;
+
+	if (edits->known == NULL)
+		edits->known = sbx_must(calloc(SLOTS, sizeof(key)));
+	while (edits->known_bytes < MAX_LEDGER_BYTES &&
+	    (n = pread(edits->ledger, keys, sizeof(keys), edits->known_bytes)) >= (ssize_t)sizeof(key))
+		for (size_t i = 0; i < (size_t)n / sizeof(key); i++, edits->known_bytes += (off_t)sizeof(key))
+			*slot_of(edits->known, keys[i]) = keys[i];
+	return *slot_of(edits->known, key) != 0;
 }
 
 /* A ledger that cannot be written only makes later copies more careful. */
 void
-sbx_edits_finish(struct sbx_edits *edits)
+sbx_edits_note(const struct sbx_edits *edits, int dir, const char *name)
 {
-	size_t len = edits->delivered.len;
-
-	if (len > 0 &&
-	    (lseek(edits->ledger, 0, SEEK_END) + (off_t)len <= MAX_LEDGER_BYTES ||
-		ftruncate(edits->ledger, 0) == 0))
-		sbx_write_all(edits->ledger, edits->delivered.data, len);
-	sbx_buf_free(&edits->earlier);
-	sbx_buf_free(&edits->delivered);
+	if (edits->ledger != -1 &&
+	    (lseek(edits->ledger, 0, SEEK_END) < MAX_LEDGER_BYTES || ftruncate(edits->ledger, 0) == 0))
+		sbx_write_all(edits->ledger, &(uint64_t){ key_of(dir, name) }, sizeof(uint64_t));
 }
 
-void
-sbx_edits_look(struct sbx_edits *edits, const struct stat *st, struct timespec incoming, const char *shown)
+struct sbx_incoming
+sbx_incoming_of(struct archive_entry *entry)
+{
+	bool hard = archive_entry_hardlink(entry) != NULL;
+	bool soft = !hard && archive_entry_filetype(entry) == AE_IFLNK;
+
+	return (struct sbx_incoming){ { archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) },
+		soft ? S_IFLNK | 0777 : S_IFREG | (archive_entry_perm(entry) & 0777),
+		hard || soft ? -1 : archive_entry_size(entry) };
+}
+
+bool
+sbx_incoming_matches(const struct sbx_incoming *incoming, const struct stat *st)
+{
+	return !is_later(st->st_mtim, incoming->mtime) && !is_later(incoming->mtime, st->st_mtim) &&
+	    st->st_mode == incoming->mode && (incoming->size == -1 || st->st_size == incoming->size);
+}
+
+static bool
+would_undo(const struct sbx_edits *edits, const struct stat *st, const struct sbx_incoming *incoming)
 {
 	struct timespec since = { edits->since_ms / 1000, edits->since_ms % 1000 * 1000000 };
 	time_t horizon = sbx_wall_clock() / 1000 + MAX_SKEW_S;
-
 	/* Replacing one name of a file changes the status of its others. */
-	if (!is_later(st->st_ctim, since) || (edits->rehearsed && !is_later(st->st_mtim, since)))
-		return;
+	struct timespec changed = edits->rehearsed && is_later(st->st_ctim, st->st_mtim) ? st->st_mtim :
+											   st->st_ctim;
+
+	if (!is_later(changed, since) || sbx_incoming_matches(incoming, st))
+		return false;
 	/* A time that has not come yet proves nothing, except against a file that is dated like that too. */
-	if (!is_later(st->st_mtim, incoming) && (incoming.tv_sec <= horizon || st->st_mtime > horizon))
-		return;
-	if (!was_delivered(edits, st) && edits->count++ == 0)
+	return is_later(changed, incoming->mtime) || is_later(st->st_mtim, incoming->mtime) ||
+	    (incoming->mtime.tv_sec > horizon && st->st_mtime <= horizon);
+}
+
+int
+sbx_edits_look(struct sbx_edits *edits, int dir, const char *name, const struct sbx_incoming *incoming,
+    const char *shown, struct sbx_error *e)
+{
+	struct stat st;
+
+	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == -1)
+		return 0;
+	if (sbx_draft_may_replace(&st, shown, e) == -1)
+		return -1;
+	if (would_undo(edits, &st, incoming) && !was_delivered(edits, key_of(dir, name)) &&
+	    edits->count++ == 0)
 		sbx_escape(edits->first, sizeof(edits->first), shown, strlen(shown));
+	return 0;
 }
 
 int

@@ -1,11 +1,12 @@
 /* Files on the receiver's side that were edited while the sender had its copy. */
 #pragma once
 
+#include <archive_entry.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
 
-#include "base/buf.h"
+#include "base/error.h"
 
 struct sbx_edits {
 	int64_t since_ms;
@@ -13,17 +14,26 @@ struct sbx_edits {
 	int64_t count;
 	char first[512];
 
-	/* What the same sender has delivered is no edit. The ledger is a file that lists that, or -1. */
+	/* What any copy has delivered is no edit. The ledger is a file that lists that, or -1. */
 	int ledger;
-	struct sbx_buf earlier, delivered;
+	uint64_t *known; /* a hash table of its first known_bytes, which the caller frees */
+	off_t known_bytes;
 };
 
-/* Counts the file if it is an edit that one with this modification time would undo. */
-void sbx_edits_look(struct sbx_edits *edits, const struct stat *st, struct timespec incoming,
-    const char *shown);
+struct sbx_incoming {
+	struct timespec mtime;
+	mode_t mode;
+	int64_t size; /* -1 for a link of either kind */
+};
+
+struct sbx_incoming sbx_incoming_of(struct archive_entry *entry);
+/* Whether nothing but its content could tell it from this file. */
+bool sbx_incoming_matches(const struct sbx_incoming *incoming, const struct stat *st);
+
+/* Counts the file of that name if it is an edit that the incoming one would undo. */
+int sbx_edits_look(struct sbx_edits *edits, int dir, const char *name, const struct sbx_incoming *incoming,
+    const char *shown, struct sbx_error *e);
 /* Fails if any was counted. */
 int sbx_edits_refuse(const struct sbx_edits *edits, struct sbx_error *e);
-/* Notes a file that this copy has made. */
-void sbx_edits_note(struct sbx_edits *edits, int dir, const char *name);
-/* Adds those to the ledger, and frees all. */
-void sbx_edits_finish(struct sbx_edits *edits);
+/* Adds a file that this copy has made to the ledger. */
+void sbx_edits_note(const struct sbx_edits *edits, int dir, const char *name);

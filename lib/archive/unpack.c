@@ -38,7 +38,7 @@ struct leaf {
 	int dir;
 	struct sbx_buf name; /* empty if there is none */
 	struct sbx_draft draft;
-	struct timespec mtime;
+	struct sbx_incoming incoming;
 	int64_t bytes;
 	bool linked; /* to a file that need not have come from this sender */
 };
@@ -337,7 +337,7 @@ make_leaf(struct unpacker *u, int dir, const char *name)
 	leaf->dir = dir;
 	leaf->linked = hard != NULL;
 	sbx_buf_puts(&leaf->name, name);
-	leaf->mtime = (struct timespec){ archive_entry_mtime(u->entry), archive_entry_mtime_nsec(u->entry) };
+	leaf->incoming = sbx_incoming_of(u->entry);
 	leaf->bytes = u->bytes - before;
 	return made;
 }
@@ -348,18 +348,14 @@ commit_leaf(struct unpacker *u)
 {
 	struct leaf *leaf = &u->leaf;
 	bool staged = u->staged.name[0] != '\0';
-	struct stat st;
 
 	if (leaf->name.len == 0)
 		return 0;
 	leaf->name.len = 0;
 	u->files++;
 	if (!staged && u->plan->spare_edits &&
-	    fstatat(leaf->dir, leaf->name.data, &st, AT_SYMLINK_NOFOLLOW) == 0) {
-		if (sbx_draft_may_replace(&st, u->shown.data, u->e) == -1)
-			return -1;
-		sbx_edits_look(&u->edits, &st, leaf->mtime, u->shown.data);
-	}
+	    sbx_edits_look(&u->edits, leaf->dir, leaf->name.data, &leaf->incoming, u->shown.data, u->e) == -1)
+		return -1;
 	if (u->rehearsing)
 		return 0;
 	if (sbx_edits_refuse(&u->edits, u->e) == -1)
@@ -640,7 +636,7 @@ read_once(struct sbx_intake *in, const struct sbx_unpack *plan, json_object *res
 		if (u->skipped_count > MAX_SKIPPED)
 			sbx_json_set_int(result, "skipped_count", u->skipped_count);
 	}
-	sbx_edits_finish(&u->edits);
+	free(u->edits.known);
 	archive_read_free(u->archive);
 	sbx_json_putp(&u->skipped);
 	sbx_closep(&u->parent);

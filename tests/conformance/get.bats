@@ -131,6 +131,42 @@ state_of() { find "$1" -printf '%p %y %s %T@ %C@\n' | sort; }
 	[ "$(cat tree/after)" = mine ]
 }
 
+@test "get undoes no chmod, and no copy that keeps an old time" {
+	mkdir tree
+	echo older >older
+	touch -d '2001-01-01 00:00' older
+	for change in 'chmod +x tree/f' 'cp -p older tree/f'; do
+		for last in 'put tree .' 'get tree .'; do
+			rm -f tree/f
+			echo one >tree/f
+			sbx-fs put -s "$id" tree .
+			# shellcheck disable=SC2086 # several words
+			sbx-fs $last -s "$id"
+			$change
+			before=$(state_of tree)
+			run -1 sbx-fs get -s "$id" tree .
+			[[ $output == *'tree/f was changed on the host'* && $(state_of tree) == "$before" ]]
+		done
+	done
+	# A file that went in as it is now has nothing to lose, and one that is deleted comes back.
+	sbx-fs put -s "$id" tree .
+	sbx-fs get -s "$id" tree .
+	rm tree/f
+	sbx-fs get -s "$id" tree .
+	cmp older tree/f
+}
+
+@test "the files of one sandbox are no edits to another" {
+	first=$id
+	boot
+	for id in "$id" "$first"; do inside "mkdir d; for n in \$(seq 200); do echo $id >d/\$n; done"; done
+	sbx-fs get -s "$first" d .
+	sbx-ctl stop -s "$first"
+	id=$(sbx-ls -o id)
+	sbx-fs get -s "$id" d .
+	[ "$(sort -u d/*)" = "$id" ]
+}
+
 @test "sbx-run and sbx-batch get with the same care" {
 	script='mkdir -p d/.git; echo new >d/f; touch ready; until [ -e go ]; do sleep 0.05; done'
 	is_ready() { id=$(sbx-ls --label t=care -o id) && [ -n "$id" ] && inside 'test -e ready'; }
