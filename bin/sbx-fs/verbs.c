@@ -90,6 +90,18 @@ warn_of_skip(void *arg, const char *shown, enum sbx_skip why)
 	sbx_warn("skipped %s: %s", shown, reasons[why]);
 }
 
+/* A clone's files are as old as its first ancestor. An imported snapshot may claim any time. */
+static int64_t
+origin_ms(json_object *record)
+{
+	struct sbx_error ignored;
+	SBX_AUTOPUT json_object *stored = sbx_sandbox_describe(sbx_json_str(record, "id"), &ignored);
+	int64_t started = sbx_sandbox_started_ms(record);
+	int64_t origin = sbx_json_int(stored != NULL ? stored : record, "origin_ms", started);
+
+	return SBX_MIN(origin, started);
+}
+
 static int
 open_ledger(void)
 {
@@ -121,7 +133,7 @@ do_get(json_object *record, const struct options *o, struct sbx_error *e)
 		.max_bytes = o->max_size != -1 ? o->max_size : DEFAULT_GET_MAX,
 		.without_git = !o->with_git,
 		.spare_edits = !o->force,
-		.since_ms = sbx_sandbox_started_ms(record),
+		.since_ms = origin_ms(record),
 		.ledger = &ledger,
 		.on_skip = warn_of_skip,
 		.arg = &given };

@@ -158,6 +158,7 @@ new_record(const struct sbx_machine *m, const struct sbx_boot *boot, enum sbx_is
 		sbx_json_set_str(record, "snapshot", boot->snapshot.name);
 	sbx_json_copy(record, boot->snapshot.meta, "kind");
 	sbx_json_copy(record, boot->snapshot.meta, "parent");
+	sbx_json_copy(record, boot->snapshot.meta, "origin_ms");
 	return record;
 }
 

@@ -94,6 +94,8 @@ sbx_snapshot_check(json_object *meta, struct sbx_error *e)
 		if (sbx_json_get(meta, texts[i]) != NULL && !is_short_text(sbx_json_get(meta, texts[i])))
 			return sbx_refuse(e, SBX_CORRUPT, "its \"%s\" is no text of up to %d bytes", texts[i],
 			    MAX_TEXT);
+	if (sbx_json_get(meta, "origin_ms") != NULL && sbx_json_int(meta, "origin_ms", -1) < 0)
+		return sbx_refuse(e, SBX_CORRUPT, "its \"origin_ms\" is no time");
 	return sbx_settings_check(settings, e) == 0 ? 0 : sbx_refuse(e, SBX_CORRUPT, "%s", e->msg);
 }
 

@@ -58,8 +58,8 @@ sbx_snapshot_export(const struct sbx_snapshot *s, int fd, struct sbx_error *e)
 static int
 take_description(struct sbx_snapshot *s, int fd, struct sbx_error *e)
 {
-	static const char *const fields[] = { "kind", "provider", "created", "parent", "kernel", "note",
-		"needs", "settings", "hashes", SBX_HASHED_BY_FILE, "packed" };
+	static const char *const fields[] = { "kind", "provider", "created", "origin_ms", "parent", "kernel",
+		"note", "needs", "settings", "hashes", SBX_HASHED_BY_FILE, "packed" };
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 	SBX_AUTOPUT json_object *given = NULL;
 

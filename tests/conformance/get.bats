@@ -113,7 +113,7 @@ state_of() { find "$1" -printf '%p %y %s %T@ %C@\n' | sort; }
 	mkdir tree
 	echo old >tree/before
 	ln tree/before tree/twin
-	boot
+	cold_boot
 	echo old >tree/after
 	sbx-fs put -s "$id" tree .
 	inside 'cd tree; echo 0 >before; touch -d "2001-01-01 00:00" before; echo 0 >after; ln -s after link; touch -d "2037-01-01 00:00" future'
@@ -154,6 +154,17 @@ state_of() { find "$1" -printf '%p %y %s %T@ %C@\n' | sort; }
 	rm tree/f
 	sbx-fs get -s "$id" tree .
 	cmp older tree/f
+}
+
+@test "a clone spares what was edited since its first ancestor started" {
+	echo one >f
+	sbx-fs put -s "$id" f .
+	echo mine >f
+	for _ in child grandchild; do
+		id=$(sbx-fork -s "$id" -o id)
+		run -1 sbx-fs get -s "$id" f .
+		[[ $output == *'f was changed on the host'* && $(cat f) == mine ]]
+	done
 }
 
 @test "the files of one sandbox are no edits to another" {
