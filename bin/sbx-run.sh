@@ -80,7 +80,7 @@ finish() {
 }
 
 SBX_BOOT='' SBX_RUN='' SBX_FILES='' SBX_PUTS='' SBX_GETS='' SBX_SCRIPT='' SBX_TTL='' SBX_START=sbx-boot SBX_POOL=''
-SBX_GETTING='' SBX_IMAGE='' SBX_SOURCE='' SBX_TERMINAL='' SBX_FIRST=''
+SBX_GETTING=--rescue SBX_IMAGE='' SBX_SOURCE='' SBX_TERMINAL='' SBX_FIRST=''
 parse "$@"
 shift "$SBX_USED"
 if [ $# = 0 ] && [ -z "$SBX_SCRIPT" ]; then

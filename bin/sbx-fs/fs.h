@@ -9,7 +9,7 @@ struct options {
 	const char *path, *to; /* the arguments */
 	const char *user;
 	int64_t max_size, mode, count, timeout_ms, ready_fd; /* -1 unless given */
-	bool recursive, json, with_git, force;
+	bool recursive, json, with_git, force, rescue;
 };
 
 struct verb {

@@ -17,6 +17,7 @@ static const struct option long_options[] = {
 	{ "max-size", required_argument, NULL, 'M' },
 	{ "with-git", no_argument, NULL, 'G' },
 	{ "force", no_argument, NULL, 'F' },
+	{ "rescue", no_argument, NULL, 'K' },
 	{ "mode", required_argument, NULL, 'm' },
 	{ "recursive", no_argument, NULL, 'r' },
 	{ "parents", no_argument, NULL, 'p' },
@@ -36,6 +37,7 @@ static const char help[] =
     "      --max-size SIZE  get, read: refuse more than this (0 for no limit)\n"
     "      --with-git       get: take git's repositories too, whose hooks can run on the host\n"
     "      --force          get: replace files that were changed on the host meanwhile\n"
+    "      --rescue         get: if files on the host are in the way, copy to a new directory\n"
     "  -m, --mode MODE      write: the file's mode, in octal\n"
     "  -r, --recursive      watch: also every directory below\n"
     "      --count N        watch: end after N events\n"
@@ -75,6 +77,7 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 		o->json |= ch == 'J';
 		o->with_git |= ch == 'G';
 		o->force |= ch == 'F';
+		o->rescue |= ch == 'K';
 		return 0;
 	}
 }
@@ -101,7 +104,7 @@ take_arguments(struct options *o, int argc, char *argv[])
 		sbx_cli_reject(&o->cli, "a path is empty");
 	if (o->ready_fd != -1 && o->cli.sandbox == NULL)
 		sbx_cli_reject(&o->cli, "--ready-fd needs -s");
-	sbx_cli_only(&o->cli, verb->name, "MGFmrpCTR", verb->options);
+	sbx_cli_only(&o->cli, verb->name, "MGFKmrpCTR", verb->options);
 }
 
 static int

@@ -1,4 +1,6 @@
 /* Each verb, for a record and in direct mode. */
+#include <string.h>
+
 #include "archive/archive.h"
 #include "archive/draft.h"
 #include "base/io.h"
@@ -112,22 +114,20 @@ open_ledger(void)
 }
 
 static int
-do_get(json_object *record, const struct options *o, struct sbx_error *e)
+fetch(json_object *record, const struct options *o, const char *dest, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_fs_request("get", o->path, o->user);
-	SBX_AUTOBUF struct sbx_buf dest = { 0 };
 	SBX_AUTOCLOSE int conn = -1;
 	struct warnings given = { 0 };
 
 	/* This saves their transfer. What counts is that the plan leaves them out. */
 	sbx_json_set_bool(request, "without_git", !o->with_git);
-	if (host_path(record, o, o->to, &dest, e) == -1 ||
-	    (conn = sbx_fs_ask(record, request, NULL, e)) == -1)
+	if ((conn = sbx_fs_ask(record, request, NULL, e)) == -1)
 		return -1;
 
 	SBX_AUTOCLOSE int ledger = open_ledger();
 	struct sbx_unpack plan = { .source = o->path,
-		.dest = dest.data,
+		.dest = dest,
 		.make_parents = true,
 		.confine_links = true,
 		.max_bytes = o->max_size != -1 ? o->max_size : DEFAULT_GET_MAX,
@@ -142,6 +142,48 @@ do_get(json_object *record, const struct options *o, struct sbx_error *e)
 	release(conn);
 	warn_of_more(record, given.all);
 	return result;
+}
+
+static bool
+make_refuge(const char *dir, struct sbx_buf *path)
+{
+	sbx_buf_resize(path, 0);
+	sbx_buf_printf(path, "%s%ssbx-rescued-XXXXXX", dir, dir[strlen(dir) - 1] == '/' ? "" : "/");
+	return mkdtemp(path->data) != NULL;
+}
+
+/* The copy has failed all the same, and e goes on to say where it is. */
+static int
+rescue(json_object *record, const struct options *o, const char *dest, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf parent = { 0 }, name = { 0 }, path = { 0 };
+	struct sbx_error refusal = *e, later;
+
+	sbx_path_split(dest, &parent, &name);
+	if (!make_refuge(dest, &path) && !make_refuge(parent.data, &path) &&
+	    !make_refuge(sbx_temp_dir(), &path))
+		sbx_error_sys(&later, errno, "make %s", path.data);
+	else if (fetch(record, o, path.data, &later) == 0)
+		return sbx_refuse(e, refusal.code, "%s; the copy is in %s instead", refusal.msg, path.data);
+	else
+		rmdir(path.data);
+	return sbx_refuse(e, refusal.code, "%s; nor was the copy rescued: %s", refusal.msg, later.msg);
+}
+
+static int
+do_get(json_object *record, const struct options *o, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf dest = { 0 };
+
+	if (host_path(record, o, o->to, &dest, e) == -1)
+		return -1;
+
+	int result = fetch(record, o, dest.data, e);
+	/* Another copy was first to make dest, and then perhaps the directory within. This one comes after
+	 * it. */
+	for (int again = 0; again < 2 && result == -1 && e->errnum == ENOTEMPTY; again++)
+		result = fetch(record, o, dest.data, e);
+	return result == -1 && e->code == SBX_EXISTS && o->rescue ? rescue(record, o, dest.data, e) : result;
 }
 
 static int
@@ -276,7 +318,7 @@ static const char *const copied[] = { "files", "bytes", "skipped", "skipped_coun
 
 const struct verb verbs[] = {
 	{ "put", 2, "", do_put, false, copied },
-	{ "get", 2, "MGF", do_get, false, copied },
+	{ "get", 2, "MGFK", do_get, false, copied },
 	{ "mv", 2, "", do_change, false, NULL },
 	{ "read", 1, "M", do_read, true, (const char *const[]){ "content", NULL } },
 	{ "write", 1, "m", do_write, false, (const char *const[]){ "bytes", NULL } },

@@ -57,6 +57,7 @@ struct sbx_unpack {
 /*
  * Receives a tree as "cp -a source dest" would place it, and treats it as hostile. Sets "files",
  * "bytes" and "skipped" in result. A new directory appears whole or not at all, as does each file.
+ * If something else has taken that directory's name meanwhile, e->errnum is ENOTEMPTY.
  */
 int sbx_unpack(int sock, const struct sbx_unpack *plan, json_object *result, struct sbx_error *e);
 

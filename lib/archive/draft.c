@@ -58,6 +58,14 @@ sbx_draft_discard(struct sbx_draft *d)
 	d->name[0] = '\0';
 }
 
+const char *
+sbx_temp_dir(void)
+{
+	const char *given = getenv("TMPDIR");
+
+	return given != NULL && given[0] != '\0' ? given : "/var/tmp";
+}
+
 void
 sbx_path_clean(const char *path, struct sbx_buf *out)
 {

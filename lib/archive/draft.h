@@ -25,6 +25,9 @@ int sbx_draft_may_replace(const struct stat *st, const char *shown, struct sbx_e
 int sbx_draft_commit(struct sbx_draft *d, const char *name, const char *shown, struct sbx_error *e);
 void sbx_draft_discard(struct sbx_draft *d);
 
+/* For what has no room where it belongs. */
+const char *sbx_temp_dir(void);
+
 /* Gives the file at path this content, whole or not at all. Missing directories are made. */
 int sbx_save_file(const char *path, const struct sbx_buf *content, struct sbx_error *e);
 

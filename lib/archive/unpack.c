@@ -572,6 +572,8 @@ commit_tree(struct unpacker *u)
 {
 	int status = publish(u, &u->staged, u->top.data);
 
+	if (status == -1 && u->e->code == SBX_EXISTS)
+		u->e->errnum = ENOTEMPTY;
 	if (status == 1)
 		u->files = u->bytes = u->dropped = 0;
 	return status == -1 ? -1 : 0;

@@ -61,13 +61,15 @@ copy(json_object *job, json_object *sandbox, const struct sbx_plan *plan, const 
     struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *record = NULL;
-	const char *argv[14] = { "sbx-fs", verb, "--json", "-s", sbx_json_str(sandbox, "id") },
+	const char *argv[15] = { "sbx-fs", verb, "--json", "-s", sbx_json_str(sandbox, "id") },
 		   **next = argv + 5;
 
 	if (plan->user.len > 0) {
 		*next++ = "-u";
 		*next++ = plan->user.items[0];
 	}
+	if (strcmp(verb, "get") == 0)
+		*next++ = "--rescue";
 	for (size_t i = 0; strcmp(verb, "get") == 0 && i < plan->getting.len; i++)
 		*next++ = plan->getting.items[i];
 	memcpy(next, (const char *[]){ "--", paths[0], paths[1] }, 3 * sizeof(*next));

@@ -176,6 +176,11 @@ state_of() { find "$1" -printf '%p %y %s %T@ %C@\n' | sort; }
 	id=$(sbx-ls -o id)
 	sbx-fs get -s "$id" d .
 	[ "$(sort -u d/*)" = "$id" ]
+
+	# At the same time, and into a directory that each sets out to make.
+	run -0 --separate-stderr sbx-fs get -j 4 d/. new < <(sbx-fork -s "$id" -n 4 | sbx-exec -c 'touch d/*')
+	is '.files == 200'
+	diff -r d new
 }
 
 @test "sbx-run and sbx-batch get with the same care" {
@@ -193,10 +198,12 @@ state_of() { find "$1" -printf '%p %y %s %T@ %C@\n' | sort; }
 	}
 	run -125 while_editing sbx-run
 	[[ $output == *'skipped out/.git'*'f was changed on the host'* ]]
-	[ "$(cat f) $(ls -A out)" = 'mine f' ]
+	[[ $output == *"the copy is in $(echo ./sbx-rescued-*) instead"* ]]
+	[ "$(cat f sbx-rescued-*/f | xargs) $(ls -A out)" = 'mine new f' ]
+	rm -r sbx-rescued-*
 	run -1 --separate-stderr while_editing sbx-batch
-	is '.skipped == ["out/.git"] and .error.code == "exists"'
-	[ "$(cat f) $(ls -A out)" = 'mine f' ]
+	is '.skipped == ["out/.git"] and .error.code == "exists" and (.error.message | contains("sbx-rescued-"))'
+	[ "$(cat f sbx-rescued-*/f | xargs) $(ls -A out)" = 'mine new f' ]
 	for tool in sbx-run sbx-batch; do
 		run -0 while_editing $tool --with-git --force
 		[ "$(cat f)" = new ]
