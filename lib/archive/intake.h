@@ -22,7 +22,7 @@ struct sbx_intake {
 
 /* Replaces piece by the next bytes. It is empty at the end. */
 int sbx_intake_next(struct sbx_intake *in, struct sbx_error *e);
-/* Moves what is kept to a file with no name on dir's file system. The limit is that of the tree, or 0. */
+/* Moves what is kept to a file with no name, in dir if it can. The limit is that of the tree, or 0. */
 int sbx_intake_keep_in(struct sbx_intake *in, int dir, const char *shown, int64_t max_bytes,
     struct sbx_error *e);
 void sbx_intake_keep_nothing(struct sbx_intake *in);

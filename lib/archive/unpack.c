@@ -309,6 +309,28 @@ skip_leaf(struct unpacker *u, enum sbx_skip why)
 	return drop_contents(u);
 }
 
+/* Whether the entry is there already, with the same content. That may be used up afterwards. */
+static bool
+is_there(struct unpacker *u, int dir, const char *name)
+{
+	struct sbx_incoming incoming = sbx_incoming_of(u->entry);
+	char ours[PATH_MAX] = "", theirs[PATH_MAX];
+	struct stat st;
+	la_ssize_t n;
+
+	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == -1 || !sbx_incoming_matches(&incoming, &st))
+		return false;
+	if (S_ISLNK(st.st_mode))
+		return readlinkat(dir, name, ours, sizeof(ours) - 1) > 0 &&
+		    strcmp(ours, archive_entry_symlink(u->entry)) == 0;
+
+	SBX_AUTOCLOSE int fd = openat(dir, name, SBX_O_FILE);
+	while ((n = archive_read_data(u->archive, theirs, sizeof(theirs))) > 0 &&
+	    sbx_read_full(fd, ours, (size_t)n) == n && memcmp(ours, theirs, (size_t)n) == 0)
+		u->in->header_bytes = 0;
+	return n == 0;
+}
+
 static int
 make_leaf(struct unpacker *u, int dir, const char *name)
 {
@@ -329,6 +351,10 @@ make_leaf(struct unpacker *u, int dir, const char *name)
 		made = make_hard_link(u, dir, first, hard);
 	else
 		made = type == AE_IFLNK ? make_symlink(u, dir, first, soft) : make_file(u, dir, first);
+	/* A directory that cannot be written is no obstacle while nothing changes in it. */
+	if (made == -1 && !u->failed && (u->e->errnum == EACCES || u->e->errnum == EROFS) &&
+	    is_there(u, dir, name))
+		return 0;
 	/* A name that is removed and made again while its directory is read can come twice. */
 	if (made == 1 || (made == -1 && !u->failed && u->e->errnum == EEXIST && !u->plan->plain)) {
 		sbx_draft_discard(&leaf->draft);

@@ -183,6 +183,26 @@ state_of() { find "$1" -printf '%p %y %s %T@ %C@\n' | sort; }
 	diff -r d new
 }
 
+@test "get needs to write only where something changes" {
+	mkdir -p top/sub
+	seq 5000 >top/f
+	ln -s f top/link
+	sbx-fs put -s "$id" top .
+	inside 'echo new >top/sub/f'
+	chmod 555 top
+	plain=()
+	[ "$EUID" != 0 ] || plain=(setpriv --bounding-set -dac_override)
+	"${plain[@]}" sbx-fs get -s "$id" top .
+	[ "$(cat top/sub/f)" = new ]
+	inside 'cd top; sed s/4999/9994/ f >../f; touch -r f ../f; cp -p ../f f'
+	sbx-fs get -s "$id" top/f changed
+	touch -r changed top/f
+	run -1 --separate-stderr "${plain[@]}" sbx-fs get top . <<<"$id"
+	chmod 755 top
+	is '.error.code == "denied"'
+	seq 5000 | cmp - top/f
+}
+
 @test "sbx-run and sbx-batch get with the same care" {
 	script='mkdir -p d/.git; echo new >d/f; touch ready; until [ -e go ]; do sleep 0.05; done'
 	is_ready() { id=$(sbx-ls --label t=care -o id) && [ -n "$id" ] && inside 'test -e ready'; }
