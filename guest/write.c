@@ -20,6 +20,7 @@
 
 /* The helper is outside the workload's limits. */
 enum { MAX_IN_MEMORY = 32 << 20 };
+enum { MAX_LINKS = 40 };
 
 struct writing {
 	json_object *request;
@@ -235,6 +236,28 @@ finish(struct writing *w, struct sbx_error *e)
 	return w->keeps && e->errnum == EBUSY ? overwrite(w, e) : -1;
 }
 
+/*
+ * A link that leads nowhere names the file to make, but no directories. Whether it may be followed is left
+ * to the kernel, which is asked first.
+ */
+static int
+open_parent(struct writing *w, const char *path, int links, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf next = { 0 }, name = { 0 };
+	char text[PATH_MAX] = "";
+	struct stat st;
+
+	if (path[strlen(path) - 1] == '/')
+		return fail(w, EISDIR, e);
+	if (links == MAX_LINKS || stat(path, &st) == 0 || errno != ENOENT ||
+	    readlink(path, text, sizeof(text) - 1) <= 0)
+		return sbx_open_parent(path, links == 0, &w->name, e);
+	if (text[0] != '/')
+		sbx_path_split(path, &next, &name);
+	sbx_buf_printf(&next, "%s%s", text[0] != '/' && next.data[next.len - 1] != '/' ? "/" : "", text);
+	return open_parent(w, next.data, links + 1, e);
+}
+
 int
 do_write(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
 {
@@ -244,7 +267,7 @@ do_write(struct call *call, const struct target *t, json_object *result, struct 
 		return fail(&w, EISDIR, e);
 	if (t->dir != -1)
 		sbx_buf_puts(&w.name, t->name.data);
-	else if ((w.dir = sbx_open_parent(t->path, true, &w.name, e)) == -1)
+	else if ((w.dir = open_parent(&w, t->path, 0, e)) == -1)
 		return -1;
 	if (begin(&w, e) == -1 || receive(&w, call->conn, e) == -1 || finish(&w, e) == -1)
 		return -1;

@@ -200,6 +200,15 @@ describe() {
 	[ "$(inside 'stat -c "%a %s" d/one d/real; readlink link; ls -A . d' | xargs)" = '600 0 4750 4 d/real .: d link two d: one real' ]
 }
 
+@test "write through a link that leads nowhere makes its target, within the root" {
+	inside 'mkdir d e; ln -s ../e/next d/link; ln -s new e/next; ln -s ../../up d/up; ln -s /tmp/out out; ln -s loop loop'
+	sbx-fs write -s "$id" d/link <<<one
+	sbx-fs write -s "$id" d/up <<<two
+	[ "$(inside 'cat e/new up; readlink d/link e/next' | xargs)" = 'one two ../e/next new' ]
+	for link in out loop; do run -1 sbx-fs write -s "$id" $link <<<x; done
+	inside 'test ! -e /tmp/out && test ! -e tmp && test ! -e /up && test -L out && test -L loop'
+}
+
 @test "write keeps the owner of another account's file" {
 	need_separate_accounts
 	inside 'mkdir d; echo old >d/real; ln -s d/real link; chmod 4750 d/real'
