@@ -31,7 +31,7 @@ flag() {
 	-t | --tty | -it | -ti) keep SBX_RUN -t && SBX_TERMINAL=yes ;;
 	--entrypoint | --inherit-env | --no-stdin | --json | --stream) keep SBX_RUN "$1" ;;
 	--with-git | --force) keep SBX_GETTING "$1" ;;
-	*) docker_flag "$1" ;;
+	*) docker_flag "$@" ;;
 	esac
 }
 

@@ -4,6 +4,11 @@
 docker_flag() {
 	case $1 in
 	--rm | --init | --interactive) ;;
+	-i)
+		# What follows in its word is an image, unless it reads as more options.
+		set -- "${2-}"
+		case ${1#t} in [cdelmopuvw] | w/* | e*=*) ;; *) return 1 ;; esac
+		;;
 	-d | -di | -dt | -dit | -dti | -itd | -tid | --detach)
 		usage "for $1, start a sandbox with sbx-boot, and the command with 'sbx-exec --detach'"
 		;;

@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # Options of a workflow, which sets SBX_SELF to its name and defines help, flag OPTION and take OPTION VALUE.
+# Where more letters follow a short option in its word, flag gets those as a second argument.
 #
 # The shell has one array, so each tool's arguments are kept as a list of references to variables
 # ("$SBX_1" "$SBX_2"). Only those references go through eval, never the caller's text. All names start
@@ -40,7 +41,7 @@ parse() {
 			;;
 		-[!-]?*)
 			SBX_LETTER=${1%"${1#??}"} SBX_REST=${1#??}
-			if [ "${SBX_REST#-}" = "$SBX_REST" ] && flag "$SBX_LETTER"; then
+			if [ "${SBX_REST#-}" = "$SBX_REST" ] && flag "$SBX_LETTER" "$SBX_REST"; then
 				shift
 				set -- "-$SBX_REST" "$@"
 				continue

@@ -12,6 +12,11 @@ load ../support/images
 		[[ $output == /dev/pts/* ]]
 	done
 	[ "$(sbx-run -tu root -tc 'printf %s "$USER"' </dev/null)" = root ]
+	for flags in '-itu root' '-tiu root' '-itw /tmp' '-itw/tmp' '-ite A=b' '-iteA=b' '-t -iu root'; do
+		# shellcheck disable=SC2086 # several words
+		run -0 sbx-run $flags -c 'test -t 0 && printf %s "$USER $PWD ${A-}"' </dev/null
+		case $flags in *root) [[ $output == root* ]] ;; */tmp) [[ $output == *' /tmp '* ]] ;; *) [[ $output == *' b' ]] ;; esac
+	done
 	boot
 	for flags in -it -ti; do sbx-exec -s "$id" "$flags" -- test -t 0 </dev/null; done
 	run -125 sbx-run -itiny -- true
