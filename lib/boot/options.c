@@ -130,12 +130,13 @@ sbx_image_reference_check(const char *s, struct sbx_error *e)
 
 	if (sbx_name_check(s, e) == 0)
 		return 0;
-	if (strpbrk(s, ":/@") == NULL)
+	if (strpbrk(s, ":/@") == NULL && s[0] != '.')
 		return -1;
 	if (s[len] != '\0' || len >= SBX_REFERENCE_SIZE || !isalnum((unsigned char)s[0]) ||
 	    !isalnum((unsigned char)s[len - 1]) || strstr(s, "/.") != NULL || strstr(s, "//") != NULL)
 		return sbx_refuse(e, SBX_INVALID,
-		    "\"%.64s\" is neither a name nor a reference such as python:3.12-slim", s);
+		    "\"%.64s\" is neither a name nor a reference such as python:3.12-slim; " SBX_IMPORT_HINT,
+		    s);
 	return 0;
 }
 

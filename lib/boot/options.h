@@ -27,6 +27,7 @@ void sbx_limits_describe(const struct sbx_limits *limits, json_object *o);
 /* The size of /dev/shm. */
 int64_t sbx_shm_bytes(const struct sbx_limits *limits);
 
+#define SBX_IMPORT_HINT "'sbx-image import NAME FILE' makes an image of an archive or a directory"
 #define SBX_REFERENCE_SIZE 256
 
 /* An image is given by its name or, if it is a container engine's, as in python:3.12-slim. */

@@ -169,6 +169,10 @@ sbx_boot_find_image(const struct sbx_boot *boot, struct sbx_error *e)
 {
 	if (boot->snapshot.dir != -1)
 		return 0;
+	if ((strstr(boot->image, ".tar") != NULL || strstr(boot->image, ".tgz") != NULL) &&
+	    (sbx_name_check(boot->image, e) == -1 ||
+		(sbx_image_check(boot->image, e) == -1 && e->code == SBX_NOT_FOUND)))
+		return sbx_refuse(e, SBX_NOT_FOUND, "no such image: %s (" SBX_IMPORT_HINT ")", boot->image);
 	if (sbx_name_check(boot->image, e) == -1)
 		return sbx_refuse(e, SBX_NOT_FOUND,
 		    "no such image: %s ('sbx-pull %s' fetches it, and prints the name to use)", boot->image,

@@ -50,6 +50,13 @@ load ../support/images
 	no_sandboxes
 }
 
+@test "a file in the image's place gets a hint" {
+	for file in /path/x.tar ./rootfs . dir/x.tar x.tar.gz; do
+		run ! sbx-run -i $file -- true
+		[[ $output == *'sbx-image import NAME'* ]]
+	done
+}
+
 @test "an image in the command's place gets a hint, and a command gets none" {
 	shell_layer layer.tar
 	sbx-image import bash layer.tar
