@@ -204,7 +204,7 @@ describe() {
 	inside 'mkdir d e; ln -s ../e/next d/link; ln -s new e/next; ln -s ../../up d/up; ln -s /tmp/out out; ln -s loop loop'
 	sbx-fs write -s "$id" d/link <<<one
 	sbx-fs write -s "$id" d/up <<<two
-	[ "$(inside 'cat e/new up; readlink d/link e/next' | xargs)" = 'one two ../e/next new' ]
+	[ "$(inside 'cat e/new up; readlink d/link; readlink e/next' | xargs)" = 'one two ../e/next new' ]
 	for link in out loop; do run -1 sbx-fs write -s "$id" $link <<<x; done
 	inside 'test ! -e /tmp/out && test ! -e tmp && test ! -e /up && test -L out && test -L loop'
 }

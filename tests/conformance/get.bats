@@ -139,6 +139,7 @@ state_of() { find "$1" -printf '%p %y %s %T@ %C@\n' | sort; }
 		for last in 'put tree .' 'get tree .'; do
 			rm -f tree/f
 			echo one >tree/f
+			touch -d '2002-01-01 00:00' tree/f
 			sbx-fs put -s "$id" tree .
 			# shellcheck disable=SC2086 # several words
 			sbx-fs $last -s "$id"
@@ -158,6 +159,7 @@ state_of() { find "$1" -printf '%p %y %s %T@ %C@\n' | sort; }
 
 @test "a clone spares what was edited since its first ancestor started" {
 	echo one >f
+	touch -d '2001-01-01 00:00' f
 	sbx-fs put -s "$id" f .
 	echo mine >f
 	for _ in child grandchild; do
