@@ -3,6 +3,8 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "record/cancel.h"
+#include "record/handover.h"
 #include "record/record.h"
 #include "json/check.h"
 
@@ -143,7 +145,11 @@ sbx_record_print(json_object *record, const char *fields, struct sbx_error *e)
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
 
 	sbx_record_format(record, fields, &line);
-	if (sbx_write_all(STDOUT_FILENO, line.data, line.len) == -1)
+
+	struct sbx_handover out = { .line = line };
+	sbx_handover_note(&out, record);
+	/* A record that has not failed is of a new sandbox, which its starter ends. */
+	if (sbx_handover_write(&out, sbx_cancel_signal() != 0 && sbx_record_failed(record)) == -1)
 		return sbx_fail(e, errno, "write to stdout");
 	return 0;
 }

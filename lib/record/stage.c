@@ -6,6 +6,7 @@
 #include "base/io.h"
 #include "base/progress.h"
 #include "record/cancel.h"
+#include "record/handover.h"
 #include "record/record.h"
 
 /* How far the other workers may run ahead of a slow record. */
@@ -17,7 +18,7 @@ enum { CLEANING_JOBS = 32 };
 struct slot {
 	json_object *arrived; /* a copy of the record, while an action that a signal may abandon has it */
 	bool ready;
-	struct sbx_buf line;
+	struct sbx_handover out;
 };
 
 struct run {
@@ -160,16 +161,18 @@ act(struct run *run, size_t ticket, json_object *record)
 	return true;
 }
 
-/* When nobody reads the output any more, only a stage that cleans up has reason to go on. */
+/* When nobody reads the output any more, only a stage that cleans up or is cancelled has reason to go on. */
 static void
-write_line(struct run *run, const struct sbx_buf *line)
+write_line(struct run *run, const struct sbx_handover *out)
 {
+	bool cancelled = sbx_cancel_signal() != 0 || run->cancelled != 0;
+
 	sbx_progress_yield();
-	if (run->broken || sbx_write_all(STDOUT_FILENO, line->data, line->len) == 0)
+	if ((run->broken && !cancelled) || sbx_handover_write(out, cancelled && !run->stage->cleans_up) == 0)
 		return;
-	if (errno != EPIPE)
+	if (errno != EPIPE && !run->broken)
 		sbx_warn("write to stdout: %s", strerror(errno));
-	if (!run->cli->always) {
+	if (!run->cli->always && !cancelled) {
 		sbx_cancel_release();
 		_exit(SBX_EXIT_FAILED);
 	}
@@ -181,17 +184,18 @@ deliver(struct run *run, size_t ticket, json_object *record)
 {
 	struct slot done = { .ready = true };
 
-	sbx_record_format(record, run->cli->output, &done.line);
+	sbx_record_format(record, run->cli->output, &done.out.line);
+	sbx_handover_note(&done.out, record);
 	pthread_mutex_lock(&run->output);
 	run->failed |= sbx_record_failed(record);
 	if (run->cancelled == 0)
 		run->cancelled = sbx_record_cancelled(record, 0);
 	*slot_of(run, ticket) = done;
-	run->waiting_bytes += done.line.len;
+	run->waiting_bytes += done.out.line.len;
 	for (struct slot *f; (f = slot_of(run, run->printed))->ready;) {
-		write_line(run, &f->line);
-		run->waiting_bytes -= f->line.len;
-		sbx_buf_free(&f->line);
+		write_line(run, &f->out);
+		run->waiting_bytes -= f->out.line.len;
+		sbx_buf_free(&f->out.line);
 		f->ready = false;
 		run->printed++;
 	}

@@ -123,6 +123,44 @@ backdate() {
 	done
 }
 
+@test "a tool stops the pipeline's sandboxes itself when the signal kills the filter that reads it" {
+	for rest in 'tee log' 'jq -c .' 'sbx-token hash | cat' 'sbx-fork | cat'; do
+		start "sbx-boot -n 3 | sbx-exec -j2 -- sleep 300 | $rest | sbx-ctl stop"
+		eventually working 2
+		eventually not tool_pid sbx-boot
+		[[ $rest != sbx-* ]] || eventually listens '(sbx-token|fc-snap)'
+		eventually listens sbx-ctl
+		kill -INT -- "-$group"
+		ends_with 130
+		[ "$(grep -c ': stopped, as nothing reads' said)" = 3 ]
+		no_sandboxes
+	done
+}
+
+@test "a tool that has lost its reader names and spares the sandboxes that are older, named, or given by id" {
+	sbx-boot >older
+	backdate "$(jq -r .id older)"
+	start '{ cat older; sbx-boot --name kept; sbx-boot -o id; } | sbx-exec -j3 -- sleep 300 | cat'
+	eventually working 3
+	kill -INT -- "-$group"
+	ends_with 130
+	sandboxes 3
+	for id in $(sbx-ls -o id); do
+		grep -qE "($id|kept): not stopped, and nothing reads" said
+		inside true
+	done
+	[ "$(grep -c 'not stopped' said)" = 3 ]
+}
+
+@test "a filter that outlives the signal gets the records, and their sandboxes stay" {
+	start "sbx-boot -n 2 | sbx-exec -j2 -- sleep 300 | { trap '' INT; cat; }"
+	eventually working 2
+	kill -INT -- "-$group"
+	ends_with 0
+	[ "$(jq -r .error.code out | xargs)" = 'cancelled cancelled' ]
+	sandboxes 2
+}
+
 @test "a stuck sandbox holds up neither the others nor the end, and stops once it can" {
 	start 'sbx-boot -n 3 | sbx-exec -j3 -- sleep 300 | sbx-ctl stop'
 	eventually working 3
