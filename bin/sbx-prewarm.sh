@@ -73,6 +73,10 @@ hold_private() {
 		for SBX_WORD; do
 			case $SBX_BEFORE:${SBX_WORD%%=*} in
 			"-e:$SBX_NAME" | "--env:$SBX_NAME") usage "-e would store $SBX_NAME, which --setup-env is to keep out" ;;
+			--env-file:*)
+				! tr '\r' '\n' <"$SBX_WORD" | LC_ALL=C grep -aqE "^[^[:graph:]]*$SBX_NAME(=|\$)" ||
+					usage "--env-file would store $SBX_NAME, which --setup-env is to keep out"
+				;;
 			esac
 			SBX_BEFORE=$SBX_WORD
 		done
@@ -152,6 +156,7 @@ stamp() {
 	{
 		printf '%s\n' "$SBX_FOUND" | LC_ALL=C sort
 		printf '%s\0' "@VERSION@" "${SBX_PROVIDER-}" "$SBX_USER" ${SBX_PRIVATE:+"$SBX_PRIVATE"}
+		for SBX_NAME in $SBX_HELD; do eval "echo $SBX_NAME \${SBX_VALUE_$SBX_NAME:+filled}"; done
 		eval "printf '%s\\0' $SBX_BOOT"
 		eval "describe_variables $SBX_ENV_FILES"
 		[ -z "$SBX_PASSED" ] || eval "printenv -0 -- $SBX_PASSED"

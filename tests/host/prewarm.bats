@@ -129,6 +129,25 @@ version() { fc-snap list -o version prewarm.ci; }
 	[ "$(version)" != "$first" ]
 }
 
+@test "--setup-env refuses a name that an --env-file would store" {
+	export A=1
+	for text in 'A=hidden\n' 'A' 'B=1\r\nA\r\n' 'B=1\r \tA=hidden' '\xef\xbb\xbfA=hidden\n'; do
+		printf %b "$text" >vars
+		run -2 sbx-prewarm ci -n 1 --setup true --setup-env A --env-file vars
+		[[ $output == *'--env-file would store A'* && $output != *hidden* && -z $(fc-snap list) ]]
+	done
+	printf '%s\n' '# A=1' AB=1 BA=1 B=A=1 >vars
+	sbx-prewarm ci -n 1 --setup true --setup-env A --env-file vars
+}
+
+@test "a variable of --setup-env that gets a value sets up anew" {
+	for case in 'unset A:none' 'export A=:' 'export A=1:1'; do
+		eval "${case%:*}"
+		sbx-prewarm ci -n 1 --setup 'echo "${A-none}" >seen' --setup-env A
+		[ "$(sbx-run --pool ci -- cat seen </dev/null)" = "${case#*:}" ]
+	done
+}
+
 @test "fc-snap save --without finds a value across any boundary of its reads, in a name and in a link" {
 	export SECRET=kept-out-of-snapshots
 	boot
