@@ -56,3 +56,12 @@ pings() {
 	run -0 --separate-stderr inside './probe calls' -u root
 	[ "$(grep -cE '^socket-(.*packet|raw-.*) EPERM$' <<<"$output")" = 5 ]
 }
+
+@test "a raw socket cannot write its own IP header" {
+	! is_vm || skip 'root has the whole of a virtual machine, which has no network device'
+	boot
+	need_separate_accounts
+	put_probe
+	run -0 --separate-stderr inside './probe headers' -u root
+	[ "$(xargs <<<"$output")" = 'header EPERM on 0 header EPERM on 0 header EPERM on 0' ]
+}

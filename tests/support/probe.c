@@ -70,6 +70,26 @@ try_calls(void)
 	return 0;
 }
 
+/* Says whether a socket for pings may write its own IP header, and then whether it does. Nothing is sent. */
+static int
+try_headers(void)
+{
+	static const int cases[][4] = { { AF_INET, IPPROTO_ICMP, SOL_IP, IP_HDRINCL },
+		{ AF_INET6, IPPROTO_ICMPV6, SOL_IPV6, IPV6_HDRINCL },
+		{ AF_INET6, IPPROTO_ICMPV6, SOL_RAW, IPV6_HDRINCL } };
+
+	for (size_t i = 0; i < sizeof(cases) / sizeof(cases[0]); i++) {
+		int fd = socket(cases[i][0], SOCK_RAW, cases[i][1]), on = 0;
+
+		if (fd == -1 && errno != EAFNOSUPPORT)
+			return 1;
+		say("header", setsockopt(fd, cases[i][2], cases[i][3], &(int){ 1 }, sizeof(int)));
+		getsockopt(fd, cases[i][2], cases[i][3], &on, &(socklen_t){ sizeof(on) });
+		printf("on %d\n", on);
+	}
+	return 0;
+}
+
 static int
 try_init(void)
 {
@@ -218,6 +238,8 @@ main(int argc, char *argv[])
 
 	if (strcmp(verb, "calls") == 0)
 		return try_calls();
+	if (strcmp(verb, "headers") == 0)
+		return try_headers();
 	if (strcmp(verb, "init") == 0)
 		return try_init();
 	if (strcmp(verb, "without-userns") == 0 && argc > 2)

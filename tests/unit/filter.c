@@ -172,8 +172,28 @@ raw_sockets_are_for_ping(void)
 	}
 }
 
+static void
+no_socket_writes_its_own_header(void)
+{
+	for (uint64_t high = 0; high <= 1ULL << 32; high += 1ULL << 32) {
+		for (uint64_t level = 0; level < 300; level++) {
+			for (uint64_t name = 0; name < 1 << 30; name += name < 128 ? 1 : name) {
+				struct seccomp_data call = CALL(SYS_setsockopt, 3, level | high, name | high);
+				bool header = (level == SOL_IP && name == IP_HDRINCL) ||
+				    ((level == SOL_IPV6 || level == SOL_RAW) && name == IPV6_HDRINCL);
+
+				CHECK(RUN(workload_filter, call) ==
+					(header ? SECCOMP_RET_ERRNO | EPERM : SECCOMP_RET_ALLOW),
+				    NULL);
+				compare(call);
+			}
+		}
+	}
+}
+
 TESTS({ "only listed calls pass, and only on the native ABI", only_listed_calls_pass },
     { "only four socket families pass, so not vsock", only_four_socket_families_pass },
     { "raw sockets are for ICMP alone, and there are no packet sockets", raw_sockets_are_for_ping },
+    { "no socket may write its own IP header", no_socket_writes_its_own_header },
     { "a container's one filter answers as the jail's three do", the_container_has_the_same_rules },
     { "the proxy can make Internet sockets, and open or run nothing", the_proxy_has_only_sockets })

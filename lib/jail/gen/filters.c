@@ -90,6 +90,11 @@ static const unsigned namespaces[] = { CLONE_NEWUSER, CLONE_NEWNS, CLONE_NEWPID,
 static const unsigned terminal_tricks[] = { TIOCSTI, TIOCSETD };
 /* Each with the protocol of its pings. */
 static const unsigned families[][2] = { { AF_INET, IPPROTO_ICMP }, { AF_INET6, IPPROTO_ICMPV6 } };
+/* The options with which a raw socket writes its own IP header, and the levels at which Linux takes each. */
+static const struct {
+	unsigned name, levels[2];
+	size_t count;
+} own_header[] = { { IP_HDRINCL, { SOL_IP }, 1 }, { IPV6_HDRINCL, { SOL_IPV6, SOL_RAW }, 2 } };
 
 /* While this is open, each rule is also written to it as an entry of an engine's profile. */
 static FILE *profile;
@@ -262,7 +267,7 @@ print_jail_filter(void)
 
 /*
  * CAP_NET_RAW is for ping alone, so whatever else it would open is refused. On gVisor nothing but these
- * rules does that. With protocol 0, the last two types would select SCTP and DCCP.
+ * rules does that. With protocol 0, the last two socket types would select SCTP and DCCP.
  */
 static void
 refuse_sockets(scmp_filter_ctx ctx)
@@ -276,6 +281,10 @@ refuse_sockets(scmp_filter_ctx ctx)
 			RULE(ctx, SCMP_ACT_ERRNO(ESOCKTNOSUPPORT), socket, INT_IS(0, families[i][0]),
 			    TYPE_IS(type));
 	}
+	for (size_t i = 0; i < SBX_COUNT(own_header); i++)
+		for (size_t k = 0; k < own_header[i].count; k++)
+			RULE(ctx, REFUSE, setsockopt, INT_IS(1, own_header[i].levels[k]),
+			    INT_IS(2, own_header[i].name));
 }
 
 static void
@@ -372,6 +381,25 @@ allow_limits(scmp_filter_ctx ctx)
 	RULE(ctx, SCMP_ACT_ERRNO(0), setrlimit, INT_IS(0, RLIMIT_RSS), IS_NOT(2, KEY));
 }
 
+/* No kernel has a level above 1 << 9. */
+static void
+allow_socket_options(scmp_filter_ctx ctx)
+{
+	unsigned names[SBX_COUNT(own_header)];
+
+	for (size_t i = 0; i < SBX_COUNT(own_header); i++) {
+		struct tests levels = all_but(1, 9, own_header[i].levels, own_header[i].count);
+
+		names[i] = own_header[i].name;
+		for (size_t k = 0; k < levels.count; k++)
+			RULE(ctx, SCMP_ACT_ALLOW, setsockopt, levels.each[k], INT_IS(2, names[i]));
+	}
+
+	struct tests others = all_but(2, 32, names, SBX_COUNT(names));
+	for (size_t i = 0; i < others.count; i++)
+		RULE(ctx, SCMP_ACT_ALLOW, setsockopt, others.each[i]);
+}
+
 /*
  * The jail's, the workload's and the mark's filter in one, as an engine installs no more. A rule cannot make
  * an exception to another, so what those refuse is left out of what this allows. Only the tests use the
@@ -392,7 +420,8 @@ print_container_profile(void)
 	for (int call = 0; call < MAX_CALL; call++) {
 		SBX_AUTOFREE char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, call);
 
-		if (name == NULL || listed("clone ioctl prlimit64 setrlimit socket socketpair", name))
+		if (name == NULL ||
+		    listed("clone ioctl prlimit64 setrlimit setsockopt socket socketpair", name))
 			continue;
 		if (listed(allowed, name))
 			add(ctx, SCMP_ACT_ALLOW, call, 0, NULL);
@@ -408,6 +437,7 @@ print_container_profile(void)
 		RULE(ctx, SCMP_ACT_ALLOW, ioctl, requests.each[i]);
 	allow_limits(ctx);
 	allow_sockets(ctx);
+	allow_socket_options(ctx);
 	refuse_arguments(ctx);
 	fclose(profile);
 	profile = NULL;
