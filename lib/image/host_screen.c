@@ -1,6 +1,7 @@
 /* What is kept back of the host's /etc, though every account there may read it. */
 #include <ctype.h>
 #include <fnmatch.h>
+#include <regex.h>
 #include <string.h>
 
 #include "image/host.h"
@@ -19,6 +20,24 @@ static const char *const barred_anywhere[] = { "*.env", "*.key", "*condarc*", "*
 
 static const char *const telling[] = { "apikey", "authoriz", "bearer", "credential", "pass", "private key",
 	"proxy", "pwd", "secret", "token" };
+
+/* In a comment, these may say what the value before it is. */
+static const char *const labels[] = { "api key", "apikey", "credential", "passphrase", "passw", "secret",
+	"token" };
+
+/*
+ * A password may start with a slash or a dollar too. So a path starts in a well-known directory or a
+ * variable, and a variable that stands alone has braces, a section, or only capitals.
+ */
+#define NAME "^[ \t]*(export )?[[:alnum:]_.-]+[ \t]*[=: \t][ \t]*"
+#define END "[ \t\r\n]*$"
+#define WORD "[A-Za-z_][A-Za-z0-9_]*"
+#define VARIABLE "\\$([{]" WORD "[}]|[(]" WORD "[)]|" WORD "::" WORD "|[A-Z_]+)"
+#define TOP \
+	"(/(bin|dev|etc|home|lib|opt|proc|root|run|sbin|srv|tmp|usr|var)|~|[.][.]?|[$][a-z_]+|" VARIABLE ")"
+#define PLACE "(" VARIABLE "|" TOP "/[A-Za-z0-9_./-]*)"
+static const char reference[] = NAME "(" PLACE "|\"" PLACE "\")" END;
+static const char small_choice[] = NAME "([0-9]{1,3}|yes|no|true|false|on|off)" END;
 
 /* So many letters and digits in a row, with some of each, are taken for a key. */
 enum { KEY_LENGTH = 20, KEY_DIGITS = 2 };
@@ -102,6 +121,46 @@ is_comment(const char *start)
 	return (start[0] == '#' && start[1] != '!') || start[0] == ';' || strncmp(start, "//", 2) == 0;
 }
 
+static bool
+has_form(const char *line, const char *form)
+{
+	regex_t compiled;
+
+	if (regcomp(&compiled, form, REG_EXTENDED | REG_NOSUB) != 0)
+		return false;
+
+	bool found = regexec(&compiled, line, 0, NULL, 0) == 0;
+	regfree(&compiled);
+	return found;
+}
+
+/* Cuts a trailing comment off a single line, and returns whether it calls the rest a secret. */
+static bool
+cut_comment(char *line)
+{
+	char *end = line + strcspn(line, "\r\n"), quote = '\0';
+
+	if (end[strspn(end, "\r\n")] != '\0')
+		return false;
+	/* Straight after the "=", it may as well be the value. */
+	if (has_form(line, "^[^=#]*=[ \t]*#"))
+		return false;
+	for (char *at = line + 1; at < end; at++) {
+		if (quote == '\0' ? strchr("\"'", at[-1]) != NULL : at[-1] == quote)
+			quote = quote == '\0' ? at[-1] : '\0';
+		if (quote != '\0' || *at != '#' || at[-1] == '$' ||
+		    !(isblank((unsigned char)at[-1]) || isblank((unsigned char)at[1])))
+			continue;
+
+		bool labelled = false;
+		for (size_t i = 0; i < SBX_COUNT(labels); i++)
+			labelled |= strcasestr(at, labels[i]) != NULL;
+		memmove(at, end, strlen(end) + 1);
+		return labelled && !has_form(line, small_choice);
+	}
+	return false;
+}
+
 /* The length of the first line with its end, and with joined also of those that backslashes add to it. */
 static size_t
 line_length(const char *text, bool joined)
@@ -139,16 +198,21 @@ sbx_host_screen(const char *text, size_t len, struct sbx_buf *out)
 
 		SBX_AUTOFREE char *line = sbx_must(strndup(text, n));
 		bool tells = is_telling(line), blank = strchr("\r\n", *start) != NULL;
+		/* Not every format has such comments, so a line that is harmless as it stands stays whole. */
+		if (tells)
+			tells = cut_comment(line) || is_telling(line);
+
+		bool refers = tells && !has_key(line) && has_form(line, reference);
 		/* In some formats a value goes on in the lines that are indented further. */
 		if (!blank && indent > dropped_indent)
 			return false;
 		if (*start == '[')
 			in_telling_section = tells;
-		else if (tells && !in_telling_section && !is_whole_setting(line))
+		else if (tells && !refers && !in_telling_section && !is_whole_setting(line))
 			return false;
 		if (!blank)
 			dropped_indent = tells && !in_telling_section ? indent : SIZE_MAX;
-		if (!tells && !in_telling_section)
+		if ((!tells || refers) && !in_telling_section)
 			sbx_buf_puts(out, line);
 	}
 	return true;

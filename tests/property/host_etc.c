@@ -4,17 +4,24 @@
 
 static const char *const harmless[] = { "size = 1\n", "security.provider.1=SUN\n", "\n",
 	"authorityKeyIdentifier=keyid:always,issuer\n", "list=a, \\\n    b\n", "url=https://a.test/x@y\n",
-	"main is a.B from c\n" };
+	"main is a.B from c\n", "color = #fff\n", "private_key = $dir/private/cakey.pem\n",
+	"password_file=/etc/app/pw\n", "export TOKEN=\"$CI_TOKEN\"\n", "proxy: ${http_proxy}\n",
+	"key = $insta::certout\n" };
 
 /* Each is dropped, and the rest of its file stays. */
 static const char *const removable[] = { "password=SECRET\n", "http.proxyHost = SECRET\n",
 	"_auth=\"SECRET\"\n", "# was: SECRET\n", "  ; SECRET\n", "url=https://me:SECRET@a.test/\n",
 	"API_KEY = SECRET\n", "token=a\\\nSECRET\n", "PAT=ghp_SECRET0123456789abcdefgh\n",
-	"[credentials]\nme=SECRET\n[other]\n" };
+	"secret = # SECRET\n", "password=/SECRET\n", "secret=/SECRET/bPx/Rfi\n", "password=$SECRET\n",
+	"password=$6$salt$SECRET\n", "token=${T:-SECRET}\n", "password=SECRET file=/etc/a\n",
+	"password=/etc/a SECRET\n", "token=/var/SECRET0123456789abcdefgh\n", "password=SECRET # see /etc/a\n",
+	"db = SECRET # the password\n", "db = \"SECRET # auth\"\n", "url=https://me:SECRET#1@a.test/\n",
+	"a=SECRET # b \\\nauth\n", "[credentials]\nme=SECRET\n[other]\n" };
 
 /* There is no telling where these end. */
 static const char *const open_ended[] = { "<password>\nSECRET\n</password>\n", "password: |\n  SECRET\n",
 	"token =\nSECRET\n", "token = \"a\nSECRET\"\n", "tokens = [a\nSECRET]\n", "password = a\n  SECRET\n",
+	"token = a, # and\nSECRET\n", "password = /etc/a\n  SECRET\n",
 	"-----BEGIN PRIVATE KEY-----\nSECRET\n", "SECRET0123456789abcdefgh\n" };
 
 /* The word itself would give a line away. */
@@ -63,6 +70,24 @@ screens(void)
 }
 
 static void
+cuts_comments(void)
+{
+	static const char *const cases[][2] = { { "mode = fast # bypass the cache\n", "mode = fast \n" },
+		{ "key = $dir/a.pem# The private key\r\n", "key = $dir/a.pem\r\n" },
+		{ "tries = 3 #for the password", "tries = 3 " }, { "[ca] # no auth\na=1\n", "[ca] \na=1\n" },
+		{ "load 'a # b' # don't pass -x\n", "load 'a # b' \n" },
+		{ "file = /etc/a # the password was hunter\n", "file = /etc/a \n" } };
+
+	for (size_t i = 0; i < SBX_COUNT(cases); i++) {
+		SBX_AUTOBUF struct sbx_buf out = { 0 };
+
+		CHECK(sbx_host_screen(cases[i][0], strlen(cases[i][0]), &out) &&
+			strcmp(out.data, cases[i][1]) == 0,
+		    cases[i][0]);
+	}
+}
+
+static void
 bars(void)
 {
 	static const char *const barred[] = { "passwd-", "hostname", "apt/auth.conf.d/a", "ssl/private/a.pem",
@@ -91,4 +116,5 @@ resolves(void)
 }
 
 TESTS({ "a screened text keeps its settings and loses its credentials", screens },
+    { "a trailing comment does not cost a harmless line", cuts_comments },
     { "files that hold identities and credentials are barred", bars }, { "links resolve", resolves })
