@@ -131,7 +131,7 @@ enter_root(struct sbx_error *e)
 	if (mount_new("dev", "/dev", "devtmpfs", MS_NOSUID, NULL, e) == -1 ||
 	    mount_new("devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "ptmxmode=0666,mode=0620", e) ==
 		-1 ||
-	    mount_new("shm", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "size=25%", e) == -1 ||
+	    mount_new("shm", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "size=50%", e) == -1 ||
 	    mount_new("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL, e) == -1 ||
 	    mount_new("sys", "/sys", "sysfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL, e) == -1 ||
 	    mount_new("cgroup", "/sys/fs/cgroup", "cgroup2", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL, e) == -1)

@@ -124,7 +124,8 @@ as_on_host() {
 	sbx-fs put -s "$id" Churn.class .
 	for options in '' -Xmx128m; do
 		run -0 inside "java $options Churn"
-		((${output% *} >= 90 && ${output% *} <= 128 && ${output#* } == 1))
+		# A virtual machine's kernel takes its share first.
+		((${output% *} >= $(is_vm && echo 64 || echo 90) && ${output% *} <= 128 && ${output#* } == 1))
 	done
 }
 
