@@ -22,7 +22,7 @@ build/config.mk: configure.ac config.mk.in
 
 WARNINGS = -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
 	-Wvla -Wno-unused-parameter $(if $(WERROR),-Werror)
-LANGUAGE = -std=c17 -D_GNU_SOURCE -Ilib -I$(B)/gen $(CPPFLAGS)
+LANGUAGE = -std=c17 -D_GNU_SOURCE -Ilib -Ibin -I$(B)/gen $(CPPFLAGS)
 ifdef SANITIZE
 # The same objects serve the fuzzer, which only clang can instrument. The last flag but one keeps it from
 # objecting to NULL + 0, which gcc and newer C allow. The last is how gcc announces ASan.
@@ -43,11 +43,13 @@ LINKAGE = $(if $(SANITIZE),-pie,-static-pie)
 
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 LIB_SOURCES = $(wildcard lib/*/*.c)
-SOURCES = $(LIB_SOURCES) $(wildcard lib/*/gen/*.c guest/*.c bin/*.c bin/*/*.c)
+SOURCES = $(LIB_SOURCES) $(wildcard lib/*/gen/*.c guest/*.c bin/*.c bin/*/*.c bin/*/*/*.c)
 TEST_SOURCES = $(wildcard tests/*/*.c)
 TOOLS = $(basename $(notdir $(wildcard bin/*.c))) $(notdir $(patsubst %/main.c,%,$(wildcard bin/*/main.c)))
 SCRIPTS = $(basename $(notdir $(wildcard bin/*.sh)))
-PROGRAMS = $(TOOLS) $(SCRIPTS) sbx-agent
+# Further names of sbx-boot.
+ALIASES = sbx-run fc-boot $(addprefix sbx-boot-,qemu gvisor ns docker)
+PROGRAMS = $(TOOLS) $(ALIASES) $(SCRIPTS) sbx-agent
 
 all: $(PROGRAMS:%=$(B)/bin/%)
 
@@ -65,7 +67,10 @@ $(B)/gen/filters.h: $(B)/obj/lib/jail/gen/filters.o
 	@ASAN_OPTIONS=detect_leaks=0 $(B)/gen/filters >$@
 $(B)/obj/lib/jail/privilege.o $(B)/obj/tests/unit/filter.o: $(B)/gen/filters.h
 
+# The second lets tests use the parts of tools.
 $(B)/libsbx.a: $(call objects,$(LIB_SOURCES))
+$(B)/libtools.a: $(call objects,$(filter-out %/main.c,$(wildcard bin/*/*.c bin/*/*/*.c)))
+$(B)/libsbx.a $(B)/libtools.a:
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
@@ -77,8 +82,11 @@ define link
 	@$(LINK) $(1) -o $@.new $^ $(LIBS) && chmod 755 $@.new && mv $@.new $@
 endef
 
-$(TOOLS:%=$(B)/bin/%): $(B)/bin/%: $$(call objects,$$(wildcard bin/$$*.c bin/$$*/*.c)) $(B)/libsbx.a
+$(TOOLS:%=$(B)/bin/%): $(B)/bin/%: $$(call objects,$$(wildcard bin/$$*.c bin/$$*/*.c bin/$$*/*/*.c)) $(B)/libsbx.a
 	$(call link,$(LINKAGE))
+
+$(ALIASES:%=$(B)/bin/%): $(B)/bin/sbx-boot
+	@ln -sf sbx-boot $@
 
 # The decompressors come with a long chain of libraries, and this tool's start-up time does not matter.
 $(B)/bin/sbx-image: LIBS = -larchive -lz -l:libjson-c.a -l:libcrypto.a
@@ -90,8 +98,8 @@ $(B)/bin/sbx-browser $(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LIBS += $(NET_LI
 $(B)/bin/sbx-browser $(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LINKAGE = -pie
 
 $(B)/obj/bin/sbx-doctor/everyday.o: bin/sbx-doctor/programs.sh
-$(B)/obj/lib/browser/launch.o: lib/browser/start.sh
-$(B)/obj/lib/browser/page.o: lib/browser/page.js
+$(B)/obj/bin/sbx-browser/launch.o: bin/sbx-browser/start.sh
+$(B)/obj/bin/sbx-browser/page.o: bin/sbx-browser/page.js
 
 $(B)/bin/sbx-serve: LIBS = -lmicrohttpd -larchive -lz -l:libjson-c.a -l:libcrypto.a $(NET_LIBS)
 $(B)/bin/sbx-serve: LINKAGE = -pie

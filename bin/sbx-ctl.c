@@ -1,20 +1,15 @@
 /* sbx-ctl: stop, pause, resume and collect sandboxes, and change their lifetimes. */
+#include <stdio.h>
 #include <string.h>
 
+#include "base/program.h"
 #include "base/units.h"
 #include "client/connect.h"
-#include "image/image.h"
-#include "provider/engine_store.h"
 #include "record/cancel.h"
-#include "record/named.h"
 #include "record/pipeline.h"
 #include "record/record.h"
 #include "record/stage.h"
-#include "snapshot/snapshot.h"
-#include "state/drafts.h"
-#include "state/leftovers.h"
 #include "state/sandbox.h"
-#include "vm/kernel.h"
 #include "wire/message.h"
 
 static const struct option long_options[] = {
@@ -86,44 +81,21 @@ change(json_object *record, void *arg, struct sbx_error *e)
 }
 
 static int
-collect(const struct options *o, const struct sbx_list *ids)
+become_collector(const struct options *o)
 {
-	int status = SBX_EXIT_OK;
+	char path[PATH_MAX], size[40], *argv[6] = { "sbx-ctl", "--gc" }, **next = argv + 2;
 	struct sbx_error e;
 
-	for (size_t i = 0; i < ids->len; i++) {
-		SBX_AUTOPUT json_object *record = sbx_record_new(ids->items[i]);
-		int collected = sbx_sandbox_collect(ids->items[i], &e);
-
-		if (collected == 0 || (collected == -1 && e.code == SBX_NOT_FOUND))
-			continue;
-		if (collected == 1)
-			sbx_json_set_str(record, "state", "stopped");
-		else
-			sbx_record_fail(record, &e);
-		if (sbx_record_print(record, o->cli.output, &e) == -1 || collected == -1)
-			status = SBX_EXIT_FAILED;
+	snprintf(size, sizeof(size), "--max-size=%lld", (long long)o->max_size);
+	if (o->max_size != -1)
+		*next++ = size;
+	if (o->cli.output != NULL) {
+		*next++ = "-o";
+		*next = (char *)o->cli.output;
 	}
-	return status;
-}
-
-static int
-collect_store(const struct options *o)
-{
-	SBX_AUTOLIST struct sbx_list removed = { 0 };
-	struct sbx_error e, ignored;
-	bool good = sbx_snapshot_sweep(&e) == 0 &&
-	    (o->max_size == -1 || sbx_snapshot_evict(o->max_size, &removed, &e) == 0);
-
-	good = good && sbx_image_sweep(&e) == 0 && sbx_engine_sweep(&e) == 0;
-	sbx_kernel_tidy();
-	sbx_drafts_sweep();
-	for (size_t i = 0; i < removed.len; i++) {
-		SBX_AUTOPUT json_object *record = sbx_named_state(removed.items[i], "removed");
-
-		sbx_record_print(record, o->cli.output, &ignored);
-	}
-	return good ? SBX_EXIT_OK : sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	if (sbx_find_sibling("sbx-boot", path, &e) == 0 && execv(path, argv) == -1)
+		sbx_error_sys(&e, errno, "run %s", path);
+	return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 }
 
 /* A pool's members are nobody's yet, so only "stop" is for them too. */
@@ -132,7 +104,7 @@ list_all(const struct options *o, struct sbx_list *ids, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list all = { 0 };
 
-	if (is(o, "gc") || is(o, "stop"))
+	if (is(o, "stop"))
 		return sbx_sandbox_list(ids, false, e);
 	if (sbx_sandbox_list(&all, true, e) == -1)
 		return -1;
@@ -188,13 +160,10 @@ main(int argc, char *argv[])
 	take_arguments(&o, argc - optind, argv + optind, &ids);
 	sbx_cli_check(&o.cli);
 
-	if ((o.all || is(&o, "gc")) && list_all(&o, &ids, &e) == -1)
+	if (is(&o, "gc"))
+		return become_collector(&o);
+	if (o.all && list_all(&o, &ids, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
-	if (is(&o, "gc")) {
-		int status = collect(&o, &ids);
-
-		return collect_store(&o) | status;
-	}
 	return sbx_stage_run(&o.cli,
 	    &(struct sbx_stage){ is(&o, "stop") ? stop : change, &o, .ids = o.cli.reads_records ? NULL : &ids,
 		.cleans_up = is(&o, "stop") });

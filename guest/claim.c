@@ -6,8 +6,8 @@
 #include "agent.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "boot/env.h"
 #include "entrypoint.h"
+#include "spec/env.h"
 #include "wire/message.h"
 
 /* A clone finds its parent's file, of the same length. To write over that takes a fraction of the time. */

@@ -11,8 +11,8 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "boot/env.h"
 #include "diagnose.h"
+#include "spec/env.h"
 #include "wire/frame.h"
 #include "wire/message.h"
 

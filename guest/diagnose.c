@@ -11,7 +11,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/words.h"
-#include "boot/env.h"
+#include "spec/env.h"
 
 #ifdef __x86_64__
 #define NATIVE EM_X86_64

@@ -11,8 +11,8 @@
 #include "address.h"
 #include "agent.h"
 #include "base/io.h"
+#include "jail/processors.h"
 #include "mux/mux.h"
-#include "state/processors.h"
 
 #define GROUPS "/dev/.cgroup"
 

@@ -19,8 +19,8 @@
 #include "base/units.h"
 #include "jail/jail.h"
 #include "jail/mount.h"
+#include "kernel/kernel.h"
 #include "mux/mux.h"
-#include "vm/kernel.h"
 #include "wire/message.h"
 
 /* What the workload cannot take, so that the agent still answers. */

@@ -7,9 +7,9 @@
 #include "agent.h"
 #include "base/io.h"
 #include "base/program.h"
-#include "boot/env.h"
 #include "net/address.h"
 #include "net/flow.h"
+#include "spec/env.h"
 #include "wire/message.h"
 #include "wire/unix.h"
 

@@ -10,7 +10,7 @@
 #include "base/units.h"
 #include "jail/membership.h"
 #include "jail/mount.h"
-#include "state/processors.h"
+#include "jail/processors.h"
 
 enum { REFRESH_MS = 1000, MAX_TEXT = 16 << 20, CPU_COLUMNS = 10 };
 

@@ -11,12 +11,12 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "base/text.h"
-#include "boot/env.h"
 #include "command.h"
 #include "diagnose.h"
 #include "jail/idmap.h"
 #include "jail/privilege.h"
 #include "mark.h"
+#include "spec/env.h"
 #include "wire/message.h"
 #include "wire/unix.h"
 

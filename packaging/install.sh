@@ -25,7 +25,11 @@ fill() {
 }
 
 for program in $PROGRAMS; do
-	place "$BINDIR/$program" install -m 755 -- "$B/bin/$program"
+	if [ -L "$B/bin/$program" ]; then
+		place "$BINDIR/$program" cp -P -- "$B/bin/$program"
+	else
+		place "$BINDIR/$program" install -m 755 -- "$B/bin/$program"
+	fi
 	place "$BASHDIR/$program" ln -s -- sbx.bash
 done
 for page in man/*.[1-8]; do

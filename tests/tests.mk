@@ -7,9 +7,9 @@ STATIC_HELPERS = $(B)/tests/probe $(B)/tests/extensions $(B)/tests/xattr $(B)/te
 test-programs: all $(TEST_PROGRAMS) $(HELPERS) $(STATIC_HELPERS)
 
 $(TEST_PROGRAMS): LIBS += $(NET_LIBS)
-$(TEST_PROGRAMS): $(B)/tests/%: $(B)/obj/tests/%.o $(B)/libsbx.a
+$(TEST_PROGRAMS): $(B)/tests/%: $(B)/obj/tests/%.o $(B)/libtools.a $(B)/libsbx.a
 	$(call link,-pie)
-$(HELPERS): $(B)/tests/%: $(B)/obj/tests/support/%.o $(B)/libsbx.a
+$(HELPERS): $(B)/tests/%: $(B)/obj/tests/support/%.o $(B)/libtools.a $(B)/libsbx.a
 	$(call link,-pie)
 $(STATIC_HELPERS): $(B)/tests/%: $$(wildcard tests/support/$$*.c tests/bench/$$*.c)
 	@mkdir -p $(@D)
@@ -35,7 +35,7 @@ include tests/fuzz/fuzz.mk
 bench: test-programs
 	tests/bench/run.sh $(B)
 
-C_FILES = $(SOURCES) $(TEST_SOURCES) $(wildcard lib/*/*.h guest/*.h bin/*/*.h tests/*/*.h \
+C_FILES = $(SOURCES) $(TEST_SOURCES) $(wildcard lib/*/*.h guest/*.h bin/*/*.h bin/*/*/*.h tests/*/*.h \
 	examples/*/*.[ch] examples/*/*/*.c)
 SHELL_FILES = .ci/run $(wildcard bin/*.sh bin/*/*.sh lib/*/*.sh build-aux/*.sh examples/*.sh tests/*.sh tests/*/*.sh \
 	tests/*/*.bash tests/*/*.bats tests/*/*/*.bats packaging/*.sh packaging/*/*.sh packaging/*/*.bash \

@@ -2,9 +2,9 @@
  * For sbx-prewarm: a new virtual machine with another's disk. A guest's kernel and agent leave copies of all
  * that has passed through them in memory that is free, so only a fresh boot is sure to hold no secret.
  */
-#include "boot/launch.h"
 #include "client/exec.h"
-#include "client/save.h"
+#include "client/start.h"
+#include "fc-snap/save.h"
 #include "record/record.h"
 #include "snap.h"
 
@@ -32,15 +32,14 @@ flush_disk(json_object *machine, struct sbx_error *e)
 int
 boot_afresh(int argc, char *argv[])
 {
-	struct sbx_boot_syntax syntax = { help, .only = " ttl owner " };
-	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
+	SBX_AUTO(sbx_spec_options_free) struct sbx_spec_options o = { .with = SBX_AT_FORK };
+	SBX_AUTOSNAPSHOT struct sbx_snapshot snapshot = SBX_NO_SNAPSHOT;
 	struct sbx_cli cli;
 	struct sbx_error e;
+	SBX_AUTOPUT json_object *machine = sbx_record_new(parse_start(&o, &cli, argc, argv));
 
-	sbx_boot_parse_as(&syntax, &boot, &cli, argc - 1, argv + 1);
-
-	SBX_AUTOPUT json_object *machine = sbx_record_new(syntax.operand);
-	if (flush_disk(machine, &e) == -1 || sbx_save_files(machine, &boot.snapshot, &e) == -1)
-		return sbx_boot_fail(&cli, &e);
-	return sbx_launch_own(&boot, &cli, argv);
+	if (flush_disk(machine, &e) == -1 || sbx_save_files(machine, &snapshot, &e) == -1)
+		return sbx_start_fail(&cli, &e);
+	sbx_json_set_str(o.spec, "draft", snapshot.id);
+	return sbx_start(o.spec, &cli);
 }

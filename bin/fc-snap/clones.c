@@ -1,8 +1,8 @@
 /* The verbs that start sandboxes. */
 #include <string.h>
 
-#include "boot/launch.h"
-#include "client/save.h"
+#include "client/start.h"
+#include "fc-snap/save.h"
 #include "record/cancel.h"
 #include "record/reader.h"
 #include "record/record.h"
@@ -12,47 +12,58 @@
 static const char fork_help[] =
     "usage: sbx-fork [-s ID] [-n COUNT] [options]\n"
     "Start copies of each sandbox on stdin as it is now, and print their records.\n\n"
-    "  -n, --count N        make N copies\n"
-    "  -j, --jobs N         start N at once\n"
-    "  -s, --sandbox ID     copy this sandbox and read no records\n"
-    "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n"
-    "      --always         also copy sandboxes whose records have failed\n"
-    "      --if-any         succeed even if no record arrives\n"
-    "from sbx-boot: -e --env-file --name --label --ttl --owner\n";
+    "  -j, --jobs N             start N at once\n"
+    "  -s, --sandbox ID         copy this sandbox and read no records\n"
+    "  -o, --output FIELDS      print one field as plain bytes, or several as CSV\n"
+    "      --always             also copy sandboxes whose records have failed\n"
+    "      --if-any             succeed even if no record arrives\n";
+
+const char *
+parse_start(struct sbx_spec_options *o, struct sbx_cli *cli, int argc, char *argv[])
+{
+	static const struct option own[] = { { "jobs", required_argument, NULL, 'j' }, SBX_OPTIONS_END };
+
+	*cli = (struct sbx_cli){ .help = help, .short_options = ":j:o:", .long_options = own };
+	while (sbx_spec_next(o, cli, argc - 1, argv + 1) != -1)
+		continue;
+
+	const char *name = sbx_spec_operand(cli, argc - 1, argv + 1);
+	sbx_cli_check(cli);
+	sbx_cancel_catch(false);
+	return name;
+}
 
 int
 restore(int argc, char *argv[])
 {
-	struct sbx_boot_syntax syntax = {
-		help,
-		.only =
-		    " provider image count env min-isolation name label cpus memory pids disk ttl owner inherit-env fs-root "
-	};
-	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
+	SBX_AUTO(sbx_spec_options_free) struct sbx_spec_options o = { .without = SBX_SOURCE };
 	struct sbx_cli cli;
+	const char *name = parse_start(&o, &cli, argc, argv);
 
-	sbx_boot_parse_as(&syntax, &boot, &cli, argc - 1, argv + 1);
-	boot.from = syntax.operand;
-	return sbx_launch_own(&boot, &cli, argv);
+	sbx_json_set_str(o.spec, "from", name);
+	return sbx_start(o.spec, &cli);
 }
 
 /* The snapshot has no name, so it goes with the last clone, and need not outlast a crash. */
 static int
-fork_one(json_object *parent, const struct sbx_boot *options, const struct sbx_cli *cli, char *argv[])
+fork_one(json_object *parent, json_object *options, const struct sbx_cli *cli)
 {
 	static bool warned;
-	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
+	SBX_AUTOPUT json_object *spec = sbx_spec_select(options, 0, 0), *policy = NULL;
+	SBX_AUTOSNAPSHOT struct sbx_snapshot snapshot = SBX_NO_SNAPSHOT;
 	struct sbx_error e;
 
-	sbx_boot_copy(&boot, options);
 	if (!sbx_record_failed(parent) || (cli->always && sbx_json_get(parent, "id") != NULL)) {
-		if (sbx_cancel_check(&e) == 0 && sbx_save(parent, &boot.snapshot, &boot.policy, &e) == 0 &&
+		if (sbx_cancel_check(&e) == 0 && sbx_save(parent, &snapshot, &policy, &e) == 0 &&
 		    sbx_cancel_check(&e) == 0) {
-			if (!sbx_snapshot_has_memory(boot.snapshot.meta) && !warned)
+			if (!sbx_snapshot_has_memory(snapshot.meta) && !warned)
 				sbx_warn("note: on %s only the files come along, and no processes",
-				    sbx_json_str(boot.snapshot.meta, "provider"));
-			warned |= !sbx_snapshot_has_memory(boot.snapshot.meta);
-			return sbx_launch_own(&boot, cli, argv);
+				    sbx_json_str(snapshot.meta, "provider"));
+			warned |= !sbx_snapshot_has_memory(snapshot.meta);
+			sbx_json_set_str(spec, "draft", snapshot.id);
+			if (policy != NULL)
+				sbx_json_set(spec, "policy", json_object_get(policy));
+			return sbx_start(spec, cli);
 		}
 		sbx_record_fail(parent, &e);
 	}
@@ -66,17 +77,22 @@ fork_one(json_object *parent, const struct sbx_boot *options, const struct sbx_c
 int
 fork_sandboxes(int argc, char *argv[])
 {
-	struct sbx_boot_syntax syntax = { fork_help, .only = " count env name label ttl owner ",
-		.stage = true };
-	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
+	static const struct option own[] = { SBX_OPTIONS_STAGE, SBX_OPTIONS_END };
+	struct sbx_cli cli = {
+		.help = fork_help, .short_options = ":j:o:s:", .long_options = own, .reads_records = true
+	};
+	SBX_AUTO(sbx_spec_options_free) struct sbx_spec_options o = { .with = SBX_AT_FORK };
 	SBX_AUTO(sbx_reader_free) struct sbx_reader reader;
-	struct sbx_cli cli;
 	struct sbx_error e;
 	int status = -1;
 
 	program_invocation_short_name = "sbx-fork";
 	sbx_reader_init(&reader, STDIN_FILENO, "id");
-	sbx_boot_parse_as(&syntax, &boot, &cli, argc - 1, argv + 1);
+	while (sbx_spec_next(&o, &cli, argc - 1, argv + 1) != -1)
+		continue;
+	if (optind < argc - 1)
+		sbx_cli_reject(&cli, "unexpected argument \"%s\"", argv[optind + 1]);
+	sbx_cli_check(&cli);
 	sbx_cancel_catch(cli.sandbox == NULL);
 	do {
 		SBX_AUTOPUT json_object *parent = cli.sandbox != NULL ? sbx_record_new(cli.sandbox) : NULL;
@@ -86,7 +102,7 @@ fork_sandboxes(int argc, char *argv[])
 			break;
 		if (got == -1)
 			sbx_record_fail(parent = sbx_json_object(), &e);
-		status = fork_one(parent, &boot, &cli, argv) != SBX_EXIT_OK || status == SBX_EXIT_FAILED;
+		status = fork_one(parent, o.spec, &cli) != SBX_EXIT_OK || status == SBX_EXIT_FAILED;
 	} while (cli.sandbox == NULL);
 	return status != -1 ? status : sbx_stage_starved(&cli);
 }

@@ -4,7 +4,7 @@
 #include "base/progress.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "client/save.h"
+#include "fc-snap/save.h"
 #include "record/named.h"
 #include "record/record.h"
 #include "record/stage.h"

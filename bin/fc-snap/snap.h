@@ -1,8 +1,12 @@
 #pragma once
 
 #include "snapshot/snapshot.h"
+#include "spec/options.h"
 
 extern const char help[];
+
+/* Reads a spec and a name from main's own arguments, and returns the name. Exits on a usage error. */
+const char *parse_start(struct sbx_spec_options *o, struct sbx_cli *cli, int argc, char *argv[]);
 
 /* These take main's own arguments, and return the exit status. */
 int restore(int argc, char *argv[]);

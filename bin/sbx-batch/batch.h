@@ -2,11 +2,11 @@
 
 #include <stdatomic.h>
 
-#include "batch/job.h"
-#include "batch/key.h"
-#include "batch/results.h"
-#include "batch/spool.h"
 #include "record/cli.h"
+#include "sbx-batch/job.h"
+#include "sbx-batch/key.h"
+#include "sbx-batch/results.h"
+#include "sbx-batch/spool.h"
 
 enum { MAX_TASKS = 1024 };
 

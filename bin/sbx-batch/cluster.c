@@ -5,9 +5,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "batch.h"
-#include "batch/slurm.h"
 #include "config.h"
 #include "record/stage.h"
+#include "sbx-batch/slurm.h"
 #include "token/seed.h"
 
 enum { MAX_LOSSES = 3, MAX_IDLE_ARRAYS = 5 };

@@ -6,7 +6,7 @@
 #include "base/program.h"
 #include "base/remove.h"
 #include "batch.h"
-#include "batch/slurm.h"
+#include "sbx-batch/slurm.h"
 
 enum { REMOVALS = 20, PAUSE_US = 100000 };
 

@@ -2,9 +2,9 @@
 #include "base/io.h"
 #include "base/progress.h"
 #include "batch.h"
-#include "batch/travel.h"
 #include "record/reader.h"
 #include "record/record.h"
+#include "sbx-batch/travel.h"
 
 enum { GROWTH = 4096 };
 

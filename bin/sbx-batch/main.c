@@ -6,11 +6,11 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "batch.h"
-#include "batch/call.h"
-#include "batch/slurm.h"
-#include "boot/env.h"
-#include "boot/options.h"
 #include "record/record.h"
+#include "sbx-batch/call.h"
+#include "sbx-batch/slurm.h"
+#include "spec/env.h"
+#include "spec/options.h"
 
 enum {
 	OPT_RESULTS = SBX_OPT_TOOL,
@@ -161,8 +161,9 @@ static void
 check_defaults(struct batch *b)
 {
 	SBX_AUTOLIST struct sbx_list argv = { 0 };
-	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
-	struct sbx_cli cli;
+	static const struct option none[] = { SBX_OPTIONS_END };
+	SBX_AUTO(sbx_spec_options_free) struct sbx_spec_options o = { 0 };
+	struct sbx_cli cli = { .help = "", .short_options = ":", .long_options = none };
 
 	check_stage(b, SBX_STEP_EXEC, (const char *[]){ "sbx-exec", "--if-any", NULL });
 	check_stage(b, SBX_STEP_EGRESS,
@@ -171,7 +172,8 @@ check_defaults(struct batch *b)
 	sbx_list_add(&argv, "sbx-batch");
 	sbx_step_arguments(b->defaults, SBX_STEP_BOOT, &argv);
 	optind = 0;
-	sbx_boot_parse(&boot, &cli, (int)argv.len, argv.items);
+	sbx_spec_next(&o, &cli, (int)argv.len, argv.items);
+	sbx_cli_check(&cli);
 }
 
 static void

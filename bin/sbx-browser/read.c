@@ -4,7 +4,7 @@
 #include "archive/draft.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "browser/outline.h"
+#include "sbx-browser/outline.h"
 #include "steps.h"
 
 /* A longer page is cut off there, as its picture would not fit in the browser's memory. */

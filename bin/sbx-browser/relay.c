@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "client/port.h"
-#include "egress/http.h"
+#include "net/http.h"
 #include "steps.h"
 
 enum { SECRET_LENGTH = 32, MAX_HEAD = 16 << 10, HEAD_MS = 10000, ANSWER_MS = 30000 };

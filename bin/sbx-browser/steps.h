@@ -2,7 +2,7 @@
  * fields. */
 #pragma once
 
-#include "browser/input.h"
+#include "sbx-browser/input.h"
 
 struct step {
 	json_object *fields;

@@ -4,12 +4,11 @@
 
 #include "base/io.h"
 #include "base/program.h"
-#include "boot/settings.h"
 #include "client/connect.h"
+#include "client/start.h"
 #include "client/tool.h"
 #include "everyday.h"
 #include "jail/idmap.h"
-#include "provider/provider.h"
 #include "record/record.h"
 
 static const struct option long_options[] = { SBX_OPTIONS_END };
@@ -47,16 +46,16 @@ static const struct check {
 	    "run as root, or under 'systemd-run --user --scope', for a cgroup freezer" },
 };
 
-static int
-family(const struct sbx_provider *provider)
-{
-	return provider->own_kernel ? MACHINES : provider->own_images ? ENGINES : JAILS;
-}
+/* In the order that "auto" prefers them. */
+static const struct provider {
+	const char *name;
+	int family;
+} providers[] = { { "firecracker", MACHINES }, { "qemu", MACHINES }, { "gvisor", JAILS }, { "ns", JAILS },
+	{ "docker", ENGINES } };
 
 /* Returns the record of a sandbox that started, ran its commands and stopped. */
 static json_object *
-try_sandbox(const struct sbx_provider *provider, const struct check *check, bool *started,
-    struct sbx_error *e)
+try_sandbox(const struct provider *provider, const struct check *check, bool *started, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *record = NULL;
 	struct sbx_error ignored;
@@ -65,7 +64,7 @@ try_sandbox(const struct sbx_provider *provider, const struct check *check, bool
 	snprintf(self, sizeof(self), "%d", getpid());
 
 	const char *argv[] = { "sbx-boot", "-p", provider->name, "--owner", self, "-i",
-		family(provider) == JAILS ? "host" : "default", check->option, check->value, NULL };
+		provider->family == JAILS ? "host" : "default", check->option, check->value, NULL };
 	if ((record = sbx_tool_run((char *const *)argv, e)) == NULL || sbx_json_error(record, e) == -1)
 		return NULL;
 	*started = true;
@@ -78,7 +77,7 @@ try_sandbox(const struct sbx_provider *provider, const struct check *check, bool
 }
 
 static json_object *
-examine(const struct sbx_provider *provider, const struct check *check)
+examine(const struct provider *provider, const struct check *check)
 {
 	SBX_AUTOBUF struct sbx_buf value = { 0 };
 	struct sbx_error e;
@@ -111,17 +110,15 @@ examine(const struct sbx_provider *provider, const struct check *check)
 
 /* Whether sbx-boot without options would take this provider, given how its start went. */
 static json_object *
-examine_choice(const struct sbx_provider *provider, json_object *start, bool *chosen)
+examine_choice(const struct provider *provider, json_object *start, bool *chosen)
 {
-	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
-	json_object *finding = sbx_json_object();
-	enum sbx_isolation isolation;
+	SBX_AUTOPUT json_object *spec = SBX_OBJECT(SBX_STR("provider", provider->name),
+	    SBX_BOOL("as_auto", true));
 	struct sbx_error e;
+	SBX_AUTOPUT json_object *verdict = sbx_start_ask(NULL, spec, "--check", &e);
+	json_object *finding = sbx_json_object();
+	bool suits = verdict != NULL;
 
-	sbx_boot_init(&boot);
-
-	bool suits = sbx_boot_resolve(&boot, &e) == 0 &&
-	    sbx_provider_check(provider, &boot, false, &isolation, &e) == 0;
 	/* Only one that has started has a problem. */
 	*chosen = suits && (sbx_json_bool(start, "ok") || sbx_json_str(start, "problem") != NULL);
 	sbx_json_set_str(finding, "provider", provider->name);
@@ -153,7 +150,7 @@ print(const struct sbx_cli *cli, json_object *finding, struct sbx_error *e)
 
 /* Returns whether a sandbox starts and works, or -1. */
 static int
-report(const struct sbx_cli *cli, const struct sbx_provider *provider, bool *chosen, struct sbx_error *e)
+report(const struct sbx_cli *cli, const struct provider *provider, bool *chosen, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *start = examine(provider, &checks[0]);
 	SBX_AUTOPUT json_object *choice = *chosen ? NULL : examine_choice(provider, start, chosen);
@@ -161,7 +158,7 @@ report(const struct sbx_cli *cli, const struct sbx_provider *provider, bool *cho
 	if (print(cli, start, e) == -1 || (choice != NULL && print(cli, choice, e) == -1))
 		return -1;
 	for (size_t i = 1; sbx_json_bool(start, "ok") && i < SBX_COUNT(checks); i++) {
-		SBX_AUTOPUT json_object *finding = checks[i].providers & family(provider) ?
+		SBX_AUTOPUT json_object *finding = checks[i].providers & provider->family ?
 		    examine(provider, &checks[i]) :
 		    NULL;
 
@@ -183,8 +180,8 @@ main(int argc, char *argv[])
 	sbx_cli_check(&cli);
 	unsetenv("SBX_TOKEN");
 
-	for (const struct sbx_provider *const *p = sbx_providers; *p != NULL; p++) {
-		int starts = report(&cli, *p, &chosen, &e);
+	for (size_t i = 0; i < SBX_COUNT(providers); i++) {
+		int starts = report(&cli, &providers[i], &chosen, &e);
 
 		if (starts == -1)
 			return sbx_cli_fail_output(&e);

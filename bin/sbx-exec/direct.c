@@ -1,184 +1,9 @@
-/*
- * Direct mode, like ssh. Stdin, stdout and signals each have a thread, because the caller's
- * descriptors may block and are not ours to make non-blocking.
- */
-#include <pthread.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
-
-#include "base/text.h"
-#include "base/units.h"
+/* With -s: what can be done in one sandbox. */
 #include "client/connect.h"
 #include "client/items.h"
 #include "exec.h"
 #include "record/record.h"
-#include "terminal.h"
 #include "wire/message.h"
-
-enum { ECHO_MS = 100 };
-
-/* Static, since the threads are still waiting when the process exits. */
-static struct {
-	struct sbx_command command;
-	char id[64];
-	sigset_t signals;
-	atomic_bool input_failed;
-	struct sbx_error input_error;
-} session;
-
-static void *
-feed_stdin(void *arg)
-{
-	if (sbx_exec_feed_fd(&session.command, STDIN_FILENO, &session.input_error) == -1) {
-		session.input_failed = true;
-		shutdown(session.command.conn, SHUT_RDWR);
-	}
-	return NULL;
-}
-
-/* If a signal cannot reach the command, it ends this process, which ends the command. */
-static void
-die_of(int sig)
-{
-	sigset_t just;
-
-	terminal_restore();
-	signal(sig, SIG_DFL);
-	sigemptyset(&just);
-	sigaddset(&just, sig);
-	pthread_sigmask(SIG_UNBLOCK, &just, NULL);
-	raise(sig);
-}
-
-/* One Ctrl-C can come twice: from the terminal, and from a script that passes signals on. */
-static bool
-is_echo(int sig)
-{
-	static int64_t until;
-
-	if (sig != SIGINT && sig != SIGQUIT)
-		return false;
-	if (sbx_now() < until)
-		return true;
-	until = sbx_now() + ECHO_MS;
-	return false;
-}
-
-static void *
-forward_signals(void *arg)
-{
-	for (int sig; sigwait(&session.signals, &sig) == 0;) {
-		SBX_AUTOPUT json_object *record = sbx_record_new(session.id);
-		bool asks_to_end = sig != SIGUSR1 && sig != SIGUSR2 && sig != SIGALRM;
-		int rows = 0, cols = 0;
-		struct sbx_error e;
-
-		if (sig == SIGWINCH) {
-			terminal_size(&rows, &cols);
-			sbx_exec_resize(record, session.command.pid, rows, cols, &e);
-		} else if (!is_echo(sig) && sbx_exec_signal(record, session.command.pid, sig, &e) == -1 &&
-		    asks_to_end) {
-			die_of(sig);
-		}
-	}
-	return NULL;
-}
-
-/* A signal that comes before the command runs waits for it. What nohup(1) ignores stays ignored. */
-static void
-hold_signals(bool tty)
-{
-	static const int forwarded[] = { SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM };
-	struct sigaction hangup;
-
-	sigemptyset(&session.signals);
-	for (size_t i = 0; i < SBX_COUNT(forwarded); i++)
-		sigaddset(&session.signals, forwarded[i]);
-	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
-		sigaddset(&session.signals, SIGHUP);
-	if (tty)
-		sigaddset(&session.signals, SIGWINCH);
-	pthread_sigmask(SIG_BLOCK, &session.signals, NULL);
-}
-
-static int
-start_thread(void *(*fn)(void *), struct sbx_error *e)
-{
-	pthread_t thread;
-	int why = pthread_create(&thread, NULL, fn, NULL);
-
-	if (why != 0)
-		return sbx_fail(e, why, "start a thread");
-	pthread_detach(thread);
-	return 0;
-}
-
-static bool
-stdin_is_null(void)
-{
-	struct stat st;
-
-	return fstat(STDIN_FILENO, &st) == 0 && S_ISCHR(st.st_mode) && st.st_rdev == makedev(1, 3);
-}
-
-static struct sbx_sink
-sink_for(const struct options *o)
-{
-	int live = o->stream ? STDERR_FILENO : -1;
-
-	return o->json ? (struct sbx_sink){ { live, live }, .capture = true } :
-			 (struct sbx_sink){ .fd = { STDOUT_FILENO, STDERR_FILENO } };
-}
-
-static int
-run(struct options *o, json_object *record, struct sbx_error *e)
-{
-	struct sbx_sink sink = sink_for(o);
-	bool input = !o->no_stdin && !stdin_is_null();
-
-	if (!o->spec.detach)
-		hold_signals(o->spec.tty);
-	if (o->spec.tty)
-		terminal_size(&o->spec.rows, &o->spec.cols);
-	if (sbx_exec_start(record, &o->spec, &session.command, e) == -1)
-		return -1;
-	if (o->spec.detach) {
-		sbx_json_set_int(record, "pid", session.command.pid);
-		return 0;
-	}
-
-	if (o->spec.tty && input && !o->json)
-		terminal_make_raw();
-	if (!input)
-		sbx_exec_feed(&session.command, NULL, 0);
-	if (sbx_format(session.id, sizeof(session.id), e, "%s", sbx_json_str(record, "id")) == -1 ||
-	    (input && start_thread(feed_stdin, e) == -1) || start_thread(forward_signals, e) == -1)
-		return -1;
-
-	int result = sbx_exec_follow(&session.command, &sink, record, e);
-	if (result == -1 && session.input_failed)
-		*e = session.input_error;
-	return result;
-}
-
-/* Signals are not forwarded: Ctrl-C stops the watching, not the command. */
-static int
-attach(const struct options *o, json_object *record, struct sbx_error *e)
-{
-	struct sbx_sink sink = sink_for(o);
-
-	if (sbx_exec_attach(record, o->pid, o->offset, &session.command, e) == -1)
-		return -1;
-
-	int result = sbx_exec_follow(&session.command, &sink, record, e);
-	sbx_json_set_int(record, "pid", o->pid);
-	sbx_json_set_int(record, "offset", o->offset + sink.lost + sink.bytes);
-	sbx_json_set_int(record, "lost", sink.lost);
-	return result;
-}
 
 static const struct sbx_column columns[] = {
 	{ "PID", "pid", false },
@@ -210,11 +35,11 @@ act(struct options *o, json_object *record, struct sbx_error *e)
 	case LIST:
 		return list(o, record, e);
 	case ATTACH:
-		return attach(o, record, e);
+		return sbx_direct_attach(&o->command, record, o->pid, o->offset, e);
 	case SIGNAL:
 		return sbx_exec_signal(record, o->pid, o->signal, e);
 	default:
-		return run(o, record, e);
+		return sbx_direct_run(&o->command, record, -1, e);
 	}
 }
 
@@ -222,28 +47,13 @@ int
 run_direct(struct options *o)
 {
 	SBX_AUTOPUT json_object *record = sbx_record_new(o->cli.sandbox);
+	struct sbx_command_options *c = &o->command;
 	struct sbx_error e;
 
-	o->json = (o->json || o->spec.detach || o->cli.output != NULL) && o->mode != LIST;
-	if (o->withheld != NULL)
-		sbx_json_set(record, "withheld", json_object_get(o->withheld));
+	c->json = (c->json || c->exec.detach || o->cli.output != NULL) && o->mode != LIST;
 
-	int result = act(o, record, &e);
-	int status = (int)sbx_json_int(record, "exit_code", result == 0 ? 0 : SBX_EXIT_OWN_FAILURE);
-	terminal_restore();
-	/* As if the command had been writing to the reader that left. */
-	if (result == -1 && e.errnum == EPIPE)
-		status = 128 + SIGPIPE;
-	else if (result == -1)
-		sbx_record_fail(record, &e);
-	else if (!o->json && sbx_json_is(record, "reason", "oom"))
-		sbx_warn("the command was killed: the sandbox ran out of memory");
-	if (!o->json && (status == 126 || status == 127))
-		hint_host_program(&o->argv, result == 0);
-
-	if (o->json && sbx_record_print(record, o->cli.output, &e) == -1)
-		status = sbx_cli_fail(&e, status != 0 ? status : SBX_EXIT_OWN_FAILURE);
+	int status = sbx_direct_conclude(c, record, o->cli.output, act(o, record, &e) == -1 ? &e : NULL);
 	if (o->stop && sbx_stop(record, true, &e) == -1)
-		status = sbx_cli_fail(&e, status != 0 ? status : SBX_EXIT_OWN_FAILURE);
+		return sbx_cli_fail(&e, status != 0 ? status : SBX_EXIT_OWN_FAILURE);
 	return status;
 }

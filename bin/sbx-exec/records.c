@@ -4,10 +4,10 @@
 #include <sys/socket.h>
 
 #include "archive/draft.h"
-#include "boot/env.h"
 #include "exec.h"
 #include "record/record.h"
 #include "record/stage.h"
+#include "spec/env.h"
 #include "state/sandbox.h"
 
 struct job {
@@ -66,14 +66,14 @@ read_job(json_object *record, const struct options *o, struct job *job, struct s
 	    sbx_json_bytes(record, "cwd", &job->cwd, e) == -1 ||
 	    sbx_json_bytes(record, "stdin", &job->input, e) == -1)
 		return -1;
-	if (job->argv.len == 0 && !o->spec.entrypoint)
+	if (job->argv.len == 0 && !o->command.exec.entrypoint)
 		return sbx_refuse(e, SBX_INVALID, "no command was given, and the record has no \"argv\"");
 	if (job->cwd.len > 0 && strlen(job->cwd.data) != job->cwd.len)
 		return sbx_refuse(e, SBX_INVALID, "\"cwd\" holds a NUL");
-	if (job->input.len > 0 && o->spec.detach)
+	if (job->input.len > 0 && o->command.exec.detach)
 		return sbx_refuse(e, SBX_INVALID, "a detached command takes no \"stdin\"");
-	for (size_t i = 0; i < o->env.len; i++)
-		sbx_env_put(&job->env, o->env.items[i]);
+	for (size_t i = 0; i < o->command.env.len; i++)
+		sbx_env_put(&job->env, o->command.env.items[i]);
 	job->spec.argv = &job->argv;
 	job->spec.env = &job->env;
 	if (job->spec.cwd == NULL)
@@ -93,7 +93,7 @@ feed(void *arg)
 static int
 follow(json_object *record, const struct options *o, struct job *job, struct sbx_error *e)
 {
-	int live = o->stream ? STDERR_FILENO : -1, why;
+	int live = o->command.stream ? STDERR_FILENO : -1, why;
 	struct sbx_sink sink = { { live, live }, .capture = true,
 		.whole = o->save != NULL ? &job->output : NULL };
 	bool threaded = job->input.len > 0;
@@ -128,17 +128,17 @@ static int
 run_one(json_object *record, void *arg, struct sbx_error *e)
 {
 	const struct options *o = arg;
-	SBX_AUTO(free_job) struct job job = { .spec = o->spec, .command.conn = -1 };
+	SBX_AUTO(free_job) struct job job = { .spec = o->command.exec, .command.conn = -1 };
 	json_object *withheld = NULL;
 
 	/* json-c's reference counts are not for sharing between threads. */
-	if (o->withheld != NULL && json_object_deep_copy(o->withheld, &withheld, NULL) == 0)
+	if (o->command.withheld != NULL && json_object_deep_copy(o->command.withheld, &withheld, NULL) == 0)
 		sbx_json_set(record, "withheld", withheld);
-	if ((o->argv.len == 0 && read_job(record, o, &job, e) == -1) ||
+	if ((o->command.argv.len == 0 && read_job(record, o, &job, e) == -1) ||
 	    (o->save != NULL && find_path(record, o->save, &job, e) == -1) ||
 	    sbx_exec_start(record, &job.spec, &job.command, e) == -1)
 		return -1;
-	if (!o->spec.detach)
+	if (!o->command.exec.detach)
 		return follow(record, o, &job, e);
 	sbx_json_set_int(record, "pid", job.command.pid);
 	return 0;

@@ -3,9 +3,9 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "browser/devtools.h"
+#include "desktop/devtools.h"
 #include "desktop/rfb.h"
-#include "gateway/throttle.h"
+#include "sbx-serve/throttle.h"
 #include "serve.h"
 #include "token/seed.h"
 #include "wire/message.h"

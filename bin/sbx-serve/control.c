@@ -3,7 +3,7 @@
 
 #include "base/units.h"
 #include "client/connect.h"
-#include "gateway/outbound.h"
+#include "sbx-serve/outbound.h"
 #include "serve.h"
 #include "wire/message.h"
 

@@ -7,11 +7,12 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "boot/options.h"
 #include "client/connect.h"
 #include "client/tool.h"
 #include "record/choice.h"
 #include "serve.h"
+#include "spec/labels.h"
+#include "spec/spec.h"
 #include "wire/message.h"
 
 enum { MAX_FORKS = 100 };
@@ -74,11 +75,9 @@ configure(json_object *record, json_object *request, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf variable = { 0 };
 	const char *id = sbx_json_str(record, "id"), *kind = sbx_json_str(record, "isolation");
-	enum sbx_isolation isolation;
 
 	/* A pool has its own options. */
-	if (kind == NULL || sbx_parse_isolation(kind, &isolation, e) == -1 ||
-	    (int)isolation < config.min_isolation)
+	if (sbx_isolation_named(kind) < config.min_isolation)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "the sandbox's isolation is weaker than the server's --min-isolation");
 	sbx_buf_printf(&variable, "E2B_SANDBOX_ID=%s", id);

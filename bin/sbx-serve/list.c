@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "gateway/query.h"
+#include "sbx-serve/query.h"
 #include "serve.h"
 
 enum { MAX_PAGE = 100, KEY_SIZE = 16 + SBX_ID_LENGTH + 1 };

@@ -6,13 +6,14 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "boot/env.h"
-#include "boot/options.h"
 #include "client/connect.h"
 #include "client/tool.h"
 #include "policy/policy.h"
 #include "record/record.h"
 #include "serve.h"
+#include "spec/env.h"
+#include "spec/limits.h"
+#include "spec/options.h"
 #include "token/seed.h"
 
 enum { DEFAULT_PORT = 8080, FILES_PER_CONNECTION = 4, SPARE_FILES = 512, MAX_PEM = 1 << 20 };
@@ -169,20 +170,24 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 static void
 check_boot_options(void)
 {
-	SBX_AUTO(sbx_boot_free) struct sbx_boot boot;
+	static const struct option none[] = { SBX_OPTIONS_END };
+	SBX_AUTO(sbx_spec_options_free) struct sbx_spec_options o = { 0 };
 	SBX_AUTOLIST struct sbx_list argv = { 0 };
-	struct sbx_cli cli;
+	struct sbx_cli cli = { .help = "", .short_options = ":", .long_options = none };
 
 	sbx_list_add(&argv, "sbx-serve");
 	for (size_t i = 0; i < config.boot.len; i++)
 		sbx_list_add(&argv, config.boot.items[i]);
 	optind = 0;
-	sbx_boot_parse(&boot, &cli, (int)argv.len, argv.items);
-	config.min_isolation = (int)boot.min_isolation;
-	config.most_cpus = boot.limits.millicpus.value != 0 ? (double)boot.limits.millicpus.value / 1000 :
-							      (double)sysconf(_SC_NPROCESSORS_ONLN);
-	config.most_memory_mib = (boot.limits.memory.asked && boot.limits.memory.value != 0 ?
-					 boot.limits.memory.value :
+	sbx_spec_next(&o, &cli, (int)argv.len, argv.items);
+	sbx_cli_check(&cli);
+
+	struct sbx_limits limits = sbx_limits_of(o.spec);
+	config.min_isolation = (int)sbx_spec_isolation(o.spec);
+	config.most_cpus = limits.millicpus.value != 0 ? (double)limits.millicpus.value / 1000 :
+							 (double)sysconf(_SC_NPROCESSORS_ONLN);
+	config.most_memory_mib = (limits.memory.asked && limits.memory.value != 0 ?
+					 limits.memory.value :
 					 sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) /
 	    SBX_MIB;
 }

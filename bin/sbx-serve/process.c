@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "gateway/envelope.h"
+#include "sbx-serve/envelope.h"
 #include "serve.h"
 #include "wire/message.h"
 

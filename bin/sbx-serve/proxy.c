@@ -9,9 +9,9 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "browser/devtools.h"
-#include "gateway/body.h"
+#include "desktop/devtools.h"
 #include "net/flow.h"
+#include "sbx-serve/body.h"
 #include "serve.h"
 #include "wire/message.h"
 

@@ -4,7 +4,7 @@
 
 #include "base/io.h"
 #include "base/units.h"
-#include "gateway/envelope.h"
+#include "sbx-serve/envelope.h"
 #include "serve.h"
 
 enum { BLOCK_BYTES = 64 << 10 };

@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "gateway/query.h"
+#include "sbx-serve/query.h"
 #include "serve.h"
 
 static int

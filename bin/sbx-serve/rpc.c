@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "gateway/envelope.h"
+#include "sbx-serve/envelope.h"
 #include "serve.h"
 #include "wire/message.h"
 

@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "boot/env.h"
 #include "client/tool.h"
 #include "serve.h"
 #include "snapshot/snapshot.h"
+#include "spec/env.h"
 
 static json_object *
 describe(const char *name)

@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "base/io.h"
-#include "boot/env.h"
 #include "image/image.h"
 #include "pool/pool.h"
 #include "serve.h"
 #include "snapshot/snapshot.h"
+#include "spec/env.h"
 
 int
 template_name(const char *given, char name[SBX_NAME_SIZE], struct sbx_error *e)

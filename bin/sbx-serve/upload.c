@@ -3,7 +3,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "gateway/multipart.h"
+#include "sbx-serve/multipart.h"
 #include "serve.h"
 
 enum { STEP = 64 << 10, BATCH = 256 << 10, MAX_WRITTEN = 8 << 20 };

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
@@ -106,6 +107,24 @@ sbx_read_file(int dir, const char *path, size_t max, struct sbx_buf *out, struct
 	if (fd == -1)
 		return sbx_fail(e, errno, "open %s", path);
 	return sbx_read_fd(fd, path, max, out, e);
+}
+
+int
+sbx_memory_file(const char *text, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int fd = memfd_create("sbx", MFD_CLOEXEC);
+
+	if (fd == -1 || sbx_write_all(fd, text, strlen(text)) == -1 || lseek(fd, 0, SEEK_SET) == -1)
+		return sbx_fail(e, errno, "make a file in memory");
+	return sbx_take_fd(&fd);
+}
+
+int
+sbx_memory_file_read(int fd, size_t max, struct sbx_buf *out, struct sbx_error *e)
+{
+	if (lseek(fd, 0, SEEK_SET) == -1)
+		return sbx_fail(e, errno, "read a program's output");
+	return sbx_read_fd(fd, "a program's output", max, out, e);
 }
 
 int

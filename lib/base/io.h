@@ -26,6 +26,10 @@ bool sbx_should_retry(int fd, short events);
 int sbx_read_fd(int fd, const char *what, size_t max, struct sbx_buf *out, struct sbx_error *e);
 /* Never blocks on a FIFO. */
 int sbx_read_file(int dir, const char *path, size_t max, struct sbx_buf *out, struct sbx_error *e);
+/* A file in memory. Unlike a pipe, it needs no reader while a program writes to it. */
+int sbx_memory_file(const char *text, struct sbx_error *e);
+/* Reads it from its start. */
+int sbx_memory_file_read(int fd, size_t max, struct sbx_buf *out, struct sbx_error *e);
 /* One write to an existing file, as the kernel's control files want it. */
 int sbx_write_control(int dir, const char *path, struct sbx_error *e, const char *fmt, ...) SBX_PRINTF(4, 5);
 /* Makes a new file with exactly this mode. */

@@ -50,26 +50,64 @@ sbx_find_program(const char *name, char path[PATH_MAX])
 	    search("/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", name, path);
 }
 
+pid_t
+sbx_spawn(const struct sbx_spawn *plan, struct sbx_error *e)
+{
+	char sibling[PATH_MAX];
+	const char *path = plan->tool != NULL ? sibling : plan->path;
+	posix_spawn_file_actions_t actions;
+	posix_spawnattr_t attributes;
+	sigset_t none;
+	pid_t pid;
+
+	if (plan->tool != NULL && sbx_find_sibling(plan->tool, sibling, e) == -1)
+		return -1;
+	sigemptyset(&none);
+	posix_spawnattr_init(&attributes);
+	posix_spawnattr_setsigmask(&attributes, &none);
+	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+	posix_spawn_file_actions_init(&actions);
+	for (int fd = 0; fd <= 2; fd++) {
+		if (plan->stdio[fd] == SBX_DEV_NULL)
+			posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+		else
+			posix_spawn_file_actions_adddup2(&actions, plan->stdio[fd], fd);
+	}
+	if (plan->close_others)
+		posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+
+	int why = posix_spawn(&pid, path, &actions, &attributes, plan->argv,
+	    plan->env != NULL ? plan->env : environ);
+	posix_spawn_file_actions_destroy(&actions);
+	posix_spawnattr_destroy(&attributes);
+	return why == 0 ? pid : sbx_fail(e, why, "run %s", path);
+}
+
+int
+sbx_wait_status(pid_t pid)
+{
+	int status = sbx_wait(pid);
+
+	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
 static int
 start(struct sbx_child *c, const char *path, char *const argv[], bool ours, struct sbx_error *e)
 {
 	static char *const plain[] = { "LC_ALL=C", NULL };
-	posix_spawn_file_actions_t actions;
 	int out[2];
 
 	if (pipe2(out, O_CLOEXEC) == -1)
 		return sbx_fail(e, errno, "run %s", path);
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_addopen(&actions, 0, "/dev/null", O_RDWR, 0);
-	posix_spawn_file_actions_adddup2(&actions, out[1], 1);
-	posix_spawn_file_actions_adddup2(&actions, ours ? 0 : 1, 2);
-
-	int why = posix_spawn(&c->pid, path, &actions, NULL, argv, ours ? environ : plain);
-	posix_spawn_file_actions_destroy(&actions);
+	c->pid = sbx_spawn(&(struct sbx_spawn){ .path = path,
+			       .argv = argv,
+			       .env = ours ? NULL : plain,
+			       .stdio = { SBX_DEV_NULL, out[1], ours ? SBX_DEV_NULL : out[1] } },
+	    e);
 	close(out[1]);
-	if (why != 0) {
+	if (c->pid == -1) {
 		close(out[0]);
-		return sbx_fail(e, why, "run %s", path);
+		return -1;
 	}
 	c->output = out[0];
 	c->name = argv[0];

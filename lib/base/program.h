@@ -16,6 +16,21 @@ bool sbx_find_program(const char *name, char path[PATH_MAX]);
 /* Whether it is an ELF program that needs no dynamic loader. */
 bool sbx_is_static(const char *path);
 
+enum { SBX_DEV_NULL = -1 };
+
+struct sbx_spawn {
+	const char *tool, *path; /* one of sbx's own programs, or else any */
+	char *const *argv;
+	char *const *env; /* NULL for ours */
+	int stdio[3];
+	bool close_others; /* even those that we inherited */
+};
+
+/* Starts a program, with no signal blocked. Safe among threads. */
+pid_t sbx_spawn(const struct sbx_spawn *plan, struct sbx_error *e);
+/* Waits for it, and returns its status as a shell would give it. */
+int sbx_wait_status(pid_t pid);
+
 struct sbx_child {
 	pid_t pid;
 	int output;

@@ -11,7 +11,6 @@
 #include "client/tool.h"
 #include "state/ended.h"
 #include "state/home.h"
-#include "state/leftovers.h"
 #include "state/sandbox.h"
 #include "token/seed.h"
 #include "wire/message.h"
@@ -224,6 +223,21 @@ sbx_keeper_dismiss(int keeper, bool kept)
 }
 
 int
+sbx_discard(const char *id, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, e);
+
+	if (dir == -1)
+		return -1;
+	if (sbx_sandbox_alive(dir))
+		return 0;
+
+	SBX_AUTOPUT json_object *answer =
+	    sbx_tool_run((char *[]){ "sbx-boot", "--discard", (char *)id, NULL }, e);
+	return answer == NULL || sbx_json_error(answer, e) == -1 ? -1 : sbx_json_bool(answer, "removed");
+}
+
+int
 sbx_stop(json_object *record, bool with_token, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new("stop");
@@ -239,7 +253,7 @@ sbx_stop(json_object *record, bool with_token, struct sbx_error *e)
 		    sbx_sandbox_identify(record, id, e) == -1)
 			return -1;
 
-		int collected = sbx_sandbox_discard(id, e);
+		int collected = sbx_discard(id, e);
 		if (collected != 0)
 			return collected == 1 || e->code == SBX_NOT_FOUND ? 0 : -1;
 		usleep(10000);

@@ -22,5 +22,8 @@ struct sbx_order {
 json_object *sbx_order_keeper(json_object *record, struct sbx_order order, int *conn, struct sbx_error *e);
 /* Closes the socket on which a keeper handed over its sandbox. Unless kept, that ends it, and this waits. */
 void sbx_keeper_dismiss(int keeper, bool kept);
+/* Has the collector remove a sandbox whose keeper is gone. Returns 1 if it did, and 0 if that is alive or
+ * dormant. */
+int sbx_discard(const char *id, struct sbx_error *e);
 /* Returns once the sandbox is gone, whether it was running, dead or gone already. */
 int sbx_stop(json_object *record, bool with_token, struct sbx_error *e);

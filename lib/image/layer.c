@@ -340,7 +340,7 @@ sbx_layer_apply(struct sbx_rootfs *r, const struct sbx_layer *layer, struct sbx_
 	leave_parent(&a);
 	sbx_buf_free(&a.parent_name);
 	archive_read_free(a.archive);
-	sbx_table_free(&r->own);
+	sbx_map_free(&r->own);
 	r->layers++;
 	return result;
 }

@@ -122,7 +122,7 @@ sbx_notes_apply(struct sbx_notes *n, struct archive_entry *entry, int dir, const
 	/* The inode may be that of a file that was noted and then deleted. */
 	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == -1)
 		return sbx_fail(e, errno, "stat");
-	sbx_table_set(&n->by_inode, st.st_ino, number);
+	sbx_map_set(&n->by_inode, st.st_ino, number);
 	return 0;
 }
 
@@ -137,7 +137,7 @@ sbx_note_value(json_object *encoded, struct sbx_buf *out)
 int
 sbx_notes_write(const struct sbx_notes *n, const struct sbx_visit *file, FILE *out, struct sbx_error *e)
 {
-	uint32_t number = sbx_table_get(&n->by_inode, file->st.st_ino);
+	uint32_t number = sbx_map_get(&n->by_inode, file->st.st_ino);
 	SBX_AUTOBUF struct sbx_buf acl = { 0 };
 
 	if (number == 0)
@@ -163,7 +163,7 @@ sbx_notes_write(const struct sbx_notes *n, const struct sbx_visit *file, FILE *o
 void
 sbx_notes_free(struct sbx_notes *n)
 {
-	sbx_table_free(&n->by_inode);
+	sbx_map_free(&n->by_inode);
 	sbx_list_free(&n->texts);
 	sbx_json_putp(&n->by_text);
 	*n = (struct sbx_notes){ 0 };

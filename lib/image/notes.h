@@ -7,13 +7,13 @@
 #include <archive_entry.h>
 #include <stdio.h>
 
-#include "image/table.h"
+#include "base/map.h"
 #include "image/tree.h"
 
 #define SBX_NOTES_FILE "notes"
 
 struct sbx_notes {
-	struct sbx_table by_inode; /* 1 + an index of texts */
+	struct sbx_map by_inode; /* 1 + an index of texts */
 	struct sbx_list texts;
 	json_object *by_text;
 	size_t bytes;

@@ -3,8 +3,8 @@
 
 #include "base/io.h"
 #include "image/builtin.h"
-#include "pool/pool.h"
 #include "state/home.h"
+#include "state/pools.h"
 
 enum { MAX_TREES = 64 };
 

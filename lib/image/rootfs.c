@@ -23,7 +23,7 @@ void
 sbx_rootfs_free(struct sbx_rootfs *r)
 {
 	sbx_closep(&r->root);
-	sbx_table_free(&r->own);
+	sbx_map_free(&r->own);
 	sbx_notes_free(&r->notes);
 }
 
@@ -49,7 +49,7 @@ sbx_rootfs_charge(struct sbx_rootfs *r, int64_t entries, int64_t bytes, struct s
 static uint64_t
 key_of(struct sbx_rootfs *r, const struct sbx_place *p)
 {
-	return sbx_table_key(&r->own, p->path.data, p->path.len);
+	return sbx_map_key(&r->own, p->path.data, p->path.len);
 }
 
 static void
@@ -70,7 +70,7 @@ sbx_rootfs_claim(struct sbx_rootfs *r, struct sbx_place *p, const char *name, st
 	/* The first layer has nothing below it to hide. */
 	if (r->layers > 0) {
 		extend(p, name);
-		sbx_table_set(&r->own, key_of(r, p), 1);
+		sbx_map_set(&r->own, key_of(r, p), 1);
 		sbx_buf_resize(&p->path, len);
 	}
 	return 0;
@@ -170,7 +170,7 @@ sbx_rootfs_find(struct sbx_rootfs *r, const char *path, bool make, struct sbx_pl
 	/* What the layer puts there needs every directory above it. */
 	for (size_t len = 1; found == 1 && make && r->layers > 0 && len <= p->path.len; len++)
 		if (len == p->path.len || p->path.data[len] == '/')
-			sbx_table_set(&r->own, sbx_table_key(&r->own, p->path.data, len), 1);
+			sbx_map_set(&r->own, sbx_map_key(&r->own, p->path.data, len), 1);
 	return found;
 }
 
@@ -199,7 +199,7 @@ sbx_rootfs_hide(struct sbx_rootfs *r, struct sbx_place *p, const char *name, str
 		return hide_all(r, p, e);
 	sbx_buf_puts(&below.path, p->path.data);
 	extend(&below, name);
-	if (sbx_table_get(&r->own, key_of(r, &below)) == 0)
+	if (sbx_map_get(&r->own, key_of(r, &below)) == 0)
 		return sbx_remove_tree(p->fd, name, 0, e);
 	if ((below.fd = openat(p->fd, name, SBX_O_DIR | O_NOFOLLOW)) == -1 || fstat(below.fd, &st) == -1)
 		return errno == ENOTDIR || errno == ELOOP || errno == ENOENT ?

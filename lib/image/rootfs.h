@@ -13,7 +13,7 @@ struct sbx_rootfs {
 	int root;
 	int64_t max_bytes, bytes, entries; /* of all layers, with what later ones delete */
 	int64_t layers, skipped;
-	struct sbx_table own; /* the paths that the current layer made, which its whiteouts spare */
+	struct sbx_map own; /* the paths that the current layer made, which its whiteouts spare */
 	struct sbx_notes notes;
 };
 

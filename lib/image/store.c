@@ -6,8 +6,8 @@
 
 #include "base/io.h"
 #include "image/builtin.h"
-#include "pool/pool.h"
 #include "state/home.h"
+#include "state/pools.h"
 
 static const struct sbx_versions images = { "images", SBX_IMAGE_FILE };
 

@@ -6,7 +6,7 @@
 
 #include <limits.h>
 
-#include "boot/options.h"
+#include "spec/limits.h"
 
 #define SBX_MAX_HIERARCHIES 4
 

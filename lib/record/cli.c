@@ -130,6 +130,9 @@ sbx_cli_next(struct sbx_cli *cli, int argc, char *argv[])
 		signal(SIGCHLD, SIG_DFL);
 	}
 	for (;;) {
+		if (cli->respell != NULL && optind < argc && argv[optind][0] == '-')
+			cli->respell(cli, argv + optind);
+
 		int index = -1;
 		int ch = getopt_long(argc, argv, cli->short_options, cli->long_options, &index);
 

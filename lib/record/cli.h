@@ -48,6 +48,11 @@ struct sbx_cli {
 	bool reads_records;		  /* so a usage error passes stdin's records on as failed */
 	const struct sbx_column *columns; /* of the table that sbx_named_run shows on a terminal, or NULL */
 
+	bool no_records; /* stdout is a command's, so a failure to start shows only on stderr */
+	/* May replace the first of the words that are left, which is an option, before it is read. Or NULL.
+	 */
+	void (*respell)(struct sbx_cli *cli, char *words[]);
+
 	const char *sandbox, *output;
 	int64_t jobs;
 	bool always, if_any;

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/io.h"
-#include "image/table.h"
+#include "base/map.h"
 #include "snapshot/snapshot.h"
 #include "state/home.h"
 
@@ -122,14 +122,14 @@ measure(struct candidate *c, struct sbx_error *e)
 
 /* Counts c in or out as a holder of its parts, and returns the size of those that no other holds. */
 static int64_t
-hold(struct sbx_table *holders, const struct candidate *c, bool in)
+hold(struct sbx_map *holders, const struct candidate *c, bool in)
 {
 	int64_t bytes = 0;
 
 	for (size_t i = 0; i < c->part_count; i++) {
-		uint32_t others = sbx_table_get(holders, c->parts[i].inode) - !in;
+		uint32_t others = sbx_map_get(holders, c->parts[i].inode) - !in;
 
-		sbx_table_set(holders, c->parts[i].inode, others + in);
+		sbx_map_set(holders, c->parts[i].inode, others + in);
 		bytes += others == 0 ? c->parts[i].bytes : 0;
 	}
 	return bytes;
@@ -139,7 +139,7 @@ int
 sbx_snapshot_evict(int64_t max_bytes, struct sbx_list *removed, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list names = { 0 };
-	SBX_AUTO(sbx_table_free) struct sbx_table holders = { 0 };
+	SBX_AUTO(sbx_map_free) struct sbx_map holders = { 0 };
 	int64_t total = 0;
 	size_t count = 0;
 

@@ -6,10 +6,10 @@
 
 #include "base/io.h"
 #include "base/progress.h"
-#include "boot/settings.h"
 #include "jail/idmap.h"
 #include "snapshot/snapshot.h"
 #include "snapshot/tree.h"
+#include "spec/spec.h"
 #include "state/home.h"
 #include "token/seed.h"
 #include "json/check.h"
@@ -96,7 +96,7 @@ sbx_snapshot_check(json_object *meta, struct sbx_error *e)
 			    MAX_TEXT);
 	if (sbx_json_get(meta, "origin_ms") != NULL && sbx_json_int(meta, "origin_ms", -1) < 0)
 		return sbx_refuse(e, SBX_CORRUPT, "its \"origin_ms\" is no time");
-	return sbx_settings_check(settings, e) == 0 ? 0 : sbx_refuse(e, SBX_CORRUPT, "%s", e->msg);
+	return sbx_spec_check_stored(settings, e) == 0 ? 0 : sbx_refuse(e, SBX_CORRUPT, "%s", e->msg);
 }
 
 /* What is signed is the text as it is written, after the id, so that no other snapshot's will do. */

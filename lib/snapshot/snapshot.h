@@ -35,6 +35,8 @@ struct sbx_snapshot {
 int sbx_snapshot_open(struct sbx_snapshot *s, const char *name, struct sbx_error *e);
 /* Makes an empty one, without a name. */
 int sbx_snapshot_draft(struct sbx_snapshot *s, struct sbx_error *e);
+/* Locks and loads one that another process has made that way, and that has its metadata. */
+int sbx_snapshot_open_draft(struct sbx_snapshot *s, const char *id, struct sbx_error *e);
 /* Gives a sealed one a name, which any other loses. */
 int sbx_snapshot_publish(struct sbx_snapshot *s, const char *name, struct sbx_error *e);
 void sbx_snapshot_close(struct sbx_snapshot *s);

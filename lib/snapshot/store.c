@@ -5,9 +5,9 @@
 
 #include "base/io.h"
 #include "jail/idmap.h"
-#include "pool/pool.h"
 #include "snapshot/snapshot.h"
 #include "state/home.h"
+#include "state/pools.h"
 #include "state/versions.h"
 
 static const struct sbx_versions snapshots = { "snapshots", SBX_SNAPSHOT_FILE };
@@ -111,6 +111,23 @@ sbx_snapshot_draft(struct sbx_snapshot *s, struct sbx_error *e)
 	if (mkdirat(s->dir, SBX_SNAPSHOT_DATA, 0700) == -1 ||
 	    fchmodat(s->dir, SBX_SNAPSHOT_DATA, 0777, 0) == -1)
 		return sbx_fail(e, errno, "make a snapshot in %s", sbx_home_path());
+	return 0;
+}
+
+int
+sbx_snapshot_open_draft(struct sbx_snapshot *s, const char *id, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int store = open_store(e);
+
+	if (store == -1)
+		return -1;
+	if ((s->dir = openat(store, id, SBX_O_DIR | O_NOFOLLOW)) == -1)
+		return sbx_fail(e, errno, "open the new snapshot");
+	snprintf(s->path, sizeof(s->path), "snapshots/" SBX_VERSIONS "/%.20s", id);
+	if (sbx_lock(s->dir, LOCK_SH, e) == -1 ||
+	    (s->meta = sbx_stored_load(s->dir, SBX_SNAPSHOT_FILE, "the new snapshot", e)) == NULL)
+		return -1;
+	snprintf(s->id, sizeof(s->id), "%s", id);
 	return 0;
 }
 

@@ -1,8 +1,8 @@
 #include "archive/archive.h"
 #include "base/io.h"
 #include "base/progress.h"
-#include "boot/settings.h"
 #include "snapshot/snapshot.h"
+#include "spec/spec.h"
 #include "state/home.h"
 
 struct transfer {
@@ -75,7 +75,7 @@ take_description(struct sbx_snapshot *s, int fd, struct sbx_error *e)
 		return sbx_refuse(e, SBX_CORRUPT, "the archive has no hashes");
 	/* A machine's size is part of its state. */
 	if (!sbx_snapshot_has_memory(s->meta))
-		sbx_settings_drop_loose_limits(sbx_json_get(s->meta, "settings"));
+		sbx_spec_drop_loose_limits(sbx_json_get(s->meta, "settings"));
 	return 0;
 }
 

@@ -12,28 +12,7 @@
 #include "base/units.h"
 #include "state/home.h"
 
-#define ID_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789"
-
 const char *const sbx_states[] = { "running", "paused", "pooled", "dead", NULL };
-
-bool
-sbx_is_id(const char *s)
-{
-	return strspn(s, ID_CHARACTERS) == SBX_ID_LENGTH && s[SBX_ID_LENGTH] == '\0';
-}
-
-int
-sbx_name_check(const char *s, struct sbx_error *e)
-{
-	size_t len = strspn(s, ID_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ._-");
-
-	if (len == 0 || len >= SBX_NAME_SIZE || s[len] != '\0' || strchr("._-", s[0]) != NULL)
-		return sbx_refuse(e, SBX_INVALID,
-		    "\"%.*s\" is not a name: up to 63 letters, digits, '.', '_' and '-', "
-		    "starting with a letter or digit",
-		    strlen(s) < SBX_NAME_SIZE ? 40 : 8, s);
-	return 0;
-}
 
 int
 sbx_locked_dir(int parent, const char *shown, int operation, char id[SBX_NAME_SIZE], struct sbx_error *e)

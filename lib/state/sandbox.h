@@ -4,10 +4,9 @@
  */
 #pragma once
 
+#include "spec/name.h"
 #include "json/json.h"
 
-#define SBX_ID_LENGTH 20
-#define SBX_NAME_SIZE 64
 #define SBX_RECORD_FILE "record.json"
 #define SBX_SOCKET_FILE "sock"
 #define SBX_SAVED_DIR "saved"
@@ -18,9 +17,6 @@
 
 /* The states in which a sandbox can be listed. NULL ends the array. */
 extern const char *const sbx_states[];
-
-bool sbx_is_id(const char *s);
-int sbx_name_check(const char *s, struct sbx_error *e);
 
 /* These make a directory under a new id and return it locked. */
 int sbx_locked_dir(int parent, const char *shown, int operation, char id[SBX_NAME_SIZE], struct sbx_error *e);

@@ -1,6 +1,6 @@
 /* What a hostile page, or a program in the browser's place, can say to sbx-browser. */
-#include "browser/outline.h"
 #include "fuzz.h"
+#include "sbx-browser/outline.h"
 
 #define AUTOTAB SBX_AUTO(sbx_tab_free)
 #define NO_TAB \

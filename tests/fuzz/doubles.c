@@ -2,7 +2,7 @@
 #include <microhttpd.h>
 #include <spawn.h>
 
-#include "browser/devtools.h"
+#include "desktop/devtools.h"
 #include "fuzz.h"
 #include "jail/idmap.h"
 #include "wire/unix.h"

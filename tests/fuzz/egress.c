@@ -1,8 +1,8 @@
 /* What a workload sends the proxy, what its agent announces, and what servers answer. */
-#include "egress/connection.h"
-#include "egress/socks.h"
-#include "egress/tls.h"
 #include "fuzz.h"
+#include "sbx-egress/connection.h"
+#include "sbx-egress/socks.h"
+#include "sbx-egress/tls.h"
 
 #define FORBIDDEN "evil.test"
 

@@ -1,5 +1,5 @@
 /* Firecracker's API, which only static functions read. */
-#include "provider/firecracker.c"
+#include "sbx-boot/provider/firecracker.c"
 
 #include "fuzz.h"
 

@@ -5,14 +5,14 @@ FUZZ_TARGETS ?=
 .PHONY: fuzzer fuzz check-fuzz
 
 ifdef SANITIZE
-FUZZ_SOURCES = $(wildcard tests/fuzz/*.c) $(filter-out %/main.c %/server.c,$(wildcard bin/sbx-serve/*.c))
+FUZZ_SOURCES = $(wildcard tests/fuzz/*.c)
 # tests/fuzz/doubles.c stands in for these.
 FUZZ_DOUBLED = connect fork posix_spawn usleep getentropy sbx_idmap_enter sbx_devtools_call \
 	MHD_create_response_from_buffer
 
 fuzzer: $(B)/fuzz/fuzzer
 $(B)/fuzz/fuzzer: LIBS = -lmicrohttpd -larchive -lz -l:libjson-c.a -l:libcrypto.a $(NET_LIBS)
-$(B)/fuzz/fuzzer: $(call objects,$(FUZZ_SOURCES)) $(B)/libsbx.a
+$(B)/fuzz/fuzzer: $(call objects,$(FUZZ_SOURCES)) $(B)/libtools.a $(B)/libsbx.a
 	$(call link,-pie -fsanitize=fuzzer $(FUZZ_DOUBLED:%=-Xlinker --wrap=%))
 
 fuzz: fuzzer

@@ -3,11 +3,11 @@
 #include "desktop/rfb.h"
 #include "desktop/ticket.h"
 #include "fuzz.h"
-#include "gateway/body.h"
-#include "gateway/envelope.h"
-#include "gateway/multipart.h"
-#include "gateway/query.h"
 #include "net/websocket.h"
+#include "sbx-serve/body.h"
+#include "sbx-serve/envelope.h"
+#include "sbx-serve/multipart.h"
+#include "sbx-serve/query.h"
 #include "token/token.h"
 
 enum { MAX_MESSAGE = 300 };

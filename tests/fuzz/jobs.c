@@ -1,13 +1,13 @@
 /* Jobs, their results, what Slurm says, and what the state directory holds. */
 #include "../../bin/sbx-serve/serve.h"
-#include "batch/job.h"
-#include "batch/key.h"
-#include "batch/results.h"
-#include "batch/slurm.c"
-#include "boot/settings.h"
 #include "fuzz.h"
+#include "sbx-batch/job.h"
+#include "sbx-batch/key.h"
+#include "sbx-batch/results.h"
+#include "sbx-batch/slurm.c"
+#include "sbx-ls/metrics.h"
+#include "spec/spec.h"
 #include "state/home.h"
-#include "state/metrics.h"
 
 /* No field becomes more than the value of one option. */
 static void
@@ -63,10 +63,10 @@ apply_settings(struct bytes in)
 {
 	SBX_AUTOPUT json_object *settings = sbx_json_parse(in.data, in.len, &e);
 
-	if (!GOT(settings) || !OK(sbx_settings_check(settings, &e)))
+	if (!GOT(settings) || !OK(sbx_spec_check_stored(settings, &e)))
 		return;
-	sbx_settings_drop_loose_limits(settings);
-	REQUIRE(OK(sbx_settings_check(settings, &e)));
+	sbx_spec_drop_loose_limits(settings);
+	REQUIRE(OK(sbx_spec_check_stored(settings, &e)));
 }
 
 static void

@@ -1,10 +1,10 @@
 /* What a VMM or a Docker engine says, a guest's console, and kernels to import. */
-#include "keeper/console.c"
+#include "sbx-boot/keeper/console.c"
 
 #include "fuzz.h"
-#include "provider/engine.h"
-#include "provider/qemu_stream.h"
-#include "vm/kernel.h"
+#include "kernel/kernel.h"
+#include "sbx-boot/provider/engine.h"
+#include "sbx-boot/provider/qemu_stream.h"
 
 enum { MEMORY = 8 * 4096, MAX_STATE = 6000 };
 

@@ -3,8 +3,8 @@
 
 #include "client/port.h"
 #include "fuzz.h"
-#include "gateway/outbound.h"
 #include "policy/policy.h"
+#include "sbx-serve/outbound.h"
 
 static void
 check_address(const struct sbx_address *a, int port)

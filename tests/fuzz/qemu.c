@@ -1,5 +1,5 @@
 /* QEMU's monitor, which only static functions read. */
-#include "provider/qemu.c"
+#include "sbx-boot/provider/qemu.c"
 
 #include "fuzz.h"
 

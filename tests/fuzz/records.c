@@ -4,14 +4,14 @@
 
 #include "archive/draft.h"
 #include "base/passwd.h"
-#include "boot/env.h"
-#include "boot/labels.h"
-#include "boot/options.h"
-#include "browser/input.h"
 #include "fuzz.h"
 #include "jail/idmap.h"
 #include "record/reader.h"
 #include "record/record.h"
+#include "sbx-browser/input.h"
+#include "spec/env.h"
+#include "spec/labels.h"
+#include "spec/spec.h"
 #include "json/fields.h"
 
 static void

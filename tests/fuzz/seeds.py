@@ -75,7 +75,7 @@ def policy():
     yield "o", "*.example.org 0.0.0.0/0", "0.0.0.0/0", "", asked
 
 
-@target(8000, "tests/fuzz/records.c", "lib/base/units.c", "lib/boot/secret.c", "lib/browser/input.c")
+@target(8000, "tests/fuzz/records.c", "lib/base/units.c", "lib/spec/secret.c", "bin/sbx-browser/input.c")
 def records():
     record = {
         "id": "k3v9",
@@ -118,7 +118,7 @@ def tls(name):
     return b"\x16\3\1" + vector(2, message[:20]) + b"\x16\3\1" + vector(2, message[20:])
 
 
-@target(4000, "lib/egress/http.c", "lib/egress/inspect*.c", "lib/egress/stub.c", "tests/fuzz/egress.c")
+@target(4000, "lib/net/http.c", "lib/egress/inspect*.c", "lib/egress/stub.c", "tests/fuzz/egress.c")
 def egress():
     post = "POST {}/ HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\n\r\n2;x\r\nab\r\n0\r\nA: b\r\n\r\n"
     get = "GET http://{0}/ HTTP/1.1\r\nHost: {0}:80\r\nContent-Length: 1\r\n\r\nx"
@@ -156,7 +156,7 @@ MULTIPART = (
 )
 
 
-@target(10000, "lib/gateway/*.c", "lib/desktop/*.c", "lib/egress/http.c")
+@target(10000, "lib/gateway/*.c", "lib/desktop/*.c", "lib/net/http.c")
 def gateway():
     yield "m", 'multipart/form-data; boundary="b"\nbefore\r\n--b \r\n\r\n\r\n' + MULTIPART
     yield "a", "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3;a\r\nabc\r\n0\r\n\r\n"
@@ -305,7 +305,7 @@ def migration():
 
 
 @target(
-    4000, "lib/provider/engine.c", "lib/provider/firecracker.c", "lib/keeper/console.c", "lib/vm/import.c"
+    4000, "bin/sbx-boot/provider/engine.c", "bin/sbx-boot/provider/firecracker.c", "bin/sbx-boot/keeper/console.c", "bin/sbx-image/kernel.c"
 )
 def machine():
     elf = b"\x7fELF".ljust(18, b"\0") + b"\x3e".ljust(46, b"\0") + b"Linux version %s Linux version 6.1.0 (a)"
@@ -453,7 +453,7 @@ def serve():
         yield "a", f"POST /files\nHost: {port}-{ID}.a\nX-Forwarded-For: ::1\nX-Access-Token: a", "", "={}"
 
 
-@target(4000, "lib/batch/*.c", "lib/boot/settings.c", "lib/state/metrics.c", "bin/sbx-serve/describe.c")
+@target(4000, "lib/batch/*.c", "lib/boot/settings.c", "bin/sbx-ls/metrics.c", "bin/sbx-serve/describe.c")
 def jobs():
     limits = {"memory": "64M", "cpus": 0.5}
     copies = {"put": ["in/{name}:a"], "get": "a:out/{name}"}

@@ -6,7 +6,7 @@
 
 #include "../../bin/sbx-serve/server.c"
 #include "fuzz.h"
-#include "gateway/envelope.h"
+#include "sbx-serve/envelope.h"
 #include "state/home.h"
 
 #define KEY "e2b_0123456789abcdef0123456789abcdef"

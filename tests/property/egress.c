@@ -1,8 +1,8 @@
 /* What a workload can send the proxy: DNS, SOCKS, HTTP and TLS. */
 #include "../unit/tap.h"
-#include "egress/inspect.h"
-#include "egress/socks.h"
 #include "egress/stub.h"
+#include "sbx-egress/inspect.h"
+#include "sbx-egress/socks.h"
 
 #define ADD(buffer, literal) sbx_buf_add(buffer, literal, sizeof(literal) - 1)
 

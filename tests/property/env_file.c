@@ -1,7 +1,7 @@
 /* Files of variables, as different editors save them. */
 #include "../unit/tap.h"
 #include "base/text.h"
-#include "boot/env.h"
+#include "spec/env.h"
 
 enum { ROUNDS = 5000 };
 

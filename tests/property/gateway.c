@@ -4,12 +4,12 @@
 #include "../unit/tap.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "gateway/body.h"
-#include "gateway/envelope.h"
-#include "gateway/multipart.h"
-#include "gateway/outbound.h"
-#include "gateway/query.h"
-#include "gateway/throttle.h"
+#include "sbx-serve/body.h"
+#include "sbx-serve/envelope.h"
+#include "sbx-serve/multipart.h"
+#include "sbx-serve/outbound.h"
+#include "sbx-serve/query.h"
+#include "sbx-serve/throttle.h"
 
 static void
 queries_survive_escaping(void)

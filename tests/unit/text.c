@@ -1,8 +1,8 @@
 #include "base/text.h"
 
 #include "base/units.h"
-#include "boot/env.h"
 #include "client/capture.h"
+#include "spec/env.h"
 #include "tap.h"
 
 static void

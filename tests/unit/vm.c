@@ -1,5 +1,5 @@
 /* What the keeper takes from a VMM's jail, where a VMM that has been taken over can put anything. */
-#include "vm/vm.h"
+#include "sbx-boot/vm/vm.h"
 
 #include <sys/socket.h>
 #include <sys/stat.h>

@@ -1,0 +1,241 @@
+/* From a job and the defaults to the tools' arguments. A value shares a word with its option, so it is never
+ * one. */
+#include <string.h>
+
+#include "record/record.h"
+#include "sbx-batch/job.h"
+
+static void
+add_words(json_object *settings, const char *name, struct sbx_list *words)
+{
+	struct sbx_error never;
+
+	sbx_json_words(settings, name, words, &never);
+}
+
+static bool
+has(json_object *settings, const char *name)
+{
+	return sbx_json_get(settings, name) != NULL;
+}
+
+static bool
+sets_variable(json_object *job, const char *assignment)
+{
+	SBX_AUTOFREE char *name = sbx_must(strndup(assignment, strcspn(assignment, "=")));
+	SBX_AUTOLIST struct sbx_list words = { 0 };
+	size_t len = strlen(name);
+
+	add_words(job, "env", &words);
+	for (size_t i = 0; i < words.len; i++)
+		if (strncmp(words.items[i], name, len) == 0 && words.items[i][len] == '=')
+			return true;
+	return has(sbx_json_get(job, "env"), name);
+}
+
+/* Lists add up. Otherwise a job's own setting, or another way to say the same, beats the default. */
+static bool
+overrides(json_object *job, json_object *own, const struct sbx_job_option *option, const char *word)
+{
+	const char *name = option->name;
+
+	if (option->type == SBX_JOB_ENV || option->type == SBX_JOB_ENV_FILE)
+		return sets_variable(job, word);
+	if (strcmp(name, "image") == 0 || strcmp(name, "from") == 0 || strcmp(name, "pool") == 0)
+		return has(own, "image") || has(own, "from") || has(own, "pool");
+	return (option->type < SBX_JOB_LIST && has(own, name)) ||
+	    (strcmp(name, "command") == 0 && has(job, "argv")) ||
+	    (strcmp(name, "workdir") == 0 && has(job, "cwd_b64"));
+}
+
+static json_object *
+combine(json_object *job, json_object *own, json_object *defaults)
+{
+	json_object *settings = sbx_json_object();
+
+	for (const struct sbx_job_option *o = sbx_job_options; o->name != NULL; o++) {
+		SBX_AUTOLIST struct sbx_list words = { 0 };
+
+		add_words(defaults, o->name, &words);
+
+		size_t inherited = words.len;
+		add_words(own, o->name, &words);
+		for (size_t i = 0; i < words.len; i++)
+			if (i >= inherited || !overrides(job, own, o, words.items[i]))
+				sbx_settings_add(settings, o, words.items[i]);
+	}
+	return settings;
+}
+
+void
+sbx_step_arguments(json_object *settings, enum sbx_job_step step, struct sbx_list *argv)
+{
+	for (const struct sbx_job_option *o = sbx_job_options; o->name != NULL; o++) {
+		SBX_AUTOLIST struct sbx_list words = { 0 };
+
+		if (o->step == step)
+			add_words(settings, o->name, &words);
+		for (size_t i = 0; i < words.len; i++) {
+			SBX_AUTOBUF struct sbx_buf word = { 0 };
+
+			sbx_buf_printf(&word, "--%s%s%s", o->name, o->type == SBX_JOB_FLAG ? "" : "=",
+			    words.items[i]);
+			sbx_list_add(argv, word.data);
+		}
+	}
+}
+
+static void
+plan_boot(json_object *settings, struct sbx_plan *plan)
+{
+	SBX_AUTOLIST struct sbx_list pool = { 0 };
+	SBX_AUTOBUF struct sbx_buf owner = { 0 };
+
+	add_words(settings, "pool", &pool);
+	add_words(settings, "from", &plan->from);
+	sbx_list_add(&plan->boot, pool.len > 0 ? "sbx-pool" : "sbx-boot");
+	if (pool.len > 0)
+		sbx_list_add(&plan->boot, "take");
+	sbx_buf_printf(&owner, "--owner=%d", getpid());
+	sbx_list_add(&plan->boot, owner.data);
+	/* The default TTL must not cut a command short that has a timeout. A job's own comes later, and wins.
+	 */
+	if (has(settings, "timeout"))
+		sbx_list_add(&plan->boot, "--ttl=0");
+	sbx_step_arguments(settings, SBX_STEP_BOOT, &plan->boot);
+	if (pool.len > 0) {
+		sbx_list_add(&plan->boot, "--");
+		sbx_list_add(&plan->boot, pool.items[0]);
+	}
+}
+
+/* A default such as --deny is for those jobs that have a network. */
+static void
+plan_egress(json_object *settings, json_object *own, struct sbx_plan *plan)
+{
+	sbx_step_arguments(own, SBX_STEP_EGRESS, &plan->egress);
+
+	bool wanted = plan->egress.len > 0 || has(settings, "allow") || has(settings, "policy");
+	sbx_list_free(&plan->egress);
+	if (!wanted)
+		return;
+	sbx_list_add(&plan->egress, "sbx-egress");
+	sbx_list_add(&plan->egress, "on");
+	sbx_step_arguments(settings, SBX_STEP_EGRESS, &plan->egress);
+}
+
+/* They join the job's own, in whichever form those are, and so stay off sbx-exec's command line. */
+static void
+add_filed_variables(json_object *settings, json_object *command)
+{
+	SBX_AUTOLIST struct sbx_list filed = { 0 };
+	json_object *own = sbx_json_get(command, "env"), *env = NULL;
+
+	add_words(settings, "env-file", &filed);
+	if (filed.len == 0)
+		return;
+	if (own == NULL || json_object_deep_copy(own, &env, NULL) != 0)
+		env = sbx_json_array();
+	sbx_json_set(command, "env", env);
+	for (size_t i = 0; i < filed.len; i++) {
+		char *value = filed.items[i];
+
+		if (json_object_is_type(env, json_type_array)) {
+			sbx_json_add_word(env, value);
+		} else if (json_object_is_type(env, json_type_object)) {
+			const char *name = strsep(&value, "=");
+
+			sbx_json_set_str(env, name, value);
+		}
+	}
+}
+
+static int
+plan_exec(json_object *job, json_object *settings, struct sbx_plan *plan, struct sbx_error *e)
+{
+	static const char *const fields[] = { "env", "stdin", "stdin_b64", "cwd_b64" };
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
+
+	if (has(settings, "command")) {
+		sbx_list_add(&argv, "/bin/sh");
+		sbx_list_add(&argv, "-c");
+		add_words(settings, "command", &argv);
+	}
+	if (sbx_json_words(job, "argv", &argv, e) == -1)
+		return -1;
+	/* Unless it is asked for, the image's command could pass for one whose field is mistyped. */
+	if (argv.len == 0 && !has(settings, "entrypoint"))
+		return sbx_refuse(e, SBX_INVALID,
+		    "the job has neither \"argv\" nor \"command\", and there is no -c or --entrypoint");
+	plan->command = SBX_OBJECT({ "argv", sbx_json_words_of(&argv) });
+	for (size_t i = 0; i < SBX_COUNT(fields); i++)
+		sbx_json_copy(plan->command, job, fields[i]);
+	add_filed_variables(settings, plan->command);
+	add_words(settings, "user", &plan->user);
+	sbx_list_add(&plan->exec, "sbx-exec");
+	sbx_step_arguments(settings, SBX_STEP_EXEC, &plan->exec);
+	return 0;
+}
+
+static bool
+names_host_file(json_object *job, const char *pattern)
+{
+	SBX_AUTOBUF struct sbx_buf path = { 0 };
+	struct sbx_error e;
+
+	return sbx_record_expand(job, pattern, true, &path, &e) == 0 && access(path.data, F_OK) == 0;
+}
+
+/* A pair is split before its fields are expanded, so that a colon in one is text. */
+static int
+plan_copies(json_object *job, json_object *settings, bool in, struct sbx_list *paths, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list pairs = { 0 };
+
+	add_words(settings, in ? "put" : "get", &pairs);
+	for (size_t i = 0; i < pairs.len; i++) {
+		SBX_AUTOBUF struct sbx_buf host = { 0 };
+		char *source = pairs.items[i], *colon = in ? strrchr(source, ':') : strchr(source, ':');
+		const char *dest = ".";
+
+		if (colon != NULL && !(in && names_host_file(job, source))) {
+			*colon = '\0';
+			dest = colon + 1;
+		}
+		if (sbx_record_expand(job, in ? source : dest, true, &host, e) == -1)
+			return -1;
+		sbx_list_add(paths, in ? host.data : source);
+		sbx_list_add(paths, in ? dest : host.data);
+	}
+	return 0;
+}
+
+int
+sbx_job_plan(json_object *job, json_object *defaults, struct sbx_plan *plan, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *own = sbx_job_settings(job, e);
+
+	if (own == NULL)
+		return -1;
+
+	SBX_AUTOPUT json_object *settings = combine(job, own, defaults);
+	if (has(settings, "pool") && has(settings, "from"))
+		return sbx_refuse(e, SBX_INVALID, "\"pool\" and \"from\" exclude each other");
+	plan_boot(settings, plan);
+	plan_egress(settings, own, plan);
+	sbx_step_arguments(settings, SBX_STEP_GET, &plan->getting);
+	if (plan_exec(job, settings, plan, e) == -1 || plan_copies(job, settings, true, &plan->puts, e) == -1)
+		return -1;
+	return plan_copies(job, settings, false, &plan->gets, e);
+}
+
+void
+sbx_plan_free(struct sbx_plan *plan)
+{
+	struct sbx_list *lists[] = { &plan->boot, &plan->egress, &plan->exec, &plan->puts, &plan->gets,
+		&plan->getting, &plan->user, &plan->from };
+
+	for (size_t i = 0; i < SBX_COUNT(lists); i++)
+		sbx_list_free(lists[i]);
+	sbx_json_putp(&plan->command);
+}

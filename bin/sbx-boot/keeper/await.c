@@ -1,0 +1,45 @@
+/* Waiting for a guest that is slow to start. */
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "base/units.h"
+#include "sbx-boot/keeper/keeper.h"
+#include "wire/message.h"
+
+enum { BOOT_MS = 120000 };
+
+int
+sbx_boot_timeout(int64_t *ms, struct sbx_error *e)
+{
+	const char *setting = getenv("SBX_BOOT_TIMEOUT");
+
+	*ms = BOOT_MS;
+	if (setting != NULL && setting[0] != '\0' && sbx_parse_duration(setting, ms, e) == -1)
+		return sbx_refuse(e, SBX_INVALID, "SBX_BOOT_TIMEOUT: %s", e->msg);
+	return 0;
+}
+
+int
+sbx_await_fd(const int unwanted[3], int fd, int64_t deadline, struct sbx_error *e)
+{
+	struct pollfd fds[] = { { fd, POLLIN, 0 }, { unwanted[0], POLLIN, 0 }, { unwanted[1], POLLIN, 0 },
+		{ unwanted[2], POLLIN, 0 } };
+	int ready;
+
+	while ((ready = poll(fds, SBX_COUNT(fds), sbx_poll_timeout(deadline))) == -1)
+		continue;
+	if (ready > 0 && fds[0].revents == 0)
+		return sbx_refuse(e, SBX_DENIED, "the start was called off");
+	return ready > 0;
+}
+
+int
+sbx_await_guest(const int unwanted[3], int link, int64_t deadline, struct sbx_error *e)
+{
+	int spoke = sbx_await_fd(unwanted, link, deadline, e);
+	char byte;
+
+	if (spoke != 1)
+		return spoke == 0 ? sbx_refuse(e, SBX_TIMEOUT, SBX_TOO_SLOW) : -1;
+	return recv(link, &byte, 1, MSG_PEEK) == 1 ? 0 : sbx_wire_lost(e, 0);
+}

@@ -1,0 +1,245 @@
+/* The sandbox's proxy. To the keeper a policy is only something to store and hand on. */
+#include <poll.h>
+#include <signal.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "base/program.h"
+#include "base/units.h"
+#include "egress/proxy.h"
+#include "sbx-boot/keeper/internal.h"
+#include "state/home.h"
+#include "wire/message.h"
+#include "wire/unix.h"
+
+enum { FAREWELL_MS = 1000 };
+
+static void
+note_state(struct sbx_keeper *k, const char *state)
+{
+	json_object *egress = sbx_json_object();
+
+	sbx_json_set_str(egress, "state", state);
+	sbx_json_set(k->machine.record, "egress", egress);
+}
+
+/* It gets a moment to complete its log. */
+void
+sbx_keeper_stop_proxy(struct sbx_keeper *k)
+{
+	struct sbx_keeper_proxy *p = &k->proxy;
+
+	if (p->pid != 0) {
+		shutdown(p->orders, SHUT_WR);
+		sbx_wait_fd(p->orders, POLLRDHUP, sbx_now() + FAREWELL_MS);
+		kill(p->pid, SIGKILL);
+		sbx_wait(p->pid);
+		note_state(k, "on");
+	}
+	p->pid = 0;
+	sbx_closep(&p->orders);
+	sbx_closep(&p->dials);
+}
+
+static int
+spawn_proxy(struct sbx_keeper *k, struct sbx_error *e)
+{
+	int orders[2] = { -1, -1 }, dials[2] = { -1, -1 };
+	bool paired = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, orders) == 0 &&
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, dials) == 0;
+	SBX_AUTOCLOSE int its_orders = orders[1];
+	SBX_AUTOCLOSE int its_dials = dials[1];
+
+	k->proxy.orders = orders[0];
+	k->proxy.dials = dials[0];
+	if (!paired)
+		return sbx_fail(e, errno, "socketpair");
+
+	pid_t pid = sbx_spawn(&(struct sbx_spawn){ .tool = "sbx-egress",
+				  .argv = (char *[]){ "sbx-egress", "--proxy-of", k->machine.id, NULL },
+				  .env = (char *[]){ NULL },
+				  .stdio = { its_orders, its_dials, STDERR_FILENO },
+				  .close_others = true },
+	    e);
+	k->proxy.pid = pid != -1 ? pid : 0;
+	return pid != -1 ? 0 : -1;
+}
+
+/* Returns the agent's connection, and notes whether programs that ignore proxies get out too. */
+static int
+open_entrance(struct sbx_machine *m, json_object *state, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_request_new("listen");
+	SBX_AUTOCLOSE int agent = sbx_machine_dial(m, SBX_ROLE_KEEPER, e);
+	SBX_AUTOPUT json_object *reply = agent != -1 ? sbx_call(agent, request, NULL, e) : NULL;
+	struct sbx_error obstacle;
+
+	if (reply == NULL)
+		return -1;
+
+	bool blocked = m->provider->redirect != NULL && m->provider->redirect(m, &obstacle) == -1;
+	if (m->provider->own_kernel && (blocked = sbx_json_str(reply, "obstacle") != NULL))
+		sbx_error_set(&obstacle, SBX_UNSUPPORTED, "%s", sbx_json_str(reply, "obstacle"));
+	sbx_json_set_bool(state, "transparent",
+	    !blocked && (m->provider->redirect != NULL || m->provider->own_kernel));
+	sbx_json_set_str(state, "obstacle", blocked ? obstacle.msg : NULL);
+	return sbx_take_fd(&agent);
+}
+
+static int
+start_proxy(struct sbx_keeper *k, json_object *order, struct sbx_error *e)
+{
+	struct sbx_machine *m = &k->machine;
+	int fds[SBX_PROXY_FDS];
+
+	note_state(k, "on");
+
+	json_object *state = sbx_json_get(m->record, "egress");
+	sbx_json_set_str(order, "id", m->id);
+	sbx_json_set_bool(order, "doors", m->provider->redirect != NULL);
+	sbx_log_open(m->dir, O_RDWR | O_CREAT, fds + SBX_PROXY_LOG);
+
+	SBX_AUTOCLOSE int one = fds[SBX_PROXY_LOG];
+	SBX_AUTOCLOSE int other = fds[SBX_PROXY_LOG + 1];
+	if (one == -1 || other == -1)
+		return sbx_fail(e, errno, "make the log");
+	if (spawn_proxy(k, e) == -1)
+		return -1;
+
+	SBX_AUTOCLOSE int agent = fds[SBX_PROXY_AGENT] = open_entrance(m, state, e);
+	if (agent == -1 || sbx_message_send(k->proxy.orders, order, -1, e) == -1)
+		return -1;
+	sbx_json_set_int(state, "pid", k->proxy.pid);
+	return sbx_send_fds(k->proxy.orders, "", 1, fds, SBX_PROXY_FDS) == 1 ? 0 : sbx_wire_lost(e, errno);
+}
+
+static void
+note_failure(struct sbx_keeper *k)
+{
+	sbx_keeper_stop_proxy(k);
+	note_state(k, "failed");
+}
+
+/* A paused sandbox's agent cannot listen, so its proxy waits for the resume. A failure leaves no proxy. */
+static int
+enforce(struct sbx_keeper *k, json_object *policy, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *order = sbx_json_object();
+
+	if (k->paused && k->proxy.pid == 0) {
+		note_state(k, "on");
+		return 0;
+	}
+	sbx_json_set(order, "policy", json_object_get(policy));
+
+	int sent = k->proxy.pid == 0 ? start_proxy(k, order, e) :
+				       sbx_message_send(k->proxy.orders, order, -1, e);
+	SBX_AUTOPUT json_object *reply = sent == 0 ?
+	    sbx_reply_read(k->proxy.orders, sbx_now() + SBX_REPLY_MS, NULL, e) :
+	    NULL;
+	if (reply == NULL) {
+		note_failure(k);
+		return sbx_refuse(e, e->code, "the proxy did not start, so the sandbox has no network: %s",
+		    e->msg);
+	}
+	sbx_json_copy(sbx_json_get(k->machine.record, "egress"), reply, "connections");
+	return 0;
+}
+
+json_object *
+sbx_keeper_policy(const struct sbx_keeper *k, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *stored = sbx_stored_load(k->machine.dir, SBX_POLICY_FILE,
+	    "the sandbox's policy", e);
+
+	return json_object_get(sbx_json_get(stored, "policy"));
+}
+
+static void
+forget_policy(struct sbx_keeper *k)
+{
+	sbx_keeper_stop_proxy(k);
+	unlinkat(k->machine.dir, SBX_POLICY_FILE, 0);
+	sbx_json_unset(k->machine.record, "egress");
+}
+
+/* If the new one cannot be stored, the old one must not stay in force, or come back at a resume. A sandbox
+ * with a kernel can outlast the host's. */
+int
+sbx_keeper_set_policy(struct sbx_keeper *k, json_object *policy, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *stored = sbx_json_object();
+
+	sbx_json_set_int(stored, "format", SBX_FORMAT);
+	sbx_json_set(stored, "policy", json_object_get(policy));
+	if (sbx_publish(k->machine.dir, SBX_POLICY_FILE, sbx_json_text(stored, NULL),
+		sbx_json_get(k->machine.record, "kernel") != NULL ? SBX_PUBLISH_SYNC : 0, e) == 0)
+		return enforce(k, policy, e);
+	forget_policy(k);
+	return sbx_refuse(e, e->code, "%s; the sandbox now has no network", e->msg);
+}
+
+void
+sbx_keeper_resume_proxy(struct sbx_keeper *k)
+{
+	struct sbx_error e;
+
+	if (k->proxy.pid != 0 || !sbx_json_is(sbx_json_get(k->machine.record, "egress"), "state", "on"))
+		return;
+
+	SBX_AUTOPUT json_object *policy = sbx_keeper_policy(k, &e);
+	enforce(k, policy, &e);
+}
+
+void
+sbx_keeper_attend_proxy(struct sbx_keeper *k)
+{
+	struct sbx_error e;
+	char byte;
+	ssize_t n = k->proxy.dials != -1 ? recv(k->proxy.dials, &byte, 1, 0) : -1;
+
+	if (n == 1) {
+		SBX_AUTOCLOSE int agent = sbx_machine_dial(&k->machine, SBX_ROLE_PROXY, &e);
+
+		sbx_send_fds(k->proxy.dials, "", 1, &agent, agent != -1);
+	} else if (k->proxy.dials != -1 && (n == 0 || errno != EAGAIN)) {
+		note_failure(k);
+		sbx_keeper_store(k, &e);
+	}
+}
+
+void
+sbx_keeper_cut_off(struct sbx_keeper *k)
+{
+	SBX_AUTOPUT json_object *request = sbx_request_new("unlisten");
+	bool was_on = k->proxy.pid != 0;
+	struct sbx_error ignored;
+
+	forget_policy(k);
+	/* The agent would notice by itself, but perhaps after the next command has got the proxy's variables.
+	 */
+	if (was_on && !k->paused)
+		sbx_machine_call(&k->machine, request, &ignored);
+}
+
+int
+sbx_keeper_egress(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
+	json_object *policy = sbx_json_get(v->request, "policy");
+	bool off = sbx_json_bool(v->request, "off");
+	struct sbx_error later;
+
+	if (off)
+		sbx_keeper_cut_off(k);
+	if (!off && policy != NULL && sbx_keeper_set_policy(k, policy, e) == -1) {
+		sbx_keeper_store(k, &later);
+		return -1;
+	}
+	if ((off || policy != NULL) && sbx_keeper_store(k, e) == -1)
+		return -1;
+	sbx_json_copy(reply, k->machine.record, "egress");
+	sbx_json_set(reply, "policy", sbx_keeper_policy(k, &later));
+	sbx_reply(v->client, reply);
+	return 0;
+}

@@ -1,0 +1,338 @@
+/* A keeper's life: detach, start the sandbox, claim it, serve, and remove it. */
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/timerfd.h>
+
+#include "base/inherited.h"
+#include "base/io.h"
+#include "base/program.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "image/image.h"
+#include "pool/pool.h"
+#include "sbx-boot/boot.h"
+#include "sbx-boot/collector/leftovers.h"
+#include "sbx-boot/keeper/internal.h"
+#include "state/ended.h"
+#include "state/home.h"
+#include "wire/message.h"
+#include "wire/unix.h"
+
+void
+sbx_keeper_set_ttl(struct sbx_keeper *k, int64_t ms)
+{
+	int64_t running = k->paused || k->pool[0] != '\0' ? 0 : ms;
+	struct itimerspec when = { .it_value = { running / 1000, running % 1000 * 1000000 } };
+
+	k->ttl_left = ms;
+	timerfd_settime(k->timer, 0, &when, NULL);
+	if (running != 0)
+		sbx_json_set_time(k->machine.record, "expires", (sbx_wall_clock() + ms) / 1000);
+	else
+		sbx_json_set(k->machine.record, "expires", NULL);
+}
+
+int64_t
+sbx_keeper_time_left(const struct sbx_keeper *k)
+{
+	struct itimerspec left = { 0 };
+
+	if (k->paused || k->ttl_left == 0 || timerfd_gettime(k->timer, &left) == -1)
+		return k->ttl_left;
+	return left.it_value.tv_sec * 1000 + left.it_value.tv_nsec / 1000000 + 1;
+}
+
+int
+sbx_keeper_duration(json_object *request, const char *key, int64_t *ms, struct sbx_error *e)
+{
+	if (sbx_json_get(request, key) != NULL)
+		*ms = sbx_json_int(request, key, -1);
+	return *ms >= 0 && *ms <= SBX_DURATION_MAX ?
+	    0 :
+	    sbx_refuse(e, SBX_INVALID, "\"%s\" is out of range", key);
+}
+
+/* What only this process knows, and the next keeper needs. An owner that is "gone" lets gc take the machine.
+ */
+static int
+note_dormancy(const struct sbx_keeper *k, struct sbx_error *e)
+{
+	char owner[SBX_PROCESS_NAME_SIZE] = "gone";
+
+	if (k->owner != -1 && !sbx_process_name(sbx_pidfd_pid(k->owner), owner) &&
+	    sbx_wait_fd(k->owner, POLLIN, 0) == -1)
+		return sbx_refuse(e, SBX_INTERNAL, "the sandbox's owner cannot be found in /proc");
+
+	json_object *dormant = sbx_json_object();
+	sbx_json_set_int(dormant, "ttl_ms", k->ttl_left);
+	sbx_json_set_bool(dormant, "shared", k->shared);
+	sbx_json_set_str(dormant, "owner", k->owner != -1 ? owner : NULL);
+	sbx_json_set(k->machine.record, "dormant", dormant);
+	return 0;
+}
+
+int
+sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e)
+{
+	sbx_json_unset(k->machine.record, "dormant");
+	if (k->dormant && note_dormancy(k, e) == -1)
+		return -1;
+	return sbx_sandbox_store(k->machine.dir, k->machine.record, k->token_hash, e);
+}
+
+static bool forked_before;
+
+/* A machine's processes descend from its own kernel, and a container's from its engine. */
+static void
+forget_caller(const struct sbx_provider *provider)
+{
+	SBX_AUTOBUF struct sbx_buf left = { 0 };
+	struct sbx_error ignored;
+
+	sbx_inherited_reset();
+	/* Written by root, this is also the least that a workload can choose for itself. */
+	sbx_write_control(AT_FDCWD, "/proc/self/oom_score_adj", &ignored, "0");
+	if (provider == NULL || provider->own_kernel || provider->own_images || forked_before)
+		return;
+	sbx_inherited_describe(&left);
+	if (left.len > 0)
+		sbx_warn("note: the sandbox inherits what its caller cannot undo: %s", left.data);
+}
+
+/* Lets go of the caller's session, descriptors and directory, none of which may be held up. */
+static int
+detach(struct sbx_keeper *k, struct sbx_error *e)
+{
+	sigset_t ending;
+
+	if (k->start->seed != NULL)
+		k->start->seed->secrets = -1;
+	sbx_close_others((int[]){ k->launcher, k->owner, k->start->dormant, k->start->boot->snapshot.dir },
+	    4);
+	setsid();
+	forget_caller(k->start->provider);
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	sigemptyset(&ending);
+	sigaddset(&ending, SIGTERM);
+	sigaddset(&ending, SIGINT);
+	sigaddset(&ending, SIGHUP);
+	sigprocmask(SIG_BLOCK, &ending, NULL);
+
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
+	if (home == -1 || sbx_drop_stdio(e) == -1)
+		return -1;
+	/* CLOCK_BOOTTIME keeps counting while the host is suspended. */
+	if (fchdir(home) == -1 || (k->signals = signalfd(-1, &ending, SFD_CLOEXEC)) == -1 ||
+	    (k->timer = timerfd_create(CLOCK_BOOTTIME, TFD_CLOEXEC)) == -1)
+		return sbx_fail(e, errno, "start a keeper");
+	memcpy(k->machine.unwanted, (int[]){ k->launcher, k->owner, k->signals },
+	    sizeof(k->machine.unwanted));
+	return 0;
+}
+
+static json_object *
+new_record(const struct sbx_machine *m, const struct sbx_boot *boot, enum sbx_isolation isolation)
+{
+	json_object *record = sbx_json_object();
+	int64_t now = sbx_wall_clock();
+
+	sbx_json_set_str(record, "id", m->id);
+	sbx_json_copy(record, boot->spec, "name");
+	sbx_json_set_str(record, "provider", m->provider->name);
+	sbx_json_set_str(record, "isolation", sbx_isolations[isolation]);
+	sbx_json_set_str(record, "image", boot->image);
+	sbx_json_set_str(record, "state", sbx_spec_has(boot->spec, "pool") ? "pooled" : "running");
+	sbx_json_set_time(record, "created", now / 1000);
+	sbx_json_set_int(record, "created_ms", now);
+	sbx_json_set(record, "expires", NULL);
+	sbx_json_set(record, "limits", sbx_json_object());
+	sbx_json_copy(record, boot->spec, "labels");
+	sbx_json_copy(record, boot->spec, "pool");
+	if (boot->snapshot.name[0] != '\0')
+		sbx_json_set_str(record, "snapshot", boot->snapshot.name);
+	sbx_json_copy(record, boot->snapshot.meta, "kind");
+	sbx_json_copy(record, boot->snapshot.meta, "parent");
+	sbx_json_copy(record, boot->snapshot.meta, "origin_ms");
+	return record;
+}
+
+static int
+listen_here(struct sbx_keeper *k, struct sbx_error *e)
+{
+	k->listener = sbx_unix_listen(k->machine.dir, SBX_SOCKET_FILE);
+	return k->listener != -1 ? 0 : sbx_fail(e, errno, "listen in sandboxes/%s", k->machine.id);
+}
+
+static int
+bring_up(struct sbx_keeper *k, struct sbx_error *e)
+{
+	const struct sbx_boot *boot = k->start->boot;
+	const char *name = sbx_json_str(boot->spec, "name"), *pool = sbx_json_str(boot->spec, "pool");
+	json_object *policy = sbx_json_get(boot->spec, "policy");
+	struct sbx_machine *m = &k->machine;
+
+	if (detach(k, e) == -1 || (m->dir = sbx_sandbox_create(m->id, e)) == -1)
+		return -1;
+	sbx_token_derive_hash(k->start->seed->text, m->id, k->token_hash);
+	sbx_seed_release(k->start->seed);
+	m->record = new_record(m, boot, k->start->isolation);
+	snprintf(k->pool, sizeof(k->pool), "%s", pool != NULL ? pool : "");
+
+	if (name != NULL &&
+	    (sbx_leftover_note(m->dir, "name", name, e) == -1 || sbx_name_claim(name, m->id, e) == -1))
+		return -1;
+	if (m->provider->start(m, boot, e) == -1)
+		return -1;
+	/* "unsupported" would bring on a weaker provider, which is not for a guest to ask for. */
+	if (sbx_keeper_claim(k, e) == -1)
+		return e->code == SBX_UNSUPPORTED ? sbx_refuse(e, SBX_INVALID, "%s", e->msg) : -1;
+	if (listen_here(k, e) == -1 || (policy != NULL && sbx_keeper_set_policy(k, policy, e) == -1))
+		return -1;
+	sbx_keeper_set_ttl(k, sbx_spec_int(boot->spec, "ttl_ms"));
+	if (sbx_keeper_store(k, e) == -1)
+		return -1;
+	if (pool == NULL)
+		return 0;
+	return sbx_leftover_note(m->dir, "pool", pool, e) == 0 ?
+	    sbx_pool_join(boot->spec, boot->snapshot.dir != -1 ? boot->snapshot.id : NULL, m->id, e) :
+	    -1;
+}
+
+static int
+look_after(struct sbx_keeper *k, struct sbx_error *e)
+{
+	struct sbx_machine *m = &k->machine;
+	json_object *dormant = sbx_json_get(k->start->stored, "dormant");
+	const char *hash = sbx_json_str(k->start->stored, "token_hash");
+
+	k->paused = k->dormant = true;
+	k->ttl_left = sbx_json_int(dormant, "ttl_ms", 0);
+	k->shared = sbx_json_bool(dormant, "shared");
+	m->dir = k->start->dormant;
+	m->record = k->start->stored;
+	snprintf(m->id, sizeof(m->id), "%s", sbx_json_str(m->record, "id"));
+	snprintf(k->token_hash, sizeof(k->token_hash), "%s", hash != NULL ? hash : "");
+	if (detach(k, e) == -1)
+		return -1;
+	m->unwanted[0] = -1;
+	return sbx_sandbox_tidy(m->dir, m->id, e) == 0 ? listen_here(k, e) : -1;
+}
+
+/* Arguments such as -e KEY=VALUE must not show in ps(1) for the life of the sandbox. */
+void
+sbx_keeper_retitle(const struct sbx_keeper *k)
+{
+	char **lists[] = { k->start->argv, environ };
+	char *title = program_invocation_name;
+	size_t room = 0;
+
+	/* The kernel lets a title run on from the arguments into the environment that follows them. */
+	for (char **word = lists[0]; *word != NULL; word++)
+		room += strlen(*word) + 1;
+	for (size_t i = 0; i < SBX_COUNT(lists); i++) {
+		for (char **word = lists[i]; *word != NULL; word++) {
+			size_t size = strlen(*word) + 1;
+
+			room += *word == title + room ? size : 0;
+			explicit_bzero(*word, size);
+		}
+	}
+	clearenv();
+	snprintf(title, room, "sbx-keeper %s", k->machine.id);
+	prctl(PR_SET_NAME, "sbx-keeper");
+}
+
+void
+sbx_keeper_halt(struct sbx_keeper *k)
+{
+	struct sbx_machine *m = &k->machine;
+
+	unlinkat(m->dir, SBX_SOCKET_FILE, 0);
+	sbx_closep(&k->listener);
+	sbx_closep(&k->shared_listener);
+	sbx_keeper_stop_proxy(k);
+	if (m->provider != NULL)
+		m->provider->halt(m);
+}
+
+static int
+tear_down(struct sbx_keeper *k, struct sbx_error *e)
+{
+	struct sbx_machine *m = &k->machine;
+
+	if (m->dir == -1)
+		return 0;
+	sbx_keeper_halt(k);
+	sbx_snapshot_close(&k->start->boot->snapshot);
+	sbx_image_release();
+	if (k->dormant && k->stopper == -1)
+		return sbx_sandbox_tidy(m->dir, m->id, e);
+	return sbx_sandbox_remove(m->dir, m->id, m->userns, e);
+}
+
+static _Noreturn void
+live(const struct sbx_keeper_start *start)
+{
+	struct sbx_keeper k = {
+		.machine = { .dir = -1, .ended = -1, .userns = -1, .provider = start->provider },
+		.start = start,
+		.settings = sbx_spec_select(start->boot->spec, SBX_INHERITED, 0),
+		.launcher = start->launcher,
+		.owner = start->owner,
+		.listener = -1,
+		.shared_listener = -1,
+		.stopper = -1,
+		.proxy = { 0, -1, -1 }
+	};
+	struct sbx_error e, later;
+
+	if ((start->dormant != -1 ? look_after(&k, &e) : bring_up(&k, &e)) == -1) {
+		tear_down(&k, &later);
+		sbx_ended_explain(k.machine.id, &e);
+		sbx_reply_error(k.launcher, &e);
+		_exit(1);
+	}
+	sbx_reply(k.launcher, k.machine.record);
+	if (!k.dormant)
+		sbx_keeper_retitle(&k);
+	sbx_keeper_serve(&k);
+
+	int result = tear_down(&k, &e);
+	if (k.stopper != -1 && result == -1)
+		sbx_reply_error(k.stopper, &e);
+	else if (k.stopper != -1)
+		sbx_reply(k.stopper, NULL);
+	sbx_closep(&k.stopper);
+	sbx_image_collect_used();
+	_exit(result == -1);
+}
+
+int
+sbx_keeper_fork(struct sbx_keeper_start *start, struct sbx_error *e)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
+		return sbx_fail(e, errno, "start a keeper");
+
+	pid_t pid = fork();
+	if (pid == 0) {
+		start->launcher = pair[1];
+		live(start);
+	}
+
+	int why = errno;
+	forked_before = true;
+	close(pair[1]);
+	if (pid == -1) {
+		close(pair[0]);
+		return sbx_fail(e, why, "start a keeper");
+	}
+	return pair[0];
+}

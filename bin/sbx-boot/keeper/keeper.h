@@ -1,0 +1,81 @@
+/* The one host process that each sandbox has, and what it needs from a provider. */
+#pragma once
+
+#include "sbx-boot/boot.h"
+#include "state/sandbox.h"
+#include "token/seed.h"
+
+/* A sandbox as its provider sees it. The working directory is $SBX_HOME. */
+struct sbx_machine {
+	char id[SBX_NAME_SIZE];
+	int dir;	     /* sandboxes/ID */
+	json_object *record; /* start adds "limits", and whatever else is worth telling */
+	json_object *config; /* start sets this to its image's, unless it starts from a snapshot */
+	int ended;	     /* start sets this to a descriptor that is readable once the guest is gone */
+	int userns;	     /* and this, if files in dir belong to a user namespace */
+	int unwanted[3];     /* a slow start gives up once one of these, which may be -1, is readable */
+	const struct sbx_provider *provider;
+};
+
+/* One keeper serves one sandbox, so a provider may keep its state in static storage. */
+struct sbx_provider {
+	const char *name;
+	/*
+	 * Runs before any keeper. Says what it would give, or why it cannot serve these options here. Unless
+	 * named, it also declines where it would be a poor choice.
+	 */
+	int (*probe)(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation,
+	    struct sbx_error *e);
+	/* Starts the agent, from boot->snapshot if there is one. Anything that could outlive the keeper is
+	 * first noted as a leftover. */
+	int (*start)(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e);
+	/* Returns a new stream socket that leads to the agent. */
+	int (*dial)(struct sbx_machine *m, struct sbx_error *e);
+	int (*set_paused)(struct sbx_machine *m, bool paused, struct sbx_error *e);
+	/*
+	 * With the sandbox paused: fills the directory data, and adds "kind" and "needs" to meta. If last,
+	 * the sandbox will not run again unless this snapshot is thrown away.
+	 */
+	int (*save)(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e);
+	/* Returns once no process is left. Also called after a start that failed. */
+	void (*halt)(struct sbx_machine *m);
+	/* For a sandbox whose network namespace is of this kernel, and else NULL: calls sbx_redirect_install
+	 * there. */
+	int (*redirect)(struct sbx_machine *m, struct sbx_error *e);
+	/*
+	 * Whether the host has what it runs on, so that users may expect "auto" to take it, and are told if
+	 * it does not. NULL for those that are no stronger than any other.
+	 */
+	bool (*installed)(void);
+	bool own_kernel; /* so its snapshots hold memory, and a pause stores it */
+	bool own_images; /* it can also start images that sbx does not have, but not the host's */
+};
+
+struct sbx_keeper_start {
+	const struct sbx_provider *provider;
+	struct sbx_boot *boot;
+	struct sbx_seed *seed;
+	int launcher; /* gets the record or an error, and sends a byte to keep the sandbox */
+	int owner;    /* a pidfd, or -1 */
+	char **argv;  /* overwritten, with the environment, once the sandbox runs */
+	enum sbx_isolation isolation;
+
+	int dormant;	     /* the locked directory of a sandbox to look after, or -1 for a new one */
+	json_object *stored; /* its record */
+	const struct sbx_error *obstacle; /* why it cannot be resumed, or NULL */
+};
+
+/* Forks a keeper, sets its launcher, and returns the other end of that. */
+int sbx_keeper_fork(struct sbx_keeper_start *start, struct sbx_error *e);
+/* Gives a guest that has stood still the time and fresh entropy, and lets its workload go on. */
+int sbx_machine_catch_up(struct sbx_machine *m, struct sbx_error *e);
+/* Sends the agent a request that only its keeper may make. */
+int sbx_machine_call(struct sbx_machine *m, json_object *request, struct sbx_error *e);
+
+#define SBX_TOO_SLOW "the guest did not start within SBX_BOOT_TIMEOUT"
+
+int sbx_boot_timeout(int64_t *ms, struct sbx_error *e);
+/* Returns 1 once fd is readable, or 0 at the deadline. Fails if nobody wants the sandbox any more. */
+int sbx_await_fd(const int unwanted[3], int fd, int64_t deadline, struct sbx_error *e);
+/* Waits for a multiplexer's first frame. Nothing may be sent before: a serial port would drop it. */
+int sbx_await_guest(const int unwanted[3], int link, int64_t deadline, struct sbx_error *e);

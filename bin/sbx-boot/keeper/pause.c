@@ -1,0 +1,256 @@
+/* Pausing and saving, which for a virtual machine are much the same. */
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/remove.h"
+#include "base/sparse.h"
+#include "base/units.h"
+#include "sbx-boot/collector/leftovers.h"
+#include "sbx-boot/keeper/internal.h"
+#include "state/ended.h"
+#include "state/home.h"
+#include "wire/message.h"
+
+void
+sbx_keeper_reply_state(const struct sbx_keeper *k, int client, bool changed)
+{
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
+
+	sbx_json_copy(reply, k->machine.record, "state");
+	sbx_json_copy(reply, k->machine.record, "expires");
+	sbx_json_set_bool(reply, "changed", changed);
+	sbx_reply(client, reply);
+}
+
+static void
+note_paused(struct sbx_keeper *k, bool paused)
+{
+	k->ttl_left = sbx_keeper_time_left(k);
+	k->paused = paused;
+	sbx_keeper_set_ttl(k, k->ttl_left);
+	sbx_json_set_str(k->machine.record, "state", paused ? "paused" : "running");
+}
+
+static int
+share_saved(const struct sbx_keeper *k, int data, json_object *meta, struct sbx_error *e)
+{
+	const struct sbx_snapshot *saved = &k->start->boot->snapshot;
+	SBX_AUTOLIST struct sbx_list parts = { 0 };
+	SBX_AUTOCLOSE int from = openat(saved->dir, SBX_SNAPSHOT_DATA, SBX_O_DIR);
+
+	if (saved->meta == NULL) {
+		*e = *k->start->obstacle;
+		return -1;
+	}
+	if (sbx_list_dir(from, ".", &parts, e) == -1)
+		return -1;
+	for (size_t i = 0; i < parts.len; i++)
+		if (sbx_share_at(from, parts.items[i], data, parts.items[i]) == -1)
+			return sbx_fail(e, errno, "save the %s", parts.items[i]);
+	sbx_json_merge(meta, saved->meta);
+	return 0;
+}
+
+/* With the sandbox paused: fills the draft's directory, and s->meta. kind may be NULL. */
+static int
+capture(struct sbx_keeper *k, struct sbx_snapshot *s, const char *kind, bool last, struct sbx_error *e)
+{
+	struct sbx_machine *m = &k->machine;
+	SBX_AUTOCLOSE int data = openat(s->dir, SBX_SNAPSHOT_DATA, SBX_O_DIR | O_NOFOLLOW);
+
+	if (data == -1)
+		return sbx_fail(e, errno, "open the new snapshot");
+	s->meta = sbx_json_object();
+	sbx_json_set_int(s->meta, "format", SBX_FORMAT);
+	if (k->dormant)
+		return share_saved(k, data, s->meta, e);
+	sbx_json_set_str(s->meta, "kind", kind);
+	sbx_json_set_str(s->meta, "provider", m->provider->name);
+	sbx_json_set_str(s->meta, "parent", m->id);
+	sbx_json_set_int(s->meta, "origin_ms",
+	    sbx_json_int(m->record, "origin_ms", sbx_json_int(m->record, "created_ms", 0)));
+	sbx_json_set_time(s->meta, "created", sbx_wall_clock() / 1000);
+	sbx_json_copy(k->settings, m->record, "labels");
+	sbx_json_set(s->meta, "settings", json_object_get(k->settings));
+	return m->provider->save(m, data, s->meta, last, e);
+}
+
+int
+sbx_keeper_save(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+{
+	SBX_AUTOSNAPSHOT struct sbx_snapshot s = { .dir = sbx_take_fd(&v->passed) };
+	struct sbx_machine *m = &k->machine;
+	struct sbx_error later;
+
+	if (s.dir == -1)
+		return sbx_refuse(e, SBX_INVALID, "no directory came with the request");
+	if (!k->paused && m->provider->set_paused(m, true, e) == -1)
+		return -1;
+
+	int result = capture(k, &s, sbx_json_str(v->request, "kind"), false, e);
+	if ((!k->paused && m->provider->set_paused(m, false, result == 0 ? e : &later) == -1) ||
+	    result == -1 || sbx_publish(s.dir, SBX_SNAPSHOT_FILE, sbx_json_text(s.meta, NULL), 0, e) == -1)
+		return -1;
+	sbx_snapshot_close(&s);
+
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
+	sbx_json_set(reply, "policy", sbx_keeper_policy(k, &later));
+	sbx_reply(v->client, reply);
+	return 0;
+}
+
+static void
+sync_entries(const char *name)
+{
+	struct sbx_error e;
+	SBX_AUTOCLOSE int dir = sbx_home_open(name, &e);
+
+	fsync(dir);
+}
+
+/* The record comes last: until it says so, the sandbox is not dormant. */
+static int
+store_machine(struct sbx_keeper *k, struct sbx_error *e)
+{
+	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
+	int dir = k->machine.dir;
+
+	if (sbx_remove_tree(dir, SBX_SAVED_DIR, 0, e) == -1 ||
+	    (s.dir = sbx_private_dir(dir, SBX_SAVED_DIR, 0, e)) == -1 ||
+	    sbx_make_dirs(s.dir, SBX_SNAPSHOT_DATA, 0700, e) == -1 || capture(k, &s, NULL, true, e) == -1 ||
+	    sbx_snapshot_seal(&s, SBX_SEAL_SYNC, e) == -1)
+		return -1;
+	sync_entries("sandboxes");
+	sync_entries("names");
+	k->dormant = true;
+	return sbx_keeper_store(k, e);
+}
+
+static int
+become_dormant(struct sbx_keeper *k, struct sbx_error *e)
+{
+	struct sbx_machine *m = &k->machine;
+	struct sbx_error later;
+
+	if (store_machine(k, e) == 0) {
+		sbx_keeper_halt(k);
+		sbx_snapshot_close(&k->start->boot->snapshot);
+		sbx_sandbox_tidy(m->dir, m->id, &later);
+		return 0;
+	}
+	k->dormant = false;
+	sbx_remove_tree(m->dir, SBX_SAVED_DIR, 0, &later);
+	m->provider->set_paused(m, false, &later);
+	note_paused(k, false);
+	sbx_keeper_resume_proxy(k);
+	sbx_keeper_store(k, &later);
+	return sbx_refuse(e, e->code, "%s; the sandbox was not paused", e->msg);
+}
+
+/* A change that the record cannot tell of, as on a full disk, is taken back. */
+static int
+store_or_revert(struct sbx_keeper *k, struct sbx_error *e)
+{
+	struct sbx_error later;
+
+	if (sbx_keeper_store(k, e) == 0)
+		return 0;
+	if (k->machine.provider->set_paused(&k->machine, !k->paused, &later) == -1)
+		return -1;
+	note_paused(k, !k->paused);
+	return sbx_refuse(e, e->code, "%s; the sandbox was not %s", e->msg, k->paused ? "resumed" : "paused");
+}
+
+static int
+pause_now(struct sbx_keeper *k, struct sbx_error *e)
+{
+	struct sbx_machine *m = &k->machine;
+
+	if (m->provider->set_paused(m, true, e) == -1)
+		return -1;
+	note_paused(k, true);
+	if (!m->provider->own_kernel)
+		return store_or_revert(k, e);
+	sbx_keeper_stop_proxy(k);
+	return become_dormant(k, e);
+}
+
+int
+sbx_keeper_pause(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+{
+	bool ran = !k->paused;
+
+	if (ran && pause_now(k, e) == -1)
+		return -1;
+	sbx_keeper_reply_state(k, v->client, ran);
+	return 0;
+}
+
+bool
+sbx_keeper_auto_pause(struct sbx_keeper *k)
+{
+	int64_t renewal = sbx_json_int(k->machine.record, "auto_pause_ms", 0);
+	struct sbx_error e;
+
+	if (renewal <= 0)
+		return false;
+	sbx_keeper_set_ttl(k, renewal);
+	mknodat(k->machine.dir, SBX_BUSY_FILE, S_IFREG | 0600, 0);
+
+	int result = pause_now(k, &e);
+	unlinkat(k->machine.dir, SBX_BUSY_FILE, 0);
+	if (result == -1)
+		sbx_ended_note(k->machine.id, e.msg);
+	k->leaving = k->dormant;
+	return result == 0;
+}
+
+/* The machine runs on a copy of its disk, so the saved state stays whole until the record says it runs. */
+static int
+revive(struct sbx_keeper *k, int64_t ms, struct sbx_error *e)
+{
+	struct sbx_machine *m = &k->machine;
+	SBX_AUTOBUF struct sbx_buf path = { 0 };
+	struct sbx_error ignored;
+
+	if (k->start->obstacle != NULL) {
+		*e = *k->start->obstacle;
+		return -1;
+	}
+	if (m->provider->start(m, k->start->boot, e) == -1 || sbx_machine_catch_up(m, e) == -1 ||
+	    (k->shared && sbx_keeper_share(k, &path, e) == -1))
+		return -1;
+	k->ttl_left = ms;
+	note_paused(k, false);
+	sbx_keeper_resume_proxy(k);
+	k->dormant = false;
+	if (sbx_keeper_store(k, e) == -1) {
+		k->dormant = true;
+		return -1;
+	}
+	sbx_remove_tree(m->dir, SBX_SAVED_DIR, 0, &ignored);
+	sbx_keeper_retitle(k);
+	return 0;
+}
+
+int
+sbx_keeper_resume(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+{
+	int64_t ms = k->ttl_left;
+	bool was_paused = k->paused;
+
+	if (sbx_keeper_duration(v->request, "ms", &ms, e) == -1 || (k->dormant && revive(k, ms, e) == -1))
+		return -1;
+	if (k->paused) {
+		if (k->machine.provider->set_paused(&k->machine, false, e) == -1)
+			return -1;
+		k->ttl_left = ms;
+		note_paused(k, false);
+		sbx_keeper_resume_proxy(k);
+		if (store_or_revert(k, e) == -1)
+			return -1;
+	}
+	sbx_keeper_reply_state(k, v->client, was_paused);
+	return 0;
+}

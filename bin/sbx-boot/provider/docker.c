@@ -1,0 +1,259 @@
+/* The docker provider: the agent in a container with no network and fewer privileges than the default. */
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "jail/privilege.h"
+#include "jail/processors.h"
+#include "sbx-boot/boot.h"
+#include "sbx-boot/collector/leftovers.h"
+#include "sbx-boot/provider/docker_root.h"
+#include "sbx-boot/provider/engine.h"
+#include "sbx-boot/provider/engine_store.h"
+#include "sbx-boot/provider/piped.h"
+#include "sbx-boot/provider/provider.h"
+
+#define QUOTED(name) "\"" #name "\","
+
+/* The agent's two threads and one helper share the container's limit. */
+enum { OWN_TASKS = 3, CPU_PERIOD_US = 100000 };
+/* The engine puts a header before each piece of output: its stream, three zeros and its length. */
+enum { HEADER = 8, PIECE = 128 << 10 };
+
+static char address[SBX_ENGINE_ADDRESS_SIZE];
+
+static struct {
+	struct sbx_docker_root root;
+	struct sbx_engine_call stdio;
+	int out[2], errors[2];
+	struct sbx_processors processors;
+	bool created;
+} docker = { .root.address = address, .stdio = SBX_NO_CALL };
+
+static int
+probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, struct sbx_error *e)
+{
+	SBX_AUTOCALL struct sbx_engine_call ping = SBX_NO_CALL;
+
+	*isolation = SBX_CONTAINER;
+	if (strcmp(boot->image, "host") == 0)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "Docker cannot use the host image: use -p ns");
+	if (boot->limits.disk.asked && boot->limits.disk.value != 0)
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "--disk: a Docker engine cannot bound all that a container writes; use another provider");
+	if (sbx_engine_address(address, e) == -1)
+		return -1;
+	if (boot->snapshot.dir != -1 || sbx_boot_find_image(boot, e) == 0)
+		return sbx_engine_open(&ping,
+		    &(struct sbx_engine_request){ address, "GET", "/_ping", .body = NULL }, e);
+
+	SBX_AUTOPUT json_object *image = sbx_docker_inspect_image(address, boot->image, e);
+	if (image == NULL && (e->code == SBX_NOT_FOUND || e->code == SBX_INVALID))
+		return sbx_refuse(e, SBX_NOT_FOUND,
+		    "no such image: %s (neither sbx nor the Docker engine has it)", boot->image);
+	return image != NULL ? 0 : -1;
+}
+
+/* The filter takes the place of the engine's own, and setuid programs work even where its default says no. */
+static void
+add_filter(json_object *container)
+{
+	SBX_AUTOBUF struct sbx_buf profile = { 0 };
+	json_object *options = sbx_json_array(), *env = sbx_json_array();
+	char variable[64];
+	uint64_t key;
+
+	sbx_random(&key, sizeof(key));
+	sbx_buf_puts(&profile, "seccomp=");
+	sbx_filter_describe(key, &profile);
+	sbx_json_add_word(options, "no-new-privileges=false");
+	sbx_json_add_word(options, profile.data);
+	sbx_json_set(sbx_json_get(container, "HostConfig"), "SecurityOpt", options);
+	snprintf(variable, sizeof(variable), SBX_MARK_KEY_VARIABLE "=%llu", (unsigned long long)key);
+	sbx_json_add_word(env, variable);
+	sbx_json_set(container, "Env", env);
+}
+
+/* Each field that an image or the engine's own settings could fill in is set. */
+static json_object *
+describe_container(const char *id, const struct sbx_limits *limits, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	long long memory = limits->memory.value, pids = limits->pids.value;
+
+	sbx_buf_printf(&text,
+	    "{\"Hostname\":\"%s\",\"User\":\"0:0\",\"WorkingDir\":\"/\",\"Entrypoint\":[\"/" SBX_DOCKER_AGENT
+	    "\"],"
+	    "\"Cmd\":[\"--stdio\",\"--millicpus=%lld\",\"--first-processor=%lld\"],"
+	    "\"Healthcheck\":{\"Test\":[\"NONE\"]},\"OpenStdin\":true,\"StdinOnce\":true,"
+	    "\"AttachStdin\":true,\"AttachStdout\":true,\"AttachStderr\":true,\"NetworkDisabled\":true,"
+	    "\"Labels\":{\"" SBX_ENGINE_HOME_LABEL "\":\"%s\",\"" SBX_ENGINE_ID_LABEL "\":\"%s\"},",
+	    id, (long long)limits->millicpus.value, (long long)sbx_processors_first(&docker.processors),
+	    sbx_engine_key(), id);
+	sbx_buf_puts(&text,
+	    "\"HostConfig\":{\"CapDrop\":[\"ALL\"],\"CapAdd\":[" SBX_EACH_WORKLOAD_CAP(QUOTED));
+	sbx_buf_resize(&text, text.len - 1);
+	sbx_buf_printf(&text,
+	    "],\"NetworkMode\":\"none\",\"IpcMode\":\"private\","
+	    "\"CgroupnsMode\":\"private\",\"Init\":false,\"AutoRemove\":true,\"LogConfig\":{\"Type\":\"none\"},"
+	    "\"OomScoreAdj\":500,\"ShmSize\":%lld,\"Memory\":%lld,\"MemorySwap\":%lld,\"PidsLimit\":%lld,"
+	    "\"CpuPeriod\":%d,\"CpuQuota\":%lld}}",
+	    (long long)sbx_shm_bytes(limits), memory, memory, pids != 0 ? pids + OWN_TASKS : 0, CPU_PERIOD_US,
+	    (long long)limits->millicpus.value * (CPU_PERIOD_US / 1000));
+
+	json_object *container = sbx_must(sbx_json_parse(text.data, text.len, e));
+	sbx_json_set_str(container, "Image", docker.root.image);
+	add_filter(container);
+	return container;
+}
+
+/* An engine drops a limit that its host cannot enforce, with a warning at most. */
+static int
+settle_limits(struct sbx_machine *m, struct sbx_limits limits, struct sbx_error *e)
+{
+	const struct {
+		struct sbx_limit *limit;
+		const char *field, *option;
+	} all[] = { { &limits.memory, "Memory", "--memory" }, { &limits.pids, "PidsLimit", "--pids" },
+		{ &limits.millicpus, "CpuQuota", "--cpus" } };
+	char path[32 + SBX_NAME_SIZE];
+
+	snprintf(path, sizeof(path), "/containers/sbx-%s/json", m->id);
+
+	SBX_AUTOPUT json_object *made =
+	    sbx_engine_ask(&(struct sbx_engine_request){ address, "GET", path, .body = NULL }, e);
+	for (size_t i = 0; made != NULL && i < SBX_COUNT(all); i++) {
+		if (sbx_json_int(sbx_json_get(made, "HostConfig"), all[i].field, 0) > 0)
+			continue;
+		if (all[i].limit->asked && all[i].limit->value != 0)
+			return sbx_refuse(e, SBX_UNSUPPORTED, "%s: the Docker engine has no cgroup for it",
+			    all[i].option);
+		all[i].limit->value = 0;
+	}
+	limits.disk.value = 0;
+	sbx_limits_describe(&limits, sbx_json_get(m->record, "limits"));
+	return made != NULL ? 0 : -1;
+}
+
+static int
+create(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
+{
+	char path[48 + SBX_NAME_SIZE];
+
+	snprintf(path, sizeof(path), "/containers/create?name=sbx-%s", m->id);
+	/* A copy that no container uses yet can be swept away. */
+	for (int tries = 0; tries < 3; tries++) {
+		if (sbx_docker_root_find(&docker.root, m, boot, e) == -1)
+			return -1;
+		docker.created = true;
+
+		SBX_AUTOPUT json_object *container = describe_container(m->id, &boot->limits, e);
+		SBX_AUTOPUT json_object *made =
+		    sbx_engine_ask(&(struct sbx_engine_request){ address, "POST", path, container, 0, true },
+			e);
+		if (made != NULL || e->code != SBX_NOT_FOUND)
+			return made != NULL ? 0 : -1;
+	}
+	return -1;
+}
+
+static void *
+split_output(void *arg)
+{
+	static char piece[PIECE];
+	unsigned char header[HEADER];
+	bool good = true;
+
+	while (good && sbx_read_full(docker.stdio.fd, header, HEADER) == HEADER) {
+		size_t left = (size_t)header[4] << 24 | (size_t)header[5] << 16 | (size_t)header[6] << 8 |
+		    header[7];
+		int to = header[0] == STDOUT_FILENO ? docker.out[1] : docker.errors[1];
+
+		for (ssize_t n; good && left > 0; left -= (size_t)n)
+			good = (n = sbx_read_some(docker.stdio.fd, piece, SBX_MIN(left, sizeof(piece)))) >
+				0 &&
+			    sbx_write_all(to, piece, (size_t)n) == 0;
+	}
+	close(docker.out[1]);
+	close(docker.errors[1]);
+	return NULL;
+}
+
+static int
+attach(const char *id, struct sbx_error *e)
+{
+	char path[96 + SBX_NAME_SIZE];
+	pthread_t thread;
+
+	snprintf(path, sizeof(path), "/containers/sbx-%s/attach?stream=1&stdin=1&stdout=1&stderr=1", id);
+	if (sbx_engine_open(&docker.stdio,
+		&(struct sbx_engine_request){ address, "POST", path, .body = NULL }, e) == -1)
+		return -1;
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, docker.out) == -1 ||
+	    pipe2(docker.errors, O_CLOEXEC) == -1)
+		return sbx_fail(e, errno, "socketpair");
+
+	int why = pthread_create(&thread, NULL, split_output, NULL);
+	return why == 0 ? 0 : sbx_fail(e, why, "start a thread");
+}
+
+/* The agent ends with its stdin, as it does when the keeper is killed. */
+static void
+cut(void)
+{
+	shutdown(docker.stdio.fd, SHUT_RDWR);
+	shutdown(docker.out[0], SHUT_RDWR);
+}
+
+static int
+start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
+{
+	if (sbx_processors_take(&docker.processors, boot->limits.millicpus.value, e) == -1 ||
+	    sbx_engine_note(address, e) == -1 || sbx_leftover_note(m->dir, "container", address, e) == -1 ||
+	    create(m, boot, e) == -1 || settle_limits(m, boot->limits, e) == -1 ||
+	    sbx_docker_root_furnish(&docker.root, m, boot, e) == -1 || attach(m->id, e) == -1 ||
+	    sbx_engine_tell(address, "POST", e, "/containers/sbx-%s/start", m->id) == -1)
+		return -1;
+	sbx_json_set_str(m->record, "accounts", "separate");
+	sbx_json_set_str(m->record, "pause", "freezer");
+	return sbx_piped_start(m,
+	    &(struct sbx_piped){
+		docker.out[0], docker.stdio.fd, docker.errors[0], "the container", cut, NULL },
+	    e);
+}
+
+static int
+set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e)
+{
+	return sbx_engine_tell(address, "POST", e, "/containers/sbx-%s/%s", m->id,
+	    paused ? "pause" : "unpause");
+}
+
+static int
+save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e)
+{
+	return sbx_docker_root_save(&docker.root, m, data, meta, e);
+}
+
+/* What fails here is left to gc. */
+static void
+halt(struct sbx_machine *m)
+{
+	struct sbx_error ignored;
+
+	sbx_piped_expect_end();
+	if (docker.created)
+		sbx_engine_remove(address, m->id, &ignored);
+	sbx_piped_halt();
+	sbx_engine_close(&docker.stdio);
+	if (docker.root.throwaway)
+		sbx_engine_tell(address, "DELETE", &ignored, "/images/%s", docker.root.image);
+	docker.created = docker.root.throwaway = false;
+}
+
+const struct sbx_provider sbx_provider_docker = { "docker", probe, start, sbx_piped_dial, set_paused, save,
+	halt, .own_images = true };

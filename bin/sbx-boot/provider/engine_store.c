@@ -1,0 +1,174 @@
+#include "sbx-boot/provider/engine_store.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "base/text.h"
+#include "image/image.h"
+#include "sbx-boot/boot.h"
+#include "sbx-boot/provider/engine.h"
+#include "state/home.h"
+#include "token/token.h"
+
+#define ENGINES "engines"
+
+enum { KEY_LENGTH = 16 };
+
+static void
+fingerprint(const char *text, char out[SBX_TOKEN_SIZE])
+{
+	sbx_text_sign("engine", text, out);
+	out[KEY_LENGTH] = '\0';
+}
+
+const char *
+sbx_engine_key(void)
+{
+	static char key[SBX_TOKEN_SIZE];
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	SBX_AUTOFREE char *home = key[0] == '\0' ? realpath(sbx_home_path(), NULL) : NULL;
+	char host[HOST_NAME_MAX + 1] = "";
+	struct sbx_error e;
+
+	if (key[0] != '\0')
+		return key;
+	/* Hosts that are made from one image can have the same machine-id. */
+	sbx_read_file(AT_FDCWD, "/etc/machine-id", 64, &text, &e);
+	gethostname(host, sizeof(host));
+	sbx_buf_printf(&text, " %s %s", host, home != NULL ? home : sbx_home_path());
+	fingerprint(text.data, key);
+	return key;
+}
+
+int
+sbx_engine_note(const char *address, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int dir = sbx_home_open(ENGINES, e);
+	char name[SBX_TOKEN_SIZE];
+
+	fingerprint(address, name);
+	if (dir == -1 || faccessat(dir, name, F_OK, 0) == 0)
+		return dir == -1 ? -1 : 0;
+	return sbx_publish(dir, name, address, SBX_PUBLISH_SYNC, e);
+}
+
+void
+sbx_engine_image_tag(const char *name, const char *version, char tag[SBX_ENGINE_TAG_SIZE])
+{
+	snprintf(tag, SBX_ENGINE_TAG_SIZE, "sbx-%s:i.%.60s.%.63s", sbx_engine_key(), version, name);
+}
+
+void
+sbx_engine_snapshot_tag(const char *id, char tag[SBX_ENGINE_TAG_SIZE])
+{
+	snprintf(tag, SBX_ENGINE_TAG_SIZE, "sbx-%s:s.%.20s", sbx_engine_key(), id);
+}
+
+/* True also where there is no telling. */
+static bool
+has_original(const char *tag)
+{
+	const char *own = strchr(tag, ':'), *id = own != NULL ? sbx_after(own, ":s.") : NULL;
+	const char *name = own != NULL && sbx_after(own, ":i.") != NULL ? strchr(own + 3, '.') : NULL;
+	char version[SBX_NAME_SIZE], current[SBX_ENGINE_TAG_SIZE];
+	struct sbx_error e;
+
+	if (id != NULL)
+		return !sbx_snapshot_is_gone(id);
+	if (name == NULL || sbx_name_check(++name, &e) == -1 || sbx_image_resolve(name, version, &e) == -1)
+		return true;
+	sbx_engine_image_tag(name, version, current);
+	return strcmp(tag, current) == 0;
+}
+
+int
+sbx_engine_remove(const char *address, const char *id, struct sbx_error *e)
+{
+	if (sbx_engine_tell(address, "DELETE", e, "/containers/sbx-%s?force=1&v=1", id) == 0)
+		return 0;
+	/* The engine is removing it already. */
+	if (e->code == SBX_EXISTS &&
+	    sbx_engine_tell(address, "POST", e, "/containers/sbx-%s/wait?condition=removed", id) == 0)
+		return 0;
+	return e->code == SBX_NOT_FOUND ? 0 : -1;
+}
+
+static json_object *
+list_own(const char *address, const char *what, struct sbx_error *e)
+{
+	char path[256];
+
+	snprintf(path, sizeof(path),
+	    "/%s/json?all=1&filters=%%7B%%22label%%22:%%5B%%22" SBX_ENGINE_HOME_LABEL "=%s%%22%%5D%%7D", what,
+	    sbx_engine_key());
+	return sbx_engine_ask(&(struct sbx_engine_request){ address, "GET", path, .body = NULL }, e);
+}
+
+static int
+sweep_containers(const char *address, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *all = list_own(address, "containers", e);
+
+	for (size_t i = 0; i < sbx_json_length(all); i++) {
+		json_object *labels = sbx_json_get(json_object_array_get_idx(all, i), "Labels");
+		const char *id = sbx_json_str(labels, SBX_ENGINE_ID_LABEL);
+
+		if (id == NULL || !sbx_is_id(id))
+			continue;
+
+		SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, e);
+		bool stray = dir == -1 ? e->code == SBX_NOT_FOUND : !sbx_sandbox_alive(dir);
+		if (stray && sbx_engine_remove(address, id, e) == -1)
+			return -1;
+	}
+	return all != NULL ? 0 : -1;
+}
+
+/* The engine refuses to remove one that a container uses. Images that people build on a copy are theirs. */
+static int
+sweep_images(const char *address, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *all = list_own(address, "images", e);
+	char prefix[32];
+
+	snprintf(prefix, sizeof(prefix), "sbx-%s:", sbx_engine_key());
+	for (size_t i = 0; i < sbx_json_length(all); i++) {
+		json_object *tags = sbx_json_get(json_object_array_get_idx(all, i), "RepoTags");
+
+		for (size_t k = 0; k < sbx_json_length(tags); k++) {
+			const char *tag = sbx_json_as_str(json_object_array_get_idx(tags, k));
+
+			if (tag != NULL && sbx_after(tag, prefix) != NULL && !has_original(tag) &&
+			    sbx_image_reference_check(tag, e) == 0)
+				sbx_engine_tell(address, "DELETE", e, "/images/%s", tag);
+		}
+	}
+	return all != NULL ? 0 : -1;
+}
+
+int
+sbx_engine_sweep(struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+	SBX_AUTOCLOSE int dir = -1;
+	struct sbx_error failure;
+	int result = 0;
+
+	if (sbx_home_names(ENGINES, &names, e) == -1 ||
+	    (names.len > 0 && (dir = sbx_home_open(ENGINES, e)) == -1))
+		return -1;
+	for (size_t i = 0; i < names.len; i++) {
+		SBX_AUTOBUF struct sbx_buf address = { 0 };
+
+		if ((sbx_read_file(dir, names.items[i], SBX_ENGINE_ADDRESS_SIZE, &address, &failure) == -1 ||
+			sweep_containers(address.data, &failure) == -1 ||
+			sweep_images(address.data, &failure) == -1) &&
+		    failure.code != SBX_UNSUPPORTED) {
+			*e = failure;
+			result = -1;
+		}
+	}
+	return result;
+}

@@ -1,0 +1,307 @@
+/* The firecracker provider: Firecracker, spoken to over its HTTP API. */
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "base/program.h"
+#include "base/sparse.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "kernel/arch.h"
+#include "sbx-boot/provider/provider.h"
+#include "sbx-boot/vm/vm.h"
+#include "wire/message.h"
+
+#define OLDEST "1.16.1"
+#define PORT "1024"
+
+enum { MAX_HEADERS = 32, MAX_BODY = 65536 };
+
+static int api = -1;
+static bool stopped;
+static int64_t patience_ms = SBX_REPLY_MS;
+
+static int
+find(char path[PATH_MAX], struct sbx_error *e)
+{
+	const char *named = getenv("SBX_FIRECRACKER");
+
+	if (named == NULL || named[0] == '\0')
+		return sbx_find_program("firecracker", path) ?
+		    0 :
+		    sbx_refuse(e, SBX_UNSUPPORTED,
+			"firecracker is not on PATH: install release " OLDEST
+			" or later, or name it in SBX_FIRECRACKER");
+	if (realpath(named, path) == NULL || access(path, X_OK) == -1)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "SBX_FIRECRACKER (%s): %s", named, strerror(errno));
+	return 0;
+}
+
+/* Found by the probe, in the caller's working directory. */
+static char program[PATH_MAX];
+
+/* A named provider's version is asked of its API, which saves starting it twice. */
+static bool
+is_recent(void)
+{
+	SBX_AUTOBUF struct sbx_buf said = { 0 };
+	struct sbx_child child;
+	struct sbx_error e;
+
+	if (sbx_program_start(&child, "firecracker", (char *[]){ program, "--version", NULL }, &e) == -1)
+		return false;
+	sbx_read_fd(child.output, program, 4096, &said, &e);
+
+	const char *version = said.len > 0 ? sbx_after(said.data, "Firecracker v") : NULL;
+	return sbx_program_finish(&child, &e) == 0 && version != NULL && strverscmp(version, OLDEST) >= 0;
+}
+
+static int
+probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, struct sbx_error *e)
+{
+	struct sbx_error missing;
+	bool kvm = sbx_kvm_usable(e) == 0;
+
+	*isolation = SBX_VM;
+	if (!kvm && !named)
+		return -1;
+	if (find(program, &missing) == -1)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "%s%s%s", kvm ? "" : e->msg, kvm ? "" : "; and ",
+		    missing.msg);
+	if (!kvm || sbx_vm_probe(boot, e) == -1)
+		return -1;
+	return named || is_recent() ?
+	    0 :
+	    sbx_refuse(e, SBX_UNSUPPORTED, "%s is not release " OLDEST " or later", program);
+}
+
+static bool
+installed(void)
+{
+	char path[PATH_MAX];
+	struct sbx_error ignored;
+
+	return find(path, &ignored) == 0 && sbx_kvm_present();
+}
+
+static const char *
+kernel_args(void)
+{
+	return "";
+}
+
+static int
+prepare(struct sbx_vm *vm, struct sbx_error *e)
+{
+	static const char *const words[] = { "firecracker", "--api-sock", "/run/api", "--level", "Error" };
+
+	memcpy(vm->program, program, sizeof(program));
+	vm->kvm = true;
+	for (size_t i = 0; i < SBX_COUNT(words); i++)
+		sbx_list_add(&vm->argv, words[i]);
+	return 0;
+}
+
+/* Returns the status code, with the body. Firecracker always gives a length. */
+static int
+read_response(struct sbx_buf *body, struct sbx_error *e)
+{
+	int64_t deadline = sbx_now() + patience_ms;
+	long status = 0, len = 0;
+
+	for (int n = 0;; n++) {
+		SBX_AUTOBUF struct sbx_buf line = { 0 };
+		const char *value;
+
+		if (sbx_line_read(api, &line, 4096, deadline, NULL, e) == -1)
+			return -1;
+		if (n == 0 && (value = sbx_after(line.data, "HTTP/1.1 ")) != NULL)
+			status = strtol(value, NULL, 10);
+		if (strncasecmp(line.data, "Content-Length:", strlen("Content-Length:")) == 0)
+			len = strtol(strchr(line.data, ':') + 1, NULL, 10);
+		if (status < 100 || status > 599 || n == MAX_HEADERS || len < 0 || len > MAX_BODY)
+			return sbx_refuse(e, SBX_CORRUPT,
+			    "Firecracker's API gave an answer that makes no sense");
+		if (strcmp(line.data, "\r\n") == 0)
+			break;
+	}
+	for (sbx_buf_puts(body, ""); body->len < (size_t)len;) {
+		ssize_t n = sbx_wait_fd(api, POLLIN, deadline) == 0 ?
+		    read(api, sbx_buf_room(body, (size_t)len), (size_t)len - body->len) :
+		    -1;
+
+		if (n <= 0)
+			return sbx_wire_lost(e, n == 0 ? 0 : errno);
+		sbx_buf_resize(body, body->len + (size_t)n);
+	}
+	return (int)status;
+}
+
+/* target is a method and a path. answer may be NULL. */
+static int
+call(const char *target, const char *body, json_object **answer, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf request = { 0 }, text = { 0 };
+
+	sbx_buf_printf(&request,
+	    "%s HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s", target,
+	    strlen(body), body);
+	if (sbx_write_all(api, request.data, request.len) == -1)
+		return sbx_wire_lost(e, errno);
+
+	int status = read_response(&text, e);
+	if (status == -1)
+		return -1;
+
+	SBX_AUTOPUT json_object *parsed = sbx_json_parse(text.data, text.len, e);
+	const char *fault = sbx_json_str(parsed, "fault_message");
+	if (status >= 300)
+		return sbx_refuse(e, SBX_INTERNAL, "Firecracker refused %s: %s", target,
+		    fault != NULL ? fault : text.data);
+	if (answer != NULL)
+		*answer = json_object_get(parsed);
+	return 0;
+}
+
+static int
+check_version(struct sbx_vm *vm, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *answer = NULL;
+
+	if (call("GET /version", "", &answer, e) == -1)
+		return -1;
+
+	const char *version = sbx_json_str(answer, "firecracker_version");
+	if (version == NULL || strverscmp(version, OLDEST) < 0)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "%s is version %s, and " OLDEST " or later is needed",
+		    program, version != NULL ? version : "unknown");
+
+	char *rest;
+	long major = strtol(version, &rest, 10);
+	return sbx_vm_check_host(vm, "Firecracker", major, strtol(rest + (*rest == '.'), NULL, 10), e);
+}
+
+static int
+configure(const struct sbx_vm *vm, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *machine = sbx_json_object(), *source = sbx_json_object();
+
+	sbx_json_set_int(machine, "vcpu_count", vm->cpus);
+	sbx_json_set_int(machine, "mem_size_mib", vm->memory_mib);
+	sbx_json_set_str(source, "kernel_image_path", SBX_VM_KERNEL);
+	sbx_json_set_str(source, "initrd_path", SBX_VM_INITRD);
+	sbx_json_set_str(source, "boot_args", vm->kernel_args.data);
+
+	const char *steps[][2] = {
+		{ "PUT /machine-config", sbx_json_text(machine, NULL) },
+		{ "PUT /cpu-config", SBX_FIRECRACKER_CPU },
+		{ "PUT /boot-source", sbx_json_text(source, NULL) },
+		{ "PUT /drives/image",
+		    "{\"drive_id\":\"image\",\"path_on_host\":\"" SBX_VM_IMAGE
+		    "\",\"is_root_device\":false,\"is_read_only\":true}" },
+		{ "PUT /drives/disk",
+		    "{\"drive_id\":\"disk\",\"path_on_host\":\"" SBX_VM_DISK
+		    "\",\"is_root_device\":false,\"is_read_only\":false}" },
+		{ "PUT /vsock", "{\"guest_cid\":3,\"uds_path\":\"/run/vsock\"}" },
+		{ "PUT /entropy", "{}" },
+		{ "PUT /actions", "{\"action_type\":\"InstanceStart\"}" },
+	};
+	for (size_t i = 0; i < SBX_COUNT(steps); i++)
+		if (call(steps[i][0], steps[i][1], NULL, e) == -1)
+			return -1;
+	return 0;
+}
+
+/* Until the agent listens, Firecracker answers by closing the connection. */
+static int
+reach_guest(const struct sbx_vm *vm, struct sbx_error *e)
+{
+	static const char hello[] = "CONNECT " PORT "\n";
+
+	do {
+		SBX_AUTOCLOSE int link = sbx_vm_connect(vm, "vsock");
+		SBX_AUTOBUF struct sbx_buf line = { 0 };
+
+		if (link != -1 && sbx_write_all(link, hello, strlen(hello)) == 0 &&
+		    sbx_line_read(link, &line, 64, vm->deadline, NULL, e) == 0 &&
+		    sbx_after(line.data, "OK ") != NULL)
+			return sbx_take_fd(&link);
+	} while (sbx_vm_linger(vm, e) == 0);
+	return -1;
+}
+
+static int
+boot_guest(struct sbx_vm *vm, struct sbx_error *e)
+{
+	static const char load[] =
+	    "{\"snapshot_path\":\"" SBX_VM_STATE
+	    "\",\"resume_vm\":true,"
+	    "\"mem_backend\":{\"backend_type\":\"File\",\"backend_path\":\"" SBX_VM_MEMORY "\"}}";
+
+	while ((api = sbx_vm_connect(vm, "api")) == -1)
+		if (sbx_vm_linger(vm, e) == -1)
+			return -1;
+	if (check_version(vm, e) == -1 ||
+	    (vm->snapshot != NULL ? call("PUT /snapshot/load", load, NULL, e) : configure(vm, e)) == -1)
+		return -1;
+	return reach_guest(vm, e);
+}
+
+static int
+open_output(const struct sbx_vm *vm, const char *inside)
+{
+	return openat(vm->dir, strrchr(inside, '/') + 1, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+}
+
+/*
+ * A snapshot must follow every pause: 1.16.1 delivers nothing over vsock after a resume until the guest has
+ * answered the reset that only a snapshot sends, even one that then fails.
+ */
+static int
+save(struct sbx_vm *vm, int state, int memory, struct sbx_error *e)
+{
+	static const char create[] = "{\"snapshot_path\":\"" SBX_VM_NEW_STATE
+				     "\",\"mem_file_path\":\"" SBX_VM_NEW_MEMORY "\"}";
+	SBX_AUTOCLOSE int new_state = open_output(vm, SBX_VM_NEW_STATE);
+	SBX_AUTOCLOSE int new_memory = open_output(vm, SBX_VM_NEW_MEMORY);
+
+	if (new_state == -1 || new_memory == -1)
+		return sbx_fail(e, errno, "open the VMM's files");
+	if (call("PATCH /vm", "{\"state\":\"Paused\"}", NULL, e) == -1)
+		return -1;
+	stopped = true;
+	patience_ms = SBX_VM_SAVE_MS;
+
+	int result = call("PUT /snapshot/create", create, NULL, e);
+	patience_ms = SBX_REPLY_MS;
+	if (result == 0 &&
+	    (sbx_copy_squeezed(new_state, state) == -1 || sbx_copy_squeezed(new_memory, memory) == -1))
+		result = sbx_fail(e, errno, "write the snapshot");
+	if ((ftruncate(new_state, 0) == -1 || ftruncate(new_memory, 0) == -1) && result == 0)
+		result = sbx_fail(e, errno, "empty the VMM's files");
+	return result;
+}
+
+static int
+carry_on(struct sbx_vm *vm, int link, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int former = link;
+
+	if (stopped && call("PATCH /vm", "{\"state\":\"Resumed\"}", NULL, e) == -1)
+		return -1;
+	stopped = false;
+	return reach_guest(vm, e);
+}
+
+static int
+start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
+{
+	static const struct sbx_vmm firecracker = { "--vsock=" PORT, kernel_args, prepare, boot_guest, save,
+		carry_on, true };
+
+	return sbx_vm_start(&firecracker, m, boot, e);
+}
+
+const struct sbx_provider sbx_provider_firecracker = { "firecracker", probe, start, sbx_vm_dial,
+	sbx_vm_set_paused, sbx_vm_save, sbx_vm_halt, .installed = installed, .own_kernel = true };

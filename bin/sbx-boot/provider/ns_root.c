@@ -1,0 +1,164 @@
+#include "sbx-boot/provider/ns_root.h"
+
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/units.h"
+#include "jail/mount.h"
+#include "sbx-boot/collector/leftovers.h"
+#include "sbx-boot/provider/disk.h"
+#include "state/home.h"
+#include "wire/unix.h"
+
+enum { FD_DISK, FD_USR, MOUNT_FDS };
+
+int
+sbx_ns_root_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const struct sbx_boot *boot,
+    const struct sbx_idmap *ids, struct sbx_error *e)
+{
+	const struct sbx_limits *limits = &boot->limits;
+
+	/* The jail uses the tmpfs only if it gets no disk. As a default it would eat the memory. */
+	*r = (struct sbx_ns_root){ .id = m->id,
+		.ids = ids,
+		.disk_bytes = limits->disk.value,
+		.tmpfs_bytes = limits->disk.asked ? limits->disk.value : 0,
+		.shm_bytes = sbx_shm_bytes(limits),
+		.host.dir = -1,
+		.disk = -1,
+		.handover = { -1, -1 } };
+	if (sbx_ns_root_find(r, boot, e) == -1 ||
+	    (r->image.host_usr && sbx_host_layer_open(ids, &r->host, e) == -1))
+		return -1;
+	m->config = r->image.config;
+	/* The sandbox's root writes in there. The sandbox's own directory keeps other users out. */
+	if (mkdirat(m->dir, SBX_NS_SCRATCH, 0700) == -1 || fchmodat(m->dir, SBX_NS_SCRATCH, 0777, 0) == -1 ||
+	    (r->tmpfs_bytes != 0 && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, r->handover) == -1))
+		return sbx_fail(e, errno, "prepare sandboxes/%s", m->id);
+	return 0;
+}
+
+/* The keeper holds the disk until it exits, so that "stop" does not wait for its release. */
+int
+sbx_ns_root_send(struct sbx_ns_root *r, struct sbx_machine *m, const struct sbx_jail *jail,
+    struct sbx_error *e)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/user", jail->pid);
+	m->userns = open(path, O_RDONLY | O_CLOEXEC);
+	m->ended = jail->pidfd;
+	sbx_closep(&r->handover[1]);
+
+	SBX_AUTOCLOSE int usr = r->image.host_usr ? sbx_ns_host_map_usr(m->userns) : -1;
+	if (r->disk_bytes != 0 && (r->disk = sbx_disk_loop(m->dir, r->disk_bytes, r->ids, e)) == -1 &&
+	    e->code != SBX_UNSUPPORTED)
+		return -1;
+	sbx_jail_send(jail, (int[]){ [FD_DISK] = r->disk, [FD_USR] = usr }, MOUNT_FDS);
+	return sbx_leftover_process(m->dir, jail->pid, e);
+}
+
+int
+sbx_ns_root_gather(struct sbx_ns_root *r, struct sbx_error *e)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "sandboxes/%s/" SBX_NS_SCRATCH, r->id);
+	if ((r->lower = open(r->image.tree, SBX_O_PATH)) == -1)
+		return sbx_fail(e, errno, "open %s", r->image.tree);
+	r->usr_lower = r->layer = r->base = -1;
+	if (r->image.host_usr &&
+	    ((r->layer = open(r->host.path, SBX_O_PATH)) == -1 ||
+		(r->base = openat(r->layer, SBX_LAYER_TREE, SBX_O_PATH)) == -1))
+		return sbx_fail(e, errno, "open %s", r->host.path);
+	if (r->usr_layer[0] != '\0' && (r->usr_lower = open(r->usr_layer, SBX_O_PATH | O_NOFOLLOW)) == -1)
+		return sbx_fail(e, errno, "open %s", r->usr_layer);
+	if ((r->scratch = open(path, SBX_O_PATH)) == -1)
+		return sbx_fail(e, errno, "open %s", path);
+	return 0;
+}
+
+/* The layers are named by descriptor, so no host path shows inside, and commas and colons in one do no harm.
+ */
+int
+sbx_ns_overlay(int middle, int lower, int scratch, const char *upper, const char *work, struct sbx_error *e)
+{
+	char paths[3][64];
+	/* Unless volatile, unmounting would sync the whole file system below. */
+	const char *options[] = { "source", "overlay", "lowerdir", paths[0], "upperdir", paths[1], "workdir",
+		paths[2], "userxattr", "", "volatile", "", NULL };
+
+	snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d", middle != -1 ? middle : lower);
+	if (middle != -1 && lower != -1)
+		snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d:/proc/self/fd/%d", middle, lower);
+	snprintf(paths[1], sizeof(paths[1]), "/proc/self/fd/%d/%s", scratch, upper);
+	snprintf(paths[2], sizeof(paths[2]), "/proc/self/fd/%d/%s", scratch, work);
+	if (mkdirat(scratch, upper, 0755) == -1 || mkdirat(scratch, work, 0700) == -1)
+		return sbx_fail(e, errno, "make the sandbox's disk");
+
+	int fd = sbx_mount_new("overlay", options, MOUNT_ATTR_NODEV, e);
+	if (fd == -1 && (e->errnum == EINVAL || e->errnum == EPERM || e->errnum == ENODEV))
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "%s: this needs Linux 5.14 with overlayfs, and SBX_HOME (%s) on a local file system "
+		    "such as ext4, XFS, Btrfs or tmpfs",
+		    e->msg, sbx_home_path());
+	return fd;
+}
+
+static int
+open_scratch(const struct sbx_ns_root *r, struct sbx_error *e)
+{
+	char size[24], inodes[24];
+	const char *options[] = { "size", size, "nr_inodes", inodes, "mode", "700", NULL };
+
+	if (r->disk == -1 && r->tmpfs_bytes == 0)
+		return r->scratch;
+	snprintf(size, sizeof(size), "%lld", (long long)r->tmpfs_bytes);
+	snprintf(inodes, sizeof(inodes), "%lld", (long long)r->tmpfs_bytes / 4096);
+
+	int disk = r->disk != -1 ? r->disk : sbx_mount_new("tmpfs", options, MOUNT_ATTR_NODEV, e);
+	return disk == -1 || sbx_mount_attach(disk, r->scratch, "", e) == -1 ? -1 : disk;
+}
+
+static bool
+in_memory(const struct sbx_ns_root *r)
+{
+	return r->disk == -1 && r->tmpfs_bytes != 0;
+}
+
+int
+sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
+{
+	int fds[MOUNT_FDS];
+
+	if (sbx_jail_receive(link, fds, MOUNT_FDS, e) == -1)
+		return -1;
+	r->disk = fds[FD_DISK];
+	r->usr = fds[FD_USR];
+
+	int scratch = open_scratch(r, e);
+	if (scratch == -1)
+		return -1;
+
+	SBX_AUTOCLOSE int root = sbx_ns_overlay(r->lower, r->base, scratch, "upper", "work", e);
+	if (root == -1 || sbx_mount_attach(root, r->lower, "", e) == -1 ||
+	    (r->image.host_usr && sbx_ns_host_mount(r, link, scratch, root, e) == -1))
+		return -1;
+	if (in_memory(r) && sbx_send_fds(r->handover[1], "", 1, &scratch, 1) == -1)
+		return sbx_fail(e, errno, "hand over the sandbox's disk");
+	return sbx_take_fd(&root);
+}
+
+void
+sbx_ns_root_settle(struct sbx_ns_root *r, struct sbx_limits *limits)
+{
+	char byte;
+
+	if (in_memory(r))
+		sbx_recv_fds(r->handover[0], &byte, 1, &r->disk, 1);
+	else if (r->disk == -1)
+		limits->disk.value = 0;
+	sbx_closep(&r->handover[0]);
+}

@@ -1,0 +1,299 @@
+/* The qemu provider: QEMU's microvm machine, spoken to over QMP. */
+#include <poll.h>
+#include <string.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "base/program.h"
+#include "base/sparse.h"
+#include "base/units.h"
+#include "kernel/arch.h"
+#include "sbx-boot/provider/provider.h"
+#include "sbx-boot/provider/qemu_stream.h"
+#include "sbx-boot/vm/vm.h"
+#include "wire/message.h"
+
+static int monitor = -1, port = -1;
+static bool stopped;
+
+static bool
+has_kvm(void)
+{
+	struct sbx_error e;
+
+	return sbx_kvm_usable(&e) == 0;
+}
+
+static int
+find(char path[PATH_MAX], struct sbx_error *e)
+{
+	if (!sbx_find_program(SBX_QEMU_PROGRAM, path))
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    SBX_QEMU_PROGRAM " is not installed (Debian package " SBX_QEMU_PACKAGE ")");
+	return 0;
+}
+
+/* Emulation is no security boundary, so without KVM only the jail counts. */
+static int
+probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, struct sbx_error *e)
+{
+	char path[PATH_MAX];
+
+	*isolation = sbx_kvm_usable(e) == 0 ? SBX_VM : SBX_CONTAINER;
+	if (*isolation != SBX_VM && !named)
+		return -1;
+	return find(path, e) == 0 ? sbx_vm_probe(boot, e) : -1;
+}
+
+static bool
+installed(void)
+{
+	char path[PATH_MAX];
+	struct sbx_error ignored;
+
+	return find(path, &ignored) == 0 && sbx_kvm_present();
+}
+
+static const char *
+kernel_args(void)
+{
+	return has_kvm() ? SBX_QEMU_KERNEL_ARGS : sbx_emulated_kernel_args();
+}
+
+static void
+add(struct sbx_vm *vm, const char *option, const char *value)
+{
+	sbx_list_add(&vm->argv, option);
+	if (value != NULL)
+		sbx_list_add(&vm->argv, value);
+}
+
+static void
+add_number(struct sbx_vm *vm, const char *option, const char *prefix, int64_t value)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+
+	sbx_buf_printf(&text, "%s%lld", prefix, (long long)value);
+	add(vm, option, text.data);
+}
+
+static void
+add_source(struct sbx_vm *vm)
+{
+	if ((vm->maps_memory_only = vm->snapshot != NULL)) {
+		add_number(vm, "-object",
+		    "memory-backend-file,id=" SBX_QEMU_RAM ",mem-path=" SBX_VM_MEMORY ",share=off,size=",
+		    vm->memory_mib * SBX_MIB);
+		add(vm, "-incoming", "defer");
+		return;
+	}
+	add_number(vm, "-object", "memory-backend-ram,id=" SBX_QEMU_RAM ",size=", vm->memory_mib * SBX_MIB);
+	add(vm, "-kernel", SBX_VM_KERNEL);
+	add(vm, "-initrd", SBX_VM_INITRD);
+	add(vm, "-append", vm->kernel_args.data);
+}
+
+static int
+prepare(struct sbx_vm *vm, struct sbx_error *e)
+{
+	static const char *const fixed[][2] = {
+		{ "-nodefaults", NULL },
+		{ "-no-user-config", NULL },
+		{ "-no-reboot", NULL },
+		{ "-display", "none" },
+		{ "-chardev", "file,id=console,path=/dev/fdset/1,append=on" },
+		{ "-serial", "chardev:console" },
+		{ "-global", "migration.send-configuration=off" },
+		{ "-global", "migration.store-global-state=off" },
+		{ "-machine", SBX_QEMU_MACHINE ",memory-backend=" SBX_QEMU_RAM },
+		{ "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny" },
+		{ "-drive",
+		    "id=image,file=" SBX_VM_IMAGE ",format=raw,if=none,readonly=on,file.locking=off" },
+		{ "-drive", "id=disk,file=" SBX_VM_DISK ",format=raw,if=none,cache=unsafe,file.locking=off" },
+		{ "-device", "virtio-blk-device,drive=image" },
+		{ "-device", "virtio-blk-device,drive=disk" },
+		{ "-device", "virtio-rng-device" },
+		{ "-device", "virtio-serial-device,max_ports=2" },
+		{ "-device", "virtserialport,chardev=port,nr=1" },
+		{ "-mon", "chardev=monitor,mode=control" },
+	};
+	int monitors[2], ports[2];
+
+	if (find(vm->program, e) == -1)
+		return -1;
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, monitors) == -1 ||
+	    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ports) == -1)
+		return sbx_fail(e, errno, "socketpair");
+	monitor = monitors[0];
+	port = ports[0];
+	vm->kvm = has_kvm();
+
+	add(vm, vm->program, NULL);
+	add(vm, "-accel", vm->kvm ? "kvm" : "tcg,tb-size=128");
+	add(vm, "-cpu", vm->kvm ? SBX_QEMU_KVM_CPU : SBX_QEMU_EMULATED_CPU);
+	add_source(vm);
+	add_number(vm, "-add-fd", "set=1,fd=", vm->console);
+	add_number(vm, "-smp", "", vm->cpus);
+	add_number(vm, "-m", "", vm->memory_mib);
+	add_number(vm, "-chardev", "socket,id=monitor,fd=", vm->inherited[0] = monitors[1]);
+	add_number(vm, "-chardev", "socket,id=port,fd=", vm->inherited[1] = ports[1]);
+	for (size_t i = 0; i < SBX_COUNT(fixed); i++)
+		add(vm, fixed[i][0], fixed[i][1]);
+	return 0;
+}
+
+/* Any events come in between, and are passed over. */
+static json_object *
+await_answer(const char *key, struct sbx_error *e)
+{
+	for (int64_t deadline = sbx_now() + SBX_REPLY_MS; sbx_now() < deadline;) {
+		SBX_AUTOPUT json_object *line = sbx_message_read(monitor, deadline, NULL, e);
+		const char *problem = sbx_json_str(sbx_json_get(line, "error"), "desc");
+
+		if (problem != NULL)
+			sbx_error_set(e, SBX_INTERNAL, "QEMU refused a command: %s", problem);
+		if (line == NULL || problem != NULL)
+			return NULL;
+		if (sbx_json_get(line, key) != NULL)
+			return json_object_get(sbx_json_get(line, key));
+	}
+	sbx_wire_lost(e, ETIMEDOUT);
+	return NULL;
+}
+
+/* arguments is JSON, and passed may be -1. */
+static json_object *
+query(const char *name, const char *arguments, int passed, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_json_object();
+
+	sbx_json_set_str(request, "execute", name);
+	sbx_json_set(request, "arguments", sbx_json_parse(arguments, strlen(arguments), e));
+	return sbx_message_send(monitor, request, passed, e) == 0 ? await_answer("return", e) : NULL;
+}
+
+static int
+command(const char *name, const char *arguments, int passed, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *answer = query(name, arguments, passed, e);
+
+	return answer != NULL ? 0 : -1;
+}
+
+/* Returns our end of the stream on which a migration in or out has begun. */
+static int
+migrate(const char *how, struct sbx_error *e)
+{
+	struct timeval patience = { SBX_REPLY_MS / 1000, 0 };
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
+		return sbx_fail(e, errno, "socketpair");
+
+	SBX_AUTOCLOSE int near = pair[0];
+	SBX_AUTOCLOSE int far = pair[1];
+	setsockopt(near, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(near, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	if (command("getfd", "{\"fdname\":\"stream\"}", far, e) == -1 ||
+	    command(how, "{\"uri\":\"fd:stream\"}", -1, e) == -1)
+		return -1;
+	return sbx_take_fd(&near);
+}
+
+/* Returns the index of the status that it came to. */
+static int
+await_status(const struct sbx_vm *vm, const char *question, const char *const *wanted, struct sbx_error *e)
+{
+	do {
+		SBX_AUTOPUT json_object *answer = query(question, "{}", -1, e);
+
+		if (answer == NULL)
+			return -1;
+		for (int i = 0; wanted[i] != NULL; i++)
+			if (sbx_json_is(answer, "status", wanted[i]))
+				return i;
+	} while (sbx_vm_linger(vm, e) == 0);
+	return -1;
+}
+
+/* Bytes that reached the port before the guest runs could raise an interrupt that the load then wipes out. */
+static int
+load(const struct sbx_vm *vm, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int state = openat(vm->snapshot->dir, SBX_SNAPSHOT_DATA "/state", SBX_O_FILE);
+	SBX_AUTOCLOSE int stream = state == -1 ? sbx_fail(e, errno, "open the snapshot's state") :
+						 migrate("migrate-incoming", e);
+	ssize_t n = -1;
+
+	while (stream != -1 && (n = sendfile(stream, state, NULL, SBX_VM_MAX_STATE)) > 0)
+		continue;
+	if (n == -1)
+		return stream == -1 ? -1 : sbx_wire_lost(e, errno);
+	sbx_closep(&stream);
+	return await_status(vm, "query-status", (const char *[]){ "running", NULL }, e);
+}
+
+static int
+boot_guest(struct sbx_vm *vm, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *greeting = await_answer("QMP", e);
+	json_object *version = sbx_json_get(sbx_json_get(greeting, "version"), "qemu");
+
+	if (greeting == NULL ||
+	    sbx_vm_check_host(vm, "QEMU", sbx_json_int(version, "major", 0),
+		sbx_json_int(version, "minor", 0), e) == -1 ||
+	    command("qmp_capabilities", "{}", -1, e) == -1 || (vm->snapshot != NULL && load(vm, e) == -1))
+		return -1;
+	return port;
+}
+
+static int
+save(struct sbx_vm *vm, int state, int memory, struct sbx_error *e)
+{
+	static const char *const ends[] = { "completed", "failed", "cancelled", NULL };
+	struct sbx_error later;
+
+	stopped = true;
+	if (command("stop", "{}", -1, e) == -1 ||
+	    command("migrate-set-parameters", "{\"max-bandwidth\":1099511627776}", -1, e) == -1)
+		return -1;
+
+	SBX_AUTOCLOSE int stream = migrate("migrate", e);
+	if (stream == -1)
+		return -1;
+
+	int split = sbx_qemu_split(stream,
+	    &(struct sbx_qemu_parts){ state, memory, vm->memory_mib * SBX_MIB, SBX_VM_MAX_STATE }, e);
+	sbx_closep(&stream);
+
+	int end = await_status(vm, "query-migrate", ends, split == 0 ? e : &later);
+	if (split == 0 && end > 0)
+		return sbx_refuse(e, SBX_INTERNAL, "QEMU could not save the guest");
+	return split == 0 ? end : -1;
+}
+
+/* QEMU calls a migration over a moment before it lets the guest be started again. */
+static int
+carry_on(struct sbx_vm *vm, int link, struct sbx_error *e)
+{
+	if (stopped &&
+	    (await_status(vm, "query-status", (const char *[]){ "paused", "postmigrate", "running", NULL },
+		 e) == -1 ||
+		command("cont", "{}", -1, e) == -1))
+		return -1;
+	stopped = false;
+	return link;
+}
+
+static int
+start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
+{
+	static const struct sbx_vmm qemu = { "--serial=1", kernel_args, prepare, boot_guest, save, carry_on,
+		false };
+
+	return sbx_vm_start(&qemu, m, boot, e);
+}
+
+const struct sbx_provider sbx_provider_qemu = { "qemu", probe, start, sbx_vm_dial, sbx_vm_set_paused,
+	sbx_vm_save, sbx_vm_halt, .installed = installed, .own_kernel = true };

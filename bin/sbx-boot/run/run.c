@@ -1,0 +1,170 @@
+/* Start, copy in, run, copy out, stop. This process owns the sandbox, which so ends with it. */
+#include "sbx-boot/run/run.h"
+
+#include <string.h>
+
+#include "base/program.h"
+#include "client/connect.h"
+#include "client/start.h"
+#include "image/image.h"
+#include "pool/take.h"
+#include "record/choice.h"
+#include "record/record.h"
+#include "sbx-boot/launch.h"
+#include "sbx-boot/provider/provider.h"
+
+static bool
+keep_record(json_object *record, void *sandbox, int *status)
+{
+	*(json_object **)sandbox = sbx_record_new(sbx_json_str(record, "id"));
+	return true;
+}
+
+/* Returns a record with the new sandbox's id, or NULL once the failure has been reported. */
+static json_object *
+start(const struct run_options *o, char *argv[])
+{
+	SBX_AUTO(sbx_boot_free) struct sbx_boot boot = sbx_boot_new(json_object_get(o->sandbox.spec));
+	const struct sbx_provider *provider;
+	json_object *sandbox = NULL;
+	struct sbx_error e;
+	char path[PATH_MAX];
+
+	if (sbx_boot_resolve(&boot, &e) == -1 || sbx_provider_choose(&boot, &provider, path, &e) == -1) {
+		sbx_start_fail(&o->cli, &e);
+	} else if (provider != NULL) {
+		sbx_launch(&(struct sbx_launch){ .provider = provider,
+		    .boot = &boot,
+		    .cli = &o->cli,
+		    .argv = argv,
+		    .deliver = keep_record,
+		    .arg = &sandbox });
+	} else {
+		SBX_AUTOPUT json_object *record = sbx_start_ask(path, boot.spec, NULL, &e);
+
+		if (record != NULL)
+			keep_record(record, &sandbox, NULL);
+		else
+			sbx_start_fail(&o->cli, &e);
+	}
+	return sandbox;
+}
+
+static json_object *
+take(const struct run_options *o, char *argv[])
+{
+	SBX_AUTO(sbx_taker_close) struct sbx_taker t;
+	SBX_AUTOPUT json_object *record = NULL;
+	json_object *sandbox = NULL;
+	struct sbx_error e;
+	int keeper, taken = sbx_taker_open(&t, o->pool, o->sandbox.spec, &e);
+
+	if (taken == 0)
+		taken = sbx_taker_next(&t, &record, &keeper, &e);
+	if (taken == 1) {
+		keep_record(record, &sandbox, NULL);
+		sbx_keeper_dismiss(keeper, true);
+		sbx_taker_count(&t, "pool", 1);
+	} else if (taken == 0 && sbx_taker_fall_back(&t, &e) == 0) {
+		sandbox = start(o, argv);
+		sbx_taker_count(&t, sandbox != NULL ? sbx_json_str(t.spec, "source") : NULL, 1);
+	} else {
+		sbx_start_fail(&o->cli, &e);
+	}
+	return sandbox;
+}
+
+/* A host file whose name has a colon is no pair. */
+static void
+add_paths(struct sbx_list *argv, const char *pair, bool get)
+{
+	const char *colon = get ? strchr(pair, ':') : strrchr(pair, ':');
+
+	if (!get && access(pair, F_OK) == 0)
+		colon = NULL;
+
+	SBX_AUTOFREE char *source =
+	    sbx_must(strndup(pair, colon != NULL ? (size_t)(colon - pair) : strlen(pair)));
+	sbx_list_add(argv, "--");
+	sbx_list_add(argv, source);
+	sbx_list_add(argv, colon != NULL ? colon + 1 : ".");
+}
+
+/* Goes on after a failure, and returns the status of the last that failed. */
+static int
+copy(const struct run_options *o, json_object *sandbox, bool get)
+{
+	const struct sbx_list *pairs = get ? &o->gets : &o->puts;
+	const char *user = o->command.exec.user;
+	const char *words[] = { "sbx-fs", get ? "get" : "put", "-s", sbx_json_str(sandbox, "id"),
+		user != NULL ? "-u" : NULL, user, get ? "--rescue" : NULL,
+		get && o->with_git ? "--with-git" : NULL, get && o->force ? "--force" : NULL };
+	int failed = SBX_EXIT_OK;
+	struct sbx_error e;
+
+	for (size_t i = 0; i < pairs->len; i++) {
+		SBX_AUTOLIST struct sbx_list argv = { 0 };
+
+		for (size_t w = 0; w < SBX_COUNT(words); w++)
+			if (words[w] != NULL)
+				sbx_list_add(&argv, words[w]);
+		add_paths(&argv, pairs->items[i], get);
+
+		pid_t pid = sbx_spawn(&(struct sbx_spawn){ .tool = "sbx-fs",
+					  .argv = argv.items,
+					  .stdio = { 0, 1, 2 } },
+		    &e);
+		int status = pid != -1 ? sbx_wait_status(pid) : sbx_cli_fail(&e, SBX_EXIT_FAILED);
+		failed = status != SBX_EXIT_OK ? status : failed;
+	}
+	return failed;
+}
+
+static void
+hint_image(const char *word)
+{
+	struct sbx_error e;
+	char path[PATH_MAX];
+
+	if (word[0] != '.' && word[0] != '/' &&
+	    (!sbx_find_program(word, path) ||
+		(sbx_name_check(word, &e) == 0 && sbx_image_check(word, &e) == 0)))
+		sbx_warn("an image is named by an option: sbx-run -i %s -- COMMAND", word);
+}
+
+static int
+work(struct run_options *o, json_object *sandbox)
+{
+	struct sbx_error e;
+	int status = copy(o, sandbox, false);
+
+	if (status != SBX_EXIT_OK)
+		return status == SBX_EXIT_USAGE ? status : SBX_EXIT_OWN_FAILURE;
+
+	int result = sbx_direct_run(&o->command, sandbox, -1, &e);
+	status = sbx_direct_conclude(&o->command, sandbox, o->cli.output, result == -1 ? &e : NULL);
+	if (status == 127 && o->doubtful != NULL)
+		hint_image(o->doubtful);
+	return copy(o, sandbox, true) != SBX_EXIT_OK && status == 0 ? SBX_EXIT_OWN_FAILURE : status;
+}
+
+int
+sbx_run_main(int argc, char *argv[])
+{
+	static struct run_options o;
+	struct sbx_error e;
+
+	run_parse(&o, argc, argv);
+	/* A token from the environment is some other sandbox's. */
+	unsetenv("SBX_TOKEN");
+	unsetenv("SBX_ENDPOINT");
+
+	SBX_AUTOPUT json_object *sandbox = o.pool != NULL ? take(&o, argv) : start(&o, argv);
+	if (sandbox == NULL)
+		return SBX_EXIT_OWN_FAILURE;
+
+	int status = work(&o, sandbox);
+	if (sbx_stop(sandbox, false, &e) == -1)
+		return sbx_cli_fail(&e, status != 0 ? status : SBX_EXIT_OWN_FAILURE);
+	return status;
+}

@@ -1,0 +1,18 @@
+/* sbx-run: one command in a fresh sandbox. */
+#pragma once
+
+#include "client/direct.h"
+#include "spec/options.h"
+
+struct run_options {
+	struct sbx_cli cli;
+	struct sbx_spec_options sandbox;
+	struct sbx_command_options command;
+	const char *pool;
+	struct sbx_list puts, gets; /* each is SRC[:DEST] */
+	bool with_git, force;
+	const char *doubtful; /* the command's first word, if that may have been meant as the image */
+};
+
+/* Exits on a usage error. */
+void run_parse(struct run_options *o, int argc, char *const argv[]);

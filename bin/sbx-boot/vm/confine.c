@@ -1,0 +1,192 @@
+/* The jail of a VMM: no capabilities, no network, and a root that holds only what the guest is made of. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/program.h"
+#include "base/units.h"
+#include "jail/cgroup.h"
+#include "jail/mount.h"
+#include "jail/privilege.h"
+#include "sbx-boot/collector/leftovers.h"
+#include "sbx-boot/vm/vm.h"
+
+/* Beyond the guest's memory and processors: the VMM's own, and an emulator's translated code. */
+enum { OVERHEAD_MIB = 384, OVERHEAD_THREADS = 128, OVERHEAD_MILLICPUS = 100 };
+
+/* What Firecracker's jailer allows. A guest can make its VMM open a socket for each vsock connection. */
+enum { MAX_FILES = 2048 };
+
+/* For a VMM that is not static. */
+static const char *const libraries[] = { "/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib",
+	"/usr/share/qemu", "/usr/share/seabios", "/usr/local/share/qemu" };
+
+struct cell {
+	struct sbx_vm *vm;
+	struct sbx_idmap ids;
+	int program, views[SBX_COUNT((struct sbx_vm){ 0 }.files)];
+	int dev; /* a /dev with a node for KVM, or -1 */
+	int mount_point;
+	bool is_static;
+};
+
+static int
+gather(void *arg, struct sbx_error *e)
+{
+	struct cell *c = arg;
+
+	if (sbx_cgroup_join(&c->vm->cgroup, e) == -1)
+		return -1;
+	for (size_t i = 0; i < c->vm->file_count; i++) {
+		const struct sbx_vm_file *file = &c->vm->files[i];
+
+		if ((c->views[i] = (file->writable ? sbx_mount_clone : sbx_mount_view)(file->outside, e)) ==
+		    -1)
+			return -1;
+	}
+	if (c->program == -1 && (c->program = sbx_mount_view(c->vm->program, e)) == -1)
+		return -1;
+	return (c->mount_point = open(".", SBX_O_PATH)) != -1 ? 0 : sbx_fail(e, errno, "open SBX_HOME");
+}
+
+static int
+fill_root(const struct cell *c, int root, struct sbx_error *e)
+{
+	if (sbx_make_dirs(root, "vm", 0755, e) == -1 || sbx_make_dirs(root, "dev", 0755, e) == -1 ||
+	    sbx_make_dirs(root, "run", 0755, e) == -1 ||
+	    (c->dev != -1 && sbx_mount_attach(c->dev, root, "dev", e) == -1) ||
+	    sbx_mount_file(sbx_mount_clone("/dev/null", e), root, "/dev/null", e) == -1 ||
+	    sbx_mount_file(sbx_mount_clone("/dev/urandom", e), root, "/dev/urandom", e) == -1 ||
+	    (c->vm->kvm && c->dev == -1 &&
+		sbx_mount_file(sbx_mount_clone("/dev/kvm", e), root, "/dev/kvm", e) == -1))
+		return -1;
+	/* QEMU finds its modules and firmware by paths through its own directory. */
+	if (sbx_make_dirs(root, "usr/bin", 0755, e) == -1 ||
+	    sbx_make_dirs(root, "usr/local/bin", 0755, e) == -1)
+		return -1;
+	for (size_t i = 0; i < c->vm->file_count; i++)
+		if (sbx_mount_file(c->views[i], root, c->vm->files[i].inside, e) == -1)
+			return -1;
+	for (size_t i = 0; !c->is_static && i < SBX_COUNT(libraries); i++)
+		if (sbx_make_dirs(root, libraries[i] + 1, 0755, e) == -1 ||
+		    sbx_mount_expose(libraries[i], root, libraries[i] + 1, e) == -1)
+			return -1;
+	return 0;
+}
+
+/*
+ * QEMU opens a memory file for writing even to map it privately, but no clone's VMM may write what all of
+ * them share. So it gets the file read-only as its stdin, and a filter makes that one open(2) return 0.
+ */
+static int
+lend_memory(struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int memory = open(SBX_VM_MEMORY, O_RDONLY | O_CLOEXEC);
+
+	if (memory == -1)
+		return sbx_fail(e, errno, "open the snapshot's memory");
+	return sbx_filter_install(SBX_FILTER_LEND_STDIN, e) == 0 ? sbx_take_fd(&memory) : -1;
+}
+
+/* Nothing in the jail can raise the hard limit, so a caller's lower one stays. */
+static int
+limit_files(void)
+{
+	rlim_t most = (rlim_t)sbx_allow_many_files();
+
+	most = SBX_MIN(most, MAX_FILES);
+	return setrlimit(RLIMIT_NOFILE, &(struct rlimit){ most, most });
+}
+
+static int
+enter(void *arg, int link, struct sbx_error *e)
+{
+	static const char *const options[] = { "mode", "755", "size", "1m", "nr_inodes", "128", NULL };
+	const struct cell *c = arg;
+	int64_t memory = c->vm->memory_mib * SBX_MIB,
+		largest = memory > c->vm->disk_bytes ? memory : c->vm->disk_bytes;
+	struct rlimit size = { (rlim_t)largest, (rlim_t)largest }, none = { 0, 0 };
+	int stdio[] = { -1, c->vm->console, c->vm->console };
+	int root = sbx_mount_new("tmpfs", options, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC,
+	    e);
+
+	if (root == -1 || sbx_mount_attach(root, c->mount_point, "", e) == -1 ||
+	    fill_root(c, root, e) == -1 || sbx_mount_pivot(root, e) == -1)
+		return -1;
+	/* The keeper, under another uid, connects to the VMM's sockets. Nobody else can see them. */
+	umask(0);
+	for (size_t i = 0; i < SBX_COUNT(c->vm->inherited); i++)
+		fcntl(c->vm->inherited[i], F_SETFD, 0);
+	fcntl(c->vm->console, F_SETFD, 0);
+	if (setrlimit(RLIMIT_FSIZE, &size) == -1 || setrlimit(RLIMIT_CORE, &none) == -1 ||
+	    limit_files() == -1 || prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == -1)
+		return sbx_fail(e, errno, "confine the VMM");
+	if (sbx_filter_install(SBX_FILTER_WORKLOAD, e) == -1 ||
+	    (c->vm->maps_memory_only && (stdio[0] = lend_memory(e)) == -1))
+		return -1;
+	return sbx_jail_exec(&c->ids, stdio, c->program, c->vm->argv.items, 0, e);
+}
+
+/* The host's /dev/kvm is closed to the jail's uid, so root makes it a node of its own. */
+static int
+own_kvm_node(const struct sbx_idmap *ids, struct sbx_error *e)
+{
+	static const char *const options[] = { "size", "4k", "nr_inodes", "16", NULL };
+	SBX_AUTOCLOSE int fs = sbx_mount_new("tmpfs", options, MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC, e);
+	struct stat st;
+
+	if (fs == -1)
+		return -1;
+	if (stat("/dev/kvm", &st) == -1 || mknodat(fs, "kvm", S_IFCHR | 0600, st.st_rdev) == -1 ||
+	    fchownat(fs, "kvm", ids->uid, ids->gid, 0) == -1 ||
+	    fchownat(fs, "", ids->uid, ids->gid, AT_EMPTY_PATH) == -1)
+		return sbx_fail(e, errno, "make a node for KVM");
+	return sbx_take_fd(&fs);
+}
+
+int
+sbx_vm_confine(struct sbx_vm *vm, struct sbx_machine *m, struct sbx_error *e)
+{
+	static struct cell c;
+	struct sbx_limits limits = { .millicpus.value = (vm->cpus + 1) * 1000,
+		.memory.value = (vm->memory_mib + OVERHEAD_MIB) * SBX_MIB,
+		.pids.value = vm->cpus + OVERHEAD_THREADS };
+	bool root = geteuid() == 0;
+	char path[48];
+
+	/* An ordinary user's VMM keeps that user's ids, since they are what opens /dev/kvm. */
+	c = (struct cell){ vm, { .uid = geteuid(), .gid = getegid() }, .dev = -1 };
+	if (root)
+		sbx_idmap_find(&c.ids);
+	c.program = root ? sbx_mount_view(vm->program, e) : -1;
+	c.is_static = sbx_is_static(vm->program);
+	if ((root && vm->kvm && (c.dev = own_kvm_node(&c.ids, e)) == -1) ||
+	    sbx_cgroup_create(&vm->cgroup,
+		&(struct sbx_cgroup_plan){ m->id, &limits, false, sbx_leftover_cgroup, &m->dir }, e) == -1)
+		return -1;
+	if (vm->millicpus % 1000 != 0 && !vm->cgroup.cpu)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "--cpus with a fraction " SBX_NEEDS_CGROUP, "cpu");
+
+	SBX_AUTOCLOSE int work = vm->cgroup.work[0] != '\0' ? open(vm->cgroup.work, SBX_O_DIR) : -1;
+	if (sbx_jail_start(&vm->jail, &(struct sbx_jail_plan){ &c.ids, work, gather, enter, &c }, e) == -1 ||
+	    sbx_leftover_process(m->dir, vm->jail.pid, e) == -1 || sbx_jail_ready(&vm->jail, e) == -1)
+		return -1;
+	m->ended = vm->jail.pidfd;
+	snprintf(path, sizeof(path), "/proc/%d/root/run", vm->jail.pid);
+	vm->run = open(path, SBX_O_PATH | O_DIRECTORY | O_NOFOLLOW);
+	/* One that has exited already is explained by its console. */
+	if (vm->run == -1 && errno == EACCES && access(vm->program, R_OK) == -1)
+		return sbx_fail(e, errno, "%s must be readable", vm->program);
+	return 0;
+}
+
+int
+sbx_vm_throttle(const struct sbx_vm *vm, struct sbx_error *e)
+{
+	return vm->millicpus % 1000 != 0 ?
+	    sbx_cgroup_set_cpu(&vm->cgroup, vm->millicpus + OVERHEAD_MILLICPUS, e) :
+	    0;
+}

@@ -1,0 +1,103 @@
+/* What every virtual machine provider shares: all but how its VMM is spoken to. */
+#pragma once
+
+#include "jail/cgroup.h"
+#include "jail/jail.h"
+#include "sbx-boot/keeper/keeper.h"
+
+/* The files that a VMM sees: the first two for a boot, or the next two for a restore. */
+#define SBX_VM_KERNEL "/vm/kernel"
+#define SBX_VM_INITRD "/vm/initrd"
+#define SBX_VM_MEMORY "/vm/memory"
+#define SBX_VM_STATE "/vm/state"
+#define SBX_VM_IMAGE "/vm/image"
+/* Only these and /run can be written. The last two are empty except during a save. */
+#define SBX_VM_DISK "/vm/disk"
+#define SBX_VM_NEW_MEMORY "/vm/new-memory"
+#define SBX_VM_NEW_STATE "/vm/new-state"
+
+#define SBX_VM_MAX_STATE (64 << 20)
+/* How long a VMM may take to write out a guest's memory. */
+#define SBX_VM_SAVE_MS 1800000
+
+struct sbx_vm_file {
+	const char *inside;
+	char outside[PATH_MAX]; /* relative to $SBX_HOME */
+	bool writable;
+};
+
+struct sbx_vm {
+	char program[PATH_MAX];
+	bool kvm;
+	int64_t cpus, millicpus, memory_mib, disk_bytes;
+	struct sbx_buf kernel_args;
+	struct sbx_list argv;
+	int inherited[2];      /* descriptors that argv names, or -1 */
+	int console;	       /* the same, and its stdout and stderr too */
+	bool maps_memory_only; /* it asks to write SBX_VM_MEMORY, but never does; see confine.c */
+	struct sbx_vm_file files[6];
+	size_t file_count;
+
+	const struct sbx_snapshot *snapshot; /* to restore, or NULL */
+	char vmm[64];			     /* the VMM's name and release series */
+
+	struct sbx_jail jail;
+	struct sbx_cgroup cgroup;
+	int dir;	  /* the sandbox's */
+	int run;	  /* the VMM's /run */
+	int64_t deadline; /* for the guest's first word */
+};
+
+struct sbx_vmm {
+	/* What tells the agent which transport to use. */
+	const char *agent_option;
+	const char *(*kernel_args)(void); /* its own, each after a space */
+	/* Fills program, kvm, argv and inherited. */
+	int (*prepare)(struct sbx_vm *vm, struct sbx_error *e);
+	/* With the VMM started: boots or restores the guest, and returns the byte stream that leads to it. */
+	int (*boot)(struct sbx_vm *vm, struct sbx_error *e);
+	/* Stops the guest, and fills two empty files. */
+	int (*save)(struct sbx_vm *vm, int state, int memory, struct sbx_error *e);
+	/* Lets it run if it was stopped, and returns the stream again. It takes over the former one. */
+	int (*carry_on)(struct sbx_vm *vm, int link, struct sbx_error *e);
+	bool saves_to_files;
+};
+
+/* vm.c: a machine's life. */
+
+/* What a VMM's own probe need not check: the processor, the image, the limits and the kernel. */
+int sbx_vm_probe(const struct sbx_boot *boot, struct sbx_error *e);
+
+/* A provider's functions. */
+int sbx_vm_start(const struct sbx_vmm *vmm, struct sbx_machine *m, const struct sbx_boot *boot,
+    struct sbx_error *e);
+int sbx_vm_dial(struct sbx_machine *m, struct sbx_error *e);
+int sbx_vm_set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e);
+int sbx_vm_save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e);
+void sbx_vm_halt(struct sbx_machine *m);
+
+/* Waits a moment before another try. Fails if the VMM has exited or the deadline has passed. */
+int sbx_vm_linger(const struct sbx_vm *vm, struct sbx_error *e);
+/* Connects to a socket that the VMM has made in /run. Returns -1 with errno set. */
+int sbx_vm_connect(const struct sbx_vm *vm, const char *name);
+
+/* parts.c: what a machine is made of. */
+
+/* The limits with a machine's defaults filled in. */
+struct sbx_limits sbx_vm_limits(const struct sbx_limits *asked);
+/* Sizes the machine and makes its files. *lock is to be closed once the VMM has them. */
+int sbx_vm_assemble(struct sbx_vm *vm, const struct sbx_vmm *vmm, struct sbx_machine *m,
+    const struct sbx_boot *boot, int *lock, struct sbx_error *e);
+int sbx_vm_store(struct sbx_vm *vm, const struct sbx_vmm *vmm, int data, json_object *meta, bool last,
+    struct sbx_error *e);
+/* Makes the disk writable again, in case a last save was given up. QEMU opens it anew to carry on. */
+int sbx_vm_reclaim_disk(const struct sbx_vm *vm, struct sbx_error *e);
+/* Notes the VMM's release, and refuses a snapshot that is for another, or for another processor. */
+int sbx_vm_check_host(struct sbx_vm *vm, const char *name, int64_t major, int64_t minor, struct sbx_error *e);
+
+/* confine.c: the jail. */
+
+/* Starts vm->program with vm->argv. */
+int sbx_vm_confine(struct sbx_vm *vm, struct sbx_machine *m, struct sbx_error *e);
+/* Holds the VMM to a fraction of a processor, if that was asked for. A boot would crawl under it. */
+int sbx_vm_throttle(const struct sbx_vm *vm, struct sbx_error *e);

@@ -1,0 +1,165 @@
+/* What the client and the log are told of a decision. */
+#include <string.h>
+
+#include "base/units.h"
+#include "sbx-egress/connection.h"
+#include "sbx-egress/socks.h"
+
+/* A client that speaks first does so at once, but may be on a slow host. Only HTTP's port is worth a wait. */
+enum { SULK_MS = 250, HTTP_SULK_MS = 5000, LINGER_MS = 5000, HTTP_PORT = 80 };
+
+/* A fatal "access denied". */
+static const char tls_alert[] = { 21, 3, 3, 0, 2, 2, 49 };
+
+static const struct sbx_address *
+address_of(const struct sbx_connection *c)
+{
+	if (c->verdict.count == 0)
+		return NULL;
+	return &c->verdict.addresses[c->verdict.reason == SBX_REASON_OK && !c->chained ? c->hop :
+											 c->verdict.culprit];
+}
+
+void
+sbx_answer_log(struct sbx_connection *c, const struct sbx_host *host)
+{
+	static const char *const routes[] = { "http", "connect", "socks", "direct" };
+	SBX_AUTOPUT json_object *line = sbx_json_object();
+	enum sbx_reason reason = c->verdict.reason;
+	bool known = host->text[0] != '\0';
+	char text[SBX_ADDRESS_SIZE];
+
+	sbx_json_set_time(line, "time", sbx_wall_clock() / 1000);
+	sbx_json_set_str(line, "id", c->proxy->id);
+	sbx_json_set(line, "host", known ? sbx_must(json_object_new_string(host->text)) : NULL);
+	sbx_json_set(line, "port", known ? sbx_must(json_object_new_int(c->port)) : NULL);
+	sbx_json_set(line, "address",
+	    address_of(c) != NULL ?
+		sbx_must(json_object_new_string(sbx_address_format(address_of(c), text))) :
+		NULL);
+	sbx_json_set_str(line, "verdict",
+	    reason == SBX_REASON_OK || reason == SBX_REASON_UNREACHABLE ? "allow" : "deny");
+	sbx_json_set_str(line, "reason", sbx_reason_name(reason));
+	sbx_json_set_str(line, "rule", c->verdict.rule);
+	sbx_json_set_str(line, "detail", c->detail);
+	sbx_json_set_str(line, "route", routes[c->route]);
+	sbx_log_add(&c->proxy->log, line, reason == SBX_REASON_OK ? &c->entry : NULL);
+	c->undecided = false;
+}
+
+void
+sbx_answer_yes(struct sbx_connection *c)
+{
+	c->up.bytes = c->down.bytes = 0;
+	if (c->route == SBX_BY_CONNECT)
+		sbx_buf_puts(&c->down.pending, "HTTP/1.1 200 Connection established\r\n\r\n");
+	else if (c->route == SBX_BY_SOCKS)
+		sbx_socks_reply(SBX_SOCKS_DONE, &c->down.pending);
+	/* What is ours is not counted. */
+	c->down.bytes -= (int64_t)c->down.pending.len;
+	c->established = c->held = true;
+	c->detail = NULL;
+	c->stage = SBX_RELAYING;
+	c->deadline = c->proxy->now + c->proxy->policy.idle_ms;
+	sbx_answer_log(c, &c->host);
+}
+
+void
+sbx_answer_settle(struct sbx_connection *c, bool orderly)
+{
+	sbx_log_update(&c->proxy->log, &c->entry, c->up.bytes, c->down.bytes > 0 ? c->down.bytes : 0, false);
+	(orderly ? sbx_closep : sbx_socket_abort)(&c->server.fd);
+	sbx_buf_free(&c->up.pending);
+	c->up = (struct sbx_flow){ .ended = c->up.ended };
+}
+
+/* The sandbox is not told a private address, which would map the host's network for it. */
+static void
+explain(const struct sbx_connection *c, const struct sbx_host *host, struct sbx_buf *out)
+{
+	if (host->text[0] != '\0')
+		sbx_buf_printf(out, "%s:%d: ", host->text, c->port);
+	if (c->detail != NULL)
+		sbx_buf_puts(out, c->detail);
+	else
+		sbx_verdict_explain(&c->verdict, out);
+}
+
+/* After a CONNECT, clients show the status line alone. */
+static void
+write_response(const struct sbx_connection *c, const struct sbx_host *host, struct sbx_buf *out)
+{
+	static const char *const statuses[] = { [SBX_REASON_INVALID] = "400 Bad Request",
+		[SBX_REASON_PRIVATE] = "403 Forbidden",
+		[SBX_REASON_POLICY] = "403 Forbidden",
+		[SBX_REASON_DNS] = "502 Bad Gateway",
+		[SBX_REASON_LIMIT] = "503 Service Unavailable",
+		[SBX_REASON_UNREACHABLE] = "502 Bad Gateway" };
+	bool large = c->verdict.reason == SBX_REASON_LIMIT && !c->surplus;
+	SBX_AUTOBUF struct sbx_buf why = { 0 };
+
+	sbx_buf_puts(&why, "sbx-egress: ");
+	explain(c, host, &why);
+	sbx_buf_printf(out,
+	    "HTTP/1.1 %s (%s)\r\nContent-Type: text/plain\r\nX-Content-Type-Options: nosniff\r\nContent-Length: %zu\r\n"
+	    "Connection: close\r\n\r\n%s\n",
+	    large ? "431 Too Large" : statuses[c->verdict.reason], why.data, why.len + 1, why.data);
+}
+
+static enum sbx_socks_code
+socks_code(enum sbx_reason reason)
+{
+	static const enum sbx_socks_code codes[] = { [SBX_REASON_INVALID] = SBX_SOCKS_UNSUPPORTED,
+		[SBX_REASON_PRIVATE] = SBX_SOCKS_NOT_ALLOWED,
+		[SBX_REASON_POLICY] = SBX_SOCKS_NOT_ALLOWED,
+		[SBX_REASON_DNS] = SBX_SOCKS_UNREACHABLE,
+		[SBX_REASON_LIMIT] = SBX_SOCKS_FAILED,
+		[SBX_REASON_UNREACHABLE] = SBX_SOCKS_REFUSED };
+
+	return codes[reason];
+}
+
+void
+sbx_answer_deliver(struct sbx_connection *c)
+{
+	struct sbx_buf *out = &c->down.pending;
+
+	if (c->route == SBX_BY_SOCKS && !c->established) {
+		if (c->stage != SBX_GREETING)
+			sbx_socks_reply(socks_code(c->verdict.reason), out);
+	} else if (c->inspector.speaks == SBX_SPEAKS_HTTP || (c->route != SBX_BY_DIRECT && !c->established)) {
+		sbx_buf_add(out, c->refusal.data, c->refusal.len);
+	} else if (c->inspector.speaks == SBX_SPEAKS_TLS) {
+		sbx_buf_add(out, tls_alert, sizeof(tls_alert));
+	} else {
+		sbx_connection_close(c, false);
+		return;
+	}
+	c->down.ended = true;
+	c->stage = SBX_LINGERING;
+	c->deadline = c->proxy->now + (c->surplus ? SULK_MS : LINGER_MS);
+}
+
+void
+sbx_answer_no(struct sbx_connection *c, const struct sbx_host *host)
+{
+	sbx_answer_settle(c, false);
+	sbx_answer_log(c, host);
+	write_response(c, host, &c->refusal);
+	if (c->route != SBX_BY_DIRECT || c->established) {
+		sbx_answer_deliver(c);
+		return;
+	}
+	c->stage = SBX_SULKING;
+	c->deadline = c->proxy->now + (c->port == HTTP_PORT && !c->surplus ? HTTP_SULK_MS : SULK_MS);
+}
+
+void
+sbx_answer_fault(struct sbx_connection *c, enum sbx_reason reason, const char *detail)
+{
+	c->verdict.culprit = c->chained ? 0 : c->hop;
+	c->verdict.reason = reason;
+	c->verdict.rule = reason == SBX_REASON_UNREACHABLE ? c->verdict.rule : NULL;
+	c->detail = detail;
+	sbx_answer_no(c, &c->host);
+}

@@ -1,0 +1,107 @@
+/* Shared by the parts of the proxy. */
+#pragma once
+
+#include "egress/entrance.h"
+#include "egress/log.h"
+#include "net/flow.h"
+#include "net/resolver.h"
+#include "policy/policy.h"
+#include "sbx-egress/inspect.h"
+#include "state/sandbox.h"
+
+struct sbx_proxy {
+	char id[SBX_NAME_SIZE];
+	struct sbx_policy policy;
+	struct sbx_resolver *resolver;
+	struct sbx_log log;
+	int events;
+	int64_t now;
+	struct sbx_connection *first;
+	size_t count, most; /* a few more than most are let in, to be told so */
+};
+
+/* What the loop is told of. Without a connection it is one of the proxy's own descriptors. */
+struct sbx_side {
+	struct sbx_connection *connection;
+	int fd;
+	bool readable;
+};
+
+struct sbx_connection {
+	struct sbx_proxy *proxy;
+	struct sbx_connection *next;
+	struct sbx_side client, server;
+	struct sbx_flow up, down;
+	struct sbx_inspector inspector;
+	enum {
+		SBX_FETCHING, /* the agent is yet to say where it was headed */
+		SBX_GREETING,
+		SBX_SOCKS_REQUEST,
+		SBX_RESOLVING,
+		SBX_CONNECTING,
+		SBX_CHAINING, /* the upstream proxy is yet to answer */
+		SBX_RELAYING,
+		SBX_SULKING, /* it is refused, and its first bytes will tell in which language */
+		SBX_LINGERING,
+		SBX_CLOSED,
+	} stage;
+	enum { SBX_BY_HTTP, SBX_BY_CONNECT, SBX_BY_SOCKS, SBX_BY_DIRECT } route;
+	int64_t deadline;
+	bool surplus, established;
+	bool held;	  /* the inspector has bytes that it has not been asked about */
+	bool parting;	  /* the client gets the answers that are due, and no more */
+	int64_t asked_at; /* down.bytes at the latest request */
+
+	struct sbx_host host; /* without text until it is known */
+	int port;
+	struct sbx_verdict verdict;
+	struct sbx_list sites; /* the other names that the client has given */
+	const char *detail;    /* of a refusal, or NULL */
+	struct sbx_buf refusal;
+
+	/* What is dialled: the verdict's addresses, or those of the upstream proxy. */
+	struct sbx_address hops[SBX_MAX_ADDRESSES];
+	size_t hop_count, hop;
+	bool chained;
+
+	bool undecided; /* it has a host, and no line in the log */
+	struct sbx_log_entry entry;
+};
+
+/* connection.c */
+
+/* Takes over fd. With no destination, the agent is asked for it. */
+void sbx_connection_start(struct sbx_proxy *p, int fd, const struct sbx_destination *to);
+/* Does what can be done without waiting. */
+void sbx_connection_advance(struct sbx_connection *c);
+void sbx_connection_check_time(struct sbx_connection *c);
+/* Ends it at once. It is freed later, as events may yet name it. */
+void sbx_connection_close(struct sbx_connection *c, bool orderly);
+void sbx_connection_free(struct sbx_connection *c);
+/* Starts to watch a side's descriptor, or asks to be told of it again. */
+void sbx_side_watch(struct sbx_side *side, bool again);
+
+/* dial.c */
+
+/* Each of these leaves the connection in its next stage, which may be a refusal. */
+void sbx_dial_start(struct sbx_connection *c, const struct sbx_host *host, int port);
+/* For a connection that is connecting or chaining. Returns whether it got further. */
+bool sbx_dial_step(struct sbx_connection *c);
+void sbx_dial_next(struct sbx_connection *c, const char *why);
+/* Judges the names that the inspector has found. Returns false after a refusal. */
+bool sbx_dial_check_names(struct sbx_connection *c);
+/* After the policy has been replaced. */
+void sbx_dial_reconsider(struct sbx_connection *c);
+
+/* answer.c */
+
+void sbx_answer_yes(struct sbx_connection *c);
+/* Logs the verdict for host, which is the connection's or a name that it gave, and tells the client. */
+void sbx_answer_no(struct sbx_connection *c, const struct sbx_host *host);
+/* The same for a reason that is not the policy's. */
+void sbx_answer_fault(struct sbx_connection *c, enum sbx_reason reason, const char *detail);
+/* Sends the refusal to a client that has shown what it speaks, or else resets it. */
+void sbx_answer_deliver(struct sbx_connection *c);
+/* Parts from the server, and completes the line in the log. */
+void sbx_answer_settle(struct sbx_connection *c, bool orderly);
+void sbx_answer_log(struct sbx_connection *c, const struct sbx_host *host);

@@ -1,0 +1,131 @@
+/* sbx-image: images, and the guest kernel that virtual machines boot. */
+#include <string.h>
+
+#include "base/progress.h"
+#include "image/image.h"
+#include "image/import.h"
+#include "kernel/kernel.h"
+#include "record/cli.h"
+#include "record/named.h"
+#include "record/record.h"
+
+static const struct option long_options[] = {
+	{ "max-size", required_argument, NULL, 'S' },
+	{ "modules", required_argument, NULL, 'M' },
+	{ "ref", required_argument, NULL, 'R' },
+	SBX_OPTIONS_END,
+};
+
+static const char help[] =
+    "usage: sbx-image import [--ref REF] [--max-size SIZE] NAME SOURCE\n"
+    "       sbx-image list [NAME...]\n"
+    "       sbx-image remove NAME...\n"
+    "       sbx-image kernel [--modules DIR] [VMLINUZ]\n"
+    "Keep the root file systems that sandboxes start from. SOURCE is a directory, a root tarball, an archive\n"
+    "from 'docker save', an OCI layout, or - for an archive on stdin. kernel makes the guest kernel from a\n"
+    "distribution's kernel, by default the newest in /boot.\n\n"
+    "      --ref REF        which of the source's images, if it has several\n"
+    "      --max-size SIZE  refuse an image that expands to more (default 32G)\n"
+    "      --modules DIR    the kernel's lib/modules/VERSION, if that is not in the usual place\n"
+    "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n";
+
+static const struct sbx_column columns[] = {
+	{ "NAME", "name", false },
+	{ "KIND", "kind", false },
+	{ "SIZE", "size", true },
+	{ "CREATED", "created", false },
+	{ "ERROR", "error.code", false },
+	{ NULL, NULL, false },
+};
+
+static json_object *
+import(const char *name, void *plan, struct sbx_error *e)
+{
+	sbx_progress_start();
+	return sbx_image_import(plan, e);
+}
+
+static json_object *
+describe(const char *name, void *arg, struct sbx_error *e)
+{
+	return sbx_image_describe(name, e);
+}
+
+static json_object *
+remove_image(const char *name, void *arg, struct sbx_error *e)
+{
+	return sbx_image_remove(name, e) == 0 ? sbx_named_state(name, "removed") : NULL;
+}
+
+static int
+list(struct sbx_cli *cli, char *names[])
+{
+	SBX_AUTOLIST struct sbx_list all = { 0 };
+	struct sbx_error e;
+
+	cli->columns = columns;
+	if (names[0] == NULL && sbx_image_names(&all, &e) == -1)
+		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	return sbx_named_run(cli, names[0] != NULL ? names : all.items, "images", describe, NULL);
+}
+
+static int
+make_kernel(const struct sbx_cli *cli, const char *path, const char *modules)
+{
+	struct sbx_error e;
+	SBX_AUTOPUT json_object *record = sbx_kernel_import(path, modules, &e);
+
+	if (record == NULL)
+		sbx_record_fail(record = sbx_json_object(), &e);
+	if (sbx_record_print(record, cli->output, &e) == -1)
+		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	return sbx_record_failed(record) ? SBX_EXIT_FAILED : SBX_EXIT_OK;
+}
+
+static void
+check_usage(struct sbx_cli *cli, const char *verb, int count)
+{
+	bool imports = strcmp(verb, "import") == 0, kernel = strcmp(verb, "kernel") == 0;
+
+	if (!imports && !kernel && strcmp(verb, "list") != 0 && strcmp(verb, "remove") != 0)
+		sbx_cli_reject(cli, "name one of import, list, remove and kernel");
+	else if (imports && count != 2)
+		sbx_cli_reject(cli, "import takes a NAME and a SOURCE, which is - for stdin");
+	else if (kernel && count > 1)
+		sbx_cli_reject(cli, "kernel takes one file at most");
+	else if (strcmp(verb, "remove") == 0 && count == 0)
+		sbx_cli_reject(cli, "remove takes a NAME");
+	sbx_cli_only(cli, verb, "SMR", imports ? "SR" : kernel ? "M" : "");
+	sbx_cli_check(cli);
+}
+
+int
+main(int argc, char *argv[])
+{
+	struct sbx_cli cli = { help, ":o:", long_options, .reads_records = false };
+	struct sbx_import plan = { .max_bytes = SBX_IMPORT_MAX_BYTES };
+	const char *modules = NULL;
+	struct sbx_error e;
+
+	for (int ch; (ch = sbx_cli_next(&cli, argc, argv)) != -1;) {
+		if (ch == 'M')
+			modules = optarg;
+		else if (ch == 'R')
+			plan.ref = optarg;
+		else
+			sbx_cli_value(&cli, sbx_parse_size(optarg, &plan.max_bytes, &e), &e);
+	}
+
+	const char *verb = optind < argc ? argv[optind++] : "";
+	char **words = argv + optind;
+	check_usage(&cli, verb, argc - optind);
+	if (strcmp(verb, "kernel") == 0)
+		return make_kernel(&cli, words[0], modules);
+	if (strcmp(verb, "list") == 0)
+		return list(&cli, words);
+	if (strcmp(verb, "remove") == 0)
+		return sbx_named_run(&cli, words, "images", remove_image, NULL);
+	plan.name = words[0];
+	plan.source = words[1];
+	return sbx_named_run(&cli, (char *[]){ words[0], NULL }, "images", import, &plan);
+}

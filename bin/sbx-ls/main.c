@@ -1,0 +1,201 @@
+/* sbx-ls: list sandboxes, as records, a table or Prometheus metrics. */
+#include <string.h>
+
+#include "base/io.h"
+#include "client/connect.h"
+#include "record/cli.h"
+#include "record/record.h"
+#include "record/table.h"
+#include "sbx-ls/metrics.h"
+#include "spec/labels.h"
+#include "state/sandbox.h"
+#include "wire/message.h"
+
+enum { OPT_LABEL = SBX_OPT_TOOL, OPT_STATE, OPT_STATS, OPT_PROMETHEUS };
+
+static const struct option long_options[] = {
+	{ "label", required_argument, NULL, OPT_LABEL },
+	{ "state", required_argument, NULL, OPT_STATE },
+	{ "stats", no_argument, NULL, OPT_STATS },
+	{ "prometheus", no_argument, NULL, OPT_PROMETHEUS },
+	SBX_OPTIONS_END,
+};
+
+static const char help[] =
+    "usage: sbx-ls [options] [ID...]\n"
+    "Print a record for each sandbox, oldest first, or on a terminal a table.\n\n"
+    "      --label K[=V]    only those with this label\n"
+    "      --state STATE    only those that are running, paused, dead or pooled\n"
+    "      --stats          add what each is using\n"
+    "      --prometheus     print metrics, not records\n"
+    "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n";
+
+static const struct sbx_column columns[] = {
+	{ "ID", "id", false },
+	{ "NAME", "name", false },
+	{ "STATE", "state", false },
+	{ "PROVIDER", "provider", false },
+	{ "IMAGE", "image", false },
+	{ "EXPIRES", "expires", false },
+	{ "PROCESSES", "stats.processes", false },
+	{ "MEMORY", "stats.memory_bytes", true },
+	{ "CPU_MS", "stats.cpu_ms", false },
+	{ "ERROR", "error.code", false },
+	{ "LABELS", "labels", false },
+	{ NULL, NULL, false },
+};
+
+struct options {
+	struct sbx_cli cli;
+	json_object *labels;
+	const char *state;
+	bool stats, prometheus;
+};
+
+static int
+take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
+{
+	o->stats |= ch == OPT_STATS;
+	o->prometheus |= ch == OPT_PROMETHEUS;
+	if (ch == OPT_LABEL)
+		return sbx_label_option(o->labels, arg, true, e);
+	if (ch != OPT_STATE)
+		return 0;
+	o->state = arg;
+	for (const char *const *state = sbx_states; *state != NULL; state++)
+		if (strcmp(arg, *state) == 0)
+			return 0;
+	return sbx_refuse(e, SBX_INVALID, "\"%s\" is not running, paused, dead or pooled", arg);
+}
+
+static bool
+matches(const struct options *o, json_object *record)
+{
+	SBX_JSON_EACH(o->labels, wanted) {
+		json_object *value = sbx_json_get(sbx_json_get(record, "labels"), wanted.key);
+
+		if (value == NULL || (wanted.val != NULL && !json_object_equal(value, wanted.val)))
+			return false;
+	}
+	return o->state == NULL || sbx_json_is(record, "state", o->state);
+}
+
+static int
+add_stats(json_object *record, struct sbx_error *e)
+{
+	static const char *const figures[] = { "processes", "memory_bytes", "cpu_ms" };
+	SBX_AUTOPUT json_object *request = sbx_request_new("stats");
+	SBX_AUTOPUT json_object *reply = NULL;
+	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, &reply, e);
+
+	if (conn == -1 && e->code == SBX_DENIED && strcmp(e->msg, SBX_IS_PAUSED) == 0) {
+		sbx_json_set_str(record, "state", "paused");
+		sbx_json_set(record, "expires", NULL);
+		return 0;
+	}
+	if (conn == -1)
+		return -1;
+	sbx_json_set(record, "stats", sbx_json_object());
+	for (size_t i = 0; i < SBX_COUNT(figures); i++)
+		if (sbx_json_int(reply, figures[i], -1) >= 0)
+			sbx_json_copy(sbx_json_get(record, "stats"), reply, figures[i]);
+	return 0;
+}
+
+/* Returns NULL for a sandbox that is filtered out, or that was not named and has just ended. */
+static json_object *
+look_up(const struct options *o, const char *name, bool named)
+{
+	SBX_AUTOPUT json_object *asked = sbx_record_new(name);
+	SBX_AUTOPUT json_object *record = NULL;
+	char id[SBX_NAME_SIZE];
+	struct sbx_error e;
+
+	if (sbx_sandbox_identify(asked, id, &e) == 0 && (record = sbx_sandbox_describe(id, &e)) != NULL) {
+		if (!matches(o, record) ||
+		    (!named && !o->prometheus && o->state == NULL && sbx_json_is(record, "state", "pooled")))
+			return NULL;
+		if (!o->stats || !sbx_json_is(record, "state", "running") || add_stats(record, &e) == 0)
+			return json_object_get(record);
+	}
+	if (!named && (e.code == SBX_NOT_FOUND || e.code == SBX_DISCONNECTED))
+		return NULL;
+	sbx_record_fail(record != NULL ? record : asked, &e);
+	return json_object_get(record != NULL ? record : asked);
+}
+
+static int
+by_age(const void *a, const void *b)
+{
+	static const char *const keys[] = { "created", "id" };
+	int order = 0;
+
+	for (size_t i = 0; i < SBX_COUNT(keys) && order == 0; i++) {
+		const char *x = sbx_json_str(*(json_object *const *)a, keys[i]);
+		const char *y = sbx_json_str(*(json_object *const *)b, keys[i]);
+
+		order = strcmp(x != NULL ? x : "", y != NULL ? y : "");
+	}
+	return order;
+}
+
+static int
+print(const struct options *o, json_object *records)
+{
+	struct sbx_table table = { .columns = columns, .fields = o->cli.output };
+	SBX_AUTOBUF struct sbx_buf metrics = { 0 };
+	int status = SBX_EXIT_OK;
+	struct sbx_error e;
+
+	for (size_t i = 0; i < sbx_json_length(records); i++) {
+		json_object *record = json_object_array_get_idx(records, i);
+
+		if (!o->prometheus && sbx_table_add(&table, record, &e) == -1)
+			return sbx_cli_fail_output(&e);
+		if (sbx_record_failed(record))
+			status = SBX_EXIT_FAILED;
+	}
+	if (!o->prometheus)
+		return sbx_table_end(&table, 0, &e) == 0 ? status : sbx_cli_fail_output(&e);
+	if (sbx_metrics_format(records, &metrics, &e) == -1)
+		status = sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	if (sbx_write_all(STDOUT_FILENO, metrics.data, metrics.len) == 0)
+		return status;
+	sbx_error_sys(&e, errno, "write to stdout");
+	return sbx_cli_fail_output(&e);
+}
+
+int
+main(int argc, char *argv[])
+{
+	SBX_AUTOPUT json_object *labels = sbx_json_object();
+	SBX_AUTOPUT json_object *records = sbx_json_array();
+	SBX_AUTOLIST struct sbx_list ids = { 0 };
+	struct options o = { .cli = { help, ":o:", long_options }, .labels = labels };
+	struct sbx_error e;
+
+	for (int ch; (ch = sbx_cli_next(&o.cli, argc, argv)) != -1;)
+		sbx_cli_value(&o.cli, take_option(&o, ch, optarg, &e), &e);
+	if (o.prometheus && o.cli.output != NULL)
+		sbx_cli_reject(&o.cli, "--prometheus and -o exclude each other");
+	sbx_cli_check(&o.cli);
+
+	/* A token is for one sandbox. The owner's listing derives each one's own. */
+	unsetenv("SBX_TOKEN");
+	o.stats |= o.prometheus;
+
+	bool named = optind < argc;
+	for (int i = optind; i < argc; i++)
+		sbx_list_add(&ids, argv[i]);
+	if (!named && sbx_sandbox_list(&ids, true, &e) == -1)
+		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	for (size_t i = 0; i < ids.len; i++) {
+		json_object *record = look_up(&o, ids.items[i], named);
+
+		if (record != NULL)
+			sbx_json_append(records, record);
+	}
+	if (!named)
+		json_object_array_sort(records, by_age);
+	return print(&o, records);
+}

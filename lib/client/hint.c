@@ -1,0 +1,48 @@
+/* Only this side can tell that a program which the sandbox lacks is one of the host's. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/program.h"
+#include "base/text.h"
+#include "base/words.h"
+#include "client/direct.h"
+
+/* Stores where on the host a word leads, if to a program. */
+static bool
+find_on_host(const char *word, char real[PATH_MAX])
+{
+	char found[PATH_MAX];
+	bool is_path = strchr(word, '/') != NULL;
+	struct stat st;
+
+	return (is_path || sbx_find_program(word, found)) && realpath(is_path ? word : found, real) != NULL &&
+	    stat(real, &st) == 0 && S_ISREG(st.st_mode) && access(real, X_OK) == 0;
+}
+
+static bool
+is_system(const char *path)
+{
+	return sbx_after(path, "/usr/") != NULL || sbx_after(path, "/bin/") != NULL ||
+	    sbx_after(path, "/sbin/") != NULL;
+}
+
+void
+sbx_hint_host_program(const struct sbx_list *argv, bool started)
+{
+	SBX_AUTOLIST struct sbx_list words = { 0 };
+	char real[PATH_MAX];
+
+	sbx_words_of_command(argv, &words);
+	/* A relative path is most often to something that was copied in. */
+	for (size_t i = 0; i < words.len && (started || i == 0); i++) {
+		const char *word = words.items[i];
+
+		if ((word[0] == '/' || strchr(word, '/') == NULL) && find_on_host(word, real) &&
+		    !is_system(real)) {
+			sbx_warn(
+			    "note: the host's %s is %s, and even -i host shows only /usr: copy it in with --put or sbx-fs put",
+			    word, real);
+			return;
+		}
+	}
+}

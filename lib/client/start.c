@@ -1,0 +1,117 @@
+#include "client/start.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "base/program.h"
+#include "record/cancel.h"
+#include "record/record.h"
+#include "spec/env.h"
+#include "json/check.h"
+
+int
+sbx_start_fail(const struct sbx_cli *cli, const struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *record = sbx_json_object();
+	struct sbx_error ignored;
+
+	sbx_record_fail(record, e);
+	if (!cli->no_records)
+		sbx_record_print(record, cli->output, &ignored);
+	return SBX_EXIT_FAILED;
+}
+
+/* The spec goes through a file in memory, as its variables must not show in ps(1). */
+static pid_t
+spawn_boot(struct sbx_spawn plan, json_object *spec, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int text = sbx_memory_file(sbx_json_text(spec, NULL), e);
+
+	plan.tool = plan.path == NULL ? "sbx-boot" : NULL;
+	plan.stdio[0] = text;
+	return text != -1 ? sbx_spawn(&plan, e) : -1;
+}
+
+int
+sbx_start_with(const char *path, json_object *spec, const struct sbx_cli *cli)
+{
+	char jobs[24],
+	    *argv[] = { program_invocation_short_name, "--spec=-", jobs, cli->output != NULL ? "-o" : NULL,
+		    (char *)cli->output, NULL };
+	struct sbx_error e;
+
+	snprintf(jobs, sizeof(jobs), "-j%lld", (long long)cli->jobs);
+
+	pid_t pid = spawn_boot((struct sbx_spawn){ .path = path,
+				   .argv = argv,
+				   .stdio = { [1] = STDOUT_FILENO, STDERR_FILENO } },
+	    spec, &e);
+	if (pid == -1)
+		return sbx_start_fail(cli, &e);
+
+	SBX_AUTOCLOSE int ended = sbx_pidfd_open(pid);
+	/* A queued signal does not count as a second one, should the terminal have sent it the first. */
+	if (ended != -1 && sbx_cancel_await(ended, &e) == -1)
+		sigqueue(pid, sbx_cancel_signal(), (union sigval){ 0 });
+	return sbx_wait_status(pid);
+}
+
+int
+sbx_start(json_object *spec, const struct sbx_cli *cli)
+{
+	sbx_json_set_int(spec, "caller", getpid());
+	return sbx_start_with(NULL, spec, cli);
+}
+
+json_object *
+sbx_start_ask(const char *path, json_object *spec, const char *option, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	SBX_AUTOCLOSE int printed = sbx_memory_file("", e);
+	char *argv[] = { "sbx-boot", "--spec=-", (char *)option, NULL };
+	pid_t pid = printed == -1 ? -1 :
+				    spawn_boot((struct sbx_spawn){ .path = path,
+						   .argv = argv,
+						   .stdio = { [1] = printed, SBX_DEV_NULL } },
+					spec, e);
+
+	if (pid == -1)
+		return NULL;
+
+	int status = sbx_wait_status(pid);
+	if (sbx_memory_file_read(printed, SBX_JSON_MAX_BYTES, &text, e) == -1)
+		return NULL;
+
+	SBX_AUTOPUT json_object *record = sbx_json_parse(text.data, text.len, e);
+	if (record == NULL)
+		sbx_error_set(e, SBX_INTERNAL, "%s ended with status %d and no record",
+		    path != NULL ? path : argv[0], status);
+	return record != NULL && sbx_json_error(record, e) == 0 ? json_object_get(record) : NULL;
+}
+
+int
+sbx_start_open_owner(json_object *spec, int *pidfd, struct sbx_error *e)
+{
+	int64_t owner = sbx_spec_int(spec, "owner");
+
+	*pidfd = owner != 0 ? sbx_pidfd_open((pid_t)owner) : -1;
+	return owner == 0 || *pidfd != -1 ? 0 : sbx_fail(e, errno, "--owner %lld", (long long)owner);
+}
+
+json_object *
+sbx_start_inherit_env(json_object *spec)
+{
+	SBX_AUTOLIST struct sbx_list env = { 0 };
+	struct sbx_error checked_before;
+
+	if (!sbx_json_bool(spec, "inherit_env"))
+		return NULL;
+	sbx_json_unset(spec, "inherit_env");
+	sbx_json_words(spec, "env", &env, &checked_before);
+
+	json_object *withheld = sbx_env_inherit(&env);
+	sbx_json_set(spec, "env", sbx_json_words_of(&env));
+	return withheld;
+}

@@ -1,0 +1,161 @@
+#include "kernel/arch.h"
+
+#include <elf.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#include "base/io.h"
+
+int
+sbx_vm_supported(struct sbx_error *e)
+{
+#ifdef __x86_64__
+	return 0;
+#else
+	return sbx_refuse(e, SBX_UNSUPPORTED, "virtual machines need an x86-64 host: use -p ns");
+#endif
+}
+
+const char *
+sbx_processor_model(void)
+{
+	static char model[48];
+#ifdef __x86_64__
+	unsigned a = 0, b, c, d, maker[3] = { 0 };
+
+	__get_cpuid(0, &a, &maker[0], &maker[2], &maker[1]);
+	__get_cpuid(1, &a, &b, &c, &d);
+	snprintf(model, sizeof(model), "%.12s family %u model %u", (const char *)maker,
+	    (a >> 8 & 0xf) + (a >> 20 & 0xff), (a >> 4 & 0xf) | (a >> 12 & 0xf0));
+#endif
+	return model;
+}
+
+#ifdef __x86_64__
+struct moment {
+	double ticks, ms;
+};
+
+/* Of several readings, the quickest was not interrupted. */
+static struct moment
+read_both_clocks(void)
+{
+	struct moment best = { 0 };
+	uint64_t least = UINT64_MAX;
+
+	for (int i = 0; i < 8; i++) {
+		struct timespec now;
+		uint64_t before = __builtin_ia32_rdtsc();
+
+		clock_gettime(CLOCK_MONOTONIC, &now);
+
+		uint64_t span = __builtin_ia32_rdtsc() - before;
+		if (span < least) {
+			least = span;
+			best = (struct moment){ (double)before,
+				(double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6 };
+		}
+	}
+	return best;
+}
+#endif
+
+/*
+ * An emulated guest reads the host's time stamp counter. It cannot always measure that against its own
+ * timers, and on a busy host it would come to trust those more, though they lose ticks.
+ */
+const char *
+sbx_emulated_kernel_args(void)
+{
+	static char args[96] = SBX_QEMU_KERNEL_ARGS;
+#ifdef __x86_64__
+	struct moment first = read_both_clocks();
+
+	usleep(2000);
+
+	struct moment last = read_both_clocks();
+	snprintf(args, sizeof(args), SBX_QEMU_KERNEL_ARGS " tsc=reliable tsc_early_khz=%.0f",
+	    (last.ticks - first.ticks) / (last.ms - first.ms));
+#endif
+	return args;
+}
+
+/* Some clouds offer a /dev/kvm without either flag. It accepts a guest, and then cannot run it. */
+static bool
+has_extensions(void)
+{
+#ifdef __x86_64__
+	enum { VMX = 1 << 5, SVM = 1 << 2 };
+	unsigned a, b, c, d;
+
+	return (__get_cpuid(1, &a, &b, &c, &d) && (c & VMX)) ||
+	    (__get_cpuid(0x80000001, &a, &b, &c, &d) && (c & SVM));
+#else
+	return false;
+#endif
+}
+
+int
+sbx_kvm_usable(struct sbx_error *e)
+{
+	if (!has_extensions())
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "no usable KVM: the processor shows neither vmx nor svm; turn virtualisation on in the "
+		    "firmware, or nested virtualisation for this machine");
+
+	SBX_AUTOCLOSE int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+	if (kvm == -1)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "no usable KVM: /dev/kvm: %s; %s", strerror(errno),
+		    errno == EACCES ? "join the group kvm" : "load the module kvm_intel or kvm_amd");
+	return 0;
+}
+
+bool
+sbx_kvm_present(void)
+{
+	return has_extensions() && access("/dev/kvm", F_OK) == 0;
+}
+
+static size_t
+word_at(const char *image, size_t at)
+{
+	uint32_t word;
+
+	memcpy(&word, image + at, sizeof(word));
+	return word;
+}
+
+/* The offsets are those of the x86 boot protocol. The payload ends in its unpacked size. */
+bool
+sbx_kernel_payload(const char *image, size_t len, size_t *offset, size_t *packed, size_t *unpacked)
+{
+	if (len < 0x250 || memcmp(image + 0x202, "HdrS", 4) != 0)
+		return false;
+
+	size_t start = ((size_t)(unsigned char)image[0x1f1] + 1) * 512 + word_at(image, 0x248);
+	size_t size = word_at(image, 0x24c);
+	if (size < 4 || start > len || size > len - start)
+		return false;
+	*offset = start;
+	*packed = size;
+	*unpacked = word_at(image, start + size - 4);
+	return true;
+}
+
+bool
+sbx_kernel_bootable(const char *image, size_t len)
+{
+	Elf64_Ehdr header;
+
+	if (len < sizeof(header))
+		return false;
+	memcpy(&header, image, sizeof(header));
+	/* The section headers come last, so a file that is cut short lacks them. */
+	return memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && header.e_machine == EM_X86_64 &&
+	    header.e_shoff <= len && (size_t)header.e_shnum * header.e_shentsize <= len - header.e_shoff;
+}

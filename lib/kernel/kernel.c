@@ -1,0 +1,135 @@
+#include "kernel/kernel.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/text.h"
+#include "state/home.h"
+
+int
+sbx_kernel_present(struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
+
+	if (home != -1 && faccessat(home, SBX_KERNEL_DIR "/vmlinux", F_OK, 0) == -1)
+		return sbx_refuse(e, SBX_NOT_FOUND, "there is no guest kernel yet: run 'sbx-image kernel'");
+	return home == -1 ? -1 : 0;
+}
+
+/* With a NULL path the member is a directory. */
+static int
+add_member(struct archive *cpio, const char *name, int dir, const char *path, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf bytes = { 0 };
+
+	if (path != NULL && sbx_read_file(dir, path, 256 << 20, &bytes, e) == -1)
+		return -1;
+
+	struct archive_entry *entry = sbx_must(archive_entry_new());
+	archive_entry_set_pathname(entry, name);
+	archive_entry_set_mode(entry, (path != NULL ? AE_IFREG : AE_IFDIR) | 0755);
+	archive_entry_set_size(entry, (la_int64_t)bytes.len);
+	archive_entry_set_nlink(entry, 1);
+
+	bool good = archive_write_header(cpio, entry) == ARCHIVE_OK &&
+	    (bytes.len == 0 || archive_write_data(cpio, bytes.data, bytes.len) == (la_ssize_t)bytes.len);
+	archive_entry_free(entry);
+	return good ? 0 : sbx_fail(e, archive_errno(cpio), "write the initramfs");
+}
+
+static int
+write_members(struct archive *cpio, int dir, const char *agent, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list modules = { 0 };
+	char path[PATH_MAX];
+
+	if (add_member(cpio, "init", AT_FDCWD, agent, e) == -1 ||
+	    add_member(cpio, "modules", -1, NULL, e) == -1 || sbx_list_dir(dir, "modules", &modules, e) == -1)
+		return -1;
+	for (size_t i = 0; i < modules.len; i++)
+		if (sbx_format(path, sizeof(path), e, "modules/%s", modules.items[i]) == -1 ||
+		    add_member(cpio, path, dir, path, e) == -1)
+			return -1;
+	return archive_write_close(cpio) == ARCHIVE_OK ?
+	    0 :
+	    sbx_fail(e, archive_errno(cpio), "write the initramfs");
+}
+
+static int
+make_initrd(int dir, const char *name, const char *agent, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int fd = -1;
+
+	if (sbx_lock(dir, LOCK_EX, e) == -1)
+		return -1;
+	if (faccessat(dir, name, F_OK, 0) == 0)
+		return 0;
+	unlinkat(dir, ".new", 0);
+	if ((fd = openat(dir, ".new", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)) == -1)
+		return sbx_fail(e, errno, "write the initramfs");
+
+	struct archive *cpio = sbx_must(archive_write_new());
+	archive_write_set_format_cpio_newc(cpio);
+	archive_write_open_fd(cpio, fd);
+
+	int result = write_members(cpio, dir, agent, e);
+	archive_write_free(cpio);
+	if (result == 0 && (fsync(fd) == -1 || renameat(dir, ".new", dir, name) == -1))
+		return sbx_fail(e, errno, "write the initramfs");
+	return result;
+}
+
+int
+sbx_kernel_open(struct sbx_kernel *kernel, const char *agent, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *stored = NULL;
+	SBX_AUTOCLOSE int dir = -1;
+	char name[64];
+	struct stat st;
+
+	if ((kernel->lock = sbx_home_open("kernels", e)) == -1 || sbx_lock(kernel->lock, LOCK_SH, e) == -1 ||
+	    sbx_kernel_present(e) == -1 || (dir = sbx_private_dir(kernel->lock, "current", 0, e)) == -1 ||
+	    (stored = sbx_stored_load(dir, "kernel.json", "the guest kernel", e)) == NULL)
+		return -1;
+	if (sbx_json_str(stored, "version") == NULL)
+		return sbx_refuse(e, SBX_CORRUPT,
+		    "the guest kernel has no version: run 'sbx-image kernel' again");
+	if (stat(agent, &st) == -1)
+		return sbx_fail(e, errno, "find %s", agent);
+	snprintf(kernel->version, sizeof(kernel->version), "%s", sbx_json_str(stored, "version"));
+	snprintf(name, sizeof(name), "initrd-%llx-%llx.%lx", (long long)st.st_size,
+	    (long long)st.st_mtim.tv_sec, st.st_mtim.tv_nsec);
+	if (faccessat(dir, name, F_OK, 0) == -1 && make_initrd(dir, name, agent, e) == -1)
+		return -1;
+	return sbx_format(kernel->initrd, sizeof(kernel->initrd), e, SBX_KERNEL_DIR "/%s", name);
+}
+
+void
+sbx_kernel_tidy(void)
+{
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+	struct sbx_error e;
+	SBX_AUTOCLOSE int home = sbx_home_open(".", &e);
+	SBX_AUTOCLOSE int lock = openat(home, "kernels", SBX_O_DIR);
+	SBX_AUTOCLOSE int dir = flock(lock, LOCK_EX | LOCK_NB) == 0 ? openat(lock, "current", SBX_O_DIR) : -1;
+	const char *kept = NULL;
+	time_t newest = 0;
+	struct stat st;
+
+	sbx_list_dir(dir, ".", &names, &e);
+	for (size_t i = 0; i < names.len; i++) {
+		if (sbx_after(names.items[i], "initrd-") == NULL ||
+		    fstatat(dir, names.items[i], &st, 0) == -1)
+			continue;
+		if (kept != NULL)
+			unlinkat(dir, st.st_mtime > newest ? kept : names.items[i], 0);
+		if (kept == NULL || st.st_mtime > newest) {
+			kept = names.items[i];
+			newest = st.st_mtime;
+		}
+	}
+}

@@ -1,0 +1,91 @@
+#include "pool/take.h"
+
+#include <time.h>
+
+#include "base/io.h"
+#include "client/connect.h"
+#include "client/start.h"
+#include "record/record.h"
+#include "wire/message.h"
+
+static int64_t
+microseconds(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+json_object *
+sbx_pool_take_member(const char *id, json_object *spec, int owner, int *keeper, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *record = sbx_record_new(id), *request = sbx_request_new("take");
+	SBX_AUTOPUT json_object *late = sbx_spec_select(spec, SBX_AT_TAKE, 0);
+
+	sbx_json_merge(request, late);
+	if (sbx_spec_has(spec, "ttl_ms"))
+		sbx_json_set_int(request, "ms", sbx_spec_int(spec, "ttl_ms"));
+	return sbx_order_keeper(record, (struct sbx_order){ .request = request, .passed = owner }, keeper, e);
+}
+
+int
+sbx_pool_fill_spec(json_object *spec, json_object *config, struct sbx_error *e)
+{
+	if (sbx_spec_fill(spec, config, 0, e) == -1 ||
+	    sbx_spec_fill(spec, sbx_json_get(config, "settings"), SBX_INHERITED, e) == -1)
+		return sbx_refuse(e, e->code, "the pool's options: %s", e->msg);
+	return 0;
+}
+
+int
+sbx_taker_open(struct sbx_taker *t, const char *name, json_object *spec, struct sbx_error *e)
+{
+	*t = (struct sbx_taker){ .pool = SBX_NO_POOL, .spec = spec, .began_us = microseconds() };
+	if (sbx_start_open_owner(spec, &t->owner, e) == -1 || sbx_pool_open(&t->pool, name, 0, e) == -1 ||
+	    sbx_list_dir(t->pool.ready, ".", &t->ids, e) == -1)
+		return -1;
+	return sbx_pool_stamp(&t->pool, t->stamp, e);
+}
+
+void
+sbx_taker_close(struct sbx_taker *t)
+{
+	sbx_closep(&t->owner);
+	sbx_list_free(&t->ids);
+	sbx_pool_close(&t->pool);
+}
+
+/* Takers start at different places, so that few of them ask the same keeper. */
+int
+sbx_taker_next(struct sbx_taker *t, json_object **record, int *keeper, struct sbx_error *e)
+{
+	while (t->tried < t->ids.len) {
+		const char *id = t->ids.items[((size_t)getpid() + t->tried++) % t->ids.len];
+
+		if (sbx_pool_is_ready(&t->pool, id, t->stamp, e) != 1)
+			continue;
+		if ((*record = sbx_pool_take_member(id, t->spec, t->owner, keeper, e)) != NULL) {
+			sbx_json_set_str(*record, "source", "pool");
+			return 1;
+		}
+		if (e->code == SBX_EXISTS || e->code == SBX_INVALID || e->code == SBX_LIMIT)
+			return -1;
+	}
+	return 0;
+}
+
+int
+sbx_taker_fall_back(struct sbx_taker *t, struct sbx_error *e)
+{
+	sbx_json_set_str(t->spec, "source",
+	    sbx_json_str(t->pool.config, "from") != NULL ? "snapshot" : "cold");
+	return sbx_pool_fill_spec(t->spec, t->pool.config, e);
+}
+
+void
+sbx_taker_count(struct sbx_taker *t, const char *source, int64_t takes)
+{
+	sbx_pool_count(&t->pool, source, takes, microseconds() - t->began_us);
+	t->began_us = microseconds();
+}

@@ -1,0 +1,43 @@
+#include "spec/limits.h"
+
+#include <stdio.h>
+
+#include "spec/spec.h"
+
+static struct sbx_limit
+limit_of(json_object *spec, const char *key)
+{
+	return (struct sbx_limit){ .value = sbx_spec_int(spec, key), .asked = sbx_spec_has(spec, key) };
+}
+
+struct sbx_limits
+sbx_limits_of(json_object *spec)
+{
+	return (struct sbx_limits){ .millicpus = limit_of(spec, "limits.millicpus"),
+		.memory = limit_of(spec, "limits.memory"),
+		.pids = limit_of(spec, "limits.pids"),
+		.disk = limit_of(spec, "limits.disk") };
+}
+
+void
+sbx_limits_describe(const struct sbx_limits *limits, json_object *o)
+{
+	double cpus = (double)limits->millicpus.value / 1000;
+	char text[24];
+
+	snprintf(text, sizeof(text), "%.7g", cpus);
+	if (limits->millicpus.value != 0)
+		sbx_json_set(o, "cpus", sbx_must(json_object_new_double_s(cpus, text)));
+	if (limits->memory.value != 0)
+		sbx_json_set_int(o, "memory", limits->memory.value);
+	if (limits->pids.value != 0)
+		sbx_json_set_int(o, "pids", limits->pids.value);
+	if (limits->disk.value != 0)
+		sbx_json_set_int(o, "disk", limits->disk.value);
+}
+
+int64_t
+sbx_shm_bytes(const struct sbx_limits *limits)
+{
+	return (limits->memory.value != 0 ? limits->memory.value : sbx_limits_of(NULL).memory.value) / 2;
+}

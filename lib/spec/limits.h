@@ -1,0 +1,20 @@
+/* A spec's limits, with their defaults filled in. */
+#pragma once
+
+#include "json/json.h"
+
+struct sbx_limit {
+	int64_t value; /* 0 for none */
+	bool asked;    /* rather than a default, which may go unenforced */
+};
+
+struct sbx_limits {
+	struct sbx_limit millicpus, memory, pids, disk;
+};
+
+/* With NULL for spec, these are the defaults. */
+struct sbx_limits sbx_limits_of(json_object *spec);
+/* Sets a field in o for each that is not 0. */
+void sbx_limits_describe(const struct sbx_limits *limits, json_object *o);
+/* The size of /dev/shm. */
+int64_t sbx_shm_bytes(const struct sbx_limits *limits);
