@@ -41,9 +41,11 @@ SHELL_FILES = .ci/run $(wildcard bin/*.sh bin/*/*.sh lib/*/*.sh build-aux/*.sh e
 	tests/*/*.bash tests/*/*.bats tests/*/*/*.bats packaging/*.sh packaging/*/*.sh packaging/*/*.bash \
 	packaging/deb/p*)
 
-.PHONY: lint-c lint-format lint-shell lint-man lint-python lint-javascript
-lint: lint-format lint-shell lint-man lint-python lint-javascript lint-c
+.PHONY: lint-c lint-layers lint-format lint-shell lint-man lint-python lint-javascript
+lint: lint-layers lint-format lint-shell lint-man lint-python lint-javascript lint-c
 lint-c: $(SOURCES:%.c=$(B)/tidy/%.ok)
+lint-layers:
+	@awk -f build-aux/layers.awk $(filter lib/% bin/% guest/%,$(C_FILES))
 lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
 lint-shell:
