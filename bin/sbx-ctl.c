@@ -4,11 +4,11 @@
 
 #include "base/program.h"
 #include "base/units.h"
+#include "cli/cancel.h"
+#include "cli/pipeline.h"
+#include "cli/stage.h"
 #include "client/connect.h"
-#include "record/cancel.h"
-#include "record/pipeline.h"
 #include "record/record.h"
-#include "record/stage.h"
 #include "state/sandbox.h"
 #include "wire/message.h"
 

@@ -5,13 +5,13 @@
 
 #include "base/io.h"
 #include "base/units.h"
+#include "cli/cancel.h"
+#include "cli/cli.h"
+#include "cli/stage.h"
 #include "client/port.h"
 #include "net/flow.h"
-#include "record/cancel.h"
-#include "record/cli.h"
 #include "record/reader.h"
 #include "record/record.h"
-#include "record/stage.h"
 #include "wire/message.h"
 
 enum { LOOK_MS = 1000 };

@@ -4,9 +4,9 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "cli/stage.h"
 #include "net/resolver.h"
 #include "policy/policy.h"
-#include "record/stage.h"
 
 static const struct option long_options[] = {
 	SBX_OPTIONS_POLICY,
@@ -186,12 +186,13 @@ main(int argc, char *argv[])
 	struct sbx_cli cli = { help, ":o:j:", long_options, .reads_records = false };
 	struct sbx_shortcut shortcut = { check_line, flush_lines, &checker, 0 };
 	SBX_AUTOLIST struct sbx_list urls = { 0 };
+	struct sbx_error e;
 
 	for (int ch; (ch = sbx_cli_next(&cli, argc, argv)) != -1;) {
 		if (ch == 'n')
 			checker.no_dns = true;
 		else
-			sbx_policy_option(&checker.policy, &cli);
+			sbx_cli_value(&cli, sbx_policy_option(&checker.policy, cli.given, optarg, &e), &e);
 	}
 	for (int i = optind; i < argc; i++)
 		sbx_list_add(&urls, argv[i]);

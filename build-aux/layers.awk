@@ -6,7 +6,7 @@ BEGIN {
 		"spec policy " \
 		"jail archive " \
 		"state token image snapshot kernel " \
-		"client pool egress desktop", order, " ")
+		"client cli pool egress desktop", order, " ")
 	for (i = 1; i <= count; i++)
 		rank[order[i]] = i
 	split("base json wire net mux spec jail archive egress", list, " ")

@@ -17,9 +17,9 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "egress/entrance.h"
 #include "jail/jail.h"
 #include "jail/mount.h"
-#include "kernel/kernel.h"
 #include "mux/mux.h"
 #include "wire/message.h"
 

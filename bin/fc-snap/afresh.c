@@ -2,8 +2,8 @@
  * For sbx-prewarm: a new virtual machine with another's disk. A guest's kernel and agent leave copies of all
  * that has passed through them in memory that is free, so only a fresh boot is sure to hold no secret.
  */
+#include "cli/start.h"
 #include "client/exec.h"
-#include "client/start.h"
 #include "fc-snap/save.h"
 #include "record/record.h"
 #include "snap.h"

@@ -1,12 +1,12 @@
 /* The verbs that start sandboxes. */
 #include <string.h>
 
-#include "client/start.h"
+#include "cli/cancel.h"
+#include "cli/cli.h"
+#include "cli/stage.h"
+#include "cli/start.h"
 #include "fc-snap/save.h"
-#include "record/cancel.h"
 #include "record/reader.h"
-#include "record/record.h"
-#include "record/stage.h"
 #include "snap.h"
 
 static const char fork_help[] =

@@ -4,10 +4,10 @@
 #include "base/progress.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/named.h"
+#include "cli/stage.h"
 #include "fc-snap/save.h"
-#include "record/named.h"
 #include "record/record.h"
-#include "record/stage.h"
 #include "snap.h"
 
 const char help[] =

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cli/spec.h"
 #include "snapshot/snapshot.h"
-#include "spec/options.h"
 
 extern const char help[];
 

@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "record/cli.h"
+#include "cli/cli.h"
 #include "sbx-batch/job.h"
 #include "sbx-batch/key.h"
 #include "sbx-batch/results.h"

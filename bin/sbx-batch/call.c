@@ -8,7 +8,7 @@
 
 #include "base/io.h"
 #include "base/program.h"
-#include "record/cli.h"
+#include "cli/cli.h"
 #include "json/check.h"
 
 void

@@ -5,8 +5,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "batch.h"
+#include "cli/stage.h"
 #include "config.h"
-#include "record/stage.h"
 #include "sbx-batch/slurm.h"
 #include "token/seed.h"
 

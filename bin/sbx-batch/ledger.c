@@ -2,8 +2,8 @@
 #include "base/io.h"
 #include "base/progress.h"
 #include "batch.h"
+#include "cli/cli.h"
 #include "record/reader.h"
-#include "record/record.h"
 #include "sbx-batch/travel.h"
 
 enum { GROWTH = 4096 };

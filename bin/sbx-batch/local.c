@@ -1,6 +1,6 @@
 /* Jobs on this host: a pipeline stage. This process owns every sandbox, so they all end with it. */
 #include "batch.h"
-#include "record/stage.h"
+#include "cli/stage.h"
 
 static int
 run_one(json_object *job, void *batch, struct sbx_error *e)

@@ -6,11 +6,11 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "batch.h"
+#include "cli/spec.h"
 #include "record/record.h"
 #include "sbx-batch/call.h"
 #include "sbx-batch/slurm.h"
 #include "spec/env.h"
-#include "spec/options.h"
 
 enum {
 	OPT_RESULTS = SBX_OPT_TOOL,

@@ -4,7 +4,7 @@
 
 #include "base/progress.h"
 #include "batch.h"
-#include "record/choice.h"
+#include "cli/choice.h"
 #include "record/record.h"
 
 void

@@ -1,7 +1,7 @@
 /* Starting keepers. */
 #pragma once
 
-#include "record/cli.h"
+#include "cli/cli.h"
 #include "sbx-boot/keeper/keeper.h"
 
 struct sbx_launch {

@@ -5,16 +5,19 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 
 #include "base/text.h"
-#include "client/start.h"
-#include "record/cancel.h"
-#include "record/record.h"
+#include "cli/cancel.h"
+#include "cli/choice.h"
+#include "cli/cli.h"
+#include "cli/spec.h"
+#include "cli/start.h"
 #include "sbx-boot/collector/leftovers.h"
 #include "sbx-boot/launch.h"
 #include "sbx-boot/provider/provider.h"
-#include "spec/options.h"
 
 enum { OPT_CHECK = SBX_OPT_TOOL, OPT_PRINT_SPEC };
 
@@ -51,7 +54,9 @@ check(const struct sbx_cli *cli, struct sbx_boot *boot, const struct sbx_provide
 		return sbx_start_fail(cli, &e);
 
 	SBX_AUTOPUT json_object *record = SBX_OBJECT(SBX_STR("provider", provider->name),
-	    SBX_STR("isolation", sbx_isolations[isolation]), SBX_STR("image", boot->image));
+	    SBX_STR("isolation", sbx_isolations[isolation]), SBX_STR("image", boot->image),
+	    SBX_STR("passed_over", sbx_provider_explain(isolation)));
+	sbx_record_warn_of_choice(record);
 	return print(cli, record);
 }
 
@@ -80,10 +85,33 @@ become_outside_provider(char *path, const struct sbx_spec_options *o, const stru
 	return sbx_start_fail(cli, &e);
 }
 
+/* Which of its own names this program was run under. A user's link to one of those may have any name. */
 static const char *
-provider_by_name(void)
+own_name(void)
 {
-	const char *name = program_invocation_short_name, *suffix = sbx_after(name, "sbx-boot-");
+	static char path[2 * PATH_MAX];
+	char target[PATH_MAX];
+
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	snprintf(path, PATH_MAX, "%s", (const char *)getauxval(AT_EXECFN));
+	for (int links = 0; links < MAXSYMLINKS; links++) {
+		char *name = basename(path);
+		ssize_t n = readlink(path, target, sizeof(target) - 1);
+
+		if (n <= 0)
+			break;
+		target[n] = '\0';
+		if (strcmp(target, "sbx-boot") == 0)
+			return name;
+		memcpy(target[0] == '/' ? path : name, target, (size_t)n + 1);
+	}
+	return "sbx-boot";
+}
+
+static const char *
+provider_by_name(const char *name)
+{
+	const char *suffix = sbx_after(name, "sbx-boot-");
 
 	if (strcmp(name, "fc-boot") == 0)
 		return sbx_provider_firecracker.name;
@@ -91,7 +119,7 @@ provider_by_name(void)
 }
 
 static int
-boot_main(int argc, char *argv[])
+boot_main(const char *name, int argc, char *argv[])
 {
 	struct sbx_cli cli = { .help = help, .short_options = "+:j:o:", .long_options = long_options };
 	SBX_AUTO(sbx_spec_options_free) struct sbx_spec_options o = { 0 };
@@ -105,7 +133,7 @@ boot_main(int argc, char *argv[])
 	if (optind < argc)
 		sbx_cli_reject(&cli, "unexpected argument \"%s\"", argv[optind]);
 	sbx_cli_check(&cli);
-	sbx_json_set_str(o.spec, "provider", provider_by_name());
+	sbx_json_set_str(o.spec, "provider", provider_by_name(name));
 	if (mode == OPT_PRINT_SPEC)
 		return print(&cli, o.spec);
 	if (sbx_spec_has(o.spec, "caller") &&
@@ -146,10 +174,10 @@ discard(const char *id)
 int
 main(int argc, char *argv[])
 {
-	const char *first = argc > 1 ? argv[1] : "";
+	const char *name = own_name(), *first = argc > 1 ? argv[1] : "";
 	struct sbx_error e;
 
-	if (strcmp(program_invocation_short_name, "sbx-run") == 0)
+	if (strcmp(name, "sbx-run") == 0)
 		return sbx_run_main(argc, argv);
 	/* The other tools ask for these three. */
 	if (strcmp(first, "--gc") == 0)
@@ -159,5 +187,5 @@ main(int argc, char *argv[])
 	if (argc == 3 && strcmp(first, "--wake") == 0)
 		return sbx_wake(argv[2], argv, &e) == 0 ? SBX_EXIT_OK :
 							  sbx_start_fail(&(struct sbx_cli){ 0 }, &e);
-	return boot_main(argc, argv);
+	return boot_main(name, argc, argv);
 }

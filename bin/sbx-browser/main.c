@@ -3,8 +3,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/stage.h"
 #include "record/record.h"
-#include "record/stage.h"
 #include "steps.h"
 
 enum { OPT_FIELD = SBX_OPT_TOOL, OPT_FLAG, OPT_JSON, OPT_ARG, OPT_BAIL };

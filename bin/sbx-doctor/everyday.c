@@ -12,7 +12,7 @@ SBX_EMBED(programs_script, "bin/sbx-doctor/programs.sh");
 enum { PATIENCE_MS = 120000 };
 
 /* If id is BusyBox, that gives up its privilege at once. Its su reads options only if it had some. */
-static const char make_setuid[] = "cp \"$(command -v id)\" /tmp/busybox && chmod 4755 /tmp/busybox";
+static const char make_setuid[] = "cp /usr/bin/id /tmp/busybox && chmod 4755 /tmp/busybox";
 static const char run_setuid[] =
     "[ \"$(/tmp/busybox -u 2>&1)\" = 0 ] || /tmp/busybox su -Z 2>&1 | grep -q 'Usage: su'";
 

@@ -4,12 +4,12 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "cli/cli.h"
+#include "cli/start.h"
 #include "client/connect.h"
-#include "client/start.h"
 #include "client/tool.h"
 #include "everyday.h"
 #include "jail/idmap.h"
-#include "record/record.h"
 
 static const struct option long_options[] = { SBX_OPTIONS_END };
 
@@ -115,7 +115,7 @@ examine_choice(const struct provider *provider, json_object *start, bool *chosen
 	SBX_AUTOPUT json_object *spec = SBX_OBJECT(SBX_STR("provider", provider->name),
 	    SBX_BOOL("as_auto", true));
 	struct sbx_error e;
-	SBX_AUTOPUT json_object *verdict = sbx_start_ask(NULL, spec, "--check", &e);
+	SBX_AUTOPUT json_object *verdict = sbx_start_check(spec, &e);
 	json_object *finding = sbx_json_object();
 	bool suits = verdict != NULL;
 

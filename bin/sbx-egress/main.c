@@ -4,12 +4,12 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "cli/cli.h"
+#include "cli/spec.h"
+#include "cli/stage.h"
 #include "client/connect.h"
 #include "egress/proxy.h"
 #include "policy/policy.h"
-#include "record/record.h"
-#include "record/stage.h"
-#include "spec/options.h"
 #include "state/sandbox.h"
 #include "wire/message.h"
 
@@ -182,7 +182,7 @@ main(int argc, char *argv[])
 		o.follow |= ch == 'f';
 		if (ch >= SBX_OPT_FIELD && (sbx_spec_fields[ch - SBX_OPT_FIELD].flags & SBX_NETWORK)) {
 			memcpy(o.rule, o.cli.given, sizeof(o.rule));
-			sbx_policy_option(&o.policy, &o.cli);
+			sbx_cli_value(&o.cli, sbx_policy_option(&o.policy, o.cli.given, optarg, &e), &e);
 		} else if (ch != 'f') {
 			sbx_cli_reject(&o.cli, "unknown option %s", o.cli.given);
 		}

@@ -1,6 +1,6 @@
 /* With -s: what can be done in one sandbox. */
+#include "cli/items.h"
 #include "client/connect.h"
-#include "client/items.h"
 #include "exec.h"
 #include "record/record.h"
 #include "wire/message.h"

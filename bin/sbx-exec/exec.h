@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/direct.h"
+#include "cli/direct.h"
 
 struct options {
 	struct sbx_cli cli;

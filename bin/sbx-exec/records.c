@@ -4,9 +4,9 @@
 #include <sys/socket.h>
 
 #include "archive/draft.h"
+#include "cli/stage.h"
 #include "exec.h"
 #include "record/record.h"
-#include "record/stage.h"
 #include "spec/env.h"
 #include "state/sandbox.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "record/cli.h"
+#include "cli/cli.h"
 #include "json/json.h"
 
 struct options {

@@ -4,10 +4,10 @@
 
 #include "base/progress.h"
 #include "base/units.h"
+#include "cli/stage.h"
 #include "client/connect.h"
 #include "fs.h"
 #include "record/record.h"
-#include "record/stage.h"
 #include "state/ended.h"
 
 /* The capitals have no short form. */

@@ -6,11 +6,11 @@
 #include "base/io.h"
 #include "base/progress.h"
 #include "base/units.h"
+#include "cli/cli.h"
+#include "cli/items.h"
 #include "client/capture.h"
 #include "client/fs.h"
-#include "client/items.h"
 #include "fs.h"
-#include "record/record.h"
 #include "state/home.h"
 #include "state/sandbox.h"
 

@@ -2,11 +2,11 @@
 #include <string.h>
 
 #include "base/progress.h"
+#include "cli/cli.h"
+#include "cli/named.h"
 #include "image/image.h"
 #include "image/import.h"
 #include "kernel/kernel.h"
-#include "record/cli.h"
-#include "record/named.h"
 #include "record/record.h"
 
 static const struct option long_options[] = {

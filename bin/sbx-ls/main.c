@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "base/io.h"
+#include "cli/cli.h"
+#include "cli/table.h"
 #include "client/connect.h"
-#include "record/cli.h"
 #include "record/record.h"
-#include "record/table.h"
 #include "sbx-ls/metrics.h"
 #include "spec/labels.h"
 #include "state/sandbox.h"

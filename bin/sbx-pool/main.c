@@ -1,14 +1,14 @@
 /* sbx-pool: sandboxes started ahead of time. */
 #include <string.h>
 
+#include "cli/cancel.h"
+#include "cli/cli.h"
+#include "cli/named.h"
+#include "cli/spec.h"
+#include "cli/start.h"
 #include "client/connect.h"
-#include "client/start.h"
 #include "pool/take.h"
-#include "record/cancel.h"
-#include "record/named.h"
-#include "record/record.h"
 #include "sbx-pool/members.h"
-#include "spec/options.h"
 
 static const char help[] =
     "usage: sbx-pool fill NAME -n COUNT [--keep SNAPSHOT] [options of sbx-boot]\n"

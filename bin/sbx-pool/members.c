@@ -3,8 +3,9 @@
 #include "base/io.h"
 #include "base/remove.h"
 #include "base/text.h"
+#include "cli/choice.h"
+#include "cli/start.h"
 #include "client/connect.h"
-#include "client/start.h"
 #include "pool/take.h"
 #include "snapshot/snapshot.h"
 #include "state/home.h"
@@ -77,9 +78,10 @@ new_config(json_object *spec, const char *keep, struct sbx_error *e)
 {
 	json_object_put(sbx_start_inherit_env(spec));
 
-	SBX_AUTOPUT json_object *choice = sbx_start_ask(NULL, spec, "--check", e);
+	SBX_AUTOPUT json_object *choice = sbx_start_check(spec, e);
 	if (choice == NULL)
 		return NULL;
+	sbx_record_warn_of_choice(choice);
 
 	json_object *config = sbx_spec_select(spec, 0, SBX_INHERITED);
 	sbx_json_unset(config, "env");

@@ -1,7 +1,7 @@
 /* Starting and ending a pool's members. */
 #pragma once
 
-#include "record/cli.h"
+#include "cli/cli.h"
 #include "json/json.h"
 
 /*

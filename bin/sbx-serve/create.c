@@ -7,9 +7,9 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/choice.h"
 #include "client/connect.h"
 #include "client/tool.h"
-#include "record/choice.h"
 #include "serve.h"
 #include "spec/labels.h"
 #include "spec/spec.h"

@@ -6,14 +6,14 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/cli.h"
+#include "cli/spec.h"
 #include "client/connect.h"
 #include "client/tool.h"
 #include "policy/policy.h"
-#include "record/record.h"
 #include "serve.h"
 #include "spec/env.h"
 #include "spec/limits.h"
-#include "spec/options.h"
 #include "token/seed.h"
 
 enum { DEFAULT_PORT = 8080, FILES_PER_CONNECTION = 4, SPARE_FILES = 512, MAX_PEM = 1 << 20 };
@@ -200,7 +200,7 @@ parse(struct options *o, int argc, char *argv[])
 
 	for (int ch; (ch = sbx_cli_next(cli, argc, argv)) != -1;) {
 		if (ch >= 'A' && ch <= 'Z')
-			sbx_policy_option(&o->policy, cli);
+			sbx_cli_value(cli, sbx_policy_option(&o->policy, cli->given, optarg, &e), &e);
 		else
 			sbx_cli_value(cli,
 			    (ch >= OPT_DESKTOP ? take_desktop_option : take_option)(o, ch, optarg, &e), &e);

@@ -4,10 +4,10 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/cli.h"
+#include "cli/stage.h"
 #include "client/connect.h"
 #include "desktop/ticket.h"
-#include "record/record.h"
-#include "record/stage.h"
 #include "sbx-token/rotate.h"
 #include "state/sandbox.h"
 #include "token/seed.h"

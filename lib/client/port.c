@@ -11,7 +11,7 @@
 #include "base/units.h"
 #include "client/connect.h"
 #include "net/flow.h"
-#include "record/cli.h"
+#include "record/record.h"
 #include "state/sandbox.h"
 #include "wire/message.h"
 
@@ -89,7 +89,7 @@ carry(void *client)
 		sbx_socket_no_delay(*fd);
 		sbx_pair_run(conn, *fd);
 	} else {
-		sbx_cli_fail(&e, 0);
+		sbx_warn("%s: %s", sbx_code_name(e.code), e.msg);
 		sbx_socket_abort(fd);
 	}
 	sem_post(&forward.vacancies);

@@ -7,6 +7,10 @@
 #include "base/error.h"
 #include "egress/stub.h"
 
+/* Starts the file name of a module that a virtual machine loads only for the redirect. It sorts after the
+ * others. */
+#define SBX_LATER_MODULE "later-"
+
 #define SBX_PROXY_PORT 15080
 #define SBX_REDIRECT_PORT 15081
 #define SBX_STUB_PORT 15053

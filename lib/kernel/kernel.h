@@ -5,8 +5,6 @@
 
 #include "json/json.h"
 
-/* Starts the file name of a module that a guest loads only for sbx-egress. It sorts after the others. */
-#define SBX_LATER_MODULE "later-"
 #define SBX_KERNEL_DIR "kernels/current"
 
 /*

@@ -79,12 +79,10 @@ read_file(struct sbx_policy *p, const char *path, struct sbx_error *e)
 	return 0;
 }
 
-void
-sbx_policy_option(struct sbx_policy *p, struct sbx_cli *cli)
+int
+sbx_policy_option(struct sbx_policy *p, const char *option, const char *value, struct sbx_error *e)
 {
-	const char *name = cli->given + strlen("--");
-	struct sbx_error e;
+	const char *name = option + strlen("--");
 
-	sbx_cli_value(cli,
-	    strcmp(name, "policy") == 0 ? read_file(p, optarg, &e) : sbx_policy_set(p, name, optarg, &e), &e);
+	return strcmp(name, "policy") == 0 ? read_file(p, value, e) : sbx_policy_set(p, name, value, e);
 }

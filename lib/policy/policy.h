@@ -2,7 +2,6 @@
 #pragma once
 
 #include "policy/rule.h"
-#include "record/cli.h"
 #include "json/json.h"
 
 #define SBX_POLICY_MAX_ENTRIES 10000
@@ -61,8 +60,7 @@ void sbx_policy_describe(json_object *written, json_object *o);
 	"      --dns ADDR:PORT       ask this DNS server\n" \
 	"      --resolve NAME=ADDR   give a name this address, without a look-up\n"
 
-/* Takes the option that cli has just read. */
-void sbx_policy_option(struct sbx_policy *p, struct sbx_cli *cli);
+int sbx_policy_option(struct sbx_policy *p, const char *option, const char *value, struct sbx_error *e);
 int sbx_policy_read(struct sbx_policy *p, int fd, struct sbx_error *e);
 
 /* verdict.c */

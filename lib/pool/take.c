@@ -3,8 +3,8 @@
 #include <time.h>
 
 #include "base/io.h"
+#include "cli/start.h"
 #include "client/connect.h"
-#include "client/start.h"
 #include "record/record.h"
 #include "wire/message.h"
 

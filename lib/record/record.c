@@ -6,7 +6,6 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "record/cancel.h"
 
 static const char field_characters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-";
 
@@ -18,25 +17,6 @@ sbx_record_failed(json_object *record)
 
 	return sbx_json_get(record, "error") != NULL ||
 	    (number ? json_object_get_double(code) != 0 : code != NULL);
-}
-
-void
-sbx_record_fail(json_object *record, const struct sbx_error *e)
-{
-	const char *id = sbx_json_str(record, "id");
-
-	/* What is too long for a name may be a token that was piped in by mistake. */
-	if (id != NULL && strlen(id) < 64 && strstr(e->msg, id) == NULL)
-		sbx_warn("%.64s: %s: %s", id, sbx_code_name(e->code), e->msg);
-	else
-		sbx_warn("%s: %s", sbx_code_name(e->code), e->msg);
-	if (sbx_json_get(record, "error") != NULL)
-		return;
-	sbx_json_set_error(record, e);
-	if (e->code == SBX_CANCELLED && sbx_cancel_signal() != 0) {
-		sbx_json_set_int(sbx_json_get(record, "error"), "signal", sbx_cancel_signal());
-		sbx_json_set_int(sbx_json_get(record, "error"), "time_ms", sbx_wall_clock());
-	}
 }
 
 int

@@ -5,8 +5,6 @@
 
 /* Whether it has an error or an exit_code other than 0. */
 bool sbx_record_failed(json_object *record);
-/* Says the error on stderr, and stores it unless an earlier one is there. */
-void sbx_record_fail(json_object *record, const struct sbx_error *e);
 /* The signal that cancelled the work on it, if that was no earlier than since by the wall clock, or else 0.
  */
 int sbx_record_cancelled(json_object *record, int64_t since);
@@ -31,5 +29,3 @@ bool sbx_fields_valid(const char *fields);
 void sbx_record_format(json_object *record, const char *fields, struct sbx_buf *out);
 /* Whether stdout is a terminal. */
 bool sbx_record_to_terminal(void);
-/* Writes that line to stdout. */
-int sbx_record_print(json_object *record, const char *fields, struct sbx_error *e);

@@ -21,7 +21,7 @@ public class Main {
         try (var channel = FileChannel.open(file, StandardOpenOption.READ, StandardOpenOption.WRITE)) {
             System.out.println(channel.lock().isValid() + " " + channel.map(FileChannel.MapMode.READ_ONLY, 0, 6).get());
         }
-        new ProcessBuilder("ls", file.toString()).inheritIO().start().waitFor();
+        new ProcessBuilder("grep", "-l", "mapped", file.toString()).inheritIO().start().waitFor();
         System.out.println(MessageDigest.getInstance("SHA-256").digest(new SecureRandom().generateSeed(8)).length);
         System.out.println(javax.net.ssl.SSLContext.getDefault().getProtocol());
     }

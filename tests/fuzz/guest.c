@@ -1,9 +1,9 @@
 /* The host's side of the agent protocol, fed by a hostile guest. */
 #include <arpa/inet.h>
 
+#include "cli/items.h"
 #include "client/exec.h"
 #include "client/fs.h"
-#include "client/items.h"
 #include "fuzz.h"
 #include "mux/mux.h"
 #include "record/record.h"

@@ -79,7 +79,7 @@ backdate() {
 	for head in 'sbx-pool take ci' "sbx-fork -s $id"; do
 		start "$head -n 1000 | sbx-ctl stop -o state,error.code"
 		eventually test -s out
-		kill "$(tool_pid '(sbx-pool|fc-snap)')"
+		kill "$(tool_pid '(sbx-pool take|fc-snap fork)')"
 		ends_with 143
 		[[ $(tail -n 1 out) == ,cancelled && $(ls "$SBX_HOME/sandboxes") == "$id" ]]
 	done

@@ -62,7 +62,7 @@ load ../support/common
 	ps -eww -o args= >seen
 	kill "$first" "$second"
 	wait "$first" "$second" || true
-	grep -q 'sbx-exec.*--env-file' seen
+	grep -q 'sbx-run.*--env-file' seen
 	not grep -Ff <(cut -d = -f 2 vars) seen
 }
 
@@ -84,8 +84,7 @@ load ../support/common
 	printf '#!/bin/sh\nexec sbx-boot-ns "$@" -p ns\n' >sbx-boot-mine
 	chmod +x sbx-boot-mine
 	PATH=$PWD:$PATH
-	run -1 --separate-stderr sbx-boot -p mine --env-file <(echo A=1)
-	is '.error.message | test("regular file")'
+	[ "$(sbx-boot -p mine --env-file <(echo A=1) | sbx-exec -c 'echo $A' -o stdout)" = 1 ]
 	echo A=1 >vars
 	[ "$(sbx-boot -p mine --env-file vars | sbx-exec -c 'echo $A' -o stdout)" = 1 ]
 }

@@ -51,7 +51,7 @@ setup_file() {
 	line=$(grep '^profile sbx "' "$AWKWARD/share/sbx/apparmor")
 	[[ $line =~ ^'profile sbx "'"$BATS_FILE_TMPDIR"'/100% a & \[b\]/bin/{'(.*)'}"' ]]
 	# The agent inherits the profile of the tool that starts it.
-	makers=$(cd "$ROOT/build/bin" && grep -l 'user namespaces are blocked' -- * | grep -vx sbx-agent)
+	makers=$(cd "$ROOT/build/bin" && find -- * -type f -exec grep -l 'user namespaces are blocked' {} + | grep -vx sbx-agent)
 	diff <(tr , '\n' <<<"${BASH_REMATCH[1]}" | sort) <(sort <<<"$makers")
 }
 

@@ -6,9 +6,9 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "base/units.h"
+#include "cli/items.h"
 #include "client/exec.h"
 #include "client/fs.h"
-#include "client/items.h"
 #include "wire/message.h"
 #include "wire/spool.h"
 

@@ -9,9 +9,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "cli/cli.h"
 #include "image/disk.h"
 #include "image/image.h"
-#include "record/cli.h"
 #include "state/home.h"
 
 int

@@ -1,9 +1,9 @@
 /* What "sbx-ctl gc" does. */
 #include "base/units.h"
+#include "cli/cli.h"
+#include "cli/named.h"
 #include "image/image.h"
 #include "kernel/kernel.h"
-#include "record/named.h"
-#include "record/record.h"
 #include "sbx-boot/boot.h"
 #include "sbx-boot/collector/drafts.h"
 #include "sbx-boot/collector/leftovers.h"

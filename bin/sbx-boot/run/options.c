@@ -33,12 +33,14 @@ static const struct option long_options[] = {
 static const char help[] =
     "usage: sbx-run [options] [--put SRC[:DEST]] [--get SRC[:DEST]] [-c SCRIPT | -- COMMAND...]\n"
     "Start a sandbox, run a command in it, and stop it. The status is the command's.\n"
-    "With no command, the image's ENTRYPOINT and CMD run. Docker's -it, -m and --rm work too.\n\n"
+    "With no command, the image's ENTRYPOINT and CMD run. Docker's -it works too.\n\n"
     "      --put SRC[:DEST]     copy in first; DEST defaults to the working directory\n"
     "      --get SRC[:DEST]     copy out afterwards, even if the command failed\n"
     "      --with-git           let --get copy .git too\n"
     "      --force              let --get replace files that changed on the host meanwhile\n"
     "      --pool NAME          take the sandbox from this pool\n" SBX_HELP_COMMAND
+    "  -m SIZE                  as in Docker, the same as --memory\n"
+    "      --rm                 change nothing: the sandbox always goes\n"
     "      --no-stdin           leave stdin unread\n"
     "      --json               print a record, not the output\n"
     "  -o, --output FIELDS      print one of its fields as plain bytes, or several as CSV\n";

@@ -4,20 +4,48 @@
 #include <string.h>
 
 #include "base/program.h"
+#include "cli/choice.h"
+#include "cli/start.h"
 #include "client/connect.h"
-#include "client/start.h"
 #include "image/image.h"
 #include "pool/take.h"
-#include "record/choice.h"
 #include "record/record.h"
 #include "sbx-boot/launch.h"
 #include "sbx-boot/provider/provider.h"
+#include "wire/message.h"
 
 static bool
 keep_record(json_object *record, void *sandbox, int *status)
 {
 	*(json_object **)sandbox = sbx_record_new(sbx_json_str(record, "id"));
 	return true;
+}
+
+/* Such a program takes the options of sbx-boot, and need not know of a spec or a policy. */
+static json_object *
+start_outside(const struct run_options *o, const char *path, struct sbx_error *e)
+{
+	json_object *spec = o->sandbox.spec;
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
+	SBX_AUTOBUF struct sbx_buf owner = { 0 };
+
+	sbx_buf_printf(&owner, "--owner=%d", getpid());
+	sbx_list_add(&argv, path);
+	sbx_list_add(&argv, owner.data);
+	if (sbx_spec_int(spec, "ttl_ms") == 0)
+		sbx_list_add(&argv, "--ttl=0");
+	for (size_t i = 0; i < o->sandbox.words.len; i++)
+		sbx_list_add(&argv, o->sandbox.words.items[i]);
+	if (o->sandbox.file != NULL)
+		sbx_list_add(&argv, "--spec=-");
+
+	SBX_AUTOPUT json_object *record = sbx_start_ask(path, argv.items, spec, e);
+	SBX_AUTOPUT json_object *request = sbx_request_new("egress"), *reply = NULL;
+	sbx_json_copy(request, spec, "policy");
+	if (record == NULL ||
+	    (sbx_spec_has(spec, "policy") && (reply = sbx_ask_keeper(record, request, false, e)) == NULL))
+		return NULL;
+	return sbx_record_new(sbx_json_str(record, "id"));
 }
 
 /* Returns a record with the new sandbox's id, or NULL once the failure has been reported. */
@@ -40,11 +68,8 @@ start(const struct run_options *o, char *argv[])
 		    .deliver = keep_record,
 		    .arg = &sandbox });
 	} else {
-		SBX_AUTOPUT json_object *record = sbx_start_ask(path, boot.spec, NULL, &e);
-
-		if (record != NULL)
-			keep_record(record, &sandbox, NULL);
-		else
+		sandbox = start_outside(o, path, &e);
+		if (sandbox == NULL)
 			sbx_start_fail(&o->cli, &e);
 	}
 	return sandbox;

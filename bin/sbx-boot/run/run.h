@@ -1,8 +1,8 @@
 /* sbx-run: one command in a fresh sandbox. */
 #pragma once
 
-#include "client/direct.h"
-#include "spec/options.h"
+#include "cli/direct.h"
+#include "cli/spec.h"
 
 struct run_options {
 	struct sbx_cli cli;

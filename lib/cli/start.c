@@ -1,4 +1,4 @@
-#include "client/start.h"
+#include "cli/start.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -6,8 +6,8 @@
 
 #include "base/io.h"
 #include "base/program.h"
-#include "record/cancel.h"
-#include "record/record.h"
+#include "cli/cancel.h"
+#include "cli/cli.h"
 #include "spec/env.h"
 #include "json/check.h"
 
@@ -66,11 +66,10 @@ sbx_start(json_object *spec, const struct sbx_cli *cli)
 }
 
 json_object *
-sbx_start_ask(const char *path, json_object *spec, const char *option, struct sbx_error *e)
+sbx_start_ask(const char *path, char *const argv[], json_object *spec, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 	SBX_AUTOCLOSE int printed = sbx_memory_file("", e);
-	char *argv[] = { "sbx-boot", "--spec=-", (char *)option, NULL };
 	pid_t pid = printed == -1 ? -1 :
 				    spawn_boot((struct sbx_spawn){ .path = path,
 						   .argv = argv,
@@ -86,9 +85,14 @@ sbx_start_ask(const char *path, json_object *spec, const char *option, struct sb
 
 	SBX_AUTOPUT json_object *record = sbx_json_parse(text.data, text.len, e);
 	if (record == NULL)
-		sbx_error_set(e, SBX_INTERNAL, "%s ended with status %d and no record",
-		    path != NULL ? path : argv[0], status);
+		sbx_error_set(e, SBX_INTERNAL, "%s ended with status %d and no record", argv[0], status);
 	return record != NULL && sbx_json_error(record, e) == 0 ? json_object_get(record) : NULL;
+}
+
+json_object *
+sbx_start_check(json_object *spec, struct sbx_error *e)
+{
+	return sbx_start_ask(NULL, (char *[]){ "sbx-boot", "--spec=-", "--check", NULL }, spec, e);
 }
 
 int

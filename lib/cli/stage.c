@@ -1,13 +1,13 @@
-#include "record/stage.h"
+#include "cli/stage.h"
 
 #include <pthread.h>
 #include <string.h>
 
 #include "base/io.h"
 #include "base/progress.h"
-#include "record/cancel.h"
-#include "record/handover.h"
-#include "record/record.h"
+#include "cli/cancel.h"
+#include "cli/cli.h"
+#include "cli/handover.h"
 
 /* How far the other workers may run ahead of a slow record. */
 enum { WINDOW = 4096, MAX_WAITING_BYTES = 64 << 20 };

@@ -1,8 +1,8 @@
 /* One command in one sandbox, with the caller's stdin, stdout and signals, as with ssh. */
 #pragma once
 
+#include "cli/cli.h"
 #include "client/exec.h"
-#include "record/cli.h"
 
 enum {
 	SBX_OPT_TIMEOUT = SBX_OPT_TOOL,

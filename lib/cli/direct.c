@@ -11,10 +11,10 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/cli.h"
+#include "cli/direct.h"
+#include "cli/terminal.h"
 #include "client/connect.h"
-#include "client/direct.h"
-#include "client/terminal.h"
-#include "record/record.h"
 #include "wire/message.h"
 
 enum { ECHO_MS = 100 };

@@ -1,4 +1,4 @@
-#include "record/handover.h"
+#include "cli/handover.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -6,10 +6,10 @@
 
 #include "base/io.h"
 #include "base/units.h"
+#include "cli/cancel.h"
+#include "cli/neighbours.h"
+#include "cli/pipeline.h"
 #include "client/connect.h"
-#include "record/cancel.h"
-#include "record/neighbours.h"
-#include "record/pipeline.h"
 #include "record/record.h"
 
 enum { DYING_MS = 500 };

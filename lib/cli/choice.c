@@ -1,4 +1,4 @@
-#include "record/choice.h"
+#include "cli/choice.h"
 
 #include <stdatomic.h>
 

@@ -1,4 +1,4 @@
-#include "record/neighbours.h"
+#include "cli/neighbours.h"
 
 #include <signal.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "client/items.h"
+#include "cli/items.h"
 
 #include <poll.h>
 

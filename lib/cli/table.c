@@ -1,11 +1,11 @@
-#include "record/table.h"
+#include "cli/table.h"
 
 #include <string.h>
 
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "record/record.h"
+#include "cli/cli.h"
 
 /* A guest chooses how many entries it lists, and how long they are. */
 enum { PAGE_ROWS = 1000, CELL_BYTES = 1024, MAX_PADDED = 40, GAP = 2 };

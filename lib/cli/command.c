@@ -1,7 +1,7 @@
 /* The options that describe a command. */
 #include "base/units.h"
+#include "cli/direct.h"
 #include "client/connect.h"
-#include "client/direct.h"
 #include "spec/env.h"
 
 int

@@ -3,8 +3,6 @@
 
 #include "base/io.h"
 #include "base/text.h"
-#include "record/cancel.h"
-#include "record/handover.h"
 #include "record/record.h"
 #include "json/check.h"
 
@@ -86,7 +84,8 @@ cut_down(json_object *record, struct sbx_error *e)
 			json_object_object_del(record, member.key);
 	}
 	sbx_error_set(e, e->code, "the result cannot be printed: %s", e->msg);
-	sbx_record_fail(record, e);
+	sbx_warn("%s: %s", sbx_code_name(e->code), e->msg);
+	sbx_json_set_error(record, e);
 }
 
 bool
@@ -137,19 +136,4 @@ sbx_record_format(json_object *record, const char *fields, struct sbx_buf *out)
 		add_csv(record, fields, out);
 	else
 		add_field(record, fields, out);
-}
-
-int
-sbx_record_print(json_object *record, const char *fields, struct sbx_error *e)
-{
-	SBX_AUTOBUF struct sbx_buf line = { 0 };
-
-	sbx_record_format(record, fields, &line);
-
-	struct sbx_handover out = { .line = line };
-	sbx_handover_note(&out, record);
-	/* A record that has not failed is of a new sandbox, which its starter ends. */
-	if (sbx_handover_write(&out, sbx_cancel_signal() != 0 && sbx_record_failed(record)) == -1)
-		return sbx_fail(e, errno, "write to stdout");
-	return 0;
 }

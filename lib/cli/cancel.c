@@ -1,4 +1,4 @@
-#include "record/cancel.h"
+#include "cli/cancel.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -7,8 +7,8 @@
 #include <sys/eventfd.h>
 
 #include "base/scope.h"
-#include "record/neighbours.h"
-#include "record/pipeline.h"
+#include "cli/neighbours.h"
+#include "cli/pipeline.h"
 
 enum { RELEASED = -1 };
 enum { PATIENCE_S = 5, HURRIED_S = 2 };

@@ -1,7 +1,7 @@
 /* Having sbx-boot start sandboxes from a spec. */
 #pragma once
 
-#include "record/cli.h"
+#include "cli/cli.h"
 #include "spec/spec.h"
 
 /* These print the records as cli asks, pass on a signal that cancels the work, and return the exit status. */
@@ -11,8 +11,11 @@ int sbx_start_with(const char *path, json_object *spec, const struct sbx_cli *cl
 /* Prints a record with only this error. */
 int sbx_start_fail(const struct sbx_cli *cli, const struct sbx_error *e);
 
-/* Runs sbx-boot, or an outside provider, with one more option, and returns the one record that it prints. */
-json_object *sbx_start_ask(const char *path, json_object *spec, const char *option, struct sbx_error *e);
+/* Runs an outside provider, or with NULL sbx-boot, with spec on stdin. Returns the one record that it prints.
+ */
+json_object *sbx_start_ask(const char *path, char *const argv[], json_object *spec, struct sbx_error *e);
+/* The record of "sbx-boot --check". */
+json_object *sbx_start_check(json_object *spec, struct sbx_error *e);
 /* Stores a pidfd for the spec's owner, or -1 if it has none. */
 int sbx_start_open_owner(json_object *spec, int *pidfd, struct sbx_error *e);
 /* Adds the host's variables to the spec if it asks for them, and returns the names withheld, or NULL. */

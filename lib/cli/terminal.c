@@ -1,4 +1,4 @@
-#include "client/terminal.h"
+#include "cli/terminal.h"
 
 #include <stdatomic.h>
 #include <stdbool.h>

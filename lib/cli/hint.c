@@ -5,7 +5,7 @@
 #include "base/program.h"
 #include "base/text.h"
 #include "base/words.h"
-#include "client/direct.h"
+#include "cli/direct.h"
 
 /* Stores where on the host a word leads, if to a program. */
 static bool

@@ -1,7 +1,7 @@
 /* A spec from the command line. */
 #pragma once
 
-#include "record/cli.h"
+#include "cli/cli.h"
 #include "spec/spec.h"
 
 /* getopt's value for a field's long option is this, plus the number of its row. */
@@ -13,6 +13,7 @@ struct sbx_spec_options {
 	json_object *spec; /* whole once sbx_spec_next has returned -1 */
 	bool drained;	   /* a pipe has been read, so the options cannot be read a second time */
 	char early[32];	   /* an option that was given and is not SBX_AT_TAKE, or "" */
+	struct sbx_list words; /* the options that set fields other than the policy, each as --NAME=VALUE */
 
 	const char *own_letters, *file;
 	struct sbx_list filed, rules;

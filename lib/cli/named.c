@@ -1,8 +1,8 @@
-#include "record/named.h"
+#include "cli/named.h"
 
 #include <string.h>
 
-#include "record/record.h"
+#include "cli/cli.h"
 #include "state/home.h"
 
 json_object *

@@ -1,4 +1,4 @@
-#include "spec/options.h"
+#include "cli/spec.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -100,21 +100,15 @@ note_input(struct sbx_spec_options *o, const char *path)
 static int
 take_field(struct sbx_spec_options *o, const struct sbx_spec_field *f, const char *word, struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf rule = { 0 };
+	SBX_AUTOBUF struct sbx_buf whole = { 0 };
 
 	if (f->value != NULL && strcmp(f->value, "FILE") == 0)
 		note_input(o, word);
+	sbx_buf_printf(&whole, "--%s%s%s", f->option, word != NULL ? "=" : "", word != NULL ? word : "");
+	sbx_list_add(f->type == SBX_TYPE_POLICY ? &o->rules : &o->words, whole.data);
 	if (f->type == SBX_TYPE_ENV_FILE)
 		return sbx_env_file(&o->filed, word, e);
-	if (f->type != SBX_TYPE_POLICY)
-		return sbx_spec_set(o->spec, f, word, e);
-	if (o->rules.len == 0) {
-		sbx_list_add(&o->rules, program_invocation_short_name);
-		sbx_list_add(&o->rules, "print");
-	}
-	sbx_buf_printf(&rule, "--%s=%s", f->option, word);
-	sbx_list_add(&o->rules, rule.data);
-	return 0;
+	return f->type != SBX_TYPE_POLICY ? sbx_spec_set(o->spec, f, word, e) : 0;
 }
 
 /* Rules have host names, which take ICU to read. So sbx-egress reads them, and complains in our name. */
@@ -172,7 +166,7 @@ finish(struct sbx_spec_options *o, struct sbx_cli *cli)
 	struct sbx_error e;
 
 	if (sbx_spec_fill(o->spec, filed, 0, &e) == -1 ||
-	    (o->rules.len > 0 && !cli->rejected && make_policy(o, &e) == -1))
+	    (o->rules.len > 2 && !cli->rejected && make_policy(o, &e) == -1))
 		sbx_cli_reject(cli, "%s", e.msg);
 	if (o->file != NULL && !cli->rejected && read_spec(o, &e) == -1)
 		sbx_cli_reject(cli, "--spec: %s", e.msg);
@@ -189,6 +183,8 @@ sbx_spec_next(struct sbx_spec_options *o, struct sbx_cli *cli, int argc, char *a
 
 	if (o->spec == NULL) {
 		o->spec = sbx_spec_new();
+		sbx_list_add(&o->rules, program_invocation_short_name);
+		sbx_list_add(&o->rules, "print");
 		o->own_letters = cli->short_options;
 		sbx_spec_add_options(cli, o->with, o->without);
 	}
@@ -232,4 +228,5 @@ sbx_spec_options_free(struct sbx_spec_options *o)
 	sbx_json_putp(&o->spec);
 	sbx_list_free(&o->filed);
 	sbx_list_free(&o->rules);
+	sbx_list_free(&o->words);
 }

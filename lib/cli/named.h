@@ -1,8 +1,8 @@
 /* Verbs that work on stored things by name, and read no records. */
 #pragma once
 
-#include "record/cli.h"
-#include "record/table.h"
+#include "cli/cli.h"
+#include "cli/table.h"
 
 typedef json_object *sbx_named_action(const char *name, void *arg, struct sbx_error *e);
 

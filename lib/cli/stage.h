@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
-#include "record/cli.h"
+#include "cli/cli.h"
 #include "record/reader.h"
 #include "json/json.h"
 

@@ -1,7 +1,7 @@
 /* Series of objects from the guest: directory entries, file events and commands. */
 #pragma once
 
-#include "record/table.h"
+#include "cli/table.h"
 
 /* Returns 0 for more, 1 to stop, or -1. */
 typedef int sbx_item_handler(json_object *item, void *arg, struct sbx_error *e);

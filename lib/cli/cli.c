@@ -1,4 +1,4 @@
-#include "record/cli.h"
+#include "cli/cli.h"
 
 #include <signal.h>
 #include <stdarg.h>
@@ -9,8 +9,8 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "cli/cancel.h"
 #include "config.h"
-#include "record/cancel.h"
 #include "record/reader.h"
 #include "record/record.h"
 
@@ -146,6 +146,9 @@ sbx_cli_next(struct sbx_cli *cli, int argc, char *argv[])
 			cli->seen[ch] = true;
 		if (ch == ':')
 			sbx_cli_reject(cli, "%s needs a value", cli->given);
+		else if (ch == '?' && optopt != 0 && cli->given[1] == '-' &&
+		    strchr(argv[optind - 1], '=') != NULL)
+			sbx_cli_reject(cli, "%s takes no value", cli->given);
 		else if (ch == '?' ||
 		    (index != -1 && strcmp(cli->given + 2, cli->long_options[index].name) != 0))
 			sbx_cli_reject(cli, "unknown option %s", cli->given);

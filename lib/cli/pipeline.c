@@ -1,4 +1,4 @@
-#include "record/pipeline.h"
+#include "cli/pipeline.h"
 
 #include <sys/param.h>
 #include <time.h>

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "record/record.h"
 
 enum { SBX_EXIT_OK, SBX_EXIT_FAILED, SBX_EXIT_USAGE };
 /* For a tool whose status is otherwise its command's. */
@@ -80,3 +81,9 @@ void sbx_cli_check(struct sbx_cli *cli);
 int sbx_cli_fail(const struct sbx_error *e, int status);
 /* The same with status 1, but silent if the reader of stdout has left. */
 int sbx_cli_fail_output(const struct sbx_error *e);
+
+/* report.c */
+/* Says the error on stderr, and stores it unless an earlier one is there. */
+void sbx_record_fail(json_object *record, const struct sbx_error *e);
+/* Writes the record's line to stdout. */
+int sbx_record_print(json_object *record, const char *fields, struct sbx_error *e);
