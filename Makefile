@@ -1,4 +1,4 @@
-# sbx(7) describes the targets. All output goes under $(B).
+# CONTRIBUTING.md describes the targets. All output goes under $(B).
 # WERROR=1 makes warnings errors. SANITIZE=1 builds the host tools with clang, ASan and UBSan.
 
 B ?= build$(if $(SANITIZE),/sanitize)

@@ -1,4 +1,4 @@
-"""check.py BUILD [PATTERN...] shows that each test of sbx-security(7) fails once its guard is removed.
+"""check.py BUILD [PATTERN...] shows that each test of THREATS.md fails once its guard is removed.
 
 The work is done on a copy of the tree and the build, and the tests run under contain.sh, with bounded memory
 and processes. A test must pass there as it is, and then fail under each mutation, at the place that the
@@ -144,7 +144,7 @@ def main(build, *patterns):
     if os.geteuid() != 0:
         sys.exit("check-guards needs root, for the namespaces that contain its tests")
     if not threats:
-        sys.exit(f"sbx-security(7) has no row named {' or '.join(patterns)}")
+        sys.exit(f"THREATS.md has no row named {' or '.join(patterns)}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     count = wrong = 0
     with tempfile.TemporaryDirectory(prefix="sbx-guards.") as scratch, Bounds() as bounds:

@@ -1,6 +1,6 @@
-"""The threats of sbx-security(7), each with its test and the mutations that remove its guard.
+"""The threats of THREATS.md, each with its test and the mutations that remove its guard.
 
-As a program, it prints where the page, the tests, the mutations and the source no longer agree.
+As a program, it prints where the index, the tests, the mutations and the source no longer agree.
 """
 
 import re
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-ROW = re.compile(r'^\.It Cm (\S+)\n(?:(?!\.It |\.El).*\n)*?\.Pa (\S+) :\n\.Dq "(.*)"$', re.MULTILINE)
+ROW = re.compile(r"^\| `(\S+)` \| [^|\n]+ \| `(\S+)` \| (.+) \|$", re.MULTILINE)
 
 
 @dataclass
@@ -69,19 +69,22 @@ def read_mutations():
 
 
 def read_table():
-    return (ROOT / "man/sbx-security.7").read_text().split("\n.Sh THREATS\n")[1].split("\n.Sh ")[0]
+    """Every row of the index, well formed or not, without the tables' heads."""
+    lines = (ROOT / "tests/guards/THREATS.md").read_text().splitlines()
+    return [line for line in lines if "|" in line and not line.startswith(("| Name |", "|---"))]
 
 
 def read_threats():
     mutations = read_mutations()
-    return [Threat(*row, [m for m in mutations if m.threat == row[0]]) for row in ROW.findall(read_table())]
+    rows = ROW.findall("\n".join(read_table()))
+    return [Threat(*row, [m for m in mutations if m.threat == row[0]]) for row in rows]
 
 
 def faults():
     threats = read_threats()
     names = [threat.name for threat in threats]
-    if len(set(names)) != read_table().count("\n.It "):
-        yield "a row of the page names no test, or has another's name"
+    if len(set(names)) != len(read_table()):
+        yield "a row of THREATS.md names no test, or has another's name"
     for threat in threats:
         if not threat.has_test():
             yield f"{threat.name}: tests/{threat.file} has no test: {threat.test}"
@@ -89,7 +92,7 @@ def faults():
             yield f"{threat.name}: there is no mutation"
     for mutation in read_mutations():
         if mutation.threat not in names:
-            yield f"{mutation.threat}: the page has no such row"
+            yield f"{mutation.threat}: THREATS.md has no such row"
         if not mutation.edits or not mutation.failure:
             yield f"{mutation.threat}: a mutation needs an edit and a failure"
         try:

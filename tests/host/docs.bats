@@ -59,15 +59,15 @@ options_in() {
 	done
 }
 
-@test "each threat of sbx-security(7) names a test that exists, and edits that still remove its guard" {
+@test "each threat of THREATS.md names a test that exists, and edits that still remove its guard" {
 	[ -d "$ROOT/lib" ] || skip 'this copy of the tree has no source'
 	/usr/bin/python3 -B "$ROOT/tests/guards/threats.py"
 }
 
-@test "the source map of sbx(7) has each directory, and no other" {
+@test "the source map of CONTRIBUTING.md has each directory, and no other" {
 	[ -d "$ROOT/lib" ] || skip 'this copy of the tree has no source'
-	diff <(sed -n '/^\.Sh SOURCE TREE/,/^\.El/p' "$ROOT/man/sbx.7" | grep -oE '\b[a-z/-]+/ ' | tr -d ' ' | sort) \
-		<(cd "$ROOT" && printf '%s\n' {,lib/,tests/}*/ | grep -vxE '(build|lib|tests)/' | sort)
+	diff <(sed -n '/^## Source tree/,/^## /s/^| \([^|]*\) |.*/\1/p' "$ROOT/CONTRIBUTING.md" | grep -oE '[a-z/-]+/' | sort) \
+		<(cd "$ROOT" && printf '%s\n' {,lib/,tests/,bin/sbx-boot/}*/ | grep -vxE '(build|lib|tests)/' | sort)
 }
 
 @test "the README and sbx(7) list every page, and every page referred to exists" {
