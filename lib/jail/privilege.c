@@ -62,6 +62,7 @@ sbx_filter_install(enum sbx_filter filter, struct sbx_error *e)
 		[SBX_FILTER_KEEP_MARK] = { SBX_COUNT(mark_filter), (struct sock_filter *)mark_filter },
 		[SBX_FILTER_LEND_STDIN] = { SBX_COUNT(lending_filter), (struct sock_filter *)lending_filter },
 		[SBX_FILTER_PROXY] = { SBX_COUNT(proxy_filter), (struct sock_filter *)proxy_filter },
+		[SBX_FILTER_CONFINED] = { SBX_COUNT(confined_filter), (struct sock_filter *)confined_filter },
 	};
 
 	if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &programs[filter]) == -1)

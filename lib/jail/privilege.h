@@ -34,6 +34,7 @@ enum sbx_filter {
 	SBX_FILTER_KEEP_MARK,  /* setting RLIMIT_RSS does nothing, and returns 0 */
 	SBX_FILTER_LEND_STDIN, /* opening with O_RDWR and no other flag does nothing, and returns 0 */
 	SBX_FILTER_PROXY,      /* memory, the descriptors that it has, and new Internet sockets */
+	SBX_FILTER_CONFINED,   /* memory and the descriptors that it has; see confine.h */
 };
 
 /*

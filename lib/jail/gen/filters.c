@@ -18,6 +18,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "base/scope.h"
@@ -27,6 +28,7 @@
 /* The kernel reads only the low half of an int argument, so a denial must too. */
 #define INT_IS(arg, value) SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, 0xffffffff, value)
 #define HAS_BIT(arg, bit) SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, bit, bit)
+#define LACKS_BIT(arg, bit) SCMP_CMP(arg, SCMP_CMP_MASKED_EQ, bit, 0)
 #define IS(arg, value) SCMP_CMP(arg, SCMP_CMP_EQ, value, 0)
 #define IS_NOT(arg, value) SCMP_CMP(arg, SCMP_CMP_NE, value, 0)
 #define TYPE_IS(type) SCMP_CMP(1, SCMP_CMP_MASKED_EQ, 0xf, type)
@@ -486,6 +488,26 @@ print_proxy_filter(void)
 	print_rules(ctx);
 }
 
+/* An address with sendto(2), or O_ASYNC, would reach beyond a descriptor's other end. */
+static void
+print_confined_filter(void)
+{
+	static const char needed[] =
+	    "brk clock_gettime clock_nanosleep close exit exit_group fstat ftruncate futex getrandom gettimeofday "
+	    "lseek madvise mremap munmap poll ppoll pread64 pwrite64 read readv recvfrom recvmsg restart_syscall "
+	    "rt_sigprocmask rt_sigreturn sendfile sendmsg shutdown splice time write writev";
+	scmp_filter_ctx ctx = begin(REFUSE);
+
+	add_all(ctx, SCMP_ACT_ALLOW, needed);
+	RULE(ctx, SCMP_ACT_ALLOW, mmap, LACKS_BIT(2, PROT_EXEC));
+	RULE(ctx, SCMP_ACT_ALLOW, mprotect, LACKS_BIT(2, PROT_EXEC));
+	RULE(ctx, SCMP_ACT_ALLOW, sendto, IS(4, 0));
+	RULE(ctx, SCMP_ACT_ALLOW, fcntl, IS(1, F_GETFL));
+	RULE(ctx, SCMP_ACT_ALLOW, fcntl, IS(1, F_SETFL), LACKS_BIT(2, O_ASYNC));
+	puts("static const struct sock_filter confined_filter[] = {");
+	print_rules(ctx);
+}
+
 int
 main(void)
 {
@@ -495,5 +517,6 @@ main(void)
 	print_container_profile();
 	print_lending_filter();
 	print_proxy_filter();
+	print_confined_filter();
 	return fflush(stdout) != 0;
 }
