@@ -35,11 +35,14 @@ endif
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -fPIE -ffunction-sections -fdata-sections \
 	-U_FORTIFY_SOURCE $(if $(SANITIZE),$(SANITIZERS),-D_FORTIFY_SOURCE=2) $(CFLAGS)
 LINK = $(CC) $(CFLAGS) $(if $(SANITIZE),$(SANITIZERS)) -Wl,-z,relro,-z,now,--gc-sections $(LDFLAGS)
-# Everything is static: a tool takes only what it uses, and loading shared libraries would cost more
-# than its own work.
-LIBS = -l:libarchive.a -l:libjson-c.a -l:libcrypto.a
 
-LINKAGE = $(if $(SANITIZE),-pie,-static-pie)
+# The C library precedes libbsd for its arc4random, which asks the kernel each time. That of libbsd
+# keeps its state in memory, so all clones of a virtual machine would draw the same bytes.
+BASE_LIBS = -ljson-c -lnettle -lunistring -lc -lbsd -lmd
+SHARED = -pie -Wl,--as-needed -larchive -lz -lcrypto -lmicrohttpd -licuuc -lcares -lwslay $(BASE_LIBS)
+STATIC = -static-pie -larchive -lcrypto $(BASE_LIBS)
+# These run for each sandbox and each command, and loading libraries would cost more than their work.
+STATIC_TOOLS = $(if $(SANITIZE)$(filter no,$(ENABLE_STATIC)),,sbx-boot sbx-exec)
 
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 LIB_SOURCES = $(wildcard lib/*/*.c)
@@ -74,35 +77,23 @@ $(B)/libsbx.a $(B)/libtools.a:
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
-# link FLAGS. A running sandbox keeps its old agent, so the file is replaced, not rewritten. Inside a
+# link LIBRARIES. A running sandbox keeps its old agent, so the file is replaced, not rewritten. Inside a
 # sandbox the agent runs under another uid, hence the mode.
 define link
 	@mkdir -p $(@D)
 	@echo LINK $@
-	@$(LINK) $(1) -o $@.new $^ $(LIBS) && chmod 755 $@.new && mv $@.new $@
+	@$(LINK) -o $@.new $^ $(1) && chmod 755 $@.new && mv $@.new $@
 endef
 
 $(TOOLS:%=$(B)/bin/%): $(B)/bin/%: $$(call objects,$$(wildcard bin/$$*.c bin/$$*/*.c bin/$$*/*/*.c)) $(B)/libsbx.a
-	$(call link,$(LINKAGE))
+	$(call link,$(if $(filter $*,$(STATIC_TOOLS)),$(STATIC),$(SHARED)))
 
 $(ALIASES:%=$(B)/bin/%): $(B)/bin/sbx-boot
 	@ln -sf sbx-boot $@
 
-# The decompressors come with a long chain of libraries, and this tool's start-up time does not matter.
-$(B)/bin/sbx-image: LIBS = -larchive -lz -l:libjson-c.a -l:libcrypto.a
-$(B)/bin/sbx-image: LINKAGE = -pie
-
-# ICU's tables are 30 MB, which the shared library shares.
-NET_LIBS = -Wl,--as-needed -licuuc -lcares -lwslay
-$(B)/bin/sbx-browser $(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LIBS += $(NET_LIBS)
-$(B)/bin/sbx-browser $(B)/bin/sbx-egress $(B)/bin/sbx-urlcheck: LINKAGE = -pie
-
 $(B)/obj/bin/sbx-doctor/everyday.o: bin/sbx-doctor/programs.sh
 $(B)/obj/bin/sbx-browser/launch.o: bin/sbx-browser/start.sh
 $(B)/obj/bin/sbx-browser/page.o: bin/sbx-browser/page.js
-
-$(B)/bin/sbx-serve: LIBS = -lmicrohttpd -larchive -lz -l:libjson-c.a -l:libcrypto.a $(NET_LIBS)
-$(B)/bin/sbx-serve: LINKAGE = -pie
 
 ifdef SANITIZE
 # Sanitizers cannot be linked statically.
@@ -114,7 +105,7 @@ build/bin/sbx-agent:
 	@$(MAKE) --no-print-directory SANITIZE= $@
 else
 $(B)/bin/sbx-agent: $(call objects,$(wildcard guest/*.c)) $(B)/libsbx.a
-	$(call link,-static-pie)
+	$(call link,$(STATIC))
 endif
 
 $(SCRIPTS:%=$(B)/bin/%): $(B)/bin/%: bin/%.sh $(wildcard lib/shell/*.sh lib/desktop/*.sh) build/config.mk

@@ -3,6 +3,10 @@ AC_CONFIG_SRCDIR([guest/agent.h])
 : "${CFLAGS=-O2 -g}"
 AC_PROG_CC
 
+AC_ARG_ENABLE([static], [AS_HELP_STRING([--disable-static],
+	[link sbx-boot and sbx-exec to shared libraries too, so that only the agent is static])])
+AC_SUBST([enable_static])
+
 # sbx_flag FLAG: adds a hardening flag if the compiler has it.
 AC_DEFUN([SBX_FLAG], [
 	AC_MSG_CHECKING([whether $CC takes $1])
@@ -32,9 +36,12 @@ AC_DEFUN([SBX_NEED], [
 ])
 SBX_NEED([static glibc 2.36 or later], [libc6-dev], [-static-pie], [sys/mount.h], [fsopen("", FSOPEN_CLOEXEC)])
 SBX_NEED([static json-c], [libjson-c-dev], [-l:libjson-c.a], [json-c/json.h], [json_object_new_object()])
+SBX_NEED([static libbsd], [libbsd-dev], [-l:libbsd.a], [bsd/stdlib.h], [strtonum("", 0, 0, 0)])
+SBX_NEED([static Nettle], [nettle-dev], [-l:libnettle.a], [nettle/sha2.h], [sha256_init(0)])
+SBX_NEED([static libunistring], [libunistring-dev], [-l:libunistring.a], [unistr.h], [return !u8_check(0, 0)])
 SBX_NEED([static libarchive], [libarchive-dev], [-l:libarchive.a], [archive.h], [archive_read_support_format_tar(0)])
 SBX_NEED([zlib], [zlib1g-dev], [-lz], [zlib.h], [zlibVersion()])
-SBX_NEED([static libcrypto], [libssl-dev], [-l:libcrypto.a], [openssl/sha.h], [SHA256_Init(0)])
+SBX_NEED([libcrypto], [libssl-dev], [-lcrypto], [openssl/evp.h], [EVP_MD_CTX_new()])
 SBX_NEED([libseccomp], [libseccomp-dev], [-lseccomp], [seccomp.h], [seccomp_init(0)])
 SBX_NEED([ICU], [libicu-dev], [-licuuc], [unicode/uidna.h], [uidna_close(0)])
 SBX_NEED([c-ares], [libc-ares-dev], [-lcares], [ares.h], [ares_freeaddrinfo(0)])

@@ -3,7 +3,7 @@
 
 # shellcheck disable=SC2034 # for those scripts
 BUILD_PACKAGES='gcc make autoconf libc6-dev libjson-c-dev libarchive-dev libssl-dev libseccomp-dev zlib1g-dev
-	libicu-dev libc-ares-dev libmicrohttpd-dev libwslay-dev
+	libbsd-dev nettle-dev libunistring-dev libicu-dev libc-ares-dev libmicrohttpd-dev libwslay-dev
 	busybox-static e2fsprogs'
 
 # need_packages PACKAGE... installs those that are missing, and says which.

@@ -24,7 +24,7 @@ dist:
 	@packaging/dist.sh sbx-$(VERSION) $(B)
 
 deb: all
-	@$(call settings,B PROGRAMS VERSION CC LIBS) packaging/deb.sh
+	@$(call settings,B PROGRAMS VERSION CC STATIC) packaging/deb.sh
 
 check-debian:
 	@for release in $(RELEASES); do tests/debian/run.sh $$release '$(STEPS)' $(PARTS) || exit; done

@@ -6,11 +6,10 @@ HELPERS = $(B)/tests/raw $(B)/tests/image-parts
 STATIC_HELPERS = $(B)/tests/probe $(B)/tests/extensions $(B)/tests/xattr $(B)/tests/old-firecracker $(B)/tests/new-runsc $(B)/tests/init $(B)/tests/load
 test-programs: all $(TEST_PROGRAMS) $(HELPERS) $(STATIC_HELPERS)
 
-$(TEST_PROGRAMS): LIBS += $(NET_LIBS)
 $(TEST_PROGRAMS): $(B)/tests/%: $(B)/obj/tests/%.o $(B)/libtools.a $(B)/libsbx.a
-	$(call link,-pie)
+	$(call link,$(SHARED))
 $(HELPERS): $(B)/tests/%: $(B)/obj/tests/support/%.o $(B)/libtools.a $(B)/libsbx.a
-	$(call link,-pie)
+	$(call link,$(SHARED))
 $(STATIC_HELPERS): $(B)/tests/%: $$(wildcard tests/support/$$*.c tests/bench/$$*.c)
 	@mkdir -p $(@D)
 	@echo LINK $@

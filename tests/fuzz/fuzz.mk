@@ -11,9 +11,8 @@ FUZZ_DOUBLED = connect fork posix_spawn usleep getentropy sbx_idmap_enter sbx_de
 	MHD_create_response_from_buffer
 
 fuzzer: $(B)/fuzz/fuzzer
-$(B)/fuzz/fuzzer: LIBS = -lmicrohttpd -larchive -lz -l:libjson-c.a -l:libcrypto.a $(NET_LIBS)
 $(B)/fuzz/fuzzer: $(call objects,$(FUZZ_SOURCES)) $(B)/libtools.a $(B)/libsbx.a
-	$(call link,-pie -fsanitize=fuzzer $(FUZZ_DOUBLED:%=-Xlinker --wrap=%))
+	$(call link,$(SHARED) -fsanitize=fuzzer $(FUZZ_DOUBLED:%=-Xlinker --wrap=%))
 
 fuzz: fuzzer
 	@tests/fuzz/run.sh $(B) long $(FUZZ_SECONDS) $(FUZZ_TARGETS)
