@@ -15,8 +15,8 @@ save(json_object *record, const char *kind, struct sbx_snapshot *s, json_object 
 		return -1;
 
 	/* The lock goes along with the descriptor, so gc leaves the draft alone even if we are killed. */
-	SBX_AUTOPUT json_object *reply = sbx_order_keeper(record, (struct sbx_order){ request, true, s->dir },
-	    NULL, e);
+	SBX_AUTOPUT json_object *reply = sbx_order_keeper(record,
+	    (struct sbx_order){ .request = request, .with_token = true, .passed = s->dir }, NULL, e);
 	if (reply == NULL) {
 		sbx_ended_explain(sbx_json_str(record, "id"), e);
 		return -1;

@@ -56,7 +56,8 @@ report(struct launch *l, int keeper)
 		return false;
 	}
 
-	SBX_AUTOPUT json_object *record = sbx_reply_read(keeper, SBX_NEVER, NULL, &e);
+	SBX_AUTOCLOSE int agent = -1;
+	SBX_AUTOPUT json_object *record = sbx_reply_read(keeper, SBX_NEVER, &agent, &e);
 	if (record == NULL)
 		sbx_keeper_dismiss(keeper, false);
 	if (record == NULL && change_provider(l, &e))
@@ -73,7 +74,10 @@ report(struct launch *l, int keeper)
 		sbx_json_set(record, "withheld", json_object_get(l->withheld));
 
 	bool kept = l->plan->deliver(record, l->plan->arg, &l->status);
-	sbx_keeper_dismiss(keeper, kept);
+	if (kept && l->plan->held != NULL)
+		*l->plan->held = (struct sbx_held){ .keeper = keeper, .agent = sbx_take_fd(&agent) };
+	else
+		sbx_keeper_dismiss(keeper, kept);
 	return kept;
 }
 
@@ -126,6 +130,7 @@ sbx_launch(const struct sbx_launch *plan)
 		    .seed = &l.seed,
 		    .owner = -1,
 		    .dormant = -1,
+		    .connect = plan->connect,
 		    .argv = plan->argv },
 		.seed = SBX_NO_SEED };
 	struct sbx_error e;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/cli.h"
+#include "client/connect.h"
 #include "sbx-boot/keeper/keeper.h"
 
 struct sbx_launch {
@@ -12,6 +13,8 @@ struct sbx_launch {
 	/* Gets each record, and returns whether to keep the sandbox. Nobody could stop it otherwise. */
 	bool (*deliver)(json_object *record, void *arg, int *status);
 	void *arg;
+	struct sbx_held *held; /* unless NULL, takes the one sandbox that is kept */
+	bool connect;	       /* with a connection to its agent */
 };
 
 /* Starts the sandboxes that the spec asks for, and returns the exit status. */

@@ -15,7 +15,7 @@ static int
 retire(const struct sbx_pool *p, const char *id, struct sbx_error *e)
 {
 	int keeper;
-	SBX_AUTOPUT json_object *record = sbx_pool_take_member(id, NULL, -1, &keeper, e);
+	SBX_AUTOPUT json_object *record = sbx_pool_take_member(id, NULL, -1, &keeper, NULL, e);
 
 	if (record != NULL)
 		sbx_keeper_dismiss(keeper, false);

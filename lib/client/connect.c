@@ -91,7 +91,7 @@ is_busy(const char *id)
 }
 
 static json_object *
-call_keeper(int keeper, json_object *record, const char *id, const struct sbx_order *order, int *passed,
+call_keeper(int keeper, json_object *record, const char *id, const struct sbx_order *order,
     struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf token = { 0 };
@@ -109,7 +109,7 @@ call_keeper(int keeper, json_object *record, const char *id, const struct sbx_or
 			return NULL;
 		}
 	}
-	return sbx_reply_read(keeper, sbx_now() + SBX_REPLY_MS, passed, e);
+	return sbx_reply_read(keeper, sbx_now() + SBX_REPLY_MS, order->returned, e);
 }
 
 int
@@ -119,15 +119,14 @@ sbx_connect(json_object *record, struct sbx_error *e)
 	SBX_AUTOPUT json_object *reply = NULL;
 	SBX_AUTOCLOSE int keeper = -1;
 	SBX_AUTOCLOSE int agent = -1;
+	struct sbx_order order = { .request = request, .with_token = true, .passed = -1, .returned = &agent };
 	const char *endpoint = endpoint_of(record);
 	char id[SBX_NAME_SIZE];
 
 	if (sbx_sandbox_identify(record, id, e) == -1)
 		return -1;
 	keeper = endpoint != NULL ? dial_endpoint(id, endpoint, e) : dial_local(id, e);
-	if (keeper == -1 ||
-	    (reply = call_keeper(keeper, record, id, &(struct sbx_order){ request, true, -1 }, &agent, e)) ==
-		NULL)
+	if (keeper == -1 || (reply = call_keeper(keeper, record, id, &order, e)) == NULL)
 		return -1;
 	if (agent == -1)
 		return sbx_refuse(e, SBX_LIMIT, "no descriptor is free for the connection");
@@ -186,7 +185,7 @@ sbx_order_keeper(json_object *record, struct sbx_order order, int *conn, struct 
 		if (keeper == -1 && endpoint != NULL && !is_dormant(id))
 			keeper = dial_endpoint(id, endpoint, e);
 
-		json_object *reply = keeper == -1 ? NULL : call_keeper(keeper, record, id, &order, NULL, e);
+		json_object *reply = keeper == -1 ? NULL : call_keeper(keeper, record, id, &order, e);
 		if (reply != NULL && conn != NULL)
 			*conn = sbx_take_fd(&keeper);
 		if (reply != NULL || (keeper != -1 && e->code != SBX_DISCONNECTED) || !is_dormant(id))
@@ -204,7 +203,8 @@ sbx_order_keeper(json_object *record, struct sbx_order order, int *conn, struct 
 json_object *
 sbx_ask_keeper(json_object *record, json_object *request, bool with_token, struct sbx_error *e)
 {
-	return sbx_order_keeper(record, (struct sbx_order){ request, with_token, -1 }, NULL, e);
+	return sbx_order_keeper(record,
+	    (struct sbx_order){ .request = request, .with_token = with_token, .passed = -1 }, NULL, e);
 }
 
 void
@@ -259,4 +259,17 @@ sbx_stop(json_object *record, bool with_token, struct sbx_error *e)
 		usleep(10000);
 	}
 	return sbx_refuse(e, SBX_TIMEOUT, "the sandbox's keeper neither answers nor ends");
+}
+
+int
+sbx_stop_held(json_object *record, struct sbx_held *held, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_request_new("stop");
+	SBX_AUTOCLOSE int keeper = sbx_take_fd(&held->keeper);
+
+	sbx_closep(&held->agent);
+	sbx_json_set_bool(request, "early", true);
+
+	SBX_AUTOPUT json_object *reply = keeper != -1 ? sbx_call(keeper, request, NULL, e) : NULL;
+	return reply != NULL ? 0 : sbx_stop(record, false, e);
 }

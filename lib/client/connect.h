@@ -16,10 +16,19 @@ json_object *sbx_ask_keeper(json_object *record, json_object *request, bool with
 struct sbx_order {
 	json_object *request;
 	bool with_token;
-	int passed; /* a descriptor that goes along, or -1 */
+	int passed;    /* a descriptor that goes along, or -1 */
+	int *returned; /* takes one that comes with the reply, unless it is NULL */
 };
 /* The same. It also stores the connection, unless conn is NULL. */
 json_object *sbx_order_keeper(json_object *record, struct sbx_order order, int *conn, struct sbx_error *e);
+
+/* A sandbox whose launcher, or taker, uses it itself. It ends when keeper is closed. */
+struct sbx_held {
+	int keeper; /* the socket on which it was handed over, or -1 */
+	int agent;  /* a connection for the first request, or -1. It expires if it lies idle. */
+};
+/* Returns once the workload is dead, the sandbox unlisted and its name free. Its removal goes on. */
+int sbx_stop_held(json_object *record, struct sbx_held *held, struct sbx_error *e);
 /* Closes the socket on which a keeper handed over its sandbox. Unless kept, that ends it, and this waits. */
 void sbx_keeper_dismiss(int keeper, bool kept);
 /* Has the collector remove a sandbox whose keeper is gone. Returns 1 if it did, and 0 if that is alive or

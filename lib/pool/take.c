@@ -18,7 +18,8 @@ microseconds(void)
 }
 
 json_object *
-sbx_pool_take_member(const char *id, json_object *spec, int owner, int *keeper, struct sbx_error *e)
+sbx_pool_take_member(const char *id, json_object *spec, int owner, int *keeper, int *agent,
+    struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *record = sbx_record_new(id), *request = sbx_request_new("take");
 	SBX_AUTOPUT json_object *late = sbx_spec_select(spec, SBX_AT_TAKE, 0);
@@ -26,7 +27,9 @@ sbx_pool_take_member(const char *id, json_object *spec, int owner, int *keeper, 
 	sbx_json_merge(request, late);
 	if (sbx_spec_has(spec, "ttl_ms"))
 		sbx_json_set_int(request, "ms", sbx_spec_int(spec, "ttl_ms"));
-	return sbx_order_keeper(record, (struct sbx_order){ .request = request, .passed = owner }, keeper, e);
+	sbx_json_set_bool(request, "connect", agent != NULL);
+	return sbx_order_keeper(record,
+	    (struct sbx_order){ .request = request, .passed = owner, .returned = agent }, keeper, e);
 }
 
 int
@@ -65,7 +68,7 @@ sbx_taker_next(struct sbx_taker *t, json_object **record, int *keeper, struct sb
 
 		if (sbx_pool_is_ready(&t->pool, id, t->stamp, e) != 1)
 			continue;
-		if ((*record = sbx_pool_take_member(id, t->spec, t->owner, keeper, e)) != NULL) {
+		if ((*record = sbx_pool_take_member(id, t->spec, t->owner, keeper, t->agent, e)) != NULL) {
 			sbx_json_set_str(*record, "source", "pool");
 			return 1;
 		}

@@ -7,6 +7,7 @@ struct sbx_taker {
 	struct sbx_pool pool;
 	json_object *spec; /* borrowed */
 	int owner;
+	int *agent;	     /* unless NULL, takes a connection to the member's agent */
 	struct sbx_list ids; /* the members, as they were at the start */
 	size_t tried;
 	char stamp[SBX_STAMP_SIZE];
@@ -23,8 +24,8 @@ int sbx_taker_fall_back(struct sbx_taker *t, struct sbx_error *e);
 /* Counts takes as sbx_pool_count does, with the time since the last. */
 void sbx_taker_count(struct sbx_taker *t, const char *source, int64_t takes);
 
-/* Asks one member's keeper. spec may be NULL, and owner -1. */
-json_object *sbx_pool_take_member(const char *id, json_object *spec, int owner, int *keeper,
+/* Asks one member's keeper. spec may be NULL, and agent too, and owner -1. */
+json_object *sbx_pool_take_member(const char *id, json_object *spec, int owner, int *keeper, int *agent,
     struct sbx_error *e);
 /* Gives spec what it lacks of a pool's stored options. */
 int sbx_pool_fill_spec(json_object *spec, json_object *config, struct sbx_error *e);

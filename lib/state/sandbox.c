@@ -60,7 +60,7 @@ exists(const char *id, struct sbx_error *e)
 }
 
 int
-sbx_name_claim(const char *name, const char *id, struct sbx_error *e)
+sbx_name_reserve(const char *name, const char *id, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int names = sbx_home_open("names", e);
 	char holder[SBX_NAME_SIZE];

@@ -21,8 +21,8 @@ extern const char *const sbx_states[];
 /* These make a directory under a new id and return it locked. */
 int sbx_locked_dir(int parent, const char *shown, int operation, char id[SBX_NAME_SIZE], struct sbx_error *e);
 int sbx_sandbox_create(char id[SBX_NAME_SIZE], struct sbx_error *e);
-/* Takes a name for id, unless a live sandbox has it. */
-int sbx_name_claim(const char *name, const char *id, struct sbx_error *e);
+/* Reserves a name for id, unless a live sandbox has it. */
+int sbx_name_reserve(const char *name, const char *id, struct sbx_error *e);
 /* Frees name if it is still id's. */
 void sbx_name_release(const char *name, const char *id);
 

@@ -20,6 +20,7 @@ struct sbx_keeper {
 	int shared_listener; /* the socket for other users, or -1 */
 	int stopper;	     /* the client whose "stop" awaits its answer, or -1 */
 	struct sbx_keeper_proxy proxy;
+	bool early; /* it wants that as soon as the workload is dead */
 	bool paused, shared;
 	bool dormant;		  /* it is stored, and outlives this keeper */
 	bool leaving;		  /* a dormant one has had its request */
@@ -45,6 +46,8 @@ int64_t sbx_keeper_time_left(const struct sbx_keeper *k);
 /* Reads a request's duration, and leaves *ms as it is if there is none. */
 int sbx_keeper_duration(json_object *request, const char *key, int64_t *ms, struct sbx_error *e);
 int sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e);
+/* Sends the launcher the record, and if connect is set a connection to the agent, if one can be had. */
+void sbx_keeper_hand_over(struct sbx_keeper *k, bool connect);
 void sbx_keeper_retitle(const struct sbx_keeper *k);
 /* Ends the sandbox's processes, and takes no more clients. */
 void sbx_keeper_halt(struct sbx_keeper *k);

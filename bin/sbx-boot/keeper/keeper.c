@@ -185,7 +185,7 @@ bring_up(struct sbx_keeper *k, struct sbx_error *e)
 	snprintf(k->pool, sizeof(k->pool), "%s", pool != NULL ? pool : "");
 
 	if (name != NULL &&
-	    (sbx_leftover_note(m->dir, "name", name, e) == -1 || sbx_name_claim(name, m->id, e) == -1))
+	    (sbx_leftover_note(m->dir, "name", name, e) == -1 || sbx_name_reserve(name, m->id, e) == -1))
 		return -1;
 	if (m->provider->start(m, boot, e) == -1)
 		return -1;
@@ -249,16 +249,46 @@ sbx_keeper_retitle(const struct sbx_keeper *k)
 }
 
 void
+sbx_keeper_hand_over(struct sbx_keeper *k, bool connect)
+{
+	struct sbx_error e;
+	SBX_AUTOCLOSE int agent = connect ? sbx_machine_dial(&k->machine, SBX_ROLE_CLIENT, &e) : -1;
+
+	sbx_message_send(k->launcher, k->machine.record, agent, &e);
+}
+
+/* Nothing that a user can see is left. The lock keeps gc away from the rest. */
+static void
+answer_early(struct sbx_keeper *k)
+{
+	const char *name = sbx_json_str(k->machine.record, "name");
+
+	sbx_image_release();
+	unlinkat(k->machine.dir, SBX_RECORD_FILE, 0);
+	if (name != NULL)
+		sbx_name_release(name, k->machine.id);
+	sbx_reply(k->stopper, NULL);
+	sbx_closep(&k->stopper);
+}
+
+void
 sbx_keeper_halt(struct sbx_keeper *k)
 {
 	struct sbx_machine *m = &k->machine;
+	bool early = k->early && !k->dormant;
 
 	unlinkat(m->dir, SBX_SOCKET_FILE, 0);
 	sbx_closep(&k->listener);
 	sbx_closep(&k->shared_listener);
 	sbx_keeper_stop_proxy(k);
+	if (early && m->provider->kill_workload != NULL) {
+		m->provider->kill_workload(m);
+		answer_early(k);
+	}
 	if (m->provider != NULL)
 		m->provider->halt(m);
+	if (early && k->stopper != -1)
+		answer_early(k);
 }
 
 static int
@@ -298,7 +328,7 @@ live(const struct sbx_keeper_start *start)
 		sbx_reply_error(k.launcher, &e);
 		_exit(1);
 	}
-	sbx_reply(k.launcher, k.machine.record);
+	sbx_keeper_hand_over(&k, start->connect);
 	if (!k.dormant)
 		sbx_keeper_retitle(&k);
 	sbx_keeper_serve(&k);

@@ -47,6 +47,8 @@ struct sbx_provider {
 	 * it does not. NULL for those that are no stronger than any other.
 	 */
 	bool (*installed)(void);
+	/* Returns once the workload is dead, and leaves the rest to halt. NULL if halt is as quick. */
+	void (*kill_workload)(struct sbx_machine *m);
 	bool own_kernel; /* so its snapshots hold memory, and a pause stores it */
 	bool own_images; /* it can also start images that sbx does not have, but not the host's */
 };
@@ -55,10 +57,11 @@ struct sbx_keeper_start {
 	const struct sbx_provider *provider;
 	struct sbx_boot *boot;
 	struct sbx_seed *seed;
-	int launcher; /* gets the record or an error, and sends a byte to keep the sandbox */
+	int launcher; /* gets the record or an error, and keeps the sandbox by a newline or a request */
 	int owner;    /* a pidfd, or -1 */
 	char **argv;  /* overwritten, with the environment, once the sandbox runs */
 	enum sbx_isolation isolation;
+	bool connect; /* a client's connection to the agent goes along with the record */
 
 	int dormant;	     /* the locked directory of a sandbox to look after, or -1 for a new one */
 	json_object *stored; /* its record */

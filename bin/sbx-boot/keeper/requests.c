@@ -26,6 +26,7 @@ on_connect(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 static int
 on_stop(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
+	k->early = sbx_json_bool(v->request, "early");
 	k->stopper = sbx_take_fd(&v->client);
 	return 0;
 }

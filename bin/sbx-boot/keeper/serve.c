@@ -89,14 +89,19 @@ watch(const struct sbx_keeper *k, struct client *clients, struct pollfd *fds)
 	return deadline;
 }
 
-/* Returns whether the launcher handed the record on. */
+/* Returns whether the launcher handed the record on. If it has a request instead, it becomes a client. */
 static bool
-kept(struct sbx_keeper *k)
+kept(struct sbx_keeper *k, struct client *spare)
 {
 	char byte;
 
-	if (sbx_read_some(k->launcher, &byte, 1) != 1)
+	if (recv(k->launcher, &byte, 1, MSG_PEEK) != 1)
 		return false;
+	if (byte != '\n' && spare != NULL) {
+		spare->fd = sbx_take_fd(&k->launcher);
+		spare->local = true;
+		spare->deadline = sbx_now() + PATIENCE_MS;
+	}
 	sbx_closep(&k->launcher);
 	return true;
 }
@@ -129,7 +134,7 @@ sbx_keeper_serve(struct sbx_keeper *k)
 			break;
 		if (fds[TIMER].revents != 0 && !sbx_keeper_auto_pause(k))
 			break;
-		if (fds[LAUNCHER].revents != 0 && !kept(k))
+		if (fds[LAUNCHER].revents != 0 && !kept(k, free_slot(clients)))
 			break;
 		if (fds[PROXY].revents != 0)
 			sbx_keeper_attend_proxy(k);

@@ -22,7 +22,7 @@ check(const struct sbx_keeper *k, json_object *request, json_object *labels, str
 	if (name != NULL &&
 	    (sbx_name_check(name, e) == -1 || sbx_leftover_note(k->machine.dir, "name", name, e) == -1))
 		return -1;
-	return name != NULL ? sbx_name_claim(name, k->machine.id, e) : 0;
+	return name != NULL ? sbx_name_reserve(name, k->machine.id, e) : 0;
 }
 
 int
@@ -50,6 +50,6 @@ sbx_keeper_take(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 	if ((policy != NULL && sbx_keeper_set_policy(k, policy, e) == -1) || sbx_keeper_store(k, e) == -1)
 		sbx_reply_error(k->launcher, e);
 	else
-		sbx_reply(k->launcher, record);
+		sbx_keeper_hand_over(k, sbx_json_bool(v->request, "connect"));
 	return 0;
 }

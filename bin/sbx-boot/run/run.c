@@ -14,6 +14,15 @@
 #include "sbx-boot/provider/provider.h"
 #include "wire/message.h"
 
+static struct sbx_held held = { .keeper = -1, .agent = -1 };
+
+/* A connection expires while it waits for the requests that must come before the command. */
+static bool
+runs_at_once(const struct run_options *o)
+{
+	return !o->command.exec.entrypoint && o->puts.len == 0;
+}
+
 static bool
 keep_record(json_object *record, void *sandbox, int *status)
 {
@@ -66,7 +75,9 @@ start(const struct run_options *o, char *argv[])
 		    .cli = &o->cli,
 		    .argv = argv,
 		    .deliver = keep_record,
-		    .arg = &sandbox });
+		    .arg = &sandbox,
+		    .held = &held,
+		    .connect = runs_at_once(o) });
 	} else {
 		sandbox = start_outside(o, path, &e);
 		if (sandbox == NULL)
@@ -82,13 +93,13 @@ take(const struct run_options *o, char *argv[])
 	SBX_AUTOPUT json_object *record = NULL;
 	json_object *sandbox = NULL;
 	struct sbx_error e;
-	int keeper, taken = sbx_taker_open(&t, o->pool, o->sandbox.spec, &e);
+	int taken = sbx_taker_open(&t, o->pool, o->sandbox.spec, &e);
 
+	t.agent = runs_at_once(o) ? &held.agent : NULL;
 	if (taken == 0)
-		taken = sbx_taker_next(&t, &record, &keeper, &e);
+		taken = sbx_taker_next(&t, &record, &held.keeper, &e);
 	if (taken == 1) {
 		keep_record(record, &sandbox, NULL);
-		sbx_keeper_dismiss(keeper, true);
 		sbx_taker_count(&t, "pool", 1);
 	} else if (taken == 0 && sbx_taker_fall_back(&t, &e) == 0) {
 		sandbox = start(o, argv);
@@ -166,7 +177,7 @@ work(struct run_options *o, json_object *sandbox)
 	if (status != SBX_EXIT_OK)
 		return status == SBX_EXIT_USAGE ? status : SBX_EXIT_OWN_FAILURE;
 
-	int result = sbx_direct_run(&o->command, sandbox, -1, &e);
+	int result = sbx_direct_run(&o->command, sandbox, sbx_take_fd(&held.agent), &e);
 	status = sbx_direct_conclude(&o->command, sandbox, o->cli.output, result == -1 ? &e : NULL);
 	if (status == 127 && o->doubtful != NULL)
 		hint_image(o->doubtful);
@@ -189,7 +200,7 @@ sbx_run_main(int argc, char *argv[])
 		return SBX_EXIT_OWN_FAILURE;
 
 	int status = work(&o, sandbox);
-	if (sbx_stop(sandbox, false, &e) == -1)
+	if (sbx_stop_held(sandbox, &held, &e) == -1)
 		return sbx_cli_fail(&e, status != 0 ? status : SBX_EXIT_OWN_FAILURE);
 	return status;
 }
