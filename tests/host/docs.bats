@@ -59,6 +59,15 @@ options_in() {
 	done
 }
 
+@test "the tables of sbx-spec(5) have each field as the program has it" {
+	"$BUILD/tests/spec-tables" >program
+	# The second table's column of units is words, which the program does not have.
+	sed -n 's/^\.It Li \(.* Ta .*\)/\1/p' "$ROOT/man/sbx-spec.5" | sed 's/ Ta /|/g; s/|Fl -/|/' |
+		awk -F '|' -v OFS='|' 'NF == 5 { print $1, $3, $4, $5; next } { print }' >page
+	[ -s page ]
+	diff -u page program
+}
+
 @test "each threat of THREATS.md names a test that exists, and edits that still remove its guard" {
 	[ -d "$ROOT/lib" ] || skip 'this copy of the tree has no source'
 	/usr/bin/python3 -B "$ROOT/tests/guards/threats.py"
