@@ -7,10 +7,10 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "$1" && pwd)
 PATH=$build/bin:$PATH:/usr/sbin
 shift
-[ $# -gt 0 ] || set -- start exec stream files idle warm batch urls egress serve browser images gvisor docker qemu firecracker
+[ $# -gt 0 ] || set -- start user exec stream files idle warm batch urls egress serve browser images gvisor docker qemu firecracker
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
-need_packages hyperfine bubblewrap runc jq time procps python3 qemu-system-x86 cpio runsc docker.io \
+need_packages hyperfine bubblewrap runc crun jq time procps python3 qemu-system-x86 cpio runsc docker.io \
 	nodejs tinyproxy-bin curl python3-pip
 
 work=$(mktemp -d)
@@ -71,19 +71,52 @@ bundle() {
 	mv config "$dir/config.json"
 }
 
+BUBBLEWRAP='bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev true'
+
+# The pause before each run lets the clean-up after the last one end. In the row of 300 that counts.
 bench_start() {
-	race 10 30 -N 'sbx-run -p ns -- true' 'bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev true'
-	row 'sbx-run -- true' "$(median 0)" bwrap "$(median 1)" 1.5
+	race 10 30 -N --prepare 'sleep 0.01' 'sbx-run -p ns -- true' "$BUBBLEWRAP"
+	row 'sbx-run -- true' "$(median 0)" bwrap "$(median 1)" 1
+	seq 300 >many
+	race 3 1 "xargs -P 2 -I {} sbx-run -p ns -- true <many; while [ -n \"\$(ls home/sandboxes)\" ]; do sleep 0.005; done" \
+		"xargs -P 2 -I {} $BUBBLEWRAP <many"
+	row '300 of them, two at a time' "$(median 0)" bwrap "$(median 1)" 1.3
+	race 10 20 -N --prepare "sh -c 'sbx-pool fill bench -n 1; sleep 0.05'" 'sbx-run --pool bench -- true' "$BUBBLEWRAP"
+	row 'sbx-run --pool' "$(median 0)" bwrap "$(median 1)" 0.5
+	sbx-pool drain bench >/dev/null
 	[ "$(id -u)" = 0 ] || return 0
 	bundle once true
-	race 5 20 -N 'sbx-run -p ns -- true' 'runc --root runc run --bundle once sbx-bench-once'
+	race 5 20 -N --prepare 'sleep 0.01' 'sbx-run -p ns -- true' 'runc --root runc run --bundle once sbx-bench-once'
 	row 'sbx-run -- true' "$(median 0)" 'runc run' "$(median 1)" 0.4
+	# crun refuses a host with both versions of cgroups, so it sees only the first.
+	# shellcheck disable=SC2016 # for that shell
+	unshare --mount sh -c 'umount /sys/fs/cgroup/unified 2>/dev/null; exec "$0" "$1" crun' "$root/tests/bench/run.sh" "$build"
+}
+
+bench_crun() {
+	bundle once true
+	race 5 20 -N --prepare 'sleep 0.01' 'sbx-run -p ns -- true' 'crun --root crun run --bundle once sbx-bench-once'
+	row 'sbx-run -- true' "$(median 0)" 'crun run' "$(median 1)" 0.5
+}
+
+# The same as an account with neither subordinate ids nor cgroups, from a copy that it can read.
+bench_user() {
+	[ "$(id -u)" = 0 ] || return 0
+	mkdir -p copy/tests/bench copy/build-aux
+	cp -R "$build/bin" copy
+	cp "$root/tests/bench/run.sh" copy/tests/bench
+	cp "$root/build-aux/common.sh" copy/build-aux
+	chmod -R a+rX "$work/copy"
+	chmod 711 "$work"
+	echo 'As an ordinary user:'
+	setpriv --reuid 61235 --regid 61235 --clear-groups env USER=bench copy/tests/bench/run.sh copy start exec
+	echo 'As root:'
 }
 
 bench_exec() {
 	id=$(sbx-boot -o id)
 	race 20 50 -N "sbx-exec -s $id -- true" true
-	row 'sbx-exec -- true' "$(median 0)" true "$(median 1)" 3.5
+	row 'sbx-exec -- true' "$(median 0)" true "$(median 1)" 3
 	[ "$(id -u)" = 0 ] || return 0
 	bundle idle sleep 600
 	runc --root runc run --detach --bundle idle sbx-bench </dev/null >/dev/null 2>&1
@@ -136,7 +169,7 @@ family() {
 # pss WORK ID
 pss() {
 	for pid in $(family "$(pgrep -f "^sbx-keeper $2")"); do cat "/proc/$pid/smaps_rollup"; done |
-		awk -v what="$1" '$1 == "Pss:" { sum += $2 } END { printf "%-30s %8.2f MiB PSS  (target: 1.5)\n", what, sum / 1024 }'
+		awk -v what="$1" '$1 == "Pss:" { sum += $2 } END { printf "%-30s %8.2f MiB PSS\n", what, sum / 1024 }'
 }
 
 bench_idle() {
@@ -145,20 +178,19 @@ bench_idle() {
 	pss 'one idle sandbox' "$id"
 	race 1 25 -N sbx-boot
 	first=$(median 0)
-	sbx-boot -n 447 >/dev/null
+	sbx-boot -n 1947 -j 2 >/dev/null
 	race 1 25 -N sbx-boot
 	row "the last of $(sbx-ls | sbx-exec -j 4 -o exit_code -- true | grep -cx 0) at once" "$(median 0)" \
-		'the first' "$first" 2
+		'the first' "$first" 1.5
 	pss 'one idle sandbox among them' "$id"
 }
 
 # The shell's part in a pipeline is measured by itself, and taken off.
 bench_warm() {
 	sbx-ctl stop --all -j 8 >/dev/null
-	bubblewrap='bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev true'
 	sbx-pool fill bench -n 1 >/dev/null
 	race 10 20 --prepare 'sbx-ls | sbx-ctl stop --if-any; sbx-pool fill bench -n 1; sleep 0.05' \
-		'sbx-pool take bench | sbx-exec -- true' "$bubblewrap"
+		'sbx-pool take bench | sbx-exec -- true' "$BUBBLEWRAP"
 	row 'warm: take | exec' "$(median 0)" bwrap "$(median 1)" 0.6
 	sbx-pool drain bench >/dev/null
 

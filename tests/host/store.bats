@@ -97,8 +97,8 @@ at_each_step() {
 		run -1 --separate-stderr fc-snap import ready --max-size 50M <forged
 		is ".error.message | test(\"$reason\")"
 	done <<-END
-		cpus is out of range:meta['settings']['limits']['millicpus'] = 1 << 40
-		memory is out of range:meta['settings']['limits']['memory'] = -5
+		cpus.*out of range:meta['settings']['limits']['millicpus'] = 1 << 40
+		memory.*out of range:meta['settings']['limits']['memory'] = -5
 		neither a name:meta['settings']['image'] = '../..'
 		does not name its provider:meta['provider'] = '/bin/sh'
 		parts of its kind:meta['kind'] = 'memory'

@@ -75,7 +75,9 @@ attach_loop(int control, int file, char device[DEVICE_SIZE], struct sbx_error *e
 		snprintf(device, DEVICE_SIZE, "/dev/loop%d", number);
 
 		SBX_AUTOCLOSE int loop = number == -1 ? -1 : open(device, O_RDWR | O_CLOEXEC);
-		if (loop != -1 && ioctl(loop, LOOP_CONFIGURE, &config) == 0)
+		/* The lock keeps udev from reading the device, and so from caching its zeros, until it is
+		 * filled. */
+		if (loop != -1 && flock(loop, LOCK_EX) == 0 && ioctl(loop, LOOP_CONFIGURE, &config) == 0)
 			return sbx_take_fd(&loop);
 		if (errno != EBUSY && errno != ENXIO) {
 			sbx_error_sys(e, errno, "set up a loop device");
@@ -99,11 +101,14 @@ sbx_disk_loop(int dir, int64_t size, const struct sbx_idmap *ids, struct sbx_err
 		return sbx_refuse(e, SBX_UNSUPPORTED, "there are no loop devices");
 	if ((template = sbx_disk_template(size, e)) == -1)
 		return -1;
+	/* Attaching a file waits until its data is on the host's disk, so the file is filled afterwards. */
 	if ((file = openat(dir, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)) == -1 ||
-	    sbx_copy_sparse(template, file) == -1)
+	    ftruncate(file, size) == -1)
 		return sbx_fail(e, errno, "make a disk in %s", sbx_home_path());
 	if ((loop = attach_loop(control, file, device, e)) == -1)
 		return -1;
+	if (sbx_copy_sparse(template, file) == -1 || ioctl(loop, BLKFLSBUF) == -1)
+		return sbx_fail(e, errno, "make a disk in %s", sbx_home_path());
 
 	const char *options[] = { "source", device, "nobarrier", "", "noinit_itable", "",
 		"no_prefetch_block_bitmaps", "", "errors", "remount-ro", NULL };

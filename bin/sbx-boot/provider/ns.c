@@ -88,8 +88,13 @@ add_cgroups(struct sbx_list *argv, int link, struct sbx_error *e)
 			return sbx_fail(e, errno, "open a cgroup");
 		add_descriptor(argv, "tasks", fds[i]);
 	}
-	if (ns.nproc != 0)
-		add_number(argv, "nproc", ns.nproc);
+	if (ns.nproc == 0)
+		return 0;
+	add_number(argv, "nproc", ns.nproc);
+	/* The agent may then move to another network. /sys lists this one's interfaces, which a socket keeps.
+	 */
+	if (ns.ids.several && socket(AF_UNIX, SOCK_DGRAM, 0) == -1)
+		return sbx_fail(e, errno, "socket");
 	return 0;
 }
 
