@@ -23,7 +23,9 @@ static const char help[] =
     "usage: sbx-ctl stop|pause|resume [-s ID | --all | ID...]\n"
     "       sbx-ctl ttl [-s ID | --all] TIME\n"
     "       sbx-ctl gc [--max-size SIZE]\n"
-    "Act on each sandbox on stdin, or on those named. gc removes what dead sandboxes left.\n\n"
+    "       sbx-ctl fail CODE MESSAGE\n"
+    "Act on each sandbox on stdin, or on those named. gc removes what dead sandboxes left.\n"
+    "fail only passes the records on, with this error.\n\n"
     "      --all            every sandbox\n"
     "      --max-size SIZE  also remove the least recently used snapshots until the rest fit\n" SBX_HELP_STAGE;
 
@@ -117,6 +119,21 @@ list_all(const struct options *o, struct sbx_list *ids, struct sbx_error *e)
 	return 0;
 }
 
+static int
+fail(struct sbx_cli *cli, int argc, char *argv[])
+{
+	struct sbx_error e;
+
+	if (argc != 2 || cli->sandbox != NULL || cli->seen['A'] || cli->seen['M'])
+		sbx_cli_reject(cli, "fail takes a CODE and a MESSAGE, and records on stdin");
+	else if (strcmp(sbx_code_name(sbx_code_parse(argv[0])), argv[0]) != 0)
+		sbx_cli_reject(cli, "\"%s\" is no error code", argv[0]);
+	sbx_cli_check(cli);
+	sbx_error_set(&e, sbx_code_parse(argv[0]), "%s", argv[1]);
+	sbx_cli_fail_input(cli, &e);
+	return SBX_EXIT_FAILED;
+}
+
 static void
 take_arguments(struct options *o, int argc, char *argv[], struct sbx_list *ids)
 {
@@ -131,7 +148,7 @@ take_arguments(struct options *o, int argc, char *argv[], struct sbx_list *ids)
 	else if (is(o, "gc") && (argc > 1 || o->all || cli->sandbox != NULL))
 		sbx_cli_reject(cli, "gc takes no sandboxes");
 	else if (!is(o, "ttl") && !is(o, "gc") && !is(o, "stop") && !is(o, "pause") && !is(o, "resume"))
-		sbx_cli_reject(cli, "name one of stop, pause, resume, ttl and gc");
+		sbx_cli_reject(cli, "name one of stop, pause, resume, ttl, gc and fail");
 
 	for (int i = 1; i < argc && !is(o, "ttl"); i++)
 		sbx_list_add(ids, argv[i]);
@@ -157,6 +174,8 @@ main(int argc, char *argv[])
 		else
 			sbx_cli_value(&o.cli, sbx_parse_size(optarg, &o.max_size, &e), &e);
 	}
+	if (optind < argc && strcmp(argv[optind], "fail") == 0)
+		return fail(&o.cli, argc - optind - 1, argv + optind + 1);
 	take_arguments(&o, argc - optind, argv + optind, &ids);
 	sbx_cli_check(&o.cli);
 

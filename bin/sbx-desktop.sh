@@ -25,7 +25,7 @@ END
 
 flag() {
 	case $1 in
-	--view-only) keep SBX_LINK "$1" ;;
+	--view-only) SBX_VIEW_ONLY=yes ;;
 	--no-browser) SBX_BROWSER='' ;;
 	*) return 1 ;;
 	esac
@@ -35,19 +35,30 @@ take() {
 	case $1 in
 	-s | --sandbox) SBX_ID=$2 ;;
 	-o | --output) SBX_OUTPUT=$2 ;;
-	--ttl | --url) keep SBX_LINK "$1" "$2" ;;
+	--ttl) SBX_TTL=$2 ;;
+	--url) SBX_URL=$2 ;;
 	--size) SBX_SIZE=$2 ;;
 	--timeout) SBX_TIMEOUT=$2 ;;
 	*) return 1 ;;
 	esac
 }
 
-# Any tool passes records on as failed after a usage error, so that a later "sbx-ctl stop" still cleans up.
+# The words after the verb are its arguments. Those after the command of "run" are that command's.
+operand() {
+	[ -n "$SBX_VERB" ] || { SBX_VERB=$1 && return; }
+	[ "$SBX_VERB" != run ] || SBX_ENDED=yes
+	return 1
+}
+
+# As in any tool, records pass on as failed after a usage error, so that a later "sbx-ctl stop" still cleans up.
+fail_input() {
+	[ -n "$SBX_DIRECT" ] || [ ! -p /dev/stdin ] || "$SBX_BIN/sbx-ctl" fail invalid "$SBX_SELF: $1"
+	exit 2
+}
+
 usage() {
 	printf '%s: %s (see %s --help)\n' "$SBX_SELF" "$1" "$SBX_SELF" >&2
-	[ -n "$SBX_DIRECT" ] || [ ! -p /dev/stdin ] || "$SBX_BIN/sbx-token" --sbx-desktop 2>/dev/null |
-		sed 's/"sbx-token: unknown option --sbx-desktop"/"sbx-desktop: usage error"/'
-	exit 2
+	fail_input "$1"
 }
 
 numbers() {
@@ -92,9 +103,8 @@ start() {
 	if [ -n "$SBX_BROWSER" ]; then early screen | stage sbx-browser --timeout "$SBX_TIMEOUT" start; else screen; fi
 }
 
-link() {
-	eval "set -- $SBX_LINK"
-	early start | stage sbx-token link "$@"
+sign() {
+	stage sbx-token link ${SBX_VIEW_ONLY+--view-only} ${SBX_TTL+"--ttl=$SBX_TTL"} ${SBX_URL+"--url=$SBX_URL"} "$@"
 }
 
 write() {
@@ -129,7 +139,8 @@ press() {
 # shellcheck disable=SC2016 # for the shell inside
 act() {
 	case $SBX_VERB in
-	link | start) "$SBX_VERB" ;;
+	link) early start | sign ;;
+	start) start ;;
 	screenshot) SBX_HOW=--save=$1 on_screen 'f=$(mktemp --suffix .png) && scrot -zpo "$f" && cat "$f"; s=$?; rm -f "$f"; exit $s' ;;
 	run) on_screen 'command -v "$1" >/dev/null || { printf "sbx-desktop: %s: not found\n" "$1" >&2; exit 127; }
 		setsid "$@" </dev/null >>/tmp/.sbx-desktop.log 2>&1 &' "$@" ;;
@@ -143,6 +154,7 @@ act() {
 }
 
 check() {
+	[ -z "$SBX_OTHER" ] || usage "unknown option $SBX_OTHER"
 	case $SBX_VERB:$# in
 	link:0 | start:0 | screenshot:1 | type:1 | run:[1-9]* | press:[1-9]*) ;;
 	move:2 | drag:4) numbers "$@" ;;
@@ -168,43 +180,30 @@ check() {
 	esac
 	numbers "${SBX_SIZE%%x*}" "${SBX_SIZE#*x}"
 	case $SBX_SIZE in *x*) ;; *) usage '--size is WIDTHxHEIGHT' ;; esac
-	[ "$SBX_VERB" = link ] || [ -z "$SBX_LINK" ] || usage "$SBX_VERB takes no --view-only, --ttl or --url"
+	[ "$SBX_VERB" = link ] || [ -z "${SBX_VIEW_ONLY+set}${SBX_TTL+set}${SBX_URL+set}" ] ||
+		usage "$SBX_VERB takes no --view-only, --ttl or --url"
 	[ -n "$SBX_DIRECT" ] || [ ! -t 0 ] || usage 'name a sandbox with -s, or pipe records in'
-	# The tools judge their own options, before anything is started.
-	SBX_SAID=$(eval "\"\$SBX_BIN/sbx-token\" link --if-any $SBX_LINK" </dev/null 2>&1 &&
-		stage sbx-exec --if-any --timeout "$SBX_TIMEOUT" </dev/null 2>&1) || {
-		SBX_SAID=${SBX_SAID#*: }
-		usage "${SBX_SAID% (see *}"
-	}
+	# Given no record, the tools only judge their options, so nothing has been started if one is wrong.
+	{ sign --if-any && stage sbx-exec --if-any --timeout "$SBX_TIMEOUT"; } </dev/null || fail_input 'usage error'
 }
 
-SBX_LINK='' SBX_BROWSER=yes SBX_OUTPUT='' SBX_SIZE=1280x800 SBX_TIMEOUT=2m SBX_WORDS='' SBX_HOW='' SBX_LAST=yes
-SBX_DIRECT='' SBX_BEFORE='' SBX_TIMES=1 SBX_VERB=''
+main() {
+	SBX_VERB=${SBX_VERB:-link} SBX_DIRECT=${SBX_ID+yes}
+	check "$@"
+	if [ -z "$SBX_DIRECT" ]; then
+		act "$@"
+	elif [ "$SBX_VERB" = link ] || [ -n "$SBX_OUTPUT" ]; then
+		SBX_OUTPUT=${SBX_OUTPUT:-link}
+		printf '%s\n' "$SBX_ID" | act "$@"
+	else
+		printf '%s\n' "$SBX_ID" | act "$@" >/dev/null
+	fi
+}
+
+SBX_BROWSER=yes SBX_OUTPUT='' SBX_SIZE=1280x800 SBX_TIMEOUT=2m SBX_HOW='' SBX_LAST=yes SBX_DIRECT='' SBX_TIMES=1 SBX_VERB=''
+unset SBX_ID SBX_VIEW_ONLY SBX_TTL SBX_URL
+# A usage error may come before -s, which says that stdin holds no records.
 for SBX_WORD; do
 	case $SBX_WORD in --) break ;; -s* | --sandbox*) SBX_DIRECT=yes ;; esac
 done
-unset SBX_ID
-while parse "$@" && [ "$SBX_USED" -lt $# ]; do
-	eval "SBX_BEFORE=\${$SBX_USED}"
-	shift "$SBX_USED"
-	if [ -z "$SBX_VERB" ]; then
-		SBX_VERB=$1
-	elif [ "$SBX_BEFORE" = -- ] || [ "$SBX_VERB" = run ]; then
-		keep SBX_WORDS "$@"
-		break
-	else
-		keep SBX_WORDS "$1"
-	fi
-	shift
-done
-SBX_VERB=${SBX_VERB:-link} SBX_DIRECT=${SBX_ID+yes}
-eval "set -- $SBX_WORDS"
-check "$@"
-if [ -z "$SBX_DIRECT" ]; then
-	act "$@"
-elif [ "$SBX_VERB" = link ] || [ -n "$SBX_OUTPUT" ]; then
-	SBX_OUTPUT=${SBX_OUTPUT:-link}
-	printf '%s\n' "$SBX_ID" | act "$@"
-else
-	printf '%s\n' "$SBX_ID" | act "$@" >/dev/null
-fi
+parse "$@"

@@ -3,11 +3,10 @@
 SBX_SELF=sbx-prewarm
 . lib/shell/siblings.sh
 . lib/shell/options.sh
-. lib/shell/policy.sh
 
 help() {
 	cat <<'END'
-usage: sbx-prewarm NAME -n COUNT [options] [--setup SCRIPT] [--input FILE]...
+usage: sbx-prewarm NAME -n COUNT [options of sbx-boot] [--setup SCRIPT] [--input FILE]...
 Bring a pool's snapshot up to date, fill the pool, and collect garbage. Prints nothing unless that fails.
 
       --setup SCRIPT   a file, or shell code, that prepares the snapshot prewarm.NAME
@@ -17,46 +16,38 @@ Bring a pool's snapshot up to date, fill the pool, and collect garbage. Prints n
       --timeout TIME   give up on it after this long (default 1h)
       --wait           if another run is setting up, wait for it
       --max-size SIZE  remove the least recently used snapshots until the rest fit
-from sbx-boot:  -n -j -p -i -e --from --min-isolation --label --cpus --memory --pids --disk --ttl
-                --env-file --inherit-env --fs-root
-from sbx-egress, for the script alone:  --allow --deny --allow-private --policy --dns --resolve --upstream
+  -j, --jobs N         start N members at once
+A policy, such as --allow HOST, gives the script a network, and the members none.
 END
 }
 
 flag() {
-	case $1 in
-	--inherit-env) keep SBX_BOOT "$1" ;;
-	--wait) SBX_WAITS=yes ;;
-	*) return 1 ;;
-	esac
+	[ "$1" = --wait ] && SBX_WAITS=yes
 }
 
 take() {
 	case $1 in
-	-n | --count) keep SBX_FILL "$1" "$2" && SBX_SIZE=$2 ;;
-	-j | --jobs | --ttl) keep SBX_FILL "$1" "$2" ;;
-	--min-isolation) keep SBX_FILL "$1" "$2" && keep SBX_BOOT "$1" "$2" ;;
-	--from) keep SBX_BOOT "$1" "$2" && SBX_BASE=$2 ;;
-	-e | --env) keep SBX_BOOT "$1" "$2" && case $2 in *=*) ;; *) keep SBX_PASSED "$2" ;; esac ;;
-	--env-file)
-		[ -f "$2" ] || usage "$1: \"$2\" is no regular file, and it is read more than once"
-		keep SBX_BOOT "$1" "$2" && keep SBX_ENV_FILES "$2"
-		;;
-	-i | --image) keep SBX_BOOT "$1" "$2" && SBX_IMAGE=$2 ;;
-	-p | --provider | --label | --cpus | --memory | --pids | --disk | --fs-root)
-		keep SBX_BOOT "$1" "$2"
-		;;
-	--setup) SBX_SETUP=$2 SBX_PREPARES=yes ;;
+	--setup) SBX_SETUP=$2 ;;
 	--setup-env) take_private "$2" ;;
-	--input) keep SBX_INPUTS "$2" ;;
+	--input)
+		case $2 in *"$SBX_NEWLINE"*) usage '--input takes no name with a newline: give its directory' ;; esac
+		SBX_INPUTS=$SBX_INPUTS$2$SBX_NEWLINE
+		;;
 	-u | --user) SBX_USER=$2 ;;
 	--timeout) SBX_TIMEOUT=$2 ;;
-	--max-size) keep SBX_GC "$1" "$2" ;;
-	*) take_policy "$1" "$2" ;;
+	--max-size) SBX_MAX_SIZE=$2 ;;
+	-j | --jobs) SBX_JOBS=$2 ;;
+	-o | --output | --check | --name | --owner) usage "$1 cannot be given here" ;;
+	*) return 1 ;;
 	esac
 }
 
-# Only names pass, so these lists need no quoting. A message never shows what may be a value.
+operand() {
+	[ -z "${SBX_POOL+set}" ] || usage "unexpected argument \"$1\""
+	SBX_POOL=$1 SBX_SNAPSHOT=prewarm.$1
+}
+
+# Only names pass, so this list needs no quoting. A message never shows what may be a value.
 take_private() {
 	case $1 in
 	'' | [0-9]* | *[!A-Za-z0-9_]*) usage '--setup-env takes only the name of a variable, since ps would show a value' ;;
@@ -65,33 +56,32 @@ take_private() {
 	SBX_PRIVATE="$SBX_PRIVATE $1"
 }
 
-# Takes the script's variables out of the environment, where --inherit-env and each keeper would find them.
-hold_private() {
-	eval "set -- $SBX_BOOT"
-	for SBX_NAME in $SBX_PRIVATE; do
-		SBX_BEFORE=
-		for SBX_WORD; do
-			case $SBX_BEFORE:${SBX_WORD%%=*} in
-			"-e:$SBX_NAME" | "--env:$SBX_NAME") usage "-e would store $SBX_NAME, which --setup-env is to keep out" ;;
-			--env-file:*)
-				! tr '\r' '\n' <"$SBX_WORD" | LC_ALL=C grep -aqE "^[^[:graph:]]*$SBX_NAME(=|\$)" ||
-					usage "--env-file would store $SBX_NAME, which --setup-env is to keep out"
-				;;
-			esac
-			SBX_BEFORE=$SBX_WORD
-		done
-		eval "[ -z \"\${$SBX_NAME+set}\" ] || SBX_HELD=\"\$SBX_HELD $SBX_NAME\" SBX_VALUE_$SBX_NAME=\$$SBX_NAME"
-		unset "$SBX_NAME"
-	done
-}
-
-# privately COMMAND... runs it with those variables.
-privately() (
-	for SBX_NAME in $SBX_HELD; do eval "export $SBX_NAME=\"\$SBX_VALUE_$SBX_NAME\""; done
-	exec "$@"
+# tool NAME ARGUMENT... runs one without the script's variables, which --inherit-env and each keeper would find.
+# shellcheck disable=SC2086 # names
+tool() (
+	SBX_TOOL=$SBX_BIN/$1
+	shift
+	[ -z "$SBX_PRIVATE" ] || unset $SBX_PRIVATE
+	exec "$SBX_TOOL" "$@"
 )
 
-# each_held OPTION prints it for each of them.
+# The spec holds the values of variables, so it goes through a pipe.
+with_spec() {
+	printf '%s\n' "$SBX_SPEC" | tool "$@" --spec -
+}
+
+# field NAME [OPTION...] prints one of the spec, as it is with these options.
+field() {
+	with_spec sbx-boot --print-spec -o "$@"
+}
+
+# A variable that the spec has already is replaced, and any other makes its list longer.
+refuse_stored() {
+	[ "$(field env -e "$1=" | wc -c)" -gt "$(field env | wc -c)" ] ||
+		usage "-e or --env-file would store $1, which --setup-env is to keep out"
+}
+
+# each_held OPTION prints it for each of the script's variables that is set.
 each_held() {
 	for SBX_NAME in $SBX_HELD; do echo "$1=$SBX_NAME"; done
 }
@@ -101,7 +91,7 @@ each_held() {
 # shellcheck disable=SC2016 # for awk
 mask_held() {
 	[ -n "$SBX_HELD" ] || { cat && return; }
-	LC_ALL=C privately awk -v names="$SBX_HELD" '
+	LC_ALL=C awk -v names="$SBX_HELD" '
 		function mask(text, secret,    done, at, stars) {
 			stars = secret
 			gsub(/./, "*", stars)
@@ -132,45 +122,41 @@ script() {
 	if [ -f "$SBX_SETUP" ]; then cat -- "$SBX_SETUP"; else printf '%s\n' "$SBX_SETUP"; fi
 }
 
-# describe FILE... prints names, link targets, permissions and contents, but no times.
-# shellcheck disable=SC2317 # called through eval
-describe() {
-	for SBX_FILE; do
-		case $SBX_FILE in /*) ;; *) SBX_FILE=./$SBX_FILE ;; esac
-		find -H "$SBX_FILE" -printf '%p %y %m %l\n' -type f -exec sha256sum {} + || return
-	done
+each_input() {
+	printf %s "$SBX_INPUTS" | while IFS= read -r SBX_FILE; do "$1" "$SBX_FILE" </dev/null || exit; done
 }
 
-# describe_variables FILE... prints each, and the host's values of the names that stand alone in it.
-# shellcheck disable=SC2317 # called through eval
-describe_variables() {
-	for SBX_FILE; do
-		cat -- "$SBX_FILE"
-		tr '\r' '\n' <"$SBX_FILE" | grep -av '[=#]' | LC_ALL=C tr -cs '[:graph:]' '\0' | xargs -0r printenv -0 --
-	done
+# Prints names, link targets, permissions and contents, but no times.
+describe_input() {
+	case $1 in /*) ;; *) set -- "./$1" ;; esac
+	find -H "$1" -printf '%p %y %m %l\n' -type f -exec sha256sum {} +
 }
 
+put_input() {
+	if [ -L "$1" ]; then set -- "$(readlink -f -- "$1")" "${1##*/}"; else set -- "$1" .; fi
+	tool sbx-fs put -s "$SBX_ID" ${SBX_USER:+"--user=$SBX_USER"} -- "$@"
+}
+
+# Of a private variable, it counts only whether that is unset, empty or filled.
 stamp() {
-	SBX_FOUND=$(eval "describe $SBX_INPUTS" && script | sha256sum) || return
-	[ -z "$SBX_BASE" ] || SBX_FOUND=$SBX_FOUND$("$SBX_BIN/fc-snap" list -o version -- "$SBX_BASE") || return
+	SBX_FOUND=$(each_input describe_input && script | sha256sum) || return
+	[ -z "$SBX_BASE" ] || SBX_FOUND=$SBX_FOUND$(tool fc-snap list -o version -- "$SBX_BASE") || return
 	{
 		printf '%s\n' "$SBX_FOUND" | LC_ALL=C sort
-		printf '%s\0' "@VERSION@" "${SBX_PROVIDER-}" "$SBX_USER" ${SBX_PRIVATE:+"$SBX_PRIVATE"}
-		for SBX_NAME in $SBX_HELD; do eval "echo $SBX_NAME \${SBX_VALUE_$SBX_NAME:+filled}"; done
-		eval "printf '%s\\0' $SBX_BOOT"
-		eval "describe_variables $SBX_ENV_FILES"
-		[ -z "$SBX_PASSED" ] || eval "printenv -0 -- $SBX_PASSED"
+		printf '%s\0' "@VERSION@" "${SBX_PROVIDER-}" "$SBX_USER" "$SBX_PRIVATE"
+		for SBX_NAME in $SBX_PRIVATE; do printenv "$SBX_NAME" | head -c 2 | wc -c; done
+		with_spec sbx-boot --print-spec -n 1 --ttl 0 --no-policy
 	} | sha256sum | cut -c 1-64
 }
 
 # The image's version comes last. A built-in image has none before its first use, and an engine's has none here.
 note() {
 	printf %s "$SBX_STAMP"
-	[ -n "$SBX_BASE" ] || "$SBX_BIN/sbx-image" list -o version -- "$SBX_IMAGE" 2>/dev/null || :
+	[ -n "$SBX_BASE" ] || tool sbx-image list -o version -- "${SBX_IMAGE:-default}" 2>/dev/null || :
 }
 
 stored() {
-	"$SBX_BIN/fc-snap" list -o "$1" "$SBX_SNAPSHOT" 2>/dev/null
+	tool fc-snap list -o "$1" "$SBX_SNAPSHOT" 2>/dev/null
 }
 
 # The script is run from a file, so that its "#!" line counts and it cannot read itself from stdin.
@@ -180,14 +166,9 @@ run_setup() {
 		complain "--setup has CR or CRLF line ends, which an interpreter takes for text: save it with LF"
 		return
 	fi
-	eval "set -- $SBX_INPUTS"
-	for SBX_FILE; do
-		SBX_TO=.
-		[ ! -L "$SBX_FILE" ] || SBX_TO=${SBX_FILE##*/} SBX_FILE=$(readlink -f -- "$SBX_FILE")
-		"$SBX_BIN/sbx-fs" put -s "$SBX_ID" ${SBX_USER:+"--user=$SBX_USER"} -- "$SBX_FILE" "$SBX_TO" || return
-	done
+	each_input put_input || return
 	SBX_SAID=$({
-		script | privately "$SBX_BIN/sbx-exec" -s "$SBX_ID" ${SBX_USER:+"--user=$SBX_USER"} $(each_held --env) \
+		script | "$SBX_BIN/sbx-exec" -s "$SBX_ID" ${SBX_USER:+"--user=$SBX_USER"} $(each_held --env) \
 			--timeout "${SBX_TIMEOUT:-1h}" -c '
 			cat >/tmp/sbx-setup && chmod +x /tmp/sbx-setup || exit
 			/tmp/sbx-setup </dev/null
@@ -224,30 +205,31 @@ speak_up() {
 
 # The trial clone is a fork, and must start as the members will.
 end_policy() {
-	[ -z "$SBX_POLICY" ] || "$SBX_BIN/sbx-egress" off -s "$SBX_ID" >/dev/null
+	[ -z "$SBX_POLICY" ] || tool sbx-egress off -s "$SBX_ID" >/dev/null
 }
 
 # Sets SBX_READY to the sandbox to save. A virtual machine's memory keeps what has passed through it, so its
 # disk goes to a new one.
 forget_held() {
-	[ -n "$SBX_HELD" ] && [ -n "$("$SBX_BIN/sbx-ls" -o machine -- "$SBX_ID")" ] || return 0
-	quietly "$SBX_BIN/fc-snap" afresh --owner $$ --ttl 0 -o id -- "$SBX_ID" || speak_up || return
+	[ -n "$SBX_HELD" ] && [ -n "$(tool sbx-ls -o machine -- "$SBX_ID")" ] || return 0
+	quietly tool fc-snap afresh --owner $$ --ttl 0 -o id -- "$SBX_ID" || speak_up || return
 	SBX_READY=$SBX_OUT
 }
 
 # A snapshot that cannot start, as when its on-claim hook fails, must not replace one that can.
 try_clone() {
-	if quietly "$SBX_BIN/sbx-fork" -s "$SBX_READY" --owner $$ -o id; then
-		"$SBX_BIN/sbx-ctl" stop -s "$SBX_OUT" >/dev/null
-	else
-		speak_up
-	fi
+	quietly tool sbx-fork -s "$SBX_READY" --owner $$ -o id || speak_up || return
+	tool sbx-ctl stop -s "$SBX_OUT" >/dev/null
+}
+
+# shellcheck disable=SC2046 # each_held prints words
+save() {
+	"$SBX_BIN/fc-snap" save -s "$SBX_READY" --note "$SBX_NOTE" $(each_held --without) "$SBX_SNAPSHOT" >/dev/null
 }
 
 # The sandbox's name is the lock: whoever finds it taken leaves the work to the one who has it.
 rebuild() {
-	eval "set -- $SBX_BOOT"
-	until quietly "$SBX_BIN/sbx-boot" --name "$SBX_SNAPSHOT" --owner $$ --ttl 0 -o id,error.code "$@"; do
+	until quietly with_spec sbx-boot -n 1 --name "$SBX_SNAPSHOT" --owner $$ --ttl 0 -o id,error.code; do
 		[ "$SBX_OUT" = ,exists ] || speak_up || return
 		[ -n "$SBX_WAITS" ] || return 0
 		sleep 0.2
@@ -255,62 +237,65 @@ rebuild() {
 	SBX_ID=${SBX_OUT%,} SBX_READY=${SBX_OUT%,}
 	[ "$SBX_NOTE" != "$SBX_STAMP" ] || SBX_NOTE=$(note)
 	if [ "$(stored version)" = "$SBX_VERSION" ] || [ "$(stored note)" != "$SBX_NOTE" ]; then
-		# shellcheck disable=SC2046 # each_held prints words
-		apply_policy && run_setup && end_policy && forget_held && try_clone &&
-			privately "$SBX_BIN/fc-snap" save -s "$SBX_READY" --note "$SBX_NOTE" $(each_held --without) \
-				"$SBX_SNAPSHOT" >/dev/null
+		run_setup && end_policy && forget_held && try_clone && save
 	fi
 	set -- $?
-	"$SBX_BIN/sbx-ctl" stop "$SBX_READY" "$SBX_ID" >/dev/null && return "$1"
+	tool sbx-ctl stop "$SBX_READY" "$SBX_ID" >/dev/null && return "$1"
 }
 
-# fill LIST leaves the code of each error in SBX_OUT.
-fill() {
-	eval "set -- $SBX_FILL $1"
-	quietly "$SBX_BIN/sbx-pool" fill "$SBX_POOL" -o error.code "$@"
+# Leaves the code of each error in SBX_OUT. The snapshot holds the other fields of the spec.
+fill_from_snapshot() {
+	SBX_TTL=$(field ttl_ms) SBX_LEAST=$(field min_isolation)
+	set -- -n "$SBX_COUNT" -j "$SBX_JOBS" ${SBX_TTL:+"--ttl=${SBX_TTL}ms"} ${SBX_LEAST:+"--min-isolation=$SBX_LEAST"}
+	[ -z "$SBX_BASE" ] || ! quietly tool fc-snap list -- "$SBX_BASE" || set -- "$@" --keep "$SBX_BASE"
+	quietly tool sbx-pool fill "$SBX_POOL" --from "$SBX_SNAPSHOT" -o error.code "$@"
 }
 
 prepare_and_fill() {
-	SBX_VERSION=$(stored version)
-	keep SBX_SOURCE --from "$SBX_SNAPSHOT"
-	if [ -n "$SBX_BASE" ] && quietly "$SBX_BIN/fc-snap" list -- "$SBX_BASE"; then keep SBX_SOURCE --keep "$SBX_BASE"; fi
+	SBX_VERSION=$(stored version) SBX_IMAGE=$(field image)
 	if ! SBX_STAMP=$(stamp); then
 		SBX_STATUS=1
 	elif SBX_NOTE=$(note) && [ "$(stored note)" != "$SBX_NOTE" ]; then
 		rebuild || SBX_STATUS=$?
 	else
 		# A host that has changed, as by an upgrade of its VMM, can no longer restore the snapshot.
-		fill "$SBX_SOURCE" && return
+		fill_from_snapshot && return
 		case $SBX_OUT in *unsupported* | *corrupt*) rebuild || SBX_STATUS=$? ;; esac
 	fi
-	[ -z "$(stored version)" ] || fill "$SBX_SOURCE" || speak_up
+	[ -z "$(stored version)" ] || fill_from_snapshot || speak_up
 }
 
-SBX_PRIVATE='' SBX_HELD='' SBX_NEWLINE='
-'
-SBX_BOOT='' SBX_FILL='' SBX_GC='' SBX_INPUTS='' SBX_SOURCE='' SBX_BASE='' SBX_USER='' SBX_TIMEOUT=''
-SBX_ENV_FILES='' SBX_SIZE='' SBX_PASSED='' SBX_WAITS='' SBX_PREPARES='' SBX_IMAGE=default SBX_STATUS=0
-parse "$@"
-shift "$SBX_USED"
-[ $# -gt 0 ] || usage 'a NAME is missing'
-SBX_POOL=$1 SBX_SNAPSHOT=prewarm.$1
-shift
-parse "$@"
-shift "$SBX_USED"
-[ $# = 0 ] || usage "unexpected argument \"$1\""
-[ -n "$SBX_SIZE" ] || usage 'give the size of the pool with -n COUNT'
-case $SBX_SIZE in *[!0-9]* | 0) usage "-n: \"$SBX_SIZE\" is no number above 0" ;; esac
-[ -n "$SBX_PREPARES" ] || [ -z "$SBX_INPUTS$SBX_USER$SBX_TIMEOUT$SBX_POLICY$SBX_PRIVATE" ] ||
-	usage '--input, --setup-env, --user, --timeout and a policy need --setup'
-case $SBX_POOL in [!A-Za-z0-9]* | '') usage "\"$SBX_POOL\" is no name" ;; esac
-[ -z "$SBX_PREPARES" ] || [ ${#SBX_POOL} -le 55 ] || usage 'with --setup, a NAME has at most 55 characters'
+# The script's variables are empty here, so that one which -e names is in the spec, but never its value.
+read_spec() (
+	for SBX_NAME in $SBX_PRIVATE; do export "$SBX_NAME="; done
+	exec "$SBX_BIN/sbx-boot" --print-spec -j "$SBX_JOBS" "$@"
+)
 
-hold_private
-unset SBX_TOKEN SBX_ENDPOINT
-exec </dev/null
-if [ -n "$SBX_PREPARES" ]; then prepare_and_fill; else fill "$SBX_BOOT" || speak_up; fi || SBX_STATUS=$?
-# After a failure there may be no pool to keep the base from eviction.
-[ "$SBX_STATUS" = 0 ] || [ -z "$SBX_BASE" ] || SBX_GC=
-eval "set -- $SBX_GC"
-"$SBX_BIN/sbx-ctl" gc "$@" >/dev/null || SBX_STATUS=$?
-exit "$SBX_STATUS"
+main() {
+	[ -n "${SBX_POOL+set}" ] || usage 'a NAME is missing'
+	case $SBX_POOL in [!A-Za-z0-9]* | '') usage "\"$SBX_POOL\" is no name" ;; esac
+	SBX_SPEC=$(read_spec "$@") || exit
+	exec </dev/null
+	SBX_COUNT=$(field count) SBX_BASE=$(field from) SBX_POLICY=$(field policy)
+	[ -n "$SBX_COUNT" ] || usage 'give the size of the pool with -n COUNT'
+	for SBX_NAME in $SBX_PRIVATE; do
+		refuse_stored "$SBX_NAME"
+		! printenv "$SBX_NAME" >/dev/null || SBX_HELD="$SBX_HELD $SBX_NAME"
+	done
+	if [ -n "${SBX_SETUP+set}" ]; then
+		[ ${#SBX_POOL} -le 55 ] || usage 'with --setup, a NAME has at most 55 characters'
+		prepare_and_fill
+	elif [ -n "$SBX_INPUTS$SBX_USER$SBX_TIMEOUT$SBX_POLICY$SBX_PRIVATE" ]; then
+		usage '--input, --setup-env, --user, --timeout and a policy need --setup'
+	else
+		quietly with_spec sbx-pool fill "$SBX_POOL" -j "$SBX_JOBS" || speak_up
+	fi || SBX_STATUS=$?
+	# After a failure there may be no pool to keep the base from eviction.
+	[ "$SBX_STATUS" = 0 ] || [ -z "$SBX_BASE" ] || unset SBX_MAX_SIZE
+	tool sbx-ctl gc ${SBX_MAX_SIZE+"--max-size=$SBX_MAX_SIZE"} >/dev/null && return "$SBX_STATUS"
+}
+
+SBX_PRIVATE='' SBX_HELD='' SBX_INPUTS='' SBX_USER='' SBX_TIMEOUT='' SBX_WAITS='' SBX_JOBS=1 SBX_STATUS=0 SBX_NEWLINE='
+'
+unset SBX_POOL SBX_SETUP SBX_MAX_SIZE SBX_SPEC SBX_TOKEN SBX_ENDPOINT
+parse "$@"

@@ -26,11 +26,22 @@ flag() {
 take() {
 	case $1 in
 	--name) SBX_NAME=$2 ;;
-	--authfile | --retry-times) keep SBX_COPY "$1=$2" ;;
-	--cert-dir | --tls-verify) keep SBX_COPY "--src-${1#--}=$2" ;;
-	--max-size) keep SBX_IMPORT "$1" "$2" ;;
-	-o | --output) keep SBX_OUTPUT "$1" "$2" ;;
+	--authfile) SBX_AUTHFILE=$2 ;;
+	--cert-dir) SBX_CERT_DIR=$2 ;;
+	--tls-verify) SBX_VERIFY=$2 ;;
+	--retry-times) SBX_RETRIES=$2 ;;
+	-o | --output) SBX_OUTPUT=$2 ;;
 	*) return 1 ;;
+	esac
+}
+
+operand() {
+	[ -z "${SBX_REFERENCE+set}" ] || usage "unexpected argument \"$1\""
+	SBX_REFERENCE=${1#docker://}
+	case $SBX_REFERENCE in
+	*://* | *[!][A-Za-z0-9._:/@-]* | [!A-Za-z0-9[]* | '') usage 'an image is [REGISTRY/]REPOSITORY[:TAG][@DIGEST]' ;;
+	# A digest decides alone, and skopeo refuses a tag beside it.
+	*@*) SBX_REFERENCE=$(printf '%s\n' "$SBX_REFERENCE" | sed 's,:[^/:@]*@,@,') ;;
 	esac
 }
 
@@ -45,14 +56,11 @@ name_of() {
 	fi
 }
 
-# fail CODE MESSAGE. The message may be a registry's. Any tool passes a failed record on, and applies -o to it.
+# fail CODE MESSAGE. The message may be a registry's. The name has been checked, so it needs no quoting.
 fail() {
-	SBX_CODE=$1
 	SBX_SAID=$(printf 'pull %.300s: %.1000s' "$SBX_REFERENCE" "$2" | LC_ALL=C tr -c ' -~' '?')
-	printf '%s: %s: %s\n' "$SBX_SELF" "$SBX_CODE" "$SBX_SAID" >&2
-	eval "set -- $SBX_OUTPUT"
-	printf '{"name":"%s","error":{"code":"%s","message":"%s"}}\n' "$SBX_NAME" "$SBX_CODE" \
-		"$(printf %s "$SBX_SAID" | sed 's/["\\]/\\&/g')" | "$SBX_BIN/sbx-ctl" stop "$@"
+	printf '%s: %s: %s\n' "$SBX_SELF" "$1" "$SBX_SAID" >&2
+	printf '{"name":"%s"}\n' "$SBX_NAME" | "$SBX_BIN/sbx-ctl" fail ${SBX_OUTPUT+-o "$SBX_OUTPUT"} "$1" "$SBX_SAID"
 	exit 1
 }
 
@@ -94,7 +102,6 @@ await() {
 	return "$1"
 }
 
-# shellcheck disable=SC2317 # called by traps
 clean_up() {
 	[ -z "$SBX_CHILD" ] || { kill "$SBX_CHILD" && wait "$SBX_CHILD"; } 2>/dev/null
 	[ -z "$SBX_DIR" ] || rm -rf -- "$SBX_DIR"
@@ -113,44 +120,24 @@ make_scratch() {
 }
 
 fetch() {
-	eval "set -- $SBX_COPY"
-	[ -t 2 ] || set -- --quiet "$@"
+	[ -t 2 ] || set -- --quiet
 	await skopeo --tmpdir "$SBX_DIR" copy --remove-signatures --dest-oci-accept-uncompressed-layers "$@" \
+		${SBX_AUTHFILE+"--authfile=$SBX_AUTHFILE"} ${SBX_CERT_DIR+"--src-cert-dir=$SBX_CERT_DIR"} \
+		${SBX_VERIFY+"--src-tls-verify=$SBX_VERIFY"} ${SBX_RETRIES+"--retry-times=$SBX_RETRIES"} \
 		"docker://$SBX_REFERENCE" "oci:$SBX_DIR/layout:pulled" >&2 2>"$SBX_DIR/errors"
 }
 
-# import SOURCE LIST
-import() {
-	eval "set -- $SBX_IMPORT $2 -- \"\$SBX_NAME\" \"\$1\""
-	await "$SBX_BIN/sbx-image" import "$@"
+main() {
+	[ -n "${SBX_REFERENCE+set}" ] || usage 'name an image, such as python:3.12-slim'
+	SBX_NAME=${SBX_NAME-$(name_of "$SBX_REFERENCE")}
+	set -- ${SBX_OUTPUT+-o "$SBX_OUTPUT"} "$@" -- "$SBX_NAME"
+	"$SBX_BIN/sbx-image" import --check "$@" || exit
+	command -v skopeo >/dev/null || fail unsupported 'skopeo is missing: Debian package skopeo'
+	make_scratch
+	fetch || fail_as_skopeo
+	await "$SBX_BIN/sbx-image" import "$@" "$SBX_DIR/layout"
 }
 
-SBX_COPY='' SBX_IMPORT='' SBX_OUTPUT='' SBX_DIR='' SBX_CHILD=''
-unset SBX_NAME SBX_TOKEN SBX_ENDPOINT
-parse "$@"
-shift "$SBX_USED"
-[ $# -gt 0 ] || usage 'name an image, such as python:3.12-slim'
-SBX_REFERENCE=${1#docker://}
-shift
-parse "$@"
-shift "$SBX_USED"
-[ $# = 0 ] || usage "unexpected argument \"$1\""
-case $SBX_REFERENCE in
-*://* | *[!][A-Za-z0-9._:/@-]* | [!A-Za-z0-9[]* | '') usage 'an image is [REGISTRY/]REPOSITORY[:TAG][@DIGEST]' ;;
-# A digest decides alone, and skopeo refuses a tag beside it.
-*@*) SBX_REFERENCE=$(printf '%s\n' "$SBX_REFERENCE" | sed 's,:[^/:@]*@,@,') ;;
-esac
-SBX_NAME=${SBX_NAME-$(name_of "$SBX_REFERENCE")}
-
-# An empty archive is the last thing to be refused, so a bad name or option shows before the download.
-exec </dev/null
-case $(import - '-o error.code' 2>/dev/null) in
-invalid | '')
-	import - "$SBX_OUTPUT"
-	exit
-	;;
-esac
-command -v skopeo >/dev/null || fail unsupported 'skopeo is missing: Debian package skopeo'
-make_scratch
-fetch || fail_as_skopeo
-import "$SBX_DIR/layout" "$SBX_OUTPUT"
+SBX_DIR='' SBX_CHILD=''
+unset SBX_REFERENCE SBX_NAME SBX_AUTHFILE SBX_CERT_DIR SBX_VERIFY SBX_RETRIES SBX_OUTPUT SBX_TOKEN SBX_ENDPOINT
+parse "$@" </dev/null

@@ -10,6 +10,7 @@
 #include "record/record.h"
 
 static const struct option long_options[] = {
+	{ "check", no_argument, NULL, 'C' },
 	{ "max-size", required_argument, NULL, 'S' },
 	{ "modules", required_argument, NULL, 'M' },
 	{ "ref", required_argument, NULL, 'R' },
@@ -24,6 +25,7 @@ static const char help[] =
     "Keep the root file systems that sandboxes start from. SOURCE is a directory, a root tarball, an archive\n"
     "from 'docker save', an OCI layout, or - for an archive on stdin. kernel makes the guest kernel from a\n"
     "distribution's kernel, by default the newest in /boot.\n\n"
+    "      --check          import nothing, and only fail if NAME or an option is wrong\n"
     "      --ref REF        which of the source's images, if it has several\n"
     "      --max-size SIZE  refuse an image that expands to more (default 32G)\n"
     "      --modules DIR    the kernel's lib/modules/VERSION, if that is not in the usual place\n"
@@ -89,13 +91,14 @@ check_usage(struct sbx_cli *cli, const char *verb, int count)
 
 	if (!imports && !kernel && strcmp(verb, "list") != 0 && strcmp(verb, "remove") != 0)
 		sbx_cli_reject(cli, "name one of import, list, remove and kernel");
-	else if (imports && count != 2)
+	else if (imports && count != 2 && !(count == 1 && cli->seen['C']))
 		sbx_cli_reject(cli, "import takes a NAME and a SOURCE, which is - for stdin");
 	else if (kernel && count > 1)
 		sbx_cli_reject(cli, "kernel takes one file at most");
 	else if (strcmp(verb, "remove") == 0 && count == 0)
 		sbx_cli_reject(cli, "remove takes a NAME");
-	sbx_cli_only(cli, verb, "SMR", imports ? "SR" : kernel ? "M" : "");
+	sbx_cli_only(cli, verb, "CSR", imports ? "CSR" : "");
+	sbx_cli_only(cli, verb, "M", kernel ? "M" : "");
 	sbx_cli_check(cli);
 }
 
@@ -112,7 +115,7 @@ main(int argc, char *argv[])
 			modules = optarg;
 		else if (ch == 'R')
 			plan.ref = optarg;
-		else
+		else if (ch == 'S')
 			sbx_cli_value(&cli, sbx_parse_size(optarg, &plan.max_bytes, &e), &e);
 	}
 
@@ -125,6 +128,8 @@ main(int argc, char *argv[])
 		return list(&cli, words);
 	if (strcmp(verb, "remove") == 0)
 		return sbx_named_run(&cli, words, "images", remove_image, NULL);
+	if (cli.seen['C'] && sbx_image_import_check(words[0], &e) == 0)
+		return SBX_EXIT_OK;
 	plan.name = words[0];
 	plan.source = words[1];
 	return sbx_named_run(&cli, (char *[]){ words[0], NULL }, "images", import, &plan);

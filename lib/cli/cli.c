@@ -157,16 +157,14 @@ sbx_cli_next(struct sbx_cli *cli, int argc, char *argv[])
 	}
 }
 
-/* Passes stdin's records on as failed, so that a later "sbx-ctl stop" still cleans up. */
-static void
-fail_input(const struct sbx_cli *cli)
+void
+sbx_cli_fail_input(const struct sbx_cli *cli, const struct sbx_error *failure)
 {
 	SBX_AUTO(sbx_reader_free) struct sbx_reader reader;
-	struct sbx_error e, usage;
+	struct sbx_error e;
 
 	sbx_cancel_catch(true);
 	sbx_reader_init(&reader, STDIN_FILENO, "id");
-	sbx_error_set(&usage, SBX_INVALID, "%s: %s", program_invocation_short_name, cli->usage.msg);
 	for (;;) {
 		SBX_AUTOPUT json_object *record = NULL;
 		int got = sbx_reader_next(&reader, &record, &e);
@@ -176,7 +174,7 @@ fail_input(const struct sbx_cli *cli)
 		if (got == -1)
 			record = sbx_json_object();
 		if (!sbx_record_failed(record))
-			sbx_json_set_error(record, &usage);
+			sbx_json_set_error(record, failure);
 		if (sbx_record_print(record, cli->output, &e) == -1)
 			return;
 	}
@@ -193,8 +191,10 @@ sbx_cli_check(struct sbx_cli *cli)
 	if (!cli->rejected)
 		return;
 	sbx_warn("%s (see %s --help)", cli->usage.msg, program_invocation_short_name);
+	/* So that a later "sbx-ctl stop" still cleans up. */
+	sbx_error_set(&cli->usage, SBX_INVALID, "%s: %s", program_invocation_short_name, cli->usage.msg);
 	if (reads && fstat(STDIN_FILENO, &st) == 0 && (S_ISFIFO(st.st_mode) || S_ISSOCK(st.st_mode)))
-		fail_input(cli);
+		sbx_cli_fail_input(cli, &cli->usage);
 	exit(SBX_EXIT_USAGE);
 }
 

@@ -77,6 +77,8 @@ void sbx_cli_value(struct sbx_cli *cli, int result, const struct sbx_error *e);
 void sbx_cli_only(struct sbx_cli *cli, const char *verb, const char *special, const char *own);
 /* Exits with status 2 if there was a usage error. */
 void sbx_cli_check(struct sbx_cli *cli);
+/* Passes stdin's records on, with this error in those that have not failed yet. */
+void sbx_cli_fail_input(const struct sbx_cli *cli, const struct sbx_error *failure);
 /* Says e on stderr and returns status. */
 int sbx_cli_fail(const struct sbx_error *e, int status);
 /* The same with status 1, but silent if the reader of stdout has left. */

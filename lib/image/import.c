@@ -259,17 +259,21 @@ import(const struct sbx_import *plan, struct sbx_error *e)
 	return result;
 }
 
+int
+sbx_image_import_check(const char *name, struct sbx_error *e)
+{
+	if (sbx_image_is_builtin(name))
+		return sbx_refuse(e, SBX_INVALID, "%s is a built-in image: choose another name", name);
+	return sbx_name_check(name, e);
+}
+
 json_object *
 sbx_image_import(const struct sbx_import *plan, struct sbx_error *e)
 {
 	struct sbx_error left_to_gc;
 
-	if (sbx_name_check(plan->name, e) == -1)
+	if (sbx_image_import_check(plan->name, e) == -1)
 		return NULL;
-	if (sbx_image_is_builtin(plan->name)) {
-		sbx_error_set(e, SBX_INVALID, "%s is a built-in image: choose another name", plan->name);
-		return NULL;
-	}
 	sbx_allow_many_files();
 
 	int result = import(plan, e);

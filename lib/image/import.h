@@ -12,5 +12,7 @@ struct sbx_import {
 	int64_t max_bytes;
 };
 
+/* Whether an image can be given this name. */
+int sbx_image_import_check(const char *name, struct sbx_error *e);
 /* Returns the image's record. The name gets the whole image, or stays as it was. */
 json_object *sbx_image_import(const struct sbx_import *plan, struct sbx_error *e);

@@ -46,7 +46,9 @@ load ../support/common
 	[ "$(B=2 prewarm)" = '1 2' ]
 	printf 'A=2\r\nB\r\n' >vars
 	[ "$(B=2 prewarm)" = '2 2' ]
-	run -2 sbx-prewarm warm -n 1 --env-file <(cat vars)
+	version=$(fc-snap list -o version)
+	B=2 sbx-prewarm warm -n 1 --env-file <(cat vars) --setup 'echo $A $B >seen'
+	[ "$(fc-snap list -o version)" = "$version" ]
 }
 
 @test "a value from the file is on no command line" {

@@ -33,6 +33,22 @@ version() { fc-snap list -o version prewarm.ci; }
 	[ "$(sbx-run --pool ci -c 'cat made; ls /tmp' </dev/null)" = content ]
 }
 
+@test "a workflow takes options in every spelling and order, and text stays text" {
+	text="'\$(touch ran)' \"\`touch ran\`\" *"
+	echo content >"$text"
+	run sbx-prewarm -n1 --label "a=$text" ci -uroot --input "$text" -e "A=$text" --env=B=2 --ttl 9m --wait \
+		--setup='cat "$A" >made; id -u >>made'
+	[ ! -e ran ]
+	[ "$status$output" = 0 ]
+	run -0 sbx-run --pool ci -c 'cat made; echo "$A$B"' </dev/null
+	[ "$output" = $'content\n0\n'"${text}2" ]
+	[ "$(sbx-pool take ci -o labels.a)" = "$text" ]
+	run -2 sbx-prewarm ci -n 1 --wait=yes
+	run -2 sbx-prewarm ci -n 1 --setup
+	run -2 sbx-prewarm ci -n 1 --nonsense
+	run -2 sbx-prewarm ci -n 1 other
+}
+
 @test "a run leaves a setup that is under way alone, or waits for it" {
 	sbx-prewarm ci -n 1 --setup 'touch started; until test -e go; do sleep 0.05; done' 3>&- &
 	id=prewarm.ci
@@ -84,7 +100,7 @@ version() { fc-snap list -o version prewarm.ci; }
 
 @test "mistakes are named, and make no pool" {
 	printf '#!/bin/sh\r\ntrue\r\n' >windows
-	for case in '2 NAME is missing' '2 -n COUNT:ci' '2 need --setup:ci -n 1 --input x' '2 unknown option:ci -n 1 --name x' \
+	for case in '2 NAME is missing' '2 -n COUNT:ci' '2 need --setup:ci -n 1 --input x' '2 cannot be given:ci -n 1 --name x' \
 		'2 "0":ci -n 0' '1 missing:ci -n 1 --setup true --input missing' '1 no such snapshot:ci -n 1 --from x' \
 		'2 "x":ci -n x --setup true' "2 at most 55:$(printf n%.0s {1..56}) -n 1 --setup true" \
 		'1 names no file:ci -n 1 --setup ./absent.sh' '1 /proc/x:ci -n 1 --fs-root /proc/x' \
@@ -115,8 +131,8 @@ version() { fc-snap list -o version prewarm.ci; }
 @test "--setup-env takes no value and no name that is also stored, and only new names set up anew" {
 	export A=1 B=1
 	for options in '--setup-env A=hidden' '--setup-env A -e A' '--env=A=hidden --setup-env A' '--setup-env PATH' \
-		'--setup-env SBX_SEED' '--setup-env=$(x)'; do
-		read -ra words <<<"$options"
+		$'--setup-env A -e A=hidden\xff' '--setup-env SBX_SEED' '--setup-env=$(x)'; do
+		LC_ALL=C read -ra words <<<"$options"
 		run -2 sbx-prewarm ci -n 1 --setup true "${words[@]}"
 		[[ $output == *--setup-env* && $output != *hidden* && -z $(fc-snap list) ]]
 	done

@@ -123,3 +123,16 @@ ids() { sbx-token derive -o id; }
 	run -1 bash -c 'sbx-token derive a >/dev/full'
 	[[ $output == *'No space left'* ]]
 }
+
+@test "sbx-ctl fail gives its error to each record that has none, and leaves the sandbox for stop" {
+	run -1 sbx-ctl fail -o id,error.code,error.message denied 'said "no"' <<-'END'
+		a
+		{"id":"b","error":{"code":"limit","message":"earlier"}}
+	END
+	[ "$output" = $'a,denied,"said ""no"""\nb,limit,earlier' ]
+	run -2 sbx-ctl fail mistyped message </dev/null
+	run -2 sbx-ctl fail denied </dev/null
+	run -1 --separate-stderr sh -c 'sbx-boot | sbx-desktop click 1 | sbx-ctl stop -o state,error.message'
+	[ "$output" = 'stopped,sbx-desktop: click does not take 1 arguments' ]
+	no_sandboxes
+}
