@@ -27,12 +27,13 @@ static const char *const labels[] = { "api key", "apikey", "credential", "passph
 
 /*
  * A password may start with a slash or a dollar too. So a path starts in a well-known directory or a
- * variable, and a variable that stands alone has braces, a section, or only capitals.
+ * variable, and a variable that stands alone has braces or only capitals. One of another section, as in
+ * OpenSSL's $section::name, does not count: its own line may have been left out, and OpenSSL then fails.
  */
 #define NAME "^[ \t]*(export )?[[:alnum:]_.-]+[ \t]*[=: \t][ \t]*"
 #define END "[ \t\r\n]*$"
 #define WORD "[A-Za-z_][A-Za-z0-9_]*"
-#define VARIABLE "\\$([{]" WORD "[}]|[(]" WORD "[)]|" WORD "::" WORD "|[A-Z_]+)"
+#define VARIABLE "\\$([{]" WORD "[}]|[(]" WORD "[)]|ENV::" WORD "|[A-Z_]+)"
 #define TOP \
 	"(/(bin|dev|etc|home|lib|opt|proc|root|run|sbin|srv|tmp|usr|var)|~|[.][.]?|[$][a-z_]+|" VARIABLE ")"
 #define PLACE "(" VARIABLE "|" TOP "/[A-Za-z0-9_./-]*)"

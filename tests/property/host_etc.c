@@ -6,7 +6,7 @@ static const char *const harmless[] = { "size = 1\n", "security.provider.1=SUN\n
 	"authorityKeyIdentifier=keyid:always,issuer\n", "list=a, \\\n    b\n", "url=https://a.test/x@y\n",
 	"main is a.B from c\n", "color = #fff\n", "private_key = $dir/private/cakey.pem\n",
 	"password_file=/etc/app/pw\n", "export TOKEN=\"$CI_TOKEN\"\n", "proxy: ${http_proxy}\n",
-	"key = $insta::certout\n" };
+	"key = $ENV::KEY_FILE\n" };
 
 /* Each is dropped, and the rest of its file stays. */
 static const char *const removable[] = { "password=SECRET\n", "http.proxyHost = SECRET\n",
@@ -16,7 +16,7 @@ static const char *const removable[] = { "password=SECRET\n", "http.proxyHost = 
 	"password=$6$salt$SECRET\n", "token=${T:-SECRET}\n", "password=SECRET file=/etc/a\n",
 	"password=/etc/a SECRET\n", "token=/var/SECRET0123456789abcdefgh\n", "password=SECRET # see /etc/a\n",
 	"db = SECRET # the password\n", "db = \"SECRET # auth\"\n", "url=https://me:SECRET#1@a.test/\n",
-	"a=SECRET # b \\\nauth\n", "[credentials]\nme=SECRET\n[other]\n" };
+	"a=SECRET # b \\\nauth\n", "secret = $other::SECRET\n", "[credentials]\nme=SECRET\n[other]\n" };
 
 /* There is no telling where these end. */
 static const char *const open_ended[] = { "<password>\nSECRET\n</password>\n", "password: |\n  SECRET\n",
