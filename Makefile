@@ -40,7 +40,7 @@ LINK = $(CC) $(CFLAGS) $(if $(SANITIZE),$(SANITIZERS)) -Wl,-z,relro,-z,now,--gc-
 # keeps its state in memory, so all clones of a virtual machine would draw the same bytes.
 BASE_LIBS = -ljson-c -lnettle -lunistring -lc -lbsd -lmd
 SHARED = -pie -Wl,--as-needed -larchive -lz -lcrypto -lmicrohttpd -licuuc -lcares -lwslay $(BASE_LIBS)
-STATIC = -static-pie -larchive -lcrypto $(BASE_LIBS)
+STATIC = -static-pie -larchive $(BASE_LIBS)
 # These run for each sandbox and each command, and loading libraries would cost more than their work.
 STATIC_TOOLS = $(if $(SANITIZE)$(filter no,$(ENABLE_STATIC)),,sbx-boot sbx-exec)
 

@@ -22,7 +22,7 @@ read_as(struct step *s, const char *function)
 		return -1;
 
 	size_t len = SBX_MIN(text.len, s->max_size);
-	while (len > 0 && len < text.len && (text.data[len] & 0xc0) == 0x80)
+	while (len > 0 && len < text.len && sbx_utf8_length(text.data + len, text.len - len) == 0)
 		len--;
 	sbx_json_set_bytes(s->result, "value", text.data, len);
 	sbx_json_set_bool(s->result, "truncated", len < text.len);

@@ -1,5 +1,5 @@
 /* "cdp": a port on the host's loopback at which whoever knows the path gets a session with the browser. */
-#include <openssl/crypto.h>
+#include <nettle/memops.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -56,7 +56,7 @@ open_session(json_object *record, int client, const void *path, struct sbx_error
 
 	if (!read_request(client, &in, &head))
 		return turn_away(client, "400 Bad Request", "the request is malformed", e);
-	if (head.target.len != strlen(path) || CRYPTO_memcmp(head.target.data, path, head.target.len) != 0)
+	if (head.target.len != strlen(path) || !memeql_sec(head.target.data, path, head.target.len))
 		return turn_away(client, "404 Not Found", "there is no such endpoint", e);
 	for (struct sbx_span name, value; sbx_http_next_field(&head.fields, &name, &value);) {
 		if (sbx_span_is(name, "Origin"))

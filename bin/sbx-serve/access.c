@@ -23,7 +23,7 @@ access_start(void)
 	for (size_t i = 0; i < SBX_COUNT(rates); i++) {
 		rates[i].burst = 100;
 		rates[i].interval_ms = i == SEARCH ? 20 : 100;
-		sbx_random(&rates[i].key, sizeof(rates[i].key));
+		arc4random_buf(&rates[i].key, sizeof(rates[i].key));
 	}
 }
 

@@ -19,7 +19,7 @@ make_key(const char *path, struct sbx_error *e)
 	unsigned char bytes[KEY_BYTES];
 	char hex[2 * KEY_BYTES + 1];
 
-	sbx_random(bytes, sizeof(bytes));
+	arc4random_buf(bytes, sizeof(bytes));
 	sbx_hex(hex, bytes, sizeof(bytes));
 	sbx_buf_printf(&line, PREFIX "%s\n", hex);
 	sbx_path_split(path, &parent, &name);

@@ -63,7 +63,7 @@ uint64_t
 sbx_map_key(struct sbx_map *t, const char *text, size_t len)
 {
 	if (t->seed == 0)
-		sbx_random(&t->seed, sizeof(t->seed));
+		arc4random_buf(&t->seed, sizeof(t->seed));
 
 	uint64_t key = t->seed;
 	for (size_t i = 0; i < len; i++)

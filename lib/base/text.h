@@ -12,13 +12,8 @@ size_t sbx_utf8_length(const char *s, size_t len);
 bool sbx_utf8_valid(const char *s, size_t len);
 /* The code point of the well-formed character of n bytes at s. */
 uint32_t sbx_utf8_value(const char *s, size_t n);
+/* A surrogate, which is no character, becomes a byte that is not UTF-8. */
 void sbx_utf8_add(struct sbx_buf *out, uint32_t codepoint);
-
-static inline uint32_t
-sbx_utf16_join(uint32_t high, uint32_t low)
-{
-	return 0x10000 + ((high & 0x3ff) << 10) + (low & 0x3ff);
-}
 
 /* Whether a terminal may act on it: C0, DEL, C1, and what breaks a line or changes its direction. */
 bool sbx_is_control(uint32_t codepoint);
@@ -42,4 +37,3 @@ int sbx_format(char *dst, size_t size, struct sbx_error *e, const char *fmt, ...
 
 /* Fills dst with len random characters of [a-z0-9] and a NUL. */
 void sbx_random_name(char *dst, size_t len);
-void sbx_random(void *dst, size_t len);

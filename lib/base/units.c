@@ -1,5 +1,6 @@
 #include "base/units.h"
 
+#include <bsd/stdlib.h>
 #include <ctype.h>
 #include <limits.h>
 #include <signal.h>
@@ -20,11 +21,10 @@ static const struct unit thousandths[] = { { "", 1000 }, { NULL, 0 } };
 int
 sbx_parse_int(const char *s, int64_t min, int64_t max, int64_t *out, struct sbx_error *e)
 {
-	char *end;
+	const char *wrong;
+	long long n = strtonum(s, min, max, &wrong);
 
-	errno = 0;
-	long long n = strtoll(s, &end, 10);
-	if (!isdigit((unsigned char)s[s[0] == '-']) || *end != '\0' || errno != 0 || n < min || n > max)
+	if (wrong != NULL || !isdigit((unsigned char)s[s[0] == '-']))
 		return sbx_refuse(e, SBX_INVALID, "\"%s\" is not a whole number from %lld to %lld", s,
 		    (long long)min, (long long)max);
 	*out = n;

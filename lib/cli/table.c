@@ -1,6 +1,7 @@
 #include "cli/table.h"
 
 #include <string.h>
+#include <unistr.h>
 
 #include "base/io.h"
 #include "base/text.h"
@@ -73,11 +74,7 @@ add_cell(struct sbx_table *t, json_object *record, const struct sbx_column *colu
 static size_t
 characters(const char *s)
 {
-	size_t count = 0;
-
-	for (; *s != '\0'; s++)
-		count += (*s & 0xc0) != 0x80;
-	return count;
+	return u8_mbsnlen((const uint8_t *)s, strlen(s));
 }
 
 /* 0 for a column that is empty in every row. A very long cell shifts only its own row. */

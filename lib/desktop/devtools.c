@@ -202,7 +202,7 @@ sbx_devtools_attach(struct sbx_devtools *d, const char *tab, struct sbx_error *e
 	char nonce[16];
 	int64_t length;
 
-	sbx_random(nonce, sizeof(nonce));
+	arc4random_buf(nonce, sizeof(nonce));
 	sbx_base64_encode(&key, nonce, sizeof(nonce));
 
 	int status = sbx_devtools_knock(d, tab, key.data, e) == 0 ? read_head(d, &length, e) : -1;

@@ -2,10 +2,8 @@
  * Chooses and copies the files of the host's /etc that its programs need. sbx-boot-ns(1) gives the rule. A
  * file that cannot be read is one that not everybody may read, or is gone, so that is no error.
  */
-#define OPENSSL_SUPPRESS_DEPRECATED
-
 #include <glob.h>
-#include <openssl/md5.h>
+#include <nettle/md5.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -81,7 +79,7 @@ read_shipped(json_object *shipped)
 
 		char *sum = strrchr(line, ' ');
 		*sum++ = '\0';
-		if (strlen(sum) == (size_t)2 * MD5_DIGEST_LENGTH && line[0] != '\0')
+		if (strlen(sum) == (size_t)2 * MD5_DIGEST_SIZE && line[0] != '\0')
 			sbx_json_set_str(shipped, line + 1, sum);
 	}
 }
@@ -90,13 +88,13 @@ static bool
 is_as_shipped(const struct copier *c, const char *path, const struct sbx_buf *content)
 {
 	const char *shipped = sbx_json_str(c->shipped, path);
-	unsigned char sum[MD5_DIGEST_LENGTH];
+	unsigned char sum[MD5_DIGEST_SIZE];
 	char text[2 * sizeof(sum) + 1];
-	MD5_CTX md5;
+	struct md5_ctx md5;
 
-	MD5_Init(&md5);
-	MD5_Update(&md5, content->data, content->len);
-	MD5_Final(sum, &md5);
+	md5_init(&md5);
+	md5_update(&md5, content->len, (const uint8_t *)content->data);
+	md5_digest(&md5, sizeof(sum), sum);
 	sbx_hex(text, sum, sizeof(sum));
 	return shipped != NULL && strcmp(shipped, text) == 0;
 }

@@ -1,10 +1,9 @@
-/* The low-level calls link statically without OpenSSL's providers. */
-#define OPENSSL_SUPPRESS_DEPRECATED
 #define ZLIB_CONST
 
 #include "image/stream.h"
 
 #include <archive.h>
+#include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <poll.h>
 #include <pthread.h>
@@ -28,7 +27,7 @@ struct sbx_stream {
 	/* The thread's. */
 	ssize_t (*decode)(struct sbx_stream *, char *dst);
 	int64_t position;
-	SHA256_CTX stored, plain;
+	EVP_MD_CTX *stored, *plain;
 	char input[SLOT_BYTES];
 	size_t pending; /* bytes of input that were read to tell the compression */
 	bool failed, in_member;
@@ -43,12 +42,20 @@ struct sbx_stream {
 	size_t taken; /* the reader's */
 };
 
+static EVP_MD_CTX *
+start_digest(void)
+{
+	EVP_MD_CTX *ctx = sbx_must(EVP_MD_CTX_new());
+
+	return sbx_must(EVP_DigestInit(ctx, EVP_sha256()) ? ctx : NULL);
+}
+
 static void
-finish_digest(SHA256_CTX *ctx, char digest[SBX_SHA256_SIZE])
+finish_digest(EVP_MD_CTX *ctx, char digest[SBX_SHA256_SIZE])
 {
 	unsigned char sum[SHA256_DIGEST_LENGTH];
 
-	SHA256_Final(sum, ctx);
+	EVP_DigestFinal(ctx, sum, NULL);
 	sbx_hex(stpcpy(digest, "sha256:"), sum, sizeof(sum));
 }
 
@@ -76,16 +83,16 @@ sbx_blob_read(struct sbx_blob *blob, struct sbx_buf *out, struct sbx_error *e)
 {
 	SBX_AUTOFREE char *block = sbx_must(malloc(SLOT_BYTES));
 	char found[SBX_SHA256_SIZE];
-	SHA256_CTX ctx;
+	EVP_MD_CTX *ctx = start_digest();
 	ssize_t n;
 
-	SHA256_Init(&ctx);
 	for (int64_t at = 0; (n = read_range(blob, at, block, SLOT_BYTES, e)) > 0; at += n) {
-		SHA256_Update(&ctx, block, (size_t)n);
+		EVP_DigestUpdate(ctx, block, (size_t)n);
 		if (out != NULL)
 			sbx_buf_add(out, block, (size_t)n);
 	}
-	finish_digest(&ctx, found);
+	finish_digest(ctx, found);
+	EVP_MD_CTX_free(ctx);
 	if (n == -1 || compare(found, blob->digest, "digest", e) == -1)
 		return -1;
 	memcpy(blob->digest, found, sizeof(found));
@@ -112,7 +119,7 @@ read_stored(struct sbx_stream *s, char *dst, size_t room)
 
 	s->failed |= n == -1;
 	if (n > 0 && (s->blob.digest[0] != '\0' || s->blob.diff_id[0] != '\0'))
-		SHA256_Update(&s->stored, dst, (size_t)n);
+		EVP_DigestUpdate(s->stored, dst, (size_t)n);
 	s->position += n > 0 ? n : 0;
 	return n;
 }
@@ -253,8 +260,8 @@ check_digests(struct sbx_stream *s)
 	/* A decompressor may stop before the end. */
 	while (s->blob.size != -1 && read_stored(s, s->input, SLOT_BYTES) > 0)
 		continue;
-	finish_digest(&s->stored, stored);
-	finish_digest(&s->plain, plain);
+	finish_digest(s->stored, stored);
+	finish_digest(s->plain, plain);
 	if (s->failed || compare(stored, s->blob.digest, "digest", &s->error) == -1)
 		return -1;
 	return compare(s->decode == next_input && s->archive == NULL ? stored : plain, s->blob.diff_id,
@@ -279,7 +286,7 @@ produce(void *arg)
 		await(&s->vacant);
 		n = ready ? s->decode(s, s->slots[at]) : -1;
 		if (n > 0 && s->decode != next_input && s->blob.diff_id[0] != '\0')
-			SHA256_Update(&s->plain, s->slots[at], (size_t)n);
+			EVP_DigestUpdate(s->plain, s->slots[at], (size_t)n);
 		s->lengths[at] = n == 0 ? check_digests(s) : n;
 		sem_post(&s->filled);
 	}
@@ -292,8 +299,8 @@ sbx_stream_open(const struct sbx_blob *blob, struct sbx_error *e)
 	struct sbx_stream *s = sbx_must(calloc(1, sizeof(*s)));
 
 	s->blob = *blob;
-	SHA256_Init(&s->stored);
-	SHA256_Init(&s->plain);
+	s->stored = start_digest();
+	s->plain = start_digest();
 	sem_init(&s->vacant, 0, SLOTS);
 	sem_init(&s->filled, 0, 0);
 
@@ -303,6 +310,8 @@ sbx_stream_open(const struct sbx_blob *blob, struct sbx_error *e)
 		return s;
 	sbx_error_sys(e, why, "start a thread");
 	sbx_closep(&s->wake);
+	EVP_MD_CTX_free(s->stored);
+	EVP_MD_CTX_free(s->plain);
 	free(s);
 	return NULL;
 }
@@ -339,5 +348,7 @@ sbx_stream_close(struct sbx_stream **stream)
 	inflateEnd(&s->gzip);
 	archive_read_free(s->archive);
 	close(s->wake);
+	EVP_MD_CTX_free(s->stored);
+	EVP_MD_CTX_free(s->plain);
 	free(s);
 }

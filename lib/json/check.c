@@ -5,11 +5,12 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistr.h>
 
 #include "base/text.h"
 #include "json/json.h"
 
-enum { END = -1 };
+enum { END = -1, INCOMPLETE = -2 };
 
 struct checker {
 	struct sbx_json_source *src;
@@ -89,36 +90,42 @@ flaw(struct checker *c, const char *why)
 	c->flawed = true;
 }
 
+static uint16_t
+escaped_unit(const char *escape)
+{
+	return (uint16_t)strtoul((char[]){ escape[2], escape[3], escape[4], escape[5], '\0' }, NULL, 16);
+}
+
 /* Returns the UTF-16 unit that an escape names, any small number for a short escape, or -1. */
 static int
 check_escape(struct checker *c)
 {
-	int ch = peek(c), unit = 0;
+	int ch = peek(c);
 
 	if (ch <= 0 || strchr("\"\\/bfnrtu", ch) == NULL)
 		return expected(c, "an escape such as \\n or \\\\");
 	c->src->pos++;
 	if (ch != 'u')
 		return ch;
-	for (int i = 0; i < 4; i++, c->src->pos++) {
-		if ((ch = peek(c)) == END || !isxdigit(ch))
+	for (int i = 0; i < 4; i++, c->src->pos++)
+		if (!isxdigit(peek(c)))
 			return expected(c, "four hex digits after \\u");
-		unit = unit * 16 + (isdigit(ch) ? ch - '0' : tolower(ch) - 'a' + 10);
-	}
-	return unit;
+	return escaped_unit(c->src->data + c->src->pos - 6);
 }
 
 static void
-check_character(struct checker *c, int lead)
+check_character(struct checker *c)
 {
 	struct sbx_json_source *s = c->src;
+	ucs4_t character;
+	int n;
 
-	available(c, lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4);
-
-	size_t n = sbx_utf8_length(s->data + s->pos, s->len - s->pos);
-	if (n == 0)
+	do
+		n = u8_mbtoucr(&character, (const uint8_t *)s->data + s->pos, s->len - s->pos);
+	while (n == INCOMPLETE && available(c, s->len - s->pos + 1));
+	if (n < 0)
 		flaw(c, "invalid UTF-8");
-	s->pos += n > 0 ? n : 1;
+	s->pos += n > 0 ? (size_t)n : 1;
 }
 
 static int
@@ -134,7 +141,7 @@ check_string(struct checker *c, bool key)
 			    broken(c, SBX_INVALID, "a string is not closed") :
 			    broken(c, SBX_INVALID, "a control character in a string must be escaped");
 		if (ch >= 0x80)
-			check_character(c, ch);
+			check_character(c);
 		else
 			c->src->pos++;
 		if (ch == '\\' && (unit = check_escape(c)) == -1)
@@ -194,12 +201,6 @@ check_word(struct checker *c, const char *word)
 	return 0;
 }
 
-static uint32_t
-escaped_unit(const char *escape)
-{
-	return (uint32_t)strtoul((char[]){ escape[2], escape[3], escape[4], escape[5], '\0' }, NULL, 16);
-}
-
 /*
  * json-c 0.16 turns an escaped surrogate pair into U+FFFD if the character's low 16 bits look like a
  * surrogate, as in U+2D800. So it is handed the characters themselves.
@@ -213,11 +214,15 @@ decode_pairs(const char *text, size_t len, struct sbx_buf *out)
 			return;
 		}
 
-		uint32_t high = escape[1] == 'u' ? escaped_unit(escape) : 0;
+		uint16_t high = escape[1] == 'u' ? escaped_unit(escape) : 0;
 		bool pair = high >= 0xd800 && high <= 0xdbff;
 		sbx_buf_add(out, text, (size_t)(escape - text) + (pair ? 0 : 2));
-		if (pair)
-			sbx_utf8_add(out, sbx_utf16_join(high, escaped_unit(escape + 6)));
+		if (pair) {
+			ucs4_t character;
+
+			u16_mbtouc(&character, (uint16_t[]){ high, escaped_unit(escape + 6) }, 2);
+			sbx_utf8_add(out, character);
+		}
 		text = escape + (pair ? 12 : 2);
 	}
 }
@@ -341,9 +346,9 @@ check_value(struct checker *c, int depth)
 		return check_string(c, false);
 	if (ch == '-' || (ch >= '0' && ch <= '9'))
 		return check_number(c);
-	if (ch == 't' || ch == 'f' || ch == 'n')
-		return check_word(c, ch == 't' ? "true" : ch == 'f' ? "false" : "null");
-	return expected(c, "a value");
+	if (ch == 't' || ch == 'f')
+		return check_word(c, ch == 't' ? "true" : "false");
+	return ch == 'n' ? check_word(c, "null") : expected(c, "a value");
 }
 
 static int

@@ -1,7 +1,6 @@
 #include "net/websocket.h"
 
-#define OPENSSL_SUPPRESS_DEPRECATED
-#include <openssl/sha.h>
+#include <nettle/sha1.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -46,7 +45,7 @@ on_bytes(wslay_event_context_ptr framing, const uint8_t *data, size_t len, int f
 static int
 on_want_mask(wslay_event_context_ptr framing, uint8_t *mask, size_t len, void *arg)
 {
-	sbx_random(mask, len);
+	arc4random_buf(mask, len);
 	return 0;
 }
 
@@ -180,15 +179,15 @@ sbx_websocket_accept(const char *key, char accept[SBX_WEBSOCKET_KEY_SIZE])
 {
 	static const char suffix[] = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 	SBX_AUTOBUF struct sbx_buf nonce = { 0 }, text = { 0 };
-	unsigned char digest[SHA_DIGEST_LENGTH];
-	SHA_CTX ctx;
+	unsigned char digest[SHA1_DIGEST_SIZE];
+	struct sha1_ctx ctx;
 
 	if (key == NULL || !sbx_base64_decode(&nonce, key, strlen(key)) || nonce.len != KEY_BYTES)
 		return false;
-	SHA1_Init(&ctx);
-	SHA1_Update(&ctx, key, strlen(key));
-	SHA1_Update(&ctx, suffix, strlen(suffix));
-	SHA1_Final(digest, &ctx);
+	sha1_init(&ctx);
+	sha1_update(&ctx, strlen(key), (const uint8_t *)key);
+	sha1_update(&ctx, strlen(suffix), (const uint8_t *)suffix);
+	sha1_digest(&ctx, sizeof(digest), digest);
 	sbx_base64_encode(&text, digest, sizeof(digest));
 	snprintf(accept, SBX_WEBSOCKET_KEY_SIZE, "%s", text.data);
 	return true;

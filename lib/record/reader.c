@@ -1,22 +1,16 @@
 #include "record/reader.h"
 
+#include <endian.h>
 #include <string.h>
+#include <unistr.h>
 
 #include "base/io.h"
 #include "base/text.h"
 #include "json/json.h"
 
-enum { END = -1, CHUNK = 65536, MAX_BARE = 65536, TAKEN = 2 };
+enum { END = -1, INCOMPLETE = -2, CHUNK = 65536, MAX_BARE = 65536, TAKEN = 2 };
 
 static const char bom[] = "\xef\xbb\xbf";
-
-static uint32_t
-unit_at(const struct sbx_reader *r, size_t at)
-{
-	const unsigned char *p = (const unsigned char *)r->raw.data + at;
-
-	return r->encoding == SBX_UTF16LE ? (uint32_t)p[1] << 8 | p[0] : (uint32_t)p[0] << 8 | p[1];
-}
 
 /* A lone surrogate or a final odd byte becomes invalid UTF-8, which is then refused as such. */
 static void
@@ -24,17 +18,20 @@ decode_utf16(struct sbx_reader *r)
 {
 	size_t at = 0;
 
-	for (; r->raw.len - at >= 2; at += 2) {
-		uint32_t unit = unit_at(r, at);
+	while (r->raw.len - at >= 2) {
+		size_t count = SBX_MIN((r->raw.len - at) / 2, 2);
+		uint16_t units[2];
+		ucs4_t c;
 
-		if ((unit & 0xfc00) == 0xd800 && r->raw.len - at < 4 && !r->ended)
+		memcpy(units, r->raw.data + at, 2 * count);
+		for (size_t i = 0; i < count; i++)
+			units[i] = r->encoding == SBX_UTF16LE ? le16toh(units[i]) : be16toh(units[i]);
+
+		int used = u16_mbtoucr(&c, units, count);
+		if (used == INCOMPLETE && !r->ended)
 			break;
-		if ((unit & 0xfc00) == 0xd800 && r->raw.len - at >= 4 &&
-		    (unit_at(r, at + 2) & 0xfc00) == 0xdc00) {
-			at += 2;
-			unit = sbx_utf16_join(unit, unit_at(r, at));
-		}
-		sbx_utf8_add(&r->text, unit);
+		sbx_utf8_add(&r->text, used > 0 ? c : units[0]);
+		at += used == 2 ? 4 : 2;
 	}
 	sbx_buf_drop(&r->raw, at);
 	if (r->ended && r->raw.len > 0)
@@ -47,9 +44,11 @@ decode(struct sbx_reader *r)
 	if (r->encoding == SBX_ENCODING_UNKNOWN) {
 		if (r->raw.len < 2 && !r->ended)
 			return;
-		r->encoding = sbx_after(r->raw.data, "\xff\xfe") != NULL ? SBX_UTF16LE :
-		    sbx_after(r->raw.data, "\xfe\xff") != NULL		 ? SBX_UTF16BE :
-									   SBX_UTF8;
+		r->encoding = SBX_UTF8;
+		if (sbx_after(r->raw.data, "\xff\xfe") != NULL)
+			r->encoding = SBX_UTF16LE;
+		if (sbx_after(r->raw.data, "\xfe\xff") != NULL)
+			r->encoding = SBX_UTF16BE;
 	}
 	if (r->encoding != SBX_UTF8) {
 		decode_utf16(r);

@@ -1,10 +1,7 @@
-/* The low-level calls link statically without OpenSSL's providers. */
-#define OPENSSL_SUPPRESS_DEPRECATED
-
 #include <archive.h>
 #include <endian.h>
 #include <limits.h>
-#include <openssl/sha.h>
+#include <nettle/sha2.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -18,7 +15,7 @@
 #include "json/json.h"
 
 struct hasher {
-	SHA256_CTX ctx;
+	struct sha256_ctx ctx;
 	enum sbx_hashing how;
 	json_object *linked; /* from the inode of each file with several names to its own hash, or "" */
 	struct archive_entry *attrs;
@@ -27,16 +24,16 @@ struct hasher {
 };
 
 static void
-add_number(SHA256_CTX *ctx, uint64_t n)
+add_number(struct sha256_ctx *ctx, uint64_t n)
 {
-	SHA256_Update(ctx, &(uint64_t){ htobe64(n) }, sizeof(n));
+	sha256_update(ctx, sizeof(n), (const uint8_t *)&(uint64_t){ htobe64(n) });
 }
 
 static void
-add_bytes(SHA256_CTX *ctx, const void *data, size_t len)
+add_bytes(struct sha256_ctx *ctx, const void *data, size_t len)
 {
 	add_number(ctx, len);
-	SHA256_Update(ctx, data, len);
+	sha256_update(ctx, len, data);
 }
 
 static int
@@ -75,7 +72,7 @@ add_xattrs(struct hasher *h)
 }
 
 static int
-add_link(SHA256_CTX *ctx, int dir, const char *name)
+add_link(struct sha256_ctx *ctx, int dir, const char *name)
 {
 	char target[PATH_MAX];
 	ssize_t n = readlinkat(dir, name, target, sizeof(target));
@@ -86,11 +83,11 @@ add_link(SHA256_CTX *ctx, int dir, const char *name)
 }
 
 static void
-finish(SHA256_CTX *ctx, char digest[SBX_DIGEST_SIZE])
+finish(struct sha256_ctx *ctx, char digest[SBX_DIGEST_SIZE])
 {
-	unsigned char sum[SHA256_DIGEST_LENGTH];
+	unsigned char sum[SHA256_DIGEST_SIZE];
 
-	SHA256_Final(sum, ctx);
+	sha256_digest(ctx, sizeof(sum), sum);
 	sbx_hex(digest, sum, sizeof(sum));
 }
 
@@ -106,9 +103,9 @@ add_file(struct hasher *h, int fd, const struct stat *st)
 
 	const char *known = linked ? sbx_json_str(h->linked, inode) : NULL;
 	if (known == NULL && how == SBX_HASH_FILES) {
-		SHA256_CTX contents;
+		struct sha256_ctx contents;
 
-		SHA256_Init(&contents);
+		sha256_init(&contents);
 		if (sbx_each_run(fd, add_run, &contents) == -1)
 			return -1;
 		finish(&contents, own);
@@ -158,7 +155,7 @@ sbx_tree_digest(int dir, const char *name, enum sbx_hashing how, char digest[SBX
 	SBX_AUTOPUT json_object *linked = sbx_json_object();
 	struct hasher h = { .how = how, .linked = linked, .attrs = sbx_must(archive_entry_new()), .e = e };
 
-	SHA256_Init(&h.ctx);
+	sha256_init(&h.ctx);
 
 	int result = add_entry(&h, dir, name, 0);
 	archive_entry_free(h.attrs);

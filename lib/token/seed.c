@@ -140,7 +140,7 @@ random_key(char key[SBX_TOKEN_SIZE])
 {
 	unsigned char bytes[SEED_LENGTH / 2];
 
-	sbx_random(bytes, sizeof(bytes));
+	arc4random_buf(bytes, sizeof(bytes));
 	sbx_hex(key, bytes, sizeof(bytes));
 	explicit_bzero(bytes, sizeof(bytes));
 }

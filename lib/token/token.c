@@ -1,41 +1,22 @@
-/* OpenSSL's first EVP call costs 2 ms, which is more than a whole sbx-exec. */
-#define OPENSSL_SUPPRESS_DEPRECATED
-
 #include "token/token.h"
 
-#include <openssl/crypto.h>
-#include <openssl/sha.h>
+#include <nettle/hmac.h>
+#include <nettle/memops.h>
 #include <string.h>
 
 #include "base/text.h"
 
-static void
-start_keyed(SHA256_CTX *ctx, const char *key, unsigned char pad)
-{
-	unsigned char block[SHA256_CBLOCK];
-	size_t len = strlen(key);
-
-	for (size_t i = 0; i < sizeof(block); i++)
-		block[i] = (i < len ? (unsigned char)key[i] : 0) ^ pad;
-	SHA256_Init(ctx);
-	SHA256_Update(ctx, block, sizeof(block));
-	explicit_bzero(block, sizeof(block));
-}
-
-/* RFC 2104, for a key of one block or less. */
+/* By Nettle, since OpenSSL's first HMAC() takes longer than a whole sbx-exec. */
 static void
 hmac(const char *key, const char *prefix, const char *message, char hex[SBX_TOKEN_SIZE])
 {
-	unsigned char digest[SHA256_DIGEST_LENGTH];
-	SHA256_CTX ctx;
+	unsigned char digest[SHA256_DIGEST_SIZE];
+	struct hmac_sha256_ctx ctx;
 
-	start_keyed(&ctx, key, 0x36);
-	SHA256_Update(&ctx, prefix, strlen(prefix));
-	SHA256_Update(&ctx, message, strlen(message));
-	SHA256_Final(digest, &ctx);
-	start_keyed(&ctx, key, 0x5c);
-	SHA256_Update(&ctx, digest, sizeof(digest));
-	SHA256_Final(digest, &ctx);
+	hmac_sha256_set_key(&ctx, strlen(key), (const uint8_t *)key);
+	hmac_sha256_update(&ctx, strlen(prefix), (const uint8_t *)prefix);
+	hmac_sha256_update(&ctx, strlen(message), (const uint8_t *)message);
+	hmac_sha256_digest(&ctx, sizeof(digest), digest);
 	sbx_hex(hex, digest, sizeof(digest));
 	explicit_bzero(digest, sizeof(digest));
 	explicit_bzero(&ctx, sizeof(ctx));
@@ -56,12 +37,12 @@ sbx_traffic_token_derive(const char *seed, const char *id, char token[SBX_TOKEN_
 void
 sbx_token_hash(const char *token, char hash[SBX_HASH_SIZE])
 {
-	unsigned char digest[SHA512_DIGEST_LENGTH];
-	SHA512_CTX ctx;
+	unsigned char digest[SHA512_DIGEST_SIZE];
+	struct sha512_ctx ctx;
 
-	SHA512_Init(&ctx);
-	SHA512_Update(&ctx, token, strlen(token));
-	SHA512_Final(digest, &ctx);
+	sha512_init(&ctx);
+	sha512_update(&ctx, strlen(token), (const uint8_t *)token);
+	sha512_digest(&ctx, sizeof(digest), digest);
 	sbx_hex(hash, digest, sizeof(digest));
 	explicit_bzero(&ctx, sizeof(ctx));
 }
@@ -81,7 +62,7 @@ same(const char *given, const char *expected)
 {
 	size_t len = strlen(expected);
 
-	return strlen(given) == len && CRYPTO_memcmp(given, expected, len) == 0;
+	return strlen(given) == len && memeql_sec(given, expected, len);
 }
 
 bool
@@ -123,8 +104,8 @@ int
 sbx_grant_sign(const struct sbx_grant *g, const char *token, struct sbx_buf *signature, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
-	unsigned char digest[SHA256_DIGEST_LENGTH];
-	SHA256_CTX ctx;
+	unsigned char digest[SHA256_DIGEST_SIZE];
+	struct sha256_ctx ctx;
 
 	if (strcmp(g->operation, "read") != 0 && strcmp(g->operation, "write") != 0)
 		return sbx_refuse(e, SBX_INVALID, "the operation must be read or write");
@@ -134,9 +115,9 @@ sbx_grant_sign(const struct sbx_grant *g, const char *token, struct sbx_buf *sig
 	sbx_buf_printf(&text, "%s:%s:%s:%s", g->path, g->operation, g->user, token);
 	if (g->expires)
 		sbx_buf_printf(&text, ":%lld", (long long)g->expiration);
-	SHA256_Init(&ctx);
-	SHA256_Update(&ctx, text.data, text.len);
-	SHA256_Final(digest, &ctx);
+	sha256_init(&ctx);
+	sha256_update(&ctx, text.len, (const uint8_t *)text.data);
+	sha256_digest(&ctx, sizeof(digest), digest);
 
 	sbx_buf_puts(signature, "v1_");
 	sbx_base64_encode(signature, digest, sizeof(digest));

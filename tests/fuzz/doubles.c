@@ -12,7 +12,7 @@ DOUBLE(connect);
 DOUBLE(fork);
 DOUBLE(posix_spawn);
 DOUBLE(usleep);
-DOUBLE(getentropy);
+DOUBLE(arc4random_buf);
 DOUBLE(sbx_idmap_enter);
 DOUBLE(sbx_devtools_call);
 DOUBLE(MHD_create_response_from_buffer);
@@ -61,12 +61,11 @@ __wrap_usleep(useconds_t time)
 	return 0;
 }
 
-int
-__wrap_getentropy(void *buffer, size_t len)
+void
+__wrap_arc4random_buf(void *buffer, size_t len)
 {
 	for (size_t i = 0; i < len; i++)
 		((unsigned char *)buffer)[i] = (unsigned char)below(256);
-	return 0;
 }
 
 /* The fuzzer is root of a user namespace already. */

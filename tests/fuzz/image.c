@@ -1,5 +1,4 @@
 /* Images: root tarballs, layers, and the layouts and manifests round them. */
-#define OPENSSL_SUPPRESS_DEPRECATED
 #define ZLIB_CONST
 #include <ftw.h>
 #include <openssl/sha.h>
@@ -108,12 +107,8 @@ static void
 hash(struct bytes b, char hex[HEX_SIZE])
 {
 	unsigned char sum[SHA256_DIGEST_LENGTH];
-	SHA256_CTX ctx;
 
-	SHA256_Init(&ctx);
-	SHA256_Update(&ctx, b.data, b.len);
-	SHA256_Final(sum, &ctx);
-	sbx_hex(hex, sum, sizeof(sum));
+	sbx_hex(hex, SHA256((const unsigned char *)b.data, b.len, sum), sizeof(sum));
 }
 
 /* @N stands for the digest of an earlier file, and ^N for that of what it decompresses to. */

@@ -42,7 +42,7 @@ set_random(json_object *request, const char *key, size_t len)
 	unsigned char bytes[32];
 	char hex[2 * sizeof(bytes) + 1];
 
-	sbx_random(bytes, len);
+	arc4random_buf(bytes, len);
 	sbx_hex(hex, bytes, len);
 	sbx_json_set_str(request, key, hex);
 }

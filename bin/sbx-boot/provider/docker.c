@@ -67,7 +67,7 @@ add_filter(json_object *container)
 	char variable[64];
 	uint64_t key;
 
-	sbx_random(&key, sizeof(key));
+	arc4random_buf(&key, sizeof(key));
 	sbx_buf_puts(&profile, "seccomp=");
 	sbx_filter_describe(key, &profile);
 	sbx_json_add_word(options, "no-new-privileges=false");
