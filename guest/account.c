@@ -1,5 +1,6 @@
 #include "account.h"
 
+#include <bsd/string.h>
 #include <grp.h>
 #include <stdio.h>
 #include <string.h>
@@ -30,7 +31,7 @@ find_user(const char *name, struct sbx_passwd *pw, struct sbx_error *e)
 	/* Images that are made for any uid give root's group what the program must write. */
 	if (numeric && agent.user != NULL)
 		pw->gid = 0;
-	snprintf(pw->name, sizeof(pw->name), "%s", uid == 0 ? "root" : name);
+	strlcpy(pw->name, uid == 0 ? "root" : name, sizeof(pw->name));
 	return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "diagnose.h"
 
+#include <bsd/string.h>
 #include <elf.h>
 #include <endian.h>
 #include <signal.h>
@@ -105,7 +106,7 @@ examine(const struct program *p, const char *path, struct sbx_error *e)
 {
 	char name[PATH_MAX];
 
-	snprintf(name, sizeof(name), "%s", path);
+	strlcpy(name, path, sizeof(name));
 	for (int depth = 0; depth <= MAX_INTERPRETERS; depth++) {
 		SBX_AUTOCLOSE int fd = open_file(p, name);
 		union {

@@ -1,5 +1,6 @@
 #include "sbx-batch/results.h"
 
+#include <bsd/string.h>
 #include <search.h>
 #include <stdio.h>
 #include <string.h>
@@ -59,7 +60,7 @@ index_line(struct sbx_results *r, const char *text, size_t len, struct sbx_error
 
 	struct line *line = sbx_must(malloc(sizeof(*line)));
 	*line = (struct line){ "", r->size + (off_t)skip, len - skip };
-	snprintf(line->key, sizeof(line->key), "%s", key);
+	strlcpy(line->key, key, sizeof(line->key));
 	if (*(struct line **)sbx_must(tsearch(line, &r->index, sbx_job_key_compare)) != line)
 		free(line);
 	return 0;

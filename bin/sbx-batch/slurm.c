@@ -1,5 +1,6 @@
 #include "sbx-batch/slurm.h"
 
+#include <bsd/string.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -172,9 +173,9 @@ take_line(char *line, int64_t id, struct sbx_array_state *state)
 		return;
 
 	struct sbx_task_state *t = &state->tasks[task];
-	snprintf(t->end, sizeof(t->end), "%s", is_end(word) ? word : "");
+	strlcpy(t->end, is_end(word) ? word : "", sizeof(t->end));
 	if (line[0] != '\0')
-		snprintf(t->node, sizeof(t->node), "%s", line);
+		strlcpy(t->node, line, sizeof(t->node));
 }
 
 int

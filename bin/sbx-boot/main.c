@@ -2,6 +2,7 @@
  * sbx-boot: the one program that holds the keeper, the providers and the collector. Under the name of a
  * provider it takes that one, and as sbx-run it goes on to run a command.
  */
+#include <bsd/string.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -93,7 +94,7 @@ own_name(void)
 	char target[PATH_MAX];
 
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	snprintf(path, PATH_MAX, "%s", (const char *)getauxval(AT_EXECFN));
+	strlcpy(path, (const char *)getauxval(AT_EXECFN), PATH_MAX);
 	for (int links = 0; links < MAXSYMLINKS; links++) {
 		char *name = basename(path);
 		ssize_t n = readlink(path, target, sizeof(target) - 1);

@@ -1,5 +1,6 @@
 #include "sbx-browser/input.h"
 
+#include <bsd/string.h>
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
@@ -88,7 +89,7 @@ key_of_character(const char *text, size_t len, bool shifted)
 		k.modifiers = ch != signs[i].characters[0] ? SHIFT : 0;
 		k.text[0] = signs[i].characters[shifted || k.modifiers != 0];
 		k.number = signs[i].number;
-		snprintf(k.place, sizeof(k.place), "%s", signs[i].place);
+		strlcpy(k.place, signs[i].place, sizeof(k.place));
 	}
 	memcpy(k.name, k.text, sizeof(k.text));
 	return k;

@@ -1,4 +1,5 @@
 /* Finding elements, and waiting for them. Targets and text reach page.js as arguments, never as source. */
+#include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,7 +20,7 @@ add_frames(json_object *tree, json_object *frames)
 	char tag[TAG_LENGTH + 1];
 
 	if (sbx_devtools_is_id(id) && sbx_devtools_is_id(document) && sbx_json_length(frames) < MAX_FRAMES) {
-		snprintf(tag, sizeof(tag), "%s", document);
+		strlcpy(tag, document, sizeof(tag));
 		sbx_json_append(frames,
 		    SBX_OBJECT(SBX_STR("id", id), SBX_STR("tag", tag),
 			SBX_STR("unreachable", sbx_json_str(frame, "unreachableUrl"))));
@@ -136,7 +137,7 @@ resolve(struct sbx_tab *t, const char *reference, struct sbx_element *found, str
 
 		if (strncasecmp(sbx_json_str(frame, "tag"), reference + 1, TAG_LENGTH) != 0)
 			continue;
-		snprintf(found->frame, sizeof(found->frame), "%s", sbx_json_str(frame, "id"));
+		strlcpy(found->frame, sbx_json_str(frame, "id"), sizeof(found->frame));
 
 		int64_t world = open_world(t, found->frame, e);
 		SBX_AUTOPUT json_object *result = world == -1 ?
@@ -168,7 +169,7 @@ attempt(struct sbx_tab *t, const char *target, struct sbx_element *found, const 
 			return NULL;
 		if (sbx_json_str(object, "objectId") == NULL)
 			return SBX_OBJECT(SBX_STR("obstacle", "matches no element"));
-		snprintf(found->handle, sizeof(found->handle), "%s", sbx_json_str(object, "objectId"));
+		strlcpy(found->handle, sbx_json_str(object, "objectId"), sizeof(found->handle));
 	}
 	return sbx_page_call(t, found, function, json_object_get(argument), e);
 }

@@ -1,6 +1,7 @@
 /* What a tab does by itself: loading, dialogs, downloads, hanging and crashing. */
 #include "sbx-browser/tab.h"
 
+#include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -164,7 +165,7 @@ sbx_tab_attach(struct sbx_tab *t, const char *id, struct sbx_error *e)
 {
 	int64_t deadline = t->link.deadline;
 
-	snprintf(t->id, sizeof(t->id), "%s", id);
+	strlcpy(t->id, id, sizeof(t->id));
 	t->link.listen = on_event;
 	t->link.arg = t;
 

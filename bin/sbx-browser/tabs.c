@@ -1,5 +1,6 @@
 /* The list of tabs. The browser keeps it in the order in which they were last in front, so we keep no state.
  */
+#include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -74,7 +75,7 @@ sbx_tabs_find(struct sbx_devtools *d, const char *wanted, char id[SBX_TAB_ID_SIZ
 		const char *tab = sbx_json_str(json_object_array_get_idx(tabs, i), "tab");
 
 		if (wanted == NULL || strcmp(wanted, tab) == 0) {
-			snprintf(id, SBX_TAB_ID_SIZE, "%s", tab);
+			strlcpy(id, tab, SBX_TAB_ID_SIZE);
 			return 0;
 		}
 	}
@@ -91,7 +92,7 @@ sbx_tabs_add(struct sbx_devtools *d, char id[SBX_TAB_ID_SIZE], struct sbx_error 
 		return -1;
 	if (!sbx_devtools_is_id(sbx_json_str(target, "id")))
 		return sbx_refuse(e, SBX_CORRUPT, "the browser names no new tab");
-	snprintf(id, SBX_TAB_ID_SIZE, "%s", sbx_json_str(target, "id"));
+	strlcpy(id, sbx_json_str(target, "id"), SBX_TAB_ID_SIZE);
 	return 0;
 }
 

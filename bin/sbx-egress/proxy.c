@@ -1,5 +1,6 @@
 #include "egress/proxy.h"
 
+#include <bsd/string.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
@@ -255,7 +256,7 @@ start(struct sbx_error *e)
 		return -1;
 	if (sbx_json_str(order, "id") == NULL || (proxy.events = epoll_create1(EPOLL_CLOEXEC)) == -1)
 		return sbx_fail(e, errno, "start the proxy");
-	snprintf(proxy.id, sizeof(proxy.id), "%s", sbx_json_str(order, "id"));
+	strlcpy(proxy.id, sbx_json_str(order, "id"), sizeof(proxy.id));
 	proxy.log = (struct sbx_log){ .files = { fds[SBX_PROXY_LOG], fds[SBX_PROXY_LOG + 1] } };
 	sbx_log_start(&proxy.log);
 

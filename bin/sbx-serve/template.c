@@ -1,4 +1,5 @@
 /* What a template's name stands for. */
+#include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -18,7 +19,7 @@ template_name(const char *given, char name[SBX_NAME_SIZE], struct sbx_error *e)
 
 	if (sbx_name_check(bare, e) == -1)
 		return -1;
-	snprintf(name, SBX_NAME_SIZE, "%s", bare);
+	strlcpy(name, bare, SBX_NAME_SIZE);
 	return 0;
 }
 
@@ -52,7 +53,7 @@ template_find(const char *given, struct template *t, struct sbx_error *e)
 	if (template_name(given, name, e) == 0) {
 		const char *other = sbx_env_get(&config.templates, name);
 
-		snprintf(t->name, sizeof(t->name), "%s", other != NULL ? other : name);
+		strlcpy(t->name, other != NULL ? other : name, sizeof(t->name));
 
 		int found = look_up(t, e);
 		if (found != 0 || other != NULL)

@@ -1,5 +1,6 @@
 #include "base/passwd.h"
 
+#include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -48,9 +49,9 @@ sbx_passwd_find(const char *name, uid_t uid, struct sbx_passwd *out)
 		if (n < 7 || !parse_id(f[2], &out->uid) || !parse_id(f[3], &out->gid) ||
 		    (name != NULL ? strcmp(name, f[0]) != 0 : uid != out->uid))
 			continue;
-		snprintf(out->name, sizeof(out->name), "%s", f[0]);
-		snprintf(out->home, sizeof(out->home), "%s", f[5]);
-		snprintf(out->shell, sizeof(out->shell), "%s", f[6]);
+		strlcpy(out->name, f[0], sizeof(out->name));
+		strlcpy(out->home, f[5], sizeof(out->home));
+		strlcpy(out->shell, f[6], sizeof(out->shell));
 		return true;
 	}
 	return false;

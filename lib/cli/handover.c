@@ -1,5 +1,6 @@
 #include "cli/handover.h"
 
+#include <bsd/string.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -22,7 +23,7 @@ sbx_handover_note(struct sbx_handover *h, json_object *record)
 
 	if (id == NULL || sbx_name_check(id, &e) == -1 || sbx_json_is(record, "state", "stopped"))
 		return;
-	snprintf(h->id, sizeof(h->id), "%s", id);
+	strlcpy(h->id, id, sizeof(h->id));
 	h->unknown = sbx_json_get(record, "created_ms") != NULL && sbx_json_get(record, "name") == NULL;
 }
 

@@ -1,5 +1,6 @@
 #include "desktop/ticket.h"
 
+#include <bsd/string.h>
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
@@ -42,7 +43,7 @@ sbx_ticket_read(const char *text, struct sbx_ticket *t)
 
 	if (rest == NULL || !sbx_is_id(id))
 		return false;
-	snprintf(t->id, sizeof(t->id), "%s", id);
+	strlcpy(t->id, id, sizeof(t->id));
 	t->view_only = strcmp(mode, "control") != 0;
 	return sbx_parse_int(expires, 0, INT64_MAX / 2000, &t->expires, &e) == 0;
 }

@@ -1,5 +1,6 @@
 #include "egress/entrance.h"
 
+#include <bsd/string.h>
 #include <stdio.h>
 #include <sys/socket.h>
 
@@ -54,7 +55,7 @@ sbx_entrance_accept(const struct sbx_entrance *n, int door, struct sbx_destinati
 	to->port = sbx_sockaddr_read((struct sockaddr *)&meant, &address);
 
 	const char *name = sbx_stub_name(n->stub, ntohl(meant.sin_addr.s_addr));
-	snprintf(to->host, sizeof(to->host), "%s", name != NULL ? name : sbx_address_format(&address, text));
+	strlcpy(to->host, name != NULL ? name : sbx_address_format(&address, text), sizeof(to->host));
 	return fd;
 }
 

@@ -1,5 +1,6 @@
 #include "image/image.h"
 
+#include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -23,7 +24,7 @@ note_use(const char *name, const struct sbx_image *image)
 {
 	used.dir = image->dir;
 	memcpy(used.version, image->version, sizeof(used.version));
-	snprintf(used.name, sizeof(used.name), "%s", name);
+	strlcpy(used.name, name, sizeof(used.name));
 }
 
 void

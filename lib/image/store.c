@@ -1,5 +1,6 @@
 #include "image/store.h"
 
+#include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -81,7 +82,7 @@ sbx_version_open(struct sbx_version *v, const char *name, struct sbx_error *e)
 			return -1;
 	} while (strcmp(now, v->id) != 0);
 
-	snprintf(v->name, sizeof(v->name), "%s", name);
+	strlcpy(v->name, name, sizeof(v->name));
 	snprintf(what, sizeof(what), "image %s", name);
 	if ((v->record = sbx_stored_load(v->dir, SBX_IMAGE_FILE, what, e)) == NULL &&
 	    (v->dir == -1 || e->errnum == ENOENT))

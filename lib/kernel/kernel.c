@@ -2,6 +2,7 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <bsd/string.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -100,7 +101,7 @@ sbx_kernel_open(struct sbx_kernel *kernel, const char *agent, struct sbx_error *
 		    "the guest kernel has no version: run 'sbx-image kernel' again");
 	if (stat(agent, &st) == -1)
 		return sbx_fail(e, errno, "find %s", agent);
-	snprintf(kernel->version, sizeof(kernel->version), "%s", sbx_json_str(stored, "version"));
+	strlcpy(kernel->version, sbx_json_str(stored, "version"), sizeof(kernel->version));
 	snprintf(name, sizeof(name), "initrd-%llx-%llx.%lx", (long long)st.st_size,
 	    (long long)st.st_mtim.tv_sec, st.st_mtim.tv_nsec);
 	if (faccessat(dir, name, F_OK, 0) == -1 && make_initrd(dir, name, agent, e) == -1)

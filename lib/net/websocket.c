@@ -1,5 +1,6 @@
 #include "net/websocket.h"
 
+#include <bsd/string.h>
 #include <nettle/sha1.h>
 #include <stdio.h>
 #include <string.h>
@@ -189,6 +190,6 @@ sbx_websocket_accept(const char *key, char accept[SBX_WEBSOCKET_KEY_SIZE])
 	sha1_update(&ctx, strlen(suffix), (const uint8_t *)suffix);
 	sha1_digest(&ctx, sizeof(digest), digest);
 	sbx_base64_encode(&text, digest, sizeof(digest));
-	snprintf(accept, SBX_WEBSOCKET_KEY_SIZE, "%s", text.data);
+	strlcpy(accept, text.data, SBX_WEBSOCKET_KEY_SIZE);
 	return true;
 }

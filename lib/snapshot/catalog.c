@@ -1,3 +1,4 @@
+#include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -31,7 +32,7 @@ peek(struct sbx_snapshot *s, const char *name, struct timespec *used, struct sbx
 
 	if (names == -1)
 		return -1;
-	snprintf(s->name, sizeof(s->name), "%s", name);
+	strlcpy(s->name, name, sizeof(s->name));
 	/* The name may come to mean something else meanwhile. */
 	for (char latest[SBX_NAME_SIZE] = ""; sbx_snapshot_resolve(name, s->id, e) == 0;) {
 		if (s->id[0] == '\0')

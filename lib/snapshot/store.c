@@ -1,3 +1,4 @@
+#include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -76,7 +77,7 @@ lock_named(struct sbx_snapshot *s, const char *name, int operation, struct sbx_e
 	if (store == -1)
 		return -1;
 	sbx_closep(&s->dir);
-	snprintf(s->name, sizeof(s->name), "%s", name);
+	strlcpy(s->name, name, sizeof(s->name));
 	if (sbx_snapshot_resolve(name, s->id, e) == -1)
 		return -1;
 	if (s->id[0] == '\0')
@@ -127,7 +128,7 @@ sbx_snapshot_open_draft(struct sbx_snapshot *s, const char *id, struct sbx_error
 	if (sbx_lock(s->dir, LOCK_SH, e) == -1 ||
 	    (s->meta = sbx_stored_load(s->dir, SBX_SNAPSHOT_FILE, "the new snapshot", e)) == NULL)
 		return -1;
-	snprintf(s->id, sizeof(s->id), "%s", id);
+	strlcpy(s->id, id, sizeof(s->id));
 	return 0;
 }
 
@@ -155,7 +156,7 @@ sbx_snapshot_publish(struct sbx_snapshot *s, const char *name, struct sbx_error 
 	if (fsync(store) == -1 || symlinkat(s->path + strlen("snapshots/"), names, ".new") == -1 ||
 	    renameat(names, ".new", names, name) == -1 || fsync(names) == -1)
 		return sbx_fail(e, errno, "publish snapshot %s", name);
-	snprintf(s->name, sizeof(s->name), "%s", name);
+	strlcpy(s->name, name, sizeof(s->name));
 	sbx_closep(&names);
 	if (former[0] != '\0')
 		sbx_versions_collect(&snapshots, former, &left_to_gc);

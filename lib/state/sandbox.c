@@ -1,5 +1,6 @@
 #include "state/sandbox.h"
 
+#include <bsd/string.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -101,7 +102,7 @@ sbx_sandbox_identify(json_object *record, char id[SBX_NAME_SIZE], struct sbx_err
 		return sbx_refuse(e, SBX_INVALID, "the record has no \"id\" that is a string");
 	if (sbx_name_check(given, e) == -1)
 		return -1;
-	snprintf(id, SBX_NAME_SIZE, "%s", given);
+	strlcpy(id, given, SBX_NAME_SIZE);
 	if (sbx_is_id(id))
 		return 0;
 
@@ -112,7 +113,7 @@ sbx_sandbox_identify(json_object *record, char id[SBX_NAME_SIZE], struct sbx_err
 	if (held == 1) {
 		sbx_json_set_str(record, "id", holder);
 		sbx_json_set_str(record, "name", id);
-		snprintf(id, SBX_NAME_SIZE, "%s", holder);
+		strlcpy(id, holder, SBX_NAME_SIZE);
 	}
 	return 0;
 }

@@ -1,5 +1,6 @@
 #include "token/seed.h"
 
+#include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -131,7 +132,7 @@ find_current(int secrets, char managed[SBX_TOKEN_SIZE], char print[SBX_FINGERPRI
 		return found;
 	if (sbx_read_file(secrets, PIN_FILE, 256, &pin, e) == -1)
 		return e->code == SBX_NOT_FOUND ? 0 : -1;
-	snprintf(print, SBX_FINGERPRINT_SIZE, "%s", pin.data);
+	strlcpy(print, pin.data, SBX_FINGERPRINT_SIZE);
 	return 1;
 }
 

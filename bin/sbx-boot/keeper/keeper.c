@@ -1,4 +1,5 @@
 /* A keeper's life: detach, start the sandbox, claim it, serve, and remove it. */
+#include <bsd/string.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -182,7 +183,7 @@ bring_up(struct sbx_keeper *k, struct sbx_error *e)
 	sbx_token_derive_hash(k->start->seed->text, m->id, k->token_hash);
 	sbx_seed_release(k->start->seed);
 	m->record = new_record(m, boot, k->start->isolation);
-	snprintf(k->pool, sizeof(k->pool), "%s", pool != NULL ? pool : "");
+	strlcpy(k->pool, pool != NULL ? pool : "", sizeof(k->pool));
 
 	if (name != NULL &&
 	    (sbx_leftover_note(m->dir, "name", name, e) == -1 || sbx_name_reserve(name, m->id, e) == -1))
@@ -216,8 +217,8 @@ look_after(struct sbx_keeper *k, struct sbx_error *e)
 	k->shared = sbx_json_bool(dormant, "shared");
 	m->dir = k->start->dormant;
 	m->record = k->start->stored;
-	snprintf(m->id, sizeof(m->id), "%s", sbx_json_str(m->record, "id"));
-	snprintf(k->token_hash, sizeof(k->token_hash), "%s", hash != NULL ? hash : "");
+	strlcpy(m->id, sbx_json_str(m->record, "id"), sizeof(m->id));
+	strlcpy(k->token_hash, hash != NULL ? hash : "", sizeof(k->token_hash));
 	if (detach(k, e) == -1)
 		return -1;
 	m->unwanted[0] = -1;

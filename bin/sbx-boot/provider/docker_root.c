@@ -2,6 +2,7 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -110,7 +111,7 @@ take_engines(struct sbx_docker_root *r, struct sbx_machine *m, const char *refer
 	if (found == NULL || (m->config = sbx_image_config_of(config, e)) == NULL)
 		return -1;
 	r->has_volumes = sbx_json_first(volumes) != NULL;
-	snprintf(r->image, sizeof(r->image), "%s", id != NULL ? id : reference);
+	strlcpy(r->image, id != NULL ? id : reference, sizeof(r->image));
 	return 0;
 }
 

@@ -1,3 +1,4 @@
+#include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -88,7 +89,7 @@ show_kernel(struct sbx_vm *vm, int *lock, struct sbx_error *e)
 	*lock = kernel.lock;
 	if (opened == -1)
 		return -1;
-	snprintf(kernel_version, sizeof(kernel_version), "%s", kernel.version);
+	strlcpy(kernel_version, kernel.version, sizeof(kernel_version));
 	show(vm, SBX_VM_KERNEL, SBX_KERNEL_DIR, "vmlinux", false);
 	show(vm, SBX_VM_INITRD, ".", kernel.initrd, false);
 	return 0;
@@ -156,7 +157,7 @@ assemble_saved(struct sbx_vm *vm, struct sbx_error *e)
 	const char *kernel = sbx_json_str(vm->snapshot->meta, "kernel");
 	char path[PATH_MAX];
 
-	snprintf(kernel_version, sizeof(kernel_version), "%s", kernel != NULL ? kernel : "");
+	strlcpy(kernel_version, kernel != NULL ? kernel : "", sizeof(kernel_version));
 	snprintf(path, sizeof(path), "%s/" SBX_SNAPSHOT_DATA, vm->snapshot->path);
 	show(vm, SBX_VM_MEMORY, path, NULL, false);
 	show(vm, SBX_VM_STATE, path, NULL, false);
