@@ -44,16 +44,12 @@ works_on_host(const char *program)
 {
 	static struct sbx_buf printed;
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
-	struct sbx_child child;
 	struct sbx_error ignored;
 
 	if (printed.len == 0) {
 		sbx_buf_puts(&printed, "\n");
-		if (sbx_program_start(&child, "dash",
-			(char *[]){ "/bin/sh", "-c", (char *)programs_script, NULL }, &ignored) == 0) {
-			sbx_read_fd(child.output, "sh", 1 << 20, &printed, &ignored);
-			sbx_program_finish(&child, &ignored);
-		}
+		sbx_program_run("dash", (char *[]){ "/bin/sh", "-c", (char *)programs_script, NULL },
+		    &printed, &ignored);
 	}
 	sbx_buf_printf(&line, "\n%s: ok\n", program);
 	return strstr(printed.data, line.data) != NULL;

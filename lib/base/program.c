@@ -1,5 +1,7 @@
 #include "base/program.h"
 
+#include <bsd/string.h>
+#include <libgen.h>
 #include <link.h>
 #include <linux/sched.h>
 #include <poll.h>
@@ -17,14 +19,19 @@
 int
 sbx_find_sibling(const char *name, char path[PATH_MAX], struct sbx_error *e)
 {
-	char self[PATH_MAX];
-	ssize_t n = readlink("/proc/self/exe", self, sizeof(self));
+	char self[PATH_MAX] = "", helper[PATH_MAX];
 
-	if (n <= 0)
+	if (readlink("/proc/self/exe", self, sizeof(self) - 1) == -1)
 		return sbx_fail(e, errno, "read /proc/self/exe");
-	while (n > 1 && self[n - 1] != '/')
-		n--;
-	return sbx_format(path, PATH_MAX, e, "%.*s%s", (int)n, self, name);
+
+	char *dir = dirname(self);
+	if (sbx_format(path, PATH_MAX, e, "%s/%s", dir, name) == -1)
+		return -1;
+	if (access(path, F_OK) == -1 &&
+	    snprintf(helper, sizeof(helper), "%s/libexec/sbx/%s", dirname(dir), name) < PATH_MAX &&
+	    access(helper, F_OK) == 0)
+		strlcpy(path, helper, PATH_MAX);
+	return 0;
 }
 
 static bool
@@ -91,62 +98,52 @@ sbx_wait_status(pid_t pid)
 	return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
-static int
-start(struct sbx_child *c, const char *path, char *const argv[], bool ours, struct sbx_error *e)
-{
-	static char *const plain[] = { "LC_ALL=C", NULL };
-	int out[2];
-
-	if (pipe2(out, O_CLOEXEC) == -1)
-		return sbx_fail(e, errno, "run %s", path);
-	c->pid = sbx_spawn(&(struct sbx_spawn){ .path = path,
-			       .argv = argv,
-			       .env = ours ? NULL : plain,
-			       .stdio = { SBX_DEV_NULL, out[1], ours ? SBX_DEV_NULL : out[1] } },
-	    e);
-	close(out[1]);
-	if (c->pid == -1) {
-		close(out[0]);
-		return -1;
-	}
-	c->output = out[0];
-	c->name = argv[0];
-	return 0;
-}
-
 int
 sbx_program_start(struct sbx_child *c, const char *package, char *const argv[], struct sbx_error *e)
 {
-	char path[PATH_MAX];
+	char found[PATH_MAX];
+	int out[2];
 
-	if (argv[0][0] == '/')
-		return start(c, argv[0], argv, false, e);
-	if (!sbx_find_program(argv[0], path))
+	if (argv[0][0] != '/' && !sbx_find_program(argv[0], found))
 		return sbx_refuse(e, SBX_UNSUPPORTED, "%s is not installed (Debian package %s)", argv[0],
 		    package);
-	return start(c, path, argv, false, e);
+	if (pipe2(out, O_CLOEXEC) == -1)
+		return sbx_fail(e, errno, "run %s", argv[0]);
+
+	struct sbx_spawn plan = { .path = argv[0][0] == '/' ? argv[0] : found,
+		.argv = argv,
+		.env = (char *[]){ "LC_ALL=C", NULL },
+		.stdio = { SBX_DEV_NULL, out[1], out[1] } };
+	*c = (struct sbx_child){ .pid = sbx_spawn(&plan, e), .output = out[0], .name = argv[0] };
+	close(out[1]);
+	if (c->pid == -1)
+		close(out[0]);
+	return c->pid == -1 ? -1 : 0;
 }
 
 int
-sbx_tool_start(struct sbx_child *c, char *const argv[], struct sbx_error *e)
+sbx_program_finish(struct sbx_child *c, struct sbx_buf *out, struct sbx_error *e)
 {
-	char path[PATH_MAX];
+	SBX_AUTOBUF struct sbx_buf unwanted = { 0 };
+	struct sbx_buf *said = out != NULL ? out : &unwanted;
+	int heard = sbx_read_fd(c->output, c->name, 64 << 20, said, e);
 
-	return sbx_find_sibling(argv[0], path, e) == 0 ? start(c, path, argv, true, e) : -1;
-}
-
-int
-sbx_program_finish(struct sbx_child *c, struct sbx_error *e)
-{
-	SBX_AUTOBUF struct sbx_buf said = { 0 };
-
-	sbx_read_fd(c->output, c->name, 1 << 20, &said, e);
 	sbx_closep(&c->output);
 	if (sbx_wait(c->pid) == 0)
-		return 0;
-	while (said.len > 0 && said.data[said.len - 1] == '\n')
-		sbx_buf_resize(&said, said.len - 1);
-	return sbx_refuse(e, SBX_INTERNAL, "%s failed: %s", c->name, said.data);
+		return heard;
+
+	size_t len = said->len;
+	while (len > 0 && said->data[len - 1] == '\n')
+		len--;
+	return sbx_refuse(e, SBX_INTERNAL, "%s failed: %.*s", c->name, (int)len, said->data);
+}
+
+int
+sbx_program_run(const char *package, char *const argv[], struct sbx_buf *out, struct sbx_error *e)
+{
+	struct sbx_child child;
+
+	return sbx_program_start(&child, package, argv, e) == 0 ? sbx_program_finish(&child, out, e) : -1;
 }
 
 int

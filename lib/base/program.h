@@ -6,9 +6,9 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "base/error.h"
+#include "base/buf.h"
 
-/* The path of name in the directory that holds the running program. */
+/* The path of one of sbx's programs: beside the running one, or installed in ../libexec/sbx from there. */
 int sbx_find_sibling(const char *name, char path[PATH_MAX], struct sbx_error *e);
 /* Searches PATH's absolute entries and then the system directories, which cron's PATH omits. */
 bool sbx_find_program(const char *name, char path[PATH_MAX]);
@@ -31,18 +31,21 @@ pid_t sbx_spawn(const struct sbx_spawn *plan, struct sbx_error *e);
 /* Waits for it, and returns its status as a shell would give it. */
 int sbx_wait_status(pid_t pid);
 
+/*
+ * Runs argv[0] as sbx_find_program finds it, and adds its stdout and stderr to out, unless that is NULL.
+ * The error names package if the program is missing, and holds what it printed if it fails.
+ */
+int sbx_program_run(const char *package, char *const argv[], struct sbx_buf *out, struct sbx_error *e);
+
+/* The two halves of that, to run several at once. */
 struct sbx_child {
 	pid_t pid;
 	int output;
 	const char *name;
 };
-
-/* Starts argv[0] as sbx_find_program finds it. If it is missing, the error names package. */
 int sbx_program_start(struct sbx_child *c, const char *package, char *const argv[], struct sbx_error *e);
-/* Starts one of sbx's own tools. Its errors are in its records, so its stderr is dropped. */
-int sbx_tool_start(struct sbx_child *c, char *const argv[], struct sbx_error *e);
-/* Waits for it. On failure the error holds what it printed. */
-int sbx_program_finish(struct sbx_child *c, struct sbx_error *e);
+int sbx_program_finish(struct sbx_child *c, struct sbx_buf *out, struct sbx_error *e);
+
 /* waitpid(2) that outlasts signals. Returns the wait status, or -1. */
 int sbx_wait(pid_t pid);
 

@@ -6,17 +6,25 @@
 int
 sbx_tool_output(char *const argv[], struct sbx_buf *out, struct sbx_error *e)
 {
-	struct sbx_child child;
-	struct sbx_error exited = { 0 };
+	int ends[2];
 
-	if (sbx_tool_start(&child, argv, e) == -1)
-		return -1;
+	if (pipe2(ends, O_CLOEXEC) == -1)
+		return sbx_fail(e, errno, "run %s", argv[0]);
 
-	int heard = sbx_read_fd(child.output, argv[0], 64 << 20, out, e);
-	if (sbx_program_finish(&child, &exited) == 0 || heard == -1 || out->len > 0)
-		return heard;
-	*e = exited;
-	return -1;
+	/* Its errors are in its records, so its stderr is dropped. */
+	struct sbx_spawn plan = {
+		.tool = argv[0], .argv = argv, .stdio = { SBX_DEV_NULL, ends[1], SBX_DEV_NULL }
+	};
+	pid_t pid = sbx_spawn(&plan, e);
+	close(ends[1]);
+
+	int heard = pid != -1 ? sbx_read_fd(ends[0], argv[0], 64 << 20, out, e) : -1;
+	close(ends[0]);
+
+	int status = pid != -1 ? sbx_wait_status(pid) : 0;
+	if (status != 0 && heard == 0 && out->len == 0)
+		return sbx_refuse(e, SBX_INTERNAL, "%s failed with status %d", argv[0], status);
+	return heard;
 }
 
 json_object *

@@ -74,7 +74,6 @@ sbx_image_is_users(const char *path)
 static int
 find_busybox(struct build *b, struct sbx_error *e)
 {
-	struct sbx_child child;
 	char path[PATH_MAX];
 
 	if (!sbx_find_program("busybox", path) || (b->busybox = open(path, O_RDONLY | O_CLOEXEC)) == -1 ||
@@ -82,11 +81,7 @@ find_busybox(struct build *b, struct sbx_error *e)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "the default image needs a static busybox (Debian package busybox-static); "
 		    "-i host does not");
-	if (sbx_program_start(&child, "busybox-static", (char *[]){ "busybox", "--list", NULL }, e) == -1)
-		return -1;
-
-	int result = sbx_read_fd(child.output, "busybox --list", 1 << 20, &b->applets, e);
-	return sbx_program_finish(&child, e) == 0 ? result : -1;
+	return sbx_program_run("busybox-static", (char *[]){ "busybox", "--list", NULL }, &b->applets, e);
 }
 
 static int

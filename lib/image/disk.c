@@ -32,14 +32,9 @@ static int
 run_debugfs(char *option, char *value, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf said = { 0 };
-	struct sbx_child child;
 
-	if (sbx_program_start(&child, "e2fsprogs", (char *[]){ "debugfs", "-w", option, value, DRAFT, NULL },
+	if (sbx_program_run("e2fsprogs", (char *[]){ "debugfs", "-w", option, value, DRAFT, NULL }, &said,
 		e) == -1)
-		return -1;
-
-	int result = sbx_read_fd(child.output, "debugfs", 16 * MAX_SCRIPT, &said, e);
-	if (sbx_program_finish(&child, e) == -1 || result == -1)
 		return -1;
 	for (char *rest = said.data, *line; said.len > 0 && (line = strsep(&rest, "\n")) != NULL;)
 		if (line[0] != '\0' && sbx_after(line, "debugfs") == NULL)
@@ -128,7 +123,6 @@ write_disk(void *arg, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int root = -1;
 	struct maker *m = arg;
-	struct sbx_child child;
 	char inodes[24];
 
 	if (fchdir(m->variant) == -1 || (root = open("root", SBX_O_DIR)) == -1)
@@ -139,11 +133,10 @@ write_disk(void *arg, struct sbx_error *e)
 		return sbx_fail(e, errno, "make the image's disk");
 	/* It rounds the number down in each group of 128 MiB. */
 	snprintf(inodes, sizeof(inodes), "%" PRId64, m->files + 64 + m->bytes / (4 * SBX_MIB));
-	if (sbx_program_start(&child, "e2fsprogs",
+	if (sbx_program_run("e2fsprogs",
 		(char *[]){ "mke2fs", "-q", "-t", "ext4", "-b", "4096", "-I", "256", "-N", inodes, "-O",
 		    "^has_journal,^resize_inode", "-d", "root", DRAFT, NULL },
-		e) == -1 ||
-	    sbx_program_finish(&child, e) == -1 ||
+		NULL, e) == -1 ||
 	    (faccessat(root, "lost+found", F_OK, 0) == -1 &&
 		command(m, "rmdir", "/lost+found", "", e) == -1) ||
 	    sbx_notes_each(m->variant, apply_note, m, e) == -1)

@@ -115,8 +115,8 @@ apply_with_helpers(const struct sbx_idmap *map, pid_t pid, struct sbx_error *e)
 	int result = sbx_program_start(&groups, "uidmap",
 	    (char *[]){ "newgidmap", target, "0", gid, count, NULL }, e);
 	if (result == 0)
-		result = sbx_program_finish(&groups, e);
-	if (sbx_program_finish(&users, e) == -1 || result == -1)
+		result = sbx_program_finish(&groups, NULL, e);
+	if (sbx_program_finish(&users, NULL, e) == -1 || result == -1)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "%s; it must be setuid, and cannot work under no_new_privs", e->msg);
 	return 0;

@@ -20,13 +20,12 @@ enum { BLOCK = 4096, DEVICE_SIZE = 32 };
 static int
 format(const char *path, int64_t size, struct sbx_error *e)
 {
-	struct sbx_child mkfs;
 	char *argv[] = { "mke2fs", "-q", "-t", "ext4", "-b", "4096", "-I", "256", "-m", "0", "-i",
 		size < SBX_GIB ? "8192" : "16384", "-G", "4096", "-O",
 		"^has_journal,^resize_inode,sparse_super2", "-E",
 		"num_backup_sb=0,lazy_itable_init=1,nodiscard", (char *)path, NULL };
 
-	return sbx_program_start(&mkfs, "e2fsprogs", argv, e) == 0 ? sbx_program_finish(&mkfs, e) : -1;
+	return sbx_program_run("e2fsprogs", argv, NULL, e);
 }
 
 /* mke2fs takes longer than a whole boot, so each size is formatted once and then copied. */

@@ -46,15 +46,13 @@ static bool
 is_recent(void)
 {
 	SBX_AUTOBUF struct sbx_buf said = { 0 };
-	struct sbx_child child;
 	struct sbx_error e;
 
-	if (sbx_program_start(&child, "firecracker", (char *[]){ program, "--version", NULL }, &e) == -1)
+	if (sbx_program_run("firecracker", (char *[]){ program, "--version", NULL }, &said, &e) == -1)
 		return false;
-	sbx_read_fd(child.output, program, 4096, &said, &e);
 
 	const char *version = said.len > 0 ? sbx_after(said.data, "Firecracker v") : NULL;
-	return sbx_program_finish(&child, &e) == 0 && version != NULL && strverscmp(version, OLDEST) >= 0;
+	return version != NULL && strverscmp(version, OLDEST) >= 0;
 }
 
 static int

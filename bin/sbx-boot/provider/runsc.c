@@ -79,7 +79,6 @@ static int
 learn_flags(struct sbx_runsc *r, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf said = { 0 };
-	struct sbx_child child;
 	char text[NOTE_SIZE];
 	const char *known = recall(r, FLAGS, text);
 
@@ -87,11 +86,7 @@ learn_flags(struct sbx_runsc *r, struct sbx_error *e)
 		r->setuid = strcmp(known, SETUID_FLAG) == 0;
 		return 0;
 	}
-	if (sbx_program_start(&child, "runsc", (char *[]){ r->program, "flags", NULL }, e) == -1)
-		return -1;
-
-	int heard = sbx_read_fd(child.output, "runsc flags", 1 << 20, &said, e);
-	if (sbx_program_finish(&child, e) == -1 || heard == -1)
+	if (sbx_program_run("runsc", (char *[]){ r->program, "flags", NULL }, &said, e) == -1)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "'%s flags' failed: %.200s", r->program,
 		    said.len > 0 ? said.data : e->msg);
 	r->setuid = said.len > 0 && strstr(said.data, " " SETUID_FLAG "\n") != NULL;
