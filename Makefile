@@ -52,9 +52,11 @@ TOOLS = $(basename $(notdir $(wildcard bin/*.c))) $(notdir $(patsubst %/main.c,%
 SCRIPTS = $(basename $(notdir $(wildcard bin/*.sh)))
 # Further names of sbx-boot.
 ALIASES = sbx-run fc-boot $(addprefix sbx-boot-,qemu gvisor ns docker)
-PROGRAMS = $(TOOLS) $(ALIASES) $(SCRIPTS) sbx-agent
+# Only sbx's own programs start these. They are built beside the others, and installed in libexec.
+LIBEXEC = sbx-agent
+PROGRAMS = $(filter-out $(LIBEXEC),$(TOOLS)) $(ALIASES) $(SCRIPTS)
 
-all: $(PROGRAMS:%=$(B)/bin/%)
+all: $(addprefix $(B)/bin/,$(PROGRAMS) $(LIBEXEC))
 
 $(B)/obj/%.o: %.c Makefile build/config.mk | $(B)/gen/config.h
 	@mkdir -p $(@D)

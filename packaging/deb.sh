@@ -29,6 +29,8 @@ DESTDIR=$root BINDIR=/usr/bin DATADIR=/usr/share MANDIR=/usr/share/man DOCDIR=/u
 	BASHDIR=/usr/share/bash-completion/completions ZSHDIR=/usr/share/zsh/vendor-completions \
 	UNITDIR=/usr/lib/systemd/system packaging/install.sh install
 install -D -m 644 packaging/systemd/sbx-serve.default "$root/etc/default/sbx-serve"
+cat LICENSE packaging/deb/copyright >"$root/usr/share/doc/sbx/copyright"
+rm "$root/usr/share/doc/sbx/LICENSE"
 install -D -m 755 -t "$root/DEBIAN" packaging/deb/{postinst,prerm,postrm}
 install -m 644 -t "$root/DEBIAN" packaging/deb/{conffiles,triggers}
 
@@ -40,9 +42,8 @@ gzip -9n <debian/changelog >"$root/usr/share/doc/sbx/changelog.gz"
 gzip -9nr "$root/usr/share/man"
 
 shared=()
-for program in "$root"/usr/bin/*; do
+for program in "$root"/usr/{bin,libexec/sbx}/*; do
 	[ "$(head -c 2 "$program")" != '#!' ] || continue
-	strip --remove-section=.comment "$program"
 	[[ $(readelf -d "$program") != *NEEDED* ]] || shared+=("$program")
 done
 dpkg-shlibdeps "${shared[@]}"

@@ -8,6 +8,7 @@ DOCDIR ?= $(DATADIR)/doc/sbx
 BASHDIR ?= $(DATADIR)/bash-completion/completions
 ZSHDIR ?= $(DATADIR)/zsh/site-functions
 UNITDIR ?= $(PREFIX)/lib/systemd/system
+STRIP ?= strip
 
 RELEASES ?= bookworm trixie
 STEPS ?= deb boot tests
@@ -18,13 +19,13 @@ settings = $(foreach name,$(1),$(name)='$(subst ','\'',$($(name)))')
 .PHONY: install uninstall dist deb check-debian
 install: all
 install uninstall:
-	@$(call settings,B PROGRAMS DESTDIR BINDIR DATADIR MANDIR DOCDIR BASHDIR ZSHDIR UNITDIR) packaging/install.sh $@
+	@$(call settings,B PROGRAMS LIBEXEC STRIP DESTDIR BINDIR DATADIR MANDIR DOCDIR BASHDIR ZSHDIR UNITDIR) packaging/install.sh $@
 
 dist:
 	@packaging/dist.sh sbx-$(VERSION) $(B)
 
 deb: all
-	@$(call settings,B PROGRAMS VERSION CC STATIC) packaging/deb.sh
+	@$(call settings,B PROGRAMS LIBEXEC STRIP VERSION CC STATIC) packaging/deb.sh
 
 check-debian:
 	@for release in $(RELEASES); do tests/debian/run.sh $$release '$(STEPS)' $(PARTS) || exit; done

@@ -24,13 +24,26 @@ fill() {
 	chmod "$1" -- "$3"
 }
 
-for program in $PROGRAMS; do
-	if [ -L "$B/bin/$program" ]; then
-		place "$BINDIR/$program" cp -P -- "$B/bin/$program"
+# program SOURCE PATH
+program() {
+	if [ -L "$1" ]; then
+		cp -P -- "$@"
+	elif [ "$(head -c 2 "$1")" = '#!' ]; then
+		install -m 755 -- "$@"
 	else
-		place "$BINDIR/$program" install -m 755 -- "$B/bin/$program"
+		install -m 755 --strip --strip-program="$STRIP" -- "$@"
 	fi
-	place "$BASHDIR/$program" ln -s -- sbx.bash
+}
+
+for name in $PROGRAMS; do
+	place "$BINDIR/$name" program "$B/bin/$name"
+	place "$BASHDIR/$name" ln -s -- sbx.bash
+done
+# The tools find these by their own place, so the tree can be moved. One in BINDIR would come first.
+libexec=$BINDIR/../libexec/sbx
+for name in $LIBEXEC; do
+	rm -f -- "$DESTDIR$BINDIR/$name" "$DESTDIR$BASHDIR/$name"
+	place "$libexec/$name" program "$B/bin/$name"
 done
 for page in man/*.[1-8]; do
 	place "$MANDIR/man${page##*.}/${page#man/}" install -m 644 -- "$page"
@@ -44,8 +57,9 @@ place "$UNITDIR/sbx-serve.service" fill 644 packaging/systemd/sbx-serve.service
 place "$DATADIR/sbx/supervise" fill 755 packaging/systemd/supervise.sh
 place "$DATADIR/sbx/apparmor" fill 644 packaging/sbx.apparmor
 
-place "$DOCDIR/README.md" install -m 644 -- README.md
-place "$DOCDIR/CHANGELOG.md" install -m 644 -- CHANGELOG.md
+for document in README.md CHANGELOG.md LICENSE; do
+	place "$DOCDIR/$document" install -m 644 -- "$document"
+done
 # The quick start builds the source tree, so it stays there.
 find examples -type f ! -name quickstart.sh ! -name '*.pyc' | while IFS= read -r example; do
 	if [ -x "$example" ]; then mode=755; else mode=644; fi
@@ -53,7 +67,7 @@ find examples -type f ! -name quickstart.sh ! -name '*.pyc' | while IFS= read -r
 done
 
 if [ "$action" = uninstall ]; then
-	for own in "$DATADIR/sbx" "$DOCDIR"; do
+	for own in "$libexec" "$DATADIR/sbx" "$DOCDIR"; do
 		[ ! -d "$DESTDIR$own" ] || find "$DESTDIR$own" -type d -empty -delete
 	done
 fi

@@ -89,7 +89,6 @@ in_shell() {
 @test "every tool is known to both shells, and is offered each option of its help" {
 	for program in "$PREFIX"/bin/*; do
 		name=${program##*/}
-		[ "$name" != sbx-agent ] || continue
 		echo "$name"
 		grep '^complete ' "$PREFIX/share/bash-completion/completions/$name" | grep -qw -e "$name"
 		grep '^#compdef ' "$PREFIX/share/zsh/site-functions/_sbx" | grep -qw -e "$name"

@@ -19,15 +19,36 @@ setup_file() {
 	(umask 077 && make_here "${settings[@]}" install)
 
 	[ "$(env -i SBX_HOME="$SBX_HOME" "$top/bin/sbx-run" -- echo ok </dev/null)" = ok ]
-	[ "$(ls "$top/bin")" = "$(ls "$ROOT/build/bin")" ]
+	[ "$(find "$top"/{bin,libexec/sbx}/* -printf '%f\n' | sort)" = "$(find "$ROOT"/build/bin/* -printf '%f\n' | sort)" ]
+	cmp "$ROOT/LICENSE" "$top/share/doc/sbx/LICENSE"
 	[ "$(find "$top/share/man" -type f -printf '%f\n' | sort)" = "$(cd "$ROOT/man" && printf '%s\n' *.[1-8] | sort)" ]
-	[ -z "$(find "$top"/{bin,lib,share/sbx} ! -perm -444)" ]
+	[ -z "$(find "$top"/{bin,lib,libexec,share/sbx} ! -perm -444)" ]
 	grep -qF ' /opt/sbx/bin/sbx-prewarm ' "$top/share/doc/sbx/examples/crontab"
 	not grep -rIlE "/usr/local/(bin|share)|@PROGRAMS@|$PWD" "$top"/{lib,share/{bash-completion,zsh,sbx,doc/sbx/examples}}
 
 	make_here "${settings[@]}" uninstall
 	[ "$(find 'a stage' ! -type d)" = "$top/share/doc/sbx/notes" ]
-	[[ ! -e $top/share/sbx && ! -e $top/share/doc/sbx/examples ]]
+	[[ ! -e $top/libexec/sbx && ! -e $top/share/sbx && ! -e $top/share/doc/sbx/examples ]]
+}
+
+@test "what is installed is stripped, and comes to 12 MB at most" {
+	[ "$(du -sb "$AWKWARD" | cut -f 1)" -le 12000000 ]
+	readelf -SW "$AWKWARD"/{bin/sbx-{boot,ls},libexec/sbx/sbx-agent} >sections
+	grep -qF .text sections
+	not grep -E '\.symtab|\.debug' sections
+}
+
+@test "installing replaces an agent among the tools by one in libexec, which they find after a move" {
+	install -D /bin/false first/bin/sbx-agent
+	make_here PREFIX="$PWD/first" install
+	[[ ! -e first/bin/sbx-agent && -x first/libexec/sbx/sbx-agent ]]
+
+	mv first second
+	ln -s second/bin/sbx-run sbx-run
+	[ "$(./sbx-run -- echo ok </dev/null)" = ok ]
+	rm second/libexec/sbx/sbx-agent
+	run -125 ./sbx-run -- echo ok </dev/null
+	[[ $output == *sbx-agent* ]]
 }
 
 @test "a ~ that the shell left in the prefix makes no directory of that name" {
@@ -62,8 +83,30 @@ setup_file() {
 	[[ $output == *'libseccomp: Debian package libseccomp-dev'* ]]
 }
 
-@test "the agent is static, and the tools are hardened" {
-	readelf -lW "$ROOT/build/bin/sbx-agent" | not grep INTERP
+# static_programs prints the names of those that need no loader.
+static_programs() {
+	for program in "$ROOT"/build/bin/*; do
+		if [[ ! -L $program && $(head -c 2 "$program") != '#!' && $(readelf -lW "$program") != *INTERP* ]]; then
+			echo "${program##*/}"
+		fi
+	done
+}
+
+@test "only the agent and the start path are static" {
+	expected='sbx-agent sbx-boot sbx-exec'
+	! grep -qx 'ENABLE_STATIC = no' "$ROOT/build/config.mk" || expected=sbx-agent
+	[ "$(static_programs | xargs)" = "$expected" ]
+}
+
+@test "random bytes come from the C library, which keeps no state for a clone to repeat" {
+	# That of libbsd has the same name, and comes with arc4random_stir.
+	nm "$ROOT/build/bin/sbx-agent" >symbols
+	grep -qw __arc4random_buf symbols
+	not grep arc4random_stir symbols
+	nm -D "$ROOT/build/bin/sbx-token" | grep -q ' arc4random_buf@GLIBC'
+}
+
+@test "the tools are hardened" {
 	for tool in sbx-agent sbx-exec sbx-boot-ns; do
 		readelf -dW "$ROOT/build/bin/$tool" | grep -q 'Flags: NOW PIE'
 		readelf -sW "$ROOT/build/bin/$tool" | grep -q __stack_chk_fail

@@ -5,6 +5,7 @@ PATH=${1:+$1:}$PATH
 cd
 
 [ "$(sbx-run -- echo ok </dev/null)" = ok ]
+bin=$(dirname "$(command -v sbx-run)")
 # Each shared library that a tool needs is there.
-for program in "$(dirname "$(command -v sbx-run)")"/sbx-*; do "$program" --version >/dev/null; done
+for program in "$bin"/sbx-* "$bin"/../libexec/sbx/*; do "$program" --version >/dev/null; done
 [ -n "${SBX_TEST_NO_MAN-}" ] || man sbx-exec | grep -q '^ *sbx-exec .* command'
