@@ -47,8 +47,8 @@ for program in "$root"/usr/{bin,libexec/sbx}/*; do
 	[[ $(readelf -d "$program") != *NEEDED* ]] || shared+=("$program")
 done
 dpkg-shlibdeps "${shared[@]}"
-static=$(built_using)
-dpkg-gencontrol -V"static:Built-Using=${static%,}"
+sources=$(built_using)
+dpkg-gencontrol -V"static:Built-Using=${sources%,}"
 (cd "$root" && find usr -type f -print0 | LC_ALL=C sort -z | xargs -0 md5sum >DEBIAN/md5sums)
 
 package=sbx_${VERSION}_$(dpkg --print-architecture).deb

@@ -40,10 +40,10 @@ for name in $PROGRAMS; do
 	place "$BASHDIR/$name" ln -s -- sbx.bash
 done
 # The tools find these by their own place, so the tree can be moved. One in BINDIR would come first.
-libexec=$BINDIR/../libexec/sbx
+helpers=$BINDIR/../libexec/sbx
 for name in $LIBEXEC; do
 	rm -f -- "$DESTDIR$BINDIR/$name" "$DESTDIR$BASHDIR/$name"
-	place "$libexec/$name" program "$B/bin/$name"
+	place "$helpers/$name" program "$B/bin/$name"
 done
 for page in man/*.[1-8]; do
 	place "$MANDIR/man${page##*.}/${page#man/}" install -m 644 -- "$page"
@@ -67,7 +67,7 @@ find examples -type f ! -name quickstart.sh ! -name '*.pyc' | while IFS= read -r
 done
 
 if [ "$action" = uninstall ]; then
-	for own in "$libexec" "$DATADIR/sbx" "$DOCDIR"; do
+	for own in "$helpers" "$DATADIR/sbx" "$DOCDIR"; do
 		[ ! -d "$DESTDIR$own" ] || find "$DESTDIR$own" -type d -empty -delete
 	done
 fi
