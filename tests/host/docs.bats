@@ -45,7 +45,7 @@ options_in() {
 		if grep -q '^\.Xr sbx-records 5' "${pages[@]}"; then
 			pages+=("$ROOT/man/sbx-records.5")
 		fi
-		if grep -q '^\.Xr sbx-policy 5' "$page"; then
+		if grep -q '^\.Xr sbx-policy 5' "${pages[@]}"; then
 			pages+=("$ROOT/man/sbx-policy.5" "$ROOT/man/sbx-egress.1")
 		fi
 		described=$(options_in "${pages[@]}")
