@@ -58,7 +58,7 @@ take_key(const struct sbx_buf *text, const char *path, struct sbx_error *e)
 int
 key_load(const char *given, struct sbx_buf *path, struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	SBX_AUTOSECRET struct sbx_buf text = { 0 };
 	SBX_AUTOFREE char *cwd = given != NULL && given[0] != '/' ? getcwd(NULL, 0) : NULL;
 	struct stat st;
 

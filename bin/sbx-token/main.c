@@ -102,7 +102,7 @@ usable_token(json_object *record, struct sbx_buf *token, struct sbx_error *e)
 static int
 hash(json_object *record, void *arg, struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf token = { 0 };
+	SBX_AUTOSECRET struct sbx_buf token = { 0 };
 	char digest[SBX_HASH_SIZE];
 
 	if (usable_token(record, &token, e) == -1)
@@ -144,7 +144,7 @@ static int
 sign(json_object *record, void *arg, struct sbx_error *e)
 {
 	const struct options *o = arg;
-	SBX_AUTOBUF struct sbx_buf token = { 0 }, signature = { 0 };
+	SBX_AUTOSECRET struct sbx_buf token = { 0 }, signature = { 0 };
 	struct sbx_grant grant;
 
 	if (o->ttl_ms != -1)
@@ -191,7 +191,7 @@ make_link(json_object *record, void *arg, struct sbx_error *e)
 {
 	static atomic_flag warned = ATOMIC_FLAG_INIT;
 	const struct options *o = arg;
-	SBX_AUTOBUF struct sbx_buf token = { 0 }, url = { 0 };
+	SBX_AUTOSECRET struct sbx_buf token = { 0 }, url = { 0 };
 	SBX_AUTOCLOSE int agent = sbx_connect(record, e);
 	struct sbx_ticket ticket = { .view_only = o->view_only,
 		.expires = (sbx_wall_clock() + (o->ttl_ms != -1 ? o->ttl_ms : DEFAULT_LINK_MS) + 999) /

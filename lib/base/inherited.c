@@ -44,7 +44,7 @@ static void
 reset_limits(void)
 {
 	for (size_t i = 0; i < SBX_COUNT(limits); i++) {
-		struct rlimit limit = { limits[i].soft, limits[i].hard };
+		struct rlimit limit = { .rlim_cur = limits[i].soft, .rlim_max = limits[i].hard };
 
 		if (setrlimit(limits[i].resource, &limit) == 0 || getrlimit(limits[i].resource, &limit) == -1)
 			continue;

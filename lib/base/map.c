@@ -2,7 +2,7 @@
 
 #include <stdbool.h>
 
-#include "base/text.h"
+#include "base/buf.h"
 
 struct sbx_slot {
 	uint64_t key;
@@ -56,7 +56,7 @@ sbx_map_set(struct sbx_map *t, uint64_t key, uint32_t value)
 
 	struct sbx_slot *slot = slot_of(t, key);
 	t->len += !slot->used;
-	*slot = (struct sbx_slot){ key, value, true };
+	*slot = (struct sbx_slot){ .key = key, .value = value, .used = true };
 }
 
 uint64_t

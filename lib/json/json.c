@@ -60,7 +60,9 @@ sbx_json_parse(const char *text, size_t len, struct sbx_error *e)
 json_object *
 sbx_json_parse_within(const char *text, size_t len, size_t max_values, struct sbx_error *e)
 {
-	struct sbx_json_source src = { text, len, skip_space(text, 0, len), .max_values = max_values };
+	struct sbx_json_source src = {
+		.data = text, .len = len, .pos = skip_space(text, 0, len), .max_values = max_values
+	};
 	SBX_AUTOPUT json_object *o = NULL;
 
 	if (sbx_json_read(&src, &o, e) == -1)

@@ -182,6 +182,13 @@ check_text(const char *text, size_t len, struct sbx_error *e)
 }
 
 static int
+not_an_object(const struct sbx_reader *r, size_t pos, struct sbx_error *e)
+{
+	sbx_error_set(e, SBX_INVALID, "a record must be a JSON object");
+	return refuse_at(r, pos, e);
+}
+
+static int
 bare_record(struct sbx_reader *r, const char *text, size_t len, json_object **record)
 {
 	*record = sbx_json_object();
@@ -221,6 +228,8 @@ read_bare_line(struct sbx_reader *r, json_object **record, struct sbx_error *e)
 
 	if (len != -1 && r->shortcut != NULL && r->shortcut->take(r->shortcut->arg, text, (size_t)len))
 		r->shortcut->taken++;
+	else if (len != -1 && r->bare_key == NULL)
+		result = not_an_object(r, r->src.pos, e);
 	else if (len != -1)
 		result = bare_record(r, text, (size_t)len, record);
 	skip_line(r);
@@ -237,14 +246,13 @@ read_value(struct sbx_reader *r, json_object **record, struct sbx_error *e)
 	if (sbx_json_read(&r->src, &value, e) == 0) {
 		const char *text = sbx_json_as_str(value);
 
-		if (text != NULL)
+		if (text != NULL && r->bare_key != NULL)
 			return bare_record(r, text, strlen(text), record);
 		if (json_object_is_type(value, json_type_object)) {
 			*record = json_object_get(value);
 			return 1;
 		}
-		sbx_error_set(e, SBX_INVALID, "a record must be a JSON object");
-		return refuse_at(r, start, e);
+		return not_an_object(r, start, e);
 	}
 
 	size_t first = line_at(r, start), faulty = line_at(r, r->src.fault);

@@ -17,7 +17,7 @@ struct sbx_shortcut {
 struct sbx_reader {
 	struct sbx_json_source src; /* a view of text; first, so that its callback finds the rest */
 	int fd;
-	const char *bare_key;	       /* the field that a plain line becomes */
+	const char *bare_key;	       /* the field that a plain line becomes, or NULL to refuse one */
 	struct sbx_shortcut *shortcut; /* or NULL */
 	struct sbx_buf raw;	       /* read, but not decoded yet */
 	struct sbx_buf text;

@@ -87,7 +87,9 @@ read_configured(struct sbx_seed *seed, struct sbx_error *e)
 {
 	const char *text = setting("SBX_SEED"), *path = setting("SBX_SEED_FILE");
 
-	seed->source = text != NULL ? "SBX_SEED" : path != NULL ? "SBX_SEED_FILE" : "managed";
+	seed->source = path != NULL ? "SBX_SEED_FILE" : "managed";
+	if (text != NULL)
+		seed->source = "SBX_SEED";
 	if (text != NULL && !parse(text, strlen(text), seed->text))
 		return sbx_refuse(e, SBX_INVALID,
 		    "SBX_SEED is not 64 hex digits: unset it, or make one with 'openssl rand -hex 32'");

@@ -1,10 +1,17 @@
 #include "token/token.h"
 
+#include <bsd/stdlib.h>
 #include <nettle/hmac.h>
 #include <nettle/memops.h>
 #include <string.h>
 
 #include "base/text.h"
+
+void
+sbx_secret_free(struct sbx_buf *secret)
+{
+	freezero(secret->data, secret->cap);
+}
 
 /* By Nettle, since OpenSSL's first HMAC() takes longer than a whole sbx-exec. */
 static void
@@ -103,7 +110,7 @@ sbx_seed_fingerprint(const char *seed, char fingerprint[SBX_FINGERPRINT_SIZE])
 int
 sbx_grant_sign(const struct sbx_grant *g, const char *token, struct sbx_buf *signature, struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	SBX_AUTOSECRET struct sbx_buf text = { 0 };
 	unsigned char digest[SHA256_DIGEST_SIZE];
 	struct sha256_ctx ctx;
 

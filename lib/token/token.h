@@ -10,7 +10,10 @@
 #define SBX_HASH_SIZE 129
 #define SBX_FINGERPRINT_SIZE 17
 
-/* seed is text of at most 64 bytes. */
+/* For a buffer that holds a token or a key: wipes it as well. */
+#define SBX_AUTOSECRET SBX_AUTO(sbx_secret_free)
+void sbx_secret_free(struct sbx_buf *secret);
+
 void sbx_token_derive(const char *seed, const char *id, char token[SBX_TOKEN_SIZE]);
 void sbx_traffic_token_derive(const char *seed, const char *id, char token[SBX_TOKEN_SIZE]);
 void sbx_token_hash(const char *token, char hash[SBX_HASH_SIZE]);

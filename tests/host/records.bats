@@ -16,6 +16,25 @@ ids() { sbx-token derive -o id; }
 	done
 }
 
+@test "a spec is read as people save it, and text that is no object is refused" {
+	for encoding in UTF-8 UTF-16LE UTF-16BE; do
+		printf '\xef\xbb\xbf{\r\n "labels": {"x": "😀"}\r\n}\r\n' | iconv -f UTF-8 -t $encoding >spec
+		[ "$(sbx-boot --print-spec --spec spec | jq -r .labels.x)" = 😀 ]
+	done
+	for text in '# a comment\n{}' '"text"' '["text"]'; do
+		run -2 --separate-stderr sbx-boot --print-spec --spec <(printf '%b' "$text")
+		[[ -z $output && $stderr == *'line 1: a record must be a JSON object'* ]]
+	done
+}
+
+@test "half a character of UTF-16 spoils only its own line" {
+	for text in '\x00\xd8' '\x00\xdc' '\x00\xd8x\x00'; do
+		run -1 --separate-stderr sbx-token derive < <(printf '\xff\xfea\0\n\0%b\n\0b\0' "$text")
+		[ "$(field '.id // "-"' | xargs)" = 'a - b' ]
+		[[ $stderr == *'line 2: invalid UTF-8'* ]]
+	done
+}
+
 @test "other fields pass through exactly" {
 	line='{"id":"a","n":[-9223372036854775808,1.10,1e400,null],"s":"\u0000/é\n","o":{"":{}}'
 	[[ $(sbx-token derive <<<"$line}") == "$line"',"token":'* ]]
