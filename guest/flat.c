@@ -67,7 +67,7 @@ start_link(struct sbx_error *e)
 	pthread_t thread;
 	int pair[2];
 
-	if ((mux.link = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3)) == -1 ||
+	if ((mux.input = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3)) == -1 ||
 	    (mux.output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3)) == -1 ||
 	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == -1)
 		return sbx_fail(e, errno, "take over stdin and stdout");

@@ -203,7 +203,7 @@ accept_host(int listener)
 static _Noreturn void
 carry_connections(int port, int channel)
 {
-	struct sbx_mux mux = { .link = agent.serial != 0 ? port : -1, .channel = channel };
+	struct sbx_mux mux = { .input = agent.serial != 0 ? port : -1, .channel = channel };
 	struct sbx_error e;
 
 	sbx_close_others((int[]){ port, channel }, 2);
@@ -212,11 +212,11 @@ carry_connections(int port, int channel)
 	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 4096, 4096 });
 	do {
 		if (agent.serial == 0) {
-			SBX_AUTOCLOSE int former = mux.link;
+			SBX_AUTOCLOSE int former = mux.input;
 
-			mux.link = accept_host(port);
+			mux.input = accept_host(port);
 		}
-	} while (mux.link != -1 && sbx_mux_run(&mux, &e) == SBX_MUX_PARKED);
+	} while (mux.input != -1 && sbx_mux_run(&mux, &e) == SBX_MUX_PARKED);
 	_exit(1);
 }
 

@@ -17,6 +17,7 @@
 #include "cli/spec.h"
 #include "cli/start.h"
 #include "sbx-boot/collector/leftovers.h"
+#include "sbx-boot/confined/process.h"
 #include "sbx-boot/launch.h"
 #include "sbx-boot/provider/provider.h"
 
@@ -178,6 +179,8 @@ main(int argc, char *argv[])
 	const char *name = own_name(), *first = argc > 1 ? argv[1] : "";
 	struct sbx_error e;
 
+	if (argc == 3 && strcmp(first, SBX_CONFINED_OPTION) == 0)
+		return sbx_parser_main(argv[0], argv[2]);
 	if (strcmp(name, "sbx-run") == 0)
 		return sbx_run_main(argc, argv);
 	/* The other tools ask for these three. */

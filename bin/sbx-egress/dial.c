@@ -212,13 +212,13 @@ hear_upstream(struct sbx_connection *c)
 	if (len == 0 && (n == -1 ? errno == EAGAIN : n > 0 && n < MAX_ANSWER))
 		return false;
 
-	bool http = len > strlen("HTTP/1.1 200") && memcmp(answer, "HTTP/1.", 7) == 0;
-	if (http && answer[9] == '2' && read(c->server.fd, answer, len) == (ssize_t)len)
+	int status = len > 0 ? sbx_http_parse_answer(answer, len, &(struct sbx_http_head){ 0 }) : -1;
+	if (status / 100 == 2 && read(c->server.fd, answer, len) == (ssize_t)len)
 		sbx_answer_yes(c);
 	else
 		sbx_answer_fault(c, SBX_REASON_UNREACHABLE,
-		    http && memcmp(answer + 9, "407", 3) == 0 ? "the upstream proxy wants another password" :
-								"the upstream proxy refused");
+		    status == 407 ? "the upstream proxy wants another password" :
+				    "the upstream proxy refused");
 	return true;
 }
 

@@ -10,7 +10,7 @@
 #include "wire/message.h"
 #include "wire/unix.h"
 
-enum { LINK, OUTPUT, CHANNEL, STREAMS };
+enum { INPUT, OUTPUT, CHANNEL, SIDE, STREAMS };
 /* A guest that sends without reading can make the host owe it a bounded number of small frames. */
 enum { READ_SIZE = 256 << 10, BUSY = 256 << 10, MAX_UNSENT = 8 << 20, PING_MS = 5000 };
 /* The host's end works outside the guest's limits, so it takes only so many frames in each slice of time. */
@@ -34,7 +34,7 @@ struct sbx_mux_state {
 	size_t count, turn;
 	uint32_t last_id;
 	bool parking, parked;
-	size_t last_bytes; /* while parking, how much of out is for this link */
+	size_t last_bytes; /* while parking, how much of out is for this transport */
 	int64_t ping_due, silence, slice_end, slice_frames;
 	struct sbx_error *e;
 };
@@ -91,7 +91,7 @@ start_parking(struct sbx_mux_state *m)
 static int
 output(const struct sbx_mux *mux)
 {
-	return mux->output != 0 ? mux->output : mux->link;
+	return mux->output != 0 ? mux->output : mux->input;
 }
 
 static size_t
@@ -107,20 +107,20 @@ sbx_mux_park(int channel, struct sbx_error *e)
 }
 
 int
-sbx_mux_rejoin(int link, bool keep_streams, struct sbx_error *e)
+sbx_mux_rejoin(int transport, bool keep_streams, struct sbx_error *e)
 {
 	char header[SBX_MUX_HEADER];
 
 	encode(header, SBX_MUX_REJOIN, 0, keep_streams);
-	return sbx_write_all(link, header, sizeof(header)) == 0 ? 0 : sbx_wire_lost(e, errno);
+	return sbx_write_all(transport, header, sizeof(header)) == 0 ? 0 : sbx_wire_lost(e, errno);
 }
 
 static void
 add_stream(struct sbx_mux_state *m, uint32_t id, int fd)
 {
 	m->streams = sbx_must(reallocarray(m->streams, m->count + 1, sizeof(*m->streams)));
-	m->streams[m->count++] = (struct stream){ id, fd, .credit = SBX_MUX_WINDOW,
-		.granted = SBX_MUX_WINDOW };
+	m->streams[m->count++] =
+	    (struct stream){ .id = id, .fd = fd, .credit = SBX_MUX_WINDOW, .granted = SBX_MUX_WINDOW };
 	sbx_set_nonblocking(fd);
 }
 
@@ -140,7 +140,9 @@ pass_on(struct stream *s, const char *data, size_t len)
 	ssize_t n = s->deaf ? (ssize_t)len : send(s->fd, data, len, MSG_NOSIGNAL);
 
 	s->deaf |= n == -1 && !would_block();
-	return s->deaf ? len : n > 0 ? (size_t)n : 0;
+	if (s->deaf)
+		return len;
+	return n > 0 ? (size_t)n : 0;
 }
 
 /* Credit goes back in large steps, and only for what has left our buffer. */
@@ -250,9 +252,10 @@ pace(struct sbx_mux_state *m)
 }
 
 static int
-read_link(struct sbx_mux_state *m)
+read_transport(struct sbx_mux_state *m)
 {
-	ssize_t n = read(m->mux->link, sbx_buf_room(&m->in, READ_SIZE), READ_SIZE);
+	char *room = sbx_buf_room(&m->in, READ_SIZE);
+	ssize_t n = (m->mux->read != NULL ? m->mux->read : read)(m->mux->input, room, READ_SIZE);
 	size_t at = 0;
 
 	if (n <= 0)
@@ -280,7 +283,7 @@ read_link(struct sbx_mux_state *m)
 }
 
 static int
-write_link(struct sbx_mux_state *m)
+write_transport(struct sbx_mux_state *m)
 {
 	size_t done = 0;
 
@@ -347,17 +350,18 @@ watch(struct sbx_mux_state *m)
 			m->streams[kept++] = m->streams[i];
 	m->count = kept;
 	m->fds = sbx_must(reallocarray(m->fds, STREAMS + kept, sizeof(*m->fds)));
-	m->fds[LINK] = (struct pollfd){ m->mux->link, POLLIN, 0 };
-	m->fds[OUTPUT] = (struct pollfd){ sendable(m) > 0 ? output(m->mux) : -1, POLLOUT, 0 };
-	m->fds[CHANNEL] = (struct pollfd){ m->mux->channel, kept < most ? POLLIN : 0, 0 };
+	m->fds[INPUT] = (struct pollfd){ .fd = m->mux->input, .events = POLLIN };
+	m->fds[OUTPUT] = (struct pollfd){ .fd = sendable(m) > 0 ? output(m->mux) : -1, .events = POLLOUT };
+	m->fds[CHANNEL] = (struct pollfd){ .fd = m->mux->channel, .events = kept < most ? POLLIN : 0 };
+	m->fds[SIDE] = (struct pollfd){ .fd = m->mux->on_side != NULL ? m->mux->side : -1, .events = POLLIN };
 	for (size_t i = 0; i < kept; i++) {
 		const struct stream *s = &m->streams[i];
 		int events = (can_read(m, s) ? POLLIN : 0) | (s->arrived.len > 0 ? POLLOUT : 0);
 		/* A hang-up that cannot be acted on yet would wake us without end. */
 		bool minds_hangup = s->read_all || (m->mux->host && !s->shut);
 
-		m->fds[STREAMS + i] = (struct pollfd){ events != 0 || minds_hangup ? s->fd : -1,
-			(short)events, 0 };
+		m->fds[STREAMS + i] = (struct pollfd){ .fd = events != 0 || minds_hangup ? s->fd : -1,
+			.events = (short)events };
 	}
 }
 
@@ -411,7 +415,7 @@ step(struct sbx_mux_state *m)
 {
 	if (m->parked)
 		return finish_parking(m);
-	if (check_pulse(m) == -1 || write_link(m) == -1)
+	if (check_pulse(m) == -1 || write_transport(m) == -1)
 		return -1;
 	watch(m);
 
@@ -422,6 +426,8 @@ step(struct sbx_mux_state *m)
 		return 0;
 	if (m->fds[CHANNEL].revents != 0)
 		read_channel(m);
+	if (m->fds[SIDE].revents != 0 && m->mux->on_side(m->e) == -1)
+		return -1;
 	m->turn++;
 	for (size_t n = 0; n < watched; n++) {
 		size_t i = (m->turn + n) % watched;
@@ -429,7 +435,7 @@ step(struct sbx_mux_state *m)
 		if (m->fds[STREAMS + i].revents != 0)
 			serve_stream(m, &m->streams[i], m->fds[STREAMS + i].revents);
 	}
-	return m->fds[LINK].revents != 0 && read_link(m) == -1 ? -1 : 1;
+	return m->fds[INPUT].revents != 0 && read_transport(m) == -1 ? -1 : 1;
 }
 
 static void
@@ -446,7 +452,7 @@ await_rejoin(struct sbx_mux_state *m)
 {
 	char header[SBX_MUX_HEADER];
 
-	if (sbx_read_full(m->mux->link, header, sizeof(header)) != sizeof(header) ||
+	if (sbx_read_full(m->mux->input, header, sizeof(header)) != sizeof(header) ||
 	    header[0] != SBX_MUX_REJOIN)
 		return sbx_wire_lost(m->e, 0);
 	if (header[SBX_MUX_HEADER - 1] == 0)
@@ -461,7 +467,7 @@ sbx_mux_run(struct sbx_mux *mux, struct sbx_error *e)
 
 	m->mux = mux;
 	m->e = e;
-	sbx_set_nonblocking(mux->link);
+	sbx_set_nonblocking(mux->input);
 	sbx_set_nonblocking(output(mux));
 
 	int result = !mux->host && mux->parked != NULL ? await_rejoin(m) : 1;

@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "wire/message.h"
+
 enum { MAX_DIGITS = 15 };
 
 bool
@@ -108,13 +110,13 @@ take_field(struct sbx_http_head *head, struct sbx_span line, bool *sized)
 		return sbx_span_is(value, "chunked") && sbx_span_is(head->version, " HTTP/1.1");
 	}
 
-	struct sbx_span *single = sbx_span_is(name, "host") ? &head->host :
-	    sbx_span_is(name, "upgrade")		    ? &head->upgrade :
-							      NULL;
-	if (single != NULL && single->data != NULL)
+	if (!sbx_span_is(name, "host") && !sbx_span_is(name, "upgrade"))
+		return true;
+
+	struct sbx_span *single = sbx_span_is(name, "host") ? &head->host : &head->upgrade;
+	if (single->data != NULL)
 		return false;
-	if (single != NULL)
-		*single = value;
+	*single = value;
 	return true;
 }
 
@@ -154,6 +156,21 @@ sbx_http_parse_answer(const char *data, size_t len, struct sbx_http_head *head)
 		if (!take_field(head, line, &sized))
 			return -1;
 	return (int)status;
+}
+
+int
+sbx_http_read_answer(int fd, int64_t deadline, int64_t *length, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	struct sbx_http_head head;
+
+	for (size_t searched = 0; sbx_http_head_length(text.data, text.len, &searched) == 0;)
+		if (sbx_line_read(fd, &text, SBX_HTTP_MAX_HEAD, deadline, NULL, e) == -1)
+			return -1;
+
+	int status = sbx_http_parse_answer(text.data, text.len, &head);
+	*length = head.length;
+	return status != -1 ? status : sbx_refuse(e, SBX_CORRUPT, "the answer is not HTTP");
 }
 
 bool

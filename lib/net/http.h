@@ -28,6 +28,8 @@ size_t sbx_http_head_length(const char *data, size_t len, size_t *searched);
 bool sbx_http_parse(const char *data, size_t len, struct sbx_http_head *head);
 /* Returns the status, or -1. The length may be SBX_HTTP_UNTIL_CLOSED. */
 int sbx_http_parse_answer(const char *data, size_t len, struct sbx_http_head *head);
+/* The same from a socket, in which the body stays. */
+int sbx_http_read_answer(int fd, int64_t deadline, int64_t *length, struct sbx_error *e);
 /* Takes the next field off a parsed head's fields. */
 bool sbx_http_next_field(struct sbx_span *fields, struct sbx_span *name, struct sbx_span *value);
 /* Adds the fields to out, with the blank line, but for those with one of these names. NULL ends the list. */

@@ -95,3 +95,15 @@ s.settimeout(60); s.accept(); print("reached", flush=True)' >server 3>&- &
 @test "each sandbox has its own machine-id" {
 	[ "$(sbx-boot -n 2 | sbx-exec -o stdout -- cat /etc/machine-id | sort -u | grep -cx '[0-9a-f]\{32\}')" = 2 ]
 }
+
+# bats test_tags=sample
+@test "a confined process reads the guest's frames and console, and the sandbox ends with it" {
+	[ "$(field .provider "$record")" != ns ] || skip 'this provider has no multiplexer'
+	carrier=$(pgrep -x -P "$(keeper_pid "$id")" sbx-carrier)
+	is_confined "$carrier" '/console.log$'
+	grep -E '^Max file size +32768 +32768' "/proc/$carrier/limits"
+	kill -KILL "$carrier"
+	eventually gone "$id"
+	run -125 inside true
+	[[ $output == *'the process that reads from the sandbox has ended'* ]]
+}

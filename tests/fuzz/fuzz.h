@@ -139,8 +139,3 @@ extern struct bytes last_reply;
 /* While it is set, the browser's answers to calls from outside devtools.c are the next lines of the script.
  */
 extern bool browser_is_scripted;
-
-/* qemu.c and firecracker.c, which reach into those providers. */
-
-void talk_to_qemu(struct bytes in);
-void talk_to_firecracker(struct bytes in);

@@ -1,10 +1,10 @@
 /* What a VMM or a Docker engine says, a guest's console, and kernels to import. */
-#include "sbx-boot/keeper/console.c"
-
 #include "fuzz.h"
 #include "kernel/kernel.h"
+#include "sbx-boot/confined/console.h"
+#include "sbx-boot/confined/jobs.h"
+#include "sbx-boot/confined/qemu_stream.h"
 #include "sbx-boot/provider/engine.h"
-#include "sbx-boot/provider/qemu_stream.h"
 
 enum { MEMORY = 8 * 4096, MAX_STATE = 6000 };
 
@@ -16,6 +16,34 @@ split_stream(struct bytes in)
 
 	OK(sbx_qemu_split(as_pieces(in), &parts, &e));
 	REQUIRE(lseek(parts.memory, 0, SEEK_END) <= MEMORY && lseek(parts.state, 0, SEEK_END) <= MAX_STATE);
+}
+
+static void
+hear(int (*job)(const struct sbx_work_order *, struct sbx_report *), struct bytes in)
+{
+	struct sbx_work_order order = { .fds = { as_stream(in) }, .word = "return" };
+
+	for (int i = 0; i < 3; i++) {
+		struct sbx_report report = { .error = e };
+		int outcome = job(&order, &report);
+
+		if (outcome == -1)
+			e = report.error;
+		OK(outcome);
+		REQUIRE(memchr(report.word, '\0', sizeof(report.word)) != NULL);
+	}
+}
+
+static void
+talk_to_qemu(struct bytes in)
+{
+	hear(sbx_read_qmp, in);
+}
+
+static void
+talk_to_firecracker(struct bytes in)
+{
+	hear(sbx_read_api, in);
 }
 
 static int
@@ -38,12 +66,11 @@ ask_engine(struct bytes in)
 static void
 explain_console(struct bytes in)
 {
-	console.fd = as_stream(in);
-	console.log = -1;
-	keep_tail(NULL);
-	sbx_error_set(&e, SBX_DISCONNECTED, "it ended");
-	sbx_console_explain(&e);
-	succeeded(false);
+	struct sbx_console console = sbx_console_new(-1);
+
+	sbx_console_add(&console, in.data, in.len);
+	sbx_console_last_words(&console, &e);
+	REQUIRE(is_harmless(e.msg, strlen(e.msg)));
 	sbx_buf_free(&console.tail);
 }
 

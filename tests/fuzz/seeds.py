@@ -305,7 +305,7 @@ def migration():
 
 
 @target(
-    4000, "bin/sbx-boot/provider/engine.c", "bin/sbx-boot/provider/firecracker.c", "bin/sbx-boot/keeper/console.c", "bin/sbx-image/kernel.c"
+    4000, "bin/sbx-boot/provider/engine.c", "bin/sbx-boot/confined/answers.c", "bin/sbx-boot/confined/console.c", "bin/sbx-image/kernel.c"
 )
 def machine():
     elf = b"\x7fELF".ljust(18, b"\0") + b"\x3e".ljust(46, b"\0") + b"Linux version %s Linux version 6.1.0 (a)"

@@ -12,7 +12,7 @@ load ../support/examples
 	need_root 'looking into the jail'
 	boot
 	runsc=$(vmm_pid)
-	for pid in $(descendants "$(keeper_pid "$id")"); do
+	for pid in "$runsc" $(descendants "$runsc"); do
 		[ "$(ps -o uid= -p "$pid")" -ge 65536 ]
 		[ "$(readlink "/proc/$pid/ns/net")" != "$(readlink /proc/self/ns/net)" ]
 	done

@@ -2,6 +2,7 @@
 #include <arpa/inet.h>
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/socket.h>
 
 #include "../unit/tap.h"
@@ -30,21 +31,23 @@ run_end(void *arg)
 			break;
 		end->parks++;
 		if (end->mux.host)
-			sbx_mux_rejoin(end->mux.link, true, &end->error);
+			sbx_mux_rejoin(end->mux.input, true, &end->error);
 	}
-	close(end->mux.link);
+	close(end->mux.input);
 	close(end->mux.channel);
 	return NULL;
 }
 
 static void
-start_end(struct end *end, int link, bool host, int patience_ms)
+start_end(struct end *end, int transport, bool host, int patience_ms)
 {
 	int pair[2];
 
 	socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair);
-	*end = (struct end){ .mux = { link, pair[1], host, 0, patience_ms, NULL, 0, NULL },
-		.channel = pair[0] };
+	*end = (struct end){
+		.mux = { .input = transport, .channel = pair[1], .host = host, .patience_ms = patience_ms },
+		.channel = pair[0]
+	};
 	pthread_create(&end->thread, NULL, run_end, end);
 }
 
@@ -269,6 +272,6 @@ a_silent_guest_times_out(void)
 TESTS({ "streams are exact both ways, across parking and beside one that is stalled",
 	  streams_are_exact_beside_a_stalled_one },
     { "a connection that the agent has no room for is told so", a_full_backlog_is_named },
-    { "a guest that opens, overruns or oversizes loses its link", breaches_end_the_link },
+    { "a guest that opens, overruns or oversizes loses its transport", breaches_end_the_link },
     { "any bytes from a guest end in an error", any_bytes_end_in_an_error },
     { "a silent guest times out", a_silent_guest_times_out })

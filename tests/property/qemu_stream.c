@@ -4,7 +4,7 @@
 
 #include "../unit/tap.h"
 #include "base/io.h"
-#include "sbx-boot/provider/qemu_stream.h"
+#include "sbx-boot/confined/qemu_stream.h"
 
 enum { PAGE = 4096, PAGES = 8, MAX_STATE = 16 * PAGE };
 

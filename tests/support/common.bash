@@ -207,7 +207,22 @@ keeper_pid() {
 }
 
 vmm_pid() {
-	pgrep -P "$(keeper_pid "$id")"
+	ps -o pid=,comm= --ppid "$(keeper_pid "$id")" | awk '$2 !~ /^sbx-/ { print $1; found = 1 } END { exit !found }'
+}
+
+# is_confined PID FILES: it has no privilege and no environment, and no file open but those that match.
+is_confined() {
+	local status=/proc/$1/status filters
+	filters=$(awk '$1 == "Seccomp_filters:" { print $2 + 1 }' /proc/self/status)
+	[ "$(grep -cE "^(Cap(Inh|Prm|Eff|Amb):.0+|NoNewPrivs:.1|Seccomp_filters:.$filters|Threads:.1)$" "$status")" = 7 ] ||
+		return
+	# It cannot be traced, so only root can see more.
+	if ((EUID != 0)); then
+		! cat "/proc/$1/environ" 2>/dev/null
+		return
+	fi
+	[ "$(grep -cE '^([UG]id:(.65534){4}|Groups:\s*)$' "$status")" = 3 ] && [ "$(wc -c <"/proc/$1/environ")" = 0 ] &&
+		! readlink "/proc/$1"/fd/* | grep -vE "^(socket:|pipe:)|$2"
 }
 
 # The pids below a process, at any depth.

@@ -125,3 +125,23 @@ signal_vmm() { kill -s "$1" "$vmm"; }
 	sbx-ctl gc
 	inside 'echo more >f && sync'
 }
+
+@test "a confined process reads the VMM's answers, and only while one is due" {
+	boot
+	keeper=$(keeper_pid "$id")
+	not pgrep -x -P "$keeper" sbx-vmm-reader
+	strace -o /dev/null true || skip 'strace does not work here'
+	# The keeper is held up just after it has started the reader.
+	strace -p "$keeper" -o /dev/null -e inject=clone,clone3,vfork:delay_exit=60s 2>attached 3>&- &
+	tracer=$!
+	eventually grep -qs attach attached
+	not grep -q 'not permitted' attached || skip 'strace cannot attach here'
+	sbx-ctl pause -s "$id" >paused 3>&- &
+	pause=$!
+	eventually pgrep -x -P "$keeper" sbx-vmm-reader
+	reader=$(pgrep -x -P "$keeper" sbx-vmm-reader)
+	eventually is_confined "$reader" '^$'
+	kill -KILL $tracer
+	wait $pause
+	not alive "$reader"
+}

@@ -1,20 +1,44 @@
-/* The host's end of a multiplexer, in a thread of the keeper. */
+/*
+ * The keeper's side of a sandbox's carrier: the confined process that runs the multiplexer and keeps the
+ * console. While connections are carried, a thread waits to hear that they no longer are.
+ */
 #pragma once
 
-#include <pthread.h>
+#include "sbx-boot/keeper/keeper.h"
 
-#include "mux/mux.h"
-
-struct sbx_carrier {
-	struct sbx_mux mux;
-	int channel; /* to dial on; it hangs up once the link is lost */
-	pthread_t thread;
-	bool running;
+struct sbx_carrier_plan {
+	/* What the guest and its VMM or runtime print, or -1 if that comes in a Docker engine's frames. */
+	int console;
+	bool flood_is_fatal;
+	size_t max_streams; /* 0 for as many as the multiplexer takes */
+	int patience_ms;    /* how long the guest may be silent, or 0 */
+	/* Ends the console and the agent's output. It can be called from any thread, and again. */
+	void (*cut)(void);
+	/* Whether the VMM or runtime has ended for lack of memory. May be NULL. */
+	bool (*out_of_memory)(void);
+	struct {
+		const char *unstarted, *ended, *out_of_memory;
+	} messages;
 };
 
-/* The caller has set the multiplexer's link and options. Its streams are cut to what descriptors allow. */
-int sbx_carrier_start(struct sbx_carrier *c, struct sbx_error *e);
-/* Runs it again after it has parked. */
-int sbx_carrier_resume(struct sbx_carrier *c, struct sbx_error *e);
-/* Waits until it has parked or lost its link. */
-void sbx_carrier_join(struct sbx_carrier *c);
+int sbx_carrier_start(const struct sbx_machine *m, const struct sbx_carrier_plan *plan, struct sbx_error *e);
+/* Carries connections over these, which may be the same and stay the caller's. Returns once the agent speaks.
+ */
+int sbx_carrier_connect(int from, int to, const int unwanted[3], int64_t deadline, struct sbx_error *e);
+/* Both steps for an agent on a runtime's stdin and stdout. A runtime that ends first is SBX_UNSUPPORTED. */
+int sbx_carrier_start_piped(struct sbx_machine *m, const struct sbx_carrier_plan *plan, int socket,
+    struct sbx_error *e);
+/* While it is not connected: fails if the console has been flooded. */
+int sbx_carrier_check(struct sbx_error *e);
+/* After a start that failed: cuts the guest off, and adds why to e. A bare lost connection gets this code. */
+void sbx_carrier_explain(struct sbx_error *e, enum sbx_code code);
+
+int sbx_carrier_dial(struct sbx_machine *m, struct sbx_error *e);
+/* Returns once no byte is on its way. It can then be connected again. */
+int sbx_carrier_park(struct sbx_error *e);
+/* Ends the guest, and notes why. */
+void sbx_carrier_give_up(const struct sbx_error *why);
+/* From here on, the loss of the guest is no failure. */
+void sbx_carrier_expect_end(void);
+/* Cuts the guest off, and ends the carrier. */
+void sbx_carrier_halt(void);

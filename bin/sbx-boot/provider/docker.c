@@ -1,5 +1,4 @@
 /* The docker provider: the agent in a container with no network and fewer privileges than the default. */
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -11,25 +10,22 @@
 #include "jail/processors.h"
 #include "sbx-boot/boot.h"
 #include "sbx-boot/collector/leftovers.h"
+#include "sbx-boot/provider/carrier.h"
 #include "sbx-boot/provider/docker_root.h"
 #include "sbx-boot/provider/engine.h"
 #include "sbx-boot/provider/engine_store.h"
-#include "sbx-boot/provider/piped.h"
 #include "sbx-boot/provider/provider.h"
 
 #define QUOTED(name) "\"" #name "\","
 
 /* The agent's two threads and one helper share the container's limit. */
 enum { OWN_TASKS = 3, CPU_PERIOD_US = 100000 };
-/* The engine puts a header before each piece of output: its stream, three zeros and its length. */
-enum { HEADER = 8, PIECE = 128 << 10 };
 
 static char address[SBX_ENGINE_ADDRESS_SIZE];
 
 static struct {
 	struct sbx_docker_root root;
 	struct sbx_engine_call stdio;
-	int out[2], errors[2];
 	struct sbx_processors processors;
 	bool created;
 } docker = { .root.address = address, .stdio = SBX_NO_CALL };
@@ -49,7 +45,7 @@ probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, st
 		return -1;
 	if (boot->snapshot.dir != -1 || sbx_boot_find_image(boot, e) == 0)
 		return sbx_engine_open(&ping,
-		    &(struct sbx_engine_request){ address, "GET", "/_ping", .body = NULL }, e);
+		    &(struct sbx_engine_request){ .address = address, .method = "GET", .path = "/_ping" }, e);
 
 	SBX_AUTOPUT json_object *image = sbx_docker_inspect_image(address, boot->image, e);
 	if (image == NULL && (e->code == SBX_NOT_FOUND || e->code == SBX_INVALID))
@@ -125,7 +121,8 @@ settle_limits(struct sbx_machine *m, struct sbx_limits limits, struct sbx_error 
 	snprintf(path, sizeof(path), "/containers/sbx-%s/json", m->id);
 
 	SBX_AUTOPUT json_object *made =
-	    sbx_engine_ask(&(struct sbx_engine_request){ address, "GET", path, .body = NULL }, e);
+	    sbx_engine_ask(&(struct sbx_engine_request){ .address = address, .method = "GET", .path = path },
+		e);
 	for (size_t i = 0; made != NULL && i < SBX_COUNT(all); i++) {
 		if (sbx_json_int(sbx_json_get(made, "HostConfig"), all[i].field, 0) > 0)
 			continue;
@@ -153,7 +150,11 @@ create(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 
 		SBX_AUTOPUT json_object *container = describe_container(m->id, &boot->limits, e);
 		SBX_AUTOPUT json_object *made =
-		    sbx_engine_ask(&(struct sbx_engine_request){ address, "POST", path, container, 0, true },
+		    sbx_engine_ask(&(struct sbx_engine_request){ .address = address,
+				       .method = "POST",
+				       .path = path,
+				       .body = container,
+				       .slow = true },
 			e);
 		if (made != NULL || e->code != SBX_NOT_FOUND)
 			return made != NULL ? 0 : -1;
@@ -161,44 +162,14 @@ create(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	return -1;
 }
 
-static void *
-split_output(void *arg)
-{
-	static char piece[PIECE];
-	unsigned char header[HEADER];
-	bool good = true;
-
-	while (good && sbx_read_full(docker.stdio.fd, header, HEADER) == HEADER) {
-		size_t left = (size_t)header[4] << 24 | (size_t)header[5] << 16 | (size_t)header[6] << 8 |
-		    header[7];
-		int to = header[0] == STDOUT_FILENO ? docker.out[1] : docker.errors[1];
-
-		for (ssize_t n; good && left > 0; left -= (size_t)n)
-			good = (n = sbx_read_some(docker.stdio.fd, piece, SBX_MIN(left, sizeof(piece)))) >
-				0 &&
-			    sbx_write_all(to, piece, (size_t)n) == 0;
-	}
-	close(docker.out[1]);
-	close(docker.errors[1]);
-	return NULL;
-}
-
 static int
 attach(const char *id, struct sbx_error *e)
 {
 	char path[96 + SBX_NAME_SIZE];
-	pthread_t thread;
 
 	snprintf(path, sizeof(path), "/containers/sbx-%s/attach?stream=1&stdin=1&stdout=1&stderr=1", id);
-	if (sbx_engine_open(&docker.stdio,
-		&(struct sbx_engine_request){ address, "POST", path, .body = NULL }, e) == -1)
-		return -1;
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, docker.out) == -1 ||
-	    pipe2(docker.errors, O_CLOEXEC) == -1)
-		return sbx_fail(e, errno, "socketpair");
-
-	int why = pthread_create(&thread, NULL, split_output, NULL);
-	return why == 0 ? 0 : sbx_fail(e, why, "start a thread");
+	return sbx_engine_open(&docker.stdio,
+	    &(struct sbx_engine_request){ .address = address, .method = "POST", .path = path }, e);
 }
 
 /* The agent ends with its stdin, as it does when the keeper is killed. */
@@ -206,7 +177,6 @@ static void
 cut(void)
 {
 	shutdown(docker.stdio.fd, SHUT_RDWR);
-	shutdown(docker.out[0], SHUT_RDWR);
 }
 
 static int
@@ -220,10 +190,12 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 		return -1;
 	sbx_json_set_str(m->record, "accounts", "separate");
 	sbx_json_set_str(m->record, "pause", "freezer");
-	return sbx_piped_start(m,
-	    &(struct sbx_piped){
-		docker.out[0], docker.stdio.fd, docker.errors[0], "the container", cut, NULL },
-	    e);
+
+	struct sbx_carrier_plan plan = { .console = -1,
+		.cut = cut,
+		.messages = { .unstarted = "the container could not start the sandbox",
+		    .ended = "the container ended" } };
+	return sbx_carrier_start_piped(m, &plan, docker.stdio.fd, e);
 }
 
 static int
@@ -245,15 +217,21 @@ halt(struct sbx_machine *m)
 {
 	struct sbx_error ignored;
 
-	sbx_piped_expect_end();
+	sbx_carrier_expect_end();
 	if (docker.created)
 		sbx_engine_remove(address, m->id, &ignored);
-	sbx_piped_halt();
+	sbx_carrier_halt();
 	sbx_engine_close(&docker.stdio);
 	if (docker.root.throwaway)
 		sbx_engine_tell(address, "DELETE", &ignored, "/images/%s", docker.root.image);
 	docker.created = docker.root.throwaway = false;
 }
 
-const struct sbx_provider sbx_provider_docker = { "docker", probe, start, sbx_piped_dial, set_paused, save,
-	halt, .own_images = true };
+const struct sbx_provider sbx_provider_docker = { .name = "docker",
+	.probe = probe,
+	.start = start,
+	.dial = sbx_carrier_dial,
+	.set_paused = set_paused,
+	.save = save,
+	.halt = halt,
+	.own_images = true };

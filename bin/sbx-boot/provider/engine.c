@@ -6,7 +6,6 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -18,13 +17,13 @@
 #include "base/program.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "wire/message.h"
+#include "net/http.h"
 #include "wire/unix.h"
 #include "json/check.h"
 
 #define CONTEXT "context://"
 
-enum { MAX_HEADERS = 64, MAX_ANSWER = 16 << 20, PATIENCE_S = 120, SLOW_PATIENCE_S = 3600 };
+enum { MAX_ANSWER = 16 << 20, PATIENCE_S = 120, SLOW_PATIENCE_S = 3600 };
 
 /* A keeper clears its environment, which the docker program needs. */
 static struct sbx_list environment;
@@ -101,7 +100,6 @@ dial_through_client(struct sbx_engine_call *c, const char *address, int errors, 
 	const char *context = sbx_after(address, CONTEXT);
 	const char *argv[] = { "docker", context != NULL ? "--context" : "--host",
 		context != NULL ? context : address, "system", "dial-stdio", NULL };
-	posix_spawn_file_actions_t actions;
 	int pair[2];
 
 	note_environment();
@@ -109,15 +107,15 @@ dial_through_client(struct sbx_engine_call *c, const char *address, int errors, 
 		return unreachable(address, "that needs the docker program", e);
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
 		return sbx_fail(e, errno, "socketpair");
-	posix_spawn_file_actions_init(&actions);
-	for (int fd = 0; fd <= 2; fd++)
-		posix_spawn_file_actions_adddup2(&actions, fd < 2 ? pair[1] : errors, fd);
-
-	int why = posix_spawn(&c->client, program, &actions, NULL, (char *const *)argv, environment.items);
-	posix_spawn_file_actions_destroy(&actions);
-	close(pair[1]);
 	c->fd = pair[0];
-	return why == 0 ? 0 : sbx_fail(e, why, "run %s", program);
+
+	SBX_AUTOCLOSE int far = pair[1];
+	struct sbx_spawn plan = { .path = program,
+		.argv = (char *const *)argv,
+		.env = environment.items,
+		.stdio = { far, far, errors } };
+	c->client = sbx_spawn(&plan, e);
+	return c->client != -1 ? 0 : -1;
 }
 
 /* The engine may answer with an error before it has read it all, so a failure here is not the last word. */
@@ -137,26 +135,6 @@ send_request(int fd, const struct sbx_engine_request *r)
 		     r->archive != 0 && at < size && sendfile(fd, r->archive, &at, SBX_MIB) > 0;)
 			continue;
 	signal(SIGPIPE, former);
-}
-
-static int
-read_head(struct sbx_engine_call *c, int64_t deadline, struct sbx_error *e)
-{
-	for (int n = 0, status = 0; n < MAX_HEADERS; n++) {
-		SBX_AUTOBUF struct sbx_buf line = { 0 };
-
-		if (sbx_line_read(c->fd, &line, 8192, deadline, NULL, e) == -1)
-			return -1;
-		if (n == 0 && line.len >= 12 && sbx_after(line.data, "HTTP/1.") != NULL)
-			status = (int)strtol(line.data + 9, NULL, 10);
-		if (status < 200 || status > 599)
-			break;
-		if (line.len == 0 || strspn(line.data, "\r\n") == line.len) {
-			c->status = status;
-			return 0;
-		}
-	}
-	return sbx_refuse(e, SBX_CORRUPT, "the answer is not HTTP");
 }
 
 /* Returns the last of the JSON values that the answer holds. One that reports an error ends them. */
@@ -198,12 +176,17 @@ refused(const struct sbx_engine_call *c, const struct sbx_engine_request *r, str
 {
 	SBX_AUTOPUT json_object *answer = read_answer(c, deadline_of(r), e);
 	const char *message = sbx_json_str(answer, "message");
-	enum sbx_code code = c->status == 404 ? SBX_NOT_FOUND : c->status == 409 ? SBX_EXISTS : SBX_INTERNAL;
+	enum sbx_code code = SBX_INTERNAL;
 
-	return sbx_refuse(e, c->status == 400 ? SBX_INVALID : code, "Docker: %s",
-	    message != NULL    ? message :
-		answer == NULL ? e->msg :
-				 "a request was refused");
+	if (c->status == 400)
+		code = SBX_INVALID;
+	else if (c->status == 404)
+		code = SBX_NOT_FOUND;
+	else if (c->status == 409)
+		code = SBX_EXISTS;
+	if (message == NULL)
+		message = answer == NULL ? e->msg : "a request was refused";
+	return sbx_refuse(e, code, "Docker: %s", message);
 }
 
 int
@@ -221,8 +204,12 @@ sbx_engine_open(struct sbx_engine_call *c, const struct sbx_engine_request *r, s
 	fcntl(c->fd, F_SETFL, 0);
 	setsockopt(c->fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
 	send_request(c->fd, r);
-	if (read_head(c, deadline_of(r), e) == 0)
-		return c->status < 400 ? 0 : refused(c, r, e);
+
+	int status = sbx_http_read_answer(c->fd, deadline_of(r), &(int64_t){ 0 }, e);
+	if (status != -1) {
+		c->status = status;
+		return status < 400 ? 0 : refused(c, r, e);
+	}
 	if (errors == -1 || pread(errors, said, sizeof(said) - 1, 0) <= 0)
 		snprintf(said, sizeof(said), "%.300s",
 		    e->code == SBX_DISCONNECTED ? "the connection ended" : e->msg);
@@ -263,6 +250,7 @@ sbx_engine_tell(const char *address, const char *method, struct sbx_error *e, co
 	va_end(ap);
 
 	SBX_AUTOPUT json_object *answer =
-	    sbx_engine_ask(&(struct sbx_engine_request){ address, method, text, .body = NULL }, e);
+	    sbx_engine_ask(&(struct sbx_engine_request){ .address = address, .method = method, .path = text },
+		e);
 	return answer != NULL ? 0 : -1;
 }

@@ -103,7 +103,10 @@ list_own(const char *address, const char *what, struct sbx_error *e)
 	snprintf(path, sizeof(path),
 	    "/%s/json?all=1&filters=%%7B%%22label%%22:%%5B%%22" SBX_ENGINE_HOME_LABEL "=%s%%22%%5D%%7D", what,
 	    sbx_engine_key());
-	return sbx_engine_ask(&(struct sbx_engine_request){ address, "GET", path, .body = NULL }, e);
+	return sbx_engine_ask(&(struct sbx_engine_request){ .address = address,
+				  .method = "GET",
+				  .path = path },
+	    e);
 }
 
 static int

@@ -1,5 +1,4 @@
 /* The firecracker provider: Firecracker, spoken to over its HTTP API. */
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -9,6 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "kernel/arch.h"
+#include "sbx-boot/provider/carrier.h"
 #include "sbx-boot/provider/provider.h"
 #include "sbx-boot/vm/vm.h"
 #include "wire/message.h"
@@ -16,11 +16,8 @@
 #define OLDEST "1.16.1"
 #define PORT "1024"
 
-enum { MAX_HEADERS = 32, MAX_BODY = 65536 };
-
 static int api = -1;
 static bool stopped;
-static int64_t patience_ms = SBX_REPLY_MS;
 
 static int
 find(char path[PATH_MAX], struct sbx_error *e)
@@ -101,83 +98,39 @@ prepare(struct sbx_vm *vm, struct sbx_error *e)
 	return 0;
 }
 
-/* Returns the status code, with the body. Firecracker always gives a length. */
+/* target is a method and a path. */
 static int
-read_response(struct sbx_buf *body, struct sbx_error *e)
+query(const char *target, const char *body, int64_t ms, struct sbx_report *answer, struct sbx_error *e)
 {
-	int64_t deadline = sbx_now() + patience_ms;
-	long status = 0, len = 0;
+	struct sbx_work_order order = { .job = SBX_JOB_API, .fds = { api }, .fd_count = 1 };
+	SBX_AUTOBUF struct sbx_buf request = { 0 };
 
-	for (int n = 0;; n++) {
-		SBX_AUTOBUF struct sbx_buf line = { 0 };
-		const char *value;
-
-		if (sbx_line_read(api, &line, 4096, deadline, NULL, e) == -1)
-			return -1;
-		if (n == 0 && (value = sbx_after(line.data, "HTTP/1.1 ")) != NULL)
-			status = strtol(value, NULL, 10);
-		if (strncasecmp(line.data, "Content-Length:", strlen("Content-Length:")) == 0)
-			len = strtol(strchr(line.data, ':') + 1, NULL, 10);
-		if (status < 100 || status > 599 || n == MAX_HEADERS || len < 0 || len > MAX_BODY)
-			return sbx_refuse(e, SBX_CORRUPT,
-			    "Firecracker's API gave an answer that makes no sense");
-		if (strcmp(line.data, "\r\n") == 0)
-			break;
-	}
-	for (sbx_buf_puts(body, ""); body->len < (size_t)len;) {
-		ssize_t n = sbx_wait_fd(api, POLLIN, deadline) == 0 ?
-		    read(api, sbx_buf_room(body, (size_t)len), (size_t)len - body->len) :
-		    -1;
-
-		if (n <= 0)
-			return sbx_wire_lost(e, n == 0 ? 0 : errno);
-		sbx_buf_resize(body, body->len + (size_t)n);
-	}
-	return (int)status;
-}
-
-/* target is a method and a path. answer may be NULL. */
-static int
-call(const char *target, const char *body, json_object **answer, struct sbx_error *e)
-{
-	SBX_AUTOBUF struct sbx_buf request = { 0 }, text = { 0 };
-
+	snprintf(order.word, sizeof(order.word), "%s", target);
 	sbx_buf_printf(&request,
 	    "%s HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s", target,
 	    strlen(body), body);
 	if (sbx_write_all(api, request.data, request.len) == -1)
 		return sbx_wire_lost(e, errno);
+	return sbx_vm_hear(&order, sbx_now() + ms, answer, e);
+}
 
-	int status = read_response(&text, e);
-	if (status == -1)
-		return -1;
-
-	SBX_AUTOPUT json_object *parsed = sbx_json_parse(text.data, text.len, e);
-	const char *fault = sbx_json_str(parsed, "fault_message");
-	if (status >= 300)
-		return sbx_refuse(e, SBX_INTERNAL, "Firecracker refused %s: %s", target,
-		    fault != NULL ? fault : text.data);
-	if (answer != NULL)
-		*answer = json_object_get(parsed);
-	return 0;
+static int
+call(const char *target, const char *body, struct sbx_error *e)
+{
+	return query(target, body, SBX_REPLY_MS, &(struct sbx_report){ 0 }, e);
 }
 
 static int
 check_version(struct sbx_vm *vm, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *answer = NULL;
+	struct sbx_report version;
 
-	if (call("GET /version", "", &answer, e) == -1)
+	if (query("GET /version", "", SBX_REPLY_MS, &version, e) == -1)
 		return -1;
-
-	const char *version = sbx_json_str(answer, "firecracker_version");
-	if (version == NULL || strverscmp(version, OLDEST) < 0)
+	if (strverscmp(version.word, OLDEST) < 0)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "%s is version %s, and " OLDEST " or later is needed",
-		    program, version != NULL ? version : "unknown");
-
-	char *rest;
-	long major = strtol(version, &rest, 10);
-	return sbx_vm_check_host(vm, "Firecracker", major, strtol(rest + (*rest == '.'), NULL, 10), e);
+		    program, version.word[0] != '\0' ? version.word : "unknown");
+	return sbx_vm_check_host(vm, "Firecracker", version.word, e);
 }
 
 static int
@@ -206,25 +159,26 @@ configure(const struct sbx_vm *vm, struct sbx_error *e)
 		{ "PUT /actions", "{\"action_type\":\"InstanceStart\"}" },
 	};
 	for (size_t i = 0; i < SBX_COUNT(steps); i++)
-		if (call(steps[i][0], steps[i][1], NULL, e) == -1)
+		if (call(steps[i][0], steps[i][1], e) == -1)
 			return -1;
 	return 0;
 }
 
-/* Until the agent listens, Firecracker answers by closing the connection. */
 static int
 reach_guest(const struct sbx_vm *vm, struct sbx_error *e)
 {
 	static const char hello[] = "CONNECT " PORT "\n";
 
 	do {
-		SBX_AUTOCLOSE int link = sbx_vm_connect(vm, "vsock");
-		SBX_AUTOBUF struct sbx_buf line = { 0 };
+		SBX_AUTOCLOSE int socket = sbx_vm_connect(vm, "vsock");
+		struct sbx_work_order order = { .job = SBX_JOB_VSOCK, .fds = { socket }, .fd_count = 1 };
 
-		if (link != -1 && sbx_write_all(link, hello, strlen(hello)) == 0 &&
-		    sbx_line_read(link, &line, 64, vm->deadline, NULL, e) == 0 &&
-		    sbx_after(line.data, "OK ") != NULL)
-			return sbx_take_fd(&link);
+		if (socket == -1 || sbx_write_all(socket, hello, strlen(hello)) == -1)
+			continue;
+		if (sbx_vm_hear(&order, vm->deadline, &(struct sbx_report){ 0 }, e) == 0)
+			return sbx_take_fd(&socket);
+		if (e->code != SBX_DISCONNECTED && e->code != SBX_TIMEOUT)
+			return -1;
 	} while (sbx_vm_linger(vm, e) == 0);
 	return -1;
 }
@@ -241,7 +195,7 @@ boot_guest(struct sbx_vm *vm, struct sbx_error *e)
 		if (sbx_vm_linger(vm, e) == -1)
 			return -1;
 	if (check_version(vm, e) == -1 ||
-	    (vm->snapshot != NULL ? call("PUT /snapshot/load", load, NULL, e) : configure(vm, e)) == -1)
+	    (vm->snapshot != NULL ? call("PUT /snapshot/load", load, e) : configure(vm, e)) == -1)
 		return -1;
 	return reach_guest(vm, e);
 }
@@ -266,13 +220,11 @@ save(struct sbx_vm *vm, int state, int memory, struct sbx_error *e)
 
 	if (new_state == -1 || new_memory == -1)
 		return sbx_fail(e, errno, "open the VMM's files");
-	if (call("PATCH /vm", "{\"state\":\"Paused\"}", NULL, e) == -1)
+	if (call("PATCH /vm", "{\"state\":\"Paused\"}", e) == -1)
 		return -1;
 	stopped = true;
-	patience_ms = SBX_VM_SAVE_MS;
 
-	int result = call("PUT /snapshot/create", create, NULL, e);
-	patience_ms = SBX_REPLY_MS;
+	int result = query("PUT /snapshot/create", create, SBX_VM_SAVE_MS, &(struct sbx_report){ 0 }, e);
 	if (result == 0 &&
 	    (sbx_copy_squeezed(new_state, state) == -1 || sbx_copy_squeezed(new_memory, memory) == -1))
 		result = sbx_fail(e, errno, "write the snapshot");
@@ -282,11 +234,9 @@ save(struct sbx_vm *vm, int state, int memory, struct sbx_error *e)
 }
 
 static int
-carry_on(struct sbx_vm *vm, int link, struct sbx_error *e)
+carry_on(struct sbx_vm *vm, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int former = link;
-
-	if (stopped && call("PATCH /vm", "{\"state\":\"Resumed\"}", NULL, e) == -1)
+	if (stopped && call("PATCH /vm", "{\"state\":\"Resumed\"}", e) == -1)
 		return -1;
 	stopped = false;
 	return reach_guest(vm, e);
@@ -295,11 +245,23 @@ carry_on(struct sbx_vm *vm, int link, struct sbx_error *e)
 static int
 start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 {
-	static const struct sbx_vmm firecracker = { "--vsock=" PORT, kernel_args, prepare, boot_guest, save,
-		carry_on, true };
+	static const struct sbx_vmm firecracker = { .agent_option = "--vsock=" PORT,
+		.kernel_args = kernel_args,
+		.prepare = prepare,
+		.boot = boot_guest,
+		.save = save,
+		.carry_on = carry_on,
+		.saves_to_files = true };
 
 	return sbx_vm_start(&firecracker, m, boot, e);
 }
 
-const struct sbx_provider sbx_provider_firecracker = { "firecracker", probe, start, sbx_vm_dial,
-	sbx_vm_set_paused, sbx_vm_save, sbx_vm_halt, .installed = installed, .own_kernel = true };
+const struct sbx_provider sbx_provider_firecracker = { .name = "firecracker",
+	.probe = probe,
+	.start = start,
+	.dial = sbx_carrier_dial,
+	.set_paused = sbx_vm_set_paused,
+	.save = sbx_vm_save,
+	.halt = sbx_vm_halt,
+	.installed = installed,
+	.own_kernel = true };

@@ -17,9 +17,9 @@
 #include "jail/mount.h"
 #include "jail/processors.h"
 #include "sbx-boot/collector/leftovers.h"
+#include "sbx-boot/provider/carrier.h"
 #include "sbx-boot/provider/gvisor_spec.h"
 #include "sbx-boot/provider/ns_root.h"
-#include "sbx-boot/provider/piped.h"
 #include "sbx-boot/provider/provider.h"
 #include "sbx-boot/provider/runsc.h"
 #include "state/home.h"
@@ -45,7 +45,7 @@ static struct {
 	int64_t memory;
 	int runsc, parts, agent; /* as read-only mounts */
 	int mount_point;
-	int link[2], errors[2];
+	int stdio[2], errors[2];
 } gv;
 
 static int
@@ -153,14 +153,14 @@ build_cell(int root, struct sbx_error *e)
 }
 
 static int
-enter(void *arg, int link, struct sbx_error *e)
+enter(void *arg, int keeper, struct sbx_error *e)
 {
 	/* With exclusive access gVisor would keep times to itself, and a snapshot would lack them. */
 	static const char *const flags[] = { "--root=/run", "--network=none", "--net-raw", "--ignore-cgroups",
 		"--overlay2=none", "--file-access=shared" };
 	static const char *const command[] = { "run", "--bundle=/", "sbx" };
 	SBX_AUTOLIST struct sbx_list argv = { 0 };
-	int root = sbx_ns_root_mount(&gv.root, link, e);
+	int root = sbx_ns_root_mount(&gv.root, keeper, e);
 
 	if (root == -1 || build_cell(root, e) == -1)
 		return -1;
@@ -171,7 +171,7 @@ enter(void *arg, int link, struct sbx_error *e)
 		sbx_list_add(&argv, "--allow-suid");
 	for (size_t i = 0; i < SBX_COUNT(command); i++)
 		sbx_list_add(&argv, command[i]);
-	return sbx_jail_exec(&gv.ids, (int[]){ gv.link[1], gv.link[1], gv.errors[1] },
+	return sbx_jail_exec(&gv.ids, (int[]){ gv.stdio[1], gv.stdio[1], gv.errors[1] },
 	    open("/runsc", SBX_O_PATH), argv.items, UINT64_MAX, e);
 }
 
@@ -206,7 +206,7 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_limits *l
 	if (sbx_processors_take(&gv.processors, limits->millicpus.value, e) == -1 ||
 	    (geteuid() == 0 && view_programs(e) == -1))
 		return -1;
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gv.link) == -1 ||
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, gv.stdio) == -1 ||
 	    pipe2(gv.errors, O_CLOEXEC) == -1)
 		return sbx_fail(e, errno, "prepare sandboxes/%s", m->id);
 	return 0;
@@ -218,10 +218,10 @@ cut(void)
 	sbx_pidfd_signal(gv.jail.pidfd, SIGKILL);
 }
 
-static const char *
-cause(void)
+static bool
+out_of_memory(void)
 {
-	return sbx_cgroup_oom_kills(gv.cgroup.oom) > 0 ? "ran out of memory" : NULL;
+	return sbx_cgroup_oom_kills(gv.cgroup.oom) > 0;
 }
 
 /*
@@ -263,14 +263,20 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 		-1 ||
 	    sbx_ns_root_send(&gv.root, m, &gv.jail, e) == -1 || sbx_jail_ready(&gv.jail, e) == -1)
 		return -1;
-	sbx_closep(&gv.link[1]);
+	sbx_closep(&gv.stdio[1]);
 	sbx_closep(&gv.errors[1]);
 	sbx_ns_root_settle(&gv.root, &limits);
 	sbx_limits_describe(&limits, sbx_json_get(m->record, "limits"));
 	sbx_json_set_str(m->record, "accounts", "separate");
 	sbx_json_set_str(m->record, "pause", "freezer");
-	if (sbx_piped_start(m,
-		&(struct sbx_piped){ gv.link[0], gv.link[0], gv.errors[0], "runsc", cut, cause }, e) == -1)
+
+	struct sbx_carrier_plan plan = { .console = gv.errors[0],
+		.cut = cut,
+		.out_of_memory = out_of_memory,
+		.messages = { .unstarted = "runsc could not start the sandbox",
+		    .ended = "runsc ended",
+		    .out_of_memory = "runsc ran out of memory" } };
+	if (sbx_carrier_start_piped(m, &plan, gv.stdio[0], e) == -1)
 		return assign_blame(boot, e);
 	sbx_runsc_note_success(&runsc);
 	return limits.millicpus.value != 0 ? sbx_cgroup_set_cpu(&gv.cgroup, limits.millicpus.value, e) : 0;
@@ -295,9 +301,16 @@ save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_e
 static void
 halt(struct sbx_machine *m)
 {
-	sbx_piped_halt();
+	sbx_carrier_expect_end();
+	sbx_carrier_halt();
 	sbx_jail_kill(&gv.jail);
 }
 
-const struct sbx_provider sbx_provider_gvisor = { "gvisor", probe, start, sbx_piped_dial, set_paused, save,
-	halt, .installed = sbx_runsc_installed };
+const struct sbx_provider sbx_provider_gvisor = { .name = "gvisor",
+	.probe = probe,
+	.start = start,
+	.dial = sbx_carrier_dial,
+	.set_paused = set_paused,
+	.save = save,
+	.halt = halt,
+	.installed = sbx_runsc_installed };

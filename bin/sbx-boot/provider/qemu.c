@@ -1,5 +1,6 @@
 /* The qemu provider: QEMU's microvm machine, spoken to over QMP. */
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
@@ -9,10 +10,12 @@
 #include "base/sparse.h"
 #include "base/units.h"
 #include "kernel/arch.h"
+#include "sbx-boot/confined/qemu_stream.h"
+#include "sbx-boot/provider/carrier.h"
 #include "sbx-boot/provider/provider.h"
-#include "sbx-boot/provider/qemu_stream.h"
 #include "sbx-boot/vm/vm.h"
 #include "wire/message.h"
+#include "wire/unix.h"
 
 static int monitor = -1, port = -1;
 static bool stopped;
@@ -143,49 +146,38 @@ prepare(struct sbx_vm *vm, struct sbx_error *e)
 	return 0;
 }
 
-/* Any events come in between, and are passed over. */
-static json_object *
-await_answer(const char *key, struct sbx_error *e)
+static int
+await_answer(const char *key, struct sbx_report *answer, struct sbx_error *e)
 {
-	for (int64_t deadline = sbx_now() + SBX_REPLY_MS; sbx_now() < deadline;) {
-		SBX_AUTOPUT json_object *line = sbx_message_read(monitor, deadline, NULL, e);
-		const char *problem = sbx_json_str(sbx_json_get(line, "error"), "desc");
+	struct sbx_work_order order = { .job = SBX_JOB_QMP, .fds = { monitor }, .fd_count = 1 };
 
-		if (problem != NULL)
-			sbx_error_set(e, SBX_INTERNAL, "QEMU refused a command: %s", problem);
-		if (line == NULL || problem != NULL)
-			return NULL;
-		if (sbx_json_get(line, key) != NULL)
-			return json_object_get(sbx_json_get(line, key));
-	}
-	sbx_wire_lost(e, ETIMEDOUT);
-	return NULL;
+	snprintf(order.word, sizeof(order.word), "%s", key);
+	return sbx_vm_hear(&order, sbx_now() + SBX_REPLY_MS, answer, e);
 }
 
 /* arguments is JSON, and passed may be -1. */
-static json_object *
-query(const char *name, const char *arguments, int passed, struct sbx_error *e)
+static int
+query(const char *name, const char *arguments, int passed, struct sbx_report *answer, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *request = sbx_json_object();
+	SBX_AUTOBUF struct sbx_buf line = { 0 };
 
-	sbx_json_set_str(request, "execute", name);
-	sbx_json_set(request, "arguments", sbx_json_parse(arguments, strlen(arguments), e));
-	return sbx_message_send(monitor, request, passed, e) == 0 ? await_answer("return", e) : NULL;
+	sbx_buf_printf(&line, "{\"execute\":\"%s\",\"arguments\":%s}\n", name, arguments);
+	if (sbx_send_fds(monitor, line.data, line.len, &passed, passed != -1) != (ssize_t)line.len)
+		return sbx_wire_lost(e, errno);
+	return await_answer("return", answer, e);
 }
 
 static int
 command(const char *name, const char *arguments, int passed, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *answer = query(name, arguments, passed, e);
-
-	return answer != NULL ? 0 : -1;
+	return query(name, arguments, passed, &(struct sbx_report){ 0 }, e);
 }
 
 /* Returns our end of the stream on which a migration in or out has begun. */
 static int
 migrate(const char *how, struct sbx_error *e)
 {
-	struct timeval patience = { SBX_REPLY_MS / 1000, 0 };
+	struct timeval patience = { .tv_sec = SBX_REPLY_MS / 1000 };
 	int pair[2];
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == -1)
@@ -206,12 +198,12 @@ static int
 await_status(const struct sbx_vm *vm, const char *question, const char *const *wanted, struct sbx_error *e)
 {
 	do {
-		SBX_AUTOPUT json_object *answer = query(question, "{}", -1, e);
+		struct sbx_report answer;
 
-		if (answer == NULL)
+		if (query(question, "{}", -1, &answer, e) == -1)
 			return -1;
 		for (int i = 0; wanted[i] != NULL; i++)
-			if (sbx_json_is(answer, "status", wanted[i]))
+			if (strcmp(answer.word, wanted[i]) == 0)
 				return i;
 	} while (sbx_vm_linger(vm, e) == 0);
 	return -1;
@@ -235,17 +227,23 @@ load(const struct sbx_vm *vm, struct sbx_error *e)
 }
 
 static int
+share_port(struct sbx_error *e)
+{
+	int copy = fcntl(port, F_DUPFD_CLOEXEC, 0);
+
+	return copy != -1 ? copy : sbx_fail(e, errno, "reach the guest");
+}
+
+static int
 boot_guest(struct sbx_vm *vm, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *greeting = await_answer("QMP", e);
-	json_object *version = sbx_json_get(sbx_json_get(greeting, "version"), "qemu");
+	struct sbx_report greeting;
 
-	if (greeting == NULL ||
-	    sbx_vm_check_host(vm, "QEMU", sbx_json_int(version, "major", 0),
-		sbx_json_int(version, "minor", 0), e) == -1 ||
+	if (await_answer("QMP", &greeting, e) == -1 ||
+	    sbx_vm_check_host(vm, "QEMU", greeting.word, e) == -1 ||
 	    command("qmp_capabilities", "{}", -1, e) == -1 || (vm->snapshot != NULL && load(vm, e) == -1))
 		return -1;
-	return port;
+	return share_port(e);
 }
 
 static int
@@ -263,8 +261,11 @@ save(struct sbx_vm *vm, int state, int memory, struct sbx_error *e)
 	if (stream == -1)
 		return -1;
 
-	int split = sbx_qemu_split(stream,
-	    &(struct sbx_qemu_parts){ state, memory, vm->memory_mib * SBX_MIB, SBX_VM_MAX_STATE }, e);
+	struct sbx_work_order order = { .job = SBX_JOB_SPLIT,
+		.fds = { stream, state, memory },
+		.fd_count = 3,
+		.memory_bytes = vm->memory_mib * SBX_MIB };
+	int split = sbx_vm_hear(&order, vm->deadline, &(struct sbx_report){ 0 }, e);
 	sbx_closep(&stream);
 
 	int end = await_status(vm, "query-migrate", ends, split == 0 ? e : &later);
@@ -275,7 +276,7 @@ save(struct sbx_vm *vm, int state, int memory, struct sbx_error *e)
 
 /* QEMU calls a migration over a moment before it lets the guest be started again. */
 static int
-carry_on(struct sbx_vm *vm, int link, struct sbx_error *e)
+carry_on(struct sbx_vm *vm, struct sbx_error *e)
 {
 	if (stopped &&
 	    (await_status(vm, "query-status", (const char *[]){ "paused", "postmigrate", "running", NULL },
@@ -283,17 +284,28 @@ carry_on(struct sbx_vm *vm, int link, struct sbx_error *e)
 		command("cont", "{}", -1, e) == -1))
 		return -1;
 	stopped = false;
-	return link;
+	return share_port(e);
 }
 
 static int
 start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 {
-	static const struct sbx_vmm qemu = { "--serial=1", kernel_args, prepare, boot_guest, save, carry_on,
-		false };
+	static const struct sbx_vmm qemu = { .agent_option = "--serial=1",
+		.kernel_args = kernel_args,
+		.prepare = prepare,
+		.boot = boot_guest,
+		.save = save,
+		.carry_on = carry_on };
 
 	return sbx_vm_start(&qemu, m, boot, e);
 }
 
-const struct sbx_provider sbx_provider_qemu = { "qemu", probe, start, sbx_vm_dial, sbx_vm_set_paused,
-	sbx_vm_save, sbx_vm_halt, .installed = installed, .own_kernel = true };
+const struct sbx_provider sbx_provider_qemu = { .name = "qemu",
+	.probe = probe,
+	.start = start,
+	.dial = sbx_carrier_dial,
+	.set_paused = sbx_vm_set_paused,
+	.save = sbx_vm_save,
+	.halt = sbx_vm_halt,
+	.installed = installed,
+	.own_kernel = true };

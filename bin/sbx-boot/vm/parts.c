@@ -201,9 +201,12 @@ processor(const struct sbx_vm *vm)
 }
 
 int
-sbx_vm_check_host(struct sbx_vm *vm, const char *name, int64_t major, int64_t minor, struct sbx_error *e)
+sbx_vm_check_host(struct sbx_vm *vm, const char *name, const char *version, struct sbx_error *e)
 {
-	snprintf(vm->vmm, sizeof(vm->vmm), "%s %lld.%lld", name, (long long)major, (long long)minor);
+	char *rest;
+	long major = strtol(version, &rest, 10), minor = strtol(rest + (*rest == '.'), NULL, 10);
+
+	snprintf(vm->vmm, sizeof(vm->vmm), "%s %ld.%ld", name, major, minor);
 	if (vm->snapshot != NULL &&
 	    (sbx_snapshot_check_need(vm->snapshot->meta, "vmm", vm->vmm, e) == -1 ||
 		sbx_snapshot_check_need(vm->snapshot->meta, "processor", processor(vm), e) == -1))

@@ -11,23 +11,20 @@
 #include "base/units.h"
 #include "kernel/arch.h"
 #include "kernel/kernel.h"
-#include "sbx-boot/keeper/console.h"
+#include "mux/mux.h"
 #include "sbx-boot/provider/carrier.h"
-#include "state/ended.h"
 #include "wire/message.h"
 #include "wire/unix.h"
 
 enum { MAX_MIB = 1 << 20, MAX_CPUS = 32 };
-enum { SILENCE_MS = 30000 };
+enum { SILENCE_MS = 30000, GLANCE_MS = 100 };
 
 static struct sbx_vm vm = { .inherited = { -1, -1 }, .run = -1 };
 static struct {
 	const struct sbx_vmm *vmm;
-	const char *id;
 	int unwanted[3];
 	int64_t patience_ms;
-	struct sbx_carrier carrier;
-	atomic_bool flooded, stopping;
+	struct sbx_parser reader;
 } keeper;
 
 int
@@ -59,11 +56,40 @@ sbx_vm_probe(const struct sbx_boot *boot, struct sbx_error *e)
 int
 sbx_vm_linger(const struct sbx_vm *machine, struct sbx_error *e)
 {
-	int exited = sbx_await_fd(keeper.unwanted, machine->jail.pidfd, sbx_now() + 2, e);
+	if (sbx_carrier_check(e) == -1)
+		return -1;
 
+	int exited = sbx_await_fd(keeper.unwanted, machine->jail.pidfd, sbx_now() + 2, e);
 	if (exited != 0)
 		return exited == 1 ? sbx_wire_lost(e, 0) : -1;
 	return sbx_now() < machine->deadline ? 0 : sbx_refuse(e, SBX_TIMEOUT, SBX_TOO_SLOW);
+}
+
+/*
+ * The reader is not the carrier, which a guest can reach, and which must therefore never hold a VMM's monitor
+ * or a snapshot's files. It is stopped after each step of a machine's life, and lets go of those then.
+ */
+int
+sbx_vm_hear(const struct sbx_work_order *order, int64_t deadline, struct sbx_report *report,
+    struct sbx_error *e)
+{
+	int64_t max_file = vm.memory_mib * SBX_MIB + SBX_VM_MAX_STATE;
+	int heard = 0;
+
+	if ((keeper.reader.pid == 0 &&
+		sbx_parser_start(&keeper.reader, "sbx-vmm-reader", max_file, e) == -1) ||
+	    sbx_parser_order(&keeper.reader, order, e) == -1)
+		return -1;
+	while (heard == 0) {
+		heard = sbx_await_fd(keeper.unwanted, keeper.reader.socket,
+		    SBX_MIN(deadline, sbx_now() + GLANCE_MS), e);
+		if (heard == 0)
+			heard = sbx_now() < deadline ? sbx_carrier_check(e) : sbx_wire_lost(e, ETIMEDOUT);
+	}
+	if (heard == 1)
+		return sbx_parser_report(&keeper.reader, 0, report, e) != -1 ? 0 : -1;
+	sbx_parser_stop(&keeper.reader);
+	return -1;
 }
 
 /* A VMM that has been taken over could have put a link there, to some socket of the host's. */
@@ -85,38 +111,15 @@ sbx_vm_connect(const struct sbx_vm *machine, const char *name)
 }
 
 static void
-on_flood(void)
+cut(void)
 {
-	keeper.flooded = true;
 	sbx_pidfd_signal(vm.jail.pidfd, SIGKILL);
 }
 
-/* Ends the VMM, and turns a bare lost connection into the reason for it. */
-static void
-explain(struct sbx_error *e, const char *lost)
+static bool
+out_of_memory(void)
 {
-	/* A VMM that is on its way out may have last words. */
-	if (e->code == SBX_DISCONNECTED)
-		sbx_wait_fd(vm.jail.pidfd, POLLIN, sbx_now() + 1000);
-	sbx_pidfd_signal(vm.jail.pidfd, SIGKILL);
-	if (keeper.flooded)
-		sbx_error_set(e, SBX_LIMIT, "the guest flooded its console");
-	else if (e->code == SBX_DISCONNECTED && sbx_cgroup_oom_kills(vm.cgroup.oom) > 0)
-		sbx_error_set(e, SBX_LIMIT, "its VMM ran out of memory");
-	else if (e->code == SBX_DISCONNECTED)
-		sbx_error_set(e, SBX_DISCONNECTED, "%s", lost);
-	sbx_console_explain(e);
-}
-
-static void
-on_failure(const struct sbx_error *failure)
-{
-	struct sbx_error e = *failure;
-
-	if (keeper.stopping)
-		return;
-	explain(&e, "its virtual machine stopped");
-	sbx_ended_note(keeper.id, e.msg);
+	return sbx_cgroup_oom_kills(vm.cgroup.oom) > 0;
 }
 
 static int
@@ -130,11 +133,36 @@ launch(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	vm.console = console[1];
 
 	bool started = sbx_vm_assemble(&vm, keeper.vmm, m, boot, &lock, e) == 0 &&
-	    keeper.vmm->prepare(&vm, e) == 0 && sbx_vm_confine(&vm, m, e) == 0;
+	    keeper.vmm->prepare(&vm, e) == 0 && sbx_vm_jail(&vm, m, e) == 0;
 	sbx_closep(&vm.console);
 	sbx_closep(&vm.inherited[0]);
 	sbx_closep(&vm.inherited[1]);
-	return started ? sbx_console_start(console[0], m->dir, on_flood, e) : -1;
+
+	struct sbx_carrier_plan plan = { .console = console[0],
+		.flood_is_fatal = true,
+		/* Each stream takes some of the guest's memory. */
+		.max_streams = (size_t)SBX_MIN(vm.memory_mib, SBX_MUX_MAX_STREAMS),
+		.patience_ms = SILENCE_MS,
+		.cut = cut,
+		.out_of_memory = out_of_memory,
+		.messages = { .unstarted = "the virtual machine stopped as it started",
+		    .ended = "its virtual machine stopped",
+		    .out_of_memory = "its VMM ran out of memory" } };
+	return started ? sbx_carrier_start(m, &plan, e) : -1;
+}
+
+/* Runs the VMM's boot or carry_on, and returns once the agent has spoken. */
+static int
+reach_agent(int (*run_guest)(struct sbx_vm *, struct sbx_error *), bool same_guest, struct sbx_error *e)
+{
+	vm.deadline = sbx_now() + keeper.patience_ms;
+
+	SBX_AUTOCLOSE int socket = run_guest(&vm, e);
+	sbx_parser_stop(&keeper.reader);
+	if (socket == -1 ||
+	    ((same_guest || vm.snapshot != NULL) && sbx_mux_rejoin(socket, same_guest, e) == -1))
+		return -1;
+	return sbx_carrier_connect(socket, socket, keeper.unwanted, vm.deadline, e);
 }
 
 int
@@ -142,31 +170,15 @@ sbx_vm_start(const struct sbx_vmm *vmm, struct sbx_machine *m, const struct sbx_
     struct sbx_error *e)
 {
 	keeper.vmm = vmm;
-	keeper.id = m->id;
 	memcpy(keeper.unwanted, m->unwanted, sizeof(keeper.unwanted));
 	if (sbx_boot_timeout(&keeper.patience_ms, e) == -1 || launch(m, boot, e) == -1)
 		return -1;
-	vm.deadline = sbx_now() + keeper.patience_ms;
-
-	int link = vmm->boot(&vm, e);
-	if (link == -1 || (vm.snapshot != NULL && sbx_mux_rejoin(link, false, e) == -1) ||
-	    sbx_await_guest(keeper.unwanted, link, vm.deadline, e) == -1) {
-		explain(e, "the virtual machine stopped as it started");
+	if (reach_agent(vmm->boot, false, e) == -1) {
+		sbx_carrier_explain(e, SBX_DISCONNECTED);
 		return -1;
 	}
 	memset(keeper.unwanted, -1, sizeof(keeper.unwanted));
-	if (sbx_vm_throttle(&vm, e) == -1)
-		return -1;
-	/* Each stream takes some of the guest's memory. */
-	keeper.carrier.mux = (struct sbx_mux){ link,
-		.max_streams = (size_t)SBX_MIN(vm.memory_mib, SBX_MUX_MAX_STREAMS), SILENCE_MS, on_failure };
-	return sbx_carrier_start(&keeper.carrier, e);
-}
-
-int
-sbx_vm_dial(struct sbx_machine *m, struct sbx_error *e)
-{
-	return sbx_channel_dial(keeper.carrier.channel, e);
+	return sbx_vm_throttle(&vm, e);
 }
 
 /* Leaves the guest with its workload frozen and no byte on its way, which is how a snapshot must find it. */
@@ -175,21 +187,13 @@ park(struct sbx_machine *m, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new("freeze");
 
-	if (sbx_machine_call(m, request, e) == -1 || sbx_mux_park(keeper.carrier.channel, e) == -1)
-		return -1;
-	sbx_carrier_join(&keeper.carrier);
-	return keeper.carrier.mux.parked != NULL ? 0 : sbx_wire_lost(e, 0);
+	return sbx_machine_call(m, request, e) == 0 ? sbx_carrier_park(e) : -1;
 }
 
 static int
 rejoin(struct sbx_machine *m, struct sbx_error *e)
 {
-	vm.deadline = sbx_now() + keeper.patience_ms;
-	if (sbx_vm_reclaim_disk(&vm, e) == -1 ||
-	    (keeper.carrier.mux.link = keeper.vmm->carry_on(&vm, keeper.carrier.mux.link, e)) == -1 ||
-	    sbx_mux_rejoin(keeper.carrier.mux.link, true, e) == -1 ||
-	    sbx_await_guest(keeper.unwanted, keeper.carrier.mux.link, vm.deadline, e) == -1 ||
-	    sbx_carrier_resume(&keeper.carrier, e) == -1)
+	if (sbx_vm_reclaim_disk(&vm, e) == -1 || reach_agent(keeper.vmm->carry_on, true, e) == -1)
 		return -1;
 	return sbx_machine_catch_up(m, e);
 }
@@ -200,12 +204,8 @@ sbx_vm_set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e)
 {
 	if ((paused ? park(m, e) : rejoin(m, e)) == 0)
 		return 0;
-	if (paused && e->code == SBX_LIMIT)
-		return -1;
-	if (keeper.carrier.running || keeper.carrier.mux.parked == NULL)
-		sbx_pidfd_signal(vm.jail.pidfd, SIGKILL);
-	else
-		on_failure(e);
+	if (!paused || e->code != SBX_LIMIT)
+		sbx_carrier_give_up(e);
 	return -1;
 }
 
@@ -213,14 +213,18 @@ int
 sbx_vm_save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e)
 {
 	vm.deadline = sbx_now() + SBX_VM_SAVE_MS;
-	return sbx_vm_store(&vm, keeper.vmm, data, meta, last, e);
+
+	int result = sbx_vm_store(&vm, keeper.vmm, data, meta, last, e);
+	sbx_parser_stop(&keeper.reader);
+	return result;
 }
 
 void
 sbx_vm_halt(struct sbx_machine *m)
 {
-	/* If it has died by itself, the thread is about to note why. */
-	keeper.stopping = vm.jail.pid == 0 || sbx_wait_fd(vm.jail.pidfd, POLLIN, 0) == -1;
+	/* If it has died by itself, the reason is about to be noted. */
+	if (vm.jail.pid == 0 || sbx_wait_fd(vm.jail.pidfd, POLLIN, 0) == -1)
+		sbx_carrier_expect_end();
 	sbx_jail_kill(&vm.jail);
-	sbx_carrier_join(&keeper.carrier);
+	sbx_carrier_halt();
 }

@@ -3,6 +3,7 @@
 
 #include "jail/cgroup.h"
 #include "jail/jail.h"
+#include "sbx-boot/confined/process.h"
 #include "sbx-boot/keeper/keeper.h"
 
 /* The files that a VMM sees: the first two for a boot, or the next two for a restore. */
@@ -34,7 +35,7 @@ struct sbx_vm {
 	struct sbx_list argv;
 	int inherited[2];      /* descriptors that argv names, or -1 */
 	int console;	       /* the same, and its stdout and stderr too */
-	bool maps_memory_only; /* it asks to write SBX_VM_MEMORY, but never does; see confine.c */
+	bool maps_memory_only; /* it asks to write SBX_VM_MEMORY, but never does; see jail.c */
 	struct sbx_vm_file files[6];
 	size_t file_count;
 
@@ -54,12 +55,12 @@ struct sbx_vmm {
 	const char *(*kernel_args)(void); /* its own, each after a space */
 	/* Fills program, kvm, argv and inherited. */
 	int (*prepare)(struct sbx_vm *vm, struct sbx_error *e);
-	/* With the VMM started: boots or restores the guest, and returns the byte stream that leads to it. */
+	/* With the VMM started: boots or restores the guest, and returns a new socket that leads to it. */
 	int (*boot)(struct sbx_vm *vm, struct sbx_error *e);
 	/* Stops the guest, and fills two empty files. */
 	int (*save)(struct sbx_vm *vm, int state, int memory, struct sbx_error *e);
-	/* Lets it run if it was stopped, and returns the stream again. It takes over the former one. */
-	int (*carry_on)(struct sbx_vm *vm, int link, struct sbx_error *e);
+	/* Lets it run if it was stopped, and returns a new socket again. */
+	int (*carry_on)(struct sbx_vm *vm, struct sbx_error *e);
 	bool saves_to_files;
 };
 
@@ -71,13 +72,15 @@ int sbx_vm_probe(const struct sbx_boot *boot, struct sbx_error *e);
 /* A provider's functions. */
 int sbx_vm_start(const struct sbx_vmm *vmm, struct sbx_machine *m, const struct sbx_boot *boot,
     struct sbx_error *e);
-int sbx_vm_dial(struct sbx_machine *m, struct sbx_error *e);
 int sbx_vm_set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e);
 int sbx_vm_save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e);
 void sbx_vm_halt(struct sbx_machine *m);
 
 /* Waits a moment before another try. Fails if the VMM has exited or the deadline has passed. */
 int sbx_vm_linger(const struct sbx_vm *vm, struct sbx_error *e);
+/* Has a confined process read from the VMM, and waits for its report. */
+int sbx_vm_hear(const struct sbx_work_order *order, int64_t deadline, struct sbx_report *report,
+    struct sbx_error *e);
 /* Connects to a socket that the VMM has made in /run. Returns -1 with errno set. */
 int sbx_vm_connect(const struct sbx_vm *vm, const char *name);
 
@@ -93,11 +96,11 @@ int sbx_vm_store(struct sbx_vm *vm, const struct sbx_vmm *vmm, int data, json_ob
 /* Makes the disk writable again, in case a last save was given up. QEMU opens it anew to carry on. */
 int sbx_vm_reclaim_disk(const struct sbx_vm *vm, struct sbx_error *e);
 /* Notes the VMM's release, and refuses a snapshot that is for another, or for another processor. */
-int sbx_vm_check_host(struct sbx_vm *vm, const char *name, int64_t major, int64_t minor, struct sbx_error *e);
+int sbx_vm_check_host(struct sbx_vm *vm, const char *name, const char *version, struct sbx_error *e);
 
-/* confine.c: the jail. */
+/* jail.c: the jail. */
 
 /* Starts vm->program with vm->argv. */
-int sbx_vm_confine(struct sbx_vm *vm, struct sbx_machine *m, struct sbx_error *e);
+int sbx_vm_jail(struct sbx_vm *vm, struct sbx_machine *m, struct sbx_error *e);
 /* Holds the VMM to a fraction of a processor, if that was asked for. A boot would crawl under it. */
 int sbx_vm_throttle(const struct sbx_vm *vm, struct sbx_error *e);

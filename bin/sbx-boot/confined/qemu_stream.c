@@ -1,6 +1,6 @@
 /* The stream is a header, sections that hold memory, and sections that hold devices. Numbers are big-endian.
  */
-#include "sbx-boot/provider/qemu_stream.h"
+#include "sbx-boot/confined/qemu_stream.h"
 
 #include <string.h>
 
@@ -136,9 +136,9 @@ take_entries(struct splitter *s)
 			return 0;
 		if (flags != SIZES && flags != FLUSH && kind != ZERO && kind != PAGE)
 			return garbled(s);
-		if (flags != FLUSH &&
-		    (flags == SIZES ? take_sizes(s, word - flags) :
-				      take_page(s, start, word - flags, flags)) == -1)
+		if (flags == SIZES && take_sizes(s, word - flags) == -1)
+			return -1;
+		if ((kind == ZERO || kind == PAGE) && take_page(s, start, word - flags, flags) == -1)
 			return -1;
 	}
 }
@@ -187,7 +187,7 @@ split(struct splitter *s)
 int
 sbx_qemu_split(int stream, const struct sbx_qemu_parts *parts, struct sbx_error *e)
 {
-	struct splitter s = { stream, parts, .e = e };
+	struct splitter s = { .stream = stream, .parts = parts, .e = e };
 	int result = split(&s);
 
 	sbx_buf_free(&s.in);

@@ -102,7 +102,7 @@ limit_files(void)
 }
 
 static int
-enter(void *arg, int link, struct sbx_error *e)
+enter(void *arg, int keeper, struct sbx_error *e)
 {
 	static const char *const options[] = { "mode", "755", "size", "1m", "nr_inodes", "128", NULL };
 	const struct cell *c = arg;
@@ -148,7 +148,7 @@ own_kvm_node(const struct sbx_idmap *ids, struct sbx_error *e)
 }
 
 int
-sbx_vm_confine(struct sbx_vm *vm, struct sbx_machine *m, struct sbx_error *e)
+sbx_vm_jail(struct sbx_vm *vm, struct sbx_machine *m, struct sbx_error *e)
 {
 	static struct cell c;
 	struct sbx_limits limits = { .millicpus.value = (vm->cpus + 1) * 1000,
