@@ -3,44 +3,67 @@
 
 #include <string.h>
 
-const struct sbx_job_option sbx_job_options[] = {
-	{ "provider", 'p', SBX_STEP_BOOT, SBX_JOB_TEXT },
-	{ "image", 'i', SBX_STEP_BOOT, SBX_JOB_TEXT },
-	{ "min-isolation", 0, SBX_STEP_BOOT, SBX_JOB_TEXT },
-	{ "label", 0, SBX_STEP_BOOT, SBX_JOB_LABELS },
-	{ "cpus", 0, SBX_STEP_BOOT, SBX_JOB_AMOUNT },
-	{ "memory", 0, SBX_STEP_BOOT, SBX_JOB_AMOUNT },
-	{ "pids", 0, SBX_STEP_BOOT, SBX_JOB_AMOUNT },
-	{ "disk", 0, SBX_STEP_BOOT, SBX_JOB_AMOUNT },
-	{ "ttl", 0, SBX_STEP_BOOT, SBX_JOB_AMOUNT },
-	{ "fs-root", 0, SBX_STEP_BOOT, SBX_JOB_TEXT },
-	{ "allow", 0, SBX_STEP_EGRESS, SBX_JOB_LIST },
-	{ "deny", 0, SBX_STEP_EGRESS, SBX_JOB_LIST },
-	{ "allow-private", 0, SBX_STEP_EGRESS, SBX_JOB_LIST },
-	{ "policy", 0, SBX_STEP_EGRESS, SBX_JOB_LIST },
-	{ "dns", 0, SBX_STEP_EGRESS, SBX_JOB_LIST },
-	{ "resolve", 0, SBX_STEP_EGRESS, SBX_JOB_LIST },
-	{ "upstream", 0, SBX_STEP_EGRESS, SBX_JOB_TEXT },
-	{ "resolver", 0, SBX_STEP_EGRESS, SBX_JOB_TEXT },
-	{ "idle-timeout", 0, SBX_STEP_EGRESS, SBX_JOB_AMOUNT },
-	{ "max-connections", 0, SBX_STEP_EGRESS, SBX_JOB_AMOUNT },
-	{ "user", 'u', SBX_STEP_EXEC, SBX_JOB_TEXT },
-	{ "workdir", 'w', SBX_STEP_EXEC, SBX_JOB_TEXT },
-	{ "timeout", 0, SBX_STEP_EXEC, SBX_JOB_AMOUNT },
-	{ "tty", 't', SBX_STEP_EXEC, SBX_JOB_FLAG },
-	{ "entrypoint", 0, SBX_STEP_EXEC, SBX_JOB_FLAG },
-	{ "inherit-env", 0, SBX_STEP_EXEC, SBX_JOB_FLAG },
-	{ "env", 'e', SBX_STEP_EXEC, SBX_JOB_ENV },
-	{ "env-file", 0, SBX_STEP_OWN, SBX_JOB_ENV_FILE },
-	{ "with-git", 0, SBX_STEP_GET, SBX_JOB_FLAG },
-	{ "force", 0, SBX_STEP_GET, SBX_JOB_FLAG },
-	{ "command", 'c', SBX_STEP_OWN, SBX_JOB_TEXT },
-	{ "from", 0, SBX_STEP_OWN, SBX_JOB_TEXT },
-	{ "pool", 0, SBX_STEP_OWN, SBX_JOB_TEXT },
-	{ "put", 0, SBX_STEP_OWN, SBX_JOB_LIST },
-	{ "get", 0, SBX_STEP_OWN, SBX_JOB_LIST },
-	{ NULL, 0, SBX_STEP_OWN, SBX_JOB_TEXT },
+#include "cli/spec.h"
+
+/* A job's variables are its command's, so these hide the spec's fields of the same names. */
+struct sbx_job_option sbx_job_options[SBX_JOB_MAX_OPTIONS] = {
+	{ .name = "user", .value = 'u', .step = SBX_STEP_EXEC, .type = SBX_JOB_TEXT },
+	{ .name = "workdir", .value = 'w', .step = SBX_STEP_EXEC, .type = SBX_JOB_TEXT },
+	{ .name = "timeout", .step = SBX_STEP_EXEC, .type = SBX_JOB_AMOUNT },
+	{ .name = "tty", .value = 't', .step = SBX_STEP_EXEC, .type = SBX_JOB_FLAG },
+	{ .name = "entrypoint", .step = SBX_STEP_EXEC, .type = SBX_JOB_FLAG },
+	{ .name = "inherit-env", .step = SBX_STEP_EXEC, .type = SBX_JOB_FLAG },
+	{ .name = "env", .value = 'e', .step = SBX_STEP_EXEC, .type = SBX_JOB_ENV },
+	{ .name = "env-file", .step = SBX_STEP_OWN, .type = SBX_JOB_ENV_FILE },
+	{ .name = "with-git", .step = SBX_STEP_GET, .type = SBX_JOB_FLAG },
+	{ .name = "force", .step = SBX_STEP_GET, .type = SBX_JOB_FLAG },
+	{ .name = "command", .value = 'c', .step = SBX_STEP_OWN, .type = SBX_JOB_TEXT },
+	{ .name = "pool", .step = SBX_STEP_OWN, .type = SBX_JOB_TEXT },
+	{ .name = "put", .step = SBX_STEP_OWN, .type = SBX_JOB_LIST },
+	{ .name = "get", .step = SBX_STEP_OWN, .type = SBX_JOB_LIST },
 };
+
+static struct sbx_job_option
+option_of(const struct sbx_spec_field *f)
+{
+	struct sbx_job_option o = { .name = f->option,
+		.value = f->letter != 0 ? f->letter : SBX_OPT_FIELD + (int)(f - sbx_spec_fields),
+		.of_spec = true,
+		.step = SBX_STEP_BOOT,
+		.type = SBX_JOB_TEXT };
+
+	if (f->flags & SBX_NETWORK)
+		o.step = SBX_STEP_POLICY;
+	else if (f->flags & SBX_SOURCE)
+		o.step = SBX_STEP_OWN;
+	if (f->type == SBX_TYPE_FLAG)
+		o.type = SBX_JOB_FLAG;
+	else if (f->type == SBX_TYPE_LABELS)
+		o.type = SBX_JOB_LABELS;
+	else if (f->flags & SBX_REPEATED)
+		o.type = SBX_JOB_LIST;
+	else if (strcmp(f->value, "N") == 0 || strcmp(f->value, "SIZE") == 0 || strcmp(f->value, "TIME") == 0)
+		o.type = SBX_JOB_AMOUNT;
+	return o;
+}
+
+void
+sbx_job_options_init(void)
+{
+	for (int i = 0; sbx_job_options[i].name != NULL; i++)
+		if (sbx_job_options[i].value == 0)
+			sbx_job_options[i].value = SBX_OPT_JOB + i;
+	SBX_EACH_FIELD(f) {
+		struct sbx_job_option *o = sbx_job_options;
+
+		if (f->option == NULL || (f->flags & SBX_NOT_FOR_JOBS))
+			continue;
+		while (o->name != NULL && strcmp(o->name, f->option) != 0)
+			o++;
+		if (o->name == NULL)
+			*o = option_of(f);
+	}
+}
 
 /* The names that other records use for the same things. */
 static const char *const aliases[][2] = { { "labels", "label" }, { "cwd", "workdir" },
@@ -117,8 +140,7 @@ take(json_object *settings, const struct sbx_job_option *option, json_object *ho
 	json_object *value = sbx_json_get(holder, field);
 	const char *word = option->type == SBX_JOB_AMOUNT ? text_or_number(value) : sbx_json_as_str(value);
 
-	/* sbx-exec reads a job's variables itself, so that none is seen in ps(1) or names one of the host's.
-	 */
+	/* sbx-exec reads a job's variables itself, so none is seen in ps(1) or names one of the host's. */
 	if (value == NULL || option->type == SBX_JOB_ENV)
 		return 0;
 	if (option->type == SBX_JOB_ENV_FILE)
@@ -169,10 +191,14 @@ sbx_job_settings(json_object *job, struct sbx_error *e)
 
 	SBX_JSON_EACH(job, field) {
 		const struct sbx_job_option *option = find_option(field.key);
-		int result = option != NULL	     ? take(settings, option, job, field.key, e) :
-		    strcmp(field.key, "limits") == 0 ? take_limits(settings, field.val, e) :
-						       sbx_job_check_spelling(field.key, e);
+		int result;
 
+		if (option != NULL)
+			result = take(settings, option, job, field.key, e);
+		else if (strcmp(field.key, "limits") == 0)
+			result = take_limits(settings, field.val, e);
+		else
+			result = sbx_job_check_spelling(field.key, e);
 		if (result == -1)
 			return NULL;
 	}

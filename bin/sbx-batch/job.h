@@ -1,13 +1,15 @@
 /* A job: a record whose fields are named after the options of sbx-run. See sbx-batch(1). */
 #pragma once
 
-#include "json/json.h"
+#include "cli/run.h"
+#include "spec/spec.h"
 
-enum sbx_job_step { SBX_STEP_BOOT, SBX_STEP_EGRESS, SBX_STEP_EXEC, SBX_STEP_GET, SBX_STEP_OWN };
+enum sbx_job_step { SBX_STEP_BOOT, SBX_STEP_POLICY, SBX_STEP_EXEC, SBX_STEP_GET, SBX_STEP_OWN };
 
 struct sbx_job_option {
 	const char *name; /* NULL ends the table */
-	char letter;	  /* or 0 */
+	int value;	  /* what getopt returns for it */
+	bool of_spec;
 	enum sbx_job_step step;
 	enum {
 		SBX_JOB_TEXT,
@@ -20,15 +22,18 @@ struct sbx_job_option {
 	} type;
 };
 
-extern const struct sbx_job_option sbx_job_options[];
+enum { SBX_JOB_MAX_OPTIONS = 128, SBX_OPT_JOB = 0x180, SBX_NOT_FOR_JOBS = SBX_UNIQUE | SBX_NO_RUN };
+
+/* The options of a command and its files, and after sbx_job_options_init those of the spec too. */
+extern struct sbx_job_option sbx_job_options[SBX_JOB_MAX_OPTIONS];
+void sbx_job_options_init(void);
 
 /* The arguments for each tool that a job needs. */
 struct sbx_plan {
-	struct sbx_list boot, egress, exec; /* the second is empty if there is no network */
-	struct sbx_list puts, gets;	    /* each source, followed by its destination */
-	struct sbx_list getting;	    /* the options of each get */
-	struct sbx_list user, from;	    /* one word or none */
-	json_object *command;		    /* the fields that sbx-exec reads */
+	struct sbx_list boot, exec;
+	struct sbx_list user, from; /* one word or none */
+	json_object *command;	    /* the fields that sbx-exec reads */
+	struct sbx_run steps;
 };
 
 #define SBX_AUTOPLAN SBX_AUTO(sbx_plan_free)

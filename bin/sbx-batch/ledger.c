@@ -34,11 +34,11 @@ prepare(struct ledger *l, json_object *job, struct sbx_error *e)
 
 	if (sbx_job_plan(job, l->batch->defaults, &plan, e) == -1)
 		return -1;
-	for (size_t i = 0; i < plan.puts.len; i += 2)
-		if (sbx_spool_is_within(&l->spool, plan.puts.items[i]))
+	for (size_t i = 0; i < plan.steps.puts.len; i += 2)
+		if (sbx_spool_is_within(&l->spool, plan.steps.puts.items[i]))
 			return sbx_refuse(e, SBX_INVALID,
 			    "to put %s would show the sandbox all jobs and results: give --shared a directory outside it",
-			    plan.puts.items[i]);
+			    plan.steps.puts.items[i]);
 	return plan.from.len > 0 ? send_snapshot(l, plan.from.items[0], e) : 0;
 }
 
@@ -101,7 +101,10 @@ take_report(size_t number, enum sbx_report kind, json_object *result, void *ledg
 		return;
 	l->batch->running -= entry->state == RUNNING;
 	l->batch->running += kind == SBX_BEGAN;
-	entry->state = kind == SBX_BEGAN ? RUNNING : kind == SBX_DECLINED ? WAITING : RETURNED;
+	if (kind == SBX_BEGAN)
+		entry->state = RUNNING;
+	else
+		entry->state = kind == SBX_DECLINED ? WAITING : RETURNED;
 	if (kind != SBX_RESULT)
 		return;
 	l->open--;

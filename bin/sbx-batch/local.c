@@ -24,5 +24,6 @@ int
 run_here(struct batch *b)
 {
 	show_progress(b);
-	return sbx_stage_run(&b->cli, &(struct sbx_stage){ run_one, b, .key = "name", .arrived = admit });
+	return sbx_stage_run(&b->cli,
+	    &(struct sbx_stage){ .action = run_one, .arg = b, .key = "name", .arrived = admit });
 }

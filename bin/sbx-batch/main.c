@@ -6,9 +6,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "batch.h"
+#include "cli/call.h"
 #include "cli/spec.h"
 #include "record/record.h"
-#include "sbx-batch/call.h"
 #include "sbx-batch/slurm.h"
 #include "spec/env.h"
 
@@ -20,9 +20,7 @@ enum {
 	OPT_NODE_HOME,
 	OPT_TASKS,
 	OPT_TASK,
-	OPT_DEFAULT
 };
-enum { MAX_OPTIONS = 64 };
 
 static const struct option own_options[] = {
 	{ "results", required_argument, NULL, OPT_RESULTS },
@@ -56,28 +54,24 @@ static const char help[] =
     "      --put SRC[:DEST]  copy in first\n"
     "      --get SRC[:DEST]  copy out afterwards\n"
     "      --pool NAME       take the sandbox from this pool\n"
-    "from sbx-boot:  -p -i --from --min-isolation --label --cpus --memory --pids --disk --ttl --fs-root\n"
     "from sbx-exec:  -c -u -w -e -t --entrypoint --env-file --inherit-env --timeout\n"
-    "from sbx-egress:  --allow --deny --allow-private --policy --dns --resolve --upstream --resolver\n"
-    "                  --idle-timeout --max-connections\n";
+    "These are defaults too, and describe the sandbox:\n";
 
-static int
-value_of(const struct sbx_job_option *o)
+/* The spec's options bring their own help. */
+static void
+add_options(struct sbx_cli *cli)
 {
-	return o->letter != 0 ? o->letter : OPT_DEFAULT + (int)(o - sbx_job_options);
-}
-
-static const struct option *
-all_options(void)
-{
-	static struct option all[MAX_OPTIONS];
+	static struct option all[SBX_JOB_MAX_OPTIONS];
 	struct option *next = all;
 
 	for (const struct sbx_job_option *o = sbx_job_options; o->name != NULL; o++)
-		*next++ = (struct option){ o->name, o->type == SBX_JOB_FLAG ? no_argument : required_argument,
-			NULL, value_of(o) };
+		if (!o->of_spec)
+			*next++ = (struct option){
+				.name = o->name, .has_arg = o->type != SBX_JOB_FLAG, .val = o->value
+			};
 	memcpy(next, own_options, sizeof(own_options));
-	return all;
+	cli->long_options = all;
+	sbx_spec_add_options(cli, 0, SBX_NOT_FOR_JOBS);
 }
 
 static int
@@ -133,26 +127,25 @@ take_option(struct batch *b, int ch, const char *arg, struct sbx_error *e)
 		return 0;
 	default:
 		for (const struct sbx_job_option *o = sbx_job_options; o->name != NULL; o++)
-			if (value_of(o) == ch)
+			if (o->value == ch)
 				return take_default(b, o, arg, e);
+		sbx_cli_reject(&b->cli, "%s cannot be given here", b->cli.given);
 		return 0;
 	}
 }
 
-/* Given no record, a stage only checks its options. */
+/* Given no record, sbx-exec only checks its options. */
 static void
-check_stage(struct batch *b, enum sbx_job_step step, const char *const start[])
+check_command_defaults(struct batch *b)
 {
 	SBX_AUTOLIST struct sbx_list argv = { 0 };
 	SBX_AUTOOUTCOME struct sbx_outcome outcome = { 0 };
 	struct sbx_error e;
 
-	for (; *start != NULL; start++)
-		sbx_list_add(&argv, *start);
-
-	size_t fixed = argv.len;
-	sbx_step_arguments(b->defaults, step, &argv);
-	if (argv.len > fixed && sbx_call_tool(argv.items, -1, -1, &outcome, &e) == -1)
+	sbx_list_add(&argv, "sbx-exec");
+	sbx_list_add(&argv, "--if-any");
+	sbx_step_arguments(b->defaults, SBX_STEP_EXEC, &argv);
+	if (argv.len > 2 && sbx_call_tool(argv.items, -1, -1, &outcome, &e) == -1)
 		sbx_cli_reject(&b->cli, "%s", e.msg);
 }
 
@@ -165,11 +158,13 @@ check_defaults(struct batch *b)
 	SBX_AUTO(sbx_spec_options_free) struct sbx_spec_options o = { 0 };
 	struct sbx_cli cli = { .help = "", .short_options = ":", .long_options = none };
 
-	check_stage(b, SBX_STEP_EXEC, (const char *[]){ "sbx-exec", "--if-any", NULL });
-	check_stage(b, SBX_STEP_EGRESS,
-	    (const char *[]){ "sbx-egress", "on", "--if-any", "--allow=*", NULL });
+	check_command_defaults(b);
 	sbx_cli_check(&b->cli);
 	sbx_list_add(&argv, "sbx-batch");
+	sbx_step_arguments(b->defaults, SBX_STEP_POLICY, &argv);
+	/* A policy needs a rule that allows, which may be left to each job. */
+	if (argv.len > 1)
+		sbx_list_add(&argv, "--allow=*");
 	sbx_step_arguments(b->defaults, SBX_STEP_BOOT, &argv);
 	optind = 0;
 	sbx_spec_next(&o, &cli, (int)argv.len, argv.items);
@@ -200,13 +195,15 @@ open_jobs(const char *path, struct sbx_error *e)
 int
 main(int argc, char *argv[])
 {
-	static struct batch b = { .cli = { help, ":j:o:p:i:c:u:w:e:t" }, .results = SBX_NO_RESULTS };
+	static struct batch b = { .cli = { .help = help, .short_options = ":j:o:c:u:w:e:t" },
+		.results = SBX_NO_RESULTS };
 	struct sbx_error e;
 
 	/* A token from the environment is some other sandbox's. */
 	unsetenv("SBX_TOKEN");
 	unsetenv("SBX_ENDPOINT");
-	b.cli.long_options = all_options();
+	sbx_job_options_init();
+	add_options(&b.cli);
 	b.keys.defaults = b.defaults = sbx_json_object();
 	for (int ch; (ch = sbx_cli_next(&b.cli, argc, argv)) != -1;)
 		sbx_cli_value(&b.cli, take_option(&b, ch, optarg, &e), &e);

@@ -1,8 +1,6 @@
-/* From a job and the defaults to the tools' arguments. A value shares a word with its option, so it is never
- * one. */
+/* From a job and the defaults to the tools' arguments. A value shares a word with its option. */
 #include <string.h>
 
-#include "record/record.h"
 #include "sbx-batch/job.h"
 
 static void
@@ -85,8 +83,18 @@ sbx_step_arguments(json_object *settings, enum sbx_job_step step, struct sbx_lis
 	}
 }
 
+/* A default such as --deny is for those jobs that have a network. */
+static bool
+has_network(json_object *settings, json_object *own)
+{
+	SBX_AUTOLIST struct sbx_list rules = { 0 };
+
+	sbx_step_arguments(own, SBX_STEP_POLICY, &rules);
+	return rules.len > 0 || has(settings, "allow") || has(settings, "policy");
+}
+
 static void
-plan_boot(json_object *settings, struct sbx_plan *plan)
+plan_boot(json_object *settings, json_object *own, struct sbx_plan *plan)
 {
 	SBX_AUTOLIST struct sbx_list pool = { 0 };
 	SBX_AUTOBUF struct sbx_buf owner = { 0 };
@@ -98,30 +106,16 @@ plan_boot(json_object *settings, struct sbx_plan *plan)
 		sbx_list_add(&plan->boot, "take");
 	sbx_buf_printf(&owner, "--owner=%d", getpid());
 	sbx_list_add(&plan->boot, owner.data);
-	/* The default TTL must not cut a command short that has a timeout. A job's own comes later, and wins.
-	 */
+	/* The default TTL must not cut a command short that has a timeout. A job's own wins. */
 	if (has(settings, "timeout"))
 		sbx_list_add(&plan->boot, "--ttl=0");
 	sbx_step_arguments(settings, SBX_STEP_BOOT, &plan->boot);
+	if (has_network(settings, own))
+		sbx_step_arguments(settings, SBX_STEP_POLICY, &plan->boot);
 	if (pool.len > 0) {
 		sbx_list_add(&plan->boot, "--");
 		sbx_list_add(&plan->boot, pool.items[0]);
 	}
-}
-
-/* A default such as --deny is for those jobs that have a network. */
-static void
-plan_egress(json_object *settings, json_object *own, struct sbx_plan *plan)
-{
-	sbx_step_arguments(own, SBX_STEP_EGRESS, &plan->egress);
-
-	bool wanted = plan->egress.len > 0 || has(settings, "allow") || has(settings, "policy");
-	sbx_list_free(&plan->egress);
-	if (!wanted)
-		return;
-	sbx_list_add(&plan->egress, "sbx-egress");
-	sbx_list_add(&plan->egress, "on");
-	sbx_step_arguments(settings, SBX_STEP_EGRESS, &plan->egress);
 }
 
 /* They join the job's own, in whichever form those are, and so stay off sbx-exec's command line. */
@@ -177,36 +171,15 @@ plan_exec(json_object *job, json_object *settings, struct sbx_plan *plan, struct
 	return 0;
 }
 
-static bool
-names_host_file(json_object *job, const char *pattern)
-{
-	SBX_AUTOBUF struct sbx_buf path = { 0 };
-	struct sbx_error e;
-
-	return sbx_record_expand(job, pattern, true, &path, &e) == 0 && access(path.data, F_OK) == 0;
-}
-
-/* A pair is split before its fields are expanded, so that a colon in one is text. */
 static int
-plan_copies(json_object *job, json_object *settings, bool in, struct sbx_list *paths, struct sbx_error *e)
+plan_copies(json_object *job, json_object *settings, bool get, struct sbx_run *steps, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list pairs = { 0 };
 
-	add_words(settings, in ? "put" : "get", &pairs);
-	for (size_t i = 0; i < pairs.len; i++) {
-		SBX_AUTOBUF struct sbx_buf host = { 0 };
-		char *source = pairs.items[i], *colon = in ? strrchr(source, ':') : strchr(source, ':');
-		const char *dest = ".";
-
-		if (colon != NULL && !(in && names_host_file(job, source))) {
-			*colon = '\0';
-			dest = colon + 1;
-		}
-		if (sbx_record_expand(job, in ? source : dest, true, &host, e) == -1)
+	add_words(settings, get ? "get" : "put", &pairs);
+	for (size_t i = 0; i < pairs.len; i++)
+		if (sbx_run_add_copy(steps, get, pairs.items[i], job, e) == -1)
 			return -1;
-		sbx_list_add(paths, in ? host.data : source);
-		sbx_list_add(paths, in ? dest : host.data);
-	}
 	return 0;
 }
 
@@ -221,19 +194,21 @@ sbx_job_plan(json_object *job, json_object *defaults, struct sbx_plan *plan, str
 	SBX_AUTOPUT json_object *settings = combine(job, own, defaults);
 	if (has(settings, "pool") && has(settings, "from"))
 		return sbx_refuse(e, SBX_INVALID, "\"pool\" and \"from\" exclude each other");
-	plan_boot(settings, plan);
-	plan_egress(settings, own, plan);
-	sbx_step_arguments(settings, SBX_STEP_GET, &plan->getting);
-	if (plan_exec(job, settings, plan, e) == -1 || plan_copies(job, settings, true, &plan->puts, e) == -1)
+	plan_boot(settings, own, plan);
+	if (plan_exec(job, settings, plan, e) == -1 ||
+	    plan_copies(job, settings, false, &plan->steps, e) == -1)
 		return -1;
-	return plan_copies(job, settings, false, &plan->gets, e);
+	plan->steps.user = plan->user.len > 0 ? plan->user.items[0] : NULL;
+	plan->steps.with_git = has(settings, "with-git");
+	plan->steps.force = has(settings, "force");
+	return plan_copies(job, settings, true, &plan->steps, e);
 }
 
 void
 sbx_plan_free(struct sbx_plan *plan)
 {
-	struct sbx_list *lists[] = { &plan->boot, &plan->egress, &plan->exec, &plan->puts, &plan->gets,
-		&plan->getting, &plan->user, &plan->from };
+	struct sbx_list *lists[] = { &plan->boot, &plan->exec, &plan->user, &plan->from, &plan->steps.puts,
+		&plan->steps.gets };
 
 	for (size_t i = 0; i < SBX_COUNT(lists); i++)
 		sbx_list_free(lists[i]);

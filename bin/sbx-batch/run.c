@@ -1,9 +1,6 @@
-/* One job, through the tools. They start the sandbox, since a keeper must not be forked among threads. */
-#include <string.h>
-
-#include "client/connect.h"
+/* One job, and its result. The tools start its sandbox and its command. */
+#include "cli/call.h"
 #include "record/record.h"
-#include "sbx-batch/call.h"
 #include "sbx-batch/job.h"
 
 static const char *const verdict[] = { "reason", "exit_code", "signal", "stdout", "stdout_b64", "stderr",
@@ -45,7 +42,7 @@ boot(json_object *job, struct sbx_plan *plan, const char *snapshot, json_object 
 		sbx_buf_printf(&from, "--from=%s", snapshot != NULL ? snapshot : plan->from.items[0]);
 		sbx_list_add(&plan->boot, from.data);
 	}
-	if (sbx_call_stage(plan->boot.items, NULL, &record, e) == -1)
+	if (sbx_call_for_record(plan->boot.items, -1, &record, e) == -1)
 		return -1;
 	if (sbx_json_str(record, "id") == NULL)
 		return sbx_refuse(e, SBX_CORRUPT, "%s printed no id", plan->boot.items[0]);
@@ -56,100 +53,46 @@ boot(json_object *job, struct sbx_plan *plan, const char *snapshot, json_object 
 	return 0;
 }
 
-static int
-copy(json_object *job, json_object *sandbox, const struct sbx_plan *plan, const char *verb, char **paths,
-    struct sbx_error *e)
-{
-	SBX_AUTOPUT json_object *record = NULL;
-	const char *argv[15] = { "sbx-fs", verb, "--json", "-s", sbx_json_str(sandbox, "id") },
-		   **next = argv + 5;
-
-	if (plan->user.len > 0) {
-		*next++ = "-u";
-		*next++ = plan->user.items[0];
-	}
-	if (strcmp(verb, "get") == 0)
-		*next++ = "--rescue";
-	for (size_t i = 0; strcmp(verb, "get") == 0 && i < plan->getting.len; i++)
-		*next++ = plan->getting.items[i];
-	memcpy(next, (const char *[]){ "--", paths[0], paths[1] }, 3 * sizeof(*next));
-
-	int result = sbx_call_stage((char **)argv, NULL, &record, e);
-	json_object *skipped = sbx_json_get(record, "skipped");
-	for (size_t i = 0; i < sbx_json_length(skipped); i++) {
-		if (sbx_json_get(job, "skipped") == NULL)
-			sbx_json_set(job, "skipped", sbx_json_array());
-		sbx_json_append(sbx_json_get(job, "skipped"),
-		    json_object_get(json_object_array_get_idx(skipped, i)));
-	}
-	return result;
-}
+struct running {
+	json_object *job;
+	const struct sbx_plan *plan;
+	const struct sbx_job_host *host;
+};
 
 static int
-prepare(json_object *job, json_object *sandbox, const struct sbx_plan *plan, struct sbx_error *e)
+execute(json_object *sandbox, void *running, struct sbx_error *e)
 {
+	const struct running *r = running;
 	SBX_AUTOPUT json_object *record = NULL;
 
-	if (plan->egress.len > 0 && sbx_call_stage(plan->egress.items, sandbox, &record, e) == -1)
-		return -1;
-	for (size_t i = 0; i < plan->puts.len; i += 2)
-		if (copy(job, sandbox, plan, "put", plan->puts.items + i, e) == -1)
-			return -1;
-	return 0;
-}
+	sbx_json_copy(r->plan->command, sandbox, "id");
 
-static int
-execute(json_object *job, json_object *sandbox, const struct sbx_plan *plan, struct sbx_error *e)
-{
-	SBX_AUTOPUT json_object *record = NULL;
-
-	sbx_json_copy(plan->command, sandbox, "id");
-
-	int result = sbx_call_stage(plan->exec.items, plan->command, &record, e);
+	int result = sbx_call_stage(r->plan->exec.items, r->plan->command, &record, e);
 	for (size_t i = 0; i < SBX_COUNT(verdict); i++)
-		sbx_json_copy(job, record, verdict[i]);
+		sbx_json_copy(r->job, record, verdict[i]);
 	return result;
 }
 
 static bool
-answers(json_object *sandbox)
+wants_files(void *running)
 {
-	struct sbx_error e;
-	SBX_AUTOCLOSE int conn = sbx_connect(sandbox, &e);
+	const struct running *r = running;
 
-	return conn != -1;
-}
-
-/* The first error sticks, unless a later one is the reason why the job is not finished. */
-static void
-note_failure(int *result, struct sbx_error *e, const struct sbx_error *later)
-{
-	if (*result == 0 || (e->code == SBX_NOT_FOUND && later->code != SBX_NOT_FOUND))
-		*e = *later;
-	*result = -1;
+	return sbx_json_get(r->job, "exit_code") != NULL &&
+	    (r->host->wanted == NULL || r->host->wanted(r->host->arg));
 }
 
 int
 sbx_job_run(json_object *job, struct sbx_plan *plan, const struct sbx_job_host *host, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *sandbox = NULL;
-	struct sbx_error later;
+	struct sbx_run steps = plan->steps;
 
 	if (boot(job, plan, host->snapshot, &sandbox, e) == -1)
 		return -1;
-
-	int result = prepare(job, sandbox, plan, e) == 0 ? execute(job, sandbox, plan, e) : -1;
-	bool collect = plan->gets.len > 0 && sbx_json_get(job, "exit_code") != NULL &&
-	    (host->wanted == NULL || host->wanted(host->arg));
-	for (size_t i = 0; collect && i < plan->gets.len; i += 2) {
-		if (copy(job, sandbox, plan, "get", plan->gets.items + i, &later) == 0)
-			continue;
-		/* Only a missing file is the command's doing, and a missing sandbox has the same code. */
-		if (later.code == SBX_NOT_FOUND && !answers(sandbox))
-			later.code = SBX_DISCONNECTED;
-		note_failure(&result, e, &later);
-	}
-	if (sbx_stop(sandbox, false, &later) == -1)
-		note_failure(&result, e, &later);
-	return result;
+	steps.result = job;
+	steps.execute = execute;
+	steps.wants_files = wants_files;
+	steps.arg = &(struct running){ .job = job, .plan = plan, .host = host };
+	return sbx_run_steps(&steps, sandbox, &(struct sbx_held){ .keeper = -1, .agent = -1 }, e);
 }

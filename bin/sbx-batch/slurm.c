@@ -7,7 +7,7 @@
 
 #include "base/program.h"
 #include "base/text.h"
-#include "sbx-batch/call.h"
+#include "cli/call.h"
 
 static void add(struct sbx_list *argv, const char *fmt, ...) SBX_PRINTF(2, 3);
 

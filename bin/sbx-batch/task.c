@@ -5,9 +5,9 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "batch.h"
+#include "cli/call.h"
 #include "config.h"
 #include "record/record.h"
-#include "sbx-batch/call.h"
 #include "sbx-batch/slurm.h"
 #include "sbx-batch/travel.h"
 #include "state/home.h"
@@ -169,7 +169,7 @@ run_job(struct task *t, const struct sbx_place *place, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *job = sbx_spool_job(&t->spool, place, e);
 	SBX_AUTOPLAN struct sbx_plan plan = { 0 };
-	struct sbx_job_host host = { t->snapshot.name, is_wanted, &t->spool };
+	struct sbx_job_host host = { .snapshot = t->snapshot.name, .wanted = is_wanted, .arg = &t->spool };
 	struct sbx_error failure;
 
 	if (job == NULL || sbx_spool_report(&t->spool, place->number, SBX_BEGAN, NULL, e) == -1)
@@ -222,7 +222,10 @@ run_share(struct task *t, const char *array_path, struct sbx_error *e)
 int
 run_task(const char *array_path)
 {
-	struct task t = { SBX_NO_SPOOL, NULL, getenv("SLURMD_NODENAME"), SBX_NO_SNAPSHOT, sbx_json_object() };
+	struct task t = { .spool = SBX_NO_SPOOL,
+		.node = getenv("SLURMD_NODENAME"),
+		.snapshot = SBX_NO_SNAPSHOT,
+		.unusable = sbx_json_object() };
 	struct sbx_error e;
 	int status = run_share(&t, array_path, &e) == 0 ? SBX_EXIT_OK : sbx_cli_fail(&e, SBX_EXIT_FAILED);
 

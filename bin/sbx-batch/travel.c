@@ -6,7 +6,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
-#include "sbx-batch/call.h"
+#include "cli/call.h"
 #include "state/home.h"
 
 static int

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/choice.h"
+#include "cli/start.h"
 #include "client/connect.h"
 #include "client/tool.h"
 #include "serve.h"
@@ -16,6 +17,18 @@
 #include "wire/message.h"
 
 enum { MAX_FORKS = 100 };
+
+/* What a new sandbox starts from. A pool has its own spec. */
+struct origin {
+	struct template template;
+	json_object *spec;
+};
+
+static void
+free_origin(struct origin *o)
+{
+	sbx_json_putp(&o->spec);
+}
 
 static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t started = PTHREAD_COND_INITIALIZER;
@@ -54,20 +67,13 @@ reserve(struct exchange *x, int64_t count)
 	    (long long)config.max_sandboxes);
 }
 
-/* Returns the lines that the tool prints. */
-static int
-start(struct exchange *x, struct sbx_list *argv, int64_t count, struct sbx_buf *lines)
+static void
+release(int64_t count)
 {
-	sbx_list_add(argv, "--ttl=" UNCLAIMED_TTL);
-	if (reserve(x, count) == -1)
-		return -1;
-
-	int result = sbx_tool_output(argv->items, lines, &x->e);
 	pthread_mutex_lock(&counting);
 	starting -= count;
 	pthread_cond_broadcast(&started);
 	pthread_mutex_unlock(&counting);
-	return result;
 }
 
 static int
@@ -87,11 +93,10 @@ configure(json_object *record, json_object *request, struct sbx_error *e)
 	return ask_keeper(id, json_object_get(request), e);
 }
 
-/* Takes a line from the tool, and returns what the client is to get. */
+/* Takes the tool's record, and returns what the client is to get. */
 static json_object *
-hand_over(const char *line, json_object *request, struct sbx_error *e)
+hand_over(json_object *record, json_object *request, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *record = sbx_json_parse(line, strlen(line), e);
 	json_object *access = NULL;
 	struct sbx_error ignored;
 
@@ -163,54 +168,60 @@ read_settings(struct exchange *x, bool v2, json_object *request)
 	return read_network(x, request);
 }
 
+/* unit is what one of the client's units comes to in the spec's. */
 static int
-add_size(struct exchange *x, const char *key, const char *option, const char *unit, const struct template *t,
-    struct sbx_list *argv)
+read_size(struct exchange *x, const char *key, double most, int64_t unit, const char *limit, struct origin *o)
 {
-	SBX_AUTOBUF struct sbx_buf word = { 0 };
 	int64_t size = sbx_json_int(x->json, key, -1);
-	double most = unit[0] == '\0' ? config.most_cpus : (double)config.most_memory_mib;
 
 	if (size == -1)
 		return 0;
-	if (t->kind == POOL)
+	if (o->template.kind == POOL)
 		return sbx_refuse(&x->e, SBX_UNSUPPORTED, "the members of a pool cannot get another \"%s\"",
 		    key);
 	if (size == 0 || (double)size > most)
 		return sbx_refuse(&x->e, SBX_INVALID, "\"%s\" must be above 0, and the server allows %.10g",
 		    key, most);
-	sbx_buf_printf(&word, "%s=%lld%s", option, (long long)size, unit);
-	sbx_list_add(argv, word.data);
+	sbx_json_set_int(sbx_json_get(o->spec, "limits"), limit, size * unit);
 	return 0;
 }
 
+/* Of a client's request, only the template's name and two numbers ever reach the spec. */
 static int
-choose_tool(struct exchange *x, const struct template *t, struct sbx_list *argv)
+make_spec(struct exchange *x, struct origin *o)
 {
-	sbx_list_add(argv, t->kind == POOL ? "sbx-pool" : "sbx-boot");
-	sbx_list_add(argv, t->kind == POOL ? "take" : t->kind == SNAPSHOT ? "--from" : "--image");
-	sbx_list_add(argv, t->name);
-	if (t->kind == POOL)
-		sbx_list_add(argv, "--refill");
-	for (size_t i = 0; t->kind == IMAGE && i < config.boot.len; i++)
-		sbx_list_add(argv, config.boot.items[i]);
-	return add_size(x, "cpuCount", "--cpus", "", t, argv) == 0 ?
-	    add_size(x, "memoryMB", "--memory", "M", t, argv) :
-	    -1;
+	bool is_image = o->template.kind == IMAGE;
+
+	o->spec = is_image ? sbx_json_parse(config.spec.data, config.spec.len, &x->e) : sbx_spec_new();
+	if (o->spec == NULL || read_size(x, "cpuCount", config.most_cpus, 1000, "millicpus", o) == -1)
+		return -1;
+	sbx_json_set_str(o->spec, is_image ? "image" : "from", o->template.name);
+	return read_size(x, "memoryMB", (double)config.most_memory_mib, SBX_MIB, "memory", o);
+}
+
+json_object *
+boot_unconfigured(json_object *spec, struct sbx_error *e)
+{
+	return sbx_start_ask(NULL, (char *[]){ "sbx-boot", "--spec=-", UNCONFIGURED_TTL, NULL }, spec, e);
 }
 
 static json_object *
-launch(struct exchange *x, struct sbx_list *argv, json_object *request)
+launch(struct exchange *x, struct origin *o, json_object *request)
 {
-	SBX_AUTOBUF struct sbx_buf line = { 0 };
+	char *take[] = { "sbx-pool", "take", o->template.name, "--refill", UNCONFIGURED_TTL, NULL };
 
-	sbx_buf_puts(&line, "");
-	return start(x, argv, 1, &line) == 0 ? hand_over(line.data, request, &x->e) : NULL;
+	if (reserve(x, 1) == -1)
+		return NULL;
+
+	SBX_AUTOPUT json_object *record = o->template.kind == POOL ? sbx_tool_run(take, &x->e) :
+								     boot_unconfigured(o->spec, &x->e);
+	release(1);
+	return hand_over(record, request, &x->e);
 }
 
 /* A repeated request gets the sandbox of the first, for as long as that lives. */
 static json_object *
-launch_once(struct exchange *x, const char *key, struct sbx_list *argv, json_object *request)
+launch_once(struct exchange *x, const char *key, struct origin *o, json_object *request)
 {
 	static pthread_mutex_t turns[256] = { [0 ... 255] = PTHREAD_MUTEX_INITIALIZER };
 	json_object *earlier = NULL, *access = NULL;
@@ -233,7 +244,7 @@ launch_once(struct exchange *x, const char *key, struct sbx_list *argv, json_obj
 	if (earlier != NULL && !sbx_json_is(settings_of(earlier), "request", digest))
 		sbx_error_set(&x->e, SBX_EXISTS, "this Idempotency-Key was used for a different request");
 	else if (records != NULL)
-		access = earlier != NULL ? describe_access(earlier, &x->e) : launch(x, argv, request);
+		access = earlier != NULL ? describe_access(earlier, &x->e) : launch(x, o, request);
 	pthread_mutex_unlock(turn);
 	return access;
 }
@@ -249,19 +260,18 @@ create(struct exchange *x, bool v2)
 		{ "secure", SBX_FIELD_BOOL }, { "cpuCount", SBX_FIELD_COUNT },
 		{ "memoryMB", SBX_FIELD_COUNT }, { 0 } };
 	SBX_AUTOPUT json_object *request = sbx_request_new("configure");
-	SBX_AUTOLIST struct sbx_list argv = { 0 };
+	SBX_AUTO(free_origin) struct origin o = { 0 };
 	const char *key = header(x, "Idempotency-Key");
-	struct template t;
 
 	if (read_options(x, fields) == -1)
 		return -1;
 	if (sbx_json_str(x->json, "templateID") == NULL)
 		return sbx_refuse(&x->e, SBX_INVALID, "\"templateID\" is missing");
-	if (template_find(sbx_json_str(x->json, "templateID"), &t, &x->e) == -1 ||
-	    read_settings(x, v2, request) == -1 || choose_tool(x, &t, &argv) == -1)
+	if (template_find(sbx_json_str(x->json, "templateID"), &o.template, &x->e) == -1 ||
+	    read_settings(x, v2, request) == -1 || make_spec(x, &o) == -1)
 		return -1;
 
-	json_object *access = key != NULL ? launch_once(x, key, &argv, request) : launch(x, &argv, request);
+	json_object *access = key != NULL ? launch_once(x, key, &o, request) : launch(x, &o, request);
 	if (access == NULL)
 		return -1;
 	sbx_format(x->id, sizeof(x->id), &x->e, "%s", sbx_json_str(access, "sandboxID"));
@@ -297,7 +307,8 @@ adopt_child(struct exchange *x, const char *line, int64_t ms)
 	sbx_json_set_str(settings_of(request), "template", template_of(x->record));
 	set_lifetime(request, ms, sbx_json_int(x->record, "auto_pause_ms", 0) > 0);
 
-	json_object *access = hand_over(line, request, &x->e);
+	SBX_AUTOPUT json_object *record = sbx_json_parse(line, strlen(line), &x->e);
+	json_object *access = hand_over(record, request, &x->e);
 	sbx_json_set(outcome, access != NULL ? "sandbox" : "error", access != NULL ? access : error_body(x));
 	return outcome;
 }
@@ -308,9 +319,9 @@ fork_sandbox(struct exchange *x)
 	static const struct sbx_field fields[] = { { "timeout", SBX_FIELD_COUNT },
 		{ "count", SBX_FIELD_COUNT }, { 0 } };
 	SBX_AUTOPUT json_object *outcomes = sbx_json_array();
-	SBX_AUTOLIST struct sbx_list argv = { 0 };
 	SBX_AUTOBUF struct sbx_buf lines = { 0 };
-	char number[16];
+	char number[16],
+	    *argv[] = { "fc-snap", "fork", "-j4", "-s", x->id, "-n", number, UNCONFIGURED_TTL, NULL };
 	int64_t ms, count;
 
 	if (read_options(x, fields) == -1 || read_timeout(x, "timeout", 300, &ms) == -1)
@@ -318,11 +329,12 @@ fork_sandbox(struct exchange *x)
 	if ((count = sbx_json_int(x->json, "count", 1)) < 1 || count > MAX_FORKS)
 		return sbx_refuse(&x->e, SBX_INVALID, "\"count\" must be from 1 to %d", MAX_FORKS);
 	sbx_decimal(number, (unsigned)count);
-	for (const char *const *word =
-		 (const char *[]){ "fc-snap", "fork", "-j4", "-s", x->id, "-n", number, NULL };
-	     *word != NULL; word++)
-		sbx_list_add(&argv, *word);
-	if (start(x, &argv, count, &lines) == -1)
+	if (reserve(x, count) == -1)
+		return -1;
+
+	int result = sbx_tool_output(argv, &lines, &x->e);
+	release(count);
+	if (result == -1)
 		return -1;
 	for (char *rest = lines.data, *line; (line = strsep(&rest, "\n")) != NULL && line[0] != '\0';)
 		sbx_json_append(outcomes, adopt_child(x, line, ms));

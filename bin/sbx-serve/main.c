@@ -9,7 +9,6 @@
 #include "cli/cli.h"
 #include "cli/spec.h"
 #include "client/connect.h"
-#include "client/tool.h"
 #include "policy/policy.h"
 #include "serve.h"
 #include "spec/env.h"
@@ -28,7 +27,6 @@ enum {
 	OPT_MAX_SANDBOXES,
 	OPT_MAX_CONNECTIONS,
 	OPT_ACCESS_LOG,
-	OPT_BOOT,
 	OPT_DESKTOP,
 	OPT_ORIGIN,
 	OPT_NOVNC,
@@ -52,13 +50,6 @@ static const struct option long_options[] = {
 	{ "novnc", required_argument, NULL, OPT_NOVNC },
 	{ "max-viewers", required_argument, NULL, OPT_MAX_VIEWERS },
 	{ "viewer-timeout", required_argument, NULL, OPT_VIEWER_TIMEOUT },
-	{ "provider", required_argument, NULL, 'p' },
-	{ "min-isolation", required_argument, NULL, OPT_BOOT },
-	{ "cpus", required_argument, NULL, OPT_BOOT },
-	{ "memory", required_argument, NULL, OPT_BOOT },
-	{ "pids", required_argument, NULL, OPT_BOOT },
-	{ "disk", required_argument, NULL, OPT_BOOT },
-	SBX_OPTIONS_POLICY,
 	SBX_OPTIONS_END,
 };
 
@@ -81,8 +72,7 @@ static const char help[] =
     "      --max-viewers N        of each desktop (default 8)\n"
     "      --viewer-timeout TIME  drop a viewer that is silent, or does not read, this long (default 30s)\n"
     "  -o, --output FIELDS        print one field as plain bytes, or several as CSV\n"
-    "for new sandboxes, from sbx-boot: -p --provider --min-isolation --cpus --memory --pids --disk\n"
-    "for their networks, from sbx-egress: --deny --allow-private --policy --dns --resolve\n";
+    "For sandboxes that start from an image, and for the networks that clients ask for:\n";
 
 struct config config = { .max_sandboxes = 1000,
 	.max_connections = 2048,
@@ -96,6 +86,7 @@ struct options {
 	struct sbx_address address;
 	int port;
 	const char *key_file, *certificate, *private_key, *domain, *log;
+	struct sbx_spec_options sandbox;
 	struct sbx_policy policy;
 	bool tunes_desktops;
 };
@@ -156,40 +147,24 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 		return sbx_parse_int(arg, 1, 1000000, &config.max_sandboxes, e);
 	case OPT_MAX_CONNECTIONS:
 		return sbx_parse_int(arg, 1, 65536, &config.max_connections, e);
-	case 'p':
-	case OPT_BOOT:
-		sbx_list_add(&config.boot, o->cli.given);
-		sbx_list_add(&config.boot, arg);
-		return 0;
 	default:
 		return 0;
 	}
 }
 
-/* A mistake in sbx-boot's options shows now, and not at the first request. */
 static void
-check_boot_options(void)
+store_spec(json_object *spec)
 {
-	static const struct option none[] = { SBX_OPTIONS_END };
-	SBX_AUTO(sbx_spec_options_free) struct sbx_spec_options o = { 0 };
-	SBX_AUTOLIST struct sbx_list argv = { 0 };
-	struct sbx_cli cli = { .help = "", .short_options = ":", .long_options = none };
+	struct sbx_limits limits = sbx_limits_of(spec);
+	int64_t memory = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
 
-	sbx_list_add(&argv, "sbx-serve");
-	for (size_t i = 0; i < config.boot.len; i++)
-		sbx_list_add(&argv, config.boot.items[i]);
-	optind = 0;
-	sbx_spec_next(&o, &cli, (int)argv.len, argv.items);
-	sbx_cli_check(&cli);
-
-	struct sbx_limits limits = sbx_limits_of(o.spec);
-	config.min_isolation = (int)sbx_spec_isolation(o.spec);
+	if (limits.memory.asked && limits.memory.value != 0)
+		memory = limits.memory.value;
+	config.most_memory_mib = memory / SBX_MIB;
 	config.most_cpus = limits.millicpus.value != 0 ? (double)limits.millicpus.value / 1000 :
 							 (double)sysconf(_SC_NPROCESSORS_ONLN);
-	config.most_memory_mib = (limits.memory.asked && limits.memory.value != 0 ?
-					 limits.memory.value :
-					 sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) /
-	    SBX_MIB;
+	config.min_isolation = (int)sbx_spec_isolation(spec);
+	sbx_buf_puts(&config.spec, sbx_json_text(spec, NULL));
 }
 
 static void
@@ -198,8 +173,8 @@ parse(struct options *o, int argc, char *argv[])
 	struct sbx_cli *cli = &o->cli;
 	struct sbx_error e;
 
-	for (int ch; (ch = sbx_cli_next(cli, argc, argv)) != -1;) {
-		if (ch >= 'A' && ch <= 'Z')
+	for (int ch; (ch = sbx_spec_next(&o->sandbox, cli, argc, argv)) != -1;) {
+		if (ch >= SBX_OPT_FIELD)
 			sbx_cli_value(cli, sbx_policy_option(&o->policy, cli->given, optarg, &e), &e);
 		else
 			sbx_cli_value(cli,
@@ -218,8 +193,10 @@ parse(struct options *o, int argc, char *argv[])
 	if (o->policy.allow.count > 0)
 		sbx_cli_reject(cli,
 		    "clients say what a sandbox may reach, so there is no \"allow\" here; \"deny\" binds them");
+	if (o->policy.upstream_resolves && !o->policy.has_upstream)
+		sbx_cli_reject(cli, "--resolver upstream needs --upstream");
 	sbx_cli_check(cli);
-	check_boot_options();
+	store_spec(o->sandbox.spec);
 	sbx_buf_puts(&config.policy,
 	    o->policy.written != NULL ? sbx_json_text(o->policy.written, NULL) : "{}");
 }
@@ -261,19 +238,11 @@ load_files(const struct options *o, struct sbx_buf *key_file, struct sbx_error *
 
 /* Only a boot shows whether this host can give what the options ask for. */
 static int
-try_boot_options(struct sbx_error *e)
+try_spec(json_object *spec, struct sbx_error *e)
 {
-	SBX_AUTOLIST struct sbx_list argv = { 0 };
+	SBX_AUTOPUT json_object *record = boot_unconfigured(spec, e);
 
-	if (config.boot.len == 0)
-		return 0;
-	sbx_list_add(&argv, "sbx-boot");
-	sbx_list_add(&argv, "--ttl=" UNCLAIMED_TTL);
-	for (size_t i = 0; i < config.boot.len; i++)
-		sbx_list_add(&argv, config.boot.items[i]);
-
-	SBX_AUTOPUT json_object *record = sbx_tool_run(argv.items, e);
-	if (record == NULL || sbx_json_error(record, e) == -1)
+	if (record == NULL)
 		return sbx_refuse(e, e->code, "no sandbox starts with these options: %s", e->msg);
 	return sbx_stop(record, false, e);
 }
@@ -287,7 +256,8 @@ start(struct options *o, struct sbx_error *e)
 	union sbx_sockaddr bound;
 	int listener;
 
-	if (load_files(o, &key_file, e) == -1 || try_boot_options(e) == -1 ||
+	if (load_files(o, &key_file, e) == -1 ||
+	    (o->sandbox.words.len > 0 && try_spec(o->sandbox.spec, e) == -1) ||
 	    (listener = sbx_endpoint_listen(&o->address, o->port, SOCK_STREAM, e)) == -1)
 		return -1;
 	if (getsockname(listener, &bound.any, &(socklen_t){ sizeof(bound) }) == -1)
@@ -314,7 +284,11 @@ start(struct options *o, struct sbx_error *e)
 int
 main(int argc, char *argv[])
 {
-	static struct options o = { .cli = { help, ":p:o:", long_options }, .port = DEFAULT_PORT };
+	static struct options o = {
+		.cli = { .help = help, .short_options = ":o:", .long_options = long_options },
+		.sandbox = { .without = SBX_UNIQUE | SBX_NO_RUN | SBX_PER_REQUEST, .own_policy = true },
+		.port = DEFAULT_PORT,
+	};
 	struct sbx_error e;
 
 	o.address = sbx_address_v4(INADDR_LOOPBACK);

@@ -16,7 +16,7 @@
 #define ENVD_PORT 49983
 #define ENVD_VERSION "0.6.4"
 #define ATTRIBUTE_PREFIX "user.e2b."
-#define UNCLAIMED_TTL "10m"
+#define UNCONFIGURED_TTL "--ttl=10m"
 
 enum {
 	MAX_HEAD = 32 << 10,
@@ -33,7 +33,7 @@ extern struct config {
 	char key_hash[SBX_HASH_SIZE];
 	struct sbx_buf key, domain, certificate, private_key;
 	struct sbx_buf policy;	   /* the operator's, as JSON */
-	struct sbx_list boot;	   /* options for sbx-boot */
+	struct sbx_buf spec;	   /* the same, for sandboxes that start from an image */
 	struct sbx_list templates; /* NAME=IMAGE */
 	int64_t max_sandboxes, max_connections;
 	double most_cpus; /* that a client may ask for */
@@ -193,6 +193,8 @@ json_object *describe_detail(json_object *record);
 extern const struct route control_routes[];
 handler create_v1, create_v2, fork_sandbox, list_v1, list_v2, get_metrics, get_prometheus;
 handler save_snapshot, list_snapshots, delete_snapshot;
+/* Starts a sandbox that soon ends unless it is configured, and returns its record. */
+json_object *boot_unconfigured(json_object *spec, struct sbx_error *e);
 /* Parses the body, if there is one, into x->json. */
 int read_options(struct exchange *x, const struct sbx_field *fields);
 int read_timeout(struct exchange *x, const char *key, int64_t seconds, int64_t *ms);

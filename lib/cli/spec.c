@@ -39,8 +39,9 @@ add_help(struct sbx_buf *help, char letter, const char *option, const char *valu
 		sbx_buf_printf(help, "      %-19s  %s\n", left, text);
 }
 
-void
-sbx_spec_add_options(struct sbx_cli *cli, unsigned with, unsigned without)
+/* With whole, the tool also takes --spec and --no-policy. */
+static void
+add_options(struct sbx_cli *cli, unsigned with, unsigned without, bool whole)
 {
 	static struct option options[MAX_OPTIONS];
 	static struct sbx_buf letters, help;
@@ -63,7 +64,7 @@ sbx_spec_add_options(struct sbx_cli *cli, unsigned with, unsigned without)
 		if (is_taken(f, with, without))
 			add_help(&help, letter, f->option, f->value, f->help);
 	}
-	if (with == 0) {
+	if (whole) {
 		options[count++] = (struct option){ .name = "no-policy", .val = OPT_NO_POLICY };
 		options[count++] =
 		    (struct option){ .name = "spec", .has_arg = required_argument, .val = OPT_SPEC };
@@ -75,6 +76,12 @@ sbx_spec_add_options(struct sbx_cli *cli, unsigned with, unsigned without)
 	cli->long_options = options;
 	cli->short_options = letters.data;
 	cli->help = help.data;
+}
+
+void
+sbx_spec_add_options(struct sbx_cli *cli, unsigned with, unsigned without)
+{
+	add_options(cli, with, without, false);
 }
 
 /* The field that getopt's value stands for, unless the option is the tool's own. */
@@ -186,7 +193,7 @@ sbx_spec_next(struct sbx_spec_options *o, struct sbx_cli *cli, int argc, char *a
 		sbx_list_add(&o->rules, program_invocation_short_name);
 		sbx_list_add(&o->rules, "print");
 		o->own_letters = cli->short_options;
-		sbx_spec_add_options(cli, o->with, o->without);
+		add_options(cli, o->with, o->without, o->with == 0 && !o->own_policy);
 	}
 	for (int ch; (ch = sbx_cli_next(cli, argc, argv)) != -1;) {
 		const struct sbx_spec_field *f = field_of(o, ch);
@@ -197,7 +204,7 @@ sbx_spec_next(struct sbx_spec_options *o, struct sbx_cli *cli, int argc, char *a
 			note_input(o, o->file = optarg);
 		else if (ch == OPT_NO_POLICY)
 			o->offline = true;
-		else if (f == NULL)
+		else if (f == NULL || (o->own_policy && f->type == SBX_TYPE_POLICY))
 			return ch;
 		else if (!is_taken(f, o->with, o->without))
 			sbx_cli_reject(cli, "%s cannot be given here", cli->given);

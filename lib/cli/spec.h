@@ -10,6 +10,7 @@ enum { SBX_OPT_FIELD = 0x200 };
 struct sbx_spec_options {
 	unsigned with,
 	    without;	   /* the tool takes the fields that have all of the first, and none of the second */
+	bool own_policy;   /* the tool is given the policy's options, as if they were its own */
 	json_object *spec; /* whole once sbx_spec_next has returned -1 */
 	bool drained;	   /* a pipe has been read, so the options cannot be read a second time */
 	char early[32];	   /* an option that was given and is not SBX_AT_TAKE, or "" */

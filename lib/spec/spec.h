@@ -34,14 +34,16 @@ enum sbx_spec_type {
 };
 
 enum {
-	SBX_INHERITED = 1 << 0, /* a snapshot stores it, and its clones start from it */
-	SBX_LIMITING = 1 << 1,	/* 0 lifts it, and a saved machine's cannot change */
-	SBX_AT_TAKE = 1 << 2,	/* a pool's member can be given it as it is taken */
-	SBX_AT_FORK = 1 << 3,	/* a fork can be given it */
-	SBX_UNIQUE = 1 << 4,	/* it is for one start, so a pool does not store it */
-	SBX_NO_RUN = 1 << 5,	/* a sandbox that exists for one command cannot be given it */
-	SBX_SOURCE = 1 << 6,	/* it says which snapshot to start from */
-	SBX_NETWORK = 1 << 7,	/* it is a part of the policy */
+	SBX_INHERITED = 1 << 0,	  /* a snapshot stores it, and its clones start from it */
+	SBX_LIMITING = 1 << 1,	  /* 0 lifts it, and a saved machine's cannot change */
+	SBX_AT_TAKE = 1 << 2,	  /* a pool's member can be given it as it is taken */
+	SBX_AT_FORK = 1 << 3,	  /* a fork can be given it */
+	SBX_UNIQUE = 1 << 4,	  /* it is for one start, so a pool does not store it */
+	SBX_NO_RUN = 1 << 5,	  /* a sandbox that exists for one command cannot be given it */
+	SBX_SOURCE = 1 << 6,	  /* it says which snapshot to start from */
+	SBX_NETWORK = 1 << 7,	  /* it is a part of the policy */
+	SBX_REPEATED = 1 << 8,	  /* each use of its option adds to a list */
+	SBX_PER_REQUEST = 1 << 9, /* the gateway sets it anew for each sandbox, so its operator cannot */
 };
 
 struct sbx_spec_field {

@@ -157,6 +157,20 @@ def test_the_operator_sets_sizes_the_domain_and_the_log(serve, tmp_path):
     assert gateway.log.read_text() == ""
 
 
+def test_the_operator_gives_the_spec_and_a_client_cannot(serve, tmp_path):
+    (tmp_path / "vars").write_text("FILED=once\n")
+    gateway = serve("--pids", "77", "-e", "OWN=given", "--env-file", tmp_path / "vars", "--idle-timeout", "1m")
+    (tmp_path / "vars").unlink()
+    for field in {"limits": {"pids": 0}}, {"provider": "ns"}, {"inherit_env": True}, {"policy": {"allow": ["*"]}}:
+        assert gateway.api("POST", "/v2/sandboxes", {"templateID": "base", **field}).status == 400
+    for template in 'base","inherit_env":true,"name":"x', "--inherit-env":
+        assert gateway.api("POST", "/v2/sandboxes", {"templateID": template}).status == 404
+    assert tool("sbx-ls") == ""
+    box = gateway.create(memoryMB=300)["sandboxID"]
+    assert tool("sbx-ls", "-o", "limits.pids,limits.memory") == f"77,{300 << 20}"
+    assert tool("sbx-exec", "-s", box, "-n", "-c", "echo $OWN $FILED") == "given once"
+
+
 def test_a_repeated_create_with_one_key_makes_one_sandbox(gateway):
     made = [e2b.Sandbox.create(idempotency_key=key).sandbox_id for key in ("a", "b", "a")]
     assert made[0] == made[2] != made[1] and len(tool("sbx-ls").splitlines()) == 2

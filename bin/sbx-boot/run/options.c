@@ -130,8 +130,7 @@ take_option(struct run_options *o, int ch, const char *arg, struct sbx_error *e)
 	switch (ch) {
 	case OPT_PUT:
 	case OPT_GET:
-		sbx_list_add(ch == OPT_PUT ? &o->puts : &o->gets, arg);
-		return 0;
+		return sbx_run_add_copy(&o->steps, ch == OPT_GET, arg, NULL, e);
 	case OPT_POOL:
 		return sbx_name_check(o->pool = arg, e);
 	case OPT_NETWORK:
@@ -141,8 +140,8 @@ take_option(struct run_options *o, int ch, const char *arg, struct sbx_error *e)
 			    o->cli.given);
 		return 0;
 	default:
-		o->with_git |= ch == OPT_WITH_GIT;
-		o->force |= ch == OPT_FORCE;
+		o->steps.with_git |= ch == OPT_WITH_GIT;
+		o->steps.force |= ch == OPT_FORCE;
 		return sbx_command_option(&o->command, ch, arg, e);
 	}
 }
@@ -193,6 +192,7 @@ run_parse(struct run_options *o, int argc, char *const given[])
 		    o->sandbox.early);
 	sbx_cli_check(&o->cli);
 	sbx_command_finish(&o->command);
+	o->steps.user = o->command.exec.user;
 	o->command.json |= o->cli.output != NULL;
 	/* The default TTL must not cut a command short that has a timeout. */
 	if (timed && !sbx_spec_has(o->sandbox.spec, "ttl_ms"))

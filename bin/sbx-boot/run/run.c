@@ -20,7 +20,7 @@ static struct sbx_held held = { .keeper = -1, .agent = -1 };
 static bool
 runs_at_once(const struct run_options *o)
 {
-	return !o->command.exec.entrypoint && o->puts.len == 0;
+	return !o->command.exec.entrypoint && o->steps.puts.len == 0;
 }
 
 static bool
@@ -110,52 +110,6 @@ take(const struct run_options *o, char *argv[])
 	return sandbox;
 }
 
-/* A host file whose name has a colon is no pair. */
-static void
-add_paths(struct sbx_list *argv, const char *pair, bool get)
-{
-	const char *colon = get ? strchr(pair, ':') : strrchr(pair, ':');
-
-	if (!get && access(pair, F_OK) == 0)
-		colon = NULL;
-
-	SBX_AUTOFREE char *source =
-	    sbx_must(strndup(pair, colon != NULL ? (size_t)(colon - pair) : strlen(pair)));
-	sbx_list_add(argv, "--");
-	sbx_list_add(argv, source);
-	sbx_list_add(argv, colon != NULL ? colon + 1 : ".");
-}
-
-/* Goes on after a failure, and returns the status of the last that failed. */
-static int
-copy(const struct run_options *o, json_object *sandbox, bool get)
-{
-	const struct sbx_list *pairs = get ? &o->gets : &o->puts;
-	const char *user = o->command.exec.user;
-	const char *words[] = { "sbx-fs", get ? "get" : "put", "-s", sbx_json_str(sandbox, "id"),
-		user != NULL ? "-u" : NULL, user, get ? "--rescue" : NULL,
-		get && o->with_git ? "--with-git" : NULL, get && o->force ? "--force" : NULL };
-	int failed = SBX_EXIT_OK;
-	struct sbx_error e;
-
-	for (size_t i = 0; i < pairs->len; i++) {
-		SBX_AUTOLIST struct sbx_list argv = { 0 };
-
-		for (size_t w = 0; w < SBX_COUNT(words); w++)
-			if (words[w] != NULL)
-				sbx_list_add(&argv, words[w]);
-		add_paths(&argv, pairs->items[i], get);
-
-		pid_t pid = sbx_spawn(&(struct sbx_spawn){ .tool = "sbx-fs",
-					  .argv = argv.items,
-					  .stdio = { 0, 1, 2 } },
-		    &e);
-		int status = pid != -1 ? sbx_wait_status(pid) : sbx_cli_fail(&e, SBX_EXIT_FAILED);
-		failed = status != SBX_EXIT_OK ? status : failed;
-	}
-	return failed;
-}
-
 static void
 hint_image(const char *word)
 {
@@ -168,26 +122,23 @@ hint_image(const char *word)
 		sbx_warn("an image is named by an option: sbx-run -i %s -- COMMAND", word);
 }
 
+/* Its failure has been reported, and shows in the status. */
 static int
-work(struct run_options *o, json_object *sandbox)
+execute(json_object *sandbox, void *options, struct sbx_error *e)
 {
-	struct sbx_error e;
-	int status = copy(o, sandbox, false);
+	struct run_options *o = options;
+	int result = sbx_direct_run(&o->command, sandbox, sbx_take_fd(&held.agent), e);
 
-	if (status != SBX_EXIT_OK)
-		return status == SBX_EXIT_USAGE ? status : SBX_EXIT_OWN_FAILURE;
-
-	int result = sbx_direct_run(&o->command, sandbox, sbx_take_fd(&held.agent), &e);
-	status = sbx_direct_conclude(&o->command, sandbox, o->cli.output, result == -1 ? &e : NULL);
-	if (status == 127 && o->doubtful != NULL)
+	o->status = sbx_direct_conclude(&o->command, sandbox, o->cli.output, result == -1 ? e : NULL);
+	if (o->status == 127 && o->doubtful != NULL)
 		hint_image(o->doubtful);
-	return copy(o, sandbox, true) != SBX_EXIT_OK && status == 0 ? SBX_EXIT_OWN_FAILURE : status;
+	return 0;
 }
 
 int
 sbx_run_main(int argc, char *argv[])
 {
-	static struct run_options o;
+	static struct run_options o = { .steps = { .execute = execute, .arg = &o }, .status = -1 };
 	struct sbx_error e;
 
 	run_parse(&o, argc, argv);
@@ -198,9 +149,7 @@ sbx_run_main(int argc, char *argv[])
 	SBX_AUTOPUT json_object *sandbox = o.pool != NULL ? take(&o, argv) : start(&o, argv);
 	if (sandbox == NULL)
 		return SBX_EXIT_OWN_FAILURE;
-
-	int status = work(&o, sandbox);
-	if (sbx_stop_held(sandbox, &held, &e) == -1)
-		return sbx_cli_fail(&e, status != 0 ? status : SBX_EXIT_OWN_FAILURE);
-	return status;
+	if (sbx_run_steps(&o.steps, sandbox, &held, &e) == 0 || o.status > 0)
+		return o.status;
+	return o.status == -1 && e.code == SBX_INVALID ? SBX_EXIT_USAGE : SBX_EXIT_OWN_FAILURE;
 }
