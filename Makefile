@@ -90,6 +90,11 @@ endef
 $(TOOLS:%=$(B)/bin/%): $(B)/bin/%: $$(call objects,$$(wildcard bin/$$*.c bin/$$*/*.c bin/$$*/*/*.c)) $(B)/libsbx.a
 	$(call link,$(if $(filter $*,$(STATIC_TOOLS)),$(STATIC),$(SHARED)))
 
+# --as-needed counts calls in functions that the linker then discards, and libarchive takes 2.6 ms to load.
+ifndef SANITIZE
+$(addprefix $(B)/bin/,sbx-batch sbx-ls sbx-pool): SHARED := $(filter-out -larchive,$(SHARED))
+endif
+
 $(ALIASES:%=$(B)/bin/%): $(B)/bin/sbx-boot
 	@ln -sf sbx-boot $@
 

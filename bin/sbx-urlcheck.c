@@ -1,4 +1,5 @@
 /* sbx-urlcheck: judge URLs against a policy, by the host that a browser would reach. */
+#include <err.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -171,7 +172,7 @@ flush_lines(void *checker)
 
 	if (sbx_write_all(STDOUT_FILENO, out->data, out->len) == -1) {
 		if (errno != EPIPE)
-			sbx_warn("write to stdout: %s", strerror(errno));
+			warn("write to stdout");
 		_exit(SBX_EXIT_FAILED);
 	}
 	out->len = 0;

@@ -1,5 +1,6 @@
 #include "base/io.h"
 
+#include <err.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -332,7 +333,7 @@ sbx_reserve_stdio(void)
 {
 	for (int fd = 0; fd <= 2; fd++)
 		if (fcntl(fd, F_GETFD) == -1 && open("/dev/null", O_RDWR) != fd)
-			abort();
+			err(125, "open /dev/null");
 }
 
 int
