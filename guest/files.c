@@ -46,7 +46,9 @@ do_put(struct call *call, const struct target *t, json_object *result, struct sb
 	if (sbx_json_path(call->request, "name", &name, e) == -1)
 		return -1;
 	return sbx_unpack(call->conn,
-	    &(struct sbx_unpack){ .source = name.data, .dest = t->path, .make_parents = true }, result, e);
+	    &(struct sbx_unpack){
+		.source = name.data, .dest = t->path, .trusted = true, .make_parents = true },
+	    result, e);
 }
 
 static int

@@ -10,6 +10,10 @@ $(TEST_PROGRAMS): $(B)/tests/%: $(B)/obj/tests/%.o $(B)/libtools.a $(B)/libsbx.a
 	$(call link,$(SHARED))
 $(HELPERS): $(B)/tests/%: $(B)/obj/tests/support/%.o $(B)/libtools.a $(B)/libsbx.a
 	$(call link,$(SHARED))
+# image-parts looks for that tool beside itself.
+test-programs: $(B)/tests/sbx-image
+$(B)/tests/sbx-image:
+	@mkdir -p $(@D) && ln -sf ../bin/sbx-image $@
 $(STATIC_HELPERS): $(B)/tests/%: $$(wildcard tests/support/$$*.c tests/bench/$$*.c)
 	@mkdir -p $(@D)
 	@echo LINK $@

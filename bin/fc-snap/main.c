@@ -7,6 +7,7 @@
 #include "cli/named.h"
 #include "cli/stage.h"
 #include "fc-snap/save.h"
+#include "fc-snap/transfer.h"
 #include "record/record.h"
 #include "snap.h"
 

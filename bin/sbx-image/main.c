@@ -4,10 +4,12 @@
 #include "base/progress.h"
 #include "cli/cli.h"
 #include "cli/named.h"
+#include "image/chore.h"
 #include "image/image.h"
-#include "image/import.h"
 #include "kernel/kernel.h"
 #include "record/record.h"
+#include "sbx-image/chores.h"
+#include "sbx-image/import.h"
 
 static const struct option long_options[] = {
 	{ "check", no_argument, NULL, 'C' },
@@ -110,6 +112,8 @@ main(int argc, char *argv[])
 	const char *modules = NULL;
 	struct sbx_error e;
 
+	if (argc > 2 && strcmp(argv[1], SBX_CHORE_OPTION) == 0)
+		return sbx_chore_main(argv + 2);
 	for (int ch; (ch = sbx_cli_next(&cli, argc, argv)) != -1;) {
 		if (ch == 'M')
 			modules = optarg;

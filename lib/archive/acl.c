@@ -1,6 +1,7 @@
 #include "archive/acl.h"
 
 #include <archive.h>
+#include <archive_entry.h>
 #include <endian.h>
 #include <linux/posix_acl.h>
 #include <linux/posix_acl_xattr.h>

@@ -30,14 +30,13 @@ struct sbx_pack {
 
 /* Writes a plain archive, with no frames. It fails if a file changes meanwhile. */
 int sbx_pack_plain(int fd, const struct sbx_pack *plan, struct sbx_error *e);
-/* Reads that first file, and leaves fd where sbx_unpack can go on. */
-int sbx_unpack_preface(int fd, const char *name, struct sbx_buf *text, struct sbx_error *e);
 
 enum sbx_skip { SBX_SKIP_SPECIAL, SBX_SKIP_LINK, SBX_SKIP_CHANGED, SBX_SKIP_GIT, SBX_SKIP_REASONS };
 
 struct sbx_unpack {
 	const char *source; /* its last component names the copy if dest is a directory */
 	const char *dest;
+	bool trusted; /* the sender is the host, so the reader is not confined */
 	bool make_parents;
 	bool confine_links; /* leave out symbolic links that point outside the copied tree */
 	int64_t max_bytes;  /* 0 for no limit */

@@ -1,6 +1,5 @@
 #include "archive/attrs.h"
 
-#include <archive.h>
 #include <linux/limits.h>
 #include <string.h>
 #include <sys/xattr.h>
@@ -9,6 +8,35 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "jail/idmap.h"
+
+void
+sbx_attrs_free(struct sbx_attrs *a)
+{
+	sbx_buf_free(&a->xattrs);
+}
+
+void
+sbx_xattr_add(struct sbx_attrs *a, const char *name, const void *value, size_t size)
+{
+	sbx_buf_add(&a->xattrs, &(uint32_t){ (uint32_t)size }, sizeof(uint32_t));
+	sbx_buf_add(&a->xattrs, name, strlen(name) + 1);
+	sbx_buf_add(&a->xattrs, value, size);
+}
+
+bool
+sbx_xattr_next(const struct sbx_attrs *a, struct sbx_xattr *x)
+{
+	uint32_t size;
+
+	if (x->next + sizeof(size) >= a->xattrs.len)
+		return false;
+	memcpy(&size, a->xattrs.data + x->next, sizeof(size));
+	x->name = a->xattrs.data + x->next + sizeof(size);
+	x->value = x->name + strlen(x->name) + 1;
+	x->size = size;
+	x->next += sizeof(size) + strlen(x->name) + 1 + x->size;
+	return x->next <= a->xattrs.len;
+}
 
 bool
 sbx_xattr_is_content(const char *name)
@@ -33,15 +61,15 @@ sbx_is_whiteout(const struct stat *st)
 }
 
 int
-sbx_attrs_read(struct archive_entry *entry, const struct stat *st, int fd)
+sbx_attrs_read(struct sbx_attrs *a, const struct stat *st, int fd)
 {
 	ssize_t len = fd == -1 ? 0 : flistxattr(fd, NULL, 0);
 
-	archive_entry_set_mode(entry, st->st_mode);
-	archive_entry_set_uid(entry, st->st_uid);
-	archive_entry_set_gid(entry, st->st_gid);
-	archive_entry_set_mtime(entry, st->st_mtim.tv_sec, st->st_mtim.tv_nsec);
-	archive_entry_xattr_clear(entry);
+	a->mode = st->st_mode;
+	a->uid = st->st_uid;
+	a->gid = st->st_gid;
+	a->mtime = st->st_mtim;
+	a->xattrs.len = 0;
 	if (len <= 0)
 		return len == 0 || errno == ENOTSUP ? 0 : -1;
 
@@ -53,7 +81,7 @@ sbx_attrs_read(struct archive_entry *entry, const struct stat *st, int fd)
 		ssize_t size = is_kept(name) ? fgetxattr(fd, name, value, XATTR_SIZE_MAX) : -1;
 
 		if (size != -1)
-			archive_entry_xattr_add_entry(entry, name, value, (size_t)size);
+			sbx_xattr_add(a, name, value, (size_t)size);
 		else if (is_kept(name) && errno != ENODATA)
 			return -1;
 	}
@@ -61,40 +89,44 @@ sbx_attrs_read(struct archive_entry *entry, const struct stat *st, int fd)
 }
 
 static int
-apply_xattrs(struct archive_entry *entry, int dir, const char *name, bool one_id)
+apply_xattrs(const struct sbx_attrs *a, int dir, const char *name, bool one_id)
 {
 	SBX_AUTOCLOSE int fd = openat(dir, name, SBX_O_FILE);
-	const void *value;
-	const char *key;
-	size_t size;
 
 	/* Those that name ids cannot be kept where there is only one. */
-	while (archive_entry_xattr_next(entry, &key, &value, &size) == ARCHIVE_OK)
-		if (is_kept(key) && fsetxattr(fd, key, value, size, 0) == -1 &&
-		    (!one_id || sbx_after(key, "user.") != NULL))
+	for (struct sbx_xattr x = { 0 }; sbx_xattr_next(a, &x);)
+		if (is_kept(x.name) && fsetxattr(fd, x.name, x.value, x.size, 0) == -1 &&
+		    (!one_id || sbx_after(x.name, "user.") != NULL))
 			return -1;
 	return 0;
 }
 
-int
-sbx_attrs_apply(struct archive_entry *entry, int dir, const char *name)
+void
+sbx_set_mtime(int dir, const char *name, struct timespec mtime)
 {
-	struct timespec times[] = { { .tv_nsec = UTIME_OMIT },
-		{ archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) } };
-	la_int64_t uid = archive_entry_uid(entry), gid = archive_entry_gid(entry);
-	mode_t type = archive_entry_filetype(entry);
+	const struct timespec times[] = { { .tv_nsec = UTIME_OMIT }, mtime };
+
+	if (name != NULL)
+		utimensat(dir, name, times, AT_SYMLINK_NOFOLLOW);
+	else
+		futimens(dir, times);
+}
+
+int
+sbx_attrs_apply(const struct sbx_attrs *a, int dir, const char *name)
+{
 	bool one_id = geteuid() != 0;
 
-	if (uid < 0 || uid >= SBX_ID_COUNT || gid < 0 || gid >= SBX_ID_COUNT) {
+	if (a->uid < 0 || a->uid >= SBX_ID_COUNT || a->gid < 0 || a->gid >= SBX_ID_COUNT) {
 		errno = EOVERFLOW;
 		return -1;
 	}
 	/* A change of owner clears the set-id bits and capabilities, so it comes first. */
-	if ((!one_id && fchownat(dir, name, (uid_t)uid, (gid_t)gid, AT_SYMLINK_NOFOLLOW) == -1) ||
-	    ((type == AE_IFREG || type == AE_IFDIR) && archive_entry_xattr_reset(entry) > 0 &&
-		apply_xattrs(entry, dir, name, one_id) == -1) ||
-	    (type != AE_IFLNK && fchmodat(dir, name, archive_entry_perm(entry) & 07777, 0) == -1))
+	if ((!one_id && fchownat(dir, name, (uid_t)a->uid, (gid_t)a->gid, AT_SYMLINK_NOFOLLOW) == -1) ||
+	    ((S_ISREG(a->mode) || S_ISDIR(a->mode)) && a->xattrs.len > 0 &&
+		apply_xattrs(a, dir, name, one_id) == -1) ||
+	    (!S_ISLNK(a->mode) && fchmodat(dir, name, a->mode & ALLPERMS, 0) == -1))
 		return -1;
-	utimensat(dir, name, times, AT_SYMLINK_NOFOLLOW);
+	sbx_set_mtime(dir, name, a->mtime);
 	return 0;
 }

@@ -74,14 +74,13 @@ sbx_edits_note(const struct sbx_edits *edits, int dir, const char *name)
 }
 
 struct sbx_incoming
-sbx_incoming_of(struct archive_entry *entry)
+sbx_incoming_of(const struct sbx_entry *entry)
 {
-	bool hard = archive_entry_hardlink(entry) != NULL;
-	bool soft = !hard && archive_entry_filetype(entry) == AE_IFLNK;
+	bool hard = entry->hardlink != NULL, soft = !hard && S_ISLNK(entry->attrs.mode);
 
-	return (struct sbx_incoming){ { archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) },
-		soft ? S_IFLNK | 0777 : S_IFREG | (archive_entry_perm(entry) & 0777),
-		hard || soft ? -1 : archive_entry_size(entry) };
+	return (struct sbx_incoming){ .mtime = entry->attrs.mtime,
+		.mode = soft ? S_IFLNK | 0777 : S_IFREG | (entry->attrs.mode & 0777),
+		.size = hard || soft ? -1 : entry->size };
 }
 
 bool

@@ -1,12 +1,11 @@
 /* Files on the receiver's side that were edited while the sender had its copy. */
 #pragma once
 
-#include <archive_entry.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
 
-#include "base/error.h"
+#include "archive/reader.h"
 
 struct sbx_edits {
 	int64_t since_ms;
@@ -26,7 +25,7 @@ struct sbx_incoming {
 	int64_t size; /* -1 for a link of either kind */
 };
 
-struct sbx_incoming sbx_incoming_of(struct archive_entry *entry);
+struct sbx_incoming sbx_incoming_of(const struct sbx_entry *entry);
 /* Whether nothing but its content could tell it from this file. */
 bool sbx_incoming_matches(const struct sbx_incoming *incoming, const struct stat *st);
 

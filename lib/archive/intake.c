@@ -1,12 +1,12 @@
 #include "archive/intake.h"
 
 #include "archive/draft.h"
+#include "archive/reader.h"
 #include "base/io.h"
 #include "base/progress.h"
 #include "wire/frame.h"
 
-/* libarchive keeps a header in memory whole, and a sparse map can be as long as it likes. */
-enum { MAX_HEADER_BYTES = 4 << 20, PLAIN_STEP = 256 << 10 };
+enum { PLAIN_STEP = 256 << 10 };
 
 static int
 receive_plain(struct sbx_intake *in, struct sbx_error *e)
@@ -47,7 +47,7 @@ keep(struct sbx_intake *in, const struct sbx_buf *bytes, struct sbx_error *e)
 	}
 	/* Headers are not among the sizes of files, but take room here. */
 	in->kept += (int64_t)bytes->len;
-	if (in->max_kept != 0 && in->kept - MAX_HEADER_BYTES > in->max_kept)
+	if (in->max_kept != 0 && in->kept - SBX_MAX_HEADER_BYTES > in->max_kept)
 		return sbx_refuse(e, SBX_LIMIT, "the archive is larger than --max-size, %lld bytes",
 		    (long long)in->max_kept);
 	return sbx_write_all(in->copy, bytes->data, bytes->len) == 0 ?
@@ -59,7 +59,7 @@ int
 sbx_intake_next(struct sbx_intake *in, struct sbx_error *e)
 {
 	for (in->piece.len = 0; in->piece.len == 0 && !in->ended;) {
-		if (in->header_bytes > MAX_HEADER_BYTES)
+		if (in->header_bytes > SBX_MAX_HEADER_BYTES)
 			return sbx_refuse(e, SBX_CORRUPT, "an archive header is over 4 MiB");
 		if ((in->plain ? receive_plain(in, e) : receive_frame(in, e)) == -1)
 			return -1;

@@ -1,4 +1,4 @@
-/* The bytes of an archive on their way to libarchive. They can be kept, to be read a second time. */
+/* The bytes of an archive on their way to its reader. They can be kept, to be read a second time. */
 #pragma once
 
 #include <stdbool.h>

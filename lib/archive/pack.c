@@ -82,16 +82,30 @@ archive_failed(const struct packer *p)
 	    sbx_refuse(p->e, SBX_INTERNAL, "archive %s: %s", p->root, archive_error_string(p->archive));
 }
 
+void
+sbx_attrs_to_entry(const struct sbx_attrs *a, struct archive_entry *entry)
+{
+	archive_entry_set_uid(entry, a->uid);
+	archive_entry_set_gid(entry, a->gid);
+	for (struct sbx_xattr x = { 0 }; sbx_xattr_next(a, &x);)
+		archive_entry_xattr_add_entry(entry, x.name, x.value, x.size);
+}
+
 /* fd may be -1. */
 static int
 describe(struct packer *p, const struct stat *st, mode_t type, int fd)
 {
+	SBX_AUTOATTRS struct sbx_attrs attrs = { .mode = type | (st->st_mode & 01777) };
+
+	if (p->plan->whole && sbx_attrs_read(&attrs, st, fd) == -1)
+		return fail_at(p, errno);
 	archive_entry_clear(p->entry);
 	archive_entry_copy_pathname(p->entry, p->name.data);
-	archive_entry_set_mode(p->entry, type | (st->st_mode & 01777));
+	archive_entry_set_mode(p->entry, attrs.mode);
 	archive_entry_set_mtime(p->entry, st->st_mtim.tv_sec, st->st_mtim.tv_nsec);
 	archive_entry_set_size(p->entry, 0);
-	return p->plan->whole && sbx_attrs_read(p->entry, st, fd) == -1 ? fail_at(p, errno) : 0;
+	sbx_attrs_to_entry(&attrs, p->entry);
+	return 0;
 }
 
 static int

@@ -2,6 +2,7 @@
 #include "image/disk.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -14,6 +15,7 @@
 #include "image/builtin.h"
 #include "image/notes.h"
 #include "image/source.h"
+#include "image/tree.h"
 
 #define DISK "disk.ext4"
 #define DRAFT ".new"
@@ -160,8 +162,8 @@ make_disk(int variant, const struct sbx_idmap *ids, bool builtin, struct sbx_err
 	if (draft == -1)
 		return sbx_fail(e, errno, "make the image's disk");
 
-	int result = sbx_image_enter(ids, write_disk, &(struct maker){ variant, draft, .builtin = builtin },
-	    e);
+	int result = sbx_image_enter(ids, write_disk,
+	    &(struct maker){ .variant = variant, .draft = draft, .builtin = builtin }, e);
 	if (result == 0 &&
 	    (fchmod(draft, 0644) == -1 || fsync(draft) == -1 ||
 		renameat(variant, DRAFT, variant, DISK) == -1))

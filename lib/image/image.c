@@ -8,6 +8,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "image/builtin.h"
+#include "image/chore.h"
 #include "image/store.h"
 #include "image/tree.h"
 #include "state/home.h"
@@ -43,8 +44,9 @@ sbx_version_ids(const struct sbx_version *v)
 {
 	json_object *stored = sbx_json_get(v->record, "ids");
 
-	return (struct sbx_idmap){ sbx_json_bool(stored, "several"), (uid_t)sbx_json_int(stored, "uid", 0),
-		(gid_t)sbx_json_int(stored, "gid", 0) };
+	return (struct sbx_idmap){ .several = sbx_json_bool(stored, "several"),
+		.uid = (uid_t)sbx_json_int(stored, "uid", 0),
+		.gid = (gid_t)sbx_json_int(stored, "gid", 0) };
 }
 
 int
@@ -52,10 +54,12 @@ sbx_version_use(struct sbx_version *v, const struct sbx_idmap *ids, struct sbx_i
     struct sbx_error *e)
 {
 	struct sbx_idmap first = sbx_version_ids(v);
-	char variant[SBX_NAME_SIZE];
+	char imported[SBX_NAME_SIZE], variant[SBX_NAME_SIZE];
 
+	sbx_variant_name(&first, imported);
 	sbx_variant_name(ids, variant);
-	if (faccessat(v->dir, variant, F_OK, 0) == -1 && sbx_variant_copy(v->dir, &first, ids, e) == -1)
+	if (faccessat(v->dir, variant, F_OK, 0) == -1 &&
+	    sbx_chore(SBX_CHORE_COPY, imported, variant, v->dir, SBX_DEV_NULL, e) == -1)
 		return sbx_refuse(e, e->code,
 		    "the image was imported under other ids, so import it again: %s", e->msg);
 	image->host_usr = false;

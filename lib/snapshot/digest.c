@@ -1,4 +1,3 @@
-#include <archive.h>
 #include <endian.h>
 #include <limits.h>
 #include <nettle/sha2.h>
@@ -18,7 +17,7 @@ struct hasher {
 	struct sha256_ctx ctx;
 	enum sbx_hashing how;
 	json_object *linked; /* from the inode of each file with several names to its own hash, or "" */
-	struct archive_entry *attrs;
+	struct sbx_attrs attrs;
 	int64_t bytes;
 	struct sbx_error *e;
 };
@@ -52,17 +51,13 @@ static void
 add_xattrs(struct hasher *h)
 {
 	SBX_AUTOLIST struct sbx_list lines = { 0 };
-	const void *value;
-	const char *key;
-	size_t size;
 
-	for (archive_entry_xattr_reset(h->attrs);
-	     archive_entry_xattr_next(h->attrs, &key, &value, &size) == ARCHIVE_OK;) {
+	for (struct sbx_xattr x = { 0 }; sbx_xattr_next(&h->attrs, &x);) {
 		SBX_AUTOBUF struct sbx_buf line = { 0 };
 
-		sbx_buf_printf(&line, "%s ", key);
-		sbx_base64_encode(&line, value, size);
-		if (sbx_after(key, "user.") != NULL)
+		sbx_buf_printf(&line, "%s ", x.name);
+		sbx_base64_encode(&line, x.value, x.size);
+		if (sbx_after(x.name, "user.") != NULL)
 			sbx_list_add(&lines, line.data);
 	}
 	sbx_list_sort(&lines);
@@ -131,7 +126,7 @@ add_entry(struct hasher *h, int dir, const char *name, int depth)
 		return sbx_refuse(h->e, SBX_LIMIT, "%s lies too deep", name);
 	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == -1 ||
 	    ((S_ISREG(st.st_mode) || S_ISDIR(st.st_mode)) && (fd = openat(dir, name, SBX_O_FILE)) == -1) ||
-	    sbx_attrs_read(h->attrs, &st, fd) == -1)
+	    sbx_attrs_read(&h->attrs, &st, fd) == -1)
 		return sbx_fail(h->e, errno, "read the snapshot's %s", name);
 	add_bytes(&h->ctx, name, strlen(name));
 	add_number(&h->ctx, st.st_mode);
@@ -153,12 +148,12 @@ sbx_tree_digest(int dir, const char *name, enum sbx_hashing how, char digest[SBX
     struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *linked = sbx_json_object();
-	struct hasher h = { .how = how, .linked = linked, .attrs = sbx_must(archive_entry_new()), .e = e };
+	struct hasher h = { .how = how, .linked = linked, .e = e };
 
 	sha256_init(&h.ctx);
 
 	int result = add_entry(&h, dir, name, 0);
-	archive_entry_free(h.attrs);
+	sbx_attrs_free(&h.attrs);
 	finish(&h.ctx, digest);
 	*bytes += h.bytes;
 	return result;

@@ -83,9 +83,3 @@ int sbx_snapshot_check_need(json_object *meta, const char *what, const char *val
 json_object *sbx_snapshot_describe(const char *name, struct sbx_error *e);
 /* Removes the least recently used until the rest fit, and adds their names to removed. */
 int sbx_snapshot_evict(int64_t max_bytes, struct sbx_list *removed, struct sbx_error *e);
-
-/* transfer.c: archives. */
-
-int sbx_snapshot_export(const struct sbx_snapshot *s, int fd, struct sbx_error *e);
-/* Fills and seals a draft. */
-int sbx_snapshot_import(struct sbx_snapshot *s, int fd, int64_t max_bytes, struct sbx_error *e);

@@ -2,6 +2,7 @@
 #include <microhttpd.h>
 #include <spawn.h>
 
+#include "archive/reader.h"
 #include "desktop/devtools.h"
 #include "fuzz.h"
 #include "jail/idmap.h"
@@ -14,6 +15,7 @@ DOUBLE(posix_spawn);
 DOUBLE(usleep);
 DOUBLE(arc4random_buf);
 DOUBLE(sbx_idmap_enter);
+DOUBLE(sbx_tar_confine);
 DOUBLE(sbx_devtools_call);
 DOUBLE(MHD_create_response_from_buffer);
 
@@ -66,6 +68,13 @@ __wrap_arc4random_buf(void *buffer, size_t len)
 {
 	for (size_t i = 0; i < len; i++)
 		((unsigned char *)buffer)[i] = (unsigned char)below(256);
+}
+
+/* Coverage is counted only in this process. */
+int
+__wrap_sbx_tar_confine(struct sbx_tar_reader *r, struct sbx_error *error)
+{
+	return 0;
 }
 
 /* The fuzzer is root of a user namespace already. */

@@ -6,8 +6,8 @@
 
 #include "fuzz.h"
 #include "image/image.h"
-#include "image/import.h"
-#include "image/rootfs.h"
+#include "sbx-image/import.h"
+#include "sbx-image/rootfs.h"
 
 enum { MAX_BYTES = 1 << 20, MAX_BLOBS = 8, HEX_SIZE = 2 * SHA256_DIGEST_LENGTH + 1 };
 

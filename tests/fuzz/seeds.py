@@ -217,7 +217,7 @@ def archive():
     yield "s", {**SNAPSHOT, "kind": "memory"}, "5top\n" + parts
 
 
-@target(600, "lib/image/manifest.c", "lib/image/config.c", "lib/image/lay*.c", "lib/archive/a*.[ch]")
+@target(600, "bin/sbx-image/manifest.c", "lib/image/config.c", "bin/sbx-image/lay*.c", "lib/archive/a*.[ch]")
 def image():
     acl = "user::rwx,user:a:r--:5,group::r-x,mask::r-x,other::---"
     lower = f"""5etc\t\tSCHILY.acl.default={acl}\tuid=70000

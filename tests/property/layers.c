@@ -3,6 +3,7 @@
  * names that the layers use, so that a link which the kernel followed would lead to one of those.
  */
 #include <archive.h>
+#include <archive_entry.h>
 #include <ftw.h>
 #include <limits.h>
 
@@ -10,7 +11,7 @@
 #include "base/io.h"
 #include "base/remove.h"
 #include "base/text.h"
-#include "image/rootfs.h"
+#include "sbx-image/rootfs.h"
 
 enum { MAX_ARCHIVE = 32 << 10, LONG_AGO = 1000 };
 

@@ -1,7 +1,5 @@
 #include "sbx-boot/provider/docker_root.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <bsd/string.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,13 +8,19 @@
 
 #include "base/io.h"
 #include "base/program.h"
-#include "image/tar.h"
+#include "base/sparse.h"
+#include "image/chore.h"
+#include "image/source.h"
+#include "image/tree.h"
 #include "sbx-boot/boot.h"
 #include "sbx-boot/provider/engine.h"
 #include "sbx-boot/provider/engine_store.h"
 #include "state/home.h"
 
-enum { MAX_AGENT = 64 << 20, MAX_HOSTS = 16 << 20 };
+enum { MAX_AGENT = 64 << 20, MAX_HOSTS = 16 << 20, TAR_BLOCK = 512 };
+
+/* Pads a file in a tar archive, and ends one. */
+static const char zeros[2 * TAR_BLOCK];
 
 json_object *
 sbx_docker_inspect_image(const char *address, const char *reference, struct sbx_error *e)
@@ -75,13 +79,15 @@ copy_snapshot(struct sbx_docker_root *r, const struct sbx_snapshot *s, struct sb
 	r->throwaway = s->name[0] == '\0';
 
 	int found = await_copy(r, archive, e);
-	return found == 0 ? send_copy(r, archive, e) : found == 1 ? 0 : -1;
+	if (found != 0)
+		return found == 1 ? 0 : -1;
+	return send_copy(r, archive, e);
 }
 
 static int
 copy_image(struct sbx_docker_root *r, struct sbx_machine *m, const char *name, struct sbx_error *e)
 {
-	struct sbx_idmap own = { false, geteuid(), getegid() };
+	struct sbx_idmap own = { .uid = geteuid(), .gid = getegid() };
 	struct sbx_image_source source;
 
 	if (sbx_image_source_open(&source, name, &own, e) == -1)
@@ -97,7 +103,14 @@ copy_image(struct sbx_docker_root *r, struct sbx_machine *m, const char *name, s
 	SBX_AUTOCLOSE int archive = openat(m->dir, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
 	if (archive == -1)
 		return sbx_fail(e, errno, "make a file in %s", sbx_home_path());
-	return sbx_image_write_tar(&source, archive, e) == 0 ? send_copy(r, archive, e) : -1;
+
+	SBX_AUTOCLOSE int dir = sbx_image_source_dir(&source, e);
+	char variant[SBX_NAME_SIZE];
+	sbx_variant_name(&source.ids, variant);
+	if (dir == -1 ||
+	    sbx_chore(SBX_CHORE_TAR, source.builtin ? NULL : variant, NULL, dir, archive, e) == -1)
+		return -1;
+	return send_copy(r, archive, e);
 }
 
 /* By its id, so that the configuration is that of the image that starts. */
@@ -126,45 +139,36 @@ sbx_docker_root_find(struct sbx_docker_root *r, struct sbx_machine *m, const str
 }
 
 /* The engine covers an image's /etc/hosts with an empty one. */
-static void
-read_saved_hosts(const struct sbx_snapshot *s, struct sbx_buf *hosts)
+static int
+read_saved_hosts(const struct sbx_snapshot *s, struct sbx_buf *hosts, struct sbx_error *e)
 {
-	struct sbx_error ignored;
-	SBX_AUTOCLOSE int fd = open_packed(s, &ignored);
-	struct archive *archive = sbx_must(archive_read_new());
-	struct archive_entry *entry;
-	bool good = fd != -1 && archive_read_support_format_tar(archive) == ARCHIVE_OK &&
-	    archive_read_open_fd(archive, fd, 4096) == ARCHIVE_OK;
+	SBX_AUTOCLOSE int saved = open_packed(s, e);
+	SBX_AUTOCLOSE int file = saved != -1 ? sbx_memory_file("", e) : -1;
 
-	for (int status; good &&
-	     ((status = archive_read_next_header(archive, &entry)) == ARCHIVE_OK ||
-		 status == ARCHIVE_WARN);) {
-		const char *name = archive_entry_pathname(entry);
-		la_int64_t size = archive_entry_size(entry);
-
-		/* The names are in order. */
-		if (name != NULL && name[0] > 'e')
-			break;
-		if (name != NULL && strcmp(name, "etc/hosts") == 0 && size > 0 && size <= MAX_HOSTS &&
-		    archive_read_data(archive, sbx_buf_room(hosts, (size_t)size), (size_t)size) == size)
-			sbx_buf_resize(hosts, (size_t)size);
-	}
-	archive_read_free(archive);
+	if (file == -1 || sbx_chore(SBX_CHORE_HOSTS, NULL, NULL, saved, file, e) == -1)
+		return -1;
+	return sbx_memory_file_read(file, MAX_HOSTS, hosts, e);
 }
 
+/* A ustar header of root's, which is too little to run a program for at every start. */
 static bool
-add_file(struct archive *archive, const char *name, mode_t mode, const struct sbx_buf *content)
+add_file(int archive, const char *name, mode_t mode, const struct sbx_buf *content)
 {
-	struct archive_entry *entry = sbx_must(archive_entry_new());
+	enum { MODE = 100, SIZE = 124, CHECKSUM = 148, MAGIC = 257 };
+	char header[TAR_BLOCK] = "";
+	unsigned sum = 0;
 
-	archive_entry_set_pathname(entry, name);
-	archive_entry_set_mode(entry, AE_IFREG | mode);
-	archive_entry_set_size(entry, (la_int64_t)content->len);
-
-	bool good = archive_write_header(archive, entry) == ARCHIVE_OK &&
-	    archive_write_data(archive, content->data, content->len) == (la_ssize_t)content->len;
-	archive_entry_free(entry);
-	return good;
+	snprintf(header, MODE, "%s", name);
+	snprintf(header + MODE, 8, "%07o", mode);
+	snprintf(header + SIZE, 12, "%011o", (unsigned)content->len);
+	memset(header + CHECKSUM, ' ', 8);
+	memcpy(header + MAGIC, "ustar\00000", 8);
+	for (size_t i = 0; i < sizeof(header); i++)
+		sum += (unsigned char)header[i];
+	snprintf(header + CHECKSUM, 8, "%06o", sum);
+	return sbx_write_all(archive, header, sizeof(header)) == 0 &&
+	    sbx_write_all(archive, content->data, content->len) == 0 &&
+	    sbx_write_all(archive, zeros, -content->len % TAR_BLOCK) == 0;
 }
 
 /* Sent and not mounted, as the engine may be on another host. The agent removes its file as it starts. */
@@ -179,19 +183,38 @@ sbx_docker_root_furnish(const struct sbx_docker_root *r, const struct sbx_machin
 	if (sbx_find_sibling("sbx-agent", path, e) == -1 ||
 	    sbx_read_file(AT_FDCWD, path, MAX_AGENT, &agent, e) == -1)
 		return -1;
-	if (boot->snapshot.dir != -1)
-		read_saved_hosts(&boot->snapshot, &hosts);
-
-	struct archive *archive = sbx_must(archive_write_new());
-	bool good = archive_write_set_format_ustar(archive) == ARCHIVE_OK &&
-	    archive_write_open_fd(archive, file) == ARCHIVE_OK &&
-	    add_file(archive, SBX_DOCKER_AGENT, 0755, &agent) &&
-	    (hosts.len == 0 || add_file(archive, "etc/hosts", 0644, &hosts));
-	if (archive_write_free(archive) != ARCHIVE_OK || !good)
-		return sbx_refuse(e, SBX_INTERNAL, "cannot pack the agent");
+	if (boot->snapshot.dir != -1 && read_saved_hosts(&boot->snapshot, &hosts, e) == -1)
+		return -1;
+	if (!add_file(file, SBX_DOCKER_AGENT, 0755, &agent) ||
+	    (hosts.len > 0 && !add_file(file, "etc/hosts", 0644, &hosts)) ||
+	    sbx_write_all(file, zeros, sizeof(zeros)) == -1)
+		return sbx_fail(e, errno, "pack the agent");
 	snprintf(path, sizeof(path), "/containers/sbx-%s/archive?path=/", m->id);
 
 	SBX_AUTOPUT json_object *done =
 	    sbx_engine_ask(&(struct sbx_engine_request){ r->address, "PUT", path, NULL, file, false }, e);
 	return done != NULL ? 0 : -1;
+}
+
+int
+sbx_docker_root_save(const struct sbx_docker_root *r, const struct sbx_machine *m, int data,
+    json_object *meta, struct sbx_error *e)
+{
+	SBX_AUTOCALL struct sbx_engine_call call = SBX_NO_CALL;
+	SBX_AUTOCLOSE int file = sbx_new_file(data, SBX_SNAPSHOT_PACKED, 0644);
+	char path[32 + SBX_NAME_SIZE];
+
+	if (file == -1)
+		return sbx_fail(e, errno, "write the snapshot");
+	if (r->has_volumes)
+		return sbx_refuse(e, SBX_UNSUPPORTED,
+		    "the engine's image declares a VOLUME, whose files a snapshot would lose: import it with sbx-image");
+	snprintf(path, sizeof(path), "/containers/sbx-%s/export", m->id);
+	sbx_json_set_str(meta, "kind", SBX_KIND_FILES);
+	sbx_json_set_bool(meta, "packed", true);
+	sbx_snapshot_note_need(meta, "processor", sbx_snapshot_processor());
+	if (sbx_engine_open(&call, &(struct sbx_engine_request){ r->address, "GET", path, .slow = true },
+		e) == -1)
+		return -1;
+	return sbx_chore(SBX_CHORE_SAVE, NULL, NULL, call.fd, file, e);
 }

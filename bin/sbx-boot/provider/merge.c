@@ -15,7 +15,6 @@ struct merger {
 	struct sbx_buf path; /* of the current file, from top */
 	json_object *links;  /* from "device:inode" to the first path with several links */
 	int64_t entries;
-	struct archive_entry *attrs;
 	struct sbx_error *e;
 };
 
@@ -30,7 +29,9 @@ fail_at(const struct merger *m)
 static int
 give_attrs(const struct merger *m, const struct stat *st, int source, int dir, const char *name)
 {
-	return sbx_attrs_read(m->attrs, st, source) == 0 && sbx_attrs_apply(m->attrs, dir, name) == 0 ?
+	SBX_AUTOATTRS struct sbx_attrs attrs = { 0 };
+
+	return sbx_attrs_read(&attrs, st, source) == 0 && sbx_attrs_apply(&attrs, dir, name) == 0 ?
 	    0 :
 	    fail_at(m);
 }
@@ -140,7 +141,8 @@ fill_directory(struct merger *m, const struct sbx_layers *in, bool opaque, int d
 		return fail_at(m);
 	if (merge_names(m, in->upper, -1, in, copy, depth + 1) == -1 ||
 	    (in->lower != -1 &&
-		merge_names(m, in->lower, in->upper, &(struct sbx_layers){ in->lower, -1, in->base }, copy,
+		merge_names(m, in->lower, in->upper,
+		    &(struct sbx_layers){ .upper = in->lower, .lower = -1, .base = in->base }, copy,
 		    depth + 1) == -1) ||
 	    give_attrs(m, &st, in->upper, dir, name) == -1)
 		return -1;
@@ -159,7 +161,10 @@ merge_directory(struct merger *m, const struct sbx_layers *in, int dir, const ch
 
 	if (hides == 0 && has(in->lower, name) != 0) {
 		lower = openat(in->lower, name, SBX_O_DIR | O_NOFOLLOW);
-		hides = lower != -1 ? is_opaque(lower) : errno == ENOTDIR ? 1 : -1;
+		if (lower != -1)
+			hides = is_opaque(lower);
+		else
+			hides = errno == ENOTDIR ? 1 : -1;
 	}
 	if (hides == -1)
 		return fail_at(m);
@@ -167,7 +172,7 @@ merge_directory(struct merger *m, const struct sbx_layers *in, int dir, const ch
 	    (base = openat(in->base, name, SBX_O_PATH | O_DIRECTORY | O_NOFOLLOW)) == -1 && errno != ENOENT &&
 	    errno != ENOTDIR && errno != EACCES)
 		return fail_at(m);
-	return fill_directory(m, &(struct sbx_layers){ upper, lower, base },
+	return fill_directory(m, &(struct sbx_layers){ .upper = upper, .lower = lower, .base = base },
 	    hides == 1 && has(in->base, name) != 0, dir, name, depth);
 }
 
@@ -201,13 +206,12 @@ merge_entry(struct merger *m, const struct sbx_layers *in, int dir, const char *
 int
 sbx_tree_merge(const struct sbx_layers *layers, int dir, const char *name, struct sbx_error *e)
 {
-	struct merger m = { dir, .links = sbx_json_object(), .attrs = sbx_must(archive_entry_new()), .e = e };
+	struct merger m = { .top = dir, .links = sbx_json_object(), .e = e };
 
 	sbx_allow_many_files();
 	sbx_buf_puts(&m.path, name);
 
 	int result = fill_directory(&m, layers, false, dir, name, 0);
-	archive_entry_free(m.attrs);
 	sbx_json_putp(&m.links);
 	sbx_buf_free(&m.path);
 	return result;

@@ -1,7 +1,8 @@
 /* An OCI layout or what "docker save" writes, as a directory or an uncompressed tar file. */
 #pragma once
 
-#include "image/stream.h"
+#include "archive/reader.h"
+#include "sbx-image/stream.h"
 #include "json/json.h"
 
 #define SBX_IMAGE_MAX_LAYERS 256
@@ -11,8 +12,17 @@ struct sbx_layout {
 	json_object *members; /* of a tar file, by name. NULL for a directory. */
 };
 
+/* The headers of a tar file, without its data. */
+struct sbx_file_reader {
+	struct sbx_tar_reader reader; /* which the caller closes */
+	int fd;
+	int64_t budget; /* the bytes that may still be read */
+	char block[4096];
+};
+
 /* layout.c */
 
+int sbx_file_reader_open(struct sbx_file_reader *f, int fd, int64_t budget, struct sbx_error *e);
 /* Lists the members of the file at l->fd. Returns false if it cannot be read in place. */
 bool sbx_layout_index(struct sbx_layout *l);
 bool sbx_layout_has(const struct sbx_layout *l, const char *path);

@@ -1,6 +1,6 @@
 #define ZLIB_CONST
 
-#include "image/stream.h"
+#include "sbx-image/stream.h"
 
 #include <archive.h>
 #include <openssl/evp.h>

@@ -1,4 +1,4 @@
-#include "image/rootfs.h"
+#include "sbx-image/rootfs.h"
 
 #include <string.h>
 #include <time.h>
@@ -60,7 +60,7 @@ extend(struct sbx_place *p, const char *name)
 }
 
 int
-sbx_rootfs_claim(struct sbx_rootfs *r, struct sbx_place *p, const char *name, struct sbx_error *e)
+sbx_rootfs_note_made(struct sbx_rootfs *r, struct sbx_place *p, const char *name, struct sbx_error *e)
 {
 	size_t len = p->path.len;
 
@@ -84,14 +84,8 @@ make_directory(struct sbx_rootfs *r, struct sbx_place *p, const char *name, stru
 		return -1;
 	if (mkdirat(p->fd, name, 0700) == -1)
 		return sbx_fail(e, errno, "make %s/%s", p->path.data, name);
-
-	struct archive_entry *entry = sbx_must(archive_entry_new());
-	archive_entry_set_mode(entry, AE_IFDIR | 0755);
-	archive_entry_set_mtime(entry, time(NULL), 0);
-
-	int result = sbx_notes_apply(&r->notes, entry, p->fd, name, true, e);
-	archive_entry_free(entry);
-	return result;
+	return sbx_notes_apply(&r->notes,
+	    &(struct sbx_attrs){ .mode = S_IFDIR | 0755, .mtime.tv_sec = time(NULL) }, p->fd, name, true, e);
 }
 
 /* Returns -1 with errno set, and p as it was. */
@@ -134,7 +128,7 @@ follow(struct sbx_rootfs *r, struct sbx_place *p, char *rest, bool make, int lin
 		if (step(p, name) == 0)
 			continue;
 		if (errno == ENOENT && make) {
-			if (sbx_rootfs_claim(r, p, name, e) == -1 || make_directory(r, p, name, e) == -1)
+			if (sbx_rootfs_note_made(r, p, name, e) == -1 || make_directory(r, p, name, e) == -1)
 				return -1;
 			if (step(p, name) == 0)
 				continue;
@@ -237,7 +231,7 @@ sbx_rootfs_finish(struct sbx_rootfs *r, int variant, json_object *record, struct
 	if (fd == -1)
 		return sbx_fail(e, errno, "write the image");
 
-	struct census c = { &r->notes, .out = sbx_must(fdopen(fd, "w")) };
+	struct census c = { .notes = &r->notes, .out = sbx_must(fdopen(fd, "w")) };
 	int result = sbx_tree_walk(r->root, count, &c, e);
 	if (fclose(c.out) != 0 && result == 0)
 		return sbx_fail(e, errno, "write the image");

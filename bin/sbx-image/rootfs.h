@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "image/notes.h"
+#include "sbx-image/owners.h"
 
 #define SBX_IMAGE_MAX_DEPTH 128
 #define SBX_IMAGE_MAX_ENTRIES 2000000
@@ -46,7 +46,7 @@ int sbx_rootfs_charge(struct sbx_rootfs *r, int64_t entries, int64_t bytes, stru
 int sbx_rootfs_find(struct sbx_rootfs *r, const char *path, bool make, struct sbx_place *p,
     struct sbx_error *e);
 /* Notes that the current layer made name in p. */
-int sbx_rootfs_claim(struct sbx_rootfs *r, struct sbx_place *p, const char *name, struct sbx_error *e);
+int sbx_rootfs_note_made(struct sbx_rootfs *r, struct sbx_place *p, const char *name, struct sbx_error *e);
 /* Removes what earlier layers have at name in p, or with NULL all that they have in p. */
 int sbx_rootfs_hide(struct sbx_rootfs *r, struct sbx_place *p, const char *name, struct sbx_error *e);
 
@@ -58,8 +58,8 @@ struct sbx_layer {
 	void *arg;
 	bool stacked; /* one of an image's layers: it has whiteouts, and a digest vouches for its end */
 	bool packed;  /* every name starts with SBX_TOP */
-	/* May change each entry first. The path starts with a slash. */
-	void (*amend)(void *arg, const char *path, struct archive_entry *entry);
+	/* May change those of each entry first. The path starts with a slash. */
+	void (*amend)(void *arg, const char *path, struct sbx_attrs *attrs);
 	void *amend_arg;
 };
 

@@ -1,13 +1,15 @@
-#include "image/tar.h"
-
+/* An image as a root tarball, for a container engine. The archive that is read here is our own. */
 #include <archive.h>
+#include <archive_entry.h>
 #include <string.h>
 
 #include "archive/archive.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "image/builtin.h"
-#include "image/notes.h"
+#include "sbx-image/chores.h"
+#include "sbx-image/feeder.h"
+#include "sbx-image/owners.h"
 
 struct rewrite {
 	struct archive *in, *out;
@@ -44,6 +46,8 @@ copy_entry(const struct rewrite *r, struct archive_entry *entry)
 	SBX_AUTOFREE char *name = sbx_must(strdup(archive_entry_pathname(entry)));
 	const char *path = name + strlen(SBX_TOP), *link = archive_entry_hardlink(entry);
 	SBX_AUTOFREE char *target = link != NULL ? sbx_must(strdup(link + strlen(SBX_TOP "/"))) : NULL;
+	SBX_AUTOATTRS struct sbx_attrs attrs = { .uid = archive_entry_uid(entry),
+		.gid = archive_entry_gid(entry) };
 	char block[1 << 16];
 	la_ssize_t n;
 
@@ -54,11 +58,10 @@ copy_entry(const struct rewrite *r, struct archive_entry *entry)
 	archive_entry_set_pathname(entry, path + 1);
 	if (target != NULL)
 		archive_entry_set_hardlink(entry, target);
-	if (r->builtin) {
-		archive_entry_set_uid(entry, sbx_image_is_users(path + 1) ? SBX_USER_ID : 0);
-		archive_entry_set_gid(entry, archive_entry_uid(entry));
-	}
-	sbx_note_restore(sbx_json_str(r->notes, path), entry);
+	if (r->builtin)
+		attrs.uid = attrs.gid = sbx_image_is_users(path + 1) ? SBX_USER_ID : 0;
+	sbx_note_restore(sbx_json_str(r->notes, path), &attrs);
+	sbx_attrs_to_entry(&attrs, entry);
 	archive_entry_sparse_clear(entry);
 	if (!went_well(archive_write_header(r->out, entry)))
 		return false;
@@ -88,16 +91,16 @@ copy_entries(const struct rewrite *r, int from, int to, struct sbx_error *e)
 }
 
 int
-sbx_image_write_tar(const struct sbx_image_source *source, int fd, struct sbx_error *e)
+sbx_variant_write_tar(int variant, const struct sbx_idmap *ids, int fd, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int dir = sbx_image_source_dir(source, e);
 	SBX_AUTO(free_rewrite)
-	struct rewrite r = { sbx_must(archive_read_new()), sbx_must(archive_write_new()),
-		dir != -1 ? sbx_notes_load(dir, e) : NULL, source->builtin };
+	struct rewrite r = { .in = sbx_must(archive_read_new()),
+		.out = sbx_must(archive_write_new()),
+		.notes = sbx_notes_load(variant, e),
+		.builtin = ids == NULL };
 	struct sbx_feeder feeder;
 
-	if (r.notes == NULL ||
-	    sbx_feeder_start(&feeder, dir, "root", source->builtin ? NULL : &source->ids, e) == -1)
+	if (r.notes == NULL || sbx_feeder_start(&feeder, variant, "root", ids, e) == -1)
 		return -1;
 	return sbx_feeder_finish(&feeder, copy_entries(&r, feeder.output, fd, e), e);
 }

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "image/config.h"
-#include "image/layout.h"
+#include "sbx-image/layout.h"
 #include "json/check.h"
 
 #define SHA256 "sha256:"

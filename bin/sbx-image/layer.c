@@ -1,27 +1,24 @@
-#include <archive.h>
 #include <string.h>
 
 #include "archive/archive.h"
+#include "archive/reader.h"
 #include "base/io.h"
 #include "base/progress.h"
 #include "base/remove.h"
-#include "base/sparse.h"
 #include "base/text.h"
-#include "image/rootfs.h"
+#include "sbx-image/rootfs.h"
 
 #define WHITEOUT ".wh."
 #define OPAQUE WHITEOUT WHITEOUT ".opq"
 
-/* libarchive keeps a header in memory whole, and a sparse map can be as long as it likes. */
-enum { MAX_HEADER_BYTES = 4 << 20, TAR_BLOCK = 512 };
+enum { TAR_BLOCK = 512 };
 
 struct applier {
 	struct sbx_rootfs *r;
 	const struct sbx_layer *layer;
-	struct archive *archive;
-	struct archive_entry *entry;
+	struct sbx_tar_reader reader;
+	struct sbx_entry *entry;
 	int64_t received, header_start; /* the latter is -1 outside headers */
-	bool failed;			/* reading did, and e is set */
 
 	/* Neighbours in an archive mostly share their directory. */
 	struct sbx_place parent;
@@ -32,45 +29,35 @@ struct applier {
 	struct sbx_error *e;
 };
 
-static la_ssize_t
-receive(struct archive *archive, void *arg, const void **data)
+static ssize_t
+receive(void *arg, const void **data, struct sbx_error *e)
 {
 	static const char padding[TAR_BLOCK];
 	struct applier *a = arg;
-	ssize_t n = -1;
 
-	if (a->header_start != -1 && a->received - a->header_start > MAX_HEADER_BYTES)
-		sbx_error_set(a->e, SBX_LIMIT, "an archive header is over 4 MiB");
-	else if (a->received > a->r->max_bytes)
-		sbx_rootfs_charge(a->r, 0, a->received, a->e);
-	else if (!a->failed)
-		n = a->layer->read(a->layer->arg, data, a->e);
+	if (a->header_start != -1 && a->received - a->header_start > SBX_MAX_HEADER_BYTES)
+		return sbx_refuse(e, SBX_LIMIT, "an archive header is over 4 MiB");
+	if (a->received > a->r->max_bytes)
+		return sbx_rootfs_charge(a->r, 0, a->received, e);
+
+	ssize_t n = a->layer->read(a->layer->arg, data, e);
+	if (n == -1)
+		return -1;
 	/* Some tools end a layer with the last byte of its last file. */
 	if (n == 0 && a->layer->stacked) {
 		*data = padding;
 		n = -a->received & (TAR_BLOCK - 1);
 	}
-	a->failed = n == -1;
-	a->received += a->failed ? 0 : n;
-	sbx_progress_add(a->failed ? 0 : (size_t)n);
+	a->received += n;
+	sbx_progress_add((size_t)n);
 	return n;
-}
-
-static int
-corrupt(const struct applier *a)
-{
-	const char *why = archive_error_string(a->archive);
-
-	return a->failed ?
-	    -1 :
-	    sbx_refuse(a->e, SBX_CORRUPT, "bad tar archive: %s", why != NULL ? why : "it is cut short");
 }
 
 /* Makes it "" or "/a/b". An absolute name is one within the image. */
 static int
 clean_name(const struct applier *a, const char *given, struct sbx_buf *out)
 {
-	const char *rest = given != NULL && a->layer->packed ? sbx_after(given, SBX_TOP) : given;
+	const char *rest = a->layer->packed ? sbx_after(given, SBX_TOP) : given;
 
 	sbx_buf_puts(out, "");
 	if (rest == NULL)
@@ -159,7 +146,7 @@ make_hard_link(struct applier *a, const char *name)
 	SBX_AUTOBUF struct sbx_buf target = { 0 };
 	struct stat st, there;
 
-	if (clean_name(a, archive_entry_hardlink(a->entry), &target) == -1)
+	if (clean_name(a, a->entry->hardlink, &target) == -1)
 		return -1;
 
 	const char *last = target.len > 0 ? split(&target) : ".";
@@ -184,43 +171,38 @@ make_hard_link(struct applier *a, const char *name)
 	return linkat(from.fd, last, a->parent.fd, name, 0) == 0 ? 0 : sbx_fail(a->e, errno, "link");
 }
 
+/* With an fd of -1 they are only read. */
 static int
 write_contents(struct applier *a, int fd)
 {
-	int64_t size = archive_entry_size(a->entry), end = 0;
-	const void *data;
-	la_int64_t offset;
-	size_t len;
-	int status;
+	int64_t end = 0;
+	int more;
 
-	while ((status = archive_read_data_block(a->archive, &data, &len, &offset)) == ARCHIVE_OK) {
-		if (offset < end || offset > size || (int64_t)len > size - offset)
-			return sbx_refuse(a->e, SBX_CORRUPT, "bad tar archive: data lies outside its file");
-		if (len == 0)
-			continue;
-		if ((offset == end ? sbx_write_all(fd, data, len) : sbx_write_at(fd, offset, data, len)) ==
-		    -1)
+	for (struct sbx_block b; (more = sbx_tar_data(&a->reader, &b, a->e)) == 1;) {
+		if (fd != -1 &&
+		    ((b.offset != end && lseek(fd, b.offset, SEEK_SET) == -1) ||
+			sbx_write_all(fd, b.data, b.len) == -1))
 			return sbx_fail(a->e, errno, "write");
-		end = offset + (int64_t)len;
+		end = b.offset + (int64_t)b.len;
 	}
-	if (status != ARCHIVE_EOF)
-		return corrupt(a);
-	return end == size || ftruncate(fd, size) == 0 ? 0 : sbx_fail(a->e, errno, "write");
+	if (more == 0 && fd != -1 && end != a->entry->size && ftruncate(fd, a->entry->size) == -1)
+		return sbx_fail(a->e, errno, "write");
+	return more;
 }
 
 /* Returns -1 with errno set. A regular file is left open. */
 static int
 create(const struct applier *a, const char *name, int *fd)
 {
-	const char *target = archive_entry_symlink(a->entry);
+	const char *target = a->entry->symlink;
 	int dir = a->parent.fd;
 
-	switch (archive_entry_filetype(a->entry)) {
-	case AE_IFDIR:
+	switch (a->entry->attrs.mode & S_IFMT) {
+	case S_IFDIR:
 		return mkdirat(dir, name, 0700);
-	case AE_IFLNK:
+	case S_IFLNK:
 		return symlinkat(target != NULL ? target : "", dir, name);
-	case AE_IFIFO:
+	case S_IFIFO:
 		return mkfifoat(dir, name, 0600);
 	default:
 		return *fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -230,22 +212,23 @@ create(const struct applier *a, const char *name, int *fd)
 static int
 make_entry(struct applier *a, const char *name)
 {
-	mode_t type = archive_entry_filetype(a->entry);
+	mode_t type = a->entry->attrs.mode & S_IFMT;
 	SBX_AUTOCLOSE int fd = -1;
 	struct stat st;
 
-	if (archive_entry_hardlink(a->entry) != NULL)
+	if (a->entry->hardlink != NULL)
 		return make_hard_link(a, name);
-	if (type != AE_IFREG && type != AE_IFDIR && type != AE_IFLNK && type != AE_IFIFO) {
+	if (type != S_IFREG && type != S_IFDIR && type != S_IFLNK && type != S_IFIFO) {
 		a->r->skipped++;
 		return make_room(a, name);
 	}
 
 	int made = create(a, name, &fd);
 	if (made == -1 && errno == EEXIST) {
-		if (type == AE_IFDIR && fstatat(a->parent.fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
+		if (type == S_IFDIR && fstatat(a->parent.fd, name, &st, AT_SYMLINK_NOFOLLOW) == 0 &&
 		    S_ISDIR(st.st_mode))
-			return sbx_notes_apply(&a->r->notes, a->entry, a->parent.fd, name, false, a->e);
+			return sbx_notes_apply(&a->r->notes, &a->entry->attrs, a->parent.fd, name, false,
+			    a->e);
 		if (make_room(a, name) == -1)
 			return -1;
 		made = create(a, name, &fd);
@@ -254,7 +237,7 @@ make_entry(struct applier *a, const char *name)
 		return sbx_fail(a->e, errno, "create");
 	if (fd != -1 && write_contents(a, fd) == -1)
 		return -1;
-	return sbx_notes_apply(&a->r->notes, a->entry, a->parent.fd, name, true, a->e);
+	return sbx_notes_apply(&a->r->notes, &a->entry->attrs, a->parent.fd, name, true, a->e);
 }
 
 static int
@@ -262,23 +245,24 @@ apply_entry(struct applier *a)
 {
 	SBX_AUTOBUF struct sbx_buf path = { 0 };
 
-	if (sbx_rootfs_charge(a->r, 1, archive_entry_size(a->entry), a->e) == -1 ||
-	    clean_name(a, archive_entry_pathname(a->entry), &path) == -1)
+	if (sbx_rootfs_charge(a->r, 1, a->entry->size, a->e) == -1 ||
+	    clean_name(a, a->entry->name, &path) == -1)
 		return -1;
 	/* The root directory is the sandbox's own. */
 	if (path.len == 0)
-		return archive_entry_filetype(a->entry) == AE_IFDIR ?
+		return S_ISDIR(a->entry->attrs.mode) ?
 		    0 :
 		    sbx_refuse(a->e, SBX_CORRUPT, "the root must be a directory");
 	if (a->layer->amend != NULL)
-		a->layer->amend(a->layer->amend_arg, path.data, a->entry);
+		a->layer->amend(a->layer->amend_arg, path.data, &a->entry->attrs);
 
 	const char *name = split(&path);
 	if (a->layer->stacked && strstr(path.data, "/" WHITEOUT) != NULL)
 		return 0;
 	if (a->layer->stacked && sbx_after(name, WHITEOUT) != NULL)
 		return apply_whiteout(a, path.data, name);
-	if (enter_parent(a, path.data, true) == -1 || sbx_rootfs_claim(a->r, &a->parent, name, a->e) == -1)
+	if (enter_parent(a, path.data, true) == -1 ||
+	    sbx_rootfs_note_made(a->r, &a->parent, name, a->e) == -1)
 		return -1;
 	return make_entry(a, name);
 }
@@ -289,18 +273,11 @@ next_entry(struct applier *a)
 {
 	a->header_start = a->received;
 
-	int status = archive_read_next_header(a->archive, &a->entry);
+	int more = sbx_tar_next(&a->reader, a->e);
 	a->header_start = -1;
-	/* It warns of names that are not ASCII, and then keeps their bytes. */
-	if (status == ARCHIVE_OK || (status == ARCHIVE_WARN && archive_errno(a->archive) == EILSEQ))
-		return 1;
-	if (status != ARCHIVE_EOF)
-		return corrupt(a);
-	if (!a->layer->stacked &&
-	    archive_filter_bytes(a->archive, 0) == archive_read_header_position(a->archive))
-		return sbx_refuse(a->e, SBX_CORRUPT, "bad tar archive: it is %s",
-		    a->received > 0 ? "cut short" : "empty");
-	return 0;
+	if (more == 0 && !a->layer->stacked && a->entry->data_at == a->entry->header_at)
+		return sbx_tar_refuse(&a->reader, a->received > 0 ? "it is cut short" : "it is empty", a->e);
+	return more;
 }
 
 static int
@@ -309,24 +286,17 @@ apply(struct applier *a)
 	const void *rest;
 	ssize_t more;
 
-	if (archive_read_support_format_tar(a->archive) != ARCHIVE_OK ||
-	    archive_read_support_format_empty(a->archive) != ARCHIVE_OK ||
-	    archive_read_open(a->archive, a, NULL, receive, NULL) != ARCHIVE_OK)
-		return corrupt(a);
-	while ((more = next_entry(a)) == 1) {
-		const char *name = archive_entry_pathname(a->entry);
-
-		if (apply_entry(a) == -1 ||
-		    (archive_read_data_skip(a->archive) != ARCHIVE_OK && corrupt(a) == -1))
-			return sbx_refuse(a->e, a->e->code, "%.300s: %s", name != NULL ? name : "",
-			    a->e->msg);
-	}
+	if (sbx_tar_confine(&a->reader, a->e) == -1)
+		return -1;
+	while ((more = next_entry(a)) == 1)
+		if (apply_entry(a) == -1 || write_contents(a, -1) == -1)
+			return sbx_refuse(a->e, a->e->code, "%.300s: %s", a->entry->name, a->e->msg);
 	if (more == -1)
 		return -1;
 
 	/* Checksums come last. */
 	int64_t end = a->received;
-	while ((more = receive(a->archive, a, &rest)) > 0)
+	while ((more = receive(a, &rest, a->e)) > 0)
 		continue;
 	return more == 0 ? sbx_rootfs_charge(a->r, 0, a->received - end, a->e) : -1;
 }
@@ -334,12 +304,17 @@ apply(struct applier *a)
 int
 sbx_layer_apply(struct sbx_rootfs *r, const struct sbx_layer *layer, struct sbx_error *e)
 {
-	struct applier a = { r, layer, sbx_must(archive_read_new()), .parent.fd = -1, .e = e };
+	struct applier a = { .r = r,
+		.layer = layer,
+		.reader = { .read = receive, .arg = &a, .foreign = true },
+		.entry = &a.reader.entry,
+		.parent.fd = -1,
+		.e = e };
 	int result = apply(&a);
 
 	leave_parent(&a);
 	sbx_buf_free(&a.parent_name);
-	archive_read_free(a.archive);
+	sbx_tar_close(&a.reader);
 	sbx_map_free(&r->own);
 	r->layers++;
 	return result;

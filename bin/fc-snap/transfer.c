@@ -1,7 +1,8 @@
+#include "fc-snap/transfer.h"
+
 #include "archive/archive.h"
 #include "base/io.h"
 #include "base/progress.h"
-#include "snapshot/snapshot.h"
 #include "spec/spec.h"
 #include "state/home.h"
 
@@ -18,8 +19,10 @@ pack_here(void *arg, struct sbx_error *e)
 	json_object *meta = t->snapshot->meta;
 
 	return sbx_pack_plain(t->fd,
-	    &(struct sbx_pack){
-		".", SBX_SNAPSHOT_FILE, sbx_json_text(meta, NULL), sbx_snapshot_is_tree(meta) },
+	    &(struct sbx_pack){ .path = ".",
+		.preface_name = SBX_SNAPSHOT_FILE,
+		.preface = sbx_json_text(meta, NULL),
+		.whole = sbx_snapshot_is_tree(meta) },
 	    e);
 }
 
@@ -28,7 +31,11 @@ unpack_here(void *arg, struct sbx_error *e)
 {
 	const struct transfer *t = arg;
 	SBX_AUTOPUT json_object *counts = sbx_json_object();
-	struct sbx_unpack plan = { ".", ".", .confine_links = true, .max_bytes = t->max_bytes, .plain = true,
+	struct sbx_unpack plan = { .source = ".",
+		.dest = ".",
+		.confine_links = true,
+		.max_bytes = t->max_bytes,
+		.plain = true,
 		.whole = sbx_snapshot_is_tree(t->snapshot->meta) };
 
 	return sbx_unpack(t->fd, &plan, counts, e);
@@ -52,7 +59,7 @@ run(const struct sbx_snapshot *s, int (*fn)(void *, struct sbx_error *), struct 
 int
 sbx_snapshot_export(const struct sbx_snapshot *s, int fd, struct sbx_error *e)
 {
-	return run(s, pack_here, &(struct transfer){ s, fd, 0 }, e);
+	return run(s, pack_here, &(struct transfer){ .snapshot = s, .fd = fd }, e);
 }
 
 static int
@@ -63,7 +70,7 @@ take_description(struct sbx_snapshot *s, int fd, struct sbx_error *e)
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 	SBX_AUTOPUT json_object *given = NULL;
 
-	if (sbx_unpack_preface(fd, SBX_SNAPSHOT_FILE, &text, e) == -1 ||
+	if (sbx_snapshot_read_preface(fd, SBX_SNAPSHOT_FILE, &text, e) == -1 ||
 	    (given = sbx_stored_parse(&text, SBX_SNAPSHOT_FILE, "the archive", e)) == NULL)
 		return -1;
 	s->meta = sbx_json_object();
@@ -83,7 +90,8 @@ int
 sbx_snapshot_import(struct sbx_snapshot *s, int fd, int64_t max_bytes, struct sbx_error *e)
 {
 	if (take_description(s, fd, e) == -1 ||
-	    run(s, unpack_here, &(struct transfer){ s, fd, max_bytes }, e) == -1)
+	    run(s, unpack_here, &(struct transfer){ .snapshot = s, .fd = fd, .max_bytes = max_bytes }, e) ==
+		-1)
 		return -1;
 	return sbx_snapshot_seal(s, SBX_SEAL_HASH | SBX_SEAL_SYNC, e);
 }

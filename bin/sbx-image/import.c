@@ -3,7 +3,7 @@
  * unpacks it. An archive that cannot be read in place is unpacked as if it were a root file system, and only
  * then looked at.
  */
-#include "image/import.h"
+#include "sbx-image/import.h"
 
 #include <signal.h>
 #include <string.h>
@@ -17,9 +17,10 @@
 #include "base/remove.h"
 #include "base/text.h"
 #include "image/builtin.h"
-#include "image/layout.h"
-#include "image/rootfs.h"
 #include "image/store.h"
+#include "sbx-image/feeder.h"
+#include "sbx-image/layout.h"
+#include "sbx-image/rootfs.h"
 #include "state/home.h"
 
 struct job {
@@ -80,14 +81,12 @@ id_inside(int64_t id, int64_t own, bool several, int64_t first)
 
 /* A directory has the host's ids. */
 static void
-translate_owner(void *arg, const char *path, struct archive_entry *entry)
+translate_owner(void *arg, const char *path, struct sbx_attrs *attrs)
 {
 	const struct job *j = arg;
 
-	archive_entry_set_uid(entry,
-	    id_inside(archive_entry_uid(entry), j->caller.uid, j->ids.several, j->ids.uid));
-	archive_entry_set_gid(entry,
-	    id_inside(archive_entry_gid(entry), j->caller.gid, j->ids.several, j->ids.gid));
+	attrs->uid = id_inside(attrs->uid, j->caller.uid, j->ids.several, j->ids.uid);
+	attrs->gid = id_inside(attrs->gid, j->caller.gid, j->ids.several, j->ids.gid);
 }
 
 /* "tar -cf image.tar rootfs" is an easy mistake, and its result would fail only at the first command. */
@@ -244,8 +243,12 @@ static int
 import(const struct sbx_import *plan, struct sbx_error *e)
 {
 	SBX_AUTO(free_job)
-	struct job j = { plan, .caller = { false, geteuid(), getegid() }, .source.fd = -1, .draft = -1,
-		.record = sbx_json_object(), .result = -1 };
+	struct job j = { .plan = plan,
+		.caller = { .uid = geteuid(), .gid = getegid() },
+		.source.fd = -1,
+		.draft = -1,
+		.record = sbx_json_object(),
+		.result = -1 };
 	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
 
 	sbx_idmap_find(&j.ids);

@@ -1,7 +1,5 @@
-#include "image/layout.h"
+#include "sbx-image/layout.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <linux/openat2.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -26,43 +24,35 @@ add_parts(struct sbx_buf *out, const char *path)
 	}
 }
 
-struct scan {
-	int fd;
-	int64_t position, size, budget;
-	char block[4096];
-};
-
-static la_ssize_t
-scan_read(struct archive *archive, void *arg, const void **data)
+static ssize_t
+scan_read(void *arg, const void **data, struct sbx_error *e)
 {
-	struct scan *s = arg;
-	ssize_t n = s->budget > 0 ? pread(s->fd, s->block, sizeof(s->block), s->position) : -1;
+	struct sbx_file_reader *s = arg;
+	ssize_t n = s->budget > 0 ? pread(s->fd, s->block, sizeof(s->block), s->reader.position) : -1;
 
 	*data = s->block;
-	s->position += n;
 	s->budget -= n;
 	return n;
 }
 
-static la_int64_t
-scan_skip(struct archive *archive, void *arg, la_int64_t wanted)
+int
+sbx_file_reader_open(struct sbx_file_reader *f, int fd, int64_t budget, struct sbx_error *e)
 {
-	struct scan *s = arg;
-	int64_t n = SBX_MIN(wanted, s->size - s->position);
-
-	s->position += n;
-	return n;
+	*f = (struct sbx_file_reader){ .fd = fd,
+		.reader = { .read = scan_read, .arg = f, .headers_only = true, .seeks = true },
+		.budget = budget };
+	return sbx_tar_confine(&f->reader, e);
 }
 
 static bool
-add_member(json_object *members, struct archive_entry *entry, int64_t offset)
+add_member(json_object *members, const struct sbx_entry *entry, int64_t file_size)
 {
-	const char *name = archive_entry_pathname(entry), *hard = archive_entry_hardlink(entry);
-	const char *link = hard != NULL ? hard : archive_entry_symlink(entry);
+	const char *name = entry->name, *hard = entry->hardlink;
+	const char *link = hard != NULL ? hard : entry->symlink;
 	SBX_AUTOBUF struct sbx_buf key = { 0 }, target = { 0 };
 
-	if (name == NULL || strlen(name) > MAX_NAME || (link != NULL && strlen(link) > MAX_NAME) ||
-	    archive_entry_sparse_count(entry) > 0)
+	if (strlen(name) > MAX_NAME || (link != NULL && strlen(link) > MAX_NAME) || entry->sparse ||
+	    entry->size > file_size - entry->data_at)
 		return false;
 	add_parts(&key, name);
 
@@ -74,9 +64,9 @@ add_member(json_object *members, struct archive_entry *entry, int64_t offset)
 		}
 		add_parts(&target, link);
 		sbx_json_set_str(member, "link", target.data);
-	} else if (archive_entry_filetype(entry) == AE_IFREG) {
-		sbx_json_set_int(member, "offset", offset);
-		sbx_json_set_int(member, "size", archive_entry_size(entry));
+	} else if (S_ISREG(entry->attrs.mode)) {
+		sbx_json_set_int(member, "offset", entry->data_at);
+		sbx_json_set_int(member, "size", entry->size);
 	}
 	sbx_json_set(members, key.data, member);
 	return true;
@@ -85,26 +75,20 @@ add_member(json_object *members, struct archive_entry *entry, int64_t offset)
 bool
 sbx_layout_index(struct sbx_layout *l)
 {
-	struct scan s = { l->fd, .budget = MAX_INDEX_BYTES };
-	struct archive_entry *entry;
-	int status = ARCHIVE_FATAL;
+	struct sbx_file_reader s;
+	struct sbx_error ignored;
 	struct stat st;
+	int more = -1;
 
 	if (fstat(l->fd, &st) == -1 || !S_ISREG(st.st_mode) || lseek(l->fd, 0, SEEK_CUR) != 0)
 		return false;
-
-	struct archive *archive = sbx_must(archive_read_new());
-	s.size = st.st_size;
 	l->members = sbx_json_object();
-	archive_read_support_format_tar(archive);
-	if (archive_read_open2(archive, &s, NULL, scan_read, scan_skip, NULL) == ARCHIVE_OK)
-		for (int n = 0;
-		     n < MAX_MEMBERS && (status = archive_read_next_header(archive, &entry)) == ARCHIVE_OK;
-		     n++)
-			if (!add_member(l->members, entry, archive_filter_bytes(archive, 0)))
+	if (sbx_file_reader_open(&s, l->fd, MAX_INDEX_BYTES, &ignored) == 0)
+		for (int n = 0; n < MAX_MEMBERS && (more = sbx_tar_next(&s.reader, &ignored)) == 1; n++)
+			if (!add_member(l->members, &s.reader.entry, st.st_size))
 				break;
-	archive_read_free(archive);
-	return status == ARCHIVE_EOF;
+	sbx_tar_close(&s.reader);
+	return more == 0;
 }
 
 static json_object *

@@ -1,0 +1,66 @@
+#include "sbx-image/feeder.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+
+#include "archive/archive.h"
+#include "base/io.h"
+#include "base/program.h"
+#include "base/progress.h"
+
+struct feed {
+	int dir, output;
+	const char *path;
+};
+
+static int
+feed(void *arg, struct sbx_error *e)
+{
+	const struct feed *f = arg;
+
+	if (f->dir != AT_FDCWD && fchdir(f->dir) == -1)
+		return sbx_fail(e, errno, "read %s", f->path);
+	return sbx_pack_plain(f->output, &(struct sbx_pack){ .path = f->path, .whole = true }, e);
+}
+
+int
+sbx_feeder_start(struct sbx_feeder *f, int dir, const char *path, const struct sbx_idmap *ids,
+    struct sbx_error *e)
+{
+	int ends[2];
+
+	if (pipe2(ends, O_CLOEXEC) == -1)
+		return sbx_fail(e, errno, "read %s", path);
+
+	SBX_AUTOCLOSE int near = ends[0];
+	SBX_AUTOCLOSE int far = ends[1];
+	f->error = mmap(NULL, sizeof(*f->error), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (f->error == MAP_FAILED || (f->pid = fork()) == -1)
+		return sbx_fail(e, errno, "read %s", path);
+	if (f->pid == 0) {
+		struct feed job = { .dir = dir, .output = far, .path = path };
+
+		sbx_close_others((int[]){ dir, far }, 2);
+		sbx_progress_stop();
+		signal(SIGPIPE, SIG_IGN);
+		sbx_error_set(f->error, SBX_INTERNAL, "a helper process died");
+		_exit((ids != NULL ? sbx_image_enter(ids, feed, &job, f->error) : feed(&job, f->error)) ==
+		    -1);
+	}
+	fcntl(near, F_SETPIPE_SZ, 1 << 20);
+	f->output = sbx_take_fd(&near);
+	return 0;
+}
+
+int
+sbx_feeder_finish(struct sbx_feeder *f, int result, struct sbx_error *e)
+{
+	sbx_closep(&f->output);
+	/* Whichever failed first made the other fail. */
+	if (sbx_wait(f->pid) != 0 && f->error->errnum != EPIPE) {
+		*e = *f->error;
+		result = -1;
+	}
+	munmap(f->error, sizeof(*f->error));
+	return result;
+}
