@@ -16,7 +16,7 @@
 enum { IOPRIO_WHO_PROCESS = 1, TIMER_SLACK_NS = 50000, KERNEL_SIGRTMIN = 32 };
 
 static const struct {
-	int resource;
+	__rlimit_resource_t resource;
 	rlim_t soft, hard;
 	rlim_t least;	   /* a limit below this is worth a word */
 	const char *shown; /* as in prlimit(1) */

@@ -41,7 +41,8 @@ static struct {
 	bool delegated;	   /* the caller is not root */
 	bool late_cgroups; /* they are made while the jail builds its root, as it need not start in one */
 	bool frozen;
-} ns;
+	int mounts; /* their namespace, between the end of the workload and that of the sandbox */
+} ns = { .mounts = -1 };
 
 static int
 gather(void *arg, struct sbx_error *e)
@@ -208,7 +209,7 @@ save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_e
 }
 
 static void
-halt(struct sbx_machine *m)
+kill_jail(void)
 {
 	struct sbx_error ignored;
 
@@ -216,7 +217,26 @@ halt(struct sbx_machine *m)
 		sbx_pidfd_signal(ns.jail.pidfd, SIGKILL);
 		sbx_cgroup_freeze(&ns.cgroup, false, &ignored);
 	}
+	ns.frozen = false;
 	sbx_jail_kill(&ns.jail);
+}
+
+/* The last process to exit would take the mounts down, unless their namespace is held. */
+static void
+kill_workload(struct sbx_machine *m)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/mnt", ns.jail.pid);
+	ns.mounts = open(path, O_RDONLY | O_CLOEXEC);
+	kill_jail();
+}
+
+static void
+halt(struct sbx_machine *m)
+{
+	kill_jail();
+	sbx_closep(&ns.mounts);
 }
 
 static int
@@ -248,5 +268,12 @@ probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, st
 	return 0;
 }
 
-const struct sbx_provider sbx_provider_ns = { "ns", probe, start, dial, set_paused, save, halt, redirect,
-	.own_kernel = false };
+const struct sbx_provider sbx_provider_ns = { .name = "ns",
+	.probe = probe,
+	.start = start,
+	.dial = dial,
+	.set_paused = set_paused,
+	.save = save,
+	.kill_workload = kill_workload,
+	.halt = halt,
+	.redirect = redirect };
