@@ -162,7 +162,10 @@ take_arguments(struct options *o, int argc, char *argv[], struct sbx_list *ids)
 int
 main(int argc, char *argv[])
 {
-	struct options o = { .cli = { help, ":s:o:j:", long_options, .reads_records = true },
+	struct options o = { .cli = { .help = help,
+				 .short_options = ":s:o:j:",
+				 .long_options = long_options,
+				 .reads_records = true },
 		.max_size = -1,
 		.started_ms = sbx_wall_clock() };
 	SBX_AUTOLIST struct sbx_list ids = { 0 };
@@ -184,6 +187,8 @@ main(int argc, char *argv[])
 	if (o.all && list_all(&o, &ids, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 	return sbx_stage_run(&o.cli,
-	    &(struct sbx_stage){ is(&o, "stop") ? stop : change, &o, .ids = o.cli.reads_records ? NULL : &ids,
+	    &(struct sbx_stage){ .action = is(&o, "stop") ? stop : change,
+		.arg = &o,
+		.ids = o.cli.reads_records ? NULL : &ids,
 		.cleans_up = is(&o, "stop") });
 }

@@ -184,10 +184,14 @@ submit(struct cluster *c, struct array *a, int ordinal, struct sbx_error *e)
 	    sbx_spool_begin_array(&l->spool, ordinal, a->places, a->count, e) == -1)
 		return -1;
 	guard_expect_tasks(true);
-	a->id = sbx_slurm_submit(&(struct sbx_array){ sbx_spool_name(&l->spool), a->state.count,
-				     l->batch->cli.jobs, &l->batch->sbatch, &c->shunned,
-				     (const char *[]){ script, c->program, l->spool.array_path, NULL } },
-	    e);
+
+	struct sbx_array array = { .name = sbx_spool_name(&l->spool),
+		.tasks = a->state.count,
+		.at_once = l->batch->cli.jobs,
+		.options = &l->batch->sbatch,
+		.shunned = &c->shunned,
+		.script = (const char *[]){ script, c->program, l->spool.array_path, NULL } };
+	a->id = sbx_slurm_submit(&array, e);
 	if (a->id == -1 && c->shunned.len > 0)
 		return sbx_refuse(e, c->trouble.code, "%s; and without it: %s", c->trouble.msg, e->msg);
 	a->state.alive = true;

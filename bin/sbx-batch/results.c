@@ -59,7 +59,7 @@ index_line(struct sbx_results *r, const char *text, size_t len, struct sbx_error
 		return 0;
 
 	struct line *line = sbx_must(malloc(sizeof(*line)));
-	*line = (struct line){ "", r->size + (off_t)skip, len - skip };
+	*line = (struct line){ .offset = r->size + (off_t)skip, .len = len - skip };
 	strlcpy(line->key, key, sizeof(line->key));
 	if (*(struct line **)sbx_must(tsearch(line, &r->index, sbx_job_key_compare)) != line)
 		free(line);

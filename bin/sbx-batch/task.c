@@ -71,7 +71,7 @@ check_seed(const struct task *t, struct sbx_error *e)
 
 /* One node cannot see another's locks on a shared home, and would collect its sandboxes as dead. */
 static int
-claim_home(const struct task *t, struct sbx_error *e)
+reserve_home(const struct task *t, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int dir = sbx_home_open("batch", e);
 	char owner[SBX_NODE_SIZE] = "";
@@ -204,7 +204,7 @@ run_share(struct task *t, const char *array_path, struct sbx_error *e)
 	if (t->node == NULL)
 		return sbx_refuse(e, SBX_INVALID, "SLURMD_NODENAME is not set");
 	if ((t->batch = sbx_spool_join(&t->spool, array_path, e)) == NULL || settle_in(t, e) == -1 ||
-	    check_seed(t, e) == -1 || claim_home(t, e) == -1 ||
+	    check_seed(t, e) == -1 || reserve_home(t, e) == -1 ||
 	    sbx_spool_read_share(&t->spool, (size_t)tasks, (size_t)task, &share, e) == -1)
 		return -1;
 	/* Nobody else may ever clear away what a killed task or a crash has left here. */

@@ -66,7 +66,7 @@ check_api_key(struct exchange *x)
 		key = sbx_after(bearer, "Bearer ");
 	if (check_secret(x, API_KEY, key, config.key_hash, "the API key is missing or wrong") == -1)
 		return -1;
-	return link_admit(x);
+	return connection_admit(x);
 }
 
 int
@@ -92,8 +92,10 @@ read_grant(struct exchange *x, struct sbx_grant *g)
 {
 	const char *expiration = sbx_json_str(x->query, "signature_expiration");
 
-	*g = (struct sbx_grant){ query_or_empty(x, "path"), strcmp(x->method, "GET") == 0 ? "read" : "write",
-		query_or_empty(x, "username"), expiration != NULL, 0 };
+	*g = (struct sbx_grant){ .path = query_or_empty(x, "path"),
+		.operation = strcmp(x->method, "GET") == 0 ? "read" : "write",
+		.user = query_or_empty(x, "username"),
+		.expires = expiration != NULL };
 	if (sbx_json_str(x->query, "signature") == NULL)
 		return check_secret(x, NO_SECRET, NULL, NULL,
 		    "the request has neither X-Access-Token nor a signature");
@@ -175,7 +177,7 @@ wake(struct exchange *x)
 static int
 admit(struct exchange *x)
 {
-	if (link_admit(x) == -1)
+	if (connection_admit(x) == -1)
 		return -1;
 	x->may_wake = sbx_json_bool(settings_of(x->record), "auto_resume");
 	return sbx_json_is(x->record, "state", "paused") ? wake(x) : 0;
@@ -188,7 +190,7 @@ enter_envd(struct exchange *x)
 	if ((x->record = sandbox_load(x->id, &x->e)) == NULL)
 		return sandbox_lost(x);
 	if (strcmp(x->path.data, "/health") == 0)
-		return sbx_json_is(x->record, "state", "running") ? link_admit(x) : sandbox_lost(x);
+		return sbx_json_is(x->record, "state", "running") ? connection_admit(x) : sandbox_lost(x);
 	if (check_token(x) == -1)
 		return -1;
 	x->known = true;
@@ -241,5 +243,5 @@ check_ticket(struct exchange *x, const char *text, struct sbx_ticket *ticket)
 	if (sbx_wall_clock() / 1000 >= ticket->expires)
 		return refuse(x, MHD_HTTP_GONE, "This link expired at %s. Ask for a new one.", when);
 	x->known = true;
-	return link_admit(x);
+	return connection_admit(x);
 }

@@ -27,10 +27,15 @@ produce(struct exchange *x, char *out, size_t max)
 {
 	struct sbx_frame *f = x->state;
 	int more = await_data(x, f);
-	ssize_t n = more == 1 ? sbx_read_some(x->agent, out, SBX_MIN(max, f->len)) : 0;
 
-	f->len -= n > 0 ? (size_t)n : 0;
-	return more != 1 ? more : n > 0 ? n : -1;
+	if (more != 1)
+		return more;
+
+	ssize_t n = sbx_read_some(x->agent, out, SBX_MIN(max, f->len));
+	if (n <= 0)
+		return -1;
+	f->len -= (size_t)n;
+	return n;
 }
 
 int

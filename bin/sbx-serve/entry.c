@@ -70,7 +70,10 @@ add_mode(json_object *info, json_object *entry, bool link)
 	long mode = octal != NULL ? strtol(octal, NULL, 8) & 0777 : 0;
 	char text[] = "-rwxrwxrwx";
 
-	text[0] = (char)(link ? 'L' : sbx_json_is(entry, "type", "dir") ? 'd' : '-');
+	if (link)
+		text[0] = 'L';
+	else if (sbx_json_is(entry, "type", "dir"))
+		text[0] = 'd';
 	for (int bit = 0; bit < 9; bit++)
 		if (!(mode & (0400 >> bit)))
 			text[1 + bit] = '-';

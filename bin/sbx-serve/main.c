@@ -299,5 +299,5 @@ main(int argc, char *argv[])
 	mallopt(M_ARENA_MAX, 4);
 	if (start(&o, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
-	links_watch();
+	connections_watch();
 }

@@ -43,7 +43,9 @@ add_event(struct exchange *x, const struct sbx_frame *f, const char *output, str
 	if (f->type != SBX_FRAME_STDOUT && f->type != SBX_FRAME_STDERR) {
 		SBX_AUTOPUT json_object *object = agent_object(x, f);
 
-		return object == NULL ? -1 : f->type == SBX_FRAME_END ? add_end(x, object, text) : 1;
+		if (object == NULL)
+			return -1;
+		return f->type == SBX_FRAME_END ? add_end(x, object, text) : 1;
 	}
 	x->body.len = 0;
 	if (sbx_frame_read(x->agent, f, &x->body, &x->e) == -1)
@@ -301,7 +303,7 @@ give_input(struct exchange *x, json_object *request, json_object *input)
 	sbx_json_set_int(request, "bytes", (int64_t)bytes.len);
 	x->patience = LONG_STALL_MS;
 	if (agent_call(x, request, NULL) == -1 ||
-	    (link_send(x, x->agent, bytes.data, bytes.len) == -1 && x->e.code != SBX_DISCONNECTED))
+	    (connection_send(x, x->agent, bytes.data, bytes.len) == -1 && x->e.code != SBX_DISCONNECTED))
 		return -1;
 	return agent_next(x, &end) == -1 ? -1 : 0;
 }

@@ -65,7 +65,9 @@ add_host(const struct exchange *x, struct sbx_buf *head)
 	for (const char *at; mask != NULL && (at = strstr(mask, "${PORT}")) != NULL;
 	     mask = at + strlen("${PORT}"))
 		sbx_buf_printf(head, "%.*s%d", (int)(at - mask), mask, x->port);
-	sbx_buf_printf(head, "%s\r\n", mask != NULL ? mask : host != NULL ? host : "localhost");
+	if (host == NULL)
+		host = "localhost";
+	sbx_buf_printf(head, "%s\r\n", mask != NULL ? mask : host);
 }
 
 static ssize_t
@@ -92,8 +94,8 @@ pass_on(struct exchange *x, const char *data, size_t len)
 		if (n >= 0) {
 			at += (size_t)n;
 		} else if (errno != EAGAIN ||
-		    link_wait(x, x->agent, p->mute ? POLLOUT : POLLOUT | POLLIN, sbx_now() + x->patience) !=
-			1) {
+		    connection_wait(x, x->agent, p->mute ? POLLOUT : POLLOUT | POLLIN,
+			sbx_now() + x->patience) != 1) {
 			p->deaf = true;
 			shutdown(x->agent, SHUT_WR);
 		} else if (!p->mute) {
@@ -135,8 +137,9 @@ read_more(struct exchange *x, struct passage *p)
 		sbx_buf_drop(&p->early, n);
 		return (ssize_t)n;
 	}
-	return link_wait(x, x->agent, POLLIN, sbx_now() + LONG_STALL_MS) == 1 ? receive(x->agent, &p->in, 0) :
-										-1;
+	return connection_wait(x, x->agent, POLLIN, sbx_now() + LONG_STALL_MS) == 1 ?
+	    receive(x->agent, &p->in, 0) :
+	    -1;
 }
 
 static ssize_t

@@ -66,11 +66,13 @@ on_read(void *arg, uint64_t position, char *out, size_t max)
 {
 	struct exchange *x = arg;
 
-	link_expire_at(x->link, SBX_NEVER);
+	connection_expire_at(x->connection, SBX_NEVER);
 
 	ssize_t n = x->produce(x, out, max);
-	link_expire_at(x->link, sbx_now() + x->patience);
-	return n > 0 ? n : n == 0 ? MHD_CONTENT_READER_END_OF_STREAM : MHD_CONTENT_READER_END_WITH_ERROR;
+	connection_expire_at(x->connection, sbx_now() + x->patience);
+	if (n > 0)
+		return n;
+	return n == 0 ? MHD_CONTENT_READER_END_OF_STREAM : MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
 int
@@ -136,7 +138,7 @@ reply_failure(struct exchange *x)
 	if (x->dialect == PLAIN &&
 	    (x->status == MHD_HTTP_TOO_MANY_REQUESTS || x->status == MHD_HTTP_SERVICE_UNAVAILABLE))
 		MHD_add_response_header(x->response, "Retry-After", "1");
-	if (link_is_surplus(x->link))
+	if (connection_is_surplus(x->connection))
 		MHD_add_response_header(x->response, "Connection", "close");
 	return 0;
 }

@@ -140,7 +140,9 @@ rpc_stream(struct exchange *x, const char *first, event_maker *make, const char 
 		seconds = KEEPALIVE_SECONDS;
 
 	struct stream *s = x->state = sbx_must(calloc(1, sizeof(*s)));
-	*s = (struct stream){ make, keepalive, seconds * 1000,
+	*s = (struct stream){ .make = make,
+		.keepalive = keepalive,
+		.silence_ms = seconds * 1000,
 		.deadline = timeout != 0 ? sbx_now() + timeout : SBX_NEVER };
 	sbx_envelope_add(&s->out, SBX_ENVELOPE_MESSAGE, first, strlen(first));
 	sbx_json_putp(&x->json);

@@ -134,9 +134,11 @@ agent_call(struct exchange *x, json_object *request, json_object **reply)
 int
 agent_frame(struct exchange *x, struct sbx_frame *f, int64_t deadline)
 {
-	int ready = link_wait(x, x->agent, POLLIN, deadline);
+	int ready = connection_wait(x, x->agent, POLLIN, deadline);
 
-	return ready != 1 ? ready : sbx_frame_next(x->agent, f, &x->e) == 0 ? 1 : -1;
+	if (ready != 1)
+		return ready;
+	return sbx_frame_next(x->agent, f, &x->e) == 0 ? 1 : -1;
 }
 
 json_object *

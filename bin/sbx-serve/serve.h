@@ -68,7 +68,7 @@ typedef void carrier(struct upgrade *u);
 /* One request and its reply. */
 struct exchange {
 	struct MHD_Connection *http;
-	struct link *link;
+	struct connection *connection;
 	struct sbx_address peer;
 	const char *method;
 	char *target; /* as it was sent */
@@ -120,20 +120,20 @@ const char *header(const struct exchange *x, const char *name);
 int each_header(struct exchange *x, int (*fn)(struct exchange *, const char *name, const char *value, void *),
     void *arg);
 
-/* links.c: connections, and their deadlines. */
-struct link *link_open(int fd);
-void link_close(struct link *l);
-void link_expire_at(struct link *l, int64_t deadline);
+/* connections.c: connections, and their deadlines. */
+struct connection *connection_open(int fd);
+void connection_close(struct connection *c);
+void connection_expire_at(struct connection *c, int64_t deadline);
 /* The same, but never later than it was. */
-void link_expire_by(struct link *l, int64_t deadline);
+void connection_expire_by(struct connection *c, int64_t deadline);
 /* Follows the check of a credential. Past the limit, a client that has one takes the place of a stranger. */
-handler link_admit;
-bool link_is_surplus(const struct link *l);
+handler connection_admit;
+bool connection_is_surplus(const struct connection *c);
 /* Waits for events on fd. Returns 1, or 0 at the deadline, or -1 once the client has left. */
-int link_wait(struct exchange *x, int fd, short events, int64_t deadline);
+int connection_wait(struct exchange *x, int fd, short events, int64_t deadline);
 /* Sends it all, unless that stalls for x->patience or the client leaves. */
-int link_send(struct exchange *x, int fd, const char *data, size_t len);
-_Noreturn void links_watch(void);
+int connection_send(struct exchange *x, int fd, const char *data, size_t len);
+_Noreturn void connections_watch(void);
 
 /* reply.c. Each sets x->response and returns 0. */
 int reply_bytes(struct exchange *x, unsigned status, const char *type, const char *data, size_t len);
@@ -173,7 +173,7 @@ int ask_keeper(const char *id, json_object *request, struct sbx_error *e);
 handler sandbox_lost, agent_dial;
 /* Sends request on a new x->agent. Stores the reply unless reply is NULL. */
 int agent_call(struct exchange *x, json_object *request, json_object **reply);
-/* Waits for a frame's header. Returns as link_wait does. */
+/* Waits for a frame's header. Returns as connection_wait does. */
 int agent_frame(struct exchange *x, struct sbx_frame *f, int64_t deadline);
 /* Reads the object of an ITEM or END frame. */
 json_object *agent_object(struct exchange *x, const struct sbx_frame *f);

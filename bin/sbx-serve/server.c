@@ -42,7 +42,7 @@ visit_header(void *arg, enum MHD_ValueKind kind, const char *name, const char *v
 int
 each_header(struct exchange *x, int (*fn)(struct exchange *, const char *, const char *, void *), void *arg)
 {
-	struct visit v = { x, fn, arg, 0 };
+	struct visit v = { .x = x, .fn = fn, .arg = arg };
 
 	MHD_get_connection_values(x->http, MHD_HEADER_KIND, visit_header, &v);
 	return v.result;
@@ -53,10 +53,10 @@ on_connection(void *arg, struct MHD_Connection *http, void **context,
     enum MHD_ConnectionNotificationCode what)
 {
 	if (what == MHD_CONNECTION_NOTIFY_STARTED)
-		*context =
-		    link_open(MHD_get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+		*context = connection_open(MHD_get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)
+					       ->connect_fd);
 	else if (*context != NULL)
-		link_close(*context);
+		connection_close(*context);
 }
 
 static void *
@@ -65,7 +65,7 @@ on_target(void *arg, const char *target, struct MHD_Connection *http)
 	struct exchange *x = sbx_must(calloc(1, sizeof(*x)));
 
 	x->http = http;
-	x->link = MHD_get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+	x->connection = MHD_get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 	x->target = sbx_must(strdup(target != NULL ? target : ""));
 	x->began = sbx_now();
 	x->patience = STALL_MS;
@@ -73,7 +73,7 @@ on_target(void *arg, const char *target, struct MHD_Connection *http)
 	x->agent = -1;
 	sbx_sockaddr_read(MHD_get_connection_info(http, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
 	    &x->peer);
-	link_expire_by(x->link, x->began + HEAD_MS);
+	connection_expire_by(x->connection, x->began + HEAD_MS);
 	return x;
 }
 
@@ -86,7 +86,7 @@ on_completed(void *arg, struct MHD_Connection *http, void **context, enum MHD_Re
 		return;
 	if (x->method != NULL)
 		log_exchange(x, why == MHD_REQUEST_TERMINATED_COMPLETED_OK);
-	link_expire_at(x->link,
+	connection_expire_at(x->connection,
 	    x->status == MHD_HTTP_SWITCHING_PROTOCOLS ? SBX_NEVER :
 							sbx_now() + (x->known ? LONG_STALL_MS : HEAD_MS));
 	if (x->release != NULL)
@@ -188,7 +188,7 @@ on_request(void *arg, struct MHD_Connection *http, const char *url, const char *
 	struct exchange *x = *context;
 	bool answers = false;
 
-	link_expire_at(x->link, SBX_NEVER);
+	connection_expire_at(x->connection, SBX_NEVER);
 	if (x->method == NULL) {
 		x->method = method;
 		answers = begin(x);
@@ -200,7 +200,8 @@ on_request(void *arg, struct MHD_Connection *http, const char *url, const char *
 		x->failed = x->failed || x->finish(x) == -1;
 		answers = true;
 	}
-	link_expire_at(x->link, answers || x->take != NULL ? sbx_now() + x->patience : x->began + JSON_MS);
+	connection_expire_at(x->connection,
+	    answers || x->take != NULL ? sbx_now() + x->patience : x->began + JSON_MS);
 	if (!answers)
 		return MHD_YES;
 	if (x->failed)

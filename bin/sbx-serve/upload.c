@@ -213,7 +213,7 @@ upload(struct exchange *x)
 	const char *type = header(x, "Content-Type"), *encoding = header(x, "Content-Encoding");
 	struct upload *u = x->state = sbx_must(calloc(1, sizeof(*u)));
 
-	*u = (struct upload){ x, .attributes = sbx_json_object() };
+	*u = (struct upload){ .x = x, .attributes = sbx_json_object() };
 	sbx_buf_puts(&u->written, "[");
 	x->release = release;
 	x->take = take;

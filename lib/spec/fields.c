@@ -53,8 +53,9 @@ const struct sbx_spec_field sbx_spec_fields[] = {
 	  .value = "FILE", .help = "the same for each line of FILE" },
 	{ .key = "inherit_env", .option = "inherit-env", .type = SBX_TYPE_FLAG,
 	  .help = "pass the host's environment, less what looks secret" },
-	{ .key = "fs_root", .option = "fs-root", .type = SBX_TYPE_PATH, .flags = SBX_INHERITED | SBX_PER_REQUEST,
-	  .value = "DIR", .help = "work there, not in /workspace, and let sbx-fs reach nothing else" },
+	{ .key = "fs_root", .option = "fs-root", .type = SBX_TYPE_PATH,
+	  .flags = SBX_INHERITED | SBX_PER_REQUEST, .value = "DIR",
+	  .help = "work there, not in /workspace, and let sbx-fs reach nothing else" },
 
 	{ POLICY(SBX_REPEATED | SBX_PER_REQUEST), .option = "allow", .value = "RULE",
 	  .help = "connect to HOST, *.SUFFIX, * or a CIDR, with an optional :PORT" },

@@ -1,5 +1,4 @@
-/* Open connections. The library's one timeout starts anew with each byte, so their deadlines are kept here.
- */
+/* The deadlines of open connections, as the library's one timeout starts anew with each byte. */
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -12,8 +11,8 @@
 
 enum { SURPLUS_MS = 1000, GRACE_MS = 1000, TICK_MS = 500 };
 
-struct link {
-	LIST_ENTRY(link) others;
+struct connection {
+	LIST_ENTRY(connection) others;
 	int fd;
 	int64_t opened;
 	_Atomic bool surplus; /* it has none of the places */
@@ -22,95 +21,96 @@ struct link {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, link) links;
+static LIST_HEAD(, connection) connections;
 static int64_t count;
 
-struct link *
-link_open(int fd)
+struct connection *
+connection_open(int fd)
 {
-	struct link *l = sbx_must(calloc(1, sizeof(*l)));
+	struct connection *c = sbx_must(calloc(1, sizeof(*c)));
 
 	sbx_socket_no_delay(fd);
 	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
 	pthread_mutex_lock(&lock);
-	l->fd = fd;
-	l->surplus = count >= config.max_connections;
-	l->opened = sbx_now();
-	l->deadline = l->opened + (l->surplus ? SURPLUS_MS : HEAD_MS);
-	count += !l->surplus;
-	LIST_INSERT_HEAD(&links, l, others);
+	c->fd = fd;
+	c->surplus = count >= config.max_connections;
+	c->opened = sbx_now();
+	c->deadline = c->opened + (c->surplus ? SURPLUS_MS : HEAD_MS);
+	count += !c->surplus;
+	LIST_INSERT_HEAD(&connections, c, others);
 	pthread_mutex_unlock(&lock);
-	return l;
+	return c;
 }
 
 void
-link_close(struct link *l)
+connection_close(struct connection *c)
 {
 	pthread_mutex_lock(&lock);
-	count -= !l->surplus;
-	LIST_REMOVE(l, others);
+	count -= !c->surplus;
+	LIST_REMOVE(c, others);
 	pthread_mutex_unlock(&lock);
-	free(l);
+	free(c);
 }
 
 void
-link_expire_at(struct link *l, int64_t deadline)
+connection_expire_at(struct connection *c, int64_t deadline)
 {
-	if (!l->surplus)
-		l->deadline = deadline;
+	if (!c->surplus)
+		c->deadline = deadline;
 }
 
 void
-link_expire_by(struct link *l, int64_t deadline)
+connection_expire_by(struct connection *c, int64_t deadline)
 {
-	if (deadline < l->deadline)
-		l->deadline = deadline;
+	if (deadline < c->deadline)
+		c->deadline = deadline;
 }
 
 /* A young one may be about to show its own credential. */
 static void
-displace_stranger(struct link *l)
+displace_stranger(struct connection *c)
 {
 	int64_t before = sbx_now() - GRACE_MS;
-	struct link *oldest = NULL;
+	struct connection *oldest = NULL;
 
 	pthread_mutex_lock(&lock);
-	for (struct link *other = LIST_FIRST(&links); other != NULL; other = LIST_NEXT(other, others))
+	for (struct connection *other = LIST_FIRST(&connections); other != NULL;
+	     other = LIST_NEXT(other, others))
 		if (!other->surplus && !other->known && other->opened <= before)
 			oldest = other;
 	if (oldest != NULL) {
 		oldest->surplus = true;
-		l->surplus = false;
+		c->surplus = false;
 		shutdown(oldest->fd, SHUT_RDWR);
 	}
 	pthread_mutex_unlock(&lock);
 }
 
 int
-link_admit(struct exchange *x)
+connection_admit(struct exchange *x)
 {
 	if (x->known)
-		x->link->known = true;
-	if (x->known && x->link->surplus) {
-		displace_stranger(x->link);
-		link_expire_at(x->link, SBX_NEVER);
+		x->connection->known = true;
+	if (x->known && x->connection->surplus) {
+		displace_stranger(x->connection);
+		connection_expire_at(x->connection, SBX_NEVER);
 	}
-	if (!x->link->surplus)
+	if (!x->connection->surplus)
 		return 0;
 	return refuse(x, MHD_HTTP_SERVICE_UNAVAILABLE, "the limit of %lld connections is reached",
 	    (long long)config.max_connections);
 }
 
 bool
-link_is_surplus(const struct link *l)
+connection_is_surplus(const struct connection *c)
 {
-	return l->surplus;
+	return c->surplus;
 }
 
 int
-link_wait(struct exchange *x, int fd, short events, int64_t deadline)
+connection_wait(struct exchange *x, int fd, short events, int64_t deadline)
 {
-	struct pollfd fds[] = { { fd, events, 0 }, { x->link->fd, POLLRDHUP, 0 } };
+	struct pollfd fds[] = { { fd, events, 0 }, { x->connection->fd, POLLRDHUP, 0 } };
 
 	while (poll(fds, 2, sbx_poll_timeout(deadline)) <= 0)
 		if (sbx_now() >= deadline)
@@ -119,7 +119,7 @@ link_wait(struct exchange *x, int fd, short events, int64_t deadline)
 }
 
 int
-link_send(struct exchange *x, int fd, const char *data, size_t len)
+connection_send(struct exchange *x, int fd, const char *data, size_t len)
 {
 	while (len > 0) {
 		ssize_t n = send(fd, data, len, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -127,7 +127,7 @@ link_send(struct exchange *x, int fd, const char *data, size_t len)
 		if (n == -1 && errno != EAGAIN)
 			return sbx_wire_lost(&x->e, errno);
 
-		int ready = n == -1 ? link_wait(x, fd, POLLOUT, sbx_now() + x->patience) : 1;
+		int ready = n == -1 ? connection_wait(x, fd, POLLOUT, sbx_now() + x->patience) : 1;
 		if (ready != 1)
 			return ready == 0 ? sbx_wire_lost(&x->e, ETIMEDOUT) : -1;
 		data += n > 0 ? n : 0;
@@ -137,16 +137,17 @@ link_send(struct exchange *x, int fd, const char *data, size_t len)
 }
 
 void
-links_watch(void)
+connections_watch(void)
 {
 	for (;;) {
 		poll(NULL, 0, TICK_MS);
 		pthread_mutex_lock(&lock);
 
 		int64_t now = sbx_now();
-		for (const struct link *l = LIST_FIRST(&links); l != NULL; l = LIST_NEXT(l, others))
-			if (l->deadline <= now)
-				shutdown(l->fd, SHUT_RDWR);
+		for (const struct connection *c = LIST_FIRST(&connections); c != NULL;
+		     c = LIST_NEXT(c, others))
+			if (c->deadline <= now)
+				shutdown(c->fd, SHUT_RDWR);
 		pthread_mutex_unlock(&lock);
 	}
 }
