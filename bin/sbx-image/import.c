@@ -48,11 +48,11 @@ free_job(struct job *j)
 static int
 apply_blob(struct sbx_rootfs *r, const struct sbx_blob *blob, struct sbx_layer layer, struct sbx_error *e)
 {
-	SBX_AUTO(sbx_stream_close) struct sbx_stream *stream = sbx_stream_open(blob, e);
+	SBX_AUTO(sbx_stream_close) struct sbx_stream *stream = sbx_stream_open(blob);
 
 	layer.read = sbx_stream_read;
 	layer.arg = stream;
-	return stream != NULL ? sbx_layer_apply(r, &layer, e) : -1;
+	return sbx_stream_confine(stream, e) == 0 ? sbx_layer_apply(r, &layer, e) : -1;
 }
 
 static int

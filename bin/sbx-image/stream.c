@@ -5,41 +5,32 @@
 #include <archive.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
-#include <poll.h>
-#include <pthread.h>
-#include <semaphore.h>
-#include <stdatomic.h>
 #include <string.h>
-#include <sys/eventfd.h>
 #include <zlib.h>
 
 #include "base/io.h"
 #include "base/text.h"
+#include "jail/confine.h"
 
-enum { SLOTS = 32, SLOT_BYTES = 128 << 10, SNIFF_BYTES = 512, USTAR_AT = 257 };
+enum { STEP = 128 << 10, SNIFF_BYTES = 512, USTAR_AT = 257 };
 
 struct sbx_stream {
 	struct sbx_blob blob;
-	pthread_t thread;
-	atomic_bool stopping;
-	int wake; /* ends the thread's wait for a pipe */
+	struct sbx_confined child;
+	int pipe[2]; /* from the child, or -1 if there is none */
+	bool ended;
+	char output[STEP];
 
-	/* The thread's. */
+	/* The child's, if there is one. */
 	ssize_t (*decode)(struct sbx_stream *, char *dst);
 	int64_t position;
 	EVP_MD_CTX *stored, *plain;
-	char input[SLOT_BYTES];
+	char input[STEP];
 	size_t pending; /* bytes of input that were read to tell the compression */
 	bool failed, in_member;
 	z_stream gzip;
 	struct archive *archive;
 	struct sbx_error error;
-
-	/* A slot's length is 0 at the end, and -1 after an error. */
-	char slots[SLOTS][SLOT_BYTES];
-	ssize_t lengths[SLOTS];
-	sem_t vacant, filled;
-	size_t taken; /* the reader's */
 };
 
 static EVP_MD_CTX *
@@ -70,8 +61,9 @@ compare(const char *found, const char *expected, const char *what, struct sbx_er
 static ssize_t
 read_range(const struct sbx_blob *blob, int64_t position, char *dst, size_t room, struct sbx_error *e)
 {
-	size_t wanted = (size_t)SBX_MIN((int64_t)room, blob->size - position);
-	ssize_t n = pread(blob->fd, dst, wanted, blob->offset + position);
+	size_t wanted = blob->size == -1 ? 0 : (size_t)SBX_MIN((int64_t)room, blob->size - position);
+	ssize_t n = blob->size == -1 ? sbx_read_some(blob->fd, dst, room) :
+				       pread(blob->fd, dst, wanted, blob->offset + position);
 
 	if (n == 0 && wanted > 0)
 		return sbx_refuse(e, SBX_CORRUPT, "the input is cut short");
@@ -81,12 +73,12 @@ read_range(const struct sbx_blob *blob, int64_t position, char *dst, size_t room
 int
 sbx_blob_read(struct sbx_blob *blob, struct sbx_buf *out, struct sbx_error *e)
 {
-	SBX_AUTOFREE char *block = sbx_must(malloc(SLOT_BYTES));
+	SBX_AUTOFREE char *block = sbx_must(malloc(STEP));
 	char found[SBX_SHA256_SIZE];
 	EVP_MD_CTX *ctx = start_digest();
 	ssize_t n;
 
-	for (int64_t at = 0; (n = read_range(blob, at, block, SLOT_BYTES, e)) > 0; at += n) {
+	for (int64_t at = 0; (n = read_range(blob, at, block, STEP, e)) > 0; at += n) {
 		EVP_DigestUpdate(ctx, block, (size_t)n);
 		if (out != NULL)
 			sbx_buf_add(out, block, (size_t)n);
@@ -100,22 +92,9 @@ sbx_blob_read(struct sbx_blob *blob, struct sbx_buf *out, struct sbx_error *e)
 }
 
 static ssize_t
-read_pipe(struct sbx_stream *s, char *dst, size_t room)
-{
-	struct pollfd fds[] = { { .fd = s->blob.fd, .events = POLLIN }, { .fd = s->wake, .events = POLLIN } };
-
-	while (poll(fds, 2, -1) == -1 && errno == EINTR)
-		continue;
-
-	ssize_t n = s->stopping ? -1 : sbx_read_some(s->blob.fd, dst, room);
-	return n != -1 ? n : sbx_fail(&s->error, errno, "read the input");
-}
-
-static ssize_t
 read_stored(struct sbx_stream *s, char *dst, size_t room)
 {
-	ssize_t n = s->blob.size == -1 ? read_pipe(s, dst, room) :
-					 read_range(&s->blob, s->position, dst, room, &s->error);
+	ssize_t n = read_range(&s->blob, s->position, dst, room, &s->error);
 
 	s->failed |= n == -1;
 	if (n > 0 && (s->blob.digest[0] != '\0' || s->blob.diff_id[0] != '\0'))
@@ -131,7 +110,7 @@ next_input(struct sbx_stream *s, char *dst)
 
 	s->pending = 0;
 	memmove(dst, s->input, n);
-	return n > 0 ? (ssize_t)n : read_stored(s, dst, SLOT_BYTES);
+	return n > 0 ? (ssize_t)n : read_stored(s, dst, STEP);
 }
 
 /* libarchive does not check gzip's CRC, which is all that vouches for a root tarball. */
@@ -141,7 +120,7 @@ decode_gzip(struct sbx_stream *s, char *dst)
 	z_stream *z = &s->gzip;
 
 	z->next_out = (Bytef *)dst;
-	for (z->avail_out = SLOT_BYTES; z->avail_out > 0;) {
+	for (z->avail_out = STEP; z->avail_out > 0;) {
 		if (z->avail_in == 0) {
 			ssize_t n = next_input(s, s->input);
 
@@ -165,7 +144,7 @@ decode_gzip(struct sbx_stream *s, char *dst)
 			return sbx_refuse(&s->error, SBX_CORRUPT, "bad gzip data: %s",
 			    z->msg != NULL ? z->msg : zError(status));
 	}
-	return SLOT_BYTES - z->avail_out;
+	return STEP - z->avail_out;
 }
 
 static la_ssize_t
@@ -193,7 +172,7 @@ undecodable(struct sbx_stream *s)
 static ssize_t
 decode_other(struct sbx_stream *s, char *dst)
 {
-	ssize_t n = archive_read_data(s->archive, dst, SLOT_BYTES);
+	ssize_t n = archive_read_data(s->archive, dst, STEP);
 
 	return n >= 0 ? n : undecodable(s);
 }
@@ -224,8 +203,7 @@ choose_decoder(struct sbx_stream *s)
 	struct archive_entry *entry;
 	ssize_t n = 0;
 
-	while (s->pending < SNIFF_BYTES &&
-	    (n = read_stored(s, s->input + s->pending, SLOT_BYTES - s->pending)) > 0)
+	while (s->pending < SNIFF_BYTES && (n = read_stored(s, s->input + s->pending, STEP - s->pending)) > 0)
 		s->pending += (size_t)n;
 	if (n == -1)
 		return -1;
@@ -258,7 +236,7 @@ check_digests(struct sbx_stream *s)
 	char stored[SBX_SHA256_SIZE], plain[SBX_SHA256_SIZE];
 
 	/* A decompressor may stop before the end. */
-	while (s->blob.size != -1 && read_stored(s, s->input, SLOT_BYTES) > 0)
+	while (s->blob.size != -1 && read_stored(s, s->input, STEP) > 0)
 		continue;
 	finish_digest(s->stored, stored);
 	finish_digest(s->plain, plain);
@@ -268,70 +246,80 @@ check_digests(struct sbx_stream *s)
 	    "diff_id", &s->error);
 }
 
-static void
-await(sem_t *semaphore)
+/* Fills output. */
+static ssize_t
+decode_next(struct sbx_stream *s, struct sbx_error *e)
 {
-	while (sem_wait(semaphore) == -1)
-		continue;
+	ssize_t n = s->decode != NULL || choose_decoder(s) == 0 ? s->decode(s, s->output) : -1;
+
+	if (n > 0 && s->decode != next_input && s->blob.diff_id[0] != '\0')
+		EVP_DigestUpdate(s->plain, s->output, (size_t)n);
+	if (n == 0)
+		n = check_digests(s);
+	if (n == -1)
+		*e = s->error;
+	return n;
 }
 
-static void *
-produce(void *arg)
+static int
+decode_all(void *stream, struct sbx_error *e)
 {
-	struct sbx_stream *s = arg;
-	bool ready = choose_decoder(s) == 0;
-	ssize_t n = 1;
+	struct sbx_stream *s = stream;
+	ssize_t n;
 
-	for (size_t at = 0; n > 0 && !s->stopping; at = (at + 1) % SLOTS) {
-		await(&s->vacant);
-		n = ready ? s->decode(s, s->slots[at]) : -1;
-		if (n > 0 && s->decode != next_input && s->blob.diff_id[0] != '\0')
-			EVP_DigestUpdate(s->plain, s->slots[at], (size_t)n);
-		s->lengths[at] = n == 0 ? check_digests(s) : n;
-		sem_post(&s->filled);
-	}
-	return NULL;
+	while ((n = decode_next(s, e)) > 0)
+		if (sbx_write_all(s->pipe[1], s->output, (size_t)n) == -1)
+			return sbx_fail(e, errno, "pass on the input");
+	return (int)n;
 }
 
 struct sbx_stream *
-sbx_stream_open(const struct sbx_blob *blob, struct sbx_error *e)
+sbx_stream_open(const struct sbx_blob *blob)
 {
 	struct sbx_stream *s = sbx_must(calloc(1, sizeof(*s)));
 
 	s->blob = *blob;
+	s->pipe[0] = s->pipe[1] = -1;
 	s->stored = start_digest();
 	s->plain = start_digest();
-	sem_init(&s->vacant, 0, SLOTS);
-	sem_init(&s->filled, 0, 0);
+	return s;
+}
 
-	int why = (s->wake = eventfd(0, EFD_CLOEXEC)) == -1 ? errno :
-							      pthread_create(&s->thread, NULL, produce, s);
-	if (why == 0)
-		return s;
-	sbx_error_sys(e, why, "start a thread");
-	sbx_closep(&s->wake);
-	EVP_MD_CTX_free(s->stored);
-	EVP_MD_CTX_free(s->plain);
-	free(s);
-	return NULL;
+int
+sbx_stream_confine(struct sbx_stream *s, struct sbx_error *e)
+{
+	if (pipe2(s->pipe, O_CLOEXEC) == -1)
+		return sbx_fail(e, errno, "start the decompressor");
+	fcntl(s->pipe[0], F_SETPIPE_SZ, 1 << 20);
+
+	int result = sbx_confine_start(&s->child,
+	    &(struct sbx_confine_plan){ .name = "the decompressor",
+		.run = decode_all,
+		.arg = s,
+		.fds = { s->blob.fd, s->pipe[1] },
+		.fd_count = 2 },
+	    e);
+	sbx_closep(&s->pipe[1]);
+	return result;
 }
 
 ssize_t
 sbx_stream_read(void *stream, const void **data, struct sbx_error *e)
 {
 	struct sbx_stream *s = stream;
+	ssize_t n = 0;
 
-	if (s->taken == 0 || s->lengths[(s->taken - 1) % SLOTS] > 0) {
-		if (s->taken++ > 0)
-			sem_post(&s->vacant);
-		await(&s->filled);
-	}
-
-	size_t at = (s->taken - 1) % SLOTS;
-	if (s->lengths[at] == -1)
-		*e = s->error;
-	*data = s->slots[at];
-	return s->lengths[at];
+	*data = s->output;
+	if (s->ended)
+		return 0;
+	if (s->pipe[0] == -1)
+		n = decode_next(s, e);
+	else if ((n = sbx_read_some(s->pipe[0], s->output, STEP)) == -1)
+		return sbx_fail(e, errno, "read from the decompressor");
+	else if (n == 0 && sbx_confine_finish(&s->child, e) == -1)
+		return -1;
+	s->ended = n == 0;
+	return n;
 }
 
 void
@@ -339,15 +327,10 @@ sbx_stream_close(struct sbx_stream **stream)
 {
 	struct sbx_stream *s = *stream;
 
-	if (s == NULL)
-		return;
-	s->stopping = true;
-	eventfd_write(s->wake, 1);
-	sem_post(&s->vacant);
-	pthread_join(s->thread, NULL);
+	sbx_closep(&s->pipe[0]);
+	sbx_confine_cancel(&s->child);
 	inflateEnd(&s->gzip);
 	archive_read_free(s->archive);
-	close(s->wake);
 	EVP_MD_CTX_free(s->stored);
 	EVP_MD_CTX_free(s->plain);
 	free(s);

@@ -1,4 +1,4 @@
-/* Stored bytes, decompressed and checked in a thread of their own. This needs the shared libarchive. */
+/* Stored bytes, decompressed and checked in a confined child. */
 #pragma once
 
 #include <stdbool.h>
@@ -23,7 +23,9 @@ struct sbx_blob {
 
 struct sbx_stream;
 
-struct sbx_stream *sbx_stream_open(const struct sbx_blob *blob, struct sbx_error *e);
+struct sbx_stream *sbx_stream_open(const struct sbx_blob *blob);
+/* Starts that child. Without this the work is done by the caller of sbx_stream_read. */
+int sbx_stream_confine(struct sbx_stream *stream, struct sbx_error *e);
 /* As struct sbx_layer wants it. The end comes only if the digests are right. */
 ssize_t sbx_stream_read(void *stream, const void **data, struct sbx_error *e);
 void sbx_stream_close(struct sbx_stream **stream);

@@ -6,6 +6,7 @@
 #include "desktop/devtools.h"
 #include "fuzz.h"
 #include "jail/idmap.h"
+#include "sbx-image/stream.h"
 #include "wire/unix.h"
 
 #define DOUBLE(name) __typeof__(name) __wrap_##name, __real_##name
@@ -16,6 +17,7 @@ DOUBLE(usleep);
 DOUBLE(arc4random_buf);
 DOUBLE(sbx_idmap_enter);
 DOUBLE(sbx_tar_confine);
+DOUBLE(sbx_stream_confine);
 DOUBLE(sbx_devtools_call);
 DOUBLE(MHD_create_response_from_buffer);
 
@@ -73,6 +75,12 @@ __wrap_arc4random_buf(void *buffer, size_t len)
 /* Coverage is counted only in this process. */
 int
 __wrap_sbx_tar_confine(struct sbx_tar_reader *r, struct sbx_error *error)
+{
+	return 0;
+}
+
+int
+__wrap_sbx_stream_confine(struct sbx_stream *stream, struct sbx_error *error)
 {
 	return 0;
 }

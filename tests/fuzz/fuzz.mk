@@ -7,7 +7,7 @@ FUZZ_TARGETS ?=
 ifdef SANITIZE
 FUZZ_SOURCES = $(wildcard tests/fuzz/*.c)
 # tests/fuzz/doubles.c stands in for these.
-FUZZ_DOUBLED = connect fork posix_spawn usleep arc4random_buf sbx_idmap_enter sbx_tar_confine sbx_devtools_call \
+FUZZ_DOUBLED = connect fork posix_spawn usleep arc4random_buf sbx_idmap_enter sbx_tar_confine sbx_stream_confine sbx_devtools_call \
 	MHD_create_response_from_buffer
 
 fuzzer: $(B)/fuzz/fuzzer
