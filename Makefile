@@ -42,7 +42,7 @@ BASE_LIBS = -ljson-c -lnettle -lunistring -lc -lbsd -lmd
 SHARED = -pie -Wl,--as-needed -larchive -lz -lcrypto -lmicrohttpd -licuuc -lcares -lwslay $(BASE_LIBS)
 STATIC = -static-pie -larchive $(BASE_LIBS)
 # These run for each sandbox and each command, and loading libraries would cost more than their work.
-STATIC_TOOLS = $(if $(SANITIZE)$(filter no,$(ENABLE_STATIC)),,sbx-boot sbx-exec)
+STATIC_TOOLS = $(if $(SANITIZE)$(filter no,$(ENABLE_STATIC)),,sbx-boot sbx-exec sbx-pool)
 
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 LIB_SOURCES = $(wildcard lib/*/*.c)
@@ -92,7 +92,7 @@ $(TOOLS:%=$(B)/bin/%): $(B)/bin/%: $$(call objects,$$(wildcard bin/$$*.c bin/$$*
 
 # --as-needed counts calls in functions that the linker then discards, and libarchive takes 2.6 ms to load.
 ifndef SANITIZE
-$(addprefix $(B)/bin/,sbx-batch sbx-ls sbx-pool): SHARED := $(filter-out -larchive,$(SHARED))
+$(addprefix $(B)/bin/,sbx-batch sbx-ls): SHARED := $(filter-out -larchive,$(SHARED))
 endif
 
 $(ALIASES:%=$(B)/bin/%): $(B)/bin/sbx-boot

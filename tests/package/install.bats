@@ -84,8 +84,9 @@ WORKS='installed.sh; runuser -l ordinary -c /usr/local/sbin/installed.sh'
 	command -v dpkg-shlibdeps >/dev/null || skip 'dpkg-dev is not installed'
 	builder "$WORK/tarball" 'make -s deb'
 	package=$(echo "$WORK"/tarball/build/*.deb)
-	[[ $(dpkg-deb --field "$package" Depends) =~ libarchive.*libmicrohttpd.*busybox-static ]]
-	[[ $(dpkg-deb --field "$package" Built-Using) =~ glibc\ \(=.*json-c.*libarchive.*openssl ]]
+	[[ $(dpkg-deb --field "$package" Depends) =~ libarchive.*libbsd.*libmicrohttpd.*libssl.*busybox-static ]]
+	[[ $(dpkg-deb --field "$package" Built-Using) =~ glibc\ \(=.*json-c.*libarchive.*libbsd.*libunistring.*nettle ]]
+	dpkg-deb --fsys-tarfile "$package" | tar -xO ./usr/share/doc/sbx/copyright | grep 'the sbx authors'
 	dpkg-deb --contents "$package" | not grep -v '^[-dl]rw[-x]r.[-x]r.[-x] root/root '
 
 	on_system "$package" "dpkg --install source; rm source; $WORKS"'
@@ -95,7 +96,7 @@ WORKS='installed.sh; runuser -l ordinary -c /usr/local/sbin/installed.sh'
 		echo >>/usr/bin/sbx-run
 		dpkg --verify sbx | grep /usr/bin/sbx-run
 		dpkg --remove sbx
-		[[ -e /etc/default/sbx-serve && ! -e /usr/bin/sbx-run && ! -e /usr/share/sbx ]]
+		[[ -e /etc/default/sbx-serve && ! -e /usr/bin/sbx-run && ! -e /usr/share/sbx && ! -e /usr/libexec/sbx ]]
 		dpkg --purge sbx
 		[ ! -e /etc/default/sbx-serve ]'
 }
