@@ -40,7 +40,7 @@ LINK = $(CC) $(CFLAGS) $(if $(SANITIZE),$(SANITIZERS)) -Wl,-z,relro,-z,now,--gc-
 # keeps its state in memory, so all clones of a virtual machine would draw the same bytes.
 BASE_LIBS = -ljson-c -lnettle -lunistring -lc -lbsd -lmd
 SHARED = -pie -Wl,--as-needed -larchive -lz -lcrypto -lmicrohttpd -licuuc -lcares -lwslay $(BASE_LIBS)
-STATIC = -static-pie -larchive $(BASE_LIBS)
+STATIC = -static-pie $(BASE_LIBS)
 # These run for each sandbox and each command, and loading libraries would cost more than their work.
 STATIC_TOOLS = $(if $(SANITIZE)$(filter no,$(ENABLE_STATIC)),,sbx-boot sbx-exec sbx-pool)
 
@@ -90,11 +90,6 @@ endef
 $(TOOLS:%=$(B)/bin/%): $(B)/bin/%: $$(call objects,$$(wildcard bin/$$*.c bin/$$*/*.c bin/$$*/*/*.c)) $(B)/libsbx.a
 	$(call link,$(if $(filter $*,$(STATIC_TOOLS)),$(STATIC),$(SHARED)))
 
-# --as-needed counts calls in functions that the linker then discards, and libarchive takes 2.6 ms to load.
-ifndef SANITIZE
-$(addprefix $(B)/bin/,sbx-batch sbx-ls): SHARED := $(filter-out -larchive,$(SHARED))
-endif
-
 $(ALIASES:%=$(B)/bin/%): $(B)/bin/sbx-boot
 	@ln -sf sbx-boot $@
 
@@ -112,7 +107,7 @@ build/bin/sbx-agent:
 	@$(MAKE) --no-print-directory SANITIZE= $@
 else
 $(B)/bin/sbx-agent: $(call objects,$(wildcard guest/*.c)) $(B)/libsbx.a
-	$(call link,$(STATIC))
+	$(call link,-larchive $(STATIC))
 endif
 
 $(SCRIPTS:%=$(B)/bin/%): $(B)/bin/%: bin/%.sh $(wildcard lib/shell/*.sh lib/desktop/*.sh) build/config.mk

@@ -98,6 +98,17 @@ static_programs() {
 	[ "$(static_programs | xargs)" = "$expected" ]
 }
 
+@test "no host tool has a copy of libarchive or OpenSSL, which security updates would miss" {
+	copied=' [Tt] _*(archive_read|archive_entry|EVP_|OPENSSL_|SSL_)'
+	nm "$ROOT/build/bin/sbx-agent" | grep -E "$copied" >/dev/null
+	for program in "$ROOT"/build/bin/*; do
+		[[ $program != */sbx-agent && $(head -c 2 "$program") != '#!' ]] || continue
+		nm "$program" >symbols
+		not grep -E "$copied" symbols
+	done
+	readelf -d "$ROOT/build/bin/sbx-fs" | grep 'NEEDED.*libarchive'
+}
+
 @test "random bytes come from the C library, which keeps no state for a clone to repeat" {
 	# That of libbsd has the same name, and comes with arc4random_stir.
 	nm "$ROOT/build/bin/sbx-agent" >symbols
