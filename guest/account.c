@@ -60,11 +60,10 @@ account_find(const char *spec, struct account *a, struct sbx_error *e)
 
 	if (listed == -1 || (grouped && find_group(group, &a->pw.gid, e) == -1))
 		return -1;
-	/* The one id stands in for the image's own account too, whatever its numbers. */
-	if (agent.one_id && spec != NULL && strcmp(spec, usual) != 0 &&
-	    ((a->pw.uid != 0 && a->pw.uid != SBX_USER_ID) || (grouped && a->pw.gid != a->pw.uid)))
-		return sbx_refuse(e, SBX_UNSUPPORTED,
-		    "without subordinate ids the only accounts are user and root; see sbx-doctor");
+	/* The image's own account can be had everywhere, whatever its numbers. */
+	if (platform.check_account != NULL && spec != NULL && strcmp(spec, usual) != 0 &&
+	    platform.check_account(a, grouped, e) == -1)
+		return -1;
 	a->groups[0] = a->pw.gid;
 	a->group_count = 1;
 	if (listed && !grouped)
@@ -140,8 +139,8 @@ void
 account_give(const struct account *a, int fd)
 {
 	/* If this fails the descriptor still works; only opening it by name does not. */
-	if (!agent.one_id && fchown(fd, a->pw.uid, a->pw.gid) == -1)
-		return;
+	if (platform.chown != NULL)
+		platform.chown(fd, a->pw.uid, a->pw.gid);
 }
 
 int
@@ -156,17 +155,26 @@ account_assume(const struct account *a)
 }
 
 int
+account_take_ids(const struct account *a, struct sbx_error *e)
+{
+	if (account_assume(a) == 0)
+		return 0;
+	if (errno == EINVAL)
+		return sbx_refuse(e, SBX_UNSUPPORTED, "cannot become %u:%u: the sandbox has the ids below %d",
+		    a->pw.uid, a->pw.gid, SBX_ID_COUNT);
+	return sbx_fail(e, errno, "become %u:%u", a->pw.uid, a->pw.gid);
+}
+
+int
+account_set_capabilities(const struct account *a, struct sbx_error *e)
+{
+	return sbx_caps_set(a->pw.uid == 0 ? SBX_CAPS_WORKLOAD : 0, false, e);
+}
+
+int
 account_become(const struct account *a, struct sbx_error *e)
 {
-	uid_t uid = a->pw.uid;
-	gid_t gid = a->pw.gid;
-
-	if (!agent.in_vm && sbx_caps_bound(SBX_CAPS_WORKLOAD, e) == -1)
+	if (sbx_caps_bound(SBX_CAPS_WORKLOAD, e) == -1 || account_take_ids(a, e) == -1)
 		return -1;
-	if (!agent.one_id && account_assume(a) == -1)
-		return errno == EINVAL ?
-		    sbx_refuse(e, SBX_UNSUPPORTED, "cannot become %u:%u: the sandbox has the ids below %d",
-			uid, gid, SBX_ID_COUNT) :
-		    sbx_fail(e, errno, "become %u:%u", uid, gid);
-	return agent.in_vm ? 0 : sbx_caps_set(uid == 0 ? SBX_CAPS_WORKLOAD : 0, false, e);
+	return account_set_capabilities(a, e);
 }

@@ -27,5 +27,9 @@ void account_add_user(void);
 void account_give(const struct account *a, int fd);
 /* Takes the account's ids, and nothing else. Returns -1 with errno set. */
 int account_assume(const struct account *a);
-/* Takes the account's ids. Only root keeps any capability, and outside a VM only a workload's. */
+/* The same, with e set. */
+int account_take_ids(const struct account *a, struct sbx_error *e);
+/* Only root keeps any, and only a workload's. */
+int account_set_capabilities(const struct account *a, struct sbx_error *e);
+/* Does both, for good. */
 int account_become(const struct account *a, struct sbx_error *e);

@@ -5,11 +5,11 @@
  */
 #pragma once
 
-#include <poll.h>
+#include <dirent.h>
 #include <sys/resource.h>
 
-#include "egress/entrance.h"
 #include "jail/cgroup.h"
+#include "platform.h"
 #include "json/json.h"
 
 struct agent {
@@ -24,16 +24,11 @@ struct agent {
 	int64_t nproc;	     /* a pid limit to enforce without a cgroup, or 0 */
 
 	/* As init of a virtual machine. One of the two ports leads to the host. */
-	bool in_vm;
 	int64_t serial, vsock, memory_mib, millicpus;
 
-	bool flat;		 /* as PID 1 of a runtime's container: see flat.c */
-	int64_t first_processor; /* of those that millicpus comes to there */
-	bool gvisor;		 /* and that runtime is the one that gives it limits to enforce */
+	int64_t first_processor; /* of those that millicpus comes to in a container */
 
-	bool one_id;	     /* root and user are the same account underneath */
-	int init;	     /* a pidfd for the nested namespace's PID 1 */
-	bool nested_users;   /* commands also enter that process's user namespace */
+	int init;	     /* a pidfd for the nested namespace's PID 1, or -1 */
 	struct rlimit files; /* the limit on open files before the agent raised its own */
 
 	/* Set by "claim". */
@@ -72,31 +67,12 @@ void reap_helpers(void);
 /* A descriptor that is readable once a child has changed state. */
 int child_signals(void);
 
-/* The namespace is set up alongside the first claim, which then waits for it with nest_finish. */
-int nest_start(struct sbx_error *e);
-int nest_finish(struct sbx_error *e);
 /* Says why a fork has just failed, and returns -1. */
 int fork_failed(struct sbx_error *e);
 /* fork(2) into the nested pid namespace, if any, and into a v2 cgroup unless that is -1. */
-pid_t nest_fork(int cgroup, struct sbx_error *e);
-
-/* self is the path of this program. */
-int flat_start(const char *self, struct sbx_error *e);
-void quirks_detect(void);
-/* poll(2) until a deadline, in which POLLRDHUP works on any kernel. */
-int poll_clients(struct pollfd *fds, size_t count, int64_t deadline);
-int oom_start(struct sbx_error *e);
-/* Kills a process if the workload is past its memory, and returns when to be called again. */
-int64_t oom_check(void);
-
-int machine_start(struct sbx_error *e);
-/* Loads those that only the redirect of connections needs. */
-int machine_load_modules(struct sbx_error *e);
-/* Says e on the console, unless it is NULL, and ends the machine. */
-_Noreturn void machine_stop(const struct sbx_error *e);
-/* On the host's own kernel these two have nothing to do. */
-int machine_catch_up(json_object *request, struct sbx_error *e);
-int machine_freeze(bool frozen, struct sbx_error *e);
+pid_t pidns_fork(int cgroup, struct sbx_error *e);
+/* The next pid in /proc, which may be NULL, or 0 at the end. */
+pid_t next_process(DIR *proc);
 
 /* Adds a command to the table, and returns its helper's end of the control line. */
 int jobs_add(struct sbx_error *e);
@@ -113,17 +89,17 @@ void jobs_update(void);
 bool jobs_running(void);
 
 /* A larger request has a helper of its own: the memory that it took would count in later commands' peaks. */
-enum { STANDBY_MAX_REQUEST = 16 << 10 };
+enum { IDLE_HELPER_MAX_REQUEST = 16 << 10 };
 /* Returns whether an idle helper has taken the call, whose request has this text. */
-bool standby_offer(const struct call *call, const char *request, size_t len);
+bool idle_helper_offer(const struct call *call, const char *request, size_t len);
 /* Makes a new helper the one that may stay, and takes over the agent's end of the line to it. */
-void standby_adopt(pid_t pid, int end);
+void idle_helper_adopt(pid_t pid, int end);
 /* For that helper: replaces call by the next, or returns false if it is to exit. */
-bool standby_await(int end, struct call *call);
+bool idle_helper_await(int end, struct call *call);
 
 bool network_is_on(void);
 void network_stop(void);
 void network_add_variables(struct sbx_list *env);
-_Noreturn void porter_run(struct sbx_entrance *entrance, int proxy, int line);
+_Noreturn void egress_helper_run(struct sbx_listeners *listeners, int proxy, int line);
 
 int confine_to_fs_root(struct sbx_error *e);

@@ -10,25 +10,10 @@
 #include "spec/env.h"
 #include "wire/message.h"
 
-/* A clone finds its parent's file, of the same length. To write over that takes a fraction of the time. */
-static bool
-overwrite(const char *path, const char *text)
-{
-	struct stat st;
-
-	if (!agent.in_vm || lstat(path, &st) == -1 || st.st_mode != (S_IFREG | 0644) || st.st_uid != 0 ||
-	    st.st_nlink != 1 || st.st_size != (off_t)strlen(text))
-		return false;
-
-	/* The workload is frozen, or has not begun. */
-	SBX_AUTOCLOSE int fd = open(path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	return fd != -1 && sbx_write_all(fd, text, strlen(text)) == 0;
-}
-
 static int
 replace_file(const char *path, const char *text, struct sbx_error *e)
 {
-	if (overwrite(path, text))
+	if (platform.overwrite_file != NULL && platform.overwrite_file(path, text))
 		return 0;
 	if (unlink(path) == 0 || errno != EBUSY)
 		return sbx_create_file(AT_FDCWD, path, 0644, text, e);
@@ -61,7 +46,7 @@ write_identity(const char *hostname, const char *machine_id, struct sbx_error *e
 	SBX_AUTOBUF struct sbx_buf name = { 0 }, hosts = { 0 }, machine = { 0 };
 
 	/* Where it cannot be set, the container was made with it. */
-	if (!agent.flat && sethostname(hostname, strlen(hostname)) == -1)
+	if (platform.set_hostname != NULL && platform.set_hostname(hostname, strlen(hostname)) == -1)
 		return sbx_fail(e, errno, "set the host name");
 	sbx_buf_printf(&name, "%s\n", hostname);
 	sbx_buf_printf(&hosts, "127.0.0.1\tlocalhost\n::1\tlocalhost\n127.0.1.1\t%s\n", hostname);
@@ -136,6 +121,36 @@ op_environment(struct call *call, struct sbx_error *e)
 	return 0;
 }
 
+static int
+catch_up(json_object *request, struct sbx_error *e)
+{
+	return platform.catch_up != NULL ? platform.catch_up(request, e) : 0;
+}
+
+static int
+freeze(bool frozen, struct sbx_error *e)
+{
+	return platform.freeze != NULL ? platform.freeze(frozen, e) : 0;
+}
+
+int
+op_clock(struct call *call, struct sbx_error *e)
+{
+	if (catch_up(call->request, e) == -1 || freeze(false, e) == -1)
+		return -1;
+	sbx_reply(call->conn, NULL);
+	return 0;
+}
+
+int
+op_freeze(struct call *call, struct sbx_error *e)
+{
+	if (freeze(true, e) == -1)
+		return -1;
+	sbx_reply(call->conn, NULL);
+	return 0;
+}
+
 int
 op_claim(struct call *call, struct sbx_error *e)
 {
@@ -147,14 +162,15 @@ op_claim(struct call *call, struct sbx_error *e)
 	if (hostname == NULL || machine_id == NULL)
 		return sbx_refuse(e, SBX_INVALID, "a claim needs \"hostname\" and \"machine_id\"");
 	network_stop();
-	if (take_settings(call->request, &fs_root, e) == -1 || machine_catch_up(call->request, e) == -1 ||
-	    write_identity(hostname, machine_id, e) == -1 || nest_finish(e) == -1)
+	if (take_settings(call->request, &fs_root, e) == -1 || catch_up(call->request, e) == -1 ||
+	    write_identity(hostname, machine_id, e) == -1 ||
+	    (platform.finish_start != NULL && platform.finish_start(e) == -1))
 		return -1;
 	if (agent.user == NULL)
 		account_add_user();
 	if (mkdir("/tmp", 0700) == 0 && chmod("/tmp", 01777) == -1)
 		return sbx_fail(e, errno, "make /tmp");
-	if (set_fs_root(fs_root.data, e) == -1 || machine_freeze(false, e) == -1)
+	if (set_fs_root(fs_root.data, e) == -1 || freeze(false, e) == -1)
 		return -1;
 	sbx_json_set_bool(reply, "hook", faccessat(AT_FDCWD, SBX_CLAIM_HOOK, F_OK, AT_SYMLINK_NOFOLLOW) == 0);
 	sbx_reply(call->conn, reply);

@@ -82,12 +82,10 @@ read_program(struct program *p, const struct call *call, struct sbx_error *e)
 		return sbx_refuse(e, SBX_LIMIT, "the note is too long");
 	if (account_of(request, &p->account, e) == -1)
 		return -1;
-	if (starts_at_home(request))
-		account_expand(&p->account,
-		    cwd.len > 0		      ? cwd.data :
-			agent.workdir != NULL ? agent.workdir :
-						"~",
-		    &p->cwd);
+	if (starts_at_home(request) && cwd.len == 0)
+		account_expand(&p->account, agent.workdir != NULL ? agent.workdir : "~", &p->cwd);
+	else if (starts_at_home(request))
+		account_expand(&p->account, cwd.data, &p->cwd);
 	else if (cwd.len > 0 && cwd.data[0] == '/')
 		sbx_buf_puts(&p->cwd, cwd.data);
 	else
@@ -101,6 +99,13 @@ program_free(struct program *p)
 	sbx_list_free(&p->argv);
 	sbx_list_free(&p->env);
 	sbx_buf_free(&p->cwd);
+}
+
+static void
+command_release(const struct command *c)
+{
+	if (platform.release_command != NULL)
+		platform.release_command(c);
 }
 
 static json_object *
@@ -128,14 +133,14 @@ op_exec(struct call *call, struct sbx_error *e)
 	SBX_AUTO(program_free) struct program p = { 0 };
 	SBX_AUTOPUT json_object *reply = sbx_json_object();
 	int64_t timeout = sbx_json_int(call->request, "timeout_ms", 0);
-	SBX_AUTO(tree_release)
+	SBX_AUTO(command_release)
 	struct command c = { .program = &p,
-		.tag = -1,
+		.cgroup_ns = -1,
 		.group = -1,
-		.mark = agent.flat ? call->number : 0,
+		.number = call->number,
 		.input = -1,
 		.output = { -1, -1 },
-		.deputy = { -1, -1 },
+		.signaller = { -1, -1 },
 		.terminal = -1,
 		.children = child_signals(),
 		.control = call->control,
@@ -162,8 +167,8 @@ op_exec(struct call *call, struct sbx_error *e)
 	sbx_json_copy(c.info, call->request, "note");
 	jobs_announce(c.control, c.info);
 	sbx_json_set_int(reply, "pid", c.inner_pid);
-	if (agent.one_id && p.account.pw.uid == 0)
-		sbx_json_set_bool(reply, "shared_account", true);
+	if (platform.note_account != NULL)
+		platform.note_account(&p.account, reply);
 	sbx_reply(call->conn, reply);
 	if (p.detached) {
 		if (!sbx_json_bool(call->request, "follow"))
@@ -187,11 +192,12 @@ judge(const struct command *c, int status, const struct rusage *usage)
 	/* A shell whose child was killed exits with 137 itself. */
 	bool oom = code == 128 + SIGKILL && sbx_cgroup_oom_kills(agent.oom) > c->oom_kills;
 
-	sbx_json_set_str(result, "reason",
-	    c->timed_out ? "timeout" :
-		oom	 ? "oom" :
-		sig != 0 ? "signal" :
-			   "exit");
+	if (c->timed_out)
+		sbx_json_set_str(result, "reason", "timeout");
+	else if (oom)
+		sbx_json_set_str(result, "reason", "oom");
+	else
+		sbx_json_set_str(result, "reason", sig != 0 ? "signal" : "exit");
 	sbx_json_set_int(result, "exit_code", c->timed_out ? 124 : code);
 	if (sig != 0)
 		sbx_json_set_int(result, "signal", sig);
@@ -232,7 +238,7 @@ reap(struct command *c)
 	}
 	c->result = judge(c, status, &usage);
 	sbx_closep(&c->input);
-	sbx_closep(&c->deputy[1]);
+	sbx_closep(&c->signaller[1]);
 	sbx_json_set_str(c->info, "state", "exited");
 	sbx_json_merge(c->info, c->result);
 	jobs_announce(c->control, c->info);
@@ -289,6 +295,12 @@ awaits_filter(struct command *c, bool late)
 	return linger_continues(&c->linger, late);
 }
 
+int
+poll_until(struct pollfd *fds, size_t count, int64_t deadline)
+{
+	return poll(fds, count, sbx_poll_timeout(deadline));
+}
+
 void
 command_wait(struct command *c, struct pollfd *fds, size_t count)
 {
@@ -297,7 +309,8 @@ command_wait(struct command *c, struct pollfd *fds, size_t count)
 
 	fds[0] = (struct pollfd){ .fd = c->children, .events = POLLIN };
 	fds[1] = (struct pollfd){ .fd = c->control, .events = POLLIN };
-	if (poll_clients(fds, count, SBX_MIN(SBX_MIN(c->deadline, c->alarm), SBX_MIN(look, c->resume))) == -1)
+	if (platform.poll(fds, count, SBX_MIN(SBX_MIN(c->deadline, c->alarm), SBX_MIN(look, c->resume))) ==
+	    -1)
 		for (size_t i = 0; i < count; i++)
 			fds[i].revents = 0;
 	if (excused)
@@ -341,7 +354,7 @@ control(struct command *c, json_object *request, struct sbx_error *e)
 	if (sbx_json_is(request, "op", "resize")) {
 		if (ioctl(c->terminal, TIOCSWINSZ, &size) == -1)
 			return sbx_refuse(e, SBX_INVALID, "command %d has no terminal", c->inner_pid);
-		deputy_signal(c, SIGWINCH);
+		signaller_send(c, SIGWINCH);
 		return 0;
 	}
 	if (sig < 1 || sig >= NSIG)

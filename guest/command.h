@@ -15,14 +15,17 @@ struct command {
 	const struct program *program;
 	pid_t pid;	 /* as the helper sees it */
 	pid_t inner_pid; /* as the workload and the client do */
-	int tag;	 /* a cgroup namespace that all its descendants share, and nothing else */
-	int group;	 /* in a VM, where namespaces are anyone's to make, a cgroup serves for that */
+
+	/* Each platform knows its descendants by one of these. */
+	int cgroup_ns; /* a namespace that they share with nothing else, or -1 */
+	int group;     /* a cgroup, or -1 */
 	char group_name[16];
-	int64_t mark;  /* and where there is neither, this does: see mark.h */
-	int input;     /* -1 once closed */
-	int output[2]; /* stdout and stderr, likewise. A terminal has only the first. */
-	int deputy[2]; /* a pipe to the process that signals its foreground in the kernel's place, or -1 */
-	int terminal;  /* the master side, or -1 */
+	int64_t number; /* of the call: see container_tag.c */
+
+	int input;	  /* -1 once closed */
+	int output[2];	  /* stdout and stderr, likewise. A terminal has only the first. */
+	int signaller[2]; /* a pipe to the process that signals its foreground in the kernel's place, or -1 */
+	int terminal;	  /* the master side, or -1 */
 
 	int children, control;
 	int64_t started, deadline, oom_kills;
@@ -49,11 +52,15 @@ struct program {
 
 /* Returns 0, or -1, or the shell's status for a program that cannot be run; with e set for both. */
 int spawn(struct command *c, const struct program *p, int conn, struct sbx_error *e);
-int tree_prepare(struct command *c, struct sbx_error *e);
-/* Removes what tree_prepare made, unless processes live on in it. */
-void tree_release(const struct command *c);
 /* Kills the command and everything that it started, however they have detached themselves. */
 void kill_tree(const struct command *c);
+
+/* Only a process that is frozen or stuck in the kernel outlasts this, and it has its SIGKILL. */
+enum { KILL_PATIENCE_MS = 2000 };
+enum sighting { STRANGER, MEMBER, VANISHED };
+typedef enum sighting signal_if_member(const struct command *c, int proc, pid_t pid, int sig);
+/* Searches /proc until no member is left. */
+void kill_each(const struct command *c, signal_if_member *signal_member);
 
 /* Opens the side of its terminal that the program has. Returns -1 with errno set. */
 int open_slave(const struct command *c, int flags);
@@ -86,9 +93,10 @@ void feed_admit(struct command *c, int conn, json_object *request);
 void feed_watch(const struct command *c, struct pollfd fds[FEED_FDS]);
 void feed_step(struct command *c);
 
-/* quirks.c. The second runs in the command, once it has its terminal and before it has a group. */
-void deputy_prepare(struct command *c);
-void deputy_start(const struct command *c);
-void deputy_signal(const struct command *c, int sig);
+/* signaller.c. The third runs in the command, once it has its terminal and before it has a group. */
+void signaller_detect(void);
+void signaller_prepare(struct command *c);
+void signaller_start(const struct command *c);
+void signaller_send(const struct command *c, int sig);
 /* Acts on keys such as Ctrl-C if the terminal will not, and returns the length of what is left. */
 size_t take_signal_keys(struct command *c, char *typed, size_t len);

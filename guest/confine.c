@@ -1,16 +1,10 @@
 /* Makes --fs-root the root of a helper, in a way that holds while the workload moves directories about. */
-#include <linux/landlock.h>
 #include <string.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 
 #include "archive/draft.h"
 #include "base/io.h"
 #include "files.h"
-
-/* Every right of Landlock's second version, the first that lets a file move between directories. */
-#define LANDLOCK_RIGHTS ((1U << 14) - 1)
 
 const char *helper_root = "/";
 
@@ -35,30 +29,16 @@ open_below_fs_root(const char *path, struct sbx_error *e)
 			   sbx_fail(e, errno, "open %s as a part of --fs-root, through no link", whole.data);
 }
 
-/* gVisor has no Landlock and needs none, as nothing is renamed there during a lookup. */
-static int
-allow_only(int dir)
-{
-	struct landlock_ruleset_attr handled = { .handled_access_fs = LANDLOCK_RIGHTS };
-	struct landlock_path_beneath_attr beneath = { LANDLOCK_RIGHTS, dir };
-
-	if (syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION) < 2)
-		return 0;
-
-	SBX_AUTOCLOSE int rules = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof(handled), 0);
-	if (rules == -1 ||
-	    syscall(SYS_landlock_add_rule, rules, LANDLOCK_RULE_PATH_BENEATH, &beneath, 0) == -1)
-		return -1;
-	return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) == 0 ?
-	    (int)syscall(SYS_landlock_restrict_self, rules, 0) :
-	    -1;
-}
-
 /*
  * A plain chroot can be left through ".." of a directory that is moved out of it mid-lookup. In a bind mount
- * the kernel refuses that step, and Landlock refuses the file that it leads to. The mount lasts as long as
- * its descriptor.
+ * the kernel refuses that step. The mount lasts as long as its descriptor.
  */
+int
+pin_root_by_mount(int dir)
+{
+	return open_tree(dir, "", OPEN_TREE_CLONE | AT_EMPTY_PATH | AT_RECURSIVE);
+}
+
 int
 confine_to_fs_root(struct sbx_error *e)
 {
@@ -69,8 +49,8 @@ confine_to_fs_root(struct sbx_error *e)
 	if (dir == -1)
 		return -1;
 
-	int root = agent.flat ? dir : open_tree(dir, "", OPEN_TREE_CLONE | AT_EMPTY_PATH | AT_RECURSIVE);
-	if (root == -1 || (agent.flat && allow_only(dir) == -1) || fchdir(root) == -1 || chroot(".") == -1)
+	int root = platform.pin_root(dir);
+	if (root == -1 || fchdir(root) == -1 || chroot(".") == -1)
 		return sbx_fail(e, errno, "enter --fs-root %s", agent.fs_root);
 	helper_root = agent.fs_root;
 	return 0;

@@ -20,19 +20,11 @@
 #define NATIVE EM_AARCH64
 #endif
 
-#define NO_32_BITS "which this provider does not run: use a 64-bit build, or a virtual machine"
-
 /* The kernel reads this much of a script, and follows as many interpreters. */
 enum { HEAD_BYTES = 256, MAX_INTERPRETERS = 4, MAX_SEGMENTS = 64 };
 
 /* Says so in e, and is true. */
 #define FOUND(e, ...) (sbx_error_set(e, SBX_INVALID, __VA_ARGS__), true)
-
-static bool
-filter_kills_32_bits(void)
-{
-	return !agent.in_vm && !agent.gvisor;
-}
 
 static const char *
 machine_name(unsigned machine)
@@ -73,11 +65,7 @@ examine_elf(int fd, const Elf64_Ehdr *header, const char *name, struct sbx_error
 		return FOUND(e, "%.200s is built for %s: use a build or an image for %s", name,
 		    machine_name(machine), machine_name(NATIVE));
 	if (header->e_ident[EI_CLASS] == ELFCLASS32)
-		return agent.in_vm ?
-		    FOUND(e,
-			"%.200s is a 32-bit program: it needs 32-bit libraries, and a kernel that runs such programs",
-			name) :
-		    FOUND(e, "%.200s is a 32-bit program, " NO_32_BITS, name);
+		return FOUND(e, "%.200s is a 32-bit program%s", name, platform.advice_32_bits);
 	return read_loader(fd, header, loader) && access(loader, F_OK) == -1 &&
 	    FOUND(e,
 		"%.200s needs the dynamic loader %s, which the image lacks: use an image with %s, or a static build",
@@ -226,7 +214,7 @@ diagnose_exit(const struct program *p, int status, struct sbx_error *e)
 	for (size_t i = 0; i < words.len; i++)
 		if (locate(p, words.items[i], path, &st) && examine(p, path, e))
 			return true;
-	return status == 128 + SIGSYS && filter_kills_32_bits() &&
-	    FOUND(e, "status %d is that of a bad system call, most often by a 32-bit program, " NO_32_BITS,
+	return status == 128 + SIGSYS && platform.filter_kills_32_bits &&
+	    FOUND(e, "status %d is that of a bad system call, most often by a 32-bit program" NO_32_BITS,
 		status);
 }

@@ -15,7 +15,7 @@ enum {
 	HELPER = 2, /* runs in a process of its own, which may block or give up privilege */
 	JOB = 4,    /* is in the table of jobs */
 	PROXY = 8,  /* only the proxy may ask, and it may ask for nothing else */
-	STAYS = 16, /* its helper may serve the next such call: see standby.c */
+	STAYS = 16, /* its helper may serve the next such call: see idle_helper.c */
 };
 
 static const struct {
@@ -60,28 +60,29 @@ reap_helpers(void)
 }
 
 static void
-close_others(int conn, int control, int standby)
+close_others(int conn, int control, int next_calls)
 {
-	int keep[6 + SBX_MAX_HIERARCHIES] = { conn, control, standby, agent.cgroup, agent.oom, agent.init };
+	int keep[6 + SBX_MAX_HIERARCHIES] = { conn, control, next_calls, agent.cgroup, agent.oom,
+		agent.init };
 
 	memcpy(keep + 6, agent.tasks, sizeof(agent.tasks));
 	sbx_close_others(keep, 6 + agent.task_files);
 }
 
 static _Noreturn void
-become_helper(operation *run, struct call *call, int standby)
+become_helper(operation *run, struct call *call, int next_calls)
 {
 	struct sbx_error e;
 
-	close_others(call->conn, call->control, standby);
+	close_others(call->conn, call->control, next_calls);
 	do {
 		fcntl(call->conn, F_SETFL, 0);
 		if (run(call, &e) == -1)
 			sbx_reply_error(call->conn, &e);
 		if (!call->leaves_nothing)
 			break;
-		close_others(-1, -1, standby);
-	} while (standby_await(standby, call));
+		close_others(-1, -1, next_calls);
+	} while (idle_helper_await(next_calls, call));
 	_exit(0);
 }
 
@@ -97,9 +98,9 @@ call_helper(operation *run, int flags, struct call *call, const struct sbx_buf *
 	if ((flags & JOB) && (control = jobs_add(e)) == -1)
 		return -1;
 	call->control = control;
-	if (line->len > STANDBY_MAX_REQUEST)
+	if (line->len > IDLE_HELPER_MAX_REQUEST)
 		flags &= ~STAYS;
-	if ((flags & STAYS) && standby_offer(call, line->data + 1, line->len - 1))
+	if ((flags & STAYS) && idle_helper_offer(call, line->data + 1, line->len - 1))
 		return 0;
 	if ((flags & STAYS) && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == -1)
 		return sbx_fail(e, errno, "socketpair");
@@ -112,7 +113,7 @@ call_helper(operation *run, int flags, struct call *call, const struct sbx_buf *
 	if (pid == 0)
 		become_helper(run, call, theirs);
 	if (ours != -1)
-		standby_adopt(pid, sbx_take_fd(&ours));
+		idle_helper_adopt(pid, sbx_take_fd(&ours));
 	if (helper_count < MAX_HELPERS)
 		helpers[helper_count++] = pid;
 	return 0;
@@ -145,7 +146,9 @@ dispatch(int conn, const struct sbx_buf *line)
 	static int64_t calls;
 	struct sbx_error e;
 	SBX_AUTOPUT json_object *request = sbx_request_parse(line->data + 1, line->len - 1, &e);
-	struct call call = { conn, request, ++calls, -1, network_is_on(), .leaves_nothing = false };
+	struct call call = {
+		.conn = conn, .request = request, .number = ++calls, .control = -1, .online = network_is_on()
+	};
 
 	if (request == NULL || route(line, &call, &e) == -1)
 		sbx_reply_error(conn, &e);

@@ -6,18 +6,14 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 
 #include "archive/archive.h"
 #include "archive/draft.h"
 #include "base/io.h"
 #include "base/remove.h"
-#include "base/units.h"
 #include "files.h"
 #include "wire/message.h"
 #include "wire/spool.h"
-
-enum { MAX_LAG_MS = 10000 };
 
 static int
 do_read(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
@@ -65,7 +61,7 @@ do_mkdir(struct call *call, const struct target *t, json_object *result, struct 
 	if (sbx_json_bool(call->request, "exact") && stat(t->path, &st) == 0)
 		return sbx_refuse(e, S_ISDIR(st.st_mode) ? SBX_EXISTS : SBX_INVALID, "%s exists already%s",
 		    t->path, S_ISDIR(st.st_mode) ? "" : ", and is not a directory");
-	if (t->dir != -1 && way_mkdir(t->dir, t->name.data, t->account) == -1)
+	if (t->dir != -1 && assist_mkdir(t->dir, t->name.data, t->account) == -1)
 		return sbx_fail(e, errno, "mkdir %s", t->path);
 	if (t->dir == -1 && sbx_make_dirs(AT_FDCWD, t->path, 0777, e) == -1)
 		return -1;
@@ -168,23 +164,10 @@ take_account(json_object *request, verb *run, struct target *t, struct sbx_error
 {
 	static const struct account root = { .group_count = 1 };
 
-	if (sbx_json_bool(request, "assisted") && starts_at_home(request) && !agent.one_id &&
-	    (run == do_write || run == do_mkdir) && way_make(t, e) == -1)
+	if (sbx_json_bool(request, "assisted") && starts_at_home(request) && platform.chown != NULL &&
+	    (run == do_write || run == do_mkdir) && assist_open_parent(t, e) == -1)
 		return -1;
-	return account_become(t->dir != -1 ? &root : t->account, e);
-}
-
-/*
- * A machine's clock is set by a request, and so lags by that request's way. A file that is put and then
- * changed here must not come out older than it went in.
- */
-static void
-catch_up_with_client(json_object *request)
-{
-	int64_t ms = sbx_json_int(request, "time_ms", 0), now = sbx_wall_clock();
-
-	if (agent.in_vm && ms >= now && ms < now + MAX_LAG_MS)
-		clock_settime(CLOCK_REALTIME, &(struct timespec){ ms / 1000, ms % 1000 * 1000000 + 999999 });
+	return platform.become(t->dir != -1 ? &root : t->account, e);
 }
 
 int
@@ -203,7 +186,8 @@ op_files(struct call *call, struct sbx_error *e)
 	    target_read(call->request, "path", &text, &t, e) == -1 ||
 	    (run == do_mv && target_read(call->request, "to", &to_text, &to, e) == -1))
 		return -1;
-	catch_up_with_client(call->request);
+	if (platform.advance_clock != NULL)
+		platform.advance_clock(sbx_json_int(call->request, "time_ms", 0));
 	sbx_close_others((int[]){ call->conn, call->control }, 2);
 	/* This process is outside the workload's limits, and the workload decides what it finds. */
 	setrlimit(RLIMIT_DATA, &(struct rlimit){ 64 << 20, 64 << 20 });

@@ -13,7 +13,7 @@ struct target {
 	const struct account *account;
 	const struct target *to; /* for "mv" */
 
-	/* If root acts for the account, way.c has found these. Otherwise dir is -1. */
+	/* If root acts for the account, assist.c has found these. Otherwise dir is -1. */
 	int dir;
 	struct sbx_buf name;
 };
@@ -42,6 +42,6 @@ json_object *entry_of(json_object *request, const struct account *a, const char 
 int entry_set_attributes(json_object *request, int fd, const char *path, struct sbx_error *e);
 
 /* Sets t->dir and t->name, and makes the directories on the way, unless a link there is not root's. */
-int way_make(struct target *t, struct sbx_error *e);
+int assist_open_parent(struct target *t, struct sbx_error *e);
 /* Makes a directory that belongs to the account. Returns -1 with errno set. */
-int way_mkdir(int dir, const char *name, const struct account *a);
+int assist_mkdir(int dir, const char *name, const struct account *a);

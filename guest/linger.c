@@ -15,9 +15,9 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include "agent.h"
 #include "base/io.h"
 #include "base/units.h"
-#include "mark.h"
 
 enum {
 	GRACE_MS = 100,	   /* for any process */

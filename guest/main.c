@@ -11,6 +11,7 @@
 #include "jail/jail.h"
 
 struct agent agent = { .channel = -1, .cgroup = -1, .oom = -1, .init = -1 };
+struct platform platform;
 
 static const char help[] =
     "usage: sbx-agent --channel=FD [--tasks=FD]... [--cgroup=FD] [--oom=FD] [--nproc=N] [--shown-mib=N]\n"
@@ -46,19 +47,19 @@ parse_options(int argc, char *argv[])
 		{ NULL, 0, NULL, 0 },
 	};
 	struct sbx_error e;
+	bool stdio = false;
 	int64_t n;
 
 	for (int ch; (ch = getopt_long(argc, argv, "", options, NULL)) != -1;) {
 		if (ch == 'h' || ch == 'v')
 			exit(fputs(ch == 'h' ? help : "sbx-agent " PACKAGE_VERSION "\n", stdout) == EOF);
 		if (ch == 'i') {
-			agent.flat = true;
+			stdio = true;
 			continue;
 		}
 		if (ch == '?' || sbx_parse_int(optarg, 0, INT_MAX, &n, &e) == -1 ||
 		    (ch == 't' && agent.task_files == SBX_COUNT(agent.tasks)))
 			usage();
-		agent.gvisor |= agent.flat && ch == 'm';
 		if (ch == 'c')
 			agent.channel = (int)n;
 		else if (ch == 't')
@@ -83,9 +84,14 @@ parse_options(int argc, char *argv[])
 			agent.nproc = n;
 	}
 	/* The kernel hands init the words of its command line that it has no use for. */
-	agent.in_vm = agent.serial != 0 || agent.vsock != 0;
-	if (!agent.in_vm && (agent.flat == (agent.channel != -1) || optind < argc))
+	if (agent.serial != 0 || agent.vsock != 0)
+		platform = vm_platform;
+	else if (stdio == (agent.channel != -1) || optind < argc)
 		usage();
+	else if (stdio)
+		platform = agent.memory_mib != 0 ? gvisor_platform() : container_platform;
+	else
+		platform = getuid() != 0 ? ns_one_id_platform() : ns_platform;
 }
 
 static int
@@ -93,7 +99,6 @@ start(const char *self, struct sbx_error *e)
 {
 	if (getpid() != 1)
 		return sbx_refuse(e, SBX_INVALID, "sbx-agent runs only as PID 1 of a sandbox");
-	agent.one_id = getuid() != 0;
 	sbx_inherited_reset();
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
@@ -102,10 +107,7 @@ start(const char *self, struct sbx_error *e)
 	    getrlimit(RLIMIT_NOFILE, &agent.files) == -1 ||
 	    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ agent.files.rlim_max, agent.files.rlim_max }) == -1)
 		return sbx_fail(e, errno, "start the agent");
-	if (agent.in_vm)
-		return machine_start(e) == 0 ? nest_start(e) : -1;
-	/* Closing stderr tells the provider that the agent is up. */
-	return (agent.flat ? flat_start(self, e) : nest_start(e)) == 0 ? sbx_drop_stdio(e) : -1;
+	return platform.start(self, e);
 }
 
 int
@@ -118,8 +120,8 @@ main(int argc, char *argv[])
 	parse_options(argc, argv);
 
 	bool failed = start(argv[0], &e) == -1 || serve(&e) == -1;
-	if (agent.in_vm && getpid() == 1)
-		machine_stop(failed ? &e : NULL);
+	if (platform.stop != NULL && getpid() == 1)
+		platform.stop(failed ? &e : NULL);
 	if (failed)
 		sbx_jail_abort(STDERR_FILENO, &e);
 	return 0;

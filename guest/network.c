@@ -16,9 +16,9 @@
 enum { CONNECT_SECONDS = 10 };
 
 static struct {
-	int line; /* to the porter, or else to the proxy. It closes with that. */
-	pid_t porter;
-	struct sbx_stub *stub; /* outlasts a porter, as programs keep its addresses through a pause */
+	int line; /* to the helper, or else to the proxy. It closes with that. */
+	pid_t helper;
+	struct sbx_stub *stub; /* outlasts a helper, as programs keep its addresses through a pause */
 } network = { .line = -1 };
 
 bool
@@ -35,10 +35,10 @@ network_is_on(void)
 void
 network_stop(void)
 {
-	if (network_is_on() && network.porter != 0 && kill(network.porter, SIGKILL) == 0)
-		sbx_wait(network.porter);
+	if (network_is_on() && network.helper != 0 && kill(network.helper, SIGKILL) == 0)
+		sbx_wait(network.helper);
 	sbx_closep(&network.line);
-	network.porter = 0;
+	network.helper = 0;
 }
 
 /* ALL_PROXY is not the SOCKS one, since some libraries then refuse to start unless they can speak it. */
@@ -64,15 +64,15 @@ network_add_variables(struct sbx_list *env)
 	}
 }
 
-static int
-start_porter(struct sbx_entrance *entrance, int proxy, json_object *reply, struct sbx_error *e)
+int
+network_start_helper(struct sbx_listeners *listeners, int proxy, json_object *reply, struct sbx_error *e)
 {
 	int pair[2];
 
 	if (network.stub == NULL || network.stub == MAP_FAILED)
 		network.stub = mmap(NULL, sizeof(*network.stub), PROT_READ | PROT_WRITE,
 		    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if ((entrance->stub = network.stub) == MAP_FAILED ||
+	if ((listeners->stub = network.stub) == MAP_FAILED ||
 	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == -1)
 		return sbx_fail(e, errno, "listen in the sandbox");
 
@@ -83,10 +83,19 @@ start_porter(struct sbx_entrance *entrance, int proxy, json_object *reply, struc
 		return fork_failed(e);
 	if (pid == 0) {
 		sbx_reply(proxy, reply);
-		porter_run(entrance, proxy, far);
+		egress_helper_run(listeners, proxy, far);
 	}
-	network.porter = pid;
+	network.helper = pid;
 	network.line = sbx_take_fd(&near);
+	return 0;
+}
+
+int
+network_pass_listeners(struct sbx_listeners *listeners, int proxy, json_object *reply, struct sbx_error *e)
+{
+	sbx_reply(proxy, reply);
+	if (sbx_send_fds(proxy, "", 1, listeners->fds, SBX_LISTENERS) == 1)
+		network.line = fcntl(proxy, F_DUPFD_CLOEXEC, 3);
 	return 0;
 }
 
@@ -94,20 +103,12 @@ int
 op_listen(struct call *call, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *reply = sbx_json_object();
-	SBX_AUTO(sbx_entrance_close) struct sbx_entrance entrance = { { -1, -1, -1 }, NULL };
-	struct sbx_error obstacle;
+	SBX_AUTO(sbx_listeners_close) struct sbx_listeners listeners = { .fds = { -1, -1, -1 } };
 
 	network_stop();
-	if (sbx_entrance_open(&entrance, e) == -1)
+	if (sbx_listeners_open(&listeners, e) == -1)
 		return -1;
-	if (agent.in_vm && (machine_load_modules(&obstacle) == -1 || sbx_redirect_install(&obstacle) == -1))
-		sbx_json_set_str(reply, "obstacle", obstacle.msg);
-	if (agent.in_vm || agent.flat)
-		return start_porter(&entrance, call->conn, reply, e);
-	sbx_reply(call->conn, reply);
-	if (sbx_send_fds(call->conn, "", 1, entrance.doors, SBX_DOORS) == 1)
-		network.line = fcntl(call->conn, F_DUPFD_CLOEXEC, 3);
-	return 0;
+	return platform.serve_listeners(&listeners, call->conn, reply, e);
 }
 
 int
@@ -121,7 +122,7 @@ op_unlisten(struct call *call, struct sbx_error *e)
 int
 op_fetch(struct call *call, struct sbx_error *e)
 {
-	if (network.porter == 0 || sbx_send_fds(network.line, "", 1, &call->conn, 1) != 1)
+	if (network.helper == 0 || sbx_send_fds(network.line, "", 1, &call->conn, 1) != 1)
 		return sbx_refuse(e, SBX_NOT_FOUND, "no connection is waiting");
 	return 0;
 }

@@ -8,7 +8,7 @@
 #include "agent.h"
 #include "base/io.h"
 #include "base/units.h"
-#include "shape.h"
+#include "procfiles.h"
 #include "wire/message.h"
 #include "wire/unix.h"
 
@@ -36,7 +36,7 @@ hear(struct client *c)
 		sbx_reply_error(c->fd, &e);
 	sbx_closep(&c->fd);
 
-	bool large = c->line.len > STANDBY_MAX_REQUEST;
+	bool large = c->line.len > IDLE_HELPER_MAX_REQUEST;
 	sbx_buf_free(&c->line);
 	if (large)
 		malloc_trim(0);
@@ -47,9 +47,8 @@ static struct client *
 watch(struct client *clients, struct pollfd *fds, int64_t *deadline)
 {
 	struct client *spare = NULL;
-	int64_t oom_due = oom_check(), shape_due = shape_check();
 
-	*deadline = SBX_MIN(oom_due, shape_due);
+	*deadline = platform.tick != NULL ? platform.tick() : SBX_NEVER;
 	for (size_t i = 0; i < SLOTS; i++) {
 		fds[CLIENTS + i] = (struct pollfd){ .fd = clients[i].fd, .events = POLLIN };
 		if (clients[i].fd == -1)
@@ -68,7 +67,7 @@ admit(struct client *c)
 
 	if (sbx_recv_fds(agent.channel, &byte, 1, &c->fd, 1) != 1 || c->fd == -1)
 		return;
-	shape_refresh();
+	procfiles_refresh();
 	sbx_set_nonblocking(c->fd);
 	c->deadline = sbx_now() + PATIENCE_MS;
 }

@@ -1,11 +1,8 @@
 /* From a helper to a running program: descriptors, cgroups, lockdown, exec. */
-#include <sched.h>
 #include <signal.h>
-#include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
@@ -13,9 +10,7 @@
 #include "base/text.h"
 #include "command.h"
 #include "diagnose.h"
-#include "jail/idmap.h"
 #include "jail/privilege.h"
-#include "mark.h"
 #include "spec/env.h"
 #include "wire/message.h"
 #include "wire/unix.h"
@@ -49,19 +44,9 @@ open_terminal(struct command *c, const struct program *p, int stdio[3], struct s
 	    (c->output[0] = dup(c->terminal)) == -1 || session_open(stdio[0]) == -1)
 		return sbx_fail(e, errno, "open a terminal");
 	account_give(&p->account, stdio[0]);
-	deputy_prepare(c);
+	if (platform.prepare_terminal != NULL)
+		platform.prepare_terminal(c);
 	return 0;
-}
-
-/* gVisor lets no pipe change hands, so there it is made by its owner. */
-static int
-make_pipe(const struct account *owner, int ends[2])
-{
-	if (agent.flat && seteuid(owner->pw.uid) == -1)
-		return -1;
-
-	int result = pipe2(ends, O_CLOEXEC);
-	return agent.flat && seteuid(0) == -1 ? -1 : result;
 }
 
 static int
@@ -72,7 +57,8 @@ open_pipes(struct command *c, const struct program *p, int stdio[3], struct sbx_
 	for (int fd = 0; fd <= 2; fd++) {
 		int ends[2];
 
-		if (make_pipe(&p->account, ends) == -1)
+		if ((platform.make_pipe != NULL ? platform.make_pipe(&p->account, ends) :
+						  pipe2(ends, O_CLOEXEC)) == -1)
 			return sbx_fail(e, errno, "pipe");
 		stdio[fd] = ends[fd != 0];
 		*ours[fd] = ends[fd == 0];
@@ -85,25 +71,20 @@ open_pipes(struct command *c, const struct program *p, int stdio[3], struct sbx_
 	return 0;
 }
 
-/* The new cgroup namespace hides the host's cgroups, and is the tag by which the tree is found. */
+/* Joins the workload's cgroups, and lets the helper find this process and its descendants. */
 static int
-join_cgroups(int link, struct sbx_error *e)
+register_self(const struct command *c, int report, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int tag = -1;
+	SBX_AUTOCLOSE int cgroup_ns = -1;
 	pid_t self = getpid();
 
 	for (size_t i = 0; i < agent.task_files; i++)
 		if (write(agent.tasks[i], "0", 1) != 1)
 			return sbx_fail(e, errno, "join a cgroup");
-	if (!agent.flat && unshare(CLONE_NEWCGROUP) == -1)
-		return sbx_fail(e, errno, "make a cgroup namespace");
-	if (agent.in_vm || agent.flat)
-		return sbx_write_all(link, &self, sizeof(self)) == 0 ?
-		    0 :
-		    sbx_fail(e, errno, "start the command");
-	if ((tag = open("/proc/self/ns/cgroup", O_RDONLY | O_CLOEXEC)) == -1 ||
-	    sbx_send_fds(link, &self, sizeof(self), &tag, 1) == -1)
-		return sbx_fail(e, errno, "make a cgroup namespace");
+	if (platform.tag_self(c, &cgroup_ns, e) == -1)
+		return -1;
+	if (sbx_send_fds(report, &self, sizeof(self), &cgroup_ns, cgroup_ns != -1) == -1)
+		return sbx_fail(e, errno, "start the command");
 	return 0;
 }
 
@@ -114,68 +95,43 @@ limit_processes(struct sbx_error *e)
 
 	if (agent.nproc == 0)
 		return 0;
-	/* With one id, the agent and the nested PID 1 are counted too. gVisor leaves out the command itself.
-	 */
 	getrlimit(RLIMIT_NPROC, &limit);
-	limit.rlim_max = SBX_MIN((rlim_t)agent.nproc + (agent.one_id ? 2 : 0) - agent.flat, limit.rlim_max);
+	limit.rlim_max = SBX_MIN((rlim_t)(agent.nproc + platform.nproc_offset), limit.rlim_max);
 	limit.rlim_cur = limit.rlim_max;
 	return setrlimit(RLIMIT_NPROC, &limit) == 0 ? 0 : sbx_fail(e, errno, "limit processes");
 }
 
-/*
- * With one id, any other account is that id seen through a user namespace of the command's own. Its maps
- * can be written only while the process may be traced, so that comes after the filter and with no
- * descriptor of the agent's left.
- */
-static int
-map_account(const struct sbx_passwd *pw, struct sbx_error *e)
+int
+install_filter(const struct account *a, struct sbx_error *e)
 {
-	if (prctl(PR_SET_DUMPABLE, 1L) == -1)
-		return sbx_fail(e, errno, "prctl");
-	if (sbx_write_control(AT_FDCWD, "/proc/self/uid_map", e, "%u %d 1", pw->uid, SBX_USER_ID) == -1)
-		return -1;
-	return sbx_write_control(AT_FDCWD, "/proc/self/gid_map", e, "%u %d 1", pw->gid, SBX_USER_ID);
+	return sbx_filter_install(SBX_FILTER_WORKLOAD, e);
 }
 
 static int
-lock_down(const struct program *p, int link, struct sbx_error *e)
+lock_down(const struct account *a, int report, struct sbx_error *e)
 {
-	const struct sbx_passwd *pw = &p->account.pw;
-	bool mapped = agent.one_id && (pw->uid != SBX_USER_ID || pw->gid != SBX_USER_ID);
-
 	if (limit_processes(e) == -1)
 		return -1;
-	if ((agent.nested_users && setns(agent.init, CLONE_NEWUSER) == -1) ||
-	    (mapped && unshare(CLONE_NEWUSER) == -1))
+	if (platform.enter_user_ns != NULL && platform.enter_user_ns(a) == -1)
 		return sbx_fail(e, errno, "enter a user namespace");
-	sbx_close_others(&link, 1);
+	sbx_close_others(&report, 1);
 	setrlimit(RLIMIT_NOFILE, &agent.files);
-	if ((!agent.in_vm && !runtime_filters() && sbx_filter_install(SBX_FILTER_WORKLOAD, e) == -1) ||
-	    (mapped && map_account(pw, e) == -1))
+	if (platform.restrict_self != NULL && platform.restrict_self(a, e) == -1)
 		return -1;
-	return account_become(&p->account, e);
-}
-
-/* The agent may share the workload's memory limit, and must not be the one to be killed for it. */
-static int
-stand_apart(int64_t mark, struct sbx_error *e)
-{
-	if (agent.memory_mib == 0)
-		sbx_write_control(AT_FDCWD, "/proc/self/oom_score_adj", e, "1000");
-	return mark_self(mark, e);
+	return platform.become(a, e);
 }
 
 static int
-prepare(const struct command *c, const struct program *p, const int stdio[3], int link, struct sbx_error *e)
+prepare(const struct command *c, const struct program *p, const int stdio[3], int report, struct sbx_error *e)
 {
-	if ((c->mark != 0 && stand_apart(c->mark, e) == -1) || join_cgroups(link, e) == -1)
+	if (register_self(c, report, e) == -1)
 		return -1;
 	if (dup2(stdio[0], 0) == -1 || dup2(stdio[1], 1) == -1 || dup2(stdio[2], 2) == -1)
 		return sbx_fail(e, errno, "dup");
-	deputy_start(c);
+	signaller_start(c);
 	if (session_enter(c) == -1)
 		return sbx_fail(e, errno, "set up the command's session");
-	if (lock_down(p, link, e) == -1)
+	if (lock_down(&p->account, report, e) == -1)
 		return -1;
 	if (chdir(p->cwd.data) == -1)
 		return sbx_fail(e, errno, "change directory to %s", p->cwd.data);
@@ -211,7 +167,7 @@ struct child {
 	const struct command *command;
 	const struct program *program;
 	const int *stdio;
-	int link;
+	int report;
 };
 
 static int
@@ -221,47 +177,41 @@ run_child(void *arg)
 	const struct program *p = child->program;
 	struct failure f = { .status = -1 };
 
-	if (prepare(child->command, p, child->stdio, child->link, &f.error) == 0) {
+	if (prepare(child->command, p, child->stdio, child->report, &f.error) == 0) {
 		int why = search_and_exec(p);
 
 		sbx_error_sys(&f.error, why, "run %.200s", p->argv.items[0]);
 		diagnose_start(p, why, &f.error);
-		f.status = why == ENOENT ? 127 : why == EAGAIN ? -1 : 126;
+		if (why != EAGAIN)
+			f.status = why == ENOENT ? 127 : 126;
 	}
-	sbx_write_all(child->link, &f, sizeof(f));
+	sbx_write_all(child->report, &f, sizeof(f));
 	_exit(126);
 }
 
-/* On gVisor an address space costs a quarter of a short command's time, so the child borrows the helper's. */
-static pid_t
-start_child(struct child *child, struct sbx_error *e)
+pid_t
+fork_child(const struct command *c, int (*run)(void *), void *arg, struct sbx_error *e)
 {
-	static alignas(16) char stack[256 << 10];
+	pid_t pid = pidns_fork(c->group != -1 ? c->group : agent.cgroup, e);
 
-	if (agent.gvisor && !child->program->tty) {
-		pid_t pid = clone(run_child, stack + sizeof(stack), CLONE_VM | CLONE_VFORK | SIGCHLD, child);
-
-		return pid != -1 ? pid : fork_failed(e);
-	}
-
-	pid_t pid = nest_fork(agent.in_vm ? child->command->group : agent.cgroup, e);
-	return pid == 0 ? run_child(child) : pid;
+	return pid == 0 ? run(arg) : pid;
 }
 
-/* The link closes at exec. Meanwhile the child may be frozen or stopped, and the client may leave. */
+/* The report socket closes at exec. Meanwhile the child may be frozen or stopped, and the client may leave.
+ */
 static int
-await_exec(struct command *c, int link, int conn, struct sbx_error *e)
+await_exec(struct command *c, int report, int conn, struct sbx_error *e)
 {
-	struct pollfd fds[] = { { .fd = link, .events = POLLIN }, { .fd = conn, .events = POLLRDHUP } };
+	struct pollfd fds[] = { { .fd = report, .events = POLLIN }, { .fd = conn, .events = POLLRDHUP } };
 	struct failure f;
 	int passed;
 
 	while (poll(fds, 2, -1) == -1 || fds[1].revents == 0) {
-		ssize_t n = sbx_recv_fds(link, &f, sizeof(f), &passed, 1);
+		ssize_t n = sbx_recv_fds(report, &f, sizeof(f), &passed, 1);
 
 		if (n == sizeof(pid_t) && c->inner_pid == 0) {
 			memcpy(&c->inner_pid, &f, sizeof(pid_t));
-			c->tag = passed;
+			c->cgroup_ns = passed;
 		} else if (n == sizeof(f)) {
 			f.error.msg[sizeof(f.error.msg) - 1] = '\0';
 			sbx_error_set(e, f.error.code <= SBX_CORRUPT ? f.error.code : SBX_INTERNAL, "%s",
@@ -279,21 +229,24 @@ await_exec(struct command *c, int link, int conn, struct sbx_error *e)
 int
 spawn(struct command *c, const struct program *p, int conn, struct sbx_error *e)
 {
-	int stdio[3] = { -1, -1, -1 }, link[2];
+	int stdio[3] = { -1, -1, -1 }, report[2];
 
 	if ((p->tty ? open_terminal(c, p, stdio, e) : open_pipes(c, p, stdio, e)) == -1)
 		return -1;
-	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, link) == -1)
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, report) == -1)
 		return sbx_fail(e, errno, "socketpair");
-	if (tree_prepare(c, e) == -1 ||
-	    (c->pid = start_child(&(struct child){ c, p, stdio, link[1] }, e)) == -1)
+	if (platform.prepare_command != NULL && platform.prepare_command(c, e) == -1)
+		return -1;
+
+	struct child child = { .command = c, .program = p, .stdio = stdio, .report = report[1] };
+	if ((c->pid = platform.start_child(c, run_child, &child, e)) == -1)
 		return -1;
 	for (size_t i = 0; i < 3; i++)
 		close(stdio[i]);
-	close(link[1]);
+	close(report[1]);
 
-	int status = await_exec(c, link[0], conn, e);
-	close(link[0]);
+	int status = await_exec(c, report[0], conn, e);
+	close(report[0]);
 	if (status != 0) {
 		kill_tree(c);
 		sbx_wait(c->pid);

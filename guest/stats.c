@@ -4,7 +4,6 @@
 #include "agent.h"
 #include "base/io.h"
 #include "base/program.h"
-#include "mark.h"
 #include "wire/message.h"
 
 int
@@ -19,7 +18,8 @@ op_stats(struct call *call, struct sbx_error *e)
 	if (proc == NULL)
 		return sbx_fail(e, errno, "open /proc");
 	for (pid_t pid; (pid = next_process(proc)) != 0;) {
-		if (pid > 1 && (!agent.flat || mark_of(pid) > 0) && sbx_process_stat(pid, &st)) {
+		if (pid > 1 && (platform.is_workload == NULL || platform.is_workload(pid)) &&
+		    sbx_process_stat(pid, &st)) {
 			processes++;
 			ticks += st.cpu_ticks;
 			pages += st.rss_pages;

@@ -251,7 +251,7 @@ do_watch(struct call *call, const struct target *t, json_object *result, struct 
 		return -1;
 
 	struct pollfd fds[] = { { w.inotify, POLLIN, 0 }, { call->conn, POLLRDHUP, 0 } };
-	while (done == 0 && poll_clients(fds, 2, SBX_NEVER) != -1 && fds[1].revents == 0)
+	while (done == 0 && platform.poll(fds, 2, SBX_NEVER) != -1 && fds[1].revents == 0)
 		done = fds[0].revents != 0 ? catch_up(&w) : 0;
 	return done == -1 ? -1 : 0;
 }

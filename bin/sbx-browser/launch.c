@@ -9,7 +9,7 @@
 #include "base/units.h"
 #include "client/exec.h"
 #include "client/port.h"
-#include "egress/entrance.h"
+#include "egress/listeners.h"
 #include "sbx-browser/browser.h"
 #include "wire/frame.h"
 

@@ -1,7 +1,7 @@
 /* Shared by the parts of the proxy. */
 #pragma once
 
-#include "egress/entrance.h"
+#include "egress/listeners.h"
 #include "egress/log.h"
 #include "net/flow.h"
 #include "net/resolver.h"

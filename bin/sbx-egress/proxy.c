@@ -18,16 +18,16 @@ enum { DEFAULT_IDLE_MS = 15 * 60000, DEFAULT_MOST = 1024, SURPLUS = 32, OWN_FILE
 /* Connections that are fetched share the sandbox's multiplexer with its commands. */
 enum { MOST_FETCHED = 512, DIALS_AT_ONCE = 8 };
 enum { TICK_MS = 50, ACCEPTS_AT_ONCE = 16, MAX_EVENTS = 128 };
-enum { FROM_KEEPER = SBX_DOORS, FROM_DIALS, FROM_AGENT, FROM_RESOLVER, SOURCES };
+enum { FROM_KEEPER = SBX_LISTENERS, FROM_DIALS, FROM_AGENT, FROM_RESOLVER, SOURCES };
 
 static struct sbx_proxy proxy;
 static struct sbx_stub stub;
-static struct sbx_entrance entrance = { { -1, -1, -1 }, &stub };
+static struct sbx_listeners listeners = { { -1, -1, -1 }, &stub };
 static struct sbx_side sources[SOURCES];
 static int64_t files;
 static size_t announced,
     dialling; /* connections that wait inside; those of them that the keeper is asked for */
-static bool doors_open;
+static bool accepting;
 
 static void
 watch_source(int which, int operation, bool wanted)
@@ -44,13 +44,14 @@ has_room(void)
 }
 
 static void
-accept_some(int door)
+accept_some(int which)
 {
 	struct sbx_destination to = { 0 };
 	int fd;
 
 	for (int i = 0;
-	     i < ACCEPTS_AT_ONCE && has_room() && (fd = sbx_entrance_accept(&entrance, door, &to)) != -1; i++)
+	     i < ACCEPTS_AT_ONCE && has_room() && (fd = sbx_listeners_accept(&listeners, which, &to)) != -1;
+	     i++)
 		sbx_connection_start(&proxy, fd, &to);
 }
 
@@ -62,10 +63,10 @@ regulate(void)
 	     announced > 0 && dialling < DIALS_AT_ONCE && has_room() && send(DIALS, "", 1, MSG_DONTWAIT) == 1;
 	     announced--)
 		dialling++;
-	if (doors_open != has_room()) {
-		doors_open = has_room();
-		watch_source(SBX_DOOR_PROXY, EPOLL_CTL_MOD, doors_open);
-		watch_source(SBX_DOOR_REDIRECT, EPOLL_CTL_MOD, doors_open);
+	if (accepting != has_room()) {
+		accepting = has_room();
+		watch_source(SBX_LISTENER_PROXY, EPOLL_CTL_MOD, accepting);
+		watch_source(SBX_LISTENER_REDIRECT, EPOLL_CTL_MOD, accepting);
 	}
 }
 
@@ -113,7 +114,7 @@ take_policy(json_object *order, struct sbx_error *e)
 	proxy.policy.idle_ms = proxy.policy.idle_ms != 0 ? proxy.policy.idle_ms : DEFAULT_IDLE_MS;
 
 	int64_t most = proxy.policy.max_connections != 0 ? proxy.policy.max_connections : DEFAULT_MOST;
-	most = SBX_MIN(most, entrance.doors[0] != -1 ? most : MOST_FETCHED);
+	most = SBX_MIN(most, listeners.fds[0] != -1 ? most : MOST_FETCHED);
 	most = SBX_MIN(most, (files - OWN_FILES) / 2 - SURPLUS);
 	proxy.most = most > 0 ? (size_t)most : 1;
 	for (struct sbx_connection *c = proxy.first; c != NULL; c = c->next) {
@@ -168,8 +169,8 @@ attend(const struct epoll_event *event)
 	case FROM_RESOLVER:
 		sbx_resolver_run(proxy.resolver);
 		return true;
-	case SBX_DOOR_STUB:
-		sbx_entrance_answer(&entrance);
+	case SBX_LISTENER_DNS:
+		sbx_listeners_answer_dns(&listeners);
 		return true;
 	default:
 		accept_some((int)(side - sources));
@@ -251,7 +252,7 @@ start(struct sbx_error *e)
 	files = sbx_allow_many_files();
 	if (order == NULL || receive_descriptors(ORDERS, fds, SBX_PROXY_FDS, e) == -1 ||
 	    (sbx_json_bool(order, "doors") &&
-		receive_descriptors(fds[SBX_PROXY_AGENT], entrance.doors, SBX_DOORS, e) == -1) ||
+		receive_descriptors(fds[SBX_PROXY_AGENT], listeners.fds, SBX_LISTENERS, e) == -1) ||
 	    (proxy.resolver = sbx_resolver_new(e)) == NULL)
 		return -1;
 	if (sbx_json_str(order, "id") == NULL || (proxy.events = epoll_create1(EPOLL_CLOEXEC)) == -1)
@@ -260,13 +261,13 @@ start(struct sbx_error *e)
 	proxy.log = (struct sbx_log){ .files = { fds[SBX_PROXY_LOG], fds[SBX_PROXY_LOG + 1] } };
 	sbx_log_start(&proxy.log);
 
-	int watched[SOURCES] = { entrance.doors[0], entrance.doors[1], entrance.doors[2], ORDERS, DIALS,
+	int watched[SOURCES] = { listeners.fds[0], listeners.fds[1], listeners.fds[2], ORDERS, DIALS,
 		fds[SBX_PROXY_AGENT], sbx_resolver_fd(proxy.resolver) };
 	for (int i = 0; i < SOURCES; i++) {
 		sources[i].fd = watched[i];
 		watch_source(i, EPOLL_CTL_ADD, true);
 	}
-	doors_open = true;
+	accepting = true;
 	return confine(e) == 0 ? take_policy(order, e) : -1;
 }
 
@@ -278,7 +279,7 @@ sbx_proxy_run(struct sbx_error *e)
 		return -1;
 	}
 	serve();
-	sbx_entrance_close(&entrance);
+	sbx_listeners_close(&listeners);
 	for (struct sbx_connection *c = proxy.first; c != NULL; c = c->next)
 		sbx_connection_close(c, false);
 	return 0;

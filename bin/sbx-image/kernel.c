@@ -9,7 +9,7 @@
 #include "base/io.h"
 #include "base/remove.h"
 #include "base/text.h"
-#include "egress/entrance.h"
+#include "egress/listeners.h"
 #include "kernel/arch.h"
 #include "kernel/kernel.h"
 #include "state/home.h"

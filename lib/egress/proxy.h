@@ -3,9 +3,9 @@
  * take the host's threads.
  *
  * Its keeper's orders come on stdin, a JSON line each, and are answered there. The first has the sandbox's
- * "id", and "doors" if the agent passes those, and is followed by a byte with the descriptors below. Each has
- * a "policy". On stdout, a byte asks
- * the keeper for a connection to the agent, and a byte comes back with it.
+ * "id", and "doors" if the agent passes its listeners, and is followed by a byte with the descriptors below.
+ * Each has a "policy". On stdout, a byte asks the keeper for a connection to the agent, and a byte comes back
+ * with it.
  */
 #pragma once
 

@@ -20,7 +20,7 @@
 #include <sys/ioctl.h>
 
 #include "base/buf.h"
-#include "egress/entrance.h"
+#include "egress/listeners.h"
 #include "jail/jail.h"
 
 #define TABLE "sbx"

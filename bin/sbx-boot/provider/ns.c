@@ -10,7 +10,7 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "base/units.h"
-#include "egress/entrance.h"
+#include "egress/listeners.h"
 #include "jail/cgroup.h"
 #include "jail/jail.h"
 #include "jail/mount.h"

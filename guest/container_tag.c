@@ -1,10 +1,13 @@
-#include "mark.h"
-
+/*
+ * Tells one command's processes from all others where there are neither namespaces nor cgroups to do it. The
+ * tag is the hard RLIMIT_RSS, which no kernel enforces, every child inherits, and a filter keeps as it is.
+ */
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "agent.h"
 #include "base/io.h"
 #include "jail/privilege.h"
 
@@ -18,10 +21,10 @@ runtime_filters(void)
 }
 
 int
-mark_self(int64_t mark, struct sbx_error *e)
+rlimit_tag_self(int64_t tag, struct sbx_error *e)
 {
 	const char *key = getenv(SBX_MARK_KEY_VARIABLE);
-	struct rlimit limit = { BASE + (rlim_t)mark, BASE + (rlim_t)mark };
+	struct rlimit limit = { BASE + (rlim_t)tag, BASE + (rlim_t)tag };
 
 	if (syscall(SYS_setrlimit, RLIMIT_RSS, &limit, key != NULL ? strtoull(key, NULL, 10) : 0) == -1)
 		return sbx_fail(e, errno, "set RLIMIT_RSS, which must be unlimited for the agent");
@@ -54,7 +57,7 @@ read_limit(pid_t pid, struct rlimit *limit)
 }
 
 int64_t
-mark_of(pid_t pid)
+rlimit_tag_of(pid_t pid)
 {
 	struct rlimit limit;
 
@@ -62,16 +65,4 @@ mark_of(pid_t pid)
 		return -1;
 	return limit.rlim_cur > BASE && limit.rlim_cur < BASE + BASE / 2 ? (int64_t)(limit.rlim_cur - BASE) :
 									   0;
-}
-
-pid_t
-next_process(DIR *proc)
-{
-	for (struct dirent *entry; proc != NULL && (entry = sbx_next_entry(proc)) != NULL;) {
-		pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-
-		if (pid > 0)
-			return pid;
-	}
-	return 0;
 }

@@ -1,5 +1,4 @@
-/* On the host's kernel: files in /proc and /sys that describe the sandbox where they would describe the host.
- */
+/* Files in /proc and /sys that describe the sandbox where they would describe the host. */
 #pragma once
 
 #include <stdint.h>
@@ -7,8 +6,8 @@
 #include "base/error.h"
 
 /* Once the nested /proc is mounted. */
-int shape_start(struct sbx_error *e);
+int procfiles_start(struct sbx_error *e);
 /* Brings the figures up to date if they are stale. */
-void shape_refresh(void);
+void procfiles_refresh(void);
 /* Does so while a command runs, and returns when to be called again. */
-int64_t shape_check(void);
+int64_t procfiles_tick(void);

@@ -13,7 +13,6 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "base/units.h"
-#include "mark.h"
 
 /* No process takes memory faster than this. */
 #define BYTES_PER_MS (4 * SBX_MIB)
@@ -21,7 +20,7 @@
 
 enum { SOONEST_MS = 10, LATEST_MS = 1000, RELEASE_MS = 200 };
 
-static int64_t due = SBX_NEVER, baseline, kills;
+static int64_t due, baseline, kills;
 static int meminfo;
 
 /* This includes the files that are mapped, and stops at the limit. */
@@ -61,7 +60,6 @@ oom_start(struct sbx_error *e)
 	if ((meminfo = open("/proc/meminfo", O_RDONLY | O_CLOEXEC)) == -1)
 		return sbx_fail(e, errno, "open /proc/meminfo");
 	baseline = anonymous();
-	due = 0;
 	agent.oom = memfd_create("oom", MFD_CLOEXEC);
 	/* gVisor lets anyone open a descriptor anew through /proc, if the file's mode allows. */
 	return agent.oom != -1 && fchmod(agent.oom, 0600) == 0 ? 0 : sbx_fail(e, errno, "memfd_create");
@@ -76,7 +74,7 @@ kill_largest(void)
 	pid_t victim = 0;
 
 	for (pid_t pid; (pid = next_process(proc)) != 0;) {
-		if (mark_of(pid) > 0 && sbx_process_stat(pid, &st) && st.rss_pages > most) {
+		if (rlimit_tag_of(pid) > 0 && sbx_process_stat(pid, &st) && st.rss_pages > most) {
 			most = st.rss_pages;
 			victim = pid;
 		}
@@ -88,9 +86,9 @@ kill_largest(void)
 }
 
 int64_t
-oom_check(void)
+oom_tick(void)
 {
-	if (due == SBX_NEVER || sbx_now() < due)
+	if (sbx_now() < due)
 		return due;
 
 	int64_t room = room_left();

@@ -1,15 +1,11 @@
-/* As init of a virtual machine: modules, the root file system, cgroups and the link to the host. */
-#include <linux/random.h>
+/* As init of a virtual machine: modules, the root file system, cgroups and the stream to the host. */
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/reboot.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
-#include <termios.h>
-#include <time.h>
 
 #include <linux/vm_sockets.h>
 
@@ -17,11 +13,10 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "egress/entrance.h"
+#include "egress/listeners.h"
 #include "jail/jail.h"
 #include "jail/mount.h"
 #include "mux/mux.h"
-#include "wire/message.h"
 
 /* What the workload cannot take, so that the agent still answers. */
 #define RESERVE (24 * SBX_MIB)
@@ -76,7 +71,7 @@ load_modules(bool all, struct sbx_error *e)
 }
 
 int
-machine_load_modules(struct sbx_error *e)
+vm_load_later_modules(struct sbx_error *e)
 {
 	return load_modules(true, e);
 }
@@ -192,10 +187,10 @@ accept_host(int listener)
 	for (;;) {
 		struct sockaddr_vm address = { 0 };
 		socklen_t len = sizeof(address);
-		SBX_AUTOCLOSE int link = accept4(listener, (struct sockaddr *)&address, &len, SOCK_CLOEXEC);
+		SBX_AUTOCLOSE int stream = accept4(listener, (struct sockaddr *)&address, &len, SOCK_CLOEXEC);
 
-		if (link == -1 || address.svm_cid == VMADDR_CID_HOST)
-			return sbx_take_fd(&link);
+		if (stream == -1 || address.svm_cid == VMADDR_CID_HOST)
+			return sbx_take_fd(&stream);
 	}
 }
 
@@ -222,7 +217,7 @@ carry_connections(int port, int channel)
 
 /* The multiplexer has a process of its own, and feeds the agent's channel as a keeper would. */
 static int
-start_link(struct sbx_error *e)
+start_multiplexer(struct sbx_error *e)
 {
 	char name[16];
 	int pair[2];
@@ -245,7 +240,7 @@ start_link(struct sbx_error *e)
 }
 
 int
-machine_start(struct sbx_error *e)
+vm_boot(struct sbx_error *e)
 {
 	modules = open("/modules", SBX_O_PATH);
 	if (mount_new("dev", "/dev", "devtmpfs", 0, NULL, e) == -1 || load_modules(false, e) == -1 ||
@@ -255,72 +250,5 @@ machine_start(struct sbx_error *e)
 	 * uses. */
 	if (sbx_write_control(AT_FDCWD, "/proc/sys/vm/overcommit_memory", e, "1") == -1)
 		return -1;
-	return start_link(e);
-}
-
-/* Exiting would panic the kernel, and bury the message under a trace. */
-void
-machine_stop(const struct sbx_error *e)
-{
-	if (e != NULL)
-		sbx_warn("%s", e->msg);
-	tcdrain(STDERR_FILENO);
-	reboot(RB_AUTOBOOT);
-	_exit(1);
-}
-
-static int
-reseed(const char *entropy, struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
-	size_t len = strlen(entropy);
-	SBX_AUTOFREE struct rand_pool_info *pool = sbx_must(malloc(sizeof(*pool) + len + 1));
-
-	/* It is in hex, so four bits to a byte. */
-	pool->buf_size = (int)len;
-	pool->entropy_count = 4 * (int)len;
-	memcpy(pool->buf, entropy, len + 1);
-	if (ioctl(fd, RNDADDENTROPY, pool) == -1 || ioctl(fd, RNDRESEEDCRNG) == -1)
-		return sbx_fail(e, errno, "reseed the kernel's randomness");
-	return 0;
-}
-
-int
-machine_catch_up(json_object *request, struct sbx_error *e)
-{
-	const char *entropy = sbx_json_str(request, "entropy");
-	int64_t ms = sbx_json_int(request, "time_ms", 0);
-
-	if (!agent.in_vm)
-		return 0;
-	if (entropy == NULL)
-		return sbx_refuse(e, SBX_INVALID, "the request has no \"entropy\"");
-	if (clock_settime(CLOCK_REALTIME, &(struct timespec){ ms / 1000, ms % 1000 * 1000000 }) == -1)
-		return sbx_fail(e, errno, "set the clock");
-	return reseed(entropy, e);
-}
-
-/* A snapshot is taken with the workload frozen, so that no clone's runs before it has its own randomness. */
-int
-machine_freeze(bool frozen, struct sbx_error *e)
-{
-	return agent.in_vm ? sbx_write_control(agent.cgroup, "cgroup.freeze", e, "%d", frozen) : 0;
-}
-
-int
-op_clock(struct call *call, struct sbx_error *e)
-{
-	if (machine_catch_up(call->request, e) == -1 || machine_freeze(false, e) == -1)
-		return -1;
-	sbx_reply(call->conn, NULL);
-	return 0;
-}
-
-int
-op_freeze(struct call *call, struct sbx_error *e)
-{
-	if (machine_freeze(true, e) == -1)
-		return -1;
-	sbx_reply(call->conn, NULL);
-	return 0;
+	return start_multiplexer(e);
 }

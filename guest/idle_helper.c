@@ -15,7 +15,7 @@
 struct handover {
 	int64_t number;
 	bool online;
-	char request[STANDBY_MAX_REQUEST];
+	char request[IDLE_HELPER_MAX_REQUEST];
 };
 
 static int line = -1; /* closing it dismisses the helper */
@@ -41,7 +41,7 @@ describe_settings(struct sbx_buf *out)
 }
 
 bool
-standby_offer(const struct call *call, const char *request, size_t len)
+idle_helper_offer(const struct call *call, const char *request, size_t len)
 {
 	static struct handover h;
 	SBX_AUTOBUF struct sbx_buf now = { 0 };
@@ -59,13 +59,12 @@ standby_offer(const struct call *call, const char *request, size_t len)
 		(int[]){ call->conn, call->control }, 2) == -1)
 		return false;
 	/* Where the workload's root can see the helper, it may have stopped it. */
-	if (agent.flat)
-		kill(helper, SIGCONT);
+	kill(helper, SIGCONT);
 	return true;
 }
 
 void
-standby_adopt(pid_t pid, int end)
+idle_helper_adopt(pid_t pid, int end)
 {
 	sbx_closep(&line);
 	line = end;
@@ -75,7 +74,7 @@ standby_adopt(pid_t pid, int end)
 }
 
 bool
-standby_await(int end, struct call *call)
+idle_helper_await(int end, struct call *call)
 {
 	static struct handover h;
 	const size_t head = offsetof(struct handover, request);
@@ -90,7 +89,10 @@ standby_await(int end, struct call *call)
 	if (n < (ssize_t)head || fds[1] == -1)
 		return false;
 	json_object_put(call->request);
-	*call = (struct call){ fds[0], sbx_request_parse(h.request, (size_t)n - head, &e), h.number, fds[1],
-		h.online, .leaves_nothing = false };
+	*call = (struct call){ .conn = fds[0],
+		.request = sbx_request_parse(h.request, (size_t)n - head, &e),
+		.number = h.number,
+		.control = fds[1],
+		.online = h.online };
 	return call->request != NULL;
 }

@@ -1,5 +1,5 @@
 /*
- * The helper that holds the entrance where the proxy cannot. It sends the proxy a byte for each connection
+ * The helper that holds the listeners where the proxy cannot. It sends the proxy a byte for each connection
  * that arrives. The proxy then dials in to fetch one, and the helper carries its bytes.
  */
 #include <string.h>
@@ -13,7 +13,7 @@
 #include "wire/unix.h"
 
 enum { MAX_WAITING = 64, MAX_PAIRS = 1024, PATIENCE_MS = 60000 };
-enum { PROXY = SBX_DOORS, AGENT, PAIRS };
+enum { PROXY = SBX_LISTENERS, AGENT, PAIRS };
 
 static struct {
 	int fd;
@@ -31,11 +31,11 @@ has_room(void)
 }
 
 static void
-admit(const struct sbx_entrance *entrance, int door)
+admit(const struct sbx_listeners *listeners, int which)
 {
 	while (has_room() &&
-	    (waiting[waiting_count].fd = sbx_entrance_accept(entrance, door, &waiting[waiting_count].to)) !=
-		-1) {
+	    (waiting[waiting_count].fd = sbx_listeners_accept(listeners, which,
+		 &waiting[waiting_count].to)) != -1) {
 		waiting[waiting_count++].deadline = sbx_now() + PATIENCE_MS;
 		sbx_write_all(fds[PROXY].fd, "+", 1);
 	}
@@ -67,11 +67,11 @@ hand_over(void)
 }
 
 static void
-await_events(const struct sbx_entrance *entrance)
+await_events(const struct sbx_listeners *listeners)
 {
-	for (int i = 0; i < SBX_DOORS; i++)
-		fds[i] = (struct pollfd){ i == SBX_DOOR_STUB || has_room() ? entrance->doors[i] : -1, POLLIN,
-			0 };
+	for (int i = 0; i < SBX_LISTENERS; i++)
+		fds[i] = (struct pollfd){ i == SBX_LISTENER_DNS || has_room() ? listeners->fds[i] : -1,
+			POLLIN, 0 };
 	for (size_t i = 0; i < pair_count; i++)
 		sbx_pair_watch(&pairs[i], fds + PAIRS + 2 * i);
 	fds[PROXY].revents = fds[AGENT].revents = 0;
@@ -80,14 +80,14 @@ await_events(const struct sbx_entrance *entrance)
 }
 
 void
-porter_run(struct sbx_entrance *entrance, int proxy, int line)
+egress_helper_run(struct sbx_listeners *listeners, int proxy, int line)
 {
-	int keep[] = { entrance->doors[0], entrance->doors[1], entrance->doors[2], proxy, line };
+	int keep[] = { listeners->fds[0], listeners->fds[1], listeners->fds[2], proxy, line };
 
 	sbx_close_others(keep, SBX_COUNT(keep));
 	fds[PROXY] = (struct pollfd){ proxy, POLLIN, 0 };
 	fds[AGENT] = (struct pollfd){ line, POLLIN, 0 };
-	for (await_events(entrance); fds[PROXY].revents == 0; await_events(entrance)) {
+	for (await_events(listeners); fds[PROXY].revents == 0; await_events(listeners)) {
 		for (size_t i = pair_count; i-- > 0;)
 			if (!sbx_pair_step(&pairs[i], fds + PAIRS + 2 * i))
 				pairs[i] = pairs[--pair_count];
@@ -95,14 +95,14 @@ porter_run(struct sbx_entrance *entrance, int proxy, int line)
 			hand_over();
 		if (waiting_count > 0 && sbx_now() >= waiting[0].deadline)
 			forget_first();
-		for (int door = 0; door < SBX_DOOR_STUB; door++)
-			if (fds[door].revents != 0)
-				admit(entrance, door);
-		if (fds[SBX_DOOR_STUB].revents != 0)
-			sbx_entrance_answer(entrance);
+		for (int which = 0; which < SBX_LISTENER_DNS; which++)
+			if (fds[which].revents != 0)
+				admit(listeners, which);
+		if (fds[SBX_LISTENER_DNS].revents != 0)
+			sbx_listeners_answer_dns(listeners);
 	}
 	/* The ports are free by the time that the agent sees the line close. */
-	sbx_entrance_close(entrance);
+	sbx_listeners_close(listeners);
 	for (size_t i = 0; i < pair_count; i++)
 		sbx_socket_abort(&pairs[i].fds[1]);
 	_exit(0);

@@ -15,10 +15,10 @@
 #define SBX_REDIRECT_PORT 15081
 #define SBX_STUB_PORT 15053
 
-enum { SBX_DOOR_PROXY, SBX_DOOR_REDIRECT, SBX_DOOR_STUB, SBX_DOORS };
+enum { SBX_LISTENER_PROXY, SBX_LISTENER_REDIRECT, SBX_LISTENER_DNS, SBX_LISTENERS };
 
-struct sbx_entrance {
-	int doors[SBX_DOORS];
+struct sbx_listeners {
+	int fds[SBX_LISTENERS];
 	struct sbx_stub *stub;
 };
 
@@ -28,19 +28,19 @@ struct sbx_destination {
 	int port;
 };
 
-/* entrance.c */
+/* listeners.c */
 
-int sbx_entrance_open(struct sbx_entrance *n, struct sbx_error *e);
-void sbx_entrance_close(struct sbx_entrance *n);
-/* Returns a non-blocking connection from one of the first two doors, or -1 if none waits. */
-int sbx_entrance_accept(const struct sbx_entrance *n, int door, struct sbx_destination *to);
+int sbx_listeners_open(struct sbx_listeners *n, struct sbx_error *e);
+void sbx_listeners_close(struct sbx_listeners *n);
+/* Returns a non-blocking connection from one of the first two listeners, or -1 if none waits. */
+int sbx_listeners_accept(const struct sbx_listeners *n, int which, struct sbx_destination *to);
 /* Answers some of the queries that wait at the third. */
-void sbx_entrance_answer(const struct sbx_entrance *n);
+void sbx_listeners_answer_dns(const struct sbx_listeners *n);
 
 /* redirect.c */
 
 /*
- * Makes this network namespace send outgoing TCP and all DNS queries to those doors, and drop the rest. It
- * may be repeated.
+ * Makes this network namespace send outgoing TCP and all DNS queries to those listeners, and drop the rest.
+ * It may be repeated.
  */
 int sbx_redirect_install(struct sbx_error *e);

@@ -10,10 +10,9 @@
 
 enum { MAX_LINKS = 40 };
 
-/* Whoever can write in dir may have put another directory there meanwhile, but not one of root's that is
- * empty. */
+/* Whoever can write in dir may have put another directory there meanwhile, but no empty one of root's. */
 int
-way_mkdir(int dir, const char *name, const struct account *a)
+assist_mkdir(int dir, const char *name, const struct account *a)
 {
 	if (mkdirat(dir, name, 0755) == -1)
 		return -1;
@@ -44,7 +43,7 @@ follow(int link, struct sbx_buf *rest, int *dir)
 }
 
 int
-way_make(struct target *t, struct sbx_error *e)
+assist_open_parent(struct target *t, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf rest = { 0 };
 	SBX_AUTOCLOSE int dir = open("/", SBX_O_PATH);
@@ -61,7 +60,7 @@ way_make(struct target *t, struct sbx_error *e)
 		bool last = rest.data[strspn(rest.data, "/")] == '\0';
 		SBX_AUTOCLOSE int next = openat(dir, t->name.data, SBX_O_PATH | O_NOFOLLOW);
 		if (next == -1 && errno == ENOENT && !last) {
-			if (way_mkdir(dir, t->name.data, t->account) == -1 && errno != EEXIST)
+			if (assist_mkdir(dir, t->name.data, t->account) == -1 && errno != EEXIST)
 				return sbx_fail(e, errno, "make the way to %s", t->path);
 			next = openat(dir, t->name.data, SBX_O_PATH | O_NOFOLLOW);
 		}

@@ -1,4 +1,4 @@
-#include "shape.h"
+#include "procfiles.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -202,7 +202,7 @@ show_processors(struct sbx_error *e)
 }
 
 int
-shape_start(struct sbx_error *e)
+procfiles_start(struct sbx_error *e)
 {
 	return show_memory(e) == 0 ? show_processors(e) : -1;
 }
@@ -221,7 +221,7 @@ update(const struct gauge *g, void (*describe)(struct sbx_buf *))
 }
 
 void
-shape_refresh(void)
+procfiles_refresh(void)
 {
 	if (due == SBX_NEVER || sbx_now() < due)
 		return;
@@ -231,10 +231,10 @@ shape_refresh(void)
 }
 
 int64_t
-shape_check(void)
+procfiles_tick(void)
 {
 	if (due != SBX_NEVER && sbx_now() >= due && !jobs_running())
 		return SBX_NEVER;
-	shape_refresh();
+	procfiles_refresh();
 	return due;
 }
