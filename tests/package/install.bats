@@ -93,8 +93,8 @@ WORKS='installed.sh; runuser -l ordinary -c /usr/local/sbin/installed.sh'
 		[ "$(man -w sbx-exec)" = /usr/share/man/man1/sbx-exec.1.gz ]
 		[ -z "$(dpkg --verify sbx)$(find /etc/systemd -name "sbx*")" ]
 		getent passwd sbx-serve
-		echo >>/usr/bin/sbx-run
-		dpkg --verify sbx | grep /usr/bin/sbx-run
+		echo >>/usr/bin/sbx-boot
+		dpkg --verify sbx | grep /usr/bin/sbx-boot
 		dpkg --remove sbx
 		[[ -e /etc/default/sbx-serve && ! -e /usr/bin/sbx-run && ! -e /usr/share/sbx && ! -e /usr/libexec/sbx ]]
 		dpkg --purge sbx
