@@ -13,7 +13,8 @@ enum { REQUEST_MS = 30000, SURPLUS_MS = 2000, DRAIN_MS = 2000, MAX_FETCHED = 102
 void
 sbx_side_watch(struct sbx_side *side, bool again)
 {
-	struct epoll_event event = { EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, { .ptr = side } };
+	struct epoll_event event = { .events = EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
+		.data = { .ptr = side } };
 
 	epoll_ctl(side->connection->proxy->events, again ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, side->fd, &event);
 }
@@ -67,8 +68,8 @@ sbx_connection_start(struct sbx_proxy *p, int fd, const struct sbx_destination *
 	c->proxy = p;
 	c->next = p->first;
 	p->first = c;
-	c->client = (struct sbx_side){ c, fd, false };
-	c->server = (struct sbx_side){ c, -1, false };
+	c->client = (struct sbx_side){ .connection = c, .fd = fd };
+	c->server = (struct sbx_side){ .connection = c, .fd = -1 };
 	c->surplus = ++p->count > p->most;
 	c->deadline = p->now + (c->surplus ? SURPLUS_MS : REQUEST_MS);
 	sbx_side_watch(&c->client, false);

@@ -129,7 +129,10 @@ release_head(struct sbx_inspector *i, const char *data, struct sbx_buf *out)
 	sbx_inspect_pass(i, size, out);
 	i->requests++;
 	i->free = head.length > 0 ? head.length : 0;
-	i->state = websocket ? SBX_IN_UPGRADE : head.length == -1 ? SBX_IN_CHUNK_SIZE : SBX_IN_HEAD;
+	if (websocket)
+		i->state = SBX_IN_UPGRADE;
+	else
+		i->state = head.length == -1 ? SBX_IN_CHUNK_SIZE : SBX_IN_HEAD;
 	if ((upgrades && !websocket) || (i->lenient && sbx_span_is(head.method, "CONNECT")))
 		return sbx_inspect_give_up(i, SBX_FOUND_INVALID, NULL);
 	return SBX_GO_ON;

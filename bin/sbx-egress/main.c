@@ -91,7 +91,7 @@ start_reading(struct reading *r, json_object *record, struct sbx_error *e)
 	SBX_AUTOPUT json_object *request = sbx_request_new("egress");
 	SBX_AUTOPUT json_object *reply = sbx_ask_keeper(record, request, true, e);
 
-	*r = (struct reading){ -1, { -1, -1 }, { 0 } };
+	*r = (struct reading){ .dir = -1, .files = { -1, -1 } };
 	if (reply == NULL && e->code != SBX_DISCONNECTED)
 		return -1;
 	return (r->dir = sbx_sandbox_open(sbx_json_str(record, "id"), e)) != -1 ? 0 : -1;
@@ -195,5 +195,6 @@ main(int argc, char *argv[])
 										   sbx_cli_fail_output(&e);
 	if (is(&o, "log") && o.cli.sandbox != NULL)
 		return print_log(&o, &e) == 0 ? SBX_EXIT_OK : sbx_cli_fail_output(&e);
-	return sbx_stage_run(&o.cli, &(struct sbx_stage){ is(&o, "log") ? add_log : ask, &o, .ids = NULL });
+	return sbx_stage_run(&o.cli,
+	    &(struct sbx_stage){ .action = is(&o, "log") ? add_log : ask, .arg = &o, .ids = NULL });
 }

@@ -22,7 +22,7 @@ enum { FROM_KEEPER = SBX_LISTENERS, FROM_DIALS, FROM_AGENT, FROM_RESOLVER, SOURC
 
 static struct sbx_proxy proxy;
 static struct sbx_stub stub;
-static struct sbx_listeners listeners = { { -1, -1, -1 }, &stub };
+static struct sbx_listeners listeners = { .fds = { -1, -1, -1 }, .stub = &stub };
 static struct sbx_side sources[SOURCES];
 static int64_t files;
 static size_t announced,
@@ -32,7 +32,7 @@ static bool accepting;
 static void
 watch_source(int which, int operation, bool wanted)
 {
-	struct epoll_event event = { wanted ? EPOLLIN : 0, { .ptr = &sources[which] } };
+	struct epoll_event event = { .events = wanted ? EPOLLIN : 0, .data = { .ptr = &sources[which] } };
 
 	epoll_ctl(proxy.events, operation, sources[which].fd, &event);
 }
@@ -182,15 +182,15 @@ static void
 tick(void)
 {
 	sbx_resolver_run(proxy.resolver);
-	for (struct sbx_connection **link = &proxy.first, *c; (c = *link) != NULL;) {
+	for (struct sbx_connection **slot = &proxy.first, *c; (c = *slot) != NULL;) {
 		sbx_connection_check_time(c);
 		sbx_log_update(&proxy.log, &c->entry, c->up.bytes, c->down.bytes > 0 ? c->down.bytes : 0,
 		    true);
 		if (c->stage == SBX_CLOSED) {
-			*link = c->next;
+			*slot = c->next;
 			sbx_connection_free(c);
 		} else {
-			link = &c->next;
+			slot = &c->next;
 		}
 	}
 }

@@ -42,10 +42,11 @@ sbx_socks_request(const char *data, size_t len, struct sbx_host *host, int *port
 	if (len <= HEADER)
 		return 0;
 
-	size_t size = bytes[3] == IPV4 ? 4 :
-	    bytes[3] == IPV6	       ? 16 :
-	    bytes[3] == NAME	       ? 1U + bytes[HEADER] :
-					 0;
+	size_t size = 0;
+	if (bytes[3] == NAME)
+		size = 1U + bytes[HEADER];
+	else if (bytes[3] == IPV4 || bytes[3] == IPV6)
+		size = bytes[3] == IPV4 ? 4 : 16;
 	if (bytes[0] != SBX_SOCKS_VERSION || bytes[1] != CONNECT || size == 0)
 		return -1;
 	if (len < HEADER + size + 2)

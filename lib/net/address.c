@@ -30,7 +30,7 @@ sbx_address_is_v4(const struct sbx_address *a)
 bool
 sbx_address_is_loopback(const struct sbx_address *a)
 {
-	return sbx_prefix_holds(&(struct sbx_prefix){ sbx_address_v4(0x7f000000), 104 }, a) ||
+	return sbx_prefix_holds(&(struct sbx_prefix){ .base = sbx_address_v4(0x7f000000), .bits = 104 }, a) ||
 	    memcmp(a->bytes, &in6addr_loopback, sizeof(a->bytes)) == 0;
 }
 

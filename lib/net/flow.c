@@ -14,7 +14,9 @@ pass_on(struct sbx_flow *f, int to, const char *data, size_t len)
 
 	f->deaf |= n == -1 && errno != EAGAIN && errno != EINTR;
 	f->bytes += n > 0 ? n : 0;
-	return f->deaf ? len : n > 0 ? (size_t)n : 0;
+	if (f->deaf)
+		return len;
+	return n > 0 ? (size_t)n : 0;
 }
 
 bool
@@ -48,7 +50,8 @@ void
 sbx_socket_abort(int *fd)
 {
 	if (*fd != -1)
-		setsockopt(*fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
+		setsockopt(*fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+		    sizeof(struct linger));
 	sbx_closep(fd);
 }
 
@@ -73,7 +76,8 @@ sbx_pair_watch(const struct sbx_pair *p, struct pollfd fds[2])
 		    (!is_over(to) && to->pending.len > 0 ? POLLOUT : 0);
 
 		/* A hang-up that changes nothing would wake us without end. */
-		fds[i] = (struct pollfd){ events != 0 || !is_over(to) ? p->fds[i] : -1, (short)events, 0 };
+		fds[i] = (struct pollfd){ .fd = events != 0 || !is_over(to) ? p->fds[i] : -1,
+			.events = (short)events };
 	}
 }
 

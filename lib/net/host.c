@@ -12,14 +12,16 @@ enum { MAX_SPELLING = 8 * SBX_HOST_SIZE };
 static int64_t
 parse_part(const char *text, size_t len)
 {
-	int radix = len > 1 && text[0] == '0' ? text[1] == 'x' ? 16 : 8 : 10;
+	int radix = 10;
 	int64_t value = 0;
 
+	if (len > 1 && text[0] == '0')
+		radix = text[1] == 'x' ? 16 : 8;
 	for (size_t i = radix == 16 ? 2 : 0; i < len; i++) {
-		int digit = isdigit((unsigned char)text[i]) ? text[i] - '0' :
-		    text[i] >= 'a'			    ? text[i] - 'a' + 10 :
-							      radix;
+		int digit = text[i] >= 'a' ? text[i] - 'a' + 10 : radix;
 
+		if (isdigit((unsigned char)text[i]))
+			digit = text[i] - '0';
 		if (digit >= radix)
 			return -1;
 		value = SBX_MIN(value * radix + digit, (int64_t)UINT32_MAX + 1);

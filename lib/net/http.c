@@ -86,9 +86,9 @@ parse_number(struct sbx_span s, int radix)
 	if (s.len == 0 || s.len > MAX_DIGITS)
 		return -1;
 	memcpy(digits, s.data, s.len);
-	return strspn(digits, radix == 10 ? "0123456789" : "0123456789abcdefABCDEF") == s.len ?
-	    strtoll(digits, NULL, radix) :
-	    -1;
+	if (strspn(digits, radix == 10 ? "0123456789" : "0123456789abcdefABCDEF") != s.len)
+		return -1;
+	return strtoll(digits, NULL, radix);
 }
 
 /* A field that says where the request goes or ends must come once at most. */

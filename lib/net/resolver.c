@@ -33,7 +33,8 @@ static void
 watch_socket(void *resolver, ares_socket_t fd, int readable, int writable)
 {
 	const struct sbx_resolver *r = resolver;
-	struct epoll_event event = { (readable ? EPOLLIN : 0U) | (writable ? EPOLLOUT : 0U), { .fd = fd } };
+	struct epoll_event event = { .events = (readable ? EPOLLIN : 0U) | (writable ? EPOLLOUT : 0U),
+		.data = { .fd = fd } };
 
 	if (epoll_ctl(r->events, event.events != 0 ? EPOLL_CTL_MOD : EPOLL_CTL_DEL, fd, &event) == -1 &&
 	    event.events != 0)
@@ -167,7 +168,9 @@ search_hosts(int fd, const char *name, struct sbx_buf *found)
 void
 sbx_resolver_ask(struct sbx_resolver *r, const struct sbx_host *host, sbx_answer *fn, void *arg)
 {
-	static const struct ares_addrinfo_hints hints = { ARES_AI_NOSORT, AF_UNSPEC, SOCK_STREAM, 0 };
+	static const struct ares_addrinfo_hints hints = {
+		.ai_flags = ARES_AI_NOSORT, .ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM
+	};
 	SBX_AUTOBUF struct sbx_buf name = { 0 }, found = { 0 };
 
 	sbx_buf_add(&name, host->text, sbx_host_length(host));
@@ -179,7 +182,7 @@ sbx_resolver_ask(struct sbx_resolver *r, const struct sbx_host *host, sbx_answer
 	}
 
 	struct question *q = sbx_must(malloc(sizeof(*q)));
-	*q = (struct question){ r, fn, arg };
+	*q = (struct question){ .r = r, .fn = fn, .arg = arg };
 	r->waiting++;
 	sbx_buf_puts(&name, ".");
 	ares_getaddrinfo(r->channel, name.data, NULL, &hints, on_answer, q);

@@ -82,8 +82,12 @@ on_message(wslay_event_context_ptr framing, const struct wslay_event_on_msg_recv
 void
 sbx_websocket_start(struct sbx_websocket *w, bool server)
 {
-	static const struct wslay_event_callbacks callbacks = { on_want_bytes, on_bytes, on_want_mask,
-		on_frame, on_chunk, NULL, on_message };
+	static const struct wslay_event_callbacks callbacks = { .recv_callback = on_want_bytes,
+		.send_callback = on_bytes,
+		.genmask_callback = on_want_mask,
+		.on_frame_recv_start_callback = on_frame,
+		.on_frame_recv_chunk_callback = on_chunk,
+		.on_msg_recv_callback = on_message };
 
 	if ((server ? wslay_event_context_server_init : wslay_event_context_client_init)(&w->framing,
 		&callbacks, w) != 0)
@@ -109,7 +113,8 @@ queue(struct sbx_websocket *w, uint8_t opcode, const char *data, size_t len)
 	if (!sbx_websocket_has_queued(w))
 		w->wrote = sbx_now();
 	if (wslay_event_queue_msg(w->framing,
-		&(struct wslay_event_msg){ opcode, (const uint8_t *)data, len }) == WSLAY_ERR_NOMEM)
+		&(struct wslay_event_msg){
+		    .opcode = opcode, .msg = (const uint8_t *)data, .msg_length = len }) == WSLAY_ERR_NOMEM)
 		sbx_must(NULL);
 }
 

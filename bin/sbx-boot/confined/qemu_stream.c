@@ -106,7 +106,8 @@ static int
 take_page(struct splitter *s, size_t start, uint64_t address, uint64_t flags)
 {
 	int ours = flags & SAME_BLOCK ? s->in_guest_ram : take_name(s, SBX_QEMU_RAM);
-	const char *data = ours == -1 ? NULL : take(s, flags & PAGE ? PAGE_SIZE : 1);
+	size_t len = flags & PAGE ? PAGE_SIZE : 1;
+	const char *data = ours == -1 ? NULL : take(s, len);
 
 	if (data == NULL)
 		return -1;

@@ -188,7 +188,9 @@ make_cgroups(struct sbx_machine *m, struct sbx_limits *limits, struct sbx_error 
 	/* A start would crawl under a fraction of a processor, so that is set afterwards. */
 	host.millicpus.value = limits->millicpus.value != 0 ? limits->millicpus.value + 2000 : 0;
 	if (sbx_cgroup_create(&gv.cgroup,
-		&(struct sbx_cgroup_plan){ m->id, &host, false, sbx_leftover_cgroup, &m->dir }, e) == -1)
+		&(struct sbx_cgroup_plan){
+		    .id = m->id, .limits = &host, .note = sbx_leftover_cgroup, .arg = &m->dir },
+		e) == -1)
 		return -1;
 	return sbx_cgroup_settle(&gv.cgroup, limits, e);
 }
@@ -259,8 +261,9 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 		return -1;
 
 	SBX_AUTOCLOSE int work = gv.cgroup.work[0] != '\0' ? open(gv.cgroup.work, SBX_O_DIR) : -1;
-	if (sbx_jail_start(&gv.jail, &(struct sbx_jail_plan){ &gv.ids, work, gather, enter, NULL }, e) ==
-		-1 ||
+	if (sbx_jail_start(&gv.jail,
+		&(struct sbx_jail_plan){ .ids = &gv.ids, .cgroup = work, .gather = gather, .enter = enter },
+		e) == -1 ||
 	    sbx_ns_root_send(&gv.root, m, &gv.jail, e) == -1 || sbx_jail_ready(&gv.jail, e) == -1)
 		return -1;
 	sbx_closep(&gv.stdio[1]);

@@ -158,20 +158,25 @@ sbx_vm_jail(struct sbx_vm *vm, struct sbx_machine *m, struct sbx_error *e)
 	char path[48];
 
 	/* An ordinary user's VMM keeps that user's ids, since they are what opens /dev/kvm. */
-	c = (struct cell){ vm, { .uid = geteuid(), .gid = getegid() }, .dev = -1 };
+	c = (struct cell){ .vm = vm, .ids = { .uid = geteuid(), .gid = getegid() }, .dev = -1 };
 	if (root)
 		sbx_idmap_find(&c.ids);
 	c.program = root ? sbx_mount_view(vm->program, e) : -1;
 	c.is_static = sbx_is_static(vm->program);
 	if ((root && vm->kvm && (c.dev = own_kvm_node(&c.ids, e)) == -1) ||
 	    sbx_cgroup_create(&vm->cgroup,
-		&(struct sbx_cgroup_plan){ m->id, &limits, false, sbx_leftover_cgroup, &m->dir }, e) == -1)
+		&(struct sbx_cgroup_plan){
+		    .id = m->id, .limits = &limits, .note = sbx_leftover_cgroup, .arg = &m->dir },
+		e) == -1)
 		return -1;
 	if (vm->millicpus % 1000 != 0 && !vm->cgroup.cpu)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "--cpus with a fraction " SBX_NEEDS_CGROUP, "cpu");
 
 	SBX_AUTOCLOSE int work = vm->cgroup.work[0] != '\0' ? open(vm->cgroup.work, SBX_O_DIR) : -1;
-	if (sbx_jail_start(&vm->jail, &(struct sbx_jail_plan){ &c.ids, work, gather, enter, &c }, e) == -1 ||
+	if (sbx_jail_start(&vm->jail,
+		&(struct sbx_jail_plan){
+		    .ids = &c.ids, .cgroup = work, .gather = gather, .enter = enter, .arg = &c },
+		e) == -1 ||
 	    sbx_leftover_process(m->dir, vm->jail.pid, e) == -1 || sbx_jail_ready(&vm->jail, e) == -1)
 		return -1;
 	m->ended = vm->jail.pidfd;

@@ -220,12 +220,13 @@ print_allowed_ranges(void)
 	}
 	print_op((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch)));
 	print_op((struct sock_filter){
-	    BPF_JMP | BPF_JEQ | BPF_K, 0, (uint8_t)(count + 3), seccomp_arch_native() });
+	    .code = BPF_JMP | BPF_JEQ | BPF_K, .jf = (uint8_t)(count + 3), .k = seccomp_arch_native() });
 	print_op((struct sock_filter)BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)));
 	/* Below an even edge lies a gap, and below an odd one a range. */
 	for (unsigned i = 0; i < count; i++)
-		print_op((struct sock_filter){
-		    BPF_JMP | BPF_JGE | BPF_K, 0, (uint8_t)(count - i + (i % 2 == 0)), edges[i] });
+		print_op((struct sock_filter){ .code = BPF_JMP | BPF_JGE | BPF_K,
+		    .jf = (uint8_t)(count - i + (i % 2 == 0)),
+		    .k = edges[i] });
 	print_op((struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, 1));
 	print_op((struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
 }
