@@ -14,7 +14,7 @@ setup() {
 	inside 'test ! -e ran'
 }
 
-# bats test_tags=sample
+# bats test_tags=sample,threads
 @test "stdout, stderr and the status stay apart" {
 	run -7 --separate-stderr inside 'echo out; echo err >/dev/stderr; exit 7'
 	[ "$output" = out ]
@@ -56,6 +56,7 @@ setup() {
 	inside 'test -e lived'
 }
 
+# bats test_tags=threads
 @test "64 MiB of random bytes come back exact, in flat memory" {
 	head -c 64M /dev/urandom >in
 	/usr/bin/time -f %M -o rss sbx-exec -s "$id" -- cat <in >out
@@ -71,6 +72,7 @@ setup() {
 	sbx-exec -s "$id" -- cat numbers </dev/null | { sleep 1 && cat; } | cmp - <(seq 3000000)
 }
 
+# bats test_tags=threads
 @test "both streams at full flow do not deadlock" {
 	seq 300000 | sbx-fs write -s "$id" numbers
 	inside 'dd if=numbers bs=4k status=none >&2 & dd if=numbers bs=4k status=none; wait' >out 2>err
@@ -86,6 +88,7 @@ setup() {
 	[ "$output" = y ]
 }
 
+# bats test_tags=threads
 @test "a reader that leaves ends the command" {
 	run -141 bash -c 'sbx-exec -s "$1" -- yes </dev/null | head -n 1; exit "${PIPESTATUS[0]}"' - "$id"
 	[ "$output" = y ]
@@ -181,6 +184,7 @@ setup() {
 	done
 }
 
+# bats test_tags=threads
 @test "a foreground command dies with its client" {
 	sbx-exec -s "$id" -c 'setsid sleep 301 & exec sleep 302' </dev/zero 3>&- &
 	eventually runs 'sleep 301'
@@ -189,6 +193,7 @@ setup() {
 	eventually not runs 'sleep 302'
 }
 
+# bats test_tags=threads
 @test "a sandbox that ends mid-command is disconnected, with no exit code" {
 	inside 'echo partial; exec sleep 300' --json >record 2>err 3>&- &
 	eventually runs 'sleep 300'
@@ -265,6 +270,7 @@ setup() {
 	eventually kept
 }
 
+# bats test_tags=threads
 @test "many commands run in one sandbox at once" {
 	count=$(many 64 16)
 	yes "$id" | head -n "$count" | sbx-exec -j "$count" -e "N=$count" -o stdout -c \

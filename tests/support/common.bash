@@ -102,7 +102,7 @@ needs() {
 
 # cold_boot [OPTION...] starts a sandbox, and sets $record and $id.
 cold_boot() {
-	record=$(sbx-boot --ttl 10m "$@")
+	record=$(sbx-boot --ttl 10m ${SBX_TEST_BOOT_IMAGE:+-i "$SBX_TEST_BOOT_IMAGE"} "$@")
 	id=$(field .id "$record")
 }
 
