@@ -8,6 +8,7 @@
 #include "cli/cancel.h"
 #include "cli/cli.h"
 #include "cli/stage.h"
+#include "client/decoder.h"
 #include "client/port.h"
 #include "net/flow.h"
 #include "record/reader.h"
@@ -141,6 +142,7 @@ main(int argc, char *argv[])
 	int host_port = -1;
 	int64_t port = 0;
 
+	sbx_distrust_agents();
 	while (sbx_cli_next(&cli, argc, argv) != -1)
 		sbx_cli_value(&cli, sbx_listen_parse(optarg, &address, &host_port, &e), &e);
 	cli.reads_records = cli.seen['l'];

@@ -1,7 +1,9 @@
 /* sbx-exec: run a command in a sandbox, or list, attach to or signal those that run there. */
 #include <limits.h>
+#include <string.h>
 
 #include "base/units.h"
+#include "client/decoder.h"
 #include "exec.h"
 
 enum { OPT_SAVE = SBX_OPT_AFTER_COMMAND, OPT_STOP, OPT_LIST, OPT_ATTACH, OPT_OFFSET, OPT_SIGNAL };
@@ -92,10 +94,16 @@ int
 main(int argc, char *argv[])
 {
 	static struct options o = {
-		.cli = { help, "+:s:o:j:din" SBX_COMMAND_LETTERS, long_options, .reads_records = true },
+		.cli = { .help = help,
+		    .short_options = "+:s:o:j:din" SBX_COMMAND_LETTERS,
+		    .long_options = long_options,
+		    .reads_records = true },
 	};
 	struct sbx_error e;
 
+	if (argc == 2 && strcmp(argv[1], SBX_DECODER_OPTION) == 0)
+		sbx_decoder_main();
+	sbx_distrust_agents();
 	for (int ch; (ch = sbx_cli_next(&o.cli, argc, argv)) != -1;)
 		sbx_cli_value(&o.cli, take_option(&o, ch, optarg, &e), &e);
 	take_arguments(&o, argc - optind, argv + optind);

@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "cli/stage.h"
 #include "client/connect.h"
+#include "client/decoder.h"
 #include "fs.h"
 #include "record/record.h"
 #include "state/ended.h"
@@ -122,7 +123,10 @@ run_one(json_object *record, void *arg, struct sbx_error *e)
 int
 main(int argc, char *argv[])
 {
-	struct options o = { .cli = { help, ":s:o:j:u:m:rp", long_options, .reads_records = true },
+	struct options o = { .cli = { .help = help,
+				 .short_options = ":s:o:j:u:m:rp",
+				 .long_options = long_options,
+				 .reads_records = true },
 		.max_size = -1,
 		.mode = -1,
 		.count = -1,
@@ -130,6 +134,7 @@ main(int argc, char *argv[])
 		.ready_fd = -1 };
 	struct sbx_error e;
 
+	sbx_distrust_agents();
 	for (int ch; (ch = sbx_cli_next(&o.cli, argc, argv)) != -1;)
 		sbx_cli_value(&o.cli, take_option(&o, ch, optarg, &e), &e);
 	take_arguments(&o, argc - optind, argv + optind);

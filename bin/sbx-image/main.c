@@ -107,7 +107,9 @@ check_usage(struct sbx_cli *cli, const char *verb, int count)
 int
 main(int argc, char *argv[])
 {
-	struct sbx_cli cli = { help, ":o:", long_options, .reads_records = false };
+	struct sbx_cli cli = {
+		.help = help, .short_options = ":o:", .long_options = long_options, .reads_records = false
+	};
 	struct sbx_import plan = { .max_bytes = SBX_IMPORT_MAX_BYTES };
 	const char *modules = NULL;
 	struct sbx_error e;

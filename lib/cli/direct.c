@@ -2,6 +2,7 @@
  * Direct mode, like ssh. Stdin, stdout and signals each have a thread, because the caller's
  * descriptors may block and are not ours to make non-blocking.
  */
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -15,9 +16,11 @@
 #include "cli/direct.h"
 #include "cli/terminal.h"
 #include "client/connect.h"
+#include "client/decoder.h"
+#include "wire/frame.h"
 #include "wire/message.h"
 
-enum { ECHO_MS = 100 };
+enum { ECHO_MS = 100, BRIEF_MS = 5 };
 
 /* Static, since the threads are still waiting when the process exits. */
 static struct {
@@ -115,6 +118,34 @@ start_thread(void *(*fn)(void *), struct sbx_error *e)
 	return 0;
 }
 
+/* Whether the whole of the last frame is there within a moment, and so nothing can block any more. */
+static bool
+ends_at_once(int conn)
+{
+	unsigned char bytes[256];
+	struct sbx_error ignored;
+	struct sbx_frame f;
+	ssize_t n = poll(&(struct pollfd){ .fd = conn, .events = POLLIN }, 1, BRIEF_MS) == 1 ?
+	    recv(conn, bytes, sizeof(bytes), MSG_PEEK | MSG_DONTWAIT) :
+	    0;
+
+	return n >= SBX_FRAME_HEADER && sbx_frame_decode(bytes, &f, &ignored) == 0 &&
+	    f.type == SBX_FRAME_END && f.len + SBX_FRAME_HEADER <= (size_t)n;
+}
+
+/* A command that is over needs no thread: a signal that asks to end then ends this process. */
+static int
+watch_signals(bool input, struct sbx_error *e)
+{
+	if (input || !ends_at_once(session.command.conn))
+		return start_thread(forward_signals, e);
+	sigdelset(&session.signals, SIGUSR1);
+	sigdelset(&session.signals, SIGUSR2);
+	sigdelset(&session.signals, SIGALRM);
+	pthread_sigmask(SIG_UNBLOCK, &session.signals, NULL);
+	return 0;
+}
+
 static bool
 stdin_is_null(void)
 {
@@ -128,7 +159,7 @@ sink_for(const struct sbx_command_options *o)
 {
 	int live = o->stream ? STDERR_FILENO : -1;
 
-	return o->json ? (struct sbx_sink){ { live, live }, .capture = true } :
+	return o->json ? (struct sbx_sink){ .fd = { live, live }, .capture = true } :
 			 (struct sbx_sink){ .fd = { STDOUT_FILENO, STDERR_FILENO } };
 }
 
@@ -138,6 +169,7 @@ sbx_direct_run(struct sbx_command_options *o, json_object *record, int agent, st
 	struct sbx_sink sink = sink_for(o);
 	bool input = !o->no_stdin && !stdin_is_null();
 
+	sbx_distrust_agents();
 	if (!o->exec.detach)
 		hold_signals(o->exec.tty);
 	if (o->exec.tty)
@@ -157,7 +189,7 @@ sbx_direct_run(struct sbx_command_options *o, json_object *record, int agent, st
 	if (!input)
 		sbx_exec_feed(&session.command, NULL, 0);
 	if (sbx_format(session.id, sizeof(session.id), e, "%s", sbx_json_str(record, "id")) == -1 ||
-	    (input && start_thread(feed_stdin, e) == -1) || start_thread(forward_signals, e) == -1)
+	    (input && start_thread(feed_stdin, e) == -1) || watch_signals(input, e) == -1)
 		return -1;
 
 	int result = sbx_exec_follow(&session.command, &sink, record, e);

@@ -147,7 +147,9 @@ sbx_exec_attach(json_object *record, int64_t pid, int64_t offset, struct sbx_com
 {
 	SBX_AUTOPUT json_object *request = request_about("attach", pid, "offset", offset);
 
-	*command = (struct sbx_command){ sbx_ask_agent(record, request, NULL, e), pid, SBX_NEVER };
+	*command = (struct sbx_command){
+		.conn = sbx_ask_agent(record, request, NULL, e), .pid = pid, .overdue = SBX_NEVER
+	};
 	return command->conn == -1 ? -1 : 0;
 }
 

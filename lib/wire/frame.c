@@ -127,7 +127,7 @@ sbx_frame_object(int fd, const struct sbx_frame *f, int type, struct sbx_error *
 	if (f->type == type || f->type == SBX_FRAME_END) {
 		if (sbx_frame_read(fd, f, &text, e) == -1)
 			return NULL;
-		if ((o = sbx_json_parse(text.data, text.len, e)) == NULL) {
+		if ((o = sbx_agent_parser(text.data, text.len, e)) == NULL) {
 			sbx_error_set(e, SBX_CORRUPT, "bad frame: %s", e->msg);
 			return NULL;
 		}

@@ -102,18 +102,26 @@ sbx_line_read(int fd, struct sbx_buf *line, size_t max, int64_t deadline, int *p
 	return whole == 1 ? 0 : -1;
 }
 
-json_object *
-sbx_message_read(int fd, int64_t deadline, int *passed, struct sbx_error *e)
+__typeof__(sbx_agent_parser) sbx_agent_parser = sbx_json_parse;
+
+static json_object *
+read_with(__typeof__(sbx_agent_parser) parse, int fd, int64_t deadline, int *passed, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
 
 	if (sbx_line_read(fd, &line, SBX_MAX_REPLY, deadline, passed, e) == -1)
 		return NULL;
 
-	json_object *message = sbx_json_parse(line.data, line.len, e);
+	json_object *message = parse(line.data, line.len, e);
 	if (message == NULL)
 		sbx_error_set(e, SBX_CORRUPT, "bad reply from the sandbox: %s", e->msg);
 	return message;
+}
+
+json_object *
+sbx_message_read(int fd, int64_t deadline, int *passed, struct sbx_error *e)
+{
+	return read_with(sbx_json_parse, fd, deadline, passed, e);
 }
 
 json_object *
@@ -130,7 +138,9 @@ sbx_call(int fd, json_object *request, int *passed, struct sbx_error *e)
 	/* A peer that refuses early closes first; its reason is still there to be read. */
 	if (sbx_message_send(fd, request, -1, e) == -1 && e->code != SBX_DISCONNECTED)
 		return NULL;
-	return sbx_reply_read(fd, sbx_now() + SBX_REPLY_MS, passed, e);
+
+	SBX_AUTOPUT json_object *reply = read_with(sbx_agent_parser, fd, sbx_now() + SBX_REPLY_MS, passed, e);
+	return reply != NULL && sbx_json_error(reply, e) == 0 ? json_object_get(reply) : NULL;
 }
 
 void

@@ -32,6 +32,9 @@ int sbx_line_poll(int fd, struct sbx_buf *line, size_t max, int *passed, struct 
 int sbx_line_read(int fd, struct sbx_buf *line, size_t max, int64_t deadline, int *passed,
     struct sbx_error *e);
 
+/* Parses frames, and the replies to sbx_call. It is sbx_json_parse until client/decoder.h replaces it. */
+extern json_object *(*sbx_agent_parser)(const char *text, size_t len, struct sbx_error *e);
+
 json_object *sbx_request_new(const char *op);
 /* Parses a request and checks its version and that it names an operation. */
 json_object *sbx_request_parse(const char *text, size_t len, struct sbx_error *e);

@@ -7,6 +7,7 @@
 #include "base/program.h"
 #include "base/units.h"
 #include "cli/items.h"
+#include "client/decoder.h"
 #include "client/exec.h"
 #include "client/fs.h"
 #include "wire/message.h"
@@ -146,7 +147,35 @@ items_are_filtered(void)
 	CHECK(strcmp(sbx_json_text(items, NULL), "[{\"name\":\"a\"}]") == 0, sbx_json_text(items, NULL));
 }
 
+static void
+values_survive_and_lies_do_not(void)
+{
+	static const char text[] = "{\"a\":[1,-2,0.5,true,null,{}],\"é\":{\"b\":\"x\\u0000y\",\"c\":[]}}";
+	struct sbx_error e;
+	SBX_AUTOPUT json_object *given = sbx_json_parse(text, strlen(text), &e);
+
+	for (size_t i = 0; i < 5000; i++) {
+		SBX_AUTOBUF struct sbx_buf answer = { 0 };
+		size_t len;
+
+		sbx_values_encode(given, &answer);
+		if (i > 0)
+			mangle(&answer, 1 + below(4));
+
+		SBX_AUTOPUT json_object *back = sbx_values_decode(&answer, &e);
+		CHECK(i > 0 || json_object_equal(given, back), NULL);
+		if (back == NULL)
+			continue;
+
+		const char *printed = sbx_json_text(back, &len);
+		SBX_AUTOPUT json_object *again = sbx_json_parse(printed, len, &e);
+		CHECK(again != NULL, printed);
+	}
+}
+
 TESTS({ "spools move exact bytes", spools_move_exact_bytes },
     { "a stream cut anywhere is disconnected, with no status", a_cut_stream_has_no_status },
     { "a mangled stream forges no field", a_guest_forges_no_field },
+    { "the confined parser's answer gives the same values, or else still sound JSON",
+	values_survive_and_lies_do_not },
     { "items keep only their own fields, and a huge frame is refused", items_are_filtered })

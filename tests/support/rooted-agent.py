@@ -1,6 +1,7 @@
 """rooted-agent.py SOCKET plays a keeper, and an agent that looks every path up below /workspace.
 
-It prints each change that such an agent would make. It ends by itself after a minute.
+It prints each change that such an agent would make, and never sends what "get" asks for.
+It ends by itself after a minute.
 """
 
 import json
@@ -22,6 +23,9 @@ def serve(conn):
     conn.sendall(b'{"v":1}\n')
     if request["verb"] == "stat":
         conn.sendall(frame(b"j", {"name": ".", "path": "/workspace"}) + frame(b"x", {}))
+        return
+    if request["verb"] == "get":
+        stream.read()
         return
     while request["verb"] in ("put", "write"):
         header = stream.read(5)

@@ -1,0 +1,87 @@
+#!/usr/bin/env bats
+# The processes that parse archives and JSON from outside. tests/unit/confine.c shows what their filter refuses.
+# shellcheck disable=SC2154 # shared with bats' "run"
+load ../support/common
+
+teardown() {
+	[ -z "${agent-}" ] || kill "$agent"
+	common_teardown
+}
+
+# has_readers COUNT tells whether so many processes below $tool are confined, and lists them in $readers.
+has_readers() {
+	local pid filters
+	filters=$(awk '$1 == "Seccomp_filters:" { print $2 + 1 }' /proc/self/status)
+	readers=()
+	for pid in $(descendants "$tool"); do
+		[ "$(grep -cE "^(Cap(Prm|Eff):.0+|NoNewPrivs:.1|Seccomp_filters:.$filters)$" "/proc/$pid/status")" = 4 ] ||
+			continue
+		# Only root can see its descriptors.
+		((EUID != 0)) || not grep -vE '^(socket|pipe):|/input$' <(readlink "/proc/$pid"/fd/*) || return
+		readers+=("$pid")
+	done
+	((${#readers[@]} == $1))
+}
+
+# needs_reader COUNT INDEX ARCHIVE COMMAND... kills one of its readers before the archive comes. It must fail.
+needs_reader() {
+	mkfifo input
+	"${@:4}" <input >out 2>&1 3>&- &
+	tool=$!
+	exec 5>input
+	eventually has_readers "$1"
+	kill -KILL "${readers[$2]}"
+	eventually not alive "${readers[$2]}"
+	cat "$3" >&5 || true
+	exec 5>&-
+	not wait "$tool"
+	grep -q '"code":"corrupt"' out
+	rm input
+}
+
+@test "a guest's archive is read by a confined process, which ends with the tool" {
+	/usr/bin/python3 "$ROOT/tests/support/rooted-agent.py" "sock.$EUID" 3>&- &
+	agent=$!
+	eventually test -S "sock.$EUID"
+	sbx-fs get tree copy 3>&- \
+		<<<'{"id":"aaaaaaaaaaaaaaaaaaaa","token":"'"$(printf "%064d" 0)"'","endpoint":"sock.'$EUID'"}' &
+	tool=$!
+	eventually has_readers 1
+	kill -KILL "$tool"
+	eventually not alive "${readers[0]}"
+	[ ! -e copy ]
+}
+
+@test "no image is imported without the confined decompressor and reader" {
+	mkdir -p root/etc
+	tar -C root -czf root.tgz .
+	needs_reader 2 0 root.tgz sbx-image import unread -
+	needs_reader 2 1 root.tgz sbx-image import unread -
+	not sbx-image list unread
+	sbx-image import read - <root.tgz
+}
+
+@test "no snapshot is imported without the confined reader" {
+	boot
+	fc-snap save -s "$id" whole
+	fc-snap export whole >whole.tar
+	needs_reader 1 0 whole.tar fc-snap import unread
+	not fc-snap list unread
+	fc-snap import read <whole.tar
+}
+
+@test "a guest's JSON is parsed by a confined program, and not without it" {
+	mkfifo input
+	env -i "$(command -v sbx-exec)" --decode <input 3>&- > >(cat >/dev/null) &
+	tool=$!
+	exec 5>input
+	eventually is_confined "$tool" '/input$'
+	exec 5>&-
+	boot
+	inside 'touch café'
+	sbx-fs ls -s "$id" -o name . | grep -qx café
+	mkdir alone
+	cp "$(command -v sbx-fs)" alone
+	run ! alone/sbx-fs ls -s "$id" .
+	[[ $output == *'/sbx-exec: No such file'* && $output != *café* ]]
+}
