@@ -134,41 +134,25 @@ take_option(struct batch *b, int ch, const char *arg, struct sbx_error *e)
 	}
 }
 
-/* Given no record, sbx-exec only checks its options. */
+/* A wrong default is one usage error, and not a failure of every job. Given this word, the tool only checks.
+ */
 static void
-check_command_defaults(struct batch *b)
+check_defaults(struct batch *b, enum sbx_job_step step, const char *tool, const char *word)
 {
 	SBX_AUTOLIST struct sbx_list argv = { 0 };
 	SBX_AUTOOUTCOME struct sbx_outcome outcome = { 0 };
 	struct sbx_error e;
 
-	sbx_list_add(&argv, "sbx-exec");
-	sbx_list_add(&argv, "--if-any");
-	sbx_step_arguments(b->defaults, SBX_STEP_EXEC, &argv);
-	if (argv.len > 2 && sbx_call_tool(argv.items, -1, -1, &outcome, &e) == -1)
-		sbx_cli_reject(&b->cli, "%s", e.msg);
-}
-
-/* A wrong default is one usage error, and not a failure of every job. */
-static void
-check_defaults(struct batch *b)
-{
-	SBX_AUTOLIST struct sbx_list argv = { 0 };
-	static const struct option none[] = { SBX_OPTIONS_END };
-	SBX_AUTO(sbx_spec_options_free) struct sbx_spec_options o = { 0 };
-	struct sbx_cli cli = { .help = "", .short_options = ":", .long_options = none };
-
-	check_command_defaults(b);
-	sbx_cli_check(&b->cli);
-	sbx_list_add(&argv, "sbx-batch");
-	sbx_step_arguments(b->defaults, SBX_STEP_POLICY, &argv);
+	sbx_list_add(&argv, tool);
+	sbx_list_add(&argv, word);
+	sbx_step_arguments(b->defaults, step, &argv);
+	if (argv.len == 2)
+		return;
 	/* A policy needs a rule that allows, which may be left to each job. */
-	if (argv.len > 1)
+	if (step == SBX_STEP_POLICY)
 		sbx_list_add(&argv, "--allow=*");
-	sbx_step_arguments(b->defaults, SBX_STEP_BOOT, &argv);
-	optind = 0;
-	sbx_spec_next(&o, &cli, (int)argv.len, argv.items);
-	sbx_cli_check(&cli);
+	if (sbx_call_tool(argv.items, -1, -1, &outcome, &e) == -1)
+		sbx_cli_reject(&b->cli, "%s", e.msg);
 }
 
 static void
@@ -218,7 +202,10 @@ main(int argc, char *argv[])
 	if (jobs == NULL && isatty(STDIN_FILENO))
 		sbx_cli_reject(&b.cli, "name a file of jobs, or pipe them in");
 	check_cluster_options(&b);
-	check_defaults(&b);
+	check_defaults(&b, SBX_STEP_EXEC, "sbx-exec", "--if-any");
+	check_defaults(&b, SBX_STEP_BOOT, "sbx-boot", "--print-spec");
+	check_defaults(&b, SBX_STEP_POLICY, "sbx-egress", "print");
+	sbx_cli_check(&b.cli);
 	if ((jobs != NULL && open_jobs(jobs, &e) == -1) ||
 	    (b.results.path != NULL && sbx_results_open(&b.results, b.results.path, &e) == -1))
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);

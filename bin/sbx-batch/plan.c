@@ -73,13 +73,9 @@ sbx_step_arguments(json_object *settings, enum sbx_job_step step, struct sbx_lis
 
 		if (o->step == step)
 			add_words(settings, o->name, &words);
-		for (size_t i = 0; i < words.len; i++) {
-			SBX_AUTOBUF struct sbx_buf word = { 0 };
-
-			sbx_buf_printf(&word, "--%s%s%s", o->name, o->type == SBX_JOB_FLAG ? "" : "=",
+		for (size_t i = 0; i < words.len; i++)
+			sbx_list_printf(argv, "--%s%s%s", o->name, o->type == SBX_JOB_FLAG ? "" : "=",
 			    words.items[i]);
-			sbx_list_add(argv, word.data);
-		}
 	}
 }
 
@@ -97,15 +93,13 @@ static void
 plan_boot(json_object *settings, json_object *own, struct sbx_plan *plan)
 {
 	SBX_AUTOLIST struct sbx_list pool = { 0 };
-	SBX_AUTOBUF struct sbx_buf owner = { 0 };
 
 	add_words(settings, "pool", &pool);
 	add_words(settings, "from", &plan->from);
 	sbx_list_add(&plan->boot, pool.len > 0 ? "sbx-pool" : "sbx-boot");
 	if (pool.len > 0)
 		sbx_list_add(&plan->boot, "take");
-	sbx_buf_printf(&owner, "--owner=%d", getpid());
-	sbx_list_add(&plan->boot, owner.data);
+	sbx_list_printf(&plan->boot, "--owner=%d", getpid());
 	/* The default TTL must not cut a command short that has a timeout. A job's own wins. */
 	if (has(settings, "timeout"))
 		sbx_list_add(&plan->boot, "--ttl=0");

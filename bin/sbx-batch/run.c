@@ -1,4 +1,5 @@
 /* One job, and its result. The tools start its sandbox and its command. */
+#include "base/io.h"
 #include "cli/call.h"
 #include "record/record.h"
 #include "sbx-batch/job.h"
@@ -36,12 +37,9 @@ boot(json_object *job, struct sbx_plan *plan, const char *snapshot, json_object 
 	static const char *const shown[] = { "id", "provider", "isolation", "image", "limits", "labels",
 		"passed_over" };
 	SBX_AUTOPUT json_object *record = NULL;
-	SBX_AUTOBUF struct sbx_buf from = { 0 };
 
-	if (plan->from.len > 0) {
-		sbx_buf_printf(&from, "--from=%s", snapshot != NULL ? snapshot : plan->from.items[0]);
-		sbx_list_add(&plan->boot, from.data);
-	}
+	if (plan->from.len > 0)
+		sbx_list_printf(&plan->boot, "--from=%s", snapshot != NULL ? snapshot : plan->from.items[0]);
 	if (sbx_call_for_record(plan->boot.items, -1, &record, e) == -1)
 		return -1;
 	if (sbx_json_str(record, "id") == NULL)
@@ -67,7 +65,8 @@ execute(json_object *sandbox, void *running, struct sbx_error *e)
 
 	sbx_json_copy(r->plan->command, sandbox, "id");
 
-	int result = sbx_call_stage(r->plan->exec.items, r->plan->command, &record, e);
+	SBX_AUTOCLOSE int input = sbx_memory_file(sbx_json_text(r->plan->command, NULL), e);
+	int result = input != -1 ? sbx_call_for_record(r->plan->exec.items, input, &record, e) : -1;
 	for (size_t i = 0; i < SBX_COUNT(verdict); i++)
 		sbx_json_copy(r->job, record, verdict[i]);
 	return result;

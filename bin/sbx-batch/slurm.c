@@ -1,27 +1,11 @@
 #include "sbx-batch/slurm.h"
 
 #include <bsd/string.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/program.h"
 #include "base/text.h"
 #include "cli/call.h"
-
-static void add(struct sbx_list *argv, const char *fmt, ...) SBX_PRINTF(2, 3);
-
-static void
-add(struct sbx_list *argv, const char *fmt, ...)
-{
-	SBX_AUTOFREE char *word = NULL;
-	va_list ap;
-
-	va_start(ap, fmt);
-	int len = vasprintf(&word, fmt, ap);
-	va_end(ap);
-	sbx_list_add(argv, sbx_must(len != -1 ? word : NULL));
-}
 
 static int
 call(char *const argv[], struct sbx_outcome *o, struct sbx_error *e)
@@ -42,7 +26,7 @@ sbx_slurm_clear_environment(void)
 
 	for (char **v = environ; *v != NULL; v++)
 		if (sbx_after(*v, "SQUEUE_") != NULL || sbx_after(*v, "SCANCEL_") != NULL)
-			add(&names, "%.*s", (int)strcspn(*v, "="), *v);
+			sbx_list_printf(&names, "%.*s", (int)strcspn(*v, "="), *v);
 	for (size_t i = 0; i < names.len; i++)
 		unsetenv(names.items[i]);
 	unsetenv("SBATCH_WAIT");
@@ -107,7 +91,7 @@ add_options(const struct sbx_array *array, struct sbx_list *argv)
 	for (size_t i = 0; i < array->shunned->len; i++)
 		sbx_buf_printf(&excluded, ",%s", array->shunned->items[i]);
 	if (excluded.len > 0)
-		add(argv, "--exclude=%s", excluded.data + 1);
+		sbx_list_printf(argv, "--exclude=%s", excluded.data + 1);
 }
 
 int64_t
@@ -116,15 +100,15 @@ sbx_slurm_submit(const struct sbx_array *array, struct sbx_error *e)
 	SBX_AUTOLIST struct sbx_list argv = { 0 };
 	SBX_AUTOOUTCOME struct sbx_outcome o = { 0 };
 
-	add(&argv, "sbatch");
-	add(&argv, "--output=/dev/null");
-	add(&argv, "--export=ALL");
+	sbx_list_add(&argv, "sbatch");
+	sbx_list_add(&argv, "--output=/dev/null");
+	sbx_list_add(&argv, "--export=ALL");
 	add_options(array, &argv);
 	/* A requeue may be forbidden, and comes only after minutes. The caller submits what is left. */
-	add(&argv, "--no-requeue");
-	add(&argv, "--parsable");
-	add(&argv, "--job-name=%s", array->name);
-	add(&argv, "--array=0-%zu%%%lld", array->tasks - 1, (long long)array->at_once);
+	sbx_list_add(&argv, "--no-requeue");
+	sbx_list_add(&argv, "--parsable");
+	sbx_list_printf(&argv, "--job-name=%s", array->name);
+	sbx_list_printf(&argv, "--array=0-%zu%%%lld", array->tasks - 1, (long long)array->at_once);
 	for (const char *const *word = array->script; *word != NULL; word++)
 		sbx_list_add(&argv, *word);
 	if (call(argv.items, &o, e) == -1)
@@ -140,8 +124,8 @@ static void
 select_batch(const char *program, const char *name, struct sbx_list *argv)
 {
 	sbx_list_add(argv, program);
-	add(argv, "--user=%u", getuid());
-	add(argv, "--name=%s", name);
+	sbx_list_printf(argv, "--user=%u", getuid());
+	sbx_list_printf(argv, "--name=%s", name);
 }
 
 static bool
@@ -185,9 +169,9 @@ sbx_slurm_look(const char *name, int64_t id, struct sbx_array_state *state, stru
 	SBX_AUTOOUTCOME struct sbx_outcome o = { 0 };
 
 	select_batch("squeue", name, &argv);
-	add(&argv, "--all");
-	add(&argv, "--states=all");
-	add(&argv, "--noheader");
+	sbx_list_add(&argv, "--all");
+	sbx_list_add(&argv, "--states=all");
+	sbx_list_add(&argv, "--noheader");
 	sbx_list_add(&argv, "--format=%F|%K|%T|%N");
 	if (call(argv.items, &o, e) == -1)
 		return -1;
@@ -205,6 +189,6 @@ sbx_slurm_cancel(const char *name, bool only_pending, struct sbx_error *e)
 
 	select_batch("scancel", name, &argv);
 	if (only_pending)
-		add(&argv, "--state=PENDING");
+		sbx_list_add(&argv, "--state=PENDING");
 	return call(argv.items, &o, e);
 }

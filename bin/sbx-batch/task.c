@@ -146,7 +146,6 @@ check_fitness(struct task *t, struct sbx_error *e)
 	json_object *defaults = sbx_json_get(t->batch, "defaults");
 	SBX_AUTOLIST struct sbx_list argv = { 0 }, from = { 0 };
 	SBX_AUTOOUTCOME struct sbx_outcome o = { 0 };
-	SBX_AUTOBUF struct sbx_buf option = { 0 };
 
 	sbx_list_add(&argv, "sbx-run");
 	sbx_step_arguments(defaults, SBX_STEP_BOOT, &argv);
@@ -157,8 +156,7 @@ check_fitness(struct task *t, struct sbx_error *e)
 		NULL) {
 		if (fetch_snapshot(t, from.items[0], e) == -1)
 			return -1;
-		sbx_buf_printf(&option, "--from=%s", t->snapshot.name);
-		sbx_list_add(&argv, option.data);
+		sbx_list_printf(&argv, "--from=%s", t->snapshot.name);
 	}
 	sbx_list_add(&argv, "true");
 	return sbx_call_tool(argv.items, -1, -1, &o, e) == 0 || o.status != SBX_EXIT_OWN_FAILURE ? 0 : -1;

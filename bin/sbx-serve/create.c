@@ -18,18 +18,6 @@
 
 enum { MAX_FORKS = 100 };
 
-/* What a new sandbox starts from. A pool has its own spec. */
-struct origin {
-	struct template template;
-	json_object *spec;
-};
-
-static void
-free_origin(struct origin *o)
-{
-	sbx_json_putp(&o->spec);
-}
-
 static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t started = PTHREAD_COND_INITIALIZER;
 static int64_t starting;
@@ -170,33 +158,36 @@ read_settings(struct exchange *x, bool v2, json_object *request)
 
 /* unit is what one of the client's units comes to in the spec's. */
 static int
-read_size(struct exchange *x, const char *key, double most, int64_t unit, const char *limit, struct origin *o)
+read_size(struct exchange *x, const char *key, double most, int64_t unit, const char *limit,
+    const struct template *t, json_object *spec)
 {
 	int64_t size = sbx_json_int(x->json, key, -1);
 
 	if (size == -1)
 		return 0;
-	if (o->template.kind == POOL)
+	if (t->kind == POOL)
 		return sbx_refuse(&x->e, SBX_UNSUPPORTED, "the members of a pool cannot get another \"%s\"",
 		    key);
 	if (size == 0 || (double)size > most)
 		return sbx_refuse(&x->e, SBX_INVALID, "\"%s\" must be above 0, and the server allows %.10g",
 		    key, most);
-	sbx_json_set_int(sbx_json_get(o->spec, "limits"), limit, size * unit);
+	sbx_json_set_int(sbx_json_get(spec, "limits"), limit, size * unit);
 	return 0;
 }
 
 /* Of a client's request, only the template's name and two numbers ever reach the spec. */
-static int
-make_spec(struct exchange *x, struct origin *o)
+static json_object *
+make_spec(struct exchange *x, const struct template *t)
 {
-	bool is_image = o->template.kind == IMAGE;
+	SBX_AUTOPUT json_object *spec = t->kind == IMAGE ?
+	    sbx_json_parse(config.spec.data, config.spec.len, &x->e) :
+	    sbx_spec_new();
 
-	o->spec = is_image ? sbx_json_parse(config.spec.data, config.spec.len, &x->e) : sbx_spec_new();
-	if (o->spec == NULL || read_size(x, "cpuCount", config.most_cpus, 1000, "millicpus", o) == -1)
-		return -1;
-	sbx_json_set_str(o->spec, is_image ? "image" : "from", o->template.name);
-	return read_size(x, "memoryMB", (double)config.most_memory_mib, SBX_MIB, "memory", o);
+	if (spec == NULL || read_size(x, "cpuCount", config.most_cpus, 1000, "millicpus", t, spec) == -1 ||
+	    read_size(x, "memoryMB", (double)config.most_memory_mib, SBX_MIB, "memory", t, spec) == -1)
+		return NULL;
+	sbx_json_set_str(spec, t->kind == IMAGE ? "image" : "from", t->name);
+	return json_object_get(spec);
 }
 
 json_object *
@@ -206,22 +197,22 @@ boot_unconfigured(json_object *spec, struct sbx_error *e)
 }
 
 static json_object *
-launch(struct exchange *x, struct origin *o, json_object *request)
+launch(struct exchange *x, struct template *t, json_object *spec, json_object *request)
 {
-	char *take[] = { "sbx-pool", "take", o->template.name, "--refill", UNCONFIGURED_TTL, NULL };
+	char *take[] = { "sbx-pool", "take", t->name, "--refill", UNCONFIGURED_TTL, NULL };
 
 	if (reserve(x, 1) == -1)
 		return NULL;
 
-	SBX_AUTOPUT json_object *record = o->template.kind == POOL ? sbx_tool_run(take, &x->e) :
-								     boot_unconfigured(o->spec, &x->e);
+	SBX_AUTOPUT json_object *record = t->kind == POOL ? sbx_tool_run(take, &x->e) :
+							    boot_unconfigured(spec, &x->e);
 	release(1);
 	return hand_over(record, request, &x->e);
 }
 
 /* A repeated request gets the sandbox of the first, for as long as that lives. */
 static json_object *
-launch_once(struct exchange *x, const char *key, struct origin *o, json_object *request)
+launch_once(struct exchange *x, const char *key, struct template *t, json_object *spec, json_object *request)
 {
 	static pthread_mutex_t turns[256] = { [0 ... 255] = PTHREAD_MUTEX_INITIALIZER };
 	json_object *earlier = NULL, *access = NULL;
@@ -244,7 +235,7 @@ launch_once(struct exchange *x, const char *key, struct origin *o, json_object *
 	if (earlier != NULL && !sbx_json_is(settings_of(earlier), "request", digest))
 		sbx_error_set(&x->e, SBX_EXISTS, "this Idempotency-Key was used for a different request");
 	else if (records != NULL)
-		access = earlier != NULL ? describe_access(earlier, &x->e) : launch(x, o, request);
+		access = earlier != NULL ? describe_access(earlier, &x->e) : launch(x, t, spec, request);
 	pthread_mutex_unlock(turn);
 	return access;
 }
@@ -260,18 +251,20 @@ create(struct exchange *x, bool v2)
 		{ "secure", SBX_FIELD_BOOL }, { "cpuCount", SBX_FIELD_COUNT },
 		{ "memoryMB", SBX_FIELD_COUNT }, { 0 } };
 	SBX_AUTOPUT json_object *request = sbx_request_new("configure");
-	SBX_AUTO(free_origin) struct origin o = { 0 };
+	SBX_AUTOPUT json_object *spec = NULL;
+	struct template t;
 	const char *key = header(x, "Idempotency-Key");
 
 	if (read_options(x, fields) == -1)
 		return -1;
 	if (sbx_json_str(x->json, "templateID") == NULL)
 		return sbx_refuse(&x->e, SBX_INVALID, "\"templateID\" is missing");
-	if (template_find(sbx_json_str(x->json, "templateID"), &o.template, &x->e) == -1 ||
-	    read_settings(x, v2, request) == -1 || make_spec(x, &o) == -1)
+	if (template_find(sbx_json_str(x->json, "templateID"), &t, &x->e) == -1 ||
+	    read_settings(x, v2, request) == -1 || (spec = make_spec(x, &t)) == NULL)
 		return -1;
 
-	json_object *access = key != NULL ? launch_once(x, key, &o, request) : launch(x, &o, request);
+	json_object *access = key != NULL ? launch_once(x, key, &t, spec, request) :
+					    launch(x, &t, spec, request);
 	if (access == NULL)
 		return -1;
 	sbx_format(x->id, sizeof(x->id), &x->e, "%s", sbx_json_str(access, "sandboxID"));

@@ -79,6 +79,18 @@ sbx_list_add(struct sbx_list *l, const char *s)
 	l->items[l->len] = NULL;
 }
 
+void
+sbx_list_printf(struct sbx_list *l, const char *fmt, ...)
+{
+	SBX_AUTOFREE char *word = NULL;
+	va_list ap;
+
+	va_start(ap, fmt);
+	int len = vasprintf(&word, fmt, ap);
+	va_end(ap);
+	sbx_list_add(l, sbx_must(len != -1 ? word : NULL));
+}
+
 static int
 compare(const void *a, const void *b)
 {

@@ -32,5 +32,6 @@ struct sbx_list {
 #define SBX_AUTOLIST SBX_AUTO(sbx_list_free)
 
 void sbx_list_add(struct sbx_list *l, const char *s);
+void sbx_list_printf(struct sbx_list *l, const char *fmt, ...) SBX_PRINTF(2, 3);
 void sbx_list_sort(struct sbx_list *l);
 void sbx_list_free(struct sbx_list *l);

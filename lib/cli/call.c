@@ -84,11 +84,3 @@ sbx_call_for_record(char *const argv[], int in, json_object **output, struct sbx
 		return sbx_json_error(*output, e);
 	return result == -1 ? -1 : sbx_refuse(e, SBX_CORRUPT, "%s printed no record", argv[0]);
 }
-
-int
-sbx_call_stage(char *const argv[], json_object *input, json_object **output, struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int in = sbx_memory_file(sbx_json_text(input, NULL), e);
-
-	return in != -1 ? sbx_call_for_record(argv, in, output, e) : -1;
-}

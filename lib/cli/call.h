@@ -21,5 +21,3 @@ int sbx_call_program(const char *path, char *const argv[], int in, int out, stru
 int sbx_call_tool(char *const argv[], int in, int out, struct sbx_outcome *o, struct sbx_error *e);
 /* Stores the record that the tool prints, and fails if that has an error. */
 int sbx_call_for_record(char *const argv[], int in, json_object **output, struct sbx_error *e);
-/* The same with this object on stdin. */
-int sbx_call_stage(char *const argv[], json_object *input, json_object **output, struct sbx_error *e);

@@ -28,7 +28,7 @@ has_option(const struct option *options, size_t count, const char *name)
 }
 
 static void
-add_help(struct sbx_buf *help, char letter, const char *option, const char *value, const char *text)
+add_help(struct sbx_buf *help, int letter, const char *option, const char *value, const char *text)
 {
 	char left[64];
 
@@ -55,7 +55,7 @@ add_options(struct sbx_cli *cli, unsigned with, unsigned without, bool whole)
 		if (f->option == NULL || has_option(options, count, f->option))
 			continue;
 
-		char letter = f->letter != 0 && strchr(letters.data, f->letter) == NULL ? f->letter : 0;
+		int letter = f->letter != 0 && strchr(letters.data, f->letter) == NULL ? f->letter : 0;
 		options[count++] = (struct option){ .name = f->option,
 			.has_arg = f->type != SBX_TYPE_FLAG,
 			.val = letter != 0 ? letter : SBX_OPT_FIELD + (int)(f - sbx_spec_fields) };

@@ -159,9 +159,16 @@ def test_the_operator_sets_sizes_the_domain_and_the_log(serve, tmp_path):
 
 def test_the_operator_gives_the_spec_and_a_client_cannot(serve, tmp_path):
     (tmp_path / "vars").write_text("FILED=once\n")
-    gateway = serve("--pids", "77", "-e", "OWN=given", "--env-file", tmp_path / "vars", "--idle-timeout", "1m")
+    gateway = serve(
+        "--pids", "77", "-e", "OWN=given", "--env-file", tmp_path / "vars", "--idle-timeout", "1m"
+    )
     (tmp_path / "vars").unlink()
-    for field in {"limits": {"pids": 0}}, {"provider": "ns"}, {"inherit_env": True}, {"policy": {"allow": ["*"]}}:
+    for field in (
+        {"limits": {"pids": 0}},
+        {"provider": "ns"},
+        {"inherit_env": True},
+        {"policy": {"allow": ["*"]}},
+    ):
         assert gateway.api("POST", "/v2/sandboxes", {"templateID": "base", **field}).status == 400
     for template in 'base","inherit_env":true,"name":"x', "--inherit-env":
         assert gateway.api("POST", "/v2/sandboxes", {"templateID": template}).status == 404

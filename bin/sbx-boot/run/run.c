@@ -36,11 +36,9 @@ start_outside(const struct run_options *o, const char *path, struct sbx_error *e
 {
 	json_object *spec = o->sandbox.spec;
 	SBX_AUTOLIST struct sbx_list argv = { 0 };
-	SBX_AUTOBUF struct sbx_buf owner = { 0 };
 
-	sbx_buf_printf(&owner, "--owner=%d", getpid());
 	sbx_list_add(&argv, path);
-	sbx_list_add(&argv, owner.data);
+	sbx_list_printf(&argv, "--owner=%d", getpid());
 	if (sbx_spec_int(spec, "ttl_ms") == 0)
 		sbx_list_add(&argv, "--ttl=0");
 	for (size_t i = 0; i < o->sandbox.words.len; i++)
