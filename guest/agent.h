@@ -90,11 +90,15 @@ bool jobs_running(void);
 
 /* A larger request has a helper of its own: the memory that it took would count in later commands' peaks. */
 enum { IDLE_HELPER_MAX_REQUEST = 16 << 10 };
+/* Whether there is a helper that may stay, with the settings that hold now. */
+bool idle_helper_fits(void);
 /* Returns whether an idle helper has taken the call, whose request has this text. */
 bool idle_helper_offer(const struct call *call, const char *request, size_t len);
 /* Makes a new helper the one that may stay, and takes over the agent's end of the line to it. */
 void idle_helper_adopt(pid_t pid, int end);
-/* For that helper: replaces call by the next, or returns false if it is to exit. */
+/* For that helper: the first says that it is idle, and the second replaces call by the next. With false it is
+ * to exit. */
+bool idle_helper_announce(int end);
 bool idle_helper_await(int end, struct call *call);
 
 bool network_is_on(void);

@@ -82,7 +82,39 @@ become_helper(operation *run, struct call *call, int next_calls)
 		if (!call->leaves_nothing)
 			break;
 		close_others(-1, -1, next_calls);
-	} while (idle_helper_await(next_calls, call));
+	} while (idle_helper_announce(next_calls) && idle_helper_await(next_calls, call));
+	_exit(0);
+}
+
+static void
+note_helper(pid_t pid, int next_calls)
+{
+	if (next_calls != -1)
+		idle_helper_adopt(pid, next_calls);
+	if (helper_count < MAX_HELPERS)
+		helpers[helper_count++] = pid;
+}
+
+/* The first command's helper starts while the reply to the claim and that command are on their way. */
+static void
+start_idle_helper(void)
+{
+	struct call call = { .conn = -1, .control = -1 };
+	int pair[2];
+
+	if (idle_helper_fits() || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == -1)
+		return;
+
+	SBX_AUTOCLOSE int ours = pair[0];
+	SBX_AUTOCLOSE int theirs = pair[1];
+	pid_t pid = write(theirs, "", 1) == 1 ? fork() : -1;
+	if (pid > 0)
+		note_helper(pid, sbx_take_fd(&ours));
+	if (pid != 0)
+		return;
+	close_others(-1, -1, theirs);
+	if (idle_helper_await(theirs, &call))
+		become_helper(op_exec, &call, theirs);
 	_exit(0);
 }
 
@@ -112,10 +144,7 @@ call_helper(operation *run, int flags, struct call *call, const struct sbx_buf *
 		return fork_failed(e);
 	if (pid == 0)
 		become_helper(run, call, theirs);
-	if (ours != -1)
-		idle_helper_adopt(pid, sbx_take_fd(&ours));
-	if (helper_count < MAX_HELPERS)
-		helpers[helper_count++] = pid;
+	note_helper(pid, sbx_take_fd(&ours));
 	return 0;
 }
 
@@ -152,4 +181,6 @@ dispatch(int conn, const struct sbx_buf *line)
 
 	if (request == NULL || route(line, &call, &e) == -1)
 		sbx_reply_error(conn, &e);
+	else if (sbx_json_bool(request, "expect_command") && line->data[0] == SBX_ROLE_KEEPER)
+		start_idle_helper();
 }

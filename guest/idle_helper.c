@@ -41,16 +41,21 @@ describe_settings(struct sbx_buf *out)
 }
 
 bool
+idle_helper_fits(void)
+{
+	SBX_AUTOBUF struct sbx_buf now = { 0 };
+
+	describe_settings(&now);
+	return line != -1 && now.len == settings.len && memcmp(now.data, settings.data, now.len) == 0;
+}
+
+bool
 idle_helper_offer(const struct call *call, const char *request, size_t len)
 {
 	static struct handover h;
-	SBX_AUTOBUF struct sbx_buf now = { 0 };
 	char idle;
 
-	if (line == -1 || len > sizeof(h.request) || recv(line, &idle, 1, MSG_DONTWAIT) != 1)
-		return false;
-	describe_settings(&now);
-	if (now.len != settings.len || memcmp(now.data, settings.data, now.len) != 0)
+	if (len > sizeof(h.request) || !idle_helper_fits() || recv(line, &idle, 1, MSG_DONTWAIT) != 1)
 		return false;
 	h.number = call->number;
 	h.online = call->online;
@@ -73,6 +78,13 @@ idle_helper_adopt(pid_t pid, int end)
 	describe_settings(&settings);
 }
 
+/* A command can give its helper further children, which only the agent would reap. */
+bool
+idle_helper_announce(int end)
+{
+	return waitpid(-1, NULL, WNOHANG | __WALL) == -1 && write(end, "", 1) == 1;
+}
+
 bool
 idle_helper_await(int end, struct call *call)
 {
@@ -80,12 +92,8 @@ idle_helper_await(int end, struct call *call)
 	const size_t head = offsetof(struct handover, request);
 	struct sbx_error e;
 	int fds[2];
-
-	/* A command can give its helper further children, which only the agent would reap. */
-	if (waitpid(-1, NULL, WNOHANG | __WALL) != -1 || write(end, "", 1) != 1)
-		return false;
-
 	ssize_t n = sbx_recv_fds(end, &h, sizeof(h), fds, 2);
+
 	if (n < (ssize_t)head || fds[1] == -1)
 		return false;
 	json_object_put(call->request);
