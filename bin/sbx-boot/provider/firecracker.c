@@ -123,7 +123,7 @@ call(const char *target, const char *body, struct sbx_error *e)
 static int
 check_version(struct sbx_vm *vm, struct sbx_error *e)
 {
-	struct sbx_report version;
+	struct sbx_report version = { 0 };
 
 	if (query("GET /version", "", SBX_REPLY_MS, &version, e) == -1)
 		return -1;
