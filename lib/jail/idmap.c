@@ -50,7 +50,9 @@ sbx_idmap_find(struct sbx_idmap *map)
 	struct sbx_passwd me;
 	char path[PATH_MAX];
 
-	/* $USER serves accounts that come from a directory service. newuidmap(1) checks the claim. */
+	/* The variables serve accounts from a directory service. newuidmap(1) checks what they say. */
+	if (name == NULL || name[0] == '\0')
+		name = getenv("LOGNAME");
 	if (!root && sbx_passwd_find(NULL, geteuid(), &me))
 		name = me.name;
 	map->several = find_range("/etc/subuid", name, &map->uid) &&

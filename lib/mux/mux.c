@@ -18,7 +18,8 @@ enum { SLICE_MS = 100, SLICE_FRAMES = 2000 };
 
 struct stream {
 	uint32_t id;
-	int fd;			/* -1 once it is over */
+	int fd;	 /* -1 once it is over */
+	int far; /* in the guest, its other end until the channel has room for it, and else -1 */
 	struct sbx_buf arrived; /* for fd */
 	size_t credit;		/* how much the peer will still take */
 	size_t granted;		/* how much the peer may still send */
@@ -116,11 +117,12 @@ sbx_mux_rejoin(int transport, bool keep_streams, struct sbx_error *e)
 }
 
 static void
-add_stream(struct sbx_mux_state *m, uint32_t id, int fd)
+add_stream(struct sbx_mux_state *m, uint32_t id, int fd, int far)
 {
 	m->streams = sbx_must(reallocarray(m->streams, m->count + 1, sizeof(*m->streams)));
-	m->streams[m->count++] =
-	    (struct stream){ .id = id, .fd = fd, .credit = SBX_MUX_WINDOW, .granted = SBX_MUX_WINDOW };
+	m->streams[m->count++] = (struct stream){
+		.id = id, .fd = fd, .far = far, .credit = SBX_MUX_WINDOW, .granted = SBX_MUX_WINDOW
+	};
 	sbx_set_nonblocking(fd);
 }
 
@@ -130,6 +132,7 @@ end_stream(struct sbx_mux_state *m, struct stream *s)
 	if (!s->peer_closed)
 		tell(m, SBX_MUX_CLOSE, s->id, 0);
 	sbx_closep(&s->fd);
+	sbx_closep(&s->far);
 	sbx_buf_free(&s->arrived);
 }
 
@@ -196,11 +199,12 @@ on_stream_frame(struct sbx_mux_state *m, struct stream *s, int type, const char 
 
 /* The agent cannot be reached, so the client hears why from us. */
 static void
-refuse_stream(struct sbx_mux_state *m, uint32_t id)
+refuse_stream(struct sbx_mux_state *m, uint32_t id, int why)
 {
 	SBX_AUTOPUT json_object *reply = sbx_json_object();
 	size_t len;
 
+	sbx_error_sys(m->e, why, "socketpair");
 	sbx_json_set_error(reply, m->e);
 
 	const char *text = sbx_json_text(reply, &len);
@@ -224,12 +228,12 @@ on_frame(struct sbx_mux_state *m, int type, uint32_t id, const char *data, size_
 		return 0;
 	}
 	if (type == SBX_MUX_OPEN && !m->mux->host) {
-		int fd = sbx_channel_dial(m->mux->channel, m->e);
+		int pair[2];
 
-		if (fd != -1)
-			add_stream(m, id, fd);
+		if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == 0)
+			add_stream(m, id, pair[0], pair[1]);
 		else
-			refuse_stream(m, id);
+			refuse_stream(m, id, errno);
 		return 0;
 	}
 	if (type != SBX_MUX_DATA && type != SBX_MUX_CREDIT && type != SBX_MUX_SHUT && type != SBX_MUX_CLOSE)
@@ -339,6 +343,20 @@ serve_stream(struct sbx_mux_state *m, struct stream *s, short revents)
 	settle(m, s);
 }
 
+/* Gives the agent the new streams, the oldest first. Returns whether the channel had room for all. */
+static bool
+pass_streams(struct sbx_mux_state *m)
+{
+	for (size_t i = 0; i < m->count; i++) {
+		int *far = &m->streams[i].far;
+
+		if (*far != -1 && sbx_send_fds(m->mux->channel, "", 1, far, 1) == -1 && errno == EAGAIN)
+			return false;
+		sbx_closep(far);
+	}
+	return true;
+}
+
 /* Drops the streams that are over, and fills fds. */
 static void
 watch(struct sbx_mux_state *m)
@@ -353,6 +371,8 @@ watch(struct sbx_mux_state *m)
 	m->fds[INPUT] = (struct pollfd){ .fd = m->mux->input, .events = POLLIN };
 	m->fds[OUTPUT] = (struct pollfd){ .fd = sendable(m) > 0 ? output(m->mux) : -1, .events = POLLOUT };
 	m->fds[CHANNEL] = (struct pollfd){ .fd = m->mux->channel, .events = kept < most ? POLLIN : 0 };
+	if (!pass_streams(m))
+		m->fds[CHANNEL].events |= POLLOUT;
 	m->fds[SIDE] = (struct pollfd){ .fd = m->mux->on_side != NULL ? m->mux->side : -1, .events = POLLIN };
 	for (size_t i = 0; i < kept; i++) {
 		const struct stream *s = &m->streams[i];
@@ -393,7 +413,7 @@ read_channel(struct sbx_mux_state *m)
 	if (byte == SBX_MUX_PARK) {
 		start_parking(m);
 	} else if (fd != -1) {
-		add_stream(m, ++m->last_id, fd);
+		add_stream(m, ++m->last_id, fd, -1);
 		tell(m, SBX_MUX_OPEN, m->last_id, 0);
 	}
 }
@@ -424,7 +444,7 @@ step(struct sbx_mux_state *m)
 		return 1;
 	if (m->fds[CHANNEL].revents & POLLHUP)
 		return 0;
-	if (m->fds[CHANNEL].revents != 0)
+	if (m->fds[CHANNEL].revents & POLLIN)
 		read_channel(m);
 	if (m->fds[SIDE].revents != 0 && m->mux->on_side(m->e) == -1)
 		return -1;

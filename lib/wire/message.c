@@ -71,15 +71,21 @@ sbx_request_parse(const char *text, size_t len, struct sbx_error *e)
 	return NULL;
 }
 
+static int
+make_line(json_object *message, struct sbx_buf *line, struct sbx_error *e)
+{
+	sbx_buf_puts(line, sbx_json_text(message, NULL));
+	sbx_buf_puts(line, "\n");
+	return line->len < SBX_MAX_REQUEST ? 0 : sbx_refuse(e, SBX_LIMIT, "the request is larger than 8 MiB");
+}
+
 int
 sbx_message_send(int fd, json_object *message, int passed, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
 
-	sbx_buf_puts(&line, sbx_json_text(message, NULL));
-	sbx_buf_puts(&line, "\n");
-	if (line.len >= SBX_MAX_REQUEST)
-		return sbx_refuse(e, SBX_LIMIT, "the request is larger than 8 MiB");
+	if (make_line(message, &line, e) == -1)
+		return -1;
 	for (size_t done = 0; done < line.len;) {
 		ssize_t n = sbx_send_fds(fd, line.data + done, line.len - done, &passed,
 		    passed != -1 && done == 0);
@@ -92,14 +98,35 @@ sbx_message_send(int fd, json_object *message, int passed, struct sbx_error *e)
 }
 
 int
+sbx_request_send(int fd, json_object *request, int64_t deadline, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf line = { 0 };
+
+	if (make_line(request, &line, e) == -1)
+		return -1;
+	for (size_t done = 0; done < line.len;) {
+		ssize_t n = send(fd, line.data + done, line.len - done, MSG_NOSIGNAL | MSG_DONTWAIT);
+
+		/* A peer that refuses early closes first; its reason is still there to be read. */
+		if (n >= 0)
+			done += (size_t)n;
+		else if (errno != EAGAIN || sbx_wait_fd(fd, POLLOUT, deadline) == -1)
+			return errno == EPIPE || errno == ECONNRESET ? 0 : sbx_wire_lost(e, errno);
+	}
+	return 0;
+}
+
+int
 sbx_line_read(int fd, struct sbx_buf *line, size_t max, int64_t deadline, int *passed, struct sbx_error *e)
 {
-	int whole = 0;
+	for (;;) {
+		if (sbx_wait_fd(fd, POLLIN, deadline) == -1)
+			return sbx_wire_lost(e, errno);
 
-	while (whole == 0)
-		whole = sbx_wait_fd(fd, POLLIN, deadline) == -1 ? sbx_wire_lost(e, errno) :
-								  sbx_line_poll(fd, line, max, passed, e);
-	return whole == 1 ? 0 : -1;
+		int whole = sbx_line_poll(fd, line, max, passed, e);
+		if (whole != 0)
+			return whole == 1 ? 0 : -1;
+	}
 }
 
 __typeof__(sbx_agent_parser) sbx_agent_parser = sbx_json_parse;
@@ -133,14 +160,21 @@ sbx_reply_read(int fd, int64_t deadline, int *passed, struct sbx_error *e)
 }
 
 json_object *
+sbx_agent_reply_read(int fd, int64_t deadline, int *passed, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *reply = read_with(sbx_agent_parser, fd, deadline, passed, e);
+
+	return reply != NULL && sbx_json_error(reply, e) == 0 ? json_object_get(reply) : NULL;
+}
+
+json_object *
 sbx_call(int fd, json_object *request, int *passed, struct sbx_error *e)
 {
-	/* A peer that refuses early closes first; its reason is still there to be read. */
-	if (sbx_message_send(fd, request, -1, e) == -1 && e->code != SBX_DISCONNECTED)
-		return NULL;
+	int64_t deadline = sbx_now() + SBX_REPLY_MS;
 
-	SBX_AUTOPUT json_object *reply = read_with(sbx_agent_parser, fd, sbx_now() + SBX_REPLY_MS, passed, e);
-	return reply != NULL && sbx_json_error(reply, e) == 0 ? json_object_get(reply) : NULL;
+	if (sbx_request_send(fd, request, deadline, e) == -1)
+		return NULL;
+	return sbx_agent_reply_read(fd, deadline, passed, e);
 }
 
 void

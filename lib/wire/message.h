@@ -41,9 +41,12 @@ json_object *sbx_request_parse(const char *text, size_t len, struct sbx_error *e
 
 /* Sends message as a line, along with passed unless that is -1. */
 int sbx_message_send(int fd, json_object *message, int passed, struct sbx_error *e);
+/* The same for a peer that may never read it. One that has left is no failure, as it may have answered. */
+int sbx_request_send(int fd, json_object *request, int64_t deadline, struct sbx_error *e);
 json_object *sbx_message_read(int fd, int64_t deadline, int *passed, struct sbx_error *e);
 /* The same for a reply. One with an error is returned as that error. */
 json_object *sbx_reply_read(int fd, int64_t deadline, int *passed, struct sbx_error *e);
+json_object *sbx_agent_reply_read(int fd, int64_t deadline, int *passed, struct sbx_error *e);
 /* Sends request and waits SBX_REPLY_MS for the reply. */
 json_object *sbx_call(int fd, json_object *request, int *passed, struct sbx_error *e);
 

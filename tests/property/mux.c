@@ -166,22 +166,24 @@ streams_are_exact_beside_a_stalled_one(void)
 }
 
 static void
-a_full_backlog_is_named(void)
+a_full_backlog_makes_a_connection_wait(void)
 {
-	SBX_AUTOBUF struct sbx_buf answer = { 0 };
 	struct end host, guest;
 	struct sbx_error e;
-	int fd;
+	int fd, arrived = -1;
+	char byte = 0;
 
 	start_both(&host, &guest);
 	sbx_set_nonblocking(guest.mux.channel);
 	while (write(guest.mux.channel, "", 1) == 1)
 		continue;
 	fd = sbx_channel_dial(host.channel, &e);
-	CHECK(sbx_read_fd(fd, "the answer", 4096, &answer, &e) == 0, e.msg);
-	CHECK(answer.len > 0 && answer.data[answer.len - 1] == '\n' &&
-		strstr(answer.data, "\"limit\",\"message\":\"too many connections") != NULL,
-	    NULL);
+	CHECK(write(fd, "x", 1) == 1, NULL);
+	CHECK(sbx_wait_fd(fd, POLLIN, sbx_now() + 100) == -1, "it was answered or closed");
+	while (arrived == -1 && sbx_wait_fd(guest.channel, POLLIN, sbx_now() + 10000) == 0)
+		sbx_recv_fds(guest.channel, &byte, 1, &arrived, 1);
+	CHECK(sbx_read_some(arrived, &byte, 1) == 1 && byte == 'x', NULL);
+	close(arrived);
 	close(fd);
 	finish_end(&host, true);
 	finish_end(&guest, false);
@@ -271,7 +273,7 @@ a_silent_guest_times_out(void)
 
 TESTS({ "streams are exact both ways, across parking and beside one that is stalled",
 	  streams_are_exact_beside_a_stalled_one },
-    { "a connection that the agent has no room for is told so", a_full_backlog_is_named },
+    { "a connection that the agent has no room for waits", a_full_backlog_makes_a_connection_wait },
     { "a guest that opens, overruns or oversizes loses its transport", breaches_end_the_link },
     { "any bytes from a guest end in an error", any_bytes_end_in_an_error },
     { "a silent guest times out", a_silent_guest_times_out })

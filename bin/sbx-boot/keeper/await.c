@@ -1,9 +1,9 @@
-/* Waiting for a guest that is slow to start. */
+/* Waiting for a guest. */
 #include <poll.h>
 #include <sys/socket.h>
 
 #include "base/units.h"
-#include "sbx-boot/keeper/keeper.h"
+#include "sbx-boot/keeper/internal.h"
 #include "wire/message.h"
 
 enum { BOOT_MS = 120000 };
@@ -26,6 +26,8 @@ sbx_await_fd(const int unwanted[3], int fd, int64_t deadline, struct sbx_error *
 		{ unwanted[2], POLLIN, 0 } };
 	int ready;
 
+	/* A resume gets it no sooner, as a jail cannot be cloned beside a thread. */
+	sbx_keeper_stand_in();
 	while ((ready = poll(fds, SBX_COUNT(fds), sbx_poll_timeout(deadline))) == -1)
 		continue;
 	if (ready > 0 && fds[0].revents == 0)

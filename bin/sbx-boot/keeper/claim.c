@@ -20,18 +20,26 @@ sbx_machine_dial(struct sbx_machine *m, char role, struct sbx_error *e)
 	return send(fd, &role, 1, MSG_NOSIGNAL) == 1 ? sbx_take_fd(&fd) : sbx_wire_lost(e, errno);
 }
 
-static json_object *
-ask(struct sbx_machine *m, json_object *request, struct sbx_error *e)
+json_object *
+sbx_machine_ask(struct sbx_machine *m, json_object *request, int *agent, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int fd = sbx_machine_dial(m, SBX_ROLE_KEEPER, e);
+	int64_t deadline = sbx_now() + SBX_REPLY_MS;
 
-	return fd == -1 ? NULL : sbx_call(fd, request, NULL, e);
+	while ((*agent = sbx_machine_dial(m, SBX_ROLE_KEEPER, e)) == -1)
+		if (e->code != SBX_LIMIT || sbx_now() >= deadline ||
+		    sbx_await_fd(m->unwanted, -1, sbx_now() + SBX_REDIAL_MS, e) == -1)
+			return NULL;
+	if (sbx_request_send(*agent, request, deadline, e) == -1 ||
+	    sbx_await_fd(m->unwanted, *agent, deadline, e) == -1)
+		return NULL;
+	return sbx_agent_reply_read(*agent, deadline, NULL, e);
 }
 
 int
 sbx_machine_call(struct sbx_machine *m, json_object *request, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *reply = ask(m, request, e);
+	SBX_AUTOCLOSE int agent = -1;
+	SBX_AUTOPUT json_object *reply = sbx_machine_ask(m, request, &agent, e);
 
 	return reply != NULL ? 0 : -1;
 }
@@ -151,12 +159,13 @@ sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e)
 		keep_config(k, m->config);
 	sbx_json_copy(request, k->settings, "config");
 
-	SBX_AUTOPUT json_object *reply = ask(m, request, e);
+	SBX_AUTOCLOSE int agent = -1;
+	SBX_AUTOPUT json_object *reply = sbx_machine_ask(m, request, &agent, e);
 	if (reply == NULL || (m->provider->own_kernel && lagged(request) && sbx_machine_catch_up(m, e) == -1))
 		return -1;
 	if (sbx_json_bool(reply, "hook") && run_hook(m, e) == -1)
 		return -1;
-	if (m->provider->own_kernel && k->pool[0] != '\0')
+	if (m->provider->own_kernel && k->state == SBX_KEEPER_POOLED)
 		warm_up(m);
 	return 0;
 }

@@ -11,7 +11,7 @@ set_environment(struct sbx_keeper *k, json_object *given, struct sbx_error *e)
 	SBX_AUTOPUT json_object *request = sbx_request_new("environment");
 	SBX_AUTOLIST struct sbx_list env = { 0 }, added = { 0 };
 
-	if (k->paused)
+	if (sbx_keeper_is_paused(k))
 		return sbx_refuse(e, SBX_DENIED, SBX_IS_PAUSED);
 	if (sbx_json_words(k->settings, "env", &env, e) == -1 ||
 	    sbx_json_words(given, "env", &added, e) == -1)
@@ -94,6 +94,5 @@ sbx_keeper_configure(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error
 
 	if (sbx_keeper_store(k, result == 0 ? e : &later) == -1 || result == -1)
 		return -1;
-	sbx_keeper_reply_state(k, v->client, true);
-	return 0;
+	return sbx_keeper_reply_state(k, v, true);
 }

@@ -70,8 +70,8 @@ static int
 open_entrance(struct sbx_machine *m, json_object *state, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new("listen");
-	SBX_AUTOCLOSE int agent = sbx_machine_dial(m, SBX_ROLE_KEEPER, e);
-	SBX_AUTOPUT json_object *reply = agent != -1 ? sbx_call(agent, request, NULL, e) : NULL;
+	SBX_AUTOCLOSE int agent = -1;
+	SBX_AUTOPUT json_object *reply = sbx_machine_ask(m, request, &agent, e);
 	struct sbx_error obstacle;
 
 	if (reply == NULL)
@@ -126,7 +126,7 @@ enforce(struct sbx_keeper *k, json_object *policy, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *order = sbx_json_object();
 
-	if (k->paused && k->proxy.pid == 0) {
+	if (sbx_keeper_is_paused(k) && k->proxy.pid == 0) {
 		note_state(k, "on");
 		return 0;
 	}
@@ -218,14 +218,13 @@ sbx_keeper_cut_off(struct sbx_keeper *k)
 	forget_policy(k);
 	/* The agent would notice by itself, but perhaps after the next command has got the proxy's variables.
 	 */
-	if (was_on && !k->paused)
+	if (was_on && !sbx_keeper_is_paused(k))
 		sbx_machine_call(&k->machine, request, &ignored);
 }
 
 int
 sbx_keeper_egress(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *reply = sbx_json_object();
 	json_object *policy = sbx_json_get(v->request, "policy");
 	bool off = sbx_json_bool(v->request, "off");
 	struct sbx_error later;
@@ -238,8 +237,7 @@ sbx_keeper_egress(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e
 	}
 	if ((off || policy != NULL) && sbx_keeper_store(k, e) == -1)
 		return -1;
-	sbx_json_copy(reply, k->machine.record, "egress");
-	sbx_json_set(reply, "policy", sbx_keeper_policy(k, &later));
-	sbx_reply(v->client, reply);
+	sbx_json_copy(v->reply, k->machine.record, "egress");
+	sbx_json_set(v->reply, "policy", sbx_keeper_policy(k, &later));
 	return 0;
 }

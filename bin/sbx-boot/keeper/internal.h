@@ -9,34 +9,57 @@ struct sbx_keeper_proxy {
 	int orders, dials;
 };
 
+enum sbx_keeper_state {
+	SBX_KEEPER_RUNNING,
+	SBX_KEEPER_POOLED,  /* it waits to be taken */
+	SBX_KEEPER_PAUSED,  /* in memory */
+	SBX_KEEPER_DORMANT, /* paused on disk, where it outlives this keeper */
+};
+
 struct sbx_keeper {
 	struct sbx_machine machine;
 	const struct sbx_keeper_start *start;
+	enum sbx_keeper_state state;
 	json_object *settings; /* its own copy, as the arguments are wiped */
 	char token_hash[SBX_HASH_SIZE];
-	int launcher, owner, signals;
+	int owner, signals;
 	int timer;	     /* fires at the end of the TTL */
+	int64_t ttl_left;    /* unless it is running */
 	int listener;	     /* the socket in the sandbox's directory */
 	int shared_listener; /* the socket for other users, or -1 */
-	int stopper;	     /* the client whose "stop" awaits its answer, or -1 */
+	bool shared;	     /* it has one whenever it is not dormant */
 	struct sbx_keeper_proxy proxy;
-	bool early; /* it wants that as soon as the workload is dead */
-	bool paused, shared;
-	bool dormant;		  /* it is stored, and outlives this keeper */
-	bool leaving;		  /* a dormant one has had its request */
-	char pool[SBX_NAME_SIZE]; /* until it is taken */
-	int64_t ttl_left;	  /* while paused or pooled */
 };
 
-/* A request, as it arrived. */
+static inline bool
+sbx_keeper_is_paused(const struct sbx_keeper *k)
+{
+	return k->state == SBX_KEEPER_PAUSED || k->state == SBX_KEEPER_DORMANT;
+}
+
+/* A request, and what comes of it. */
 struct sbx_visit {
-	int client; /* a handler may take over either */
-	int passed;
 	json_object *request;
+	int passed;	    /* came with it. A handler may take it over. */
+	json_object *reply; /* for the handler to fill */
+	int returned;	    /* goes with that, or is -1 */
+	bool holds;	    /* the sandbox now ends unless the client keeps it, as a launcher does */
 };
 
-/* Each answers the client itself, unless it fails. */
 typedef int sbx_keeper_handler(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e);
+
+/* When an operation can be performed, and what goes on meanwhile. */
+enum {
+	SBX_OP_POOLED = 1,  /* a pool's member takes it too */
+	SBX_OP_SLOW = 2,    /* the loop goes on beside it, and other operations wait for their turn */
+	SBX_OP_FREEZES = 4, /* and so do new connections */
+};
+
+struct sbx_keeper_operation {
+	const char *name;
+	sbx_keeper_handler *run;
+	int flags;
+};
 
 /* keeper.c */
 /* Makes the sandbox end ms from now, or never if that is 0. While paused or pooled, the time stands still. */
@@ -45,23 +68,40 @@ void sbx_keeper_set_ttl(struct sbx_keeper *k, int64_t ms);
 int64_t sbx_keeper_time_left(const struct sbx_keeper *k);
 /* Reads a request's duration, and leaves *ms as it is if there is none. */
 int sbx_keeper_duration(json_object *request, const char *key, int64_t *ms, struct sbx_error *e);
+/* Sets the state, in the record too, and lets the TTL run or stand still as that requires. */
+void sbx_keeper_set_state(struct sbx_keeper *k, enum sbx_keeper_state state);
 int sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e);
-/* Sends the launcher the record, and if connect is set a connection to the agent, if one can be had. */
-void sbx_keeper_hand_over(struct sbx_keeper *k, bool connect);
 void sbx_keeper_retitle(const struct sbx_keeper *k);
 /* Ends the sandbox's processes, and takes no more clients. */
 void sbx_keeper_halt(struct sbx_keeper *k);
 
 /* claim.c */
-/* Returns a connection to the agent on which role has been announced. */
+#define SBX_REDIAL_MS 10
+/* Returns a connection to the agent on which role has been announced. SBX_LIMIT means: try later. */
 int sbx_machine_dial(struct sbx_machine *m, char role, struct sbx_error *e);
+/* Makes a request as the keeper, and returns the reply. Stores the connection, for the caller to close. */
+json_object *sbx_machine_ask(struct sbx_machine *m, json_object *request, int *agent, struct sbx_error *e);
 int sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e);
 
-/* serve.c: serves clients until the sandbox must end, or is dormant. */
-void sbx_keeper_serve(struct sbx_keeper *k);
+/* serve.c */
+/* A "stop" that awaits its answer. */
+struct sbx_stopper {
+	int fd;	    /* or -1 */
+	bool early; /* it wants that as soon as the workload is dead */
+};
+/* Gives the launcher the record, and serves clients until the sandbox must end, or is dormant. */
+struct sbx_stopper sbx_keeper_serve(struct sbx_keeper *k);
+/* If an operation is under way, these start and end the thread that runs the loop beside it. */
+void sbx_keeper_stand_in(void);
+void sbx_keeper_stand_down(void);
 
 /* requests.c */
-void sbx_keeper_answer(struct sbx_keeper *k, struct sbx_visit *v, const struct sbx_buf *line);
+/* Returns the request's operation, if the client may ask for it. That of "stop" has no handler. */
+const struct sbx_keeper_operation *sbx_keeper_authorize(const struct sbx_keeper *k, int client,
+    json_object *request, struct sbx_error *e);
+sbx_keeper_handler sbx_keeper_connect;
+/* Replies with the record, and if connect is set a connection to the agent, if one can be had. */
+void sbx_keeper_hand_over(struct sbx_keeper *k, struct sbx_visit *v, bool connect);
 /* Opens the socket for other users, and stores its path. */
 int sbx_keeper_share(struct sbx_keeper *k, struct sbx_buf *path, struct sbx_error *e);
 
@@ -80,7 +120,7 @@ void sbx_keeper_attend_proxy(struct sbx_keeper *k);
 /* pause.c, take.c and configure.c */
 sbx_keeper_handler sbx_keeper_pause, sbx_keeper_resume, sbx_keeper_save, sbx_keeper_take,
     sbx_keeper_configure;
-/* At the end of the TTL. Returns whether the sandbox was paused, and so stays. */
-bool sbx_keeper_auto_pause(struct sbx_keeper *k);
-/* Tells the client the sandbox's state and end. */
-void sbx_keeper_reply_state(const struct sbx_keeper *k, int client, bool changed);
+/* At the end of the TTL, for a record with "auto_pause_ms". */
+int sbx_keeper_auto_pause(struct sbx_keeper *k);
+/* Replies with the sandbox's state and end, and returns 0. */
+int sbx_keeper_reply_state(const struct sbx_keeper *k, struct sbx_visit *v, bool changed);

@@ -1,5 +1,6 @@
 /* A keeper's life: detach, start the sandbox, claim it, serve, and remove it. */
 #include <bsd/string.h>
+#include <bsd/unistd.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -24,10 +25,13 @@
 #include "wire/message.h"
 #include "wire/unix.h"
 
+/* For itself, a start, a save and a few clients. */
+enum { MIN_FILES = 64 };
+
 void
 sbx_keeper_set_ttl(struct sbx_keeper *k, int64_t ms)
 {
-	int64_t running = k->paused || k->pool[0] != '\0' ? 0 : ms;
+	int64_t running = k->state == SBX_KEEPER_RUNNING ? ms : 0;
 	struct itimerspec when = { .it_value = { running / 1000, running % 1000 * 1000000 } };
 
 	k->ttl_left = ms;
@@ -43,9 +47,19 @@ sbx_keeper_time_left(const struct sbx_keeper *k)
 {
 	struct itimerspec left = { 0 };
 
-	if (k->paused || k->ttl_left == 0 || timerfd_gettime(k->timer, &left) == -1)
+	if (k->state != SBX_KEEPER_RUNNING || k->ttl_left == 0 || timerfd_gettime(k->timer, &left) == -1)
 		return k->ttl_left;
 	return left.it_value.tv_sec * 1000 + left.it_value.tv_nsec / 1000000 + 1;
+}
+
+void
+sbx_keeper_set_state(struct sbx_keeper *k, enum sbx_keeper_state state)
+{
+	int64_t left = sbx_keeper_time_left(k);
+
+	k->state = state;
+	sbx_keeper_set_ttl(k, left);
+	sbx_json_set_str(k->machine.record, "state", sbx_keeper_is_paused(k) ? "paused" : "running");
 }
 
 int
@@ -81,7 +95,7 @@ int
 sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e)
 {
 	sbx_json_unset(k->machine.record, "dormant");
-	if (k->dormant && note_dormancy(k, e) == -1)
+	if (k->state == SBX_KEEPER_DORMANT && note_dormancy(k, e) == -1)
 		return -1;
 	return sbx_sandbox_store(k->machine.dir, k->machine.record, k->token_hash, e);
 }
@@ -113,10 +127,15 @@ detach(struct sbx_keeper *k, struct sbx_error *e)
 
 	if (k->start->seed != NULL)
 		k->start->seed->secrets = -1;
-	sbx_close_others((int[]){ k->launcher, k->owner, k->start->dormant, k->start->boot->snapshot.dir },
+	sbx_close_others((int[]){ k->start->launcher, k->owner, k->start->dormant,
+			     k->start->boot->snapshot.dir },
 	    4);
 	setsid();
 	forget_caller(k->start->provider);
+	if (getdtablesize() < MIN_FILES)
+		return sbx_refuse(e, SBX_LIMIT,
+		    "a sandbox needs %d open files, and the limit is %d: raise 'ulimit -n'", MIN_FILES,
+		    getdtablesize());
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	sigemptyset(&ending);
@@ -132,7 +151,7 @@ detach(struct sbx_keeper *k, struct sbx_error *e)
 	if (fchdir(home) == -1 || (k->signals = signalfd(-1, &ending, SFD_CLOEXEC)) == -1 ||
 	    (k->timer = timerfd_create(CLOCK_BOOTTIME, TFD_CLOEXEC)) == -1)
 		return sbx_fail(e, errno, "start a keeper");
-	memcpy(k->machine.unwanted, (int[]){ k->launcher, k->owner, k->signals },
+	memcpy(k->machine.unwanted, (int[]){ k->start->launcher, k->owner, k->signals },
 	    sizeof(k->machine.unwanted));
 	return 0;
 }
@@ -183,7 +202,7 @@ bring_up(struct sbx_keeper *k, struct sbx_error *e)
 	sbx_token_derive_hash(k->start->seed->text, m->id, k->token_hash);
 	sbx_seed_release(k->start->seed);
 	m->record = new_record(m, boot, k->start->isolation);
-	strlcpy(k->pool, pool != NULL ? pool : "", sizeof(k->pool));
+	k->state = pool != NULL ? SBX_KEEPER_POOLED : SBX_KEEPER_RUNNING;
 
 	if (name != NULL &&
 	    (sbx_leftover_note(m->dir, "name", name, e) == -1 || sbx_name_reserve(name, m->id, e) == -1))
@@ -212,7 +231,7 @@ look_after(struct sbx_keeper *k, struct sbx_error *e)
 	json_object *dormant = sbx_json_get(k->start->stored, "dormant");
 	const char *hash = sbx_json_str(k->start->stored, "token_hash");
 
-	k->paused = k->dormant = true;
+	k->state = SBX_KEEPER_DORMANT;
 	k->ttl_left = sbx_json_int(dormant, "ttl_ms", 0);
 	k->shared = sbx_json_bool(dormant, "shared");
 	m->dir = k->start->dormant;
@@ -221,46 +240,65 @@ look_after(struct sbx_keeper *k, struct sbx_error *e)
 	strlcpy(k->token_hash, hash != NULL ? hash : "", sizeof(k->token_hash));
 	if (detach(k, e) == -1)
 		return -1;
-	m->unwanted[0] = -1;
 	return sbx_sandbox_tidy(m->dir, m->id, e) == 0 ? listen_here(k, e) : -1;
 }
 
-/* Arguments such as -e KEY=VALUE must not show in ps(1) for the life of the sandbox. */
+static void
+blank(char **words)
+{
+	for (; words != NULL && *words != NULL; words++)
+		memset(*words, ' ', strlen(*words));
+}
+
+/*
+ * Arguments such as -e KEY=VALUE must not show in ps(1) for the life of the sandbox, and the caller's
+ * variables must not stay. Those that are kept find the account's subordinate ids, and newuidmap(1).
+ */
 void
 sbx_keeper_retitle(const struct sbx_keeper *k)
 {
-	char **lists[] = { k->start->argv, environ };
-	char *title = program_invocation_name;
-	size_t room = 0;
+	static const char *const needed[] = { "USER", "LOGNAME", "PATH" };
+	SBX_AUTOLIST struct sbx_list values = { 0 };
+	int argc = 0;
 
-	/* The kernel lets a title run on from the arguments into the environment that follows them. */
-	for (char **word = lists[0]; *word != NULL; word++)
-		room += strlen(*word) + 1;
-	for (size_t i = 0; i < SBX_COUNT(lists); i++) {
-		for (char **word = lists[i]; *word != NULL; word++) {
-			size_t size = strlen(*word) + 1;
+	for (size_t i = 0; i < SBX_COUNT(needed); i++) {
+		const char *value = getenv(needed[i]);
 
-			room += *word == title + room ? size : 0;
-			explicit_bzero(*word, size);
-		}
+		sbx_list_add(&values, value != NULL ? value : "");
 	}
-	clearenv();
-	snprintf(title, room, "sbx-keeper %s", k->machine.id);
+	/* The lengths stay, as they give the title its room. */
+	blank(k->start->argv);
+	blank(environ);
+	while (k->start->argv[argc] != NULL)
+		argc++;
+	setproctitle_init(argc, k->start->argv, environ);
+	setproctitle("-sbx-keeper %s", k->machine.id);
 	prctl(PR_SET_NAME, "sbx-keeper");
+	clearenv();
+	for (size_t i = 0; i < SBX_COUNT(needed); i++)
+		setenv(needed[i], values.items[i], 1);
+}
+
+static void
+turn_away(struct sbx_keeper *k)
+{
+	unlinkat(k->machine.dir, SBX_SOCKET_FILE, 0);
+	sbx_closep(&k->listener);
+	sbx_closep(&k->shared_listener);
+	sbx_keeper_stop_proxy(k);
 }
 
 void
-sbx_keeper_hand_over(struct sbx_keeper *k, bool connect)
+sbx_keeper_halt(struct sbx_keeper *k)
 {
-	struct sbx_error e;
-	SBX_AUTOCLOSE int agent = connect ? sbx_machine_dial(&k->machine, SBX_ROLE_CLIENT, &e) : -1;
-
-	sbx_message_send(k->launcher, k->machine.record, agent, &e);
+	turn_away(k);
+	if (k->machine.provider != NULL)
+		k->machine.provider->halt(&k->machine);
 }
 
-/* Nothing that a user can see is left. The lock keeps gc away from the rest. */
+/* Leaves nothing that a user can see. The lock keeps gc away from the rest. */
 static void
-answer_early(struct sbx_keeper *k)
+answer_early(struct sbx_keeper *k, struct sbx_stopper *stopper)
 {
 	const char *name = sbx_json_str(k->machine.record, "name");
 
@@ -268,41 +306,29 @@ answer_early(struct sbx_keeper *k)
 	unlinkat(k->machine.dir, SBX_RECORD_FILE, 0);
 	if (name != NULL)
 		sbx_name_release(name, k->machine.id);
-	sbx_reply(k->stopper, NULL);
-	sbx_closep(&k->stopper);
-}
-
-void
-sbx_keeper_halt(struct sbx_keeper *k)
-{
-	struct sbx_machine *m = &k->machine;
-	bool early = k->early && !k->dormant;
-
-	unlinkat(m->dir, SBX_SOCKET_FILE, 0);
-	sbx_closep(&k->listener);
-	sbx_closep(&k->shared_listener);
-	sbx_keeper_stop_proxy(k);
-	if (early && m->provider->kill_workload != NULL) {
-		m->provider->kill_workload(m);
-		answer_early(k);
-	}
-	if (m->provider != NULL)
-		m->provider->halt(m);
-	if (early && k->stopper != -1)
-		answer_early(k);
+	sbx_reply(stopper->fd, NULL);
+	sbx_closep(&stopper->fd);
 }
 
 static int
-tear_down(struct sbx_keeper *k, struct sbx_error *e)
+tear_down(struct sbx_keeper *k, struct sbx_stopper *stopper, struct sbx_error *e)
 {
 	struct sbx_machine *m = &k->machine;
+	bool dormant = k->state == SBX_KEEPER_DORMANT, early = stopper->early && !dormant;
 
 	if (m->dir == -1)
 		return 0;
+	if (early && m->provider->kill_workload != NULL) {
+		turn_away(k);
+		m->provider->kill_workload(m);
+		answer_early(k, stopper);
+	}
 	sbx_keeper_halt(k);
 	sbx_snapshot_close(&k->start->boot->snapshot);
 	sbx_image_release();
-	if (k->dormant && k->stopper == -1)
+	if (early && stopper->fd != -1)
+		answer_early(k, stopper);
+	if (dormant && stopper->fd == -1)
 		return sbx_sandbox_tidy(m->dir, m->id, e);
 	return sbx_sandbox_remove(m->dir, m->id, m->userns, e);
 }
@@ -314,32 +340,30 @@ live(const struct sbx_keeper_start *start)
 		.machine = { .dir = -1, .ended = -1, .userns = -1, .provider = start->provider },
 		.start = start,
 		.settings = sbx_spec_select(start->boot->spec, SBX_INHERITED, 0),
-		.launcher = start->launcher,
 		.owner = start->owner,
 		.listener = -1,
 		.shared_listener = -1,
-		.stopper = -1,
-		.proxy = { 0, -1, -1 }
+		.proxy = { .orders = -1, .dials = -1 }
 	};
+	struct sbx_stopper stopper = { .fd = -1 };
 	struct sbx_error e, later;
 
 	if ((start->dormant != -1 ? look_after(&k, &e) : bring_up(&k, &e)) == -1) {
-		tear_down(&k, &later);
+		tear_down(&k, &stopper, &later);
 		sbx_ended_explain(k.machine.id, &e);
-		sbx_reply_error(k.launcher, &e);
+		sbx_reply_error(start->launcher, &e);
 		_exit(1);
 	}
-	sbx_keeper_hand_over(&k, start->connect);
-	if (!k.dormant)
-		sbx_keeper_retitle(&k);
-	sbx_keeper_serve(&k);
+	/* From here on, the loop watches the launcher. */
+	k.machine.unwanted[0] = -1;
+	stopper = sbx_keeper_serve(&k);
 
-	int result = tear_down(&k, &e);
-	if (k.stopper != -1 && result == -1)
-		sbx_reply_error(k.stopper, &e);
-	else if (k.stopper != -1)
-		sbx_reply(k.stopper, NULL);
-	sbx_closep(&k.stopper);
+	int result = tear_down(&k, &stopper, &e);
+	if (stopper.fd != -1 && result == -1)
+		sbx_reply_error(stopper.fd, &e);
+	else if (stopper.fd != -1)
+		sbx_reply(stopper.fd, NULL);
+	sbx_closep(&stopper.fd);
 	sbx_image_collect_used();
 	_exit(result == -1);
 }

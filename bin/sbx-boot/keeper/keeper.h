@@ -13,7 +13,8 @@ struct sbx_machine {
 	json_object *config; /* start sets this to its image's, unless it starts from a snapshot */
 	int ended;	     /* start sets this to a descriptor that is readable once the guest is gone */
 	int userns;	     /* and this, if files in dir belong to a user namespace */
-	int unwanted[3];     /* a slow start gives up once one of these, which may be -1, is readable */
+	int unwanted[3]; /* a wait for the guest is given up once one of these, which may be -1, is readable
+			  */
 	const struct sbx_provider *provider;
 };
 
@@ -49,6 +50,11 @@ struct sbx_provider {
 	bool (*installed)(void);
 	/* Returns once the workload is dead, and leaves the rest to halt. NULL if halt is as quick. */
 	void (*kill_workload)(struct sbx_machine *m);
+	/*
+	 * Kills the guest, so that whichever of the above waits for it fails. This and dial can be called
+	 * from another thread meanwhile. halt still follows.
+	 */
+	void (*interrupt)(void);
 	bool own_kernel; /* so its snapshots hold memory, and a pause stores it */
 	bool own_images; /* it can also start images that sbx does not have, but not the host's */
 };

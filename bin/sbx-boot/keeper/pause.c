@@ -1,7 +1,4 @@
 /* Pausing and saving, which for a virtual machine are much the same. */
-#include <stdio.h>
-#include <sys/stat.h>
-
 #include "base/io.h"
 #include "base/remove.h"
 #include "base/sparse.h"
@@ -10,26 +7,14 @@
 #include "sbx-boot/keeper/internal.h"
 #include "state/ended.h"
 #include "state/home.h"
-#include "wire/message.h"
 
-void
-sbx_keeper_reply_state(const struct sbx_keeper *k, int client, bool changed)
+int
+sbx_keeper_reply_state(const struct sbx_keeper *k, struct sbx_visit *v, bool changed)
 {
-	SBX_AUTOPUT json_object *reply = sbx_json_object();
-
-	sbx_json_copy(reply, k->machine.record, "state");
-	sbx_json_copy(reply, k->machine.record, "expires");
-	sbx_json_set_bool(reply, "changed", changed);
-	sbx_reply(client, reply);
-}
-
-static void
-note_paused(struct sbx_keeper *k, bool paused)
-{
-	k->ttl_left = sbx_keeper_time_left(k);
-	k->paused = paused;
-	sbx_keeper_set_ttl(k, k->ttl_left);
-	sbx_json_set_str(k->machine.record, "state", paused ? "paused" : "running");
+	sbx_json_copy(v->reply, k->machine.record, "state");
+	sbx_json_copy(v->reply, k->machine.record, "expires");
+	sbx_json_set_bool(v->reply, "changed", changed);
+	return 0;
 }
 
 static int
@@ -63,7 +48,7 @@ capture(struct sbx_keeper *k, struct sbx_snapshot *s, const char *kind, bool las
 		return sbx_fail(e, errno, "open the new snapshot");
 	s->meta = sbx_json_object();
 	sbx_json_set_int(s->meta, "format", SBX_FORMAT);
-	if (k->dormant)
+	if (k->state == SBX_KEEPER_DORMANT)
 		return share_saved(k, data, s->meta, e);
 	sbx_json_set_str(s->meta, "kind", kind);
 	sbx_json_set_str(s->meta, "provider", m->provider->name);
@@ -81,22 +66,19 @@ sbx_keeper_save(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
 	SBX_AUTOSNAPSHOT struct sbx_snapshot s = { .dir = sbx_take_fd(&v->passed) };
 	struct sbx_machine *m = &k->machine;
+	bool runs = k->state == SBX_KEEPER_RUNNING;
 	struct sbx_error later;
 
 	if (s.dir == -1)
 		return sbx_refuse(e, SBX_INVALID, "no directory came with the request");
-	if (!k->paused && m->provider->set_paused(m, true, e) == -1)
+	if (runs && m->provider->set_paused(m, true, e) == -1)
 		return -1;
 
 	int result = capture(k, &s, sbx_json_str(v->request, "kind"), false, e);
-	if ((!k->paused && m->provider->set_paused(m, false, result == 0 ? e : &later) == -1) ||
-	    result == -1 || sbx_publish(s.dir, SBX_SNAPSHOT_FILE, sbx_json_text(s.meta, NULL), 0, e) == -1)
+	if ((runs && m->provider->set_paused(m, false, result == 0 ? e : &later) == -1) || result == -1 ||
+	    sbx_publish(s.dir, SBX_SNAPSHOT_FILE, sbx_json_text(s.meta, NULL), 0, e) == -1)
 		return -1;
-	sbx_snapshot_close(&s);
-
-	SBX_AUTOPUT json_object *reply = sbx_json_object();
-	sbx_json_set(reply, "policy", sbx_keeper_policy(k, &later));
-	sbx_reply(v->client, reply);
+	sbx_json_set(v->reply, "policy", sbx_keeper_policy(k, &later));
 	return 0;
 }
 
@@ -123,7 +105,7 @@ store_machine(struct sbx_keeper *k, struct sbx_error *e)
 		return -1;
 	sync_entries("sandboxes");
 	sync_entries("names");
-	k->dormant = true;
+	sbx_keeper_set_state(k, SBX_KEEPER_DORMANT);
 	return sbx_keeper_store(k, e);
 }
 
@@ -134,15 +116,15 @@ become_dormant(struct sbx_keeper *k, struct sbx_error *e)
 	struct sbx_error later;
 
 	if (store_machine(k, e) == 0) {
+		sbx_keeper_stand_down();
 		sbx_keeper_halt(k);
 		sbx_snapshot_close(&k->start->boot->snapshot);
 		sbx_sandbox_tidy(m->dir, m->id, &later);
 		return 0;
 	}
-	k->dormant = false;
 	sbx_remove_tree(m->dir, SBX_SAVED_DIR, 0, &later);
 	m->provider->set_paused(m, false, &later);
-	note_paused(k, false);
+	sbx_keeper_set_state(k, SBX_KEEPER_RUNNING);
 	sbx_keeper_resume_proxy(k);
 	sbx_keeper_store(k, &later);
 	return sbx_refuse(e, e->code, "%s; the sandbox was not paused", e->msg);
@@ -152,14 +134,15 @@ become_dormant(struct sbx_keeper *k, struct sbx_error *e)
 static int
 store_or_revert(struct sbx_keeper *k, struct sbx_error *e)
 {
+	bool paused = k->state == SBX_KEEPER_PAUSED;
 	struct sbx_error later;
 
 	if (sbx_keeper_store(k, e) == 0)
 		return 0;
-	if (k->machine.provider->set_paused(&k->machine, !k->paused, &later) == -1)
+	if (k->machine.provider->set_paused(&k->machine, !paused, &later) == -1)
 		return -1;
-	note_paused(k, !k->paused);
-	return sbx_refuse(e, e->code, "%s; the sandbox was not %s", e->msg, k->paused ? "resumed" : "paused");
+	sbx_keeper_set_state(k, paused ? SBX_KEEPER_RUNNING : SBX_KEEPER_PAUSED);
+	return sbx_refuse(e, e->code, "%s; the sandbox was not %s", e->msg, paused ? "paused" : "resumed");
 }
 
 static int
@@ -169,7 +152,7 @@ pause_now(struct sbx_keeper *k, struct sbx_error *e)
 
 	if (m->provider->set_paused(m, true, e) == -1)
 		return -1;
-	note_paused(k, true);
+	sbx_keeper_set_state(k, SBX_KEEPER_PAUSED);
 	if (!m->provider->own_kernel)
 		return store_or_revert(k, e);
 	sbx_keeper_stop_proxy(k);
@@ -179,36 +162,34 @@ pause_now(struct sbx_keeper *k, struct sbx_error *e)
 int
 sbx_keeper_pause(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
-	bool ran = !k->paused;
+	bool ran = k->state == SBX_KEEPER_RUNNING;
 
-	if (ran && pause_now(k, e) == -1)
-		return -1;
-	sbx_keeper_reply_state(k, v->client, ran);
-	return 0;
+	return ran && pause_now(k, e) == -1 ? -1 : sbx_keeper_reply_state(k, v, ran);
 }
 
-bool
+int
 sbx_keeper_auto_pause(struct sbx_keeper *k)
 {
-	int64_t renewal = sbx_json_int(k->machine.record, "auto_pause_ms", 0);
 	struct sbx_error e;
 
-	if (renewal <= 0)
-		return false;
-	sbx_keeper_set_ttl(k, renewal);
-	mknodat(k->machine.dir, SBX_BUSY_FILE, S_IFREG | 0600, 0);
+	sbx_keeper_set_ttl(k, sbx_json_int(k->machine.record, "auto_pause_ms", 0));
+	if (pause_now(k, &e) == 0)
+		return 0;
+	sbx_ended_note(k->machine.id, e.msg);
+	return -1;
+}
 
-	int result = pause_now(k, &e);
-	unlinkat(k->machine.dir, SBX_BUSY_FILE, 0);
-	if (result == -1)
-		sbx_ended_note(k->machine.id, e.msg);
-	k->leaving = k->dormant;
-	return result == 0;
+static void
+run_on(struct sbx_keeper *k, int64_t ttl_ms)
+{
+	k->ttl_left = ttl_ms;
+	sbx_keeper_set_state(k, SBX_KEEPER_RUNNING);
+	sbx_keeper_resume_proxy(k);
 }
 
 /* The machine runs on a copy of its disk, so the saved state stays whole until the record says it runs. */
 static int
-revive(struct sbx_keeper *k, int64_t ms, struct sbx_error *e)
+revive(struct sbx_keeper *k, int64_t ttl_ms, struct sbx_error *e)
 {
 	struct sbx_machine *m = &k->machine;
 	SBX_AUTOBUF struct sbx_buf path = { 0 };
@@ -221,15 +202,13 @@ revive(struct sbx_keeper *k, int64_t ms, struct sbx_error *e)
 	if (m->provider->start(m, k->start->boot, e) == -1 || sbx_machine_catch_up(m, e) == -1 ||
 	    (k->shared && sbx_keeper_share(k, &path, e) == -1))
 		return -1;
-	k->ttl_left = ms;
-	note_paused(k, false);
-	sbx_keeper_resume_proxy(k);
-	k->dormant = false;
+	run_on(k, ttl_ms);
 	if (sbx_keeper_store(k, e) == -1) {
-		k->dormant = true;
+		sbx_keeper_set_state(k, SBX_KEEPER_DORMANT);
 		return -1;
 	}
 	sbx_remove_tree(m->dir, SBX_SAVED_DIR, 0, &ignored);
+	sbx_keeper_stand_down();
 	sbx_keeper_retitle(k);
 	return 0;
 }
@@ -238,19 +217,17 @@ int
 sbx_keeper_resume(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
 	int64_t ms = k->ttl_left;
-	bool was_paused = k->paused;
+	bool was_paused = sbx_keeper_is_paused(k);
 
-	if (sbx_keeper_duration(v->request, "ms", &ms, e) == -1 || (k->dormant && revive(k, ms, e) == -1))
+	if (sbx_keeper_duration(v->request, "ms", &ms, e) == -1 ||
+	    (k->state == SBX_KEEPER_DORMANT && revive(k, ms, e) == -1))
 		return -1;
-	if (k->paused) {
+	if (k->state == SBX_KEEPER_PAUSED) {
 		if (k->machine.provider->set_paused(&k->machine, false, e) == -1)
 			return -1;
-		k->ttl_left = ms;
-		note_paused(k, false);
-		sbx_keeper_resume_proxy(k);
+		run_on(k, ms);
 		if (store_or_revert(k, e) == -1)
 			return -1;
 	}
-	sbx_keeper_reply_state(k, v->client, was_paused);
-	return 0;
+	return sbx_keeper_reply_state(k, v, was_paused);
 }

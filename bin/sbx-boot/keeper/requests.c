@@ -1,5 +1,4 @@
 /* What a keeper can be asked, and by whom. */
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -10,34 +9,27 @@
 #include "wire/message.h"
 #include "wire/unix.h"
 
-static int
-on_connect(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+/* The loop refuses it for a sandbox that is paused. */
+int
+sbx_keeper_connect(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *reply = sbx_json_object();
-	SBX_AUTOCLOSE int agent = -1;
+	return (v->returned = sbx_machine_dial(&k->machine, SBX_ROLE_CLIENT, e)) != -1 ? 0 : -1;
+}
 
-	if (k->paused)
-		return sbx_refuse(e, SBX_DENIED, SBX_IS_PAUSED);
-	if ((agent = sbx_machine_dial(&k->machine, SBX_ROLE_CLIENT, e)) == -1)
-		return -1;
-	return sbx_message_send(v->client, reply, agent, e);
+void
+sbx_keeper_hand_over(struct sbx_keeper *k, struct sbx_visit *v, bool connect)
+{
+	struct sbx_error ignored;
+
+	sbx_json_merge(v->reply, k->machine.record);
+	if (connect)
+		sbx_keeper_connect(k, v, &ignored);
 }
 
 static int
-on_stop(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+store_and_reply(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
-	k->early = sbx_json_bool(v->request, "early");
-	k->stopper = sbx_take_fd(&v->client);
-	return 0;
-}
-
-static int
-store_and_reply(struct sbx_keeper *k, int client, struct sbx_error *e)
-{
-	if (sbx_keeper_store(k, e) == -1)
-		return -1;
-	sbx_keeper_reply_state(k, client, true);
-	return 0;
+	return sbx_keeper_store(k, e) == 0 ? sbx_keeper_reply_state(k, v, true) : -1;
 }
 
 static int
@@ -47,12 +39,10 @@ on_ttl(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 
 	if (sbx_keeper_duration(v->request, "ms", &ms, e) == -1)
 		return -1;
-	if (sbx_json_bool(v->request, "extend") && (left == 0 || (ms != 0 && ms <= left))) {
-		sbx_keeper_reply_state(k, v->client, false);
-		return 0;
-	}
+	if (sbx_json_bool(v->request, "extend") && (left == 0 || (ms != 0 && ms <= left)))
+		return sbx_keeper_reply_state(k, v, false);
 	sbx_keeper_set_ttl(k, ms);
-	return store_and_reply(k, v->client, e);
+	return store_and_reply(k, v, e);
 }
 
 static int
@@ -63,7 +53,7 @@ on_rekey(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 	if (hash == NULL || strlen(hash) != SBX_HASH_SIZE - 1)
 		return sbx_refuse(e, SBX_INVALID, "\"token_hash\" is not 128 hex digits");
 	memcpy(k->token_hash, hash, SBX_HASH_SIZE);
-	return store_and_reply(k, v->client, e);
+	return store_and_reply(k, v, e);
 }
 
 int
@@ -88,13 +78,12 @@ sbx_keeper_share(struct sbx_keeper *k, struct sbx_buf *path, struct sbx_error *e
 static int
 on_share(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *reply = sbx_json_object();
 	SBX_AUTOBUF struct sbx_buf path = { 0 };
 
-	if (sbx_keeper_share(k, &path, e) == -1 || (k->dormant && sbx_keeper_store(k, e) == -1))
+	if (sbx_keeper_share(k, &path, e) == -1 ||
+	    (k->state == SBX_KEEPER_DORMANT && sbx_keeper_store(k, e) == -1))
 		return -1;
-	sbx_json_set_str(reply, "endpoint", path.data);
-	sbx_reply(v->client, reply);
+	sbx_json_set_str(v->reply, "endpoint", path.data);
 	return 0;
 }
 
@@ -103,7 +92,7 @@ on_share(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
  * leaves no sandbox that cannot be stopped. A wrong token is refused either way.
  */
 static int
-authorize(const struct sbx_keeper *k, int client, json_object *request, struct sbx_error *e)
+check_client(const struct sbx_keeper *k, int client, json_object *request, struct sbx_error *e)
 {
 	const char *token = sbx_json_str(request, "token");
 	bool connect = sbx_json_is(request, "op", "connect");
@@ -117,66 +106,29 @@ authorize(const struct sbx_keeper *k, int client, json_object *request, struct s
 	return 0;
 }
 
-enum {
-	POOLED = 1, /* a pool's member takes it too */
-	SLOW = 2,   /* clients are told to wait for as long as it takes */
-};
-
-static const struct operation {
-	const char *name;
-	sbx_keeper_handler *run;
-	int flags;
-} operations[] = {
-	{ "connect", on_connect, 0 },
-	{ "stop", on_stop, POOLED },
+static const struct sbx_keeper_operation operations[] = {
+	{ "connect", sbx_keeper_connect, 0 },
+	{ "stop", NULL, SBX_OP_POOLED },
 	{ "ttl", on_ttl, 0 },
-	{ "pause", sbx_keeper_pause, SLOW },
-	{ "resume", sbx_keeper_resume, SLOW },
-	{ "save", sbx_keeper_save, SLOW },
-	{ "take", sbx_keeper_take, POOLED },
-	{ "rekey", on_rekey, POOLED },
+	{ "pause", sbx_keeper_pause, SBX_OP_SLOW | SBX_OP_FREEZES },
+	{ "resume", sbx_keeper_resume, SBX_OP_SLOW | SBX_OP_FREEZES },
+	{ "save", sbx_keeper_save, SBX_OP_SLOW | SBX_OP_FREEZES },
+	{ "take", sbx_keeper_take, SBX_OP_POOLED },
+	{ "rekey", on_rekey, SBX_OP_POOLED },
 	{ "share", on_share, 0 },
-	{ "egress", sbx_keeper_egress, SLOW },
-	{ "configure", sbx_keeper_configure, SLOW },
+	{ "egress", sbx_keeper_egress, SBX_OP_SLOW },
+	{ "configure", sbx_keeper_configure, SBX_OP_SLOW },
 };
 
-static int
-perform(struct sbx_keeper *k, const struct operation *op, struct sbx_visit *v, struct sbx_error *e)
+const struct sbx_keeper_operation *
+sbx_keeper_authorize(const struct sbx_keeper *k, int client, json_object *request, struct sbx_error *e)
 {
-	if (k->pool[0] != '\0' && !(op->flags & POOLED))
-		return sbx_refuse(e, SBX_DENIED, "the sandbox is in a pool: run 'sbx-pool take %s'", k->pool);
-	if (op->flags & SLOW)
-		mknodat(k->machine.dir, SBX_BUSY_FILE, S_IFREG | 0600, 0);
-
-	int result = op->run(k, v, e);
-	if (op->flags & SLOW)
-		unlinkat(k->machine.dir, SBX_BUSY_FILE, 0);
-	return result;
-}
-
-static int
-dispatch(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
-{
-	if (v->request == NULL || authorize(k, v->client, v->request, e) == -1)
-		return -1;
+	if (check_client(k, client, request, e) == -1)
+		return NULL;
 	for (size_t i = 0; i < SBX_COUNT(operations); i++)
-		if (sbx_json_is(v->request, "op", operations[i].name))
-			return perform(k, &operations[i], v, e);
-	return sbx_refuse(e, SBX_UNSUPPORTED, "the keeper has no operation \"%.32s\"",
-	    sbx_json_str(v->request, "op"));
-}
-
-void
-sbx_keeper_answer(struct sbx_keeper *k, struct sbx_visit *v, const struct sbx_buf *line)
-{
-	struct sbx_error e;
-
-	v->request = sbx_request_parse(line->data, line->len, &e);
-
-	/* Whoever woke the keeper is not after a connection. */
-	bool lifecycle = !sbx_json_is(v->request, "op", "connect");
-	if (dispatch(k, v, &e) == -1)
-		sbx_reply_error(v->client, &e);
-	k->leaving = k->dormant && lifecycle;
-	sbx_json_putp(&v->request);
+		if (sbx_json_is(request, "op", operations[i].name))
+			return &operations[i];
+	sbx_error_set(e, SBX_UNSUPPORTED, "the keeper has no operation \"%.32s\"",
+	    sbx_json_str(request, "op"));
+	return NULL;
 }

@@ -1,150 +1,316 @@
-/* The keeper's event loop. Only its owner can make it wait, by having it save the sandbox. */
-#include <poll.h>
-#include <sys/socket.h>
+/*
+ * The keeper's event loop. Operations are performed one at a time, by the main thread, which must be the
+ * parent of the sandbox's processes. While one may wait for the guest, a second thread runs the loop in its
+ * place: it passes out connections, queues other requests, and kills the guest if the sandbox must end.
+ * That thread reads nothing of the keeper that such an operation changes.
+ */
+#include <pthread.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
 
 #include "base/io.h"
 #include "base/units.h"
 #include "sbx-boot/keeper/internal.h"
 #include "wire/message.h"
+#include "wire/server.h"
 
-/* Other users get slots of their own, so that they cannot lock the owner out. */
-enum { SLOTS = 32, PATIENCE_MS = 10000 };
 /* The owner's requests can carry labels. */
-enum { MAX_LINE = 4096, MAX_OWNERS_LINE = 2 << 20 };
-enum { GUEST, OWNER, TIMER, SIGNALS, LAUNCHER, PROXY, LISTENERS, CLIENTS = LISTENERS + 2 };
+enum { MAX_LINE = 4096, MAX_OWNERS_LINE = 2 << 20, MAX_READING = 32, MAX_CLIENTS = 1024 };
+/* How long a dormant sandbox's keeper waits for whoever woke it. */
+enum { UNASKED_MS = 10000 };
+/* During an operation, CALLER is the main thread's call to the other, and else the proxy's. */
+enum { OWNER, SIGNALS, TIMER, GUEST, CALLER, WATCHED };
 
-struct client {
-	int fd, passed;
-	bool local; /* it came by the socket that only the owner can reach */
-	int64_t deadline;
-	struct sbx_buf line;
-};
+static struct {
+	struct sbx_keeper *keeper;
+	struct sbx_server server;
+	struct pollfd fds[WATCHED];
+	enum sbx_keeper_state state; /* as it was before the operation */
+	bool ttl_pauses;
+	int64_t look_again; /* at the clients that wait */
+	int64_t leave_at;   /* for as long as it is dormant */
+	bool ending;
+	struct sbx_stopper stopper;
+
+	const struct sbx_keeper_operation *current;
+	pthread_t stand_in;
+	int recall; /* an eventfd that ends that thread, or -1 if there is none */
+} loop = { .look_again = SBX_NEVER, .stopper.fd = -1, .recall = -1 };
+
+static void turn(void);
 
 static void
-drop(struct client *c)
+look_at_keeper(void)
 {
-	sbx_closep(&c->fd);
-	sbx_closep(&c->passed);
-	sbx_buf_free(&c->line);
+	const struct sbx_keeper *k = loop.keeper;
+
+	loop.state = k->state;
+	loop.ttl_pauses = sbx_json_int(k->machine.record, "auto_pause_ms", 0) > 0;
+	loop.server.sockets[0].fd = k->listener;
+	loop.server.sockets[1].fd = k->shared_listener;
+	loop.fds[OWNER].fd = k->owner;
+	loop.fds[SIGNALS].fd = k->signals;
+	loop.fds[TIMER].fd = k->timer;
+	loop.fds[GUEST].fd = k->state != SBX_KEEPER_DORMANT ? k->machine.ended : -1;
+	loop.fds[CALLER].fd = k->proxy.dials;
 }
 
-static void
-hear(struct sbx_keeper *k, struct client *c)
+static void *
+stand_in(void *arg)
 {
-	struct sbx_error e;
-	int whole = sbx_line_poll(c->fd, &c->line, c->local ? MAX_OWNERS_LINE : MAX_LINE,
-	    c->local ? &c->passed : NULL, &e);
-
-	if (whole == 0 && sbx_now() < c->deadline)
-		return;
-
-	struct sbx_visit v = { sbx_take_fd(&c->fd), sbx_take_fd(&c->passed), NULL };
-	if (whole == 1)
-		sbx_keeper_answer(k, &v, &c->line);
-	else if (whole == -1)
-		sbx_reply_error(v.client, &e);
-	sbx_closep(&v.client);
-	sbx_closep(&v.passed);
-	drop(c);
-}
-
-static struct client *
-free_slot(struct client *slots)
-{
-	for (size_t i = 0; i < SLOTS; i++)
-		if (slots[i].fd == -1)
-			return &slots[i];
+	do
+		turn();
+	while (!loop.ending && loop.fds[CALLER].revents == 0);
+	if (loop.ending)
+		loop.keeper->machine.provider->interrupt();
 	return NULL;
 }
 
-static void
-admit(struct sbx_keeper *k, int listener, struct client *slots)
+/* Without a thread, the loop only waits until the operation's own deadlines. */
+void
+sbx_keeper_stand_in(void)
 {
-	struct client *c = free_slot(slots);
-
-	if (c == NULL || (c->fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) == -1)
+	if (loop.current == NULL || loop.recall != -1 || (loop.recall = eventfd(0, EFD_CLOEXEC)) == -1)
 		return;
-	c->local = listener == k->listener;
-	c->deadline = sbx_now() + PATIENCE_MS;
-	hear(k, c);
-}
-
-/* Fills fds, and returns the earliest deadline. While slots are full, callers wait in the backlog. */
-static int64_t
-watch(const struct sbx_keeper *k, struct client *clients, struct pollfd *fds)
-{
-	int64_t deadline = SBX_NEVER;
-
-	fds[GUEST].fd = k->machine.ended;
-	fds[OWNER].fd = k->owner;
-	fds[TIMER].fd = k->timer;
-	fds[SIGNALS].fd = k->signals;
-	fds[LAUNCHER].fd = k->launcher;
-	fds[PROXY].fd = k->proxy.dials;
-	fds[LISTENERS].fd = free_slot(clients) != NULL ? k->listener : -1;
-	fds[LISTENERS + 1].fd = free_slot(clients + SLOTS) != NULL ? k->shared_listener : -1;
-	for (size_t i = 0; i < 2 * (size_t)SLOTS; i++)
-		if ((fds[CLIENTS + i].fd = clients[i].fd) != -1)
-			deadline = SBX_MIN(deadline, clients[i].deadline);
-	return deadline;
-}
-
-/* Returns whether the launcher handed the record on. If it has a request instead, it becomes a client. */
-static bool
-kept(struct sbx_keeper *k, struct client *spare)
-{
-	char byte;
-
-	if (recv(k->launcher, &byte, 1, MSG_PEEK) != 1)
-		return false;
-	if (byte != '\n' && spare != NULL) {
-		spare->fd = sbx_take_fd(&k->launcher);
-		spare->local = true;
-		spare->deadline = sbx_now() + PATIENCE_MS;
-	}
-	sbx_closep(&k->launcher);
-	return true;
-}
-
-static bool
-stays(const struct sbx_keeper *k)
-{
-	return k->stopper == -1 && !k->leaving;
+	look_at_keeper();
+	loop.fds[GUEST].fd = -1;
+	loop.fds[CALLER].fd = loop.recall;
+	if (loop.ttl_pauses)
+		loop.fds[TIMER].fd = -1;
+	if (pthread_create(&loop.stand_in, NULL, stand_in, NULL) != 0)
+		sbx_closep(&loop.recall);
 }
 
 void
+sbx_keeper_stand_down(void)
+{
+	if (loop.recall == -1)
+		return;
+	eventfd_write(loop.recall, 1);
+	pthread_join(loop.stand_in, NULL);
+	sbx_closep(&loop.recall);
+	loop.look_again = 0;
+}
+
+/* While the file is there, clients wait for as long as it takes. */
+static void
+begin(const struct sbx_keeper_operation *op)
+{
+	loop.current = op;
+	if (!(op->flags & SBX_OP_SLOW))
+		return;
+	mknodat(loop.keeper->machine.dir, SBX_BUSY_FILE, S_IFREG | 0600, 0);
+	if (loop.state != SBX_KEEPER_DORMANT)
+		sbx_keeper_stand_in();
+}
+
+/* A dormant sandbox's keeper leaves after one operation. */
+static void
+finish(void)
+{
+	sbx_keeper_stand_down();
+	if (loop.current->flags & SBX_OP_SLOW)
+		unlinkat(loop.keeper->machine.dir, SBX_BUSY_FILE, 0);
+	loop.current = NULL;
+	loop.leave_at = 0;
+	look_at_keeper();
+}
+
+static bool
+has_launcher(void)
+{
+	for (const struct sbx_client *c = loop.server.clients; c != NULL; c = c->next)
+		if (c->stays && c->stage != SBX_CLIENT_CLOSED)
+			return true;
+	return false;
+}
+
+static int
+check_state(const struct sbx_keeper_operation *op, struct sbx_error *e)
+{
+	if (loop.state == SBX_KEEPER_POOLED && !(op->flags & SBX_OP_POOLED))
+		return sbx_refuse(e, SBX_DENIED, "the sandbox is in a pool: run 'sbx-pool take %s'",
+		    sbx_json_str(loop.keeper->machine.record, "pool"));
+	if (op->run == sbx_keeper_take && (loop.state != SBX_KEEPER_POOLED || has_launcher()))
+		return sbx_refuse(e, SBX_DENIED, "the sandbox is not there to be taken");
+	if (op->run == sbx_keeper_connect && loop.state != SBX_KEEPER_RUNNING)
+		return sbx_refuse(e, SBX_DENIED, SBX_IS_PAUSED);
+	return 0;
+}
+
+static void
+perform(const struct sbx_keeper_operation *op, struct sbx_client *c)
+{
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
+	struct sbx_visit v = {
+		.request = c->request, .passed = sbx_take_fd(&c->passed), .reply = reply, .returned = -1
+	};
+	bool connects = op->run == sbx_keeper_connect;
+	struct sbx_error e;
+
+	c->stage = SBX_CLIENT_TAKEN;
+	if (!connects)
+		begin(op);
+
+	int result = check_state(op, &e) == 0 ? op->run(loop.keeper, &v, &e) : -1;
+	if (!connects)
+		finish();
+	sbx_closep(&v.passed);
+	c->stays = v.holds;
+	if (result == 0) {
+		sbx_client_reply(c, reply, v.returned);
+	} else if (connects && e.code == SBX_LIMIT) {
+		c->stage = SBX_CLIENT_WAITING;
+		loop.look_again = sbx_now() + SBX_REDIAL_MS;
+	} else {
+		sbx_client_fail(c, &e);
+	}
+}
+
+static bool
+has_had_its_turn(void)
+{
+	return loop.state == SBX_KEEPER_DORMANT && loop.leave_at == 0;
+}
+
+/* Nobody overtakes a client for whom the agent had no room. */
+static bool
+must_wait(json_object *request)
+{
+	if (sbx_json_is(request, "op", "connect"))
+		return (loop.look_again != SBX_NEVER && sbx_now() < loop.look_again) ||
+		    (loop.current != NULL && (loop.current->flags & SBX_OP_FREEZES));
+	return has_had_its_turn() || (loop.current != NULL && !sbx_json_is(request, "op", "stop"));
+}
+
+/* A client is checked before it may wait, and again at its turn, as the token may have changed. */
+static void
+attend(struct sbx_client *c)
+{
+	struct sbx_error e;
+
+	if (c->request != NULL && must_wait(c->request))
+		return;
+	if (c->request == NULL)
+		c->request = sbx_request_parse(c->line.data, c->line.len, &e);
+
+	const struct sbx_keeper_operation *op = c->request != NULL ?
+	    sbx_keeper_authorize(loop.keeper, c->fd, c->request, &e) :
+	    NULL;
+	if (op == NULL) {
+		if (loop.current == NULL && !sbx_json_is(c->request, "op", "connect"))
+			loop.leave_at = 0;
+		sbx_client_fail(c, &e);
+	} else if (must_wait(c->request)) {
+		sbx_buf_free(&c->line);
+	} else if (op->run != NULL) {
+		perform(op, c);
+	} else {
+		loop.stopper = (struct sbx_stopper){ .fd = sbx_take_fd(&c->fd),
+			.early = sbx_json_bool(c->request, "early") };
+		loop.ending = true;
+	}
+}
+
+/* A launcher keeps the sandbox by an empty line, or by a request. */
+static void
+attend_launcher(struct sbx_client *c)
+{
+	loop.ending = c->line.len == 0;
+	c->stays = loop.ending;
+	if (c->line.len == 1)
+		sbx_client_close(c);
+	else if (!loop.ending)
+		attend(c);
+}
+
+static void
+attend_timer(void)
+{
+	static const struct sbx_keeper_operation pause = { .flags = SBX_OP_SLOW | SBX_OP_FREEZES };
+	bool paused = false;
+
+	if (loop.ttl_pauses) {
+		begin(&pause);
+		paused = sbx_keeper_auto_pause(loop.keeper) == 0;
+		finish();
+	}
+	loop.ending |= !paused;
+}
+
+static void
+turn(void)
+{
+	struct pollfd *fds = loop.fds;
+	bool expected = loop.current == NULL && loop.state == SBX_KEEPER_DORMANT && !has_had_its_turn();
+
+	sbx_server_poll(&loop.server, fds, WATCHED,
+	    SBX_MIN(loop.look_again, expected ? loop.leave_at : SBX_NEVER));
+	if (sbx_now() >= loop.look_again)
+		loop.look_again = SBX_NEVER;
+	if (fds[OWNER].revents | fds[SIGNALS].revents | fds[GUEST].revents)
+		loop.ending = true;
+	else if (fds[TIMER].revents != 0)
+		attend_timer();
+	else if (fds[CALLER].revents != 0 && loop.current == NULL)
+		sbx_keeper_attend_proxy(loop.keeper);
+	for (struct sbx_client *c = loop.server.clients; c != NULL && !loop.ending; c = c->next) {
+		if (c->stage == SBX_CLIENT_WAITING && c->stays)
+			attend_launcher(c);
+		else if (c->stage == SBX_CLIENT_WAITING)
+			attend(c);
+	}
+}
+
+static bool
+is_done(void)
+{
+	if (loop.ending || loop.state != SBX_KEEPER_DORMANT)
+		return loop.ending;
+	for (const struct sbx_client *c = loop.server.clients; c != NULL; c = c->next)
+		if (c->stage == SBX_CLIENT_WRITING && loop.leave_at == 0)
+			return false;
+	return sbx_now() >= loop.leave_at;
+}
+
+static void
+greet_launcher(struct sbx_keeper *k)
+{
+	SBX_AUTOPUT json_object *reply = sbx_json_object();
+	struct sbx_visit v = { .reply = reply, .returned = -1 };
+	struct sbx_client *launcher = sbx_server_add(&loop.server, k->start->launcher);
+
+	launcher->stays = true;
+	sbx_keeper_hand_over(k, &v, k->start->connect);
+	sbx_client_reply(launcher, reply, v.returned);
+}
+
+struct sbx_stopper
 sbx_keeper_serve(struct sbx_keeper *k)
 {
-	struct client clients[2 * SLOTS];
-	struct pollfd fds[CLIENTS + SBX_COUNT(clients)];
+	/* Most descriptors are left to the provider. Other users have their own share, so the owner has one.
+	 */
+	size_t clients = (size_t)SBX_MIN(getdtablesize() / 8, MAX_CLIENTS);
 
-	for (size_t i = 0; i < SBX_COUNT(clients); i++)
-		clients[i] = (struct client){ .fd = -1, .passed = -1 };
-	for (size_t i = 0; i < SBX_COUNT(fds); i++)
-		fds[i] = (struct pollfd){ .events = POLLIN };
-
-	/* Whoever woke a dormant sandbox's keeper may never come. */
-	for (int64_t unasked = sbx_now() + PATIENCE_MS; stays(k) && !(k->dormant && sbx_now() >= unasked);) {
-		int64_t deadline = watch(k, clients, fds);
-
-		if (poll(fds, SBX_COUNT(fds),
-			sbx_poll_timeout(k->dormant ? SBX_MIN(deadline, unasked) : deadline)) == -1)
-			continue;
-		if (fds[GUEST].revents | fds[OWNER].revents | fds[SIGNALS].revents)
-			break;
-		if (fds[TIMER].revents != 0 && !sbx_keeper_auto_pause(k))
-			break;
-		if (fds[LAUNCHER].revents != 0 && !kept(k, free_slot(clients)))
-			break;
-		if (fds[PROXY].revents != 0)
-			sbx_keeper_attend_proxy(k);
-		for (size_t i = 0; i < SBX_COUNT(clients) && stays(k); i++)
-			if (clients[i].fd != -1)
-				hear(k, &clients[i]);
-		for (size_t i = 0; i < 2 && stays(k); i++)
-			if (fds[LISTENERS + i].revents != 0)
-				admit(k, fds[LISTENERS + i].fd, clients + i * SLOTS);
-	}
-	for (size_t i = 0; i < SBX_COUNT(clients); i++)
-		drop(&clients[i]);
+	loop.keeper = k;
+	loop.leave_at = sbx_now() + UNASKED_MS;
+	loop.server.sockets[0] = (struct sbx_server_socket){ .takes_fds = true,
+		.max_line = MAX_OWNERS_LINE,
+		.max_reading = MAX_READING,
+		.max_clients = clients };
+	loop.server.sockets[1] = (struct sbx_server_socket){
+		.max_line = MAX_LINE, .max_reading = MAX_READING, .max_clients = clients
+	};
+	for (size_t i = 0; i < WATCHED; i++)
+		loop.fds[i].events = POLLIN;
+	greet_launcher(k);
+	if (k->state != SBX_KEEPER_DORMANT)
+		sbx_keeper_retitle(k);
+	for (look_at_keeper(); !is_done(); look_at_keeper())
+		turn();
+	/* A launcher waits for the end of its socket, which comes when all is gone. */
+	for (struct sbx_client *c = loop.server.clients; c != NULL; c = c->next)
+		if (!c->stays)
+			sbx_client_close(c);
+	return loop.stopper;
 }

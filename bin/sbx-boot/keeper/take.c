@@ -4,7 +4,6 @@
 #include "sbx-boot/collector/leftovers.h"
 #include "sbx-boot/keeper/internal.h"
 #include "spec/labels.h"
-#include "wire/message.h"
 
 static int
 check(const struct sbx_keeper *k, json_object *request, json_object *labels, struct sbx_error *e)
@@ -12,8 +11,6 @@ check(const struct sbx_keeper *k, json_object *request, json_object *labels, str
 	const char *name = sbx_json_str(request, "name");
 	int64_t ms = 0;
 
-	if (k->pool[0] == '\0' || k->launcher != -1)
-		return sbx_refuse(e, SBX_DENIED, "the sandbox is not there to be taken");
 	if (sbx_keeper_duration(request, "ms", &ms, e) == -1)
 		return -1;
 	if (json_object_object_length(labels) > SBX_MAX_LABELS)
@@ -35,21 +32,19 @@ sbx_keeper_take(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 	sbx_json_merge(labels, sbx_json_get(v->request, "labels"));
 	if (check(k, v->request, labels, e) == -1)
 		return -1;
-	sbx_pool_leave(k->pool, k->machine.id);
-	k->pool[0] = '\0';
+	sbx_pool_leave(sbx_json_str(record, "pool"), k->machine.id);
 	k->owner = sbx_take_fd(&v->passed);
-	sbx_json_set_str(record, "state", "running");
 	sbx_json_set_str(record, "name", sbx_json_str(v->request, "name"));
 	sbx_json_set_int(record, "created_ms", sbx_wall_clock());
 	sbx_json_set_time(record, "created", sbx_json_int(record, "created_ms", 0) / 1000);
 	sbx_json_set(record, "labels", json_object_get(labels));
-	sbx_keeper_set_ttl(k, sbx_json_int(v->request, "ms", k->ttl_left));
-
-	/* As at a start, the sandbox ends unless the taker says that it has handed the record on. */
-	k->launcher = sbx_take_fd(&v->client);
+	k->ttl_left = sbx_json_int(v->request, "ms", k->ttl_left);
+	sbx_keeper_set_state(k, SBX_KEEPER_RUNNING);
+	v->holds = true;
+	if (policy != NULL)
+		sbx_keeper_stand_in();
 	if ((policy != NULL && sbx_keeper_set_policy(k, policy, e) == -1) || sbx_keeper_store(k, e) == -1)
-		sbx_reply_error(k->launcher, e);
-	else
-		sbx_keeper_hand_over(k, sbx_json_bool(v->request, "connect"));
+		return -1;
+	sbx_keeper_hand_over(k, v, sbx_json_bool(v->request, "connect"));
 	return 0;
 }

@@ -221,6 +221,13 @@ sbx_carrier_expect_end(void)
 }
 
 void
+sbx_carrier_interrupt(void)
+{
+	sbx_carrier_expect_end();
+	carrier.plan.cut();
+}
+
+void
 sbx_carrier_halt(void)
 {
 	if (carrier.process.pid == 0)

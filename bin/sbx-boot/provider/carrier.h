@@ -40,5 +40,7 @@ int sbx_carrier_park(struct sbx_error *e);
 void sbx_carrier_give_up(const struct sbx_error *why);
 /* From here on, the loss of the guest is no failure. */
 void sbx_carrier_expect_end(void);
+/* The same, and cuts it off. It can be called from any thread. */
+void sbx_carrier_interrupt(void);
 /* Cuts the guest off, and ends the carrier. */
 void sbx_carrier_halt(void);

@@ -233,5 +233,6 @@ const struct sbx_provider sbx_provider_docker = { .name = "docker",
 	.dial = sbx_carrier_dial,
 	.set_paused = set_paused,
 	.save = save,
+	.interrupt = sbx_carrier_interrupt,
 	.halt = halt,
 	.own_images = true };

@@ -262,6 +262,7 @@ const struct sbx_provider sbx_provider_firecracker = { .name = "firecracker",
 	.dial = sbx_carrier_dial,
 	.set_paused = sbx_vm_set_paused,
 	.save = sbx_vm_save,
+	.interrupt = sbx_carrier_interrupt,
 	.halt = sbx_vm_halt,
 	.installed = installed,
 	.own_kernel = true };

@@ -315,5 +315,6 @@ const struct sbx_provider sbx_provider_gvisor = { .name = "gvisor",
 	.dial = sbx_carrier_dial,
 	.set_paused = set_paused,
 	.save = save,
+	.interrupt = sbx_carrier_interrupt,
 	.halt = halt,
 	.installed = sbx_runsc_installed };

@@ -209,6 +209,12 @@ save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_e
 }
 
 static void
+interrupt(void)
+{
+	sbx_pidfd_signal(ns.jail.pidfd, SIGKILL);
+}
+
+static void
 kill_jail(void)
 {
 	struct sbx_error ignored;
@@ -275,5 +281,6 @@ const struct sbx_provider sbx_provider_ns = { .name = "ns",
 	.set_paused = set_paused,
 	.save = save,
 	.kill_workload = kill_workload,
+	.interrupt = interrupt,
 	.halt = halt,
 	.redirect = redirect };

@@ -306,6 +306,7 @@ const struct sbx_provider sbx_provider_qemu = { .name = "qemu",
 	.dial = sbx_carrier_dial,
 	.set_paused = sbx_vm_set_paused,
 	.save = sbx_vm_save,
+	.interrupt = sbx_carrier_interrupt,
 	.halt = sbx_vm_halt,
 	.installed = installed,
 	.own_kernel = true };
