@@ -145,7 +145,8 @@ main(int argc, char *argv[])
 	if (strcmp(o.verb->name, "get") == 0)
 		guard_signals();
 	/* Not where it would get in among a file that is being shown or typed. */
-	if (!isatty(strcmp(o.verb->name, "write") == 0 ? STDIN_FILENO : o.verb->prints ? STDOUT_FILENO : -1))
+	if (strcmp(o.verb->name, "write") == 0 ? !isatty(STDIN_FILENO) :
+						 !(o.verb->prints && isatty(STDOUT_FILENO)))
 		sbx_progress_start();
 	/* -o picks from the entries where a verb prints those, and otherwise asks for the record. */
 	o.json |= o.cli.output != NULL && (!o.verb->prints || strcmp(o.verb->name, "read") == 0);

@@ -9,8 +9,8 @@
 #include "cli/cli.h"
 #include "cli/items.h"
 #include "client/capture.h"
-#include "client/fs.h"
 #include "fs.h"
+#include "sbx-fs/stream.h"
 #include "state/home.h"
 #include "state/sandbox.h"
 
@@ -191,8 +191,10 @@ do_read(json_object *record, const struct options *o, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_fs_request("read", o->path, o->user);
 	SBX_AUTOBUF struct sbx_buf content = { 0 };
-	int64_t max = o->max_size != -1 ? o->max_size : direct(o) ? 0 : (int64_t)SBX_CAPTURE_MAX;
+	int64_t max = o->max_size;
 
+	if (max == -1)
+		max = direct(o) ? 0 : (int64_t)SBX_CAPTURE_MAX;
 	if (!direct(o) && (max == 0 || max > RECORD_READ_MAX))
 		max = RECORD_READ_MAX;
 	sbx_json_set_int(request, "max_bytes", max);

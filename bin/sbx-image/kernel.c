@@ -90,10 +90,11 @@ read_kernel(struct import *im)
 
 	bool wrapped = sbx_kernel_payload(file.data, file.len, &offset, &packed, &unpacked);
 	/* gzip's own trailer is that size. After the other formats it is an extra. */
-	bool extra = wrapped && file.data[offset] != '\x1f';
+	if (wrapped && file.data[offset] != '\x1f')
+		packed -= 4;
 	if (file.len > 0 &&
-	    decompress(file.data + offset, wrapped ? packed - (extra ? 4 : 0) : file.len, unpacked, &im->elf,
-		im->source, im->e) == -1)
+	    decompress(file.data + offset, wrapped ? packed : file.len, unpacked, &im->elf, im->source,
+		im->e) == -1)
 		return -1;
 
 	const char *at = sbx_kernel_bootable(im->elf.data, im->elf.len) ? im->elf.data : NULL;

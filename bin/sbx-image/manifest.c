@@ -167,7 +167,9 @@ short_ref(const char *ref)
 	const char *hub = sbx_after(ref, "docker.io/");
 	const char *official = hub != NULL ? sbx_after(hub, "library/") : NULL;
 
-	return official != NULL ? official : hub != NULL ? hub : ref;
+	if (official != NULL)
+		return official;
+	return hub != NULL ? hub : ref;
 }
 
 static bool

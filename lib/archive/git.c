@@ -26,8 +26,10 @@ next_folded(const char **s)
 		*s += n;
 		if (c == 0xfffe || c == 0xffff)
 			break;
+		if (c >= 'A' && c <= 'Z')
+			return c - 'A' + 'a';
 		if (!is_ignorable(c))
-			return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c == LONG_S ? 's' : c;
+			return c == LONG_S ? 's' : c;
 	}
 	return 0;
 }

@@ -2,17 +2,12 @@
 
 #include <string.h>
 
-#include "archive/archive.h"
 #include "archive/draft.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "client/connect.h"
+#include "wire/frame.h"
 #include "wire/message.h"
-#include "wire/spool.h"
-
-const char *const sbx_entry_fields[] = { "name", "name_b64", "type", "size", "mode", "uid", "gid", "modified",
-	"target", "target_b64", NULL };
-const char *const sbx_event_fields[] = { "event", "name", "name_b64", NULL };
 
 json_object *
 sbx_fs_request(const char *verb, const char *path, const char *user)
@@ -105,88 +100,4 @@ sbx_fs_ask(json_object *record, json_object *request, json_object **reply, struc
 	if (reply != NULL)
 		*reply = json_object_get(answer);
 	return sbx_take_fd(&conn);
-}
-
-int
-sbx_fs_finish(int conn, struct sbx_error *e)
-{
-	SBX_AUTOPUT json_object *end = sbx_frame_end(conn, e);
-
-	return end != NULL ? 0 : -1;
-}
-
-int
-sbx_fs_read(int conn, int fd, struct sbx_buf *content, int64_t max, struct sbx_error *e)
-{
-	SBX_AUTOSPOOL struct sbx_spool spool = sbx_spool_new(true);
-	struct sbx_frame f;
-
-	for (int64_t total = 0; sbx_frame_next(conn, &f, e) == 0;) {
-		if (f.type != SBX_FRAME_DATA) {
-			SBX_AUTOPUT json_object *end = sbx_frame_object(conn, &f, SBX_FRAME_END, e);
-
-			return end != NULL ? 0 : -1;
-		}
-		total += (int64_t)f.len;
-		if (max != 0 && total > max)
-			return sbx_refuse(e, SBX_LIMIT, "the file is larger than --max-size, %lld bytes",
-			    (long long)max);
-		if ((fd != -1 ? sbx_spool_receive(&spool, conn, &f, fd, "stdout", e) :
-				sbx_frame_read(conn, &f, content, e)) == -1)
-			break;
-	}
-	return -1;
-}
-
-static void
-take_result(json_object *end, json_object *result)
-{
-	static const char *const counts[] = { "files", "bytes", "skipped_count" };
-	json_object *skipped = sbx_json_get(end, "skipped");
-	char shown[1024];
-
-	for (size_t i = 0; i < SBX_COUNT(counts); i++)
-		if (sbx_json_int(end, counts[i], -1) >= 0)
-			sbx_json_copy(result, end, counts[i]);
-	if (skipped != NULL)
-		sbx_json_set(result, "skipped", sbx_json_array());
-	for (size_t i = 0; i < sbx_json_length(skipped); i++) {
-		const char *name = sbx_json_as_str(json_object_array_get_idx(skipped, i));
-
-		sbx_escape(shown, sizeof(shown), name, name != NULL ? strlen(name) : 0);
-		sbx_json_add_word(sbx_json_get(result, "skipped"), shown);
-	}
-}
-
-/* A guest that fails stops reading, so a lost connection may have a better reason waiting. */
-static int
-finish_upload(int conn, int sent, json_object *result, struct sbx_error *e)
-{
-	bool our_failure = sent == -1 && e->code != SBX_DISCONNECTED;
-	struct sbx_error ignored;
-
-	sbx_frame_send_end(conn, NULL, sent == -1 ? e : NULL);
-
-	/* Even after a failure of ours: the answer says that the draft is gone. */
-	SBX_AUTOPUT json_object *end = sbx_frame_end(conn, our_failure ? &ignored : e);
-	if (end == NULL)
-		return -1;
-	take_result(end, result);
-	return sent;
-}
-
-int
-sbx_fs_write(int conn, int fd, const struct sbx_buf *content, json_object *result, struct sbx_error *e)
-{
-	SBX_AUTOSPOOL struct sbx_spool spool = sbx_spool_new(true);
-	int sent = fd != -1 ? sbx_spool_send(&spool, fd, "stdin", conn, SBX_FRAME_DATA, e) :
-			      sbx_frame_send_all(conn, SBX_FRAME_DATA, content->data, content->len, e);
-
-	return finish_upload(conn, sent, result, e);
-}
-
-int
-sbx_fs_put(int conn, const char *source, json_object *result, struct sbx_error *e)
-{
-	return finish_upload(conn, sbx_pack(conn, source, false, e), result, e);
 }

@@ -1,7 +1,4 @@
-/*
- * File operations in the sandbox that a record names. sbx_fs_ask opens each; the rest take the
- * connection that it returns.
- */
+/* Asking for a file operation in the sandbox that a record names. */
 #pragma once
 
 #include "json/json.h"
@@ -12,15 +9,3 @@ json_object *sbx_fs_request(const char *verb, const char *path, const char *user
 int sbx_fs_ask(json_object *record, json_object *request, json_object **reply, struct sbx_error *e);
 /* Only that refusal, for a client that sends the request itself. */
 int sbx_fs_check_reach(json_object *record, json_object *request, struct sbx_error *e);
-
-/* "mkdir", "rm" and "mv": waits for the outcome. */
-int sbx_fs_finish(int conn, struct sbx_error *e);
-/* "read": copies to fd, or if that is -1 into content. A max of 0 is no limit. */
-int sbx_fs_read(int conn, int fd, struct sbx_buf *content, int64_t max, struct sbx_error *e);
-/* "write": sends all of fd, or if that is -1, content. Sets "bytes" in result. */
-int sbx_fs_write(int conn, int fd, const struct sbx_buf *content, json_object *result, struct sbx_error *e);
-/* "put": sets "files", "bytes" and "skipped" in result. For "get" there is sbx_unpack. */
-int sbx_fs_put(int conn, const char *source, json_object *result, struct sbx_error *e);
-
-/* The fields of the items that "ls" and "stat" send, and of those that "watch" does. */
-extern const char *const sbx_entry_fields[], *const sbx_event_fields[];

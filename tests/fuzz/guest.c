@@ -3,10 +3,10 @@
 
 #include "cli/items.h"
 #include "client/exec.h"
-#include "client/fs.h"
 #include "fuzz.h"
 #include "mux/mux.h"
 #include "record/record.h"
+#include "sbx-fs/stream.h"
 #include "wire/message.h"
 
 #define RESULT " id token reason exit_code signal wall_ms cpu_ms max_rss_kb truncated "

@@ -268,7 +268,7 @@ def lines_of(*values):
 
 
 @target(
-    6000, "lib/client/exec.c", "lib/client/fs.c", "lib/cli/items.c", "lib/base/error.c", "lib/wire/*.c"
+    6000, "lib/client/exec.c", "bin/sbx-fs/stream.c", "lib/cli/items.c", "lib/base/error.c", "lib/wire/*.c"
 )
 def guest():
     end = 'x{"reason":"exit","exit_code":0,"signal":9,"wall_ms":1,"cpu_ms":1,"max_rss_kb":1,"id":"other"}'

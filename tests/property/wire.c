@@ -9,7 +9,7 @@
 #include "cli/items.h"
 #include "client/decoder.h"
 #include "client/exec.h"
-#include "client/fs.h"
+#include "sbx-fs/stream.h"
 #include "wire/message.h"
 #include "wire/spool.h"
 

@@ -10,8 +10,8 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "image/disk.h"
 #include "image/image.h"
+#include "sbx-boot/vm/disk.h"
 #include "state/home.h"
 
 int

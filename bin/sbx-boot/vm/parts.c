@@ -8,10 +8,10 @@
 #include "base/sparse.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "image/disk.h"
 #include "kernel/arch.h"
 #include "kernel/kernel.h"
 #include "sbx-boot/provider/disk.h"
+#include "sbx-boot/vm/disk.h"
 #include "sbx-boot/vm/vm.h"
 
 /* A stock kernel needs this much to boot. A smaller --memory is then enforced within the guest. */

@@ -1,5 +1,5 @@
 /* mke2fs copies the tree as the root of its ids sees it. debugfs then adds what the tree could not hold. */
-#include "image/disk.h"
+#include "sbx-boot/vm/disk.h"
 
 #include <inttypes.h>
 #include <stdio.h>
