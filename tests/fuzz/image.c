@@ -35,12 +35,11 @@ static void
 check_notes(int variant)
 {
 	SBX_AUTOPUT json_object *notes = sbx_notes_load(variant, &e);
-	struct archive_entry *entry = archive_entry_new();
+	SBX_AUTOATTRS struct sbx_attrs attrs = { 0 };
 
 	REQUIRE(GOT(notes));
 	SBX_JSON_EACH(notes, note)
-		sbx_note_restore(sbx_json_as_str(note.val), entry);
-	archive_entry_free(entry);
+		sbx_note_restore(sbx_json_as_str(note.val), &attrs);
 }
 
 static void
