@@ -270,6 +270,8 @@ sbx_stop_held(json_object *record, struct sbx_held *held, struct sbx_error *e)
 	sbx_closep(&held->agent);
 	sbx_json_set_bool(request, "early", true);
 
-	SBX_AUTOPUT json_object *reply = keeper != -1 ? sbx_call(keeper, request, NULL, e) : NULL;
+	bool sent = keeper != -1 && sbx_message_send(keeper, request, -1, e) == 0;
+	SBX_AUTOPUT json_object *reply = sent ? sbx_reply_read(keeper, sbx_now() + SBX_REPLY_MS, NULL, e) :
+						NULL;
 	return reply != NULL ? 0 : sbx_stop(record, false, e);
 }

@@ -43,6 +43,18 @@ was_cut_short() {
 	was_cut_short
 }
 
+@test "stop works while a virtual machine is slow to pause" {
+	is_vm || skip 'only a virtual machine is asked to pause itself'
+	boot
+	signal_guest STOP
+	sbx-ctl pause "$id" >stalled.json 2>/dev/null 3>&- &
+	asker=$!
+	eventually test -e "$SBX_HOME/sandboxes/$id/busy"
+	sbx-ctl stop "$id"
+	gone "$id"
+	was_cut_short
+}
+
 @test "the owner's death ends a sandbox whose guest stalls" {
 	sleep 600 3>&- &
 	owner=$!

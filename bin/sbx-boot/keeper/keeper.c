@@ -302,6 +302,7 @@ answer_early(struct sbx_keeper *k, struct sbx_stopper *stopper)
 {
 	const char *name = sbx_json_str(k->machine.record, "name");
 
+	sbx_snapshot_close(&k->start->boot->snapshot);
 	sbx_image_release();
 	unlinkat(k->machine.dir, SBX_RECORD_FILE, 0);
 	if (name != NULL)
