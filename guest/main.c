@@ -88,6 +88,8 @@ parse_options(int argc, char *argv[])
 		platform = vm_platform;
 	else if (stdio == (agent.channel != -1) || optind < argc)
 		usage();
+	else if (stdio && getuid() != 0)
+		platform = container_one_id_platform();
 	else if (stdio)
 		platform = agent.memory_mib != 0 ? gvisor_platform() : container_platform;
 	else

@@ -79,19 +79,33 @@ restrict_self(const struct account *a, struct sbx_error *e)
 	return sbx_write_control(AT_FDCWD, "/proc/self/gid_map", e, "%u %d 1", a->pw.gid, SBX_USER_ID);
 }
 
-struct platform
-ns_one_id_platform(void)
+static struct platform
+with_one_id(struct platform p)
 {
-	struct platform p = ns_platform;
-
-	p.start = start;
-	p.finish_start = finish_start;
 	p.become = become;
 	p.chown = NULL;
+	p.make_pipe = NULL;
 	p.check_account = check_account;
 	p.note_account = note_account;
-	p.nproc_offset = 2; /* the agent and the nested PID 1 */
+	p.nproc_offset = 2; /* the agent, and the nested PID 1 or the multiplexer */
 	p.enter_user_ns = enter_user_ns;
 	p.restrict_self = restrict_self;
 	return p;
+}
+
+struct platform
+ns_one_id_platform(void)
+{
+	struct platform p = with_one_id(ns_platform);
+
+	p.start = start;
+	p.finish_start = finish_start;
+	return p;
+}
+
+/* For an outside provider's container that has no root. */
+struct platform
+container_one_id_platform(void)
+{
+	return with_one_id(container_platform);
 }

@@ -61,6 +61,7 @@ extern struct platform platform;
 
 extern const struct platform ns_platform, vm_platform, container_platform;
 struct platform ns_one_id_platform(void);
+struct platform container_one_id_platform(void);
 struct platform gvisor_platform(void);
 
 #define NO_32_BITS ", which this provider does not run: use a 64-bit build, or a virtual machine"

@@ -41,7 +41,7 @@ bench: test-programs
 
 C_FILES = $(SOURCES) $(TEST_SOURCES) $(wildcard lib/*/*.h guest/*.h bin/*/*.h bin/*/*/*.h tests/*/*.h \
 	examples/*/*.[ch] examples/*/*/*.c)
-SHELL_FILES = .ci/run $(wildcard bin/*.sh bin/*/*.sh lib/*/*.sh build-aux/*.sh examples/*.sh tests/*.sh tests/*/*.sh \
+SHELL_FILES = .ci/run $(wildcard bin/*.sh bin/*/*.sh lib/*/*.sh build-aux/*.sh examples/*.sh examples/sbx-provider-* tests/*.sh tests/*/*.sh \
 	tests/*/*.bash tests/*/*.bats tests/*/*/*.bats packaging/*.sh packaging/*/*.sh packaging/*/*.bash \
 	packaging/deb/p*)
 

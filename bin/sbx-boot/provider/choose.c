@@ -111,11 +111,14 @@ sbx_provider_choose(struct sbx_boot *boot, const struct sbx_provider **own, char
 		return 0;
 	if (sbx_name_check(name, e) == -1)
 		return sbx_refuse(e, SBX_INVALID, "SBX_PROVIDER: %s", e->msg);
+	if ((*own = sbx_provider_outside(name)) != NULL)
+		return 0;
 	if (path == NULL || boot->snapshot.dir != -1)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "snapshots and pools need a provider that comes with sbx, not %s", name);
 	snprintf(tool, sizeof(tool), "sbx-boot-%s", name);
 	if ((sbx_find_sibling(tool, path, e) == 0 && access(path, X_OK) == 0) || sbx_find_program(tool, path))
 		return 0;
-	return sbx_refuse(e, SBX_UNSUPPORTED, "no provider %s: %s is not on PATH", name, tool);
+	return sbx_refuse(e, SBX_UNSUPPORTED, "no provider %s: neither sbx-provider-%s nor %s is on PATH",
+	    name, name, tool);
 }

@@ -27,6 +27,8 @@ void sbx_provider_pass_over(const struct sbx_provider *provider, enum sbx_isolat
 const char *sbx_provider_explain(enum sbx_isolation isolation);
 /* One of the providers above, or NULL. */
 const struct sbx_provider *sbx_provider_named(const char *name);
+/* outside.c: the provider for the program sbx-provider-NAME, or NULL if there is none. */
+const struct sbx_provider *sbx_provider_outside(const char *name);
 /*
  * Finds what serves the spec's provider, $SBX_PROVIDER or "auto": one of the providers above, or else NULL
  * and the path of a program. path takes PATH_MAX bytes, or is NULL if no such program will do.
