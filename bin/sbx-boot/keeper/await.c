@@ -1,10 +1,8 @@
 /* Waiting for a guest. */
 #include <poll.h>
-#include <sys/socket.h>
 
 #include "base/units.h"
 #include "sbx-boot/keeper/internal.h"
-#include "wire/message.h"
 
 enum { BOOT_MS = 120000 };
 
@@ -33,15 +31,4 @@ sbx_await_fd(const int unwanted[3], int fd, int64_t deadline, struct sbx_error *
 	if (ready > 0 && fds[0].revents == 0)
 		return sbx_refuse(e, SBX_DENIED, "the start was called off");
 	return ready > 0;
-}
-
-int
-sbx_await_guest(const int unwanted[3], int link, int64_t deadline, struct sbx_error *e)
-{
-	int spoke = sbx_await_fd(unwanted, link, deadline, e);
-	char byte;
-
-	if (spoke != 1)
-		return spoke == 0 ? sbx_refuse(e, SBX_TIMEOUT, SBX_TOO_SLOW) : -1;
-	return recv(link, &byte, 1, MSG_PEEK) == 1 ? 0 : sbx_wire_lost(e, 0);
 }

@@ -86,5 +86,3 @@ int sbx_machine_call(struct sbx_machine *m, json_object *request, struct sbx_err
 int sbx_boot_timeout(int64_t *ms, struct sbx_error *e);
 /* Returns 1 once fd is readable, or 0 at the deadline. Fails if nobody wants the sandbox any more. */
 int sbx_await_fd(const int unwanted[3], int fd, int64_t deadline, struct sbx_error *e);
-/* Waits for a multiplexer's first frame. Nothing may be sent before: a serial port would drop it. */
-int sbx_await_guest(const int unwanted[3], int link, int64_t deadline, struct sbx_error *e);
