@@ -16,7 +16,11 @@ enum { MAX_DEPTH = 256, MAX_ATTRIBUTES = 8192 };
 static const char *
 type_name(mode_t mode)
 {
-	return S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "dir" : S_ISLNK(mode) ? "symlink" : "other";
+	if (S_ISREG(mode))
+		return "file";
+	if (S_ISDIR(mode))
+		return "dir";
+	return S_ISLNK(mode) ? "symlink" : "other";
 }
 
 static void
@@ -77,7 +81,7 @@ set_attributes(json_object *entry, const char *path, const char *prefix)
 	SBX_AUTOPUT json_object *found = sbx_json_object();
 	ssize_t len = listxattr(path, names, sizeof(names) - 1), room = MAX_ATTRIBUTES;
 
-	for (const char *name = names; name < names + len; name += strlen(name) + 1) {
+	for (const char *name = names; len > 0 && name < names + len; name += strlen(name) + 1) {
 		const char *key = sbx_after(name, prefix);
 		ssize_t n = key != NULL ? getxattr(path, name, value, sizeof(value)) : -1;
 
@@ -216,7 +220,7 @@ list(struct listing *l, int64_t depth, struct sbx_error *e)
 int
 do_ls(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
 {
-	struct listing l = { call, t->account, .path = { 0 } };
+	struct listing l = { .call = call, .account = t->account };
 	int64_t depth = sbx_json_int(call->request, "depth", 0);
 	struct stat st;
 	bool found = stat(t->path, &st) == 0;

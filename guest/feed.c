@@ -32,7 +32,7 @@ feed_admit(struct command *c, int conn, json_object *request)
 	} else if (count == MAX_FEEDERS) {
 		sbx_error_set(&e, SBX_LIMIT, "%d clients are waiting to give input", MAX_FEEDERS);
 	} else {
-		feeders[count++] = (struct feeder){ conn, bytes, closes };
+		feeders[count++] = (struct feeder){ .fd = conn, .left = bytes, .closes = closes };
 		sbx_reply(conn, NULL);
 		return;
 	}

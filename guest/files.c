@@ -170,6 +170,12 @@ take_account(json_object *request, verb *run, struct target *t, struct sbx_error
 	return platform.become(t->dir != -1 ? &root : t->account, e);
 }
 
+static void
+target_free(struct target *t)
+{
+	sbx_buf_free(&t->name);
+}
+
 int
 op_files(struct call *call, struct sbx_error *e)
 {
@@ -177,8 +183,8 @@ op_files(struct call *call, struct sbx_error *e)
 	SBX_AUTOBUF struct sbx_buf text = { 0 }, to_text = { 0 };
 	verb *run = find_verb(call->request);
 	struct account account;
-	struct target to = { .account = &account, .dir = -1 },
-		      t = { .account = &account, .to = &to, .dir = -1 };
+	struct target to = { .account = &account, .dir = -1 };
+	SBX_AUTO(target_free) struct target t = { .account = &account, .to = &to, .dir = -1 };
 
 	if (run == NULL)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "the agent has no such file operation");
@@ -189,8 +195,10 @@ op_files(struct call *call, struct sbx_error *e)
 	if (platform.advance_clock != NULL)
 		platform.advance_clock(sbx_json_int(call->request, "time_ms", 0));
 	sbx_close_others((int[]){ call->conn, call->control }, 2);
+#ifndef __SANITIZE_ADDRESS__
 	/* This process is outside the workload's limits, and the workload decides what it finds. */
 	setrlimit(RLIMIT_DATA, &(struct rlimit){ 64 << 20, 64 << 20 });
+#endif
 	if ((!t.outside && !to.outside && confine_to_fs_root(e) == -1) ||
 	    take_account(call->request, run, &t, e) == -1)
 		return -1;

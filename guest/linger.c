@@ -76,7 +76,8 @@ find_pipe(struct lingering *l, const struct stat *st, bool named)
 			return &l->pipes[i];
 	if (l->looks > 1 || l->pipe_count == LINGER_PIPES)
 		return NULL;
-	l->pipes[l->pipe_count] = (struct watched){ st->st_dev, st->st_ino, named, .unread = INT_MAX };
+	l->pipes[l->pipe_count] =
+	    (struct watched){ .device = st->st_dev, .inode = st->st_ino, .named = named, .unread = INT_MAX };
 	return &l->pipes[l->pipe_count++];
 }
 

@@ -86,7 +86,7 @@ add_directory(struct watcher *w, const char *prefix, bool announce)
 	if (w->count == MAX_DIRECTORIES)
 		return sbx_refuse(w->e, SBX_LIMIT, "%s has more than %d directories", w->top,
 		    MAX_DIRECTORIES);
-	w->directories[w->count++] = (struct watched){ wd, sbx_must(strdup(prefix)) };
+	w->directories[w->count++] = (struct watched){ .wd = wd, .prefix = sbx_must(strdup(prefix)) };
 	if (!w->recursive || sbx_list_dir(AT_FDCWD, path.data, &names, w->e) == -1)
 		return 0;
 
@@ -125,7 +125,9 @@ event_name(uint32_t mask)
 		return "remove";
 	if (mask & (IN_MOVED_FROM | IN_MOVE_SELF))
 		return "rename";
-	return mask & IN_MODIFY ? "write" : mask & IN_ATTRIB ? "chmod" : NULL;
+	if (mask & IN_MODIFY)
+		return "write";
+	return mask & IN_ATTRIB ? "chmod" : NULL;
 }
 
 /* Returns 1 once the top itself is gone. */

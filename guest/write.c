@@ -261,7 +261,8 @@ open_parent(struct writing *w, const char *path, int links, struct sbx_error *e)
 int
 do_write(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
 {
-	SBX_AUTO(writing_free) struct writing w = { call->request, t, t->dir, .fd = -1 };
+	SBX_AUTO(writing_free)
+	struct writing w = { .request = call->request, .t = t, .dir = t->dir, .fd = -1 };
 
 	if (t->path[strlen(t->path) - 1] == '/')
 		return fail(&w, EISDIR, e);

@@ -20,7 +20,7 @@ enum { RULE_VERSION = 1 };
 enum { STAMP_SIZE = 64, MAX_SOURCES = 64 << 20, MAX_GROUPS = 65536 };
 
 /* Besides dpkg's. The first changes when the image is removed. */
-static const char *const databases[] = { "images/host/" SBX_VERSION_LINK, "/var/lib/rpm/rpmdb.sqlite",
+static const char *const databases[] = { ("images/host/" SBX_VERSION_LINK), "/var/lib/rpm/rpmdb.sqlite",
 	"/var/lib/pacman/local", "/lib/apk/db/installed" };
 
 struct build {

@@ -9,7 +9,6 @@
 #include "sbx-image/stream.h"
 #include "wire/unix.h"
 
-#define DOUBLE(name) __typeof__(name) __wrap_##name, __real_##name
 DOUBLE(connect);
 DOUBLE(fork);
 DOUBLE(posix_spawn);
@@ -22,6 +21,7 @@ DOUBLE(sbx_devtools_call);
 DOUBLE(MHD_create_response_from_buffer);
 
 int (*on_connect)(void);
+pid_t (*on_fork)(void);
 struct bytes script, last_reply;
 bool browser_is_scripted;
 
@@ -49,7 +49,7 @@ pid_t
 __wrap_fork(void)
 {
 	errno = EAGAIN;
-	return -1;
+	return on_fork != NULL ? on_fork() : -1;
 }
 
 int

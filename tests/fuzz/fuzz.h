@@ -129,6 +129,10 @@ void check_tripwires(const char *written);
 
 /* doubles.c */
 
+#define DOUBLE(name) __typeof__(name) __wrap_##name, __real_##name
+
+/* Stands in for fork(2). While it is NULL, that fails. */
+extern pid_t (*on_fork)(void);
 /* Gives the socket that connect(2) is to lead to, or -1. While it is NULL, nothing connects. */
 extern int (*on_connect)(void);
 /* One for that: a keeper that hands over an agent, which speaks the next part of the script. */

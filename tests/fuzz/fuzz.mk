@@ -5,10 +5,11 @@ FUZZ_TARGETS ?=
 .PHONY: fuzzer fuzz check-fuzz
 
 ifdef SANITIZE
-FUZZ_SOURCES = $(wildcard tests/fuzz/*.c)
-# tests/fuzz/doubles.c stands in for these.
+# tests/fuzz/agent.c takes the place of those two.
+FUZZ_SOURCES = $(filter-out guest/main.c guest/dispatch.c,$(wildcard tests/fuzz/*.c guest/*.c))
+# doubles.c and agent.c stand in for these.
 FUZZ_DOUBLED = connect fork posix_spawn usleep arc4random_buf sbx_idmap_enter sbx_tar_confine sbx_stream_confine sbx_devtools_call \
-	MHD_create_response_from_buffer
+	MHD_create_response_from_buffer _exit execve kill poll sbx_close_others __sanitizer_cov_8bit_counters_init
 
 fuzzer: $(B)/fuzz/fuzzer
 $(B)/fuzz/fuzzer: $(call objects,$(FUZZ_SOURCES)) $(B)/libtools.a $(B)/libsbx.a

@@ -1,10 +1,10 @@
 /* Jobs, their results, what Slurm says, and what the state directory holds. */
+#include "../../bin/sbx-batch/slurm.c"
 #include "../../bin/sbx-serve/serve.h"
 #include "fuzz.h"
 #include "sbx-batch/job.h"
 #include "sbx-batch/key.h"
 #include "sbx-batch/results.h"
-#include "sbx-batch/slurm.c"
 #include "sbx-ls/metrics.h"
 #include "spec/spec.h"
 #include "state/home.h"
@@ -23,7 +23,7 @@ plan_job(struct bytes in)
 	REQUIRE(strlen(sbx_json_str(job, "job_key")) < SBX_JOB_KEY_SIZE);
 	if (!OK(sbx_job_plan(job, defaults, &plan, &e)))
 		return;
-	REQUIRE(plan.puts.len % 2 == 0 && plan.gets.len % 2 == 0 && plan.from.len <= 1);
+	REQUIRE(plan.steps.puts.len % 2 == 0 && plan.steps.gets.len % 2 == 0 && plan.from.len <= 1);
 	for (size_t i = 1; i < plan.boot.len; i++)
 		REQUIRE(sbx_after(plan.boot.items[i], "--") != NULL);
 }

@@ -476,6 +476,59 @@ def jobs():
     yield "b", {"format": 1, "state": "paused", "gateway": {"metadata": {}}, **times, **SNAPSHOT["settings"]}
 
 
+def call(role, op, *frames, **fields):
+    """A connection to the agent."""
+    return b"\n".join([role.encode() + raw({"v": 1, "op": op, **fields}), *map(raw, frames)])
+
+
+def file_call(verb, path, *frames, **fields):
+    return call("C", "fs", *frames, verb=verb, path=path, **fields)
+
+
+@target(1500, "guest/*.c", "lib/archive/*.c")
+def agent():
+    config = {"user": "7:wheel", "workdir": "/w", "env": ["A=b"], "entrypoint": ["a"], "cmd": ["b"]}
+    identity = {"hostname": "a", "machine_id": "0" * 32, "entropy": "00", "time_ms": 1}
+    yield "n", call("K", "claim", **identity, config=config, env=["B=c"]), call("C", "entrypoint")
+    yield "c", call("K", "clock", **identity), call("K", "freeze"), call("K", "suspend"), call("C", "stats")
+    for letter in "nc":
+        yield letter, call("K", "listen"), call("P", "fetch"), call("C", "exec", argv=["a"]), call("K", "unlisten")
+    yield "n", call("C", "port", "=GET /", port=80)
+
+    data = ("dnew", "x{}")
+    detail = {"detail": "user.", "attributes": {"user.a": "b"}}
+    yield "n", file_call("write", "a/b", *data, mode=0o600, user="root:0", time_ms=1), file_call("get", "a")
+    yield "c", file_call("write", "d/f", "*d", *data, **detail), file_call("read", "d/f", max_bytes=30000)
+    yield "n", file_call("write", "out", *data), file_call("read", "up/secret"), file_call("rm", "/secret")
+    yield "n", file_call("ls", "/workspace", depth=3, **detail), file_call("stat", "out", **detail)
+    yield "c", file_call("mkdir", "e/f", exact=True), file_call("mv", "d", to="e"), file_call("rm", "e")
+    tree = ("5t", "0t/a\tb\t755", "1t/h\tt/a", "2t/l\ta", "2t/n\tnone")
+    yield "n", file_call("put", "t", *tree, name="t"), file_call("get", "t", without_git=True)
+    yield "n", file_call("put", "t", *tree, name="t"), *(file_call("write", f"t/{n}", *data) for n in "hn")
+    loose, whole = call("K", "environment"), call("K", "environment", fs_root="/")
+    yield "n", loose, file_call("mv", "d/f", to="/tmp/f", exact=True), file_call("mv", "/tmp/f", to="d")
+    home = {"home": True, "assisted": True, "user": "user"}
+    yield "n", whole, file_call("write", "/workspace/up/a/b", *data, **home), file_call("mkdir", "~/c", **home)
+    changes = (file_call("mkdir", "d/e"), file_call("write", "d/f", *data), file_call("mv", "d", to="g"))
+    yield "n", file_call("watch", ".", recursive=True), *changes, "w"
+    watcher = call("C", "watcher", verb="watch", path=".", recursive=True, entries=True, detail="")
+    yield "c", watcher, *changes, call("C", "events", watcher=1), call("C", "events", watcher=1, remove=True)
+
+    cat = {"argv": ["cat", "127"], "env": ["A=b"], "cwd": "d", "timeout_ms": 9000, "note": {"a": 1}}
+    tty = {"rows": 24, "cols": 80}
+    yield "n", call("C", "exec", "ia", "i", **cat), "w", call("C", "exec", argv=["cat"], timeout_ms=1), "w"
+    yield "c", call("C", "exec", "ia\x1a", "i", **cat, tty=tty), call("C", "resize", pid=1, **tty), "w"
+    yield "n", whole, call("C", "exec", argv=[{"b64": "/w"}], home=True, cwd="~", user="1000:wheel")
+    detached = call("C", "exec", **cat, detach=True, stdin=True, follow=True)
+    fed = call("C", "input", "!abc", pid=1, bytes=3, close=True)
+    yield "n", detached, fed, "w", call("C", "attach", pid=1, offset=1), "w", call("C", "list")
+    yield "c", detached, call("C", "attach", pid=1, follow=True), call("C", "signal", pid=1, signal=15), "w"
+    elf = b"\x7fELF\2\1\1" + bytes(9) + struct.pack("<HHIQQQIHHHHHH", 2, 62, 1, 0, 64, 0, 0, 64, 56, 1, 0, 0, 0)
+    loader = struct.pack("<IIQQQQQQ", 3, 0, 120, 0, 0, 0, 0, 0) + b"/ld-musl"
+    for program in b"#!/bin/sh\r", b"#! d/f", elf + loader:
+        yield "n", file_call("write", "p", b"d" + program, "x{}", mode=0o755), call("C", "exec", argv=["./p"])
+
+
 def dictionary(sources):
     words = set()
     for pattern in sources:
