@@ -34,6 +34,7 @@ check-browser: test-programs
 include tests/soak/soak.mk
 include tests/guards/guards.mk
 include tests/fuzz/fuzz.mk
+include tests/sanitize/sanitize.mk
 include tests/threads/threads.mk
 
 bench: test-programs
