@@ -20,19 +20,32 @@ sbx_machine_dial(struct sbx_machine *m, char role, struct sbx_error *e)
 	return send(fd, &role, 1, MSG_NOSIGNAL) == 1 ? sbx_take_fd(&fd) : sbx_wire_lost(e, errno);
 }
 
-json_object *
-sbx_machine_ask(struct sbx_machine *m, json_object *request, int *agent, struct sbx_error *e)
+static int
+send_request(struct sbx_machine *m, json_object *request, int *agent, struct sbx_error *e)
 {
 	int64_t deadline = sbx_now() + SBX_REPLY_MS;
 
 	while ((*agent = sbx_machine_dial(m, SBX_ROLE_KEEPER, e)) == -1)
 		if (e->code != SBX_LIMIT || sbx_now() >= deadline ||
 		    sbx_await_fd(m->unwanted, -1, sbx_now() + SBX_REDIAL_MS, e) == -1)
-			return NULL;
-	if (sbx_request_send(*agent, request, deadline, e) == -1 ||
-	    sbx_await_fd(m->unwanted, *agent, deadline, e) == -1)
-		return NULL;
-	return sbx_agent_reply_read(*agent, deadline, NULL, e);
+			return -1;
+	return sbx_request_send(*agent, request, deadline, e);
+}
+
+static json_object *
+read_reply(struct sbx_machine *m, int agent, struct sbx_error *e)
+{
+	int64_t deadline = sbx_now() + SBX_REPLY_MS;
+
+	return sbx_await_fd(m->unwanted, agent, deadline, e) != -1 ?
+	    sbx_agent_reply_read(agent, deadline, NULL, e) :
+	    NULL;
+}
+
+json_object *
+sbx_machine_ask(struct sbx_machine *m, json_object *request, int *agent, struct sbx_error *e)
+{
+	return send_request(m, request, agent, e) == 0 ? read_reply(m, *agent, e) : NULL;
 }
 
 int
@@ -144,6 +157,21 @@ keep_config(struct sbx_keeper *k, json_object *config)
 	sbx_json_set(k->settings, "config", kept);
 }
 
+static int
+finish_claim(struct sbx_keeper *k, json_object *request, int agent, struct sbx_error *e)
+{
+	struct sbx_machine *m = &k->machine;
+	SBX_AUTOPUT json_object *reply = read_reply(m, agent, e);
+
+	if (reply == NULL || (m->provider->own_kernel && lagged(request) && sbx_machine_catch_up(m, e) == -1))
+		return -1;
+	if (sbx_json_bool(reply, "hook") && run_hook(m, e) == -1)
+		return -1;
+	if (m->provider->own_kernel && k->state == SBX_KEEPER_POOLED)
+		warm_up(m);
+	return 0;
+}
+
 int
 sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e)
 {
@@ -155,17 +183,17 @@ sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e)
 	sbx_json_copy(request, k->settings, "fs_root");
 	sbx_json_copy(request, k->settings, "fs_root_b64");
 	sbx_json_copy(request, k->settings, "env");
+	sbx_json_set_bool(request, "expect_command", k->start->connect || k->state == SBX_KEEPER_POOLED);
 	if (m->config != NULL)
 		keep_config(k, m->config);
 	sbx_json_copy(request, k->settings, "config");
 
 	SBX_AUTOCLOSE int agent = -1;
-	SBX_AUTOPUT json_object *reply = sbx_machine_ask(m, request, &agent, e);
-	if (reply == NULL || (m->provider->own_kernel && lagged(request) && sbx_machine_catch_up(m, e) == -1))
+	int sent = send_request(m, request, &agent, e);
+	if (m->provider->await_start != NULL && m->provider->await_start(m, e) == -1)
 		return -1;
-	if (sbx_json_bool(reply, "hook") && run_hook(m, e) == -1)
-		return -1;
-	if (m->provider->own_kernel && k->state == SBX_KEEPER_POOLED)
-		warm_up(m);
-	return 0;
+	if (sent == 0 && finish_claim(k, request, agent, e) == 0)
+		return 0;
+	/* "unsupported" would bring on a weaker provider, which is not for a guest to ask for. */
+	return e->code == SBX_UNSUPPORTED ? sbx_refuse(e, SBX_INVALID, "%s", e->msg) : -1;
 }

@@ -207,11 +207,8 @@ bring_up(struct sbx_keeper *k, struct sbx_error *e)
 	if (name != NULL &&
 	    (sbx_leftover_note(m->dir, "name", name, e) == -1 || sbx_name_reserve(name, m->id, e) == -1))
 		return -1;
-	if (m->provider->start(m, boot, e) == -1)
+	if (m->provider->start(m, boot, e) == -1 || sbx_keeper_claim(k, e) == -1)
 		return -1;
-	/* "unsupported" would bring on a weaker provider, which is not for a guest to ask for. */
-	if (sbx_keeper_claim(k, e) == -1)
-		return e->code == SBX_UNSUPPORTED ? sbx_refuse(e, SBX_INVALID, "%s", e->msg) : -1;
 	if (listen_here(k, e) == -1 || (policy != NULL && sbx_keeper_set_policy(k, policy, e) == -1))
 		return -1;
 	sbx_keeper_set_ttl(k, sbx_spec_int(boot->spec, "ttl_ms"));

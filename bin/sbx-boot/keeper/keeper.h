@@ -30,6 +30,9 @@ struct sbx_provider {
 	/* Starts the agent, from boot->snapshot if there is one. Anything that could outlive the keeper is
 	 * first noted as a leftover. */
 	int (*start)(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e);
+	/* If not NULL, start may return once dial works, so that the claim is there when the agent is. This
+	 * waits for the rest. */
+	int (*await_start)(struct sbx_machine *m, struct sbx_error *e);
 	/* Returns a new stream socket that leads to the agent. */
 	int (*dial)(struct sbx_machine *m, struct sbx_error *e);
 	int (*set_paused)(struct sbx_machine *m, bool paused, struct sbx_error *e);

@@ -32,7 +32,7 @@ static struct {
 	struct sbx_ns_root root;
 	struct sbx_jail jail;
 	struct sbx_processors processors;
-	int64_t memory; /* the limit, if a cgroup takes it */
+	struct sbx_limits limits;
 	char agent_path[PATH_MAX];
 	int agent;	   /* the program, on a read-only mount so that no workload can rewrite it */
 	int work;	   /* the workload's v2 cgroup, likewise, so that ".." leads nowhere */
@@ -80,7 +80,7 @@ add_cgroups(struct sbx_list *argv, int link, struct sbx_error *e)
 		return -1;
 	add_descriptor(argv, "oom", fds[FD_OOM]);
 	if (fds[FD_OOM] != -1)
-		add_number(argv, "shown-mib", ns.memory / SBX_MIB);
+		add_number(argv, "shown-mib", ns.limits.memory.value / SBX_MIB);
 	add_descriptor(argv, "cgroup", ns.work);
 	for (size_t i = FD_TASKS; i < CGROUP_FDS && fds[i] != -1; i++) {
 		/* The kernel lets a v1 file move a thread only if root or the thread's own uid opened it. */
@@ -143,7 +143,6 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_limits *l
 {
 	ns.work = ns.cgroup.agent = -1;
 	ns.late_cgroups = sbx_cgroup_all_v1();
-	ns.memory = limits->memory.value;
 	ns.delegated = geteuid() != 0;
 	sbx_idmap_find(&ns.ids);
 	if (sbx_ns_root_prepare(&ns.root, m, boot, &ns.ids, e) == -1 ||
@@ -162,22 +161,29 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_limits *l
 static int
 start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 {
-	struct sbx_limits limits = boot->limits;
+	struct sbx_jail_plan plan = { .ids = &ns.ids, .gather = gather, .enter = enter };
 
-	if (prepare(m, boot, &limits, e) == -1 ||
-	    sbx_jail_start(&ns.jail, &(struct sbx_jail_plan){ &ns.ids, ns.cgroup.agent, gather, enter, NULL },
-		e) == -1 ||
-	    sbx_ns_root_send(&ns.root, m, &ns.jail, e) == -1 ||
-	    (ns.late_cgroups && make_cgroups(m, &limits, e) == -1))
+	ns.limits = boot->limits;
+	if (prepare(m, boot, &ns.limits, e) == -1)
+		return -1;
+	plan.cgroup = ns.cgroup.agent;
+	if (sbx_jail_start(&ns.jail, &plan, e) == -1 || sbx_ns_root_send(&ns.root, m, &ns.jail, e) == -1 ||
+	    (ns.late_cgroups && make_cgroups(m, &ns.limits, e) == -1))
 		return -1;
 	send_cgroups();
 	sbx_closep(&ns.channel[1]);
 	sbx_closep(&ns.agent);
 	sbx_set_nonblocking(ns.channel[0]);
+	return 0;
+}
+
+static int
+await_start(struct sbx_machine *m, struct sbx_error *e)
+{
 	if (sbx_jail_ready(&ns.jail, e) == -1 || sbx_cgroup_reveal(&ns.cgroup, e) == -1)
 		return -1;
-	sbx_ns_root_settle(&ns.root, &limits);
-	sbx_limits_describe(&limits, sbx_json_get(m->record, "limits"));
+	sbx_ns_root_settle(&ns.root, &ns.limits);
+	sbx_limits_describe(&ns.limits, sbx_json_get(m->record, "limits"));
 	sbx_json_set_str(m->record, "accounts", ns.ids.several ? "separate" : "shared");
 	sbx_json_set_str(m->record, "pause", sbx_cgroup_can_freeze(&ns.cgroup) ? "freezer" : "signal");
 	return 0;
@@ -277,6 +283,7 @@ probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, st
 const struct sbx_provider sbx_provider_ns = { .name = "ns",
 	.probe = probe,
 	.start = start,
+	.await_start = await_start,
 	.dial = dial,
 	.set_paused = set_paused,
 	.save = save,
