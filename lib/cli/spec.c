@@ -198,7 +198,7 @@ sbx_spec_next(struct sbx_spec_options *o, struct sbx_cli *cli, int argc, char *a
 	for (int ch; (ch = sbx_cli_next(cli, argc, argv)) != -1;) {
 		const struct sbx_spec_field *f = field_of(o, ch);
 
-		if (ch == OPT_SPEC || (f != NULL && !(f->flags & SBX_AT_TAKE)))
+		if (ch == OPT_SPEC || ch == OPT_NO_POLICY || (f != NULL && !(f->flags & SBX_AT_TAKE)))
 			memcpy(o->early, cli->given, sizeof(o->early));
 		if (ch == OPT_SPEC)
 			note_input(o, o->file = optarg);

@@ -37,6 +37,8 @@ load ../support/common
 	[ "$(sbx-boot --spec spec --no-policy | sbx-egress show -o egress.state)" = off ]
 	sbx-pool fill plain -n 1
 	[ "$(sbx-pool take plain --allow example.test | sbx-egress show -o egress.state)" = on ]
+	run -2 sbx-run --pool plain --no-policy -- true
+	[[ $output == *'--no-policy cannot be given here'* ]]
 	sbx-pool drain plain
 	sbx-ctl stop --all
 	run -2 sbx-boot --allow 'no good'
