@@ -17,7 +17,7 @@
 /* A helper that ends by itself borrows our memory, which is cheaper than a copy and counts its coverage. */
 static pid_t copy_process(void);
 static pid_t limit_time(pid_t pid);
-static int stays;
+static int stays; /* the call may leave a helper that waits for later calls */
 #define fork() (stays ? copy_process() : limit_time(vfork()))
 #include "../../guest/dispatch.c"
 #undef fork
@@ -53,6 +53,7 @@ static struct {
 static int host_root = -1, box, conn, server;
 static int first_run_fd; /* those below it are the fuzzer's, and helpers keep them */
 static bool is_copy;
+static bool is_open_ended; /* the call would end if its client did */
 static int64_t latest_pid, latest_watcher;
 
 static unsigned char *counters; /* of the edges that this process has taken */
@@ -173,7 +174,7 @@ __wrap_sbx_close_others(const int *keep, size_t count)
 	__real_sbx_close_others(all, n);
 }
 
-/* Nothing is ever run. /bin/cat is acted, and any other file is no program. */
+/* Nothing is ever run. Any file is no program, but for /bin/cat [STATUS [LEAVE-A-CHILD]], which is acted. */
 int
 __wrap_execve(const char *path, char *const argv[], char *const env[])
 {
@@ -189,6 +190,8 @@ __wrap_execve(const char *path, char *const argv[], char *const env[])
 	closefrom(3);
 	for (ssize_t n; (n = read(0, bytes, sizeof(bytes))) > 0;)
 		sbx_write_all(1, bytes, (size_t)n);
+	if (argv[1] != NULL && argv[2] != NULL && sbx_clone(0, -1, NULL) == 0)
+		pause();
 	_exit(argv[1] != NULL ? (int)strtol(argv[1], NULL, 10) : 0);
 }
 
@@ -260,10 +263,11 @@ send_request(struct bytes part)
 	fill_in(request, "pid", latest_pid, &line);
 	fill_in(request, "watcher", latest_watcher, &line);
 	add_frames(&frames, request, part);
-	stays = sbx_json_is(request, "op", "exec") || sbx_json_is(request, "verb", "watch");
+	is_open_ended = sbx_json_is(request, "op", "exec") || sbx_json_is(request, "verb", "watch");
+	stays = is_open_ended || sbx_json_bool(request, "expect_command");
 	REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
 	feed(pair[1], frames.data, frames.len);
-	if (!stays)
+	if (!is_open_ended)
 		shutdown(pair[1], SHUT_WR);
 	dispatch(conn = pair[0], &line);
 	close(conn);
@@ -278,7 +282,7 @@ take_reply(int client)
 	SBX_AUTOPUT json_object *reply = sbx_message_read(client, sbx_now() + SBX_REPLY_MS, NULL, &e);
 
 	latest_pid = sbx_json_int(reply, "pid", latest_pid);
-	if (stays && sbx_json_bool(reply, "absolute") &&
+	if (is_open_ended && sbx_json_bool(reply, "absolute") &&
 	    sbx_wait_fd(client, POLLIN, sbx_now() + SBX_REPLY_MS) == 0) {
 		SBX_AUTOPUT json_object *end = sbx_frame_end(client, &e);
 
@@ -338,7 +342,9 @@ furnish(void)
 	    OK(sbx_create_file(box, "etc/group", 0644, "wheel:x:10:root,user\n", &e)) &&
 	    OK(sbx_create_file(box, "secret", 0600, "kept", &e)) &&
 	    symlinkat("/secret", box, "workspace/out") == 0 && symlinkat("..", box, "workspace/up") == 0 &&
-	    mkdirat(box, "proc", 0755) == 0);
+	    symlinkat("d/new", box, "workspace/none") == 0 &&
+	    OK(sbx_create_file(box, "workspace/one", 0644, "linked", &e)) &&
+	    linkat(box, "workspace/one", box, "workspace/two", 0) == 0 && mkdirat(box, "proc", 0755) == 0);
 	REQUIRE(change_root(box));
 	dispatch(-1, &(struct sbx_buf){ .data = claim, .len = sizeof(claim) - 1 });
 	REQUIRE(change_root(host_root) && agent.fs_root != NULL && strcmp(agent.fs_root, "/workspace") == 0);

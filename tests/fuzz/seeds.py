@@ -491,8 +491,9 @@ def agent():
     identity = {"hostname": "a", "machine_id": "0" * 32, "entropy": "00", "time_ms": 1}
     yield "n", call("K", "claim", **identity, config=config, env=["B=c"]), call("C", "entrypoint")
     yield "c", call("K", "clock", **identity), call("K", "freeze"), call("K", "suspend"), call("C", "stats")
-    for letter in "nc":
-        yield letter, call("K", "listen"), call("P", "fetch"), call("C", "exec", argv=["a"]), call("K", "unlisten")
+    online = (call("K", "listen"), call("P", "fetch"), call("C", "exec", argv=["a"]), call("K", "unlisten"))
+    yield from ((letter, *online) for letter in "nc")
+    yield "n", call("K", "claim", **identity, expect_command=True), call("C", "exec", "i", argv=["cat"]), "w"
     yield "n", call("C", "port", "=GET /", port=80)
 
     data = ("dnew", "x{}")
@@ -504,11 +505,14 @@ def agent():
     yield "c", file_call("mkdir", "e/f", exact=True), file_call("mv", "d", to="e"), file_call("rm", "e")
     tree = ("5t", "0t/a\tb\t755", "1t/h\tt/a", "2t/l\ta", "2t/n\tnone")
     yield "n", file_call("put", "t", *tree, name="t"), file_call("get", "t", without_git=True)
-    yield "n", file_call("put", "t", *tree, name="t"), *(file_call("write", f"t/{n}", *data) for n in "hn")
+    yield "n", file_call("write", "one", *data, **detail), file_call("write", "two", "*d", *data, mode=0)
+    yield "n", file_call("write", "none", *data), file_call("stat", "none", **detail)
     loose, whole = call("K", "environment"), call("K", "environment", fs_root="/")
     yield "n", loose, file_call("mv", "d/f", to="/tmp/f", exact=True), file_call("mv", "/tmp/f", to="d")
     home = {"home": True, "assisted": True, "user": "user"}
-    yield "n", whole, file_call("write", "/workspace/up/a/b", *data, **home), file_call("mkdir", "~/c", **home)
+    yield "n", whole, file_call("write", "/workspace/up/a", *data, **home), file_call("mkdir", "~/c", **home)
+    process = file_call("write", "/proc/2/stat", "d2 (a) S 1 2 2" + " 1" * 46, "x{}")
+    yield "n", whole, process, call("C", "stats"), call("C", "exec", "i", argv=["cat", "0", "child"]), "w"
     changes = (file_call("mkdir", "d/e"), file_call("write", "d/f", *data), file_call("mv", "d", to="g"))
     yield "n", file_call("watch", ".", recursive=True), *changes, "w"
     watcher = call("C", "watcher", verb="watch", path=".", recursive=True, entries=True, detail="")
@@ -523,7 +527,7 @@ def agent():
     fed = call("C", "input", "!abc", pid=1, bytes=3, close=True)
     yield "n", detached, fed, "w", call("C", "attach", pid=1, offset=1), "w", call("C", "list")
     yield "c", detached, call("C", "attach", pid=1, follow=True), call("C", "signal", pid=1, signal=15), "w"
-    elf = b"\x7fELF\2\1\1" + bytes(9) + struct.pack("<HHIQQQIHHHHHH", 2, 62, 1, 0, 64, 0, 0, 64, 56, 1, 0, 0, 0)
+    elf = struct.pack("<16sHHIQQQIHHHHHH", b"\x7fELF\2\1\1", 2, 62, 1, 0, 64, 0, 0, 64, 56, 1, 0, 0, 0)
     loader = struct.pack("<IIQQQQQQ", 3, 0, 120, 0, 0, 0, 0, 0) + b"/ld-musl"
     for program in b"#!/bin/sh\r", b"#! d/f", elf + loader:
         yield "n", file_call("write", "p", b"d" + program, "x{}", mode=0o755), call("C", "exec", argv=["./p"])
