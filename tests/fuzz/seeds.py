@@ -118,7 +118,7 @@ def tls(name):
     return b"\x16\3\1" + vector(2, message[:20]) + b"\x16\3\1" + vector(2, message[20:])
 
 
-@target(4000, "lib/net/http.c", "lib/egress/inspect*.c", "lib/egress/stub.c", "tests/fuzz/egress.c")
+@target(4000, "lib/net/http.c", "bin/sbx-egress/inspect*.c", "lib/egress/stub.c", "tests/fuzz/egress.c")
 def egress():
     post = "POST {}/ HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\n\r\n2;x\r\nab\r\n0\r\nA: b\r\n\r\n"
     get = "GET http://{0}/ HTTP/1.1\r\nHost: {0}:80\r\nContent-Length: 1\r\n\r\nx"
@@ -156,7 +156,7 @@ MULTIPART = (
 )
 
 
-@target(10000, "lib/gateway/*.c", "lib/desktop/*.c", "lib/net/http.c")
+@target(10000, "bin/sbx-serve/[bemq]*.c", "lib/desktop/*.c", "lib/net/http.c")
 def gateway():
     yield "m", 'multipart/form-data; boundary="b"\nbefore\r\n--b \r\n\r\n\r\n' + MULTIPART
     yield "a", "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3;a\r\nabc\r\n0\r\n\r\n"
@@ -205,7 +205,7 @@ SNAPSHOT = {
 }
 
 
-@target(1200, "lib/archive/*.h", "lib/snapshot/meta.c", "lib/boot/settings.c", "tests/fuzz/tar.c")
+@target(1200, "lib/archive/*.h", "lib/snapshot/meta.c", "lib/spec/fields.c", "tests/fuzz/tar.c")
 def archive():
     yield "g", TREE + "\vx{}"
     yield "g", "5top\n2top/b\ta/..\n2top/c\t.\vx{}", "5top\n2top/a\t.\n5top/own\n0top/own/new\tx\vx{}"
@@ -305,7 +305,11 @@ def migration():
 
 
 @target(
-    4000, "bin/sbx-boot/provider/engine.c", "bin/sbx-boot/confined/answers.c", "bin/sbx-boot/confined/console.c", "bin/sbx-image/kernel.c"
+    4000,
+    "bin/sbx-boot/provider/engine.c",
+    "bin/sbx-boot/confined/answers.c",
+    "bin/sbx-boot/confined/console.c",
+    "bin/sbx-image/kernel.c",
 )
 def machine():
     elf = b"\x7fELF".ljust(18, b"\0") + b"\x3e".ljust(46, b"\0") + b"Linux version %s Linux version 6.1.0 (a)"
@@ -321,7 +325,7 @@ def machine():
     yield from (("k", kernel) for kernel in (elf, packed, boot, boot[:-9]))
 
 
-@target(3000, "lib/browser/*.c")
+@target(3000, "bin/sbx-browser/*.c")
 def browser():
     def answer(value):
         return b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(raw(value)), raw(value))
@@ -453,7 +457,7 @@ def serve():
         yield "a", f"POST /files\nHost: {port}-{ID}.a\nX-Forwarded-For: ::1\nX-Access-Token: a", "", "={}"
 
 
-@target(4000, "lib/batch/*.c", "lib/boot/settings.c", "bin/sbx-ls/metrics.c", "bin/sbx-serve/describe.c")
+@target(4000, "bin/sbx-batch/*.c", "lib/spec/fields.c", "bin/sbx-ls/metrics.c", "bin/sbx-serve/desc*.c")
 def jobs():
     limits = {"memory": "64M", "cpus": 0.5}
     copies = {"put": ["in/{name}:a"], "get": "a:out/{name}"}
@@ -536,7 +540,10 @@ def agent():
 def dictionary(sources):
     words = set()
     for pattern in sources:
-        for path in ROOT.glob(pattern):
+        paths = list(ROOT.glob(pattern))
+        if not paths:
+            sys.exit(f"no source matches {pattern}")
+        for path in paths:
             words.update(
                 re.findall(r'"((?:[^"\\\n]|\\.)*)"', re.sub(r"(?m)^#include.*", "", path.read_text()))
             )
