@@ -1,6 +1,6 @@
 /* One job, and its result. The tools start its sandbox and its command. */
 #include "base/io.h"
-#include "cli/call.h"
+#include "client/call.h"
 #include "record/record.h"
 #include "sbx-batch/job.h"
 

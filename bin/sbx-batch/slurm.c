@@ -5,7 +5,7 @@
 
 #include "base/program.h"
 #include "base/text.h"
-#include "cli/call.h"
+#include "client/call.h"
 
 static int
 call(char *const argv[], struct sbx_outcome *o, struct sbx_error *e)

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "batch.h"
-#include "cli/call.h"
+#include "client/call.h"
 #include "config.h"
 #include "record/record.h"
 #include "sbx-batch/slurm.h"

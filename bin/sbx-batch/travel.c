@@ -6,7 +6,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
-#include "cli/call.h"
+#include "client/call.h"
 #include "state/home.h"
 
 static int

@@ -16,6 +16,7 @@
 #include "cli/cli.h"
 #include "cli/spec.h"
 #include "cli/start.h"
+#include "client/decoder.h"
 #include "sbx-boot/collector/leftovers.h"
 #include "sbx-boot/confined/process.h"
 #include "sbx-boot/launch.h"
@@ -181,6 +182,7 @@ main(int argc, char *argv[])
 
 	if (argc == 3 && strcmp(first, SBX_CONFINED_OPTION) == 0)
 		return sbx_parser_main(argv[0], argv[2]);
+	sbx_distrust_agents();
 	if (strcmp(name, "sbx-run") == 0)
 		return sbx_run_main(argc, argv);
 	/* The other tools ask for these three. */

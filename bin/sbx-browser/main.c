@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/stage.h"
+#include "client/decoder.h"
 #include "record/record.h"
 #include "steps.h"
 
@@ -182,6 +183,7 @@ main(int argc, char *argv[])
 	static struct options o = { .cli = { help, ":s:o:j:", long_options, .reads_records = true } };
 	SBX_AUTOPUT json_object *fields = sbx_json_object();
 
+	sbx_distrust_agents();
 	for (int ch; (ch = sbx_cli_next(&o.cli, argc, argv)) != -1;)
 		take_option(&o, ch, fields);
 	if (optind < argc)

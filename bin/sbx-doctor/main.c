@@ -6,8 +6,9 @@
 #include "base/program.h"
 #include "cli/cli.h"
 #include "cli/start.h"
+#include "client/call.h"
 #include "client/connect.h"
-#include "client/tool.h"
+#include "client/decoder.h"
 #include "everyday.h"
 #include "jail/idmap.h"
 
@@ -65,7 +66,7 @@ try_sandbox(const struct provider *provider, const struct check *check, bool *st
 
 	const char *argv[] = { "sbx-boot", "-p", provider->name, "--owner", self, "-i",
 		provider->family == JAILS ? "host" : "default", check->option, check->value, NULL };
-	if ((record = sbx_tool_run((char *const *)argv, e)) == NULL || sbx_json_error(record, e) == -1)
+	if ((record = sbx_call_with((char *const *)argv, NULL, e)) == NULL)
 		return NULL;
 	*started = true;
 
@@ -178,6 +179,7 @@ main(int argc, char *argv[])
 	if (sbx_cli_next(&cli, argc, argv) != -1 || optind < argc)
 		sbx_cli_reject(&cli, "there are no arguments to give");
 	sbx_cli_check(&cli);
+	sbx_distrust_agents();
 	unsetenv("SBX_TOKEN");
 
 	for (size_t i = 0; i < SBX_COUNT(providers); i++) {

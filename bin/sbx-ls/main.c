@@ -5,6 +5,7 @@
 #include "cli/cli.h"
 #include "cli/table.h"
 #include "client/connect.h"
+#include "client/decoder.h"
 #include "record/record.h"
 #include "sbx-ls/metrics.h"
 #include "spec/labels.h"
@@ -174,6 +175,7 @@ main(int argc, char *argv[])
 	struct options o = { .cli = { help, ":o:", long_options }, .labels = labels };
 	struct sbx_error e;
 
+	sbx_distrust_agents();
 	for (int ch; (ch = sbx_cli_next(&o.cli, argc, argv)) != -1;)
 		sbx_cli_value(&o.cli, take_option(&o, ch, optarg, &e), &e);
 	if (o.prometheus && o.cli.output != NULL)

@@ -9,8 +9,8 @@
 #include "base/units.h"
 #include "cli/choice.h"
 #include "cli/start.h"
+#include "client/call.h"
 #include "client/connect.h"
-#include "client/tool.h"
 #include "serve.h"
 #include "spec/labels.h"
 #include "spec/spec.h"
@@ -193,7 +193,7 @@ make_spec(struct exchange *x, const struct template *t)
 json_object *
 boot_unconfigured(json_object *spec, struct sbx_error *e)
 {
-	return sbx_start_ask(NULL, (char *[]){ "sbx-boot", "--spec=-", UNCONFIGURED_TTL, NULL }, spec, e);
+	return sbx_call_with((char *[]){ "sbx-boot", "--spec=-", UNCONFIGURED_TTL, NULL }, spec, e);
 }
 
 static json_object *
@@ -204,7 +204,7 @@ launch(struct exchange *x, struct template *t, json_object *spec, json_object *r
 	if (reserve(x, 1) == -1)
 		return NULL;
 
-	SBX_AUTOPUT json_object *record = t->kind == POOL ? sbx_tool_run(take, &x->e) :
+	SBX_AUTOPUT json_object *record = t->kind == POOL ? sbx_call_with(take, NULL, &x->e) :
 							    boot_unconfigured(spec, &x->e);
 	release(1);
 	return hand_over(record, request, &x->e);
@@ -312,7 +312,7 @@ fork_sandbox(struct exchange *x)
 	static const struct sbx_field fields[] = { { "timeout", SBX_FIELD_COUNT },
 		{ "count", SBX_FIELD_COUNT }, { 0 } };
 	SBX_AUTOPUT json_object *outcomes = sbx_json_array();
-	SBX_AUTOBUF struct sbx_buf lines = { 0 };
+	SBX_AUTOOUTCOME struct sbx_outcome forked = { 0 };
 	char number[16],
 	    *argv[] = { "fc-snap", "fork", "-j4", "-s", x->id, "-n", number, UNCONFIGURED_TTL, NULL };
 	int64_t ms, count;
@@ -325,11 +325,11 @@ fork_sandbox(struct exchange *x)
 	if (reserve(x, count) == -1)
 		return -1;
 
-	int result = sbx_tool_output(argv, &lines, &x->e);
+	int result = sbx_call_tool(argv, -1, -1, &forked, &x->e);
 	release(count);
-	if (result == -1)
+	if (result == -1 && forked.out.len == 0)
 		return -1;
-	for (char *rest = lines.data, *line; (line = strsep(&rest, "\n")) != NULL && line[0] != '\0';)
+	for (char *rest = forked.out.data, *line; (line = strsep(&rest, "\n")) != NULL && line[0] != '\0';)
 		sbx_json_append(outcomes, adopt_child(x, line, ms));
 	/* If the parent could not be saved, there is one error for all. */
 	if (sbx_json_length(outcomes) <= 1 &&

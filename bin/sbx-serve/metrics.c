@@ -1,6 +1,6 @@
 /* What sandboxes are using. No history is kept, so a sandbox has one sample: the present. */
 #include "base/units.h"
-#include "client/tool.h"
+#include "client/call.h"
 #include "serve.h"
 #include "wire/message.h"
 
@@ -78,9 +78,11 @@ get_metrics(struct exchange *x)
 int
 get_prometheus(struct exchange *x)
 {
-	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	SBX_AUTOOUTCOME struct sbx_outcome o = { 0 };
 
-	if (sbx_tool_output((char *[]){ "sbx-ls", "--prometheus", NULL }, &text, &x->e) == -1)
+	if (sbx_call_tool((char *[]){ "sbx-ls", "--prometheus", NULL }, -1, -1, &o, &x->e) == -1 &&
+	    o.out.len == 0)
 		return -1;
-	return reply_bytes(x, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", text.data, text.len);
+	sbx_buf_puts(&o.out, "\n");
+	return reply_bytes(x, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8", o.out.data, o.out.len);
 }

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "client/tool.h"
+#include "client/call.h"
 #include "serve.h"
 #include "snapshot/snapshot.h"
 #include "spec/env.h"
@@ -41,9 +41,9 @@ choose_name(struct exchange *x, char name[SBX_NAME_SIZE])
 static int
 run_fc_snap(struct exchange *x, char *const argv[])
 {
-	SBX_AUTOPUT json_object *record = sbx_tool_run(argv, &x->e);
+	SBX_AUTOPUT json_object *record = sbx_call_with(argv, NULL, &x->e);
 
-	return record != NULL ? sbx_json_error(record, &x->e) : -1;
+	return record != NULL ? 0 : -1;
 }
 
 int

@@ -16,7 +16,6 @@
 #include "cli/direct.h"
 #include "cli/terminal.h"
 #include "client/connect.h"
-#include "client/decoder.h"
 #include "wire/frame.h"
 #include "wire/message.h"
 
@@ -169,7 +168,6 @@ sbx_direct_run(struct sbx_command_options *o, json_object *record, int agent, st
 	struct sbx_sink sink = sink_for(o);
 	bool input = !o->no_stdin && !stdin_is_null();
 
-	sbx_distrust_agents();
 	if (!o->exec.detach)
 		hold_signals(o->exec.tty);
 	if (o->exec.tty)

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/program.h"
-#include "cli/call.h"
 #include "cli/cli.h"
+#include "client/call.h"
 
 static int
 host_path(json_object *fields, const char *pattern, struct sbx_buf *path, struct sbx_error *e)

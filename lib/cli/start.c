@@ -8,8 +8,8 @@
 #include "base/program.h"
 #include "cli/cancel.h"
 #include "cli/cli.h"
+#include "client/call.h"
 #include "spec/env.h"
-#include "json/check.h"
 
 int
 sbx_start_fail(const struct sbx_cli *cli, const struct sbx_error *e)
@@ -23,17 +23,6 @@ sbx_start_fail(const struct sbx_cli *cli, const struct sbx_error *e)
 	return SBX_EXIT_FAILED;
 }
 
-/* The spec goes through a file in memory, as its variables must not show in ps(1). */
-static pid_t
-spawn_boot(struct sbx_spawn plan, json_object *spec, struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int text = sbx_memory_file(sbx_json_text(spec, NULL), e);
-
-	plan.tool = plan.path == NULL ? "sbx-boot" : NULL;
-	plan.stdio[0] = text;
-	return text != -1 ? sbx_spawn(&plan, e) : -1;
-}
-
 int
 sbx_start_with(const char *path, json_object *spec, const struct sbx_cli *cli)
 {
@@ -44,10 +33,13 @@ sbx_start_with(const char *path, json_object *spec, const struct sbx_cli *cli)
 
 	snprintf(jobs, sizeof(jobs), "-j%lld", (long long)cli->jobs);
 
-	pid_t pid = spawn_boot((struct sbx_spawn){ .path = path,
-				   .argv = argv,
-				   .stdio = { [1] = STDOUT_FILENO, STDERR_FILENO } },
-	    spec, &e);
+	/* The spec's variables must not show in ps(1). */
+	SBX_AUTOCLOSE int text = sbx_memory_file(sbx_json_text(spec, NULL), &e);
+	struct sbx_spawn plan = { .tool = path == NULL ? "sbx-boot" : NULL,
+		.path = path,
+		.argv = argv,
+		.stdio = { text, STDOUT_FILENO, STDERR_FILENO } };
+	pid_t pid = text != -1 ? sbx_spawn(&plan, &e) : -1;
 	if (pid == -1)
 		return sbx_start_fail(cli, &e);
 
@@ -66,33 +58,9 @@ sbx_start(json_object *spec, const struct sbx_cli *cli)
 }
 
 json_object *
-sbx_start_ask(const char *path, char *const argv[], json_object *spec, struct sbx_error *e)
-{
-	SBX_AUTOBUF struct sbx_buf text = { 0 };
-	SBX_AUTOCLOSE int printed = sbx_memory_file("", e);
-	pid_t pid = printed == -1 ? -1 :
-				    spawn_boot((struct sbx_spawn){ .path = path,
-						   .argv = argv,
-						   .stdio = { [1] = printed, SBX_DEV_NULL } },
-					spec, e);
-
-	if (pid == -1)
-		return NULL;
-
-	int status = sbx_wait_status(pid);
-	if (sbx_memory_file_read(printed, SBX_JSON_MAX_BYTES, &text, e) == -1)
-		return NULL;
-
-	SBX_AUTOPUT json_object *record = sbx_json_parse(text.data, text.len, e);
-	if (record == NULL)
-		sbx_error_set(e, SBX_INTERNAL, "%s ended with status %d and no record", argv[0], status);
-	return record != NULL && sbx_json_error(record, e) == 0 ? json_object_get(record) : NULL;
-}
-
-json_object *
 sbx_start_check(json_object *spec, struct sbx_error *e)
 {
-	return sbx_start_ask(NULL, (char *[]){ "sbx-boot", "--spec=-", "--check", NULL }, spec, e);
+	return sbx_call_with((char *[]){ "sbx-boot", "--spec=-", "--check", NULL }, spec, e);
 }
 
 int

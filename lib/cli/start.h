@@ -11,9 +11,6 @@ int sbx_start_with(const char *path, json_object *spec, const struct sbx_cli *cl
 /* Prints a record with only this error. */
 int sbx_start_fail(const struct sbx_cli *cli, const struct sbx_error *e);
 
-/* Runs an outside provider, or with NULL sbx-boot, with spec on stdin. Returns the one record that it prints.
- */
-json_object *sbx_start_ask(const char *path, char *const argv[], json_object *spec, struct sbx_error *e);
 /* The record of "sbx-boot --check". */
 json_object *sbx_start_check(json_object *spec, struct sbx_error *e);
 /* Stores a pidfd for the spec's owner, or -1 if it has none. */

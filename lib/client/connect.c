@@ -8,7 +8,7 @@
 #include "base/program.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "client/tool.h"
+#include "client/call.h"
 #include "state/ended.h"
 #include "state/home.h"
 #include "state/sandbox.h"
@@ -161,10 +161,10 @@ is_dormant(const char *id)
 static int
 wake(const char *id, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *failure = sbx_tool_run((char *[]){ "sbx-boot", "--wake", (char *)id, NULL },
-	    e);
+	SBX_AUTOPUT json_object *done = sbx_call_with((char *[]){ "sbx-boot", "--wake", (char *)id, NULL },
+	    NULL, e);
 
-	return failure != NULL ? sbx_json_error(failure, e) : -1;
+	return done != NULL ? 0 : -1;
 }
 
 json_object *
@@ -233,8 +233,8 @@ sbx_discard(const char *id, struct sbx_error *e)
 		return 0;
 
 	SBX_AUTOPUT json_object *answer =
-	    sbx_tool_run((char *[]){ "sbx-boot", "--discard", (char *)id, NULL }, e);
-	return answer == NULL || sbx_json_error(answer, e) == -1 ? -1 : sbx_json_bool(answer, "removed");
+	    sbx_call_with((char *[]){ "sbx-boot", "--discard", (char *)id, NULL }, NULL, e);
+	return answer == NULL ? -1 : sbx_json_bool(answer, "removed");
 }
 
 int

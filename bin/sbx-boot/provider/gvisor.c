@@ -12,7 +12,7 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "base/units.h"
-#include "client/tool.h"
+#include "client/call.h"
 #include "jail/cgroup.h"
 #include "jail/mount.h"
 #include "jail/processors.h"
@@ -239,11 +239,11 @@ assign_blame(const struct sbx_boot *boot, struct sbx_error *e)
 		return -1;
 	if ((boot->snapshot.dir != -1 || strcmp(boot->image, "host") != 0) &&
 	    setenv("SBX_HOME", sbx_home_path(), 1) == 0 && setenv("SBX_RUNSC", runsc.program, 1) == 0) {
-		SBX_AUTOPUT json_object *trial =
-		    sbx_tool_run((char *[]){ "sbx-boot", "-p", "gvisor", "-i", "host", "--ttl", "1ms", NULL },
-			&failure);
+		SBX_AUTOPUT json_object *trial = sbx_call_with((char *[]){ "sbx-boot", "-p", "gvisor", "-i",
+								   "host", "--ttl", "1ms", NULL },
+		    NULL, &failure);
 
-		if (trial != NULL && sbx_json_error(trial, &failure) == 0)
+		if (trial != NULL)
 			return sbx_refuse(e, SBX_INVALID, "with this image and these limits, %s", e->msg);
 	}
 	return sbx_runsc_has_worked(&runsc) ?

@@ -6,6 +6,7 @@
 #include "base/program.h"
 #include "cli/choice.h"
 #include "cli/start.h"
+#include "client/call.h"
 #include "client/connect.h"
 #include "image/image.h"
 #include "pool/take.h"
@@ -46,13 +47,16 @@ start_outside(const struct run_options *o, const char *path, struct sbx_error *e
 	if (o->sandbox.file != NULL)
 		sbx_list_add(&argv, "--spec=-");
 
-	SBX_AUTOPUT json_object *record = sbx_start_ask(path, argv.items, spec, e);
+	SBX_AUTOPUT json_object *record = sbx_call_with(argv.items, spec, e);
 	SBX_AUTOPUT json_object *request = sbx_request_new("egress"), *reply = NULL;
 	sbx_json_copy(request, spec, "policy");
 	if (record == NULL ||
 	    (sbx_spec_has(spec, "policy") && (reply = sbx_ask_keeper(record, request, false, e)) == NULL))
 		return NULL;
-	return sbx_record_new(sbx_json_str(record, "id"));
+	if (sbx_json_str(record, "id") != NULL)
+		return sbx_record_new(sbx_json_str(record, "id"));
+	sbx_error_set(e, SBX_CORRUPT, "%s printed no id", path);
+	return NULL;
 }
 
 /* Returns a record with the new sandbox's id, or NULL once the failure has been reported. */

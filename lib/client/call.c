@@ -1,11 +1,9 @@
-#include "cli/call.h"
+#include "client/call.h"
 
 #include <string.h>
 
 #include "base/io.h"
 #include "base/program.h"
-#include "cli/cli.h"
-#include "json/check.h"
 
 void
 sbx_outcome_free(struct sbx_outcome *o)
@@ -18,7 +16,7 @@ static int
 read_back(int fd, struct sbx_buf *text, struct sbx_error *e)
 {
 	sbx_buf_resize(text, 0);
-	if (sbx_memory_file_read(fd, SBX_JSON_MAX_BYTES + 1, text, e) == -1)
+	if (sbx_memory_file_read(fd, 64 << 20, text, e) == -1)
 		return -1;
 	while (text->len > 0 && text->data[text->len - 1] == '\n')
 		sbx_buf_resize(text, text->len - 1);
@@ -55,12 +53,13 @@ sbx_call_tool(char *const argv[], int in, int out, struct sbx_outcome *o, struct
 {
 	char path[PATH_MAX];
 
-	if (sbx_find_sibling(argv[0], path, e) == -1)
+	if (argv[0][0] != '/' && sbx_find_sibling(argv[0], path, e) == -1)
 		return -1;
-	if (sbx_call_program(path, argv, in, out, o, e) == 0)
+	if (sbx_call_program(argv[0][0] != '/' ? path : argv[0], argv, in, out, o, e) == 0)
 		return 0;
-	if (o->status == SBX_EXIT_USAGE) {
-		/* The user has not called that tool, so its name and its help would mislead. */
+	if (o->status == 2) {
+		/* A usage error. The user has not called that tool, so its name and its help would mislead.
+		 */
 		const char *colon = strstr(e->msg, ": "), *advice = strstr(e->msg, " (see ");
 
 		if (colon != NULL && advice > colon)
@@ -83,4 +82,13 @@ sbx_call_for_record(char *const argv[], int in, json_object **output, struct sbx
 	if ((*output = sbx_json_parse(o.out.data, o.out.len, &unreadable)) != NULL)
 		return sbx_json_error(*output, e);
 	return result == -1 ? -1 : sbx_refuse(e, SBX_CORRUPT, "%s printed no record", argv[0]);
+}
+
+json_object *
+sbx_call_with(char *const argv[], json_object *input, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *record = sbx_json_object();
+	SBX_AUTOCLOSE int in = sbx_memory_file(input != NULL ? sbx_json_text(input, NULL) : "", e);
+
+	return in != -1 && sbx_call_for_record(argv, in, &record, e) == 0 ? json_object_get(record) : NULL;
 }
