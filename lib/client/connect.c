@@ -113,7 +113,7 @@ call_keeper(int keeper, json_object *record, const char *id, const struct sbx_or
 }
 
 int
-sbx_connect(json_object *record, struct sbx_error *e)
+sbx_connect_queued(json_object *record, int64_t *queue_ms, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new("connect");
 	SBX_AUTOPUT json_object *reply = NULL;
@@ -130,14 +130,22 @@ sbx_connect(json_object *record, struct sbx_error *e)
 		return -1;
 	if (agent == -1)
 		return sbx_refuse(e, SBX_LIMIT, "no descriptor is free for the connection");
+	*queue_ms = SBX_MIN(sbx_json_int(reply, "queue_ms", 0), SBX_MAX_QUEUE_MS);
 	return sbx_take_fd(&agent);
+}
+
+int
+sbx_connect(json_object *record, struct sbx_error *e)
+{
+	return sbx_connect_queued(record, &(int64_t){ 0 }, e);
 }
 
 int
 sbx_ask_agent(json_object *record, json_object *request, json_object **reply, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int fd = sbx_connect(record, e);
-	SBX_AUTOPUT json_object *answer = fd == -1 ? NULL : sbx_call(fd, request, NULL, e);
+	int64_t queue_ms = 0;
+	SBX_AUTOCLOSE int fd = sbx_connect_queued(record, &queue_ms, e);
+	SBX_AUTOPUT json_object *answer = fd == -1 ? NULL : sbx_call(fd, request, queue_ms, e);
 
 	if (answer == NULL) {
 		sbx_ended_explain(sbx_json_str(record, "id"), e);

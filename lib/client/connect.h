@@ -8,6 +8,8 @@ int sbx_user_check(const char *user, struct sbx_error *e);
 
 /* Returns a connection to the agent, good for one request. */
 int sbx_connect(json_object *record, struct sbx_error *e);
+/* The same, and stores how much longer than usual its answer may take. */
+int sbx_connect_queued(json_object *record, int64_t *queue_ms, struct sbx_error *e);
 /* Connects and sends request. Stores the reply unless reply is NULL, and returns the connection. */
 int sbx_ask_agent(json_object *record, json_object *request, json_object **reply, struct sbx_error *e);
 

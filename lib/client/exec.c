@@ -97,7 +97,7 @@ sbx_exec_start(json_object *record, const struct sbx_exec *spec, struct sbx_comm
 	if (spec->entrypoint && add_entrypoint(record, &whole, &argv, e) == -1)
 		return -1;
 
-	int conn = sbx_connect(record, e);
+	int conn = sbx_connect_queued(record, &whole.queue_ms, e);
 	if (conn != -1 && sbx_exec_start_on(conn, record, &whole, command, e) == 0)
 		return 0;
 	sbx_ended_explain(sbx_json_str(record, "id"), e);
@@ -111,7 +111,7 @@ sbx_exec_start_on(int agent, json_object *record, const struct sbx_exec *spec, s
 	static atomic_flag warned = ATOMIC_FLAG_INIT;
 	SBX_AUTOPUT json_object *request = exec_request(spec);
 	SBX_AUTOCLOSE int conn = agent;
-	SBX_AUTOPUT json_object *reply = sbx_call(conn, request, NULL, e);
+	SBX_AUTOPUT json_object *reply = sbx_call(conn, request, spec->queue_ms, e);
 
 	if (reply == NULL)
 		return -1;

@@ -10,6 +10,7 @@ struct sbx_exec {
 	bool detach, tty;
 	bool entrypoint; /* argv follows the image's ENTRYPOINT, and if it is empty the image's CMD does */
 	int rows, cols;
+	int64_t queue_ms; /* as sbx_connect_queued gave it */
 };
 
 struct sbx_command {

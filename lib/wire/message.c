@@ -160,21 +160,21 @@ sbx_reply_read(int fd, int64_t deadline, int *passed, struct sbx_error *e)
 }
 
 json_object *
-sbx_agent_reply_read(int fd, int64_t deadline, int *passed, struct sbx_error *e)
+sbx_agent_reply_read(int fd, int64_t deadline, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *reply = read_with(sbx_agent_parser, fd, deadline, passed, e);
+	SBX_AUTOPUT json_object *reply = read_with(sbx_agent_parser, fd, deadline, NULL, e);
 
 	return reply != NULL && sbx_json_error(reply, e) == 0 ? json_object_get(reply) : NULL;
 }
 
 json_object *
-sbx_call(int fd, json_object *request, int *passed, struct sbx_error *e)
+sbx_call(int fd, json_object *request, int64_t queue_ms, struct sbx_error *e)
 {
-	int64_t deadline = sbx_now() + SBX_REPLY_MS;
+	int64_t deadline = sbx_now() + SBX_REPLY_MS + queue_ms;
 
 	if (sbx_request_send(fd, request, deadline, e) == -1)
 		return NULL;
-	return sbx_agent_reply_read(fd, deadline, passed, e);
+	return sbx_agent_reply_read(fd, deadline, e);
 }
 
 void

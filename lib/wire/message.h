@@ -10,6 +10,8 @@
 #define SBX_MAX_NOTE ((size_t)32 << 10)
 /* How long a keeper or an agent may take to answer. */
 #define SBX_REPLY_MS 30000
+/* How much longer an agent may take after a burst of connections. */
+#define SBX_MAX_QUEUE_MS 120000
 
 /* What a sandbox runs as root, if it has it, each time that it is given an identity. */
 #define SBX_CLAIM_HOOK "/etc/sbx/on-claim"
@@ -46,9 +48,9 @@ int sbx_request_send(int fd, json_object *request, int64_t deadline, struct sbx_
 json_object *sbx_message_read(int fd, int64_t deadline, int *passed, struct sbx_error *e);
 /* The same for a reply. One with an error is returned as that error. */
 json_object *sbx_reply_read(int fd, int64_t deadline, int *passed, struct sbx_error *e);
-json_object *sbx_agent_reply_read(int fd, int64_t deadline, int *passed, struct sbx_error *e);
-/* Sends request and waits SBX_REPLY_MS for the reply. */
-json_object *sbx_call(int fd, json_object *request, int *passed, struct sbx_error *e);
+json_object *sbx_agent_reply_read(int fd, int64_t deadline, struct sbx_error *e);
+/* Sends request and waits for the reply: SBX_REPLY_MS, and queue_ms for those that are ahead. */
+json_object *sbx_call(int fd, json_object *request, int64_t queue_ms, struct sbx_error *e);
 
 /* These answer with fields (NULL for none) or an error. A peer that has left is not told. */
 void sbx_reply(int fd, json_object *fields);

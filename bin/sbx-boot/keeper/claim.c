@@ -38,7 +38,7 @@ read_reply(struct sbx_machine *m, int agent, struct sbx_error *e)
 	int64_t deadline = sbx_now() + SBX_REPLY_MS;
 
 	return sbx_await_fd(m->unwanted, agent, deadline, e) != -1 ?
-	    sbx_agent_reply_read(agent, deadline, NULL, e) :
+	    sbx_agent_reply_read(agent, deadline, e) :
 	    NULL;
 }
 

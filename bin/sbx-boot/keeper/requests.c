@@ -9,11 +9,21 @@
 #include "wire/message.h"
 #include "wire/unix.h"
 
-/* The loop refuses it for a sandbox that is paused. */
+/* The client is told how long those before it may keep the agent busy. The guest has no say in that. */
 int
 sbx_keeper_connect(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
-	return (v->returned = sbx_machine_dial(&k->machine, SBX_ROLE_CLIENT, e)) != -1 ? 0 : -1;
+	enum { EACH_MS = 250 };
+	static int64_t busy_until;
+	int64_t now = sbx_now(),
+		queue_ms = busy_until > now ? SBX_MIN(busy_until - now, SBX_MAX_QUEUE_MS) : 0;
+
+	if ((v->returned = sbx_machine_dial(&k->machine, SBX_ROLE_CLIENT, e)) == -1)
+		return -1;
+	busy_until = now + queue_ms + EACH_MS;
+	if (queue_ms > 0)
+		sbx_json_set_int(v->reply, "queue_ms", queue_ms);
+	return 0;
 }
 
 void
@@ -23,7 +33,7 @@ sbx_keeper_hand_over(struct sbx_keeper *k, struct sbx_visit *v, bool connect)
 
 	sbx_json_merge(v->reply, k->machine.record);
 	if (connect)
-		sbx_keeper_connect(k, v, &ignored);
+		v->returned = sbx_machine_dial(&k->machine, SBX_ROLE_CLIENT, &ignored);
 }
 
 static int
