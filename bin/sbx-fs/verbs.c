@@ -92,7 +92,7 @@ warn_of_skip(void *arg, const char *shown, enum sbx_skip why)
 	sbx_warn("skipped %s: %s", shown, reasons[why]);
 }
 
-/* A clone's files are as old as its first ancestor. An imported snapshot may claim any time. */
+/* A clone's files are as old as its first ancestor. An imported snapshot may state any time. */
 static int64_t
 origin_ms(json_object *record)
 {

@@ -17,7 +17,7 @@
 enum { MAX_ORIGIN = 300 };
 
 static void
-add_claims(const struct sbx_ticket *t, struct sbx_buf *out)
+add_fields(const struct sbx_ticket *t, struct sbx_buf *out)
 {
 	sbx_buf_printf(out, "%s.%s.%lld.", t->id, t->view_only ? "view" : "control", (long long)t->expires);
 }
@@ -28,7 +28,7 @@ sbx_ticket_write(const struct sbx_ticket *t, const char *token, struct sbx_buf *
 	char signature[SBX_TOKEN_SIZE];
 	size_t start = out->len;
 
-	add_claims(t, out);
+	add_fields(t, out);
 	sbx_text_sign(token, out->data + start, signature);
 	sbx_buf_puts(out, signature);
 }
@@ -48,16 +48,16 @@ sbx_ticket_read(const char *text, struct sbx_ticket *t)
 	return sbx_parse_int(expires, 0, INT64_MAX / 2000, &t->expires, &e) == 0;
 }
 
-/* The claims are written anew, so no other spelling of them passes. */
+/* The fields are written anew, so no other spelling of them passes. */
 bool
 sbx_ticket_is_genuine(const char *text, const struct sbx_ticket *t, const char *token)
 {
-	SBX_AUTOBUF struct sbx_buf claims = { 0 };
+	SBX_AUTOBUF struct sbx_buf fields = { 0 };
 
-	add_claims(t, &claims);
+	add_fields(t, &fields);
 
-	const char *signature = sbx_after(text, claims.data);
-	return signature != NULL && sbx_text_verify(token, claims.data, signature);
+	const char *signature = sbx_after(text, fields.data);
+	return signature != NULL && sbx_text_verify(token, fields.data, signature);
 }
 
 int

@@ -13,7 +13,7 @@ struct sbx_ticket {
 
 /* Adds ID.MODE.EXPIRES.SIGNATURE to out. token is the sandbox's. */
 void sbx_ticket_write(const struct sbx_ticket *t, const char *token, struct sbx_buf *out);
-/* Reads the claims, which mean nothing until the text is known to be genuine. */
+/* Reads the fields, which mean nothing until the text is known to be genuine. */
 bool sbx_ticket_read(const char *text, struct sbx_ticket *t);
 bool sbx_ticket_is_genuine(const char *text, const struct sbx_ticket *t, const char *token);
 

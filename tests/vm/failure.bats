@@ -131,8 +131,8 @@ signal_vmm() { kill -s "$1" "$vmm"; }
 	keeper=$(keeper_pid "$id")
 	not pgrep -x -P "$keeper" sbx-vmm-reader
 	strace -o /dev/null true || skip 'strace does not work here'
-	# The keeper is held up just after it has started the reader.
-	strace -p "$keeper" -o /dev/null -e inject=clone,clone3,vfork:delay_exit=60s 2>attached 3>&- &
+	# The keeper is held up just after it has started the reader. Its first clone is the thread for its loop.
+	strace -p "$keeper" -o /dev/null -e inject=clone,clone3,vfork:when=2+:delay_exit=60s 2>attached 3>&- &
 	tracer=$!
 	eventually grep -qs attach attached
 	not grep -q 'not permitted' attached || skip 'strace cannot attach here'
