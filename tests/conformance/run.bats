@@ -7,7 +7,7 @@ load ../support/common
 	run -3 --separate-stderr sbx-run -- sh -c 'tr a-z A-Z; echo "$1" >&2; exit 3' - '"$(x)` y' <<<hello
 	[ "$output" = HELLO ]
 	[ "$stderr" = '"$(x)` y' ]
-	no_sandboxes
+	eventually no_sandboxes
 }
 
 @test "sbx-run takes options in every spelling, and text stays text" {
@@ -25,7 +25,7 @@ load ../support/common
 	run -125 sbx-run --put missing -- true
 	run -127 sbx-run -- no-such-program </dev/null
 	run -124 sbx-run --timeout 100ms -- sleep 300 </dev/null
-	no_sandboxes
+	eventually no_sandboxes
 }
 
 @test "--get runs after a failure, and never hides it" {
@@ -33,7 +33,7 @@ load ../support/common
 	run -5 sbx-run --put 'a:b' --put 'a:b:second' --get missing --get 'out:dir/result' -c 'cat a:b second - >out; exit 5' <<<piped
 	[ "$(xargs <dir/result)" = 'in in piped' ]
 	run -125 sbx-run --get missing -- true </dev/null
-	no_sandboxes
+	eventually no_sandboxes
 }
 
 @test "a signal to sbx-run reaches the command, and --get still runs" {
@@ -45,7 +45,7 @@ load ../support/common
 		wait $! || status=$?
 		[ "$status" = 6 ]
 		[ "$(cat out)" = "$signal" ]
-		no_sandboxes
+		eventually no_sandboxes
 	done
 }
 

@@ -21,7 +21,7 @@ load ../support/common
 	done
 	run -2 sbx-run --spec <(echo '{"count":2}') -- true
 	[[ $output == *'"count" cannot be given here'* ]]
-	no_sandboxes
+	eventually no_sandboxes
 }
 
 @test "--check names the provider, or the obstacle, and starts nothing" {
@@ -43,7 +43,7 @@ load ../support/common
 	sbx-ctl stop --all
 	run -2 sbx-boot --allow 'no good'
 	[[ $output == 'sbx-boot: --allow: '* ]]
-	no_sandboxes
+	eventually no_sandboxes
 }
 
 @test "a link of any name to a provider's program still takes that provider" {

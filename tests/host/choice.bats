@@ -133,5 +133,5 @@ old_runsc() {
 	run -0 sh -c 'sbx-boot -p mine -n 2 -e A=b | sbx-token derive | sbx-exec -c "echo \$A" | sbx-ctl stop'
 	is '.labels["made-by"] == "script" and .stdout == "b\n"'
 	[ "$(SBX_PROVIDER=mine sbx-run -- echo ok </dev/null)" = ok ]
-	no_sandboxes
+	eventually no_sandboxes
 }

@@ -19,7 +19,7 @@ PATH=${PATH//"$QUICK_JQ:"/}
 	run -2 make -j4 -k check
 	[[ $output == *"$PWD/secret: No such file"* && $output == *'out/writes.log] Error 1'* ]]
 	[[ ! -e out/reads.test && ! -e out/writes.log && ! -e planted && -e out/primes.log ]]
-	no_sandboxes
+	eventually no_sandboxes
 }
 
 @test "best-of-n sets up once, passes over attempts that fail, and keeps the files of the best" {

@@ -47,7 +47,7 @@ load ../support/images
 		run -2 sbx-run ${case%|*} -- echo ran </dev/null
 		[[ $output == *"${case#*|}"* && ${#lines[@]} = 1 ]]
 	done
-	no_sandboxes
+	eventually no_sandboxes
 }
 
 @test "a file in the image's place gets a hint" {

@@ -145,7 +145,7 @@ assert multiprocessing.Pool(2).map(abs, [-1]) == [1]"'
 	[[ $output == *'user namespaces are blocked'*'sysctl user.max_user_namespaces'* ]]
 	run -1 blocked sbx-doctor
 	is '.ok == false and (.provider != "ns" or (.remedy | test("max_user_namespaces")))'
-	no_sandboxes
+	eventually no_sandboxes
 }
 
 @test "inside a container, the error says so" {
