@@ -314,10 +314,14 @@ end_helpers(void)
 	}
 	network_stop();
 	__real_kill(-1, SIGKILL);
-	while (helper_count > 0)
-		well &= waitpid(helpers[--helper_count], &status, 0) != -1 &&
-		    (status == 0 || status == SIGKILL);
-	while (wait(NULL) != -1)
+	/* libFuzzer's timer interrupts a wait. */
+	while (helper_count > 0) {
+		pid_t pid = helpers[--helper_count];
+
+		REQUIRE(TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) == pid);
+		well &= status == 0 || status == SIGKILL;
+	}
+	while (wait(NULL) != -1 || errno == EINTR)
 		continue;
 	jobs_update();
 	idle_helper_adopt(0, -1);
