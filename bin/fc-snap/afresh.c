@@ -3,6 +3,7 @@
  * that has passed through them in memory that is free, so only a fresh boot is sure to hold no secret.
  */
 #include "cli/start.h"
+#include "client/decoder.h"
 #include "client/exec.h"
 #include "fc-snap/save.h"
 #include "record/record.h"
@@ -38,6 +39,7 @@ boot_afresh(int argc, char *argv[])
 	struct sbx_error e;
 	SBX_AUTOPUT json_object *machine = sbx_record_new(parse_start(&o, &cli, argc, argv));
 
+	sbx_distrust_agents();
 	if (flush_disk(machine, &e) == -1 || sbx_save_files(machine, &snapshot, &e) == -1)
 		return sbx_start_fail(&cli, &e);
 	sbx_json_set_str(o.spec, "draft", snapshot.id);

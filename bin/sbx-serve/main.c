@@ -9,6 +9,7 @@
 #include "cli/cli.h"
 #include "cli/spec.h"
 #include "client/connect.h"
+#include "client/decoder.h"
 #include "policy/policy.h"
 #include "serve.h"
 #include "spec/env.h"
@@ -296,6 +297,7 @@ main(int argc, char *argv[])
 	/* These are for one sandbox. */
 	unsetenv("SBX_TOKEN");
 	unsetenv("SBX_ENDPOINT");
+	sbx_distrust_agents();
 	mallopt(M_ARENA_MAX, 4);
 	if (start(&o, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);

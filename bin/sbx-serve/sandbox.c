@@ -9,6 +9,8 @@
 #include "wire/message.h"
 
 /* Parsed JSON can be hundreds of times its size, and this process serves everyone. */
+#define TOO_LARGE "the sandbox sent an object of %zu bytes"
+
 enum { MAX_REPLY = 16 << 10, MAX_OBJECT = 128 << 10 };
 
 json_object *
@@ -85,6 +87,7 @@ agent_dial(struct exchange *x)
 	const struct timeval stall = { STALL_MS / 1000, 0 };
 
 	sbx_closep(&x->agent);
+	sbx_json_putp(&x->items);
 	if ((x->agent = sbx_connect(record, &x->e)) == -1)
 		return x->e.code == SBX_NOT_FOUND || x->e.code == SBX_DENIED ? sandbox_lost(x) :
 									       agent_failed(x);
@@ -123,7 +126,7 @@ agent_call(struct exchange *x, json_object *request, json_object **reply)
 	    sbx_line_read(x->agent, &line, MAX_REPLY, sbx_now() + SBX_REPLY_MS, NULL, &x->e) == -1)
 		return agent_failed(x);
 
-	SBX_AUTOPUT json_object *answer = sbx_json_parse(line.data, line.len, &x->e);
+	SBX_AUTOPUT json_object *answer = sbx_agent_parser(line.data, line.len, &x->e);
 	if (answer == NULL || sbx_json_error(answer, &x->e) == -1)
 		return -1;
 	if (reply != NULL)
@@ -147,20 +150,63 @@ agent_object(struct exchange *x, const struct sbx_frame *f)
 	if (f->len <= MAX_OBJECT)
 		return sbx_frame_object(x->agent, f, f->type == SBX_FRAME_END ? f->type : SBX_FRAME_ITEM,
 		    &x->e);
-	sbx_error_set(&x->e, SBX_CORRUPT, "the sandbox sent an object of %zu bytes", f->len);
+	sbx_error_set(&x->e, SBX_CORRUPT, TOO_LARGE, f->len);
 	return NULL;
+}
+
+static bool
+item_has_arrived(int agent)
+{
+	char type;
+
+	return recv(agent, &type, 1, MSG_PEEK | MSG_DONTWAIT) == 1 && type == SBX_FRAME_ITEM;
+}
+
+/* Each parse is a process, so the item that f begins takes along those that have arrived behind it. */
+static int
+read_items(struct exchange *x, struct sbx_frame *f)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+
+	for (const char *before = "{\"items\":[";; before = ",") {
+		if (f->len > MAX_OBJECT)
+			return sbx_refuse(&x->e, SBX_CORRUPT, TOO_LARGE, f->len);
+		sbx_buf_puts(&text, before);
+		if (sbx_frame_read(x->agent, f, &text, &x->e) == -1)
+			return -1;
+		if (text.len > MAX_OBJECT || !item_has_arrived(x->agent))
+			break;
+		if (sbx_frame_next(x->agent, f, &x->e) == -1)
+			return -1;
+	}
+	sbx_buf_puts(&text, "]}");
+
+	SBX_AUTOPUT json_object *batch = sbx_agent_parser(text.data, text.len, &x->e);
+	sbx_json_putp(&x->items);
+	x->items = json_object_get(sbx_json_get(batch, "items"));
+	x->items_taken = 0;
+	return batch != NULL ? 0 : sbx_refuse(&x->e, SBX_CORRUPT, "bad frame: %s", x->e.msg);
 }
 
 int
 agent_next(struct exchange *x, json_object **object)
 {
-	struct sbx_frame f = { 0 };
-	int ready = agent_frame(x, &f, sbx_now() + LONG_STALL_MS);
-
 	sbx_json_putp(object);
-	if (ready == 0)
-		return sbx_wire_lost(&x->e, ETIMEDOUT);
-	if (ready == -1 || (*object = agent_object(x, &f)) == NULL)
-		return agent_failed(x);
-	return f.type == SBX_FRAME_ITEM;
+	if (x->items_taken >= sbx_json_length(x->items)) {
+		struct sbx_frame f = { 0 };
+		int ready = agent_frame(x, &f, sbx_now() + LONG_STALL_MS);
+
+		if (ready == 0)
+			return sbx_wire_lost(&x->e, ETIMEDOUT);
+		if (ready == 1 && f.type != SBX_FRAME_ITEM)
+			return (*object = agent_object(x, &f)) != NULL ? 0 : agent_failed(x);
+		if (ready == -1 || read_items(x, &f) == -1)
+			return agent_failed(x);
+	}
+	if (x->items_taken < sbx_json_length(x->items))
+		*object = json_object_get(json_object_array_get_idx(x->items, x->items_taken++));
+	if (json_object_is_type(*object, json_type_object))
+		return 1;
+	sbx_error_set(&x->e, SBX_CORRUPT, "bad frame: expected one JSON object");
+	return agent_failed(x);
 }

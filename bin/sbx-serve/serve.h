@@ -84,6 +84,8 @@ struct exchange {
 	int port;
 	json_object *record;
 	int agent;
+	json_object *items; /* an array of those that agent_next has read ahead, or NULL */
+	size_t items_taken;
 
 	/* The body goes to take, or without that into "body", and then finish is called. */
 	int (*take)(struct exchange *x, const char *data, size_t len);

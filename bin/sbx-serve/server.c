@@ -94,6 +94,7 @@ on_completed(void *arg, struct MHD_Connection *http, void **context, enum MHD_Re
 	if (x->response != NULL)
 		MHD_destroy_response(x->response);
 	sbx_closep(&x->agent);
+	sbx_json_putp(&x->items);
 	json_object_put(x->query);
 	json_object_put(x->record);
 	json_object_put(x->json);

@@ -29,7 +29,10 @@ expand() {
 		@pools) "$bin/sbx-pool" status -o name </dev/null ;;
 		@providers)
 			printf '%s\n' "$bin:$PATH" | tr : '\n' | while IFS= read -r dir; do
-				for program in "$dir"/sbx-boot-*; do [ ! -x "$program" ] || printf '%s\n' "${program##*/sbx-boot-}"; done
+				for program in "$dir"/sbx-boot-* "$dir"/sbx-provider-*; do
+					program=${program##*/}
+					[ ! -x "$dir/$program" ] || printf '%s\n' "${program#sbx-*-}"
+				done
 			done
 			;;
 		*) printf '%s\n' "$word" ;;

@@ -85,3 +85,23 @@ needs_reader() {
 	run ! alone/sbx-fs ls -s "$id" .
 	[[ $output == *'/sbx-exec: No such file'* && $output != *café* ]]
 }
+
+@test "the gateway needs that program too, and lists a long directory through it" {
+	mkdir tools
+	cp -R "$BUILD"/bin/* tools
+	tools/sbx-serve --listen 127.0.0.1:0 -p ns >ready 2>log 3>&- &
+	agent=$!
+	eventually test -s ready
+	url=$(jq -r .url ready)
+	box=$(curl -fsS --noproxy '*' -H "X-API-Key: $(<"$(jq -r .api_key_file ready)")" --json '{"templateID":"default"}' "$url/sandboxes")
+	id=$(jq -r .sandboxID <<<"$box")
+	list() {
+		curl -sS --noproxy '*' -H "E2b-Sandbox-Id: $id" -H 'E2b-Sandbox-Port: 49983' --json '{"path":"/tmp/many"}' \
+			-H "X-Access-Token: $(jq -r .envdAccessToken <<<"$box")" "$url/filesystem.Filesystem/ListDir"
+	}
+	inside 'mkdir /tmp/many && cd /tmp/many && seq 3000 | sed s/^/Entry/ | xargs touch'
+	[ "$(list | jq '[.entries[].name] | unique | length')" = 3000 ]
+	rm tools/sbx-exec
+	run -0 list
+	[[ $output == *'sbx-exec: No such file'* && $output != *Entry* ]]
+}
