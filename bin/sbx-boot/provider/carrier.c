@@ -27,7 +27,8 @@ static struct {
 	pthread_t watcher;
 	bool watched;
 	atomic_bool over; /* its end is expected, or has been noted */
-} carrier;
+	atomic_int far;	  /* the carrier's end of the channel, which must not close before that note */
+} carrier = { .far = -1 };
 
 int
 sbx_carrier_start(const struct sbx_machine *m, const struct sbx_carrier_plan *plan, struct sbx_error *e)
@@ -45,10 +46,10 @@ sbx_carrier_start(const struct sbx_machine *m, const struct sbx_carrier_plan *pl
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == -1)
 		return sbx_fail(e, errno, "socketpair");
 	carrier.channel = pair[0];
+	carrier.far = pair[1];
 
-	SBX_AUTOCLOSE int far = pair[1];
 	struct sbx_work_order order = { .job = SBX_JOB_SET_UP,
-		.fds = { far, log, plan->console },
+		.fds = { pair[1], log, plan->console },
 		.fd_count = plan->console != -1 ? 3 : 2,
 		.max_streams = SBX_MIN(files > 0 ? (size_t)files : 1, streams),
 		.patience_ms = plan->patience_ms,
@@ -122,6 +123,14 @@ sbx_carrier_explain(struct sbx_error *e, enum sbx_code code)
 	explain(e, code, carrier.plan.messages.unstarted);
 }
 
+static void
+hang_up(void)
+{
+	int far = atomic_exchange(&carrier.far, -1);
+
+	sbx_closep(&far);
+}
+
 /* The clients see their connections close only after the note. */
 static void
 note_end(struct sbx_error why)
@@ -131,6 +140,7 @@ note_end(struct sbx_error why)
 		sbx_ended_note(carrier.id, why.msg);
 	}
 	kill(carrier.process.pid, SIGKILL);
+	hang_up();
 }
 
 static void *
@@ -235,4 +245,5 @@ sbx_carrier_halt(void)
 	carrier.plan.cut();
 	join_watcher(EXIT_MS + LAST_WORDS_MS);
 	sbx_parser_stop(&carrier.process);
+	hang_up();
 }
