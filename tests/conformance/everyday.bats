@@ -123,6 +123,8 @@ as_on_host() {
 	boot_limited --memory 256M --cpus 1 -i "$image"
 	sbx-fs put -s "$id" Churn.class .
 	for options in '' -Xmx128m; do
+		# There --memory is the whole machine, of which the workload gets about 140M.
+		[ -z "$options" ] || ! is_vm || continue
 		run -0 inside "java $options Churn"
 		# A virtual machine's kernel takes its share first.
 		((${output% *} >= $(is_vm && echo 64 || echo 90) && ${output% *} <= 128 && ${output#* } == 1))
