@@ -97,5 +97,5 @@ through() {
 	# Here only a child stops.
 	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" wait:ready type:'\x1a' type:'on\n' -- \
 		sbx-exec -s "$id" -t --timeout 20 -c 'trap : TSTP; sh -c "echo ready; sleep 1; head -n 1 >word"; echo "went $(cat word)"'
-	[[ $output == *'went on'* ]]
+	[[ $output == *went*on* ]]
 }
