@@ -62,7 +62,7 @@ lint-python:
 	@PYTHONPATH=build/sdk/python mypy --strict --no-error-summary --cache-dir build/mypy examples
 lint-javascript:
 	@SBX_TEST_SDK=$$PWD/build/sdk PATH=$$PWD/build/sdk/node/bin:$$PATH build/sdk/node_modules/.bin/eslint \
-		-c tests/support/eslint.config.mjs tests lib
+		-c tests/support/eslint.config.mjs tests bin
 
 # How far the analyzer follows the paths through one function. This is its own default.
 TIDY_NODES ?= 225000

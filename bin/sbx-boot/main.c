@@ -88,6 +88,16 @@ become_outside_provider(char *path, const struct sbx_spec_options *o, const stru
 	return sbx_start_fail(cli, &e);
 }
 
+static const char *
+provider_by_name(const char *name)
+{
+	const char *suffix = sbx_after(name, "sbx-boot-");
+
+	if (strcmp(name, "fc-boot") == 0)
+		return sbx_provider_firecracker.name;
+	return suffix != NULL && sbx_provider_named(suffix) != NULL ? suffix : NULL;
+}
+
 /* Which of its own names this program was run under. A user's link to one of those may have any name. */
 static const char *
 own_name(void)
@@ -99,26 +109,17 @@ own_name(void)
 	strlcpy(path, (const char *)getauxval(AT_EXECFN), PATH_MAX);
 	for (int links = 0; links < MAXSYMLINKS; links++) {
 		char *name = basename(path);
-		ssize_t n = readlink(path, target, sizeof(target) - 1);
 
+		if (strcmp(name, "sbx-run") == 0 || provider_by_name(name) != NULL)
+			return name;
+
+		ssize_t n = readlink(path, target, sizeof(target) - 1);
 		if (n <= 0)
 			break;
 		target[n] = '\0';
-		if (strcmp(target, "sbx-boot") == 0)
-			return name;
 		memcpy(target[0] == '/' ? path : name, target, (size_t)n + 1);
 	}
 	return "sbx-boot";
-}
-
-static const char *
-provider_by_name(const char *name)
-{
-	const char *suffix = sbx_after(name, "sbx-boot-");
-
-	if (strcmp(name, "fc-boot") == 0)
-		return sbx_provider_firecracker.name;
-	return suffix != NULL && sbx_provider_named(suffix) != NULL ? suffix : NULL;
 }
 
 static int

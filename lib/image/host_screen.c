@@ -147,8 +147,10 @@ cut_comment(char *line)
 	if (has_form(line, "^[^=#]*=[ \t]*#"))
 		return false;
 	for (char *at = line + 1; at < end; at++) {
-		if (quote == '\0' ? strchr("\"'", at[-1]) != NULL : at[-1] == quote)
-			quote = quote == '\0' ? at[-1] : '\0';
+		if (at[-1] == quote)
+			quote = '\0';
+		else if (quote == '\0' && strchr("\"'", at[-1]) != NULL)
+			quote = at[-1];
 		if (quote != '\0' || *at != '#' || at[-1] == '$' ||
 		    !(isblank((unsigned char)at[-1]) || isblank((unsigned char)at[1])))
 			continue;

@@ -46,10 +46,12 @@ load ../support/common
 	eventually no_sandboxes
 }
 
-@test "a link of any name to a provider's program still takes that provider" {
+@test "a copy of a provider's program, or a link of any name to it, still takes that provider" {
 	ln -s "$BUILD/bin/sbx-boot-qemu" first
 	ln -s first second
 	[ "$(./second -p ns --print-spec -o provider)" = qemu ]
+	cp -L "$BUILD/bin/fc-boot" .
+	[ "$(./fc-boot --print-spec -o provider)" = firecracker ]
 }
 
 @test "sbx-run gives an outside provider the options of sbx-boot, and adds the policy itself" {

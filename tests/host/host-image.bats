@@ -19,13 +19,18 @@ teardown() {
 	rm -rf "$world"
 }
 
-add_program() {
-	local path library
-	path=$(PATH=$PATH:/usr/sbin command -v "$1") || skip "$1 is not installed"
-	cp -pL "$path" "$world/usr/bin/$1"
-	for library in $(ldd "$path" 2>/dev/null | grep -o '/[^ ]*'); do
+add_libraries() {
+	local library
+	for library in $(ldd "$@" 2>/dev/null | grep -o '/[^ ]* (' | tr -d ' (' | sort -u); do
 		install -D "$library" "$world/usr${library#/usr}"
 	done
+}
+
+add_program() {
+	local path
+	path=$(PATH=$PATH:/usr/sbin command -v "$1") || skip "$1 is not installed"
+	cp -pL "$path" "$world/usr/bin/$1"
+	add_libraries "$path"
 }
 
 make_host() {
@@ -38,6 +43,7 @@ make_host() {
 	mkdir -p "$world"/{usr/{bin,sbin,lib,share/app/deep,local},etc/ssl/certs,dpkg,tools}
 	mkdir -m 1777 "$world/homes"
 	for name in busybox setpriv newuidmap newgidmap getfattr; do add_program "$name"; done
+	add_libraries "$BUILD"/bin/{sbx-ctl,sbx-fs,sbx-image,fc-snap}
 	"$world/usr/bin/busybox" --install "$world/usr/bin"
 	rm -f "$world/usr/bin/mke2fs"
 	printf '%s\n' root:x:0:0::/:/bin/sh separate:x:61234:61234::/:/bin/sh shared:x:61235:61235::/:/bin/sh >"$world/etc/passwd"

@@ -6,5 +6,5 @@ const globals = require("globals");
 export default [
   require("@eslint/js").configs.recommended,
   { files: ["tests/**"], languageOptions: { globals: globals.node } },
-  { files: ["lib/**/*.js"], languageOptions: { globals: globals.browser, sourceType: "script" } },
+  { files: ["bin/**/*.js"], languageOptions: { globals: globals.browser, sourceType: "script" } },
 ];
