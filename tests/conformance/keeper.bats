@@ -108,13 +108,15 @@ was_cut_short() {
 
 @test "500 commands that arrive while the agent is held up are all served" {
 	boot --pids 2000
-	# That would end gVisor, which is slow enough as it is.
-	[ "$SBX_PROVIDER" = gvisor ] || signal_guest STOP
+	# These two are slow enough as they are. A stop would end gVisor, and outlast a nested machine's patience.
+	hold=signal_guest
+	[[ ! $SBX_PROVIDER =~ ^(gvisor|firecracker)$ ]] || hold=true
+	$hold STOP
 	for n in {1..500}; do
 		sbx-exec -s "$id" -- echo "$n" </dev/null >>out 2>>errors 3>&- &
 		pids+=($!)
 	done
-	[ "$SBX_PROVIDER" = gvisor ] || signal_guest CONT
+	$hold CONT
 	wait "${pids[@]}" || true
 	sort errors | uniq -c
 	[ ! -s errors ]

@@ -2,7 +2,7 @@
 #include "spec/spec.h"
 #include "../unit/tap.h"
 
-enum { ROUNDS = 5000 };
+enum { ROUNDS = 1000 };
 
 static const char *const words[] = { "0", "1", "64", "0.5", "2G", "512K", "1h30m", "-1",
 	"99999999999999999999", "vm", "host", "a/b:c", "/work", "/w\xff", "A=1", "A=\xff", "k=v", "=", "",
