@@ -187,7 +187,12 @@ not() { ! "$@"; }
 
 gone() { [ ! -e "$SBX_HOME/sandboxes/$1" ]; }
 
-no_sandboxes() { [ -z "$(ls -A "$SBX_HOME/sandboxes" 2>/dev/null)" ]; }
+is_empty() { [ -z "$(ls -A "$1" 2>/dev/null)" ]; }
+
+# A record must be gone already. The keeper of an sbx-run removes the rest after it has answered.
+no_sandboxes() {
+	! compgen -G "$SBX_HOME/sandboxes/*/record.json" >/dev/null && eventually is_empty "$SBX_HOME/sandboxes"
+}
 
 # runs WORDS tells whether a process in sandbox $id has exactly this command line.
 runs() {

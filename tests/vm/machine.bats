@@ -133,6 +133,6 @@ setup() {
 	SBX_HOME=$dir/home run -0 "$ROOT/tests/support/as-user.sh" shared \
 		sbx-run --disk 32M -c 'id -un; ! touch /etc/x 2>/dev/null' </dev/null
 	[ "$output" = user ]
-	[ -z "$(ls "$dir/home/sandboxes")" ]
+	SBX_HOME=$dir/home no_sandboxes
 	rm -rf "$dir"
 }
