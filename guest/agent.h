@@ -25,6 +25,7 @@ struct agent {
 
 	/* As init of a virtual machine. One of the two ports leads to the host. */
 	int64_t serial, vsock, memory_mib, millicpus;
+	bool one_device; /* the root's overlay is mounted with xino */
 
 	int64_t first_processor; /* of those that millicpus comes to in a container */
 

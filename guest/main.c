@@ -15,7 +15,7 @@ struct platform platform;
 
 static const char help[] =
     "usage: sbx-agent --channel=FD [--tasks=FD]... [--cgroup=FD] [--oom=FD] [--nproc=N] [--shown-mib=N]\n"
-    "       sbx-agent --serial=PORT|--vsock=PORT --memory-mib=N [--nproc=N] [--millicpus=N]\n"
+    "       sbx-agent --serial=PORT|--vsock=PORT --memory-mib=N [--nproc=N] [--millicpus=N] [--one-device]\n"
     "       sbx-agent --stdio [--memory-mib=N] [--nproc=N] [--millicpus=N --first-processor=N]\n"
     "The program that providers start as PID 1 of a sandbox. See sbx-agent(8).\n";
 
@@ -42,6 +42,7 @@ parse_options(int argc, char *argv[])
 		{ "millicpus", required_argument, NULL, 'p' },
 		{ "first-processor", required_argument, NULL, 'f' },
 		{ "stdio", no_argument, NULL, 'i' },
+		{ "one-device", no_argument, NULL, 'd' },
 		{ "help", no_argument, NULL, 'h' },
 		{ "version", no_argument, NULL, 'v' },
 		{ NULL, 0, NULL, 0 },
@@ -53,8 +54,8 @@ parse_options(int argc, char *argv[])
 	for (int ch; (ch = getopt_long(argc, argv, "", options, NULL)) != -1;) {
 		if (ch == 'h' || ch == 'v')
 			exit(fputs(ch == 'h' ? help : "sbx-agent " PACKAGE_VERSION "\n", stdout) == EOF);
-		if (ch == 'i') {
-			stdio = true;
+		if (ch == 'i' || ch == 'd') {
+			*(ch == 'i' ? &stdio : &agent.one_device) = true;
 			continue;
 		}
 		if (ch == '?' || sbx_parse_int(optarg, 0, INT_MAX, &n, &e) == -1 ||

@@ -63,8 +63,8 @@ read_anew(int fd, struct sbx_buf *text)
 		sbx_read_fd(fd, "a gauge", MAX_TEXT, text, &ignored);
 }
 
-static int64_t
-figure(const struct sbx_buf *stat, const char *name)
+int64_t
+procfiles_figure(const struct sbx_buf *stat, const char *name)
 {
 	char label[32];
 	size_t len = (size_t)snprintf(label, sizeof(label), "\n%s ", name);
@@ -81,16 +81,19 @@ describe_memory(struct sbx_buf *out)
 
 	read_anew(memory.real, &stat);
 
-	int64_t anonymous = figure(&stat, v2 ? "anon" : "rss"), cached = figure(&stat, v2 ? "file" : "cache");
-	int64_t shared = figure(&stat, "shmem");
+	int64_t anonymous = procfiles_figure(&stat, v2 ? "anon" : "rss"),
+		cached = procfiles_figure(&stat, v2 ? "file" : "cache");
+	int64_t shared = procfiles_figure(&stat, "shmem");
 	const struct {
 		const char *label;
 		int64_t bytes;
 	} lines[] = { { "MemTotal:", total }, { "MemFree:", total - anonymous - cached },
 		{ "MemAvailable:", total - anonymous - shared }, { "Buffers:", 0 }, { "Cached:", cached },
 		{ "SwapCached:", 0 },
-		{ "Active:", figure(&stat, "active_anon") + figure(&stat, "active_file") },
-		{ "Inactive:", figure(&stat, "inactive_anon") + figure(&stat, "inactive_file") },
+		{ "Active:",
+		    procfiles_figure(&stat, "active_anon") + procfiles_figure(&stat, "active_file") },
+		{ "Inactive:",
+		    procfiles_figure(&stat, "inactive_anon") + procfiles_figure(&stat, "inactive_file") },
 		{ "SwapTotal:", 0 }, { "SwapFree:", 0 }, { "AnonPages:", anonymous }, { "Shmem:", shared },
 		{ "Slab:", 0 }, { "SReclaimable:", 0 } };
 

@@ -3,6 +3,7 @@
 
 #include <stdint.h>
 
+#include "base/buf.h"
 #include "base/error.h"
 
 /* Once the nested /proc is mounted. */
@@ -11,3 +12,5 @@ int procfiles_start(struct sbx_error *e);
 void procfiles_refresh(void);
 /* Does so while a command runs, and returns when to be called again. */
 int64_t procfiles_tick(void);
+/* The number after a name that follows a newline, or 0. */
+int64_t procfiles_figure(const struct sbx_buf *stat, const char *name);

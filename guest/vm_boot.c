@@ -20,6 +20,7 @@
 
 /* What the workload cannot take, so that the agent still answers. */
 #define RESERVE (24 * SBX_MIB)
+#define LAYERS "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"
 
 enum { DEVICE_WAIT_MS = 20000 };
 
@@ -114,7 +115,7 @@ mount_disks(struct sbx_error *e)
 	    sbx_make_dirs(AT_FDCWD, "/disk/work", 0700, e) == -1)
 		return -1;
 	return mount_new("overlay", "/new", "overlay", 0,
-	    "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on", e);
+	    agent.one_device ? LAYERS ",xino=on" : LAYERS ",xino=off", e);
 }
 
 static int

@@ -17,7 +17,7 @@
 #include "state/home.h"
 
 /* Part of each tree's name. A running sandbox keeps the tree that it started with. */
-#define LAYOUT_VERSION 2
+#define LAYOUT_VERSION 3
 
 const char *const sbx_host_parts[] = { "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs",
 	"/etc/fonts", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", NULL };
@@ -121,6 +121,27 @@ add_ping(const struct build *b, int root, struct sbx_error *e)
 	return sbx_create_file(b->dir, SBX_NOTES_FILE, 0644, note.data, e);
 }
 
+/*
+ * BusyBox's shell, env and xargs run an applet in preference to the file of that name, and the applet would
+ * lack the capability. So this copy's sorted table of applets gets other names for the two.
+ */
+static int
+hide_ping_applets(const struct build *b, int copy, struct sbx_error *e)
+{
+	static const char names[] = "\0ping\0ping6", hidden[] = "\0pin_\0pin_6";
+	SBX_AUTOBUF struct sbx_buf program = { 0 };
+
+	if (lseek(b->busybox, 0, SEEK_SET) == -1 ||
+	    sbx_read_fd(b->busybox, "busybox", 64 << 20, &program, e) == -1)
+		return sbx_fail(e, errno, "read busybox");
+
+	const char *at = memmem(program.data, program.len, names, sizeof(names));
+	if (at != NULL &&
+	    (pwrite(copy, hidden, sizeof(hidden), at - program.data) == -1 || fsync(copy) == -1))
+		return sbx_fail(e, errno, "copy busybox");
+	return 0;
+}
+
 static int
 add_busybox(const struct build *b, int root, struct sbx_error *e)
 {
@@ -132,7 +153,8 @@ add_busybox(const struct build *b, int root, struct sbx_error *e)
 	    make_link(root, "usr/bin", "bin", e) == -1 || make_link(root, "usr/bin", "sbin", e) == -1 ||
 	    make_link(root, "bin", "usr/sbin", e) == -1)
 		return -1;
-	if ((copy = copy_busybox(b, root, "usr/bin/busybox", e)) == -1 || add_ping(b, root, e) == -1)
+	if ((copy = copy_busybox(b, root, "usr/bin/busybox", e)) == -1 || add_ping(b, root, e) == -1 ||
+	    hide_ping_applets(b, copy, e) == -1)
 		return -1;
 	for (char *rest = b->applets.data, *name; (name = strsep(&rest, "\n")) != NULL;)
 		if (name[0] != '\0' && strcmp(name, "busybox") != 0 && strcmp(name, "ping") != 0 &&

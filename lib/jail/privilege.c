@@ -69,3 +69,11 @@ sbx_filter_install(enum sbx_filter filter, struct sbx_error *e)
 		return sbx_fail(e, errno, "install the seccomp filter");
 	return 0;
 }
+
+int
+sbx_filter_listen_to_sysinfo(void)
+{
+	struct sock_fprog program = { SBX_COUNT(sysinfo_filter), (struct sock_filter *)sysinfo_filter };
+
+	return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program);
+}

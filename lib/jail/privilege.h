@@ -47,3 +47,8 @@ void sbx_filter_describe(uint64_t key, struct sbx_buf *out);
 
 /* Needs CAP_SYS_ADMIN in the user namespace, or no_new_privs. */
 int sbx_filter_install(enum sbx_filter filter, struct sbx_error *e);
+
+/* As a second argument, this takes a call of sysinfo(2) past the next function's filter. */
+#define SBX_HOST_SYSINFO 0x7362782d686f7374UL
+/* Returns a descriptor as in seccomp_unotify(2), or -1. */
+int sbx_filter_listen_to_sysinfo(void);

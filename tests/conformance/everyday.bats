@@ -141,6 +141,17 @@ as_on_host() {
 	offers 'own /proc' || return 0
 	[ "$(inside 'python3 -c "import os; print(os.cpu_count())"; node -p "os.cpus().length"' | xargs)" = '1 1' ]
 	(($(inside 'node -p "os.totalmem() >> 20"') <= 256))
+	for account in user root; do
+		run -0 --separate-stderr sbx-exec -s "$id" -n -u $account -- python3 -c 'import os
+print(*(os.sysconf(f"SC_{kind}PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20 for kind in ("", "AV")))'
+		((${output% *} > 180 && ${output% *} <= 256 && ${output#* } > 0 && ${output#* } <= ${output% *}))
+	done
+}
+
+@test "GNU sort sizes its buffer by --memory" {
+	[ "$SBX_PROVIDER" = ns ] || skip 'elsewhere sbx does not answer sysinfo(2) itself'
+	boot_limited --memory 64M -i "$image"
+	[ "$(inside 'seq 3000000 >lines && sort -r lines | head -n 1')" = 999999 ]
 }
 
 @test "a Go program finds --cpus" {

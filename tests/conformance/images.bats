@@ -74,3 +74,11 @@ accounts=('f etc/passwd "text=root:x:0:0::/root:/bin/sh\napp:x:1234:1234::/home/
 	run -1 inside 'cat /secret' -u app
 	[ "$(inside '/usr/bin/sudo -n /bin/sh -c "id -u; cat /secret"' -u app | xargs)" = '0 kept' ]
 }
+
+@test "in a built-in image, du -x counts files" {
+	boot
+	inside 'mkdir tree && head -c 1048576 /dev/urandom >tree/file && sync tree/file'
+	[ "$(inside 'stat -c %d tree tree/file /bin/ /bin/busybox | sort -u | wc -l')" = 1 ]
+	(($(inside 'du -skx tree | cut -f 1') >= 1024))
+	(($(inside 'stat -c %i tree/file') < 1 << 53))
+}

@@ -14,7 +14,9 @@ pings() {
 	boot
 	need_separate_accounts
 	pings root ping
-	[ "$SBX_PROVIDER" = gvisor ] || pings user ping
+	[ "$SBX_PROVIDER" != gvisor ] || return 0
+	pings user ping
+	inside 'ping -c 1 -W 20 localhost && env ping -c 1 -W 20 localhost'
 }
 
 @test "the ping of iputils works, though its file asks for cap_net_raw" {

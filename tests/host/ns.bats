@@ -64,8 +64,10 @@ host_pid_of() {
 @test "a command runs under the jail's filter and its own" {
 	boot
 	filters() { awk '$1 == "Seccomp_filters:" { print $2 }'; }
+	# With a limit on memory, a third filter hands over sysinfo(2).
+	own=$(field 'if .limits.memory then 3 else 2 end' "$record")
 	for user in user root; do
-		(($(inside 'cat /proc/self/status' -u $user | filters) - $(filters </proc/self/status) == 2))
+		(($(inside 'cat /proc/self/status' -u $user | filters) - $(filters </proc/self/status) == own))
 	done
 }
 
@@ -164,4 +166,11 @@ assert multiprocessing.Pool(2).map(abs, [-1]) == [1]"'
 		run sbx-boot "--$limit"
 		[ "$(field "select(.provider == \"ns\" and .check == \"${limit%=*}\") | if .ok then 0 else 1 end" "$findings")" = "$status" ]
 	done
+}
+
+@test "a directory keeps its inode number when memory runs short" {
+	boot_limited --memory 32M
+	before=$(inside 'mkdir -p old/er && stat -c %i old/er')
+	inside 'mkdir many && cd many && seq 40000 | xargs touch'
+	[ "$(inside 'stat -c %i old/er')" = "$before" ]
 }

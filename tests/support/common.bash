@@ -187,11 +187,11 @@ not() { ! "$@"; }
 
 gone() { [ ! -e "$SBX_HOME/sandboxes/$1" ]; }
 
-is_empty() { [ -z "$(ls -A "$1" 2>/dev/null)" ]; }
+has_no_entries() { [ -z "$(ls -A "$1" 2>/dev/null)" ]; }
 
 # A record must be gone already. The keeper of an sbx-run removes the rest after it has answered.
 no_sandboxes() {
-	! compgen -G "$SBX_HOME/sandboxes/*/record.json" >/dev/null && eventually is_empty "$SBX_HOME/sandboxes"
+	! compgen -G "$SBX_HOME/sandboxes/*/record.json" >/dev/null && eventually has_no_entries "$SBX_HOME/sandboxes"
 }
 
 # runs WORDS tells whether a process in sandbox $id has exactly this command line.

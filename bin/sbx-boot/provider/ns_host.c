@@ -76,7 +76,11 @@ mount_usr(const struct sbx_ns_root *r, int link, int scratch, int root, struct s
 	    public_usr(r, link, &view, e) == -1)
 		return -1;
 	if (view != -1 && sbx_mount_attach(view, root, "usr", e) == 0)
-		usr = sbx_ns_overlay(r->usr_lower, view, scratch, "usr-upper", "usr-work", e);
+		usr = sbx_ns_overlay(&(struct sbx_ns_layers){ .middle = r->usr_lower,
+					 .lower = view,
+					 .upper = "usr-upper",
+					 .work = "usr-work" },
+		    scratch, e);
 	if (usr == -1 && r->usr_lower != -1)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "the snapshot changes the host's /usr, which only root can restore, and only where nothing is mounted below it");

@@ -26,6 +26,7 @@ sbx_ns_root_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const struct s
 		.disk_bytes = limits->disk.value,
 		.tmpfs_bytes = limits->disk.asked ? limits->disk.value : 0,
 		.shm_bytes = sbx_shm_bytes(limits),
+		.builtin = boot->snapshot.dir == -1 && sbx_image_is_builtin(boot->image),
 		.host.dir = -1,
 		.disk = -1,
 		.handover = { -1, -1 } };
@@ -83,19 +84,20 @@ sbx_ns_root_gather(struct sbx_ns_root *r, struct sbx_error *e)
 /* The layers are named by descriptor, so no host path shows inside, and commas and colons in one do no harm.
  */
 int
-sbx_ns_overlay(int middle, int lower, int scratch, const char *upper, const char *work, struct sbx_error *e)
+sbx_ns_overlay(const struct sbx_ns_layers *l, int scratch, struct sbx_error *e)
 {
 	char paths[3][64];
 	/* Unless volatile, unmounting would sync the whole file system below. */
 	const char *options[] = { "source", "overlay", "lowerdir", paths[0], "upperdir", paths[1], "workdir",
-		paths[2], "userxattr", "", "volatile", "", NULL };
+		paths[2], "userxattr", "", "volatile", "", "xino", l->one_device ? "on" : "off", NULL };
 
-	snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d", middle != -1 ? middle : lower);
-	if (middle != -1 && lower != -1)
-		snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d:/proc/self/fd/%d", middle, lower);
-	snprintf(paths[1], sizeof(paths[1]), "/proc/self/fd/%d/%s", scratch, upper);
-	snprintf(paths[2], sizeof(paths[2]), "/proc/self/fd/%d/%s", scratch, work);
-	if (mkdirat(scratch, upper, 0755) == -1 || mkdirat(scratch, work, 0700) == -1)
+	snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d", l->middle != -1 ? l->middle : l->lower);
+	if (l->middle != -1 && l->lower != -1)
+		snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d:/proc/self/fd/%d", l->middle,
+		    l->lower);
+	snprintf(paths[1], sizeof(paths[1]), "/proc/self/fd/%d/%s", scratch, l->upper);
+	snprintf(paths[2], sizeof(paths[2]), "/proc/self/fd/%d/%s", scratch, l->work);
+	if (mkdirat(scratch, l->upper, 0755) == -1 || mkdirat(scratch, l->work, 0700) == -1)
 		return sbx_fail(e, errno, "make the sandbox's disk");
 
 	int fd = sbx_mount_new("overlay", options, MOUNT_ATTR_NODEV, e);
@@ -142,7 +144,12 @@ sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
 	if (scratch == -1)
 		return -1;
 
-	SBX_AUTOCLOSE int root = sbx_ns_overlay(r->lower, r->base, scratch, "upper", "work", e);
+	struct sbx_ns_layers layers = { .middle = r->lower,
+		.lower = r->base,
+		.upper = "upper",
+		.work = "work",
+		.one_device = r->builtin && scratch != r->scratch };
+	SBX_AUTOCLOSE int root = sbx_ns_overlay(&layers, scratch, e);
 	if (root == -1 || sbx_mount_attach(root, r->lower, "", e) == -1 ||
 	    (r->image.host_usr && sbx_ns_host_mount(r, link, scratch, root, e) == -1))
 		return -1;

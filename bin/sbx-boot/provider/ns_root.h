@@ -14,6 +14,7 @@ struct sbx_ns_root {
 	struct sbx_image image;	  /* or the root of a snapshot */
 	char usr_layer[PATH_MAX]; /* a snapshot's changes to the host's /usr, or "" */
 	struct sbx_host_layer host;
+	bool builtin; /* the image is one of sbx's own, and no snapshot */
 	const char *id;
 	const struct sbx_idmap *ids;
 	int64_t disk_bytes;
@@ -42,10 +43,13 @@ int sbx_ns_root_send(struct sbx_ns_root *r, struct sbx_machine *m, const struct 
 int sbx_ns_root_gather(struct sbx_ns_root *r, struct sbx_error *e);
 int sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e);
 
-/* Returns an overlay on middle and lower, of which one may be -1. Changes go to new directories in scratch.
- */
-int sbx_ns_overlay(int middle, int lower, int scratch, const char *upper, const char *work,
-    struct sbx_error *e);
+struct sbx_ns_layers {
+	int middle, lower;	  /* one may be -1 */
+	const char *upper, *work; /* new directories in scratch, for the changes */
+	/* Gives the lower files inode numbers that Node.js cannot tell apart, so none may be hard-linked. */
+	bool one_device;
+};
+int sbx_ns_overlay(const struct sbx_ns_layers *l, int scratch, struct sbx_error *e);
 /* The host image's share. The first gives root on the host a /usr with the sandbox's ids, or else -1. */
 int sbx_ns_host_map_usr(int userns);
 int sbx_ns_host_mount(const struct sbx_ns_root *r, int link, int scratch, int root, struct sbx_error *e);

@@ -8,6 +8,7 @@
 #include "base/sparse.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "image/builtin.h"
 #include "kernel/arch.h"
 #include "kernel/kernel.h"
 #include "sbx-boot/provider/disk.h"
@@ -54,12 +55,14 @@ size_guest(struct sbx_vm *vm, struct sbx_machine *m)
 
 /* The agent takes what follows "--" as its arguments. */
 static void
-write_kernel_args(struct sbx_vm *vm, const struct sbx_vmm *vmm)
+write_kernel_args(struct sbx_vm *vm, const struct sbx_vmm *vmm, const char *image)
 {
 	sbx_buf_printf(&vm->kernel_args,
 	    SBX_VM_KERNEL_ARGS "%s -- %s --memory-mib=%lld --nproc=%lld --millicpus=%lld", vmm->kernel_args(),
 	    vmm->agent_option, (long long)(in_force.memory.value / SBX_MIB), (long long)in_force.pids.value,
 	    (long long)(vm->millicpus % 1000 != 0 ? vm->millicpus : 0));
+	if (sbx_image_is_builtin(image))
+		sbx_buf_puts(&vm->kernel_args, " --one-device");
 }
 
 static const char *
@@ -176,7 +179,7 @@ sbx_vm_assemble(struct sbx_vm *vm, const struct sbx_vmm *vmm, struct sbx_machine
 	vm->snapshot = sbx_snapshot_has_memory(boot->snapshot.meta) ? &boot->snapshot : NULL;
 	size_guest(vm, m);
 	if (vm->snapshot == NULL)
-		write_kernel_args(vm, vmm);
+		write_kernel_args(vm, vmm, boot->image);
 	if ((vm->snapshot != NULL ? assemble_saved(vm, e) : assemble_new(vm, m, boot, lock, e)) == -1)
 		return -1;
 	sbx_json_set_str(m->record, "kernel", kernel_version);

@@ -22,6 +22,7 @@
 #include <sys/resource.h>
 
 #include "base/scope.h"
+#include "jail/privilege.h"
 
 #define MAX_CALL 1024
 #define REFUSE SCMP_ACT_ERRNO(EPERM)
@@ -333,6 +334,16 @@ print_mark_filter(void)
 	print_rules(ctx);
 }
 
+static void
+print_sysinfo_filter(void)
+{
+	scmp_filter_ctx ctx = begin(SCMP_ACT_ALLOW);
+
+	RULE(ctx, SCMP_ACT_NOTIFY, sysinfo, IS_NOT(1, SBX_HOST_SYSINFO));
+	puts("static const struct sock_filter sysinfo_filter[] = {");
+	print_rules(ctx);
+}
+
 struct tests {
 	struct scmp_arg_cmp each[64];
 	size_t count;
@@ -512,9 +523,12 @@ print_confined_filter(void)
 int
 main(void)
 {
+	/* libseccomp would otherwise go by what the kernel of the build supports. */
+	seccomp_api_set(5);
 	print_jail_filter();
 	print_workload_filter();
 	print_mark_filter();
+	print_sysinfo_filter();
 	print_container_profile();
 	print_lending_filter();
 	print_proxy_filter();
