@@ -1,8 +1,10 @@
 #include "client/decoder.h"
 
+#include <float.h>
 #include <math.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/io.h"
@@ -57,6 +59,13 @@ sbx_values_encode(json_object *value, struct sbx_buf *out)
 }
 
 void
+sbx_values_encode_failure(const struct sbx_error *why, struct sbx_buf *out)
+{
+	sbx_buf_add(out, &(struct value){ .type = FAILURE }, sizeof(struct value));
+	sbx_buf_add(out, why, sizeof(*why));
+}
+
+void
 sbx_decoder_main(void)
 {
 	struct sbx_buf text = { 0 }, answer = { 0 };
@@ -66,18 +75,16 @@ sbx_decoder_main(void)
 	if (sbx_confine_self(getppid(), (int[]){ STDIN_FILENO, STDOUT_FILENO }, 2, &e) == 0 &&
 	    sbx_read_fd(STDIN_FILENO, "the message", MAX_TEXT, &text, &e) == 0)
 		parsed = sbx_json_parse(text.data, text.len, &e);
-	if (parsed != NULL) {
+	if (parsed != NULL)
 		sbx_values_encode(parsed, &answer);
-	} else {
-		sbx_buf_add(&answer, &(struct value){ .type = FAILURE }, sizeof(struct value));
-		sbx_buf_add(&answer, &e, sizeof(e));
-	}
+	else
+		sbx_values_encode_failure(&e, &answer);
 	_exit(sbx_write_all(STDOUT_FILENO, answer.data, answer.len) == -1);
 }
 
 struct rest {
 	const char *at;
-	size_t len;
+	size_t len, members;
 	bool bad;
 };
 
@@ -90,6 +97,20 @@ take(struct rest *r, size_t len)
 	r->at += len;
 	r->len -= len;
 	return r->at - len;
+}
+
+/* json-c would print 0.1 as 0.10000000000000001. */
+static json_object *
+new_real(double real)
+{
+	char text[32];
+
+	for (int digits = DBL_DIG; digits < DBL_DECIMAL_DIG; digits++) {
+		snprintf(text, sizeof(text), "%.*g", digits, real);
+		if (strtod(text, NULL) == real && strpbrk(text, ".e") != NULL)
+			return sbx_must(json_object_new_double_s(real, text));
+	}
+	return sbx_must(json_object_new_double(real));
 }
 
 static json_object *
@@ -105,7 +126,7 @@ decode_value(struct rest *r, int depth)
 	if (v.type == json_type_int)
 		return sbx_must(json_object_new_int64(v.number));
 	if (v.type == json_type_double && isfinite(v.real))
-		return sbx_must(json_object_new_double(v.real));
+		return new_real(v.real);
 	if (v.type == json_type_string && (bytes = take(r, (size_t)v.number)) != NULL &&
 	    sbx_utf8_valid(bytes, (size_t)v.number))
 		return sbx_must(json_object_new_string_len(bytes, (int)v.number));
@@ -118,6 +139,7 @@ decode_value(struct rest *r, int depth)
 	for (int64_t i = 0; i < v.number && !r->bad; i++) {
 		SBX_AUTOPUT json_object *key = v.type == json_type_object ? decode_value(r, depth + 1) : NULL;
 
+		r->bad |= ++r->members > SBX_JSON_MAX_VALUES;
 		if (v.type == json_type_array)
 			sbx_json_append(whole, decode_value(r, depth + 1));
 		else if (sbx_json_as_str(key) != NULL)

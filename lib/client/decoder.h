@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "json/check.h"
 #include "json/json.h"
 
 /* The only argument of sbx-exec in that role. */
@@ -13,6 +14,10 @@
 void sbx_distrust_agents(void);
 _Noreturn void sbx_decoder_main(void);
 
-/* The two halves of the answer's form. */
+/* No JSON that passes the strict check is longer in the answer's form: a value and its key take 32 bytes. */
+#define SBX_VALUES_MAX_BYTES (SBX_JSON_MAX_BYTES + 32 * (SBX_JSON_MAX_VALUES + 1) + 64)
+
+/* The two halves of that form. The answer is an object or a failure. */
 void sbx_values_encode(json_object *value, struct sbx_buf *out);
+void sbx_values_encode_failure(const struct sbx_error *why, struct sbx_buf *out);
 json_object *sbx_values_decode(const struct sbx_buf *answer, struct sbx_error *e);

@@ -173,9 +173,44 @@ values_survive_and_lies_do_not(void)
 	}
 }
 
+static void
+fractions_print_as_they_were_written(void)
+{
+	static const char text[] = "{\"a\":[0.1,-2.675,0.30000000000000004,0.3333333333333333,1e+21,2.0]}";
+	SBX_AUTOBUF struct sbx_buf answer = { 0 };
+	struct sbx_error e;
+	SBX_AUTOPUT json_object *given = sbx_json_parse(text, strlen(text), &e);
+
+	sbx_values_encode(given, &answer);
+
+	SBX_AUTOPUT json_object *back = sbx_values_decode(&answer, &e);
+	CHECK(strcmp(sbx_json_text(back, NULL), text) == 0, sbx_json_text(back, NULL));
+}
+
+static void
+too_many_values_are_refused(void)
+{
+	SBX_AUTOPUT json_object *nulls = sbx_json_array();
+	SBX_AUTOPUT json_object *given = SBX_OBJECT({ "a", json_object_get(nulls) });
+	struct sbx_error e;
+
+	for (size_t i = 1; i < SBX_JSON_MAX_VALUES; i++)
+		sbx_json_append(nulls, NULL);
+	for (int extra = 0; extra < 2; extra++, sbx_json_append(nulls, NULL)) {
+		SBX_AUTOBUF struct sbx_buf answer = { 0 };
+
+		sbx_values_encode(given, &answer);
+
+		SBX_AUTOPUT json_object *back = sbx_values_decode(&answer, &e);
+		CHECK((back != NULL) == (extra == 0), NULL);
+	}
+}
+
 TESTS({ "spools move exact bytes", spools_move_exact_bytes },
     { "a stream cut anywhere is disconnected, with no status", a_cut_stream_has_no_status },
     { "a mangled stream forges no field", a_guest_forges_no_field },
     { "the confined parser's answer gives the same values, or else still sound JSON",
 	values_survive_and_lies_do_not },
+    { "its fractions print as they were written", fractions_print_as_they_were_written },
+    { "it cannot hold more values than JSON may", too_many_values_are_refused },
     { "items keep only their own fields, and a huge frame is refused", items_are_filtered })
