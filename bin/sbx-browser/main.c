@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "cli/stage.h"
 #include "client/decoder.h"
+#include "desktop/reader.h"
 #include "record/record.h"
 #include "steps.h"
 
@@ -181,9 +182,12 @@ int
 main(int argc, char *argv[])
 {
 	static struct options o = { .cli = { help, ":s:o:j:", long_options, .reads_records = true } };
-	SBX_AUTOPUT json_object *fields = sbx_json_object();
 
+	if (argc == 2 && strcmp(argv[1], SBX_READER_OPTION) == 0)
+		sbx_devtools_reader_main();
 	sbx_distrust_agents();
+
+	SBX_AUTOPUT json_object *fields = sbx_json_object();
 	for (int ch; (ch = sbx_cli_next(&o.cli, argc, argv)) != -1;)
 		take_option(&o, ch, fields);
 	if (optind < argc)

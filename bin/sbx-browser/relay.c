@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "client/port.h"
 #include "net/http.h"
+#include "net/websocket.h"
 #include "steps.h"
 
 enum { SECRET_LENGTH = 32, MAX_HEAD = 16 << 10, HEAD_MS = 10000, ANSWER_MS = 30000 };
@@ -49,7 +50,7 @@ read_request(int client, struct sbx_buf *in, struct sbx_http_head *head)
 static int
 open_session(json_object *record, int client, const void *path, struct sbx_error *e)
 {
-	SBX_AUTODEVTOOLS struct sbx_devtools link = { .socket = { .fd = -1 } };
+	SBX_AUTODEVTOOLS struct sbx_devtools link = SBX_DEVTOOLS_CLOSED;
 	SBX_AUTOBUF struct sbx_buf in = { 0 }, key = { 0 };
 	char accept[SBX_WEBSOCKET_KEY_SIZE];
 	struct sbx_http_head head;
@@ -67,9 +68,9 @@ open_session(json_object *record, int client, const void *path, struct sbx_error
 	if (!sbx_span_is(head.upgrade, "websocket") || !sbx_websocket_accept(key.data, accept))
 		return turn_away(client, "400 Bad Request", "this is a WebSocket endpoint", e);
 	link.deadline = sbx_now() + ANSWER_MS;
-	if (sbx_browser_reach(&link, record, e) == -1 || sbx_devtools_knock(&link, NULL, key.data, e) == -1)
-		return turn_away(client, "502 Bad Gateway", e->msg, e);
-	return sbx_take_fd(&link.socket.fd);
+
+	int fd = sbx_browser_reach(&link, record, e) == 0 ? sbx_devtools_hand_over(&link, key.data, e) : -1;
+	return fd != -1 ? fd : turn_away(client, "502 Bad Gateway", e->msg, e);
 }
 
 /* The tool has no other thread, as this verb takes no -j. */

@@ -222,7 +222,7 @@ step_run(struct step *s, json_object *fields)
 		return -1;
 
 	SBX_AUTOPUT json_object *own = s->fields = own_fields(v, fields);
-	s->tab = (struct sbx_tab){ .link = { .socket = { .fd = -1 } }, .record = s->record };
+	s->tab = (struct sbx_tab){ .link = SBX_DEVTOOLS_CLOSED, .record = s->record };
 
 	int result = adopt_target(v, s, fields) == 0 ? perform(v, s) : -1;
 	/* Where the tab is stays in a record through verbs that do not move it, but is unknown after a

@@ -230,7 +230,7 @@ sbx_tab_recover(struct sbx_tab *t, struct sbx_error *e)
 {
 	struct sbx_error ignored;
 
-	if (t->link.socket.framing == NULL || (!t->troubled && e->code != SBX_TIMEOUT))
+	if (!t->link.attached || (!t->troubled && e->code != SBX_TIMEOUT))
 		return;
 	t->recovering = true;
 	if (!t->crashed && ping(t, grace(t), &ignored) == 0)

@@ -1,16 +1,18 @@
 #include "desktop/devtools.h"
 
 #include <poll.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
+#include "base/program.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "net/http.h"
-#include "json/check.h"
+#include "client/decoder.h"
+#include "desktop/reader.h"
 
-enum { STEP = 64 << 10, MAX_ID = 63 };
+enum { STEP = 256 << 10, MAX_ID = 63 };
 
 #define PLAIN_CHARACTERS "0123456789ABCDEFabcdef-"
 
@@ -18,16 +20,30 @@ void
 sbx_devtools_open(struct sbx_devtools *d, int fd)
 {
 	sbx_devtools_close(d);
-	sbx_set_nonblocking(d->socket.fd = fd);
+	sbx_set_nonblocking(d->fd = fd);
+}
+
+static void
+stop_reader(struct sbx_devtools *d)
+{
+	if (d->reader > 0) {
+		kill(d->reader, SIGKILL);
+		sbx_wait(d->reader);
+	}
+	d->reader = 0;
+	sbx_closep(&d->channel);
+	sbx_buf_free(&d->reports);
+	sbx_buf_free(&d->unsent);
+	d->taken = 0;
 }
 
 void
 sbx_devtools_close(struct sbx_devtools *d)
 {
-	sbx_closep(&d->socket.fd);
-	sbx_websocket_free(&d->socket);
+	stop_reader(d);
+	sbx_closep(&d->fd);
 	sbx_json_putp(&d->answer);
-	d->interrupted = false;
+	d->attached = d->interrupted = false;
 }
 
 bool
@@ -46,106 +62,126 @@ late(struct sbx_error *e)
 static int
 lost(struct sbx_error *e)
 {
-	return sbx_refuse(e, SBX_DISCONNECTED, "the tab, the browser or the sandbox has closed");
+	return sbx_refuse(e, SBX_DISCONNECTED, SBX_DEVTOOLS_LOST);
 }
 
 static int
-fill(struct sbx_devtools *d, struct sbx_error *e)
+reader_failed(struct sbx_error *e)
 {
-	struct sbx_buf *in = &d->socket.in;
+	return sbx_refuse(e, SBX_CORRUPT, "the reader of the browser's answers has failed");
+}
 
-	if (sbx_now() >= d->deadline || sbx_wait_fd(d->socket.fd, POLLIN, d->deadline) == -1)
+/* Passes on what is unsent, and waits until that time for more of the reports. */
+static int
+exchange(struct sbx_devtools *d, int64_t until, struct sbx_error *e)
+{
+	if (sbx_now() >= d->deadline)
 		return late(e);
+	if (d->channel == -1 && (d->channel = sbx_devtools_reader_start(d->fd, &d->reader, e)) == -1)
+		return -1;
 
-	ssize_t n = read(d->socket.fd, sbx_buf_room(in, STEP), STEP);
-	sbx_buf_resize(in, in->len + (n > 0 ? (size_t)n : 0));
-	return n > 0 || (n == -1 && errno == EAGAIN) ? 0 : lost(e);
+	ssize_t n = d->unsent.len > 0 ?
+	    send(d->channel, d->unsent.data, d->unsent.len, MSG_DONTWAIT | MSG_NOSIGNAL) :
+	    0;
+	if (n > 0)
+		sbx_buf_drop(&d->unsent, (size_t)n);
+	if (d->taken > 0)
+		sbx_buf_drop(&d->reports, d->taken);
+	d->taken = 0;
+	sbx_wait_fd(d->channel, d->unsent.len > 0 ? POLLIN | POLLOUT : POLLIN, SBX_MIN(until, d->deadline));
+	n = recv(d->channel, sbx_buf_room(&d->reports, STEP), STEP, MSG_DONTWAIT);
+	if (n <= 0)
+		return n == -1 && (errno == EAGAIN || errno == EINTR) ? 0 : reader_failed(e);
+	sbx_buf_resize(&d->reports, d->reports.len + (size_t)n);
+	return 0;
+}
+
+/* Whether the next report has come whole. One that is too long counts as an end with no reason. */
+static bool
+peek(const struct sbx_devtools *d, struct sbx_heard *head)
+{
+	size_t left = d->reports.len - d->taken;
+
+	if (left < sizeof(*head))
+		return false;
+	memcpy(head, d->reports.data + d->taken, sizeof(*head));
+	if (head->len > SBX_VALUES_MAX_BYTES)
+		*head = (struct sbx_heard){ .kind = SBX_HEARD_END };
+	return head->len <= left - sizeof(*head);
+}
+
+/* Moves past that report, and stores its value unless value is NULL. The end stays, and always fails. */
+static int
+take(struct sbx_devtools *d, const struct sbx_heard *head, json_object **value, struct sbx_error *e)
+{
+	const struct sbx_buf body = { .data = d->reports.data + d->taken + sizeof(*head), .len = head->len };
+	bool end = head->kind == SBX_HEARD_END;
+
+	if (!end)
+		d->taken += sizeof(*head) + head->len;
+	if (!end && value == NULL)
+		return 0;
+
+	SBX_AUTOPUT json_object *wrapped = sbx_values_decode(&body, e);
+	if (wrapped == NULL)
+		return -1;
+	if (end)
+		return reader_failed(e);
+	*value = json_object_get(sbx_json_get(wrapped, "value"));
+	return 0;
+}
+
+static int
+await_http(struct sbx_devtools *d, struct sbx_heard *head, struct sbx_error *e)
+{
+	while (!peek(d, head))
+		if (exchange(d, SBX_NEVER, e) == -1)
+			return -1;
+	if (head->kind == SBX_HEARD_END)
+		return take(d, head, NULL, e);
+	return head->kind == SBX_HEARD_HTTP ? 0 : reader_failed(e);
 }
 
 void
 sbx_devtools_leave(struct sbx_devtools *d)
 {
-	struct sbx_error over;
+	char dropped[4096];
 
-	shutdown(d->socket.fd, SHUT_WR);
-	while (fill(d, &over) == 0)
-		d->socket.in.len = 0;
+	stop_reader(d);
+	shutdown(d->fd, SHUT_WR);
+	while (sbx_now() < d->deadline && sbx_wait_fd(d->fd, POLLIN, d->deadline) == 0 &&
+	    read(d->fd, dropped, sizeof(dropped)) > 0)
+		continue;
 }
 
 static int
 send_head(struct sbx_devtools *d, const struct sbx_buf *head, struct sbx_error *e)
 {
-	return send(d->socket.fd, head->data, head->len, MSG_NOSIGNAL) == (ssize_t)head->len ? 0 : lost(e);
-}
-
-/* Returns the status, and leaves what follows the head in the socket's buffer. */
-static int
-read_head(struct sbx_devtools *d, int64_t *length, struct sbx_error *e)
-{
-	struct sbx_buf *in = &d->socket.in;
-	struct sbx_http_head head;
-	size_t len, searched = 0;
-
-	while ((len = sbx_http_head_length(in->data, in->len, &searched)) == 0 &&
-	    in->len <= SBX_HTTP_MAX_HEAD)
-		if (fill(d, e) == -1)
-			return -1;
-
-	int status = len != 0 ? sbx_http_parse_answer(in->data, len, &head) : -1;
-	if (status == -1)
-		return sbx_refuse(e, SBX_CORRUPT, "what listens on port %d of the sandbox is not Chromium",
-		    SBX_DEVTOOLS_PORT);
-	*length = head.length;
-	sbx_buf_drop(in, len);
-	return status;
-}
-
-static int
-parse(struct sbx_buf *text, size_t len, json_object **value, struct sbx_error *e)
-{
-	struct sbx_json_source src = { .data = text->data, .len = len };
-
-	sbx_json_mend(text->data, len);
-	if (sbx_json_read(&src, value, e) == 0)
-		return 0;
-	return sbx_refuse(e, e->code == SBX_LIMIT ? SBX_LIMIT : SBX_CORRUPT,
-	    "the browser's answer cannot be put in a record: %s", e->msg);
+	return send(d->fd, head->data, head->len, MSG_NOSIGNAL) == (ssize_t)head->len ? 0 : lost(e);
 }
 
 int
 sbx_devtools_ask(struct sbx_devtools *d, const char *verb, const char *target, json_object **answer,
     struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf head = { 0 };
-	struct sbx_buf *in = &d->socket.in;
-	int64_t length = 0;
+	SBX_AUTOBUF struct sbx_buf request = { 0 };
+	SBX_AUTOPUT json_object *unwanted = NULL;
+	struct sbx_heard head;
 
-	sbx_buf_printf(&head, "PUT /json/%s%s HTTP/1.1\r\nHost: " SBX_DEVTOOLS_HOST "\r\n\r\n", verb, target);
-
-	int status = send_head(d, &head, e) == 0 ? read_head(d, &length, e) : -1;
-	if (status == -1)
+	sbx_buf_printf(&request, "PUT /json/%s%s HTTP/1.1\r\nHost: " SBX_DEVTOOLS_HOST "\r\n\r\n", verb,
+	    target);
+	if (send_head(d, &request, e) == -1 || await_http(d, &head, e) == -1)
 		return -1;
-	if (length < 0 || length > (int64_t)SBX_JSON_MAX_BYTES)
-		return sbx_refuse(e, SBX_LIMIT, "the browser's answer has no length, or is over 64 MiB");
-	while (in->len < (size_t)length)
-		if (fill(d, e) == -1)
-			return -1;
-
-	int result = 0;
-	if (status != 200)
-		result = sbx_refuse(e, status == 404 ? SBX_NOT_FOUND : SBX_INTERNAL, "the browser says: %.*s",
-		    (int)SBX_MIN(length, 200), in->data);
-	else if (answer != NULL)
-		result = parse(in, (size_t)length, answer, e);
-	sbx_buf_drop(in, (size_t)length);
-	return result;
+	/* Any other status comes with a failure. */
+	return take(d, &head, head.number == 200 ? answer : &unwanted, e);
 }
 
-int
-sbx_devtools_knock(struct sbx_devtools *d, const char *tab, const char *key, struct sbx_error *e)
+/* Writes the request for a session with a tab, or with NULL the whole browser. */
+static int
+session_request(struct sbx_devtools *d, const char *tab, const char *key, struct sbx_buf *request,
+    struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *version = NULL;
-	SBX_AUTOBUF struct sbx_buf head = { 0 };
 	const char *kind = tab != NULL ? "page" : "browser";
 
 	if (tab == NULL && sbx_devtools_ask(d, "version", "", &version, e) == -1)
@@ -156,12 +192,23 @@ sbx_devtools_knock(struct sbx_devtools *d, const char *tab, const char *key, str
 		tab = sbx_after(url, "ws://" SBX_DEVTOOLS_HOST "/devtools/browser/");
 	if (!sbx_devtools_is_id(tab))
 		return sbx_refuse(e, SBX_CORRUPT, "the browser names no endpoint");
-	sbx_buf_printf(&head,
+	sbx_buf_printf(request,
 	    "GET /devtools/%s/%s HTTP/1.1\r\nHost: " SBX_DEVTOOLS_HOST
 	    "\r\nConnection: Upgrade\r\n"
 	    "Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: %s\r\n\r\n",
 	    kind, tab, key);
-	return send_head(d, &head, e);
+	return 0;
+}
+
+int
+sbx_devtools_hand_over(struct sbx_devtools *d, const char *key, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf request = { 0 };
+
+	if (session_request(d, NULL, key, &request, e) == -1)
+		return -1;
+	stop_reader(d);
+	return send_head(d, &request, e) == 0 ? sbx_take_fd(&d->fd) : -1;
 }
 
 static void
@@ -172,21 +219,17 @@ interrupt(struct sbx_devtools *d, const struct sbx_error *why)
 	d->interrupted = true;
 }
 
-/* An answer starts with its id, so one that is not wanted, or not usable, is known without a parse. */
 static void
-take_message(void *arg, struct sbx_buf *text)
+take_message(struct sbx_devtools *d, const struct sbx_heard *head)
 {
-	struct sbx_devtools *d = arg;
-	const char *id = text->len > 0 ? sbx_after(text->data, "{\"id\":") : NULL;
+	bool awaited = head->kind == SBX_HEARD_ANSWER && d->awaited != 0 && head->number == d->awaited;
 	SBX_AUTOPUT json_object *message = NULL;
 	struct sbx_error e;
 
-	if (text->len == 0 || (id != NULL && (d->awaited == 0 || strtoll(id, NULL, 10) != d->awaited)))
-		return;
-	if (parse(text, text->len, &message, &e) == -1) {
-		if (id != NULL)
+	if (take(d, head, awaited || head->kind == SBX_HEARD_EVENT ? &message : NULL, &e) == -1) {
+		if (awaited)
 			interrupt(d, &e);
-	} else if (id != NULL) {
+	} else if (awaited) {
 		d->answer = json_object_get(message);
 		d->awaited = 0;
 	} else if (d->listen != NULL && sbx_json_str(message, "method") != NULL &&
@@ -198,21 +241,17 @@ take_message(void *arg, struct sbx_buf *text)
 int
 sbx_devtools_attach(struct sbx_devtools *d, const char *tab, struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf key = { 0 };
+	SBX_AUTOBUF struct sbx_buf key = { 0 }, request = { 0 };
+	struct sbx_heard head;
 	char nonce[16];
-	int64_t length;
 
 	arc4random_buf(nonce, sizeof(nonce));
 	sbx_base64_encode(&key, nonce, sizeof(nonce));
-
-	int status = sbx_devtools_knock(d, tab, key.data, e) == 0 ? read_head(d, &length, e) : -1;
-	if (status != 101)
-		return status == -1 ? -1 : lost(e);
-	d->socket.max_message = SBX_JSON_MAX_BYTES;
-	d->socket.take = take_message;
-	d->socket.arg = d;
-	sbx_websocket_start(&d->socket, false);
-	return 0;
+	if (session_request(d, tab, key.data, &request, e) == -1 || send_head(d, &request, e) == -1 ||
+	    await_http(d, &head, e) == -1 || take(d, &head, NULL, e) == -1)
+		return -1;
+	d->attached = head.number == 101;
+	return d->attached ? 0 : lost(e);
 }
 
 void
@@ -220,35 +259,31 @@ sbx_devtools_send(struct sbx_devtools *d, const char *method, json_object *param
 {
 	SBX_AUTOPUT json_object *message = SBX_OBJECT(SBX_INT("id", ++d->last_id), SBX_STR("method", method),
 	    { "params", params });
-	size_t len;
-	const char *text = sbx_json_text(message, &len);
 
-	sbx_websocket_send(&d->socket, true, text, len);
+	sbx_buf_puts(&d->unsent, sbx_json_text(message, NULL));
+	sbx_buf_puts(&d->unsent, "\n");
 }
 
 int
 sbx_devtools_attend(struct sbx_devtools *d, int64_t until, struct sbx_error *e)
 {
-	struct sbx_websocket *w = &d->socket;
+	struct sbx_heard head;
 
 	d->declined = false;
 	if (sbx_now() >= d->deadline)
 		return late(e);
-	if (sbx_websocket_write(w, e) == -1)
-		return lost(e);
-	if (w->in.len == 0)
-		sbx_wait_fd(w->fd, sbx_websocket_has_queued(w) ? POLLIN | POLLOUT : POLLIN,
-		    SBX_MIN(until, d->deadline));
-
-	int result = sbx_websocket_read(w, e);
-	if (d->interrupted) {
-		d->interrupted = false;
-		*e = d->interruption;
+	if (!peek(d, &head) && exchange(d, until, e) == -1)
 		return -1;
-	}
-	if (result == -1 && e->code == SBX_LIMIT)
-		return sbx_refuse(e, SBX_LIMIT, "the browser's answer is over 64 MiB");
-	return result == -1 && e->code == SBX_DISCONNECTED ? lost(e) : result;
+	/* The caller gets to act on what came before the end. */
+	if (peek(d, &head) && head.kind == SBX_HEARD_END)
+		return take(d, &head, NULL, e);
+	while (peek(d, &head) && head.kind != SBX_HEARD_END)
+		take_message(d, &head);
+	if (!d->interrupted)
+		return 0;
+	d->interrupted = false;
+	*e = d->interruption;
+	return -1;
 }
 
 json_object *

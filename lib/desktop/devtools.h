@@ -1,7 +1,11 @@
-/* One connection to Chromium's DevTools server. It carries HTTP requests, and may then become a session. */
+/*
+ * One connection to Chromium's DevTools server. It carries HTTP requests, and may then become a session. All
+ * that the browser says is parsed by the confined program of desktop/reader.h.
+ */
 #pragma once
 
-#include "net/websocket.h"
+#include <sys/types.h>
+
 #include "json/json.h"
 
 /* Browsers keep pages from connecting to this port, whatever the host. */
@@ -9,14 +13,20 @@
 /* Chromium refuses a Host that is a name. */
 #define SBX_DEVTOOLS_HOST "127.0.0.1:6566"
 
-/* Starts with the socket's descriptor at -1, and must not move once it is open. */
+/* Starts as SBX_DEVTOOLS_CLOSED. Its reader dies with the thread that first waits for an answer. */
 struct sbx_devtools {
-	struct sbx_websocket socket;
+	int fd;
 	int64_t deadline;
 	/* Gets each event. A return of -1 ends the wait that is under way, with that error. May be NULL. */
 	int (*listen)(void *arg, const char *method, json_object *params, struct sbx_error *e);
 	void *arg;
 
+	pid_t reader;
+	int channel;
+	struct sbx_buf unsent, reports;
+	size_t taken; /* of the reports */
+
+	bool attached;
 	bool declined; /* the latest call failed because the browser answered with an error */
 	int64_t last_id, awaited;
 	json_object *answer;
@@ -24,6 +34,9 @@ struct sbx_devtools {
 	struct sbx_error interruption;
 };
 
+/* clang-format off */
+#define SBX_DEVTOOLS_CLOSED { .fd = -1, .channel = -1 }
+/* clang-format on */
 #define SBX_AUTODEVTOOLS SBX_AUTO(sbx_devtools_close)
 
 /* Takes over fd. The deadline and the listener stay as they are. */
@@ -35,9 +48,12 @@ void sbx_devtools_close(struct sbx_devtools *d);
 /* Asks for /json/VERB followed by target. A JSON answer goes to *answer, unless that is NULL. */
 int sbx_devtools_ask(struct sbx_devtools *d, const char *verb, const char *target, json_object **answer,
     struct sbx_error *e);
-/* Sends the request for a session with a tab, or with NULL the whole browser. key is Sec-WebSocket-Key. */
-int sbx_devtools_knock(struct sbx_devtools *d, const char *tab, const char *key, struct sbx_error *e);
-/* The same, and waits for the answer. */
+/*
+ * Asks for a session with the whole browser, and returns the connection with the answer unread. key is
+ * Sec-WebSocket-Key.
+ */
+int sbx_devtools_hand_over(struct sbx_devtools *d, const char *key, struct sbx_error *e);
+/* Begins a session with a tab, or with NULL the whole browser. */
 int sbx_devtools_attach(struct sbx_devtools *d, const char *tab, struct sbx_error *e);
 
 /* These take over params, which may be NULL. The first only queues, and its answer is dropped. */

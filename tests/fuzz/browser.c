@@ -5,7 +5,7 @@
 #define AUTOTAB SBX_AUTO(sbx_tab_free)
 #define NO_TAB \
 	{ \
-		.link = { .socket.fd = -1, .deadline = sbx_now() + 30000 }, .id = "A1" \
+		.link = { .fd = -1, .channel = -1, .deadline = sbx_now() + 30000 }, .id = "A1" \
 	}
 
 static void

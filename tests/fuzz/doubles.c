@@ -4,6 +4,7 @@
 
 #include "archive/reader.h"
 #include "desktop/devtools.h"
+#include "desktop/reader.h"
 #include "fuzz.h"
 #include "jail/idmap.h"
 #include "sbx-image/stream.h"
@@ -18,6 +19,7 @@ DOUBLE(sbx_idmap_enter);
 DOUBLE(sbx_tar_confine);
 DOUBLE(sbx_stream_confine);
 DOUBLE(sbx_devtools_call);
+DOUBLE(sbx_devtools_reader_start);
 DOUBLE(MHD_create_response_from_buffer);
 
 int (*on_connect)(void);
@@ -83,6 +85,21 @@ int
 __wrap_sbx_stream_confine(struct sbx_stream *stream, struct sbx_error *error)
 {
 	return 0;
+}
+
+/* All that the browser says is there already, and its end too. */
+int
+__wrap_sbx_devtools_reader_start(int connection, pid_t *pid, struct sbx_error *error)
+{
+	struct sbx_devtools_reader r = { .socket = { .fd = connection } };
+
+	while (sbx_devtools_reader_step(&r))
+		continue;
+
+	int channel = handed_over(as_stream(kept(&r.reports)));
+	sbx_websocket_free(&r.socket);
+	sbx_buf_free(&r.reports);
+	return channel;
 }
 
 /* The fuzzer is root of a user namespace already. */

@@ -9,7 +9,7 @@ ifdef SANITIZE
 FUZZ_SOURCES = $(filter-out guest/main.c guest/dispatch.c,$(wildcard tests/fuzz/*.c guest/*.c))
 # doubles.c and agent.c stand in for these.
 FUZZ_DOUBLED = connect fork posix_spawn usleep arc4random_buf sbx_idmap_enter sbx_tar_confine sbx_stream_confine sbx_devtools_call \
-	MHD_create_response_from_buffer _exit execve kill poll sbx_close_others __sanitizer_cov_8bit_counters_init
+	sbx_devtools_reader_start MHD_create_response_from_buffer _exit execve kill poll sbx_close_others __sanitizer_cov_8bit_counters_init
 
 fuzzer: $(B)/fuzz/fuzzer
 $(B)/fuzz/fuzzer: $(call objects,$(FUZZ_SOURCES)) $(B)/libtools.a $(B)/libsbx.a

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
-# The processes that parse archives and JSON from outside. tests/unit/confine.c shows what their filter refuses.
-# shellcheck disable=SC2154 # shared with bats' "run"
+# The processes that parse archives, JSON and DevTools. tests/unit/confine.c shows what their filter refuses.
+# shellcheck disable=SC2030,SC2031,SC2154 # shared with bats' "run" and common.bash
 load ../support/common
 
 teardown() {
@@ -104,4 +104,44 @@ needs_reader() {
 	rm tools/sbx-exec
 	run -0 list
 	[[ $output == *'sbx-exec: No such file'* && $output != *Entry* ]]
+}
+
+# false_browser ANSWER boots a sandbox whose DevTools server says that, and notes in "heard" what it is told.
+false_browser() {
+	boot -i host
+	# shellcheck disable=SC2016 # the sandbox's shell expands these
+	sbx-exec -s "$id" -c '{ python3 -IS -c "$0" "$1" 2>&1 & } | head -n 1' 'import socket, sys
+server, heard = socket.create_server(("127.0.0.1", 6566)), open("heard", "wb", 0)
+print(flush=True)
+client = server.accept()[0]
+client.sendall(sys.argv[1].encode())
+while data := client.recv(4096):
+    heard.write(data)' "$1" </dev/null
+}
+
+has_devtools_reader() {
+	reader=$(pgrep -P "$tool" -f '^sbx-devtools-reader') && is_confined "$reader" '^socket:'
+}
+
+@test "a browser's HTTP answers are read by a confined program, which ends with the tool" {
+	false_browser ''
+	sbx-browser -s "$id" --timeout 5m tabs 3>&- &
+	tool=$!
+	eventually has_devtools_reader
+	kill -KILL "$tool"
+	eventually not alive "$reader"
+}
+
+@test "a browser's session is read by a confined program, and not without it" {
+	local version='{"webSocketDebuggerUrl":"ws://127.0.0.1:6566/devtools/browser/AB"}'
+	false_browser "HTTP/1.1 200 OK"$'\n'"Content-Length: ${#version}"$'\n\n'"${version}HTTP/1.1 101 OK"$'\n\n'
+	sbx-browser -s "$id" --timeout 5m cookies >out 3>&- &
+	tool=$!
+	# Only the first frame brings a byte that is not ASCII.
+	eventually inside "python3 -IS -c 'raise SystemExit(open(0, \"rb\").read().isascii())' <heard"
+	eventually has_devtools_reader
+	kill -KILL "$reader"
+	not wait "$tool"
+	output=$(<out)
+	is '.error.code == "corrupt" and (.error.message | contains("reader"))'
 }
