@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from driver import PATIENCE
 from gateway import inside, tool
 
 NASTY = "'\"`);}]</script>${alert(1)}\\ \u2028"
@@ -154,5 +155,6 @@ while True:
     except OSError:
         pass"""
     tool("sbx-exec", "-s", fresh.id, "-c", '{ python3 -IS -c "$0" 2>&1 & } | head -n 1', server)
-    done = tool("sbx-browser", "-s", fresh.id, "--timeout", "1s", "text", check=False)
+    timeout = "1s" if code == "timeout" else PATIENCE
+    done = tool("sbx-browser", "-s", fresh.id, "--timeout", timeout, "text", check=False)
     assert done.returncode == 1 and json.loads(done.stdout)["error"]["code"] == code, done.stderr
