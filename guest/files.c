@@ -34,6 +34,25 @@ do_read(struct call *call, const struct target *t, json_object *result, struct s
 	return sbx_spool_send(&spool, fd, t->path, call->conn, SBX_FRAME_DATA, e);
 }
 
+/* Git trusts a repository only if its directory has the same owner, which "cp -a" would have seen to. */
+static void
+give_to_repository(const char *path)
+{
+	SBX_AUTOCLOSE int dir = open(path, SBX_O_DIR);
+	struct stat git;
+
+	if (fstatat(dir, ".git", &git, AT_SYMLINK_NOFOLLOW) == 0 && git.st_uid == 0 && platform.chown != NULL)
+		platform.chown(dir, 0, git.st_gid);
+}
+
+static bool
+is_empty_dir(const char *path)
+{
+	SBX_AUTODIR DIR *d = sbx_open_dir(AT_FDCWD, path);
+
+	return d != NULL && sbx_next_entry(d) == NULL;
+}
+
 static int
 do_put(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
 {
@@ -41,10 +60,16 @@ do_put(struct call *call, const struct target *t, json_object *result, struct sb
 
 	if (sbx_json_path(call->request, "name", &name, e) == -1)
 		return -1;
-	return sbx_unpack(call->conn,
-	    &(struct sbx_unpack){
-		.source = name.data, .dest = t->path, .trusted = true, .make_parents = true },
-	    result, e);
+
+	struct sbx_unpack plan = {
+		.source = name.data, .dest = t->path, .trusted = true, .make_parents = true
+	};
+	bool fills = t->account->pw.uid == 0 && is_empty_dir(t->path);
+	if (sbx_unpack(call->conn, &plan, result, e) == -1)
+		return -1;
+	if (fills)
+		give_to_repository(t->path);
+	return 0;
 }
 
 static int

@@ -79,6 +79,11 @@ describe_memory(struct sbx_buf *out)
 {
 	SBX_AUTOBUF struct sbx_buf stat = { 0 };
 
+	/* During the claim, the keeper may not yet have let anybody into a v1 cgroup. */
+	if (memory.real == -1)
+		memory.real = open(v2 ? SBX_CGROUP_MOUNT "/memory.stat" :
+					SBX_CGROUP_MOUNT "/memory/memory.stat",
+		    O_RDONLY | O_CLOEXEC);
 	read_anew(memory.real, &stat);
 
 	int64_t anonymous = procfiles_figure(&stat, v2 ? "anon" : "rss"),
@@ -181,8 +186,6 @@ show_memory(struct sbx_error *e)
 	if (agent.shown_bytes == 0 || sysinfo(&host) == -1)
 		return 0;
 	total = SBX_MIN(agent.shown_bytes, (int64_t)(host.totalram * host.mem_unit));
-	memory.real = open(v2 ? SBX_CGROUP_MOUNT "/memory.stat" : SBX_CGROUP_MOUNT "/memory/memory.stat",
-	    O_RDONLY | O_CLOEXEC);
 	return start_gauge(&memory, "/proc/meminfo", describe_memory, e);
 }
 

@@ -74,14 +74,15 @@ deliver(json_object *record, void *cli, int *status)
 	return true;
 }
 
-/* It gets the same arguments, unless they cannot be read again. */
+/* It gets the same arguments, unless they cannot be read again or hold a spec. */
 static int
 become_outside_provider(char *path, const struct sbx_spec_options *o, const struct sbx_cli *cli, char *argv[])
 {
 	struct sbx_error e;
 
 	argv[0] = path;
-	if (o->drained)
+	sbx_json_unset(o->spec, "caller");
+	if (o->drained || o->file != NULL)
 		return sbx_start_with(path, o->spec, cli);
 	execv(path, argv);
 	sbx_error_sys(&e, errno, "run %s", path);

@@ -1,22 +1,26 @@
 /* Only this side can tell that a program which the sandbox lacks is one of the host's. */
+#include <bsd/string.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/io.h"
 #include "base/program.h"
 #include "base/text.h"
 #include "base/words.h"
 #include "cli/direct.h"
 
-/* Stores where on the host a word leads, if to a program. */
+/* Stores the program that a word names on the host, and where its links lead. */
 static bool
-find_on_host(const char *word, char real[PATH_MAX])
+find_on_host(const char *word, char found[PATH_MAX], char real[PATH_MAX])
 {
-	char found[PATH_MAX];
-	bool is_path = strchr(word, '/') != NULL;
 	struct stat st;
 
-	return (is_path || sbx_find_program(word, found)) && realpath(is_path ? word : found, real) != NULL &&
-	    stat(real, &st) == 0 && S_ISREG(st.st_mode) && access(real, X_OK) == 0;
+	if (word[0] == '/')
+		strlcpy(found, word, PATH_MAX);
+	else if (strchr(word, '/') != NULL || !sbx_find_program(word, found))
+		return false;
+	return realpath(found, real) != NULL && stat(real, &st) == 0 && S_ISREG(st.st_mode) &&
+	    access(real, X_OK) == 0;
 }
 
 static bool
@@ -26,23 +30,40 @@ is_system(const char *path)
 	    sbx_after(path, "/sbin/") != NULL;
 }
 
+static bool
+is_on_usual_path(const char *word)
+{
+	static const char *const dirs[] = { "/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin",
+		"/sbin", "/bin" };
+	SBX_AUTOCLOSE int dir = -1;
+
+	for (size_t i = 0; i < SBX_COUNT(dirs); i++, sbx_closep(&dir))
+		if (faccessat(dir = open(dirs[i], SBX_O_PATH), word, X_OK, 0) == 0)
+			return true;
+	return false;
+}
+
 void
 sbx_hint_host_program(const struct sbx_list *argv, bool started)
 {
 	SBX_AUTOLIST struct sbx_list words = { 0 };
-	char real[PATH_MAX];
+	char found[PATH_MAX], real[PATH_MAX];
 
 	sbx_words_of_command(argv, &words);
 	/* A relative path is most often to something that was copied in. */
 	for (size_t i = 0; i < words.len && (started || i == 0); i++) {
 		const char *word = words.items[i];
 
-		if ((word[0] == '/' || strchr(word, '/') == NULL) && find_on_host(word, real) &&
-		    !is_system(real)) {
+		if (!find_on_host(word, found, real) || (is_system(real) && is_on_usual_path(word)))
+			continue;
+		if (is_system(real))
+			sbx_warn(
+			    "note: the host's %s is %s, which is not on a sandbox's PATH: with -i host, write that path or set PATH with -e",
+			    word, real);
+		else
 			sbx_warn(
 			    "note: the host's %s is %s, and even -i host shows only /usr: copy it in with --put or sbx-fs put",
-			    word, real);
-			return;
-		}
+			    word, strcmp(word, real) != 0 ? real : "outside /usr");
+		return;
 	}
 }

@@ -1,7 +1,6 @@
 #include "cli/start.h"
 
 #include <signal.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/io.h"
@@ -26,18 +25,24 @@ sbx_start_fail(const struct sbx_cli *cli, const struct sbx_error *e)
 int
 sbx_start_with(const char *path, json_object *spec, const struct sbx_cli *cli)
 {
-	char jobs[24],
-	    *argv[] = { program_invocation_short_name, "--spec=-", jobs, cli->output != NULL ? "-o" : NULL,
-		    (char *)cli->output, NULL };
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
 	struct sbx_error e;
 
-	snprintf(jobs, sizeof(jobs), "-j%lld", (long long)cli->jobs);
+	sbx_list_add(&argv, program_invocation_short_name);
+	sbx_list_printf(&argv, "-j%lld", (long long)cli->jobs);
+	if (cli->output != NULL)
+		sbx_list_printf(&argv, "--output=%s", cli->output);
+
+	/* Options beat a spec, so those that an outside provider adds as defaults would beat the caller's. */
+	SBX_AUTOPUT json_object *rest = path != NULL ? sbx_spec_words(spec, &argv) : json_object_get(spec);
+	if (rest != NULL)
+		sbx_list_add(&argv, "--spec=-");
 
 	/* The spec's variables must not show in ps(1). */
-	SBX_AUTOCLOSE int text = sbx_memory_file(sbx_json_text(spec, NULL), &e);
+	SBX_AUTOCLOSE int text = sbx_memory_file(rest != NULL ? sbx_json_text(rest, NULL) : "", &e);
 	struct sbx_spawn plan = { .tool = path == NULL ? "sbx-boot" : NULL,
 		.path = path,
-		.argv = argv,
+		.argv = argv.items,
 		.stdio = { text, STDOUT_FILENO, STDERR_FILENO } };
 	pid_t pid = text != -1 ? sbx_spawn(&plan, &e) : -1;
 	if (pid == -1)

@@ -61,8 +61,8 @@ check_reach(json_object *record, const struct sbx_list *paths, struct sbx_error 
 
 		if (below == NULL || (below[0] != '/' && below[0] != '\0') || sbx_path_climbs_out(below))
 			return sbx_refuse(e, SBX_UNSUPPORTED,
-			    "%s is outside %s, which is all that the agent of this older snapshot reaches: "
-			    "save the snapshot anew from a fresh sandbox, or start the clone with --fs-root /",
+			    "%s is outside %s, which is all that the agent of an earlier sbx reaches: "
+			    "start the sandbox or save its snapshot anew, or start the clone with --fs-root /",
 			    paths->items[i], root.data);
 	}
 	return 0;

@@ -15,6 +15,8 @@
 #include "state/sandbox.h"
 
 #define COUNTS_FILE "counts"
+/* Starts each stamp. Raise it when older members lack a guard, or would misread a request. */
+#define GENERATION "2 "
 
 const char *const sbx_pool_sources[] = { "pool", "snapshot", "cold", NULL };
 
@@ -26,14 +28,14 @@ make_stamp(const char *spec, const char *snapshot, const char *image, char stamp
 	struct statx st = { 0 };
 
 	if (snapshot != NULL)
-		return sbx_format(stamp, SBX_STAMP_SIZE, e, "%.32s %.32s", spec, snapshot);
+		return sbx_format(stamp, SBX_STAMP_SIZE, e, GENERATION "%.32s %.32s", spec, snapshot);
 
 	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
 	if (home == -1)
 		return -1;
 	if (statx(home, SBX_KERNEL_DIR, 0, STATX_INO | STATX_BTIME, &st) == -1 && errno != ENOENT)
 		return sbx_fail(e, errno, "look for the guest kernel");
-	return sbx_format(stamp, SBX_STAMP_SIZE, e, "%.32s %.32s %llx", spec, image,
+	return sbx_format(stamp, SBX_STAMP_SIZE, e, GENERATION "%.32s %.32s %llx", spec, image,
 	    st.stx_ino ^ ((unsigned long long)st.stx_btime.tv_sec << 30) ^ st.stx_btime.tv_nsec);
 }
 

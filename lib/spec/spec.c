@@ -316,3 +316,56 @@ sbx_spec_drop_loose_limits(json_object *spec)
 			sbx_json_unset(holder, key);
 	}
 }
+
+static void
+add_words(json_object *spec, const struct sbx_spec_field *f, struct sbx_list *words)
+{
+	json_object *value = value_of(spec, f->key);
+	long long n = json_object_is_type(value, json_type_int) ? json_object_get_int64(value) : 0;
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	struct sbx_error ignored;
+
+	switch (f->type) {
+	case SBX_TYPE_FLAG:
+		if (sbx_json_bool(spec, f->key))
+			sbx_list_printf(words, "--%s", f->option);
+		break;
+	case SBX_TYPE_NUMBER:
+	case SBX_TYPE_SIZE:
+		sbx_list_printf(words, "--%s=%lld", f->option, n);
+		break;
+	case SBX_TYPE_THOUSANDTHS:
+		sbx_list_printf(words, "--%s=%lld.%03lld", f->option, n / 1000, n % 1000);
+		break;
+	case SBX_TYPE_DURATION:
+		sbx_list_printf(words, "--%s=%lldms", f->option, n);
+		break;
+	case SBX_TYPE_LABELS:
+		SBX_JSON_EACH(value, label)
+			sbx_list_printf(words, "--%s=%s=%s", f->option, label.key,
+			    sbx_json_as_str(label.val));
+		break;
+	default:
+		if (sbx_json_bytes(spec, f->key, &text, &ignored) == 1)
+			sbx_list_printf(words, "--%s=%s", f->option, text.data);
+	}
+}
+
+json_object *
+sbx_spec_words(json_object *spec, struct sbx_list *words)
+{
+	SBX_AUTOPUT json_object *rest = sbx_json_object();
+
+	SBX_EACH_FIELD(f) {
+		bool variables = strcmp(f->key, "env") == 0;
+
+		if (!sbx_spec_has(spec, f->key) || strcmp(f->key, "provider") == 0 ||
+		    (variables && sbx_json_length(value_of(spec, f->key)) == 0))
+			continue;
+		if (variables || f->option == NULL || f->type == SBX_TYPE_POLICY)
+			sbx_json_copy(rest, spec, f->key);
+		else
+			add_words(spec, f, words);
+	}
+	return json_object_object_length(rest) > 0 ? json_object_get(rest) : NULL;
+}

@@ -81,6 +81,11 @@ int sbx_spec_check_stored(json_object *stored, struct sbx_error *e);
 int sbx_spec_check_keys(json_object *spec, struct sbx_error *e);
 /* A new spec with the fields that have all of with, and none of without. */
 json_object *sbx_spec_select(json_object *spec, unsigned with, unsigned without);
+/*
+ * Adds the options that give this spec, but for its provider. Returns a spec of the rest, or NULL if there is
+ * none: the policy, the fields without an option, and the variables, which must not show in ps(1).
+ */
+json_object *sbx_spec_words(json_object *spec, struct sbx_list *words);
 /* The option of a limit that both give, and differently, or NULL. */
 const char *sbx_spec_other_limit(json_object *spec, json_object *other);
 /* Removes the limits that allow more than the defaults do. */

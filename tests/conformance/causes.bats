@@ -88,7 +88,12 @@ says() {
 	hint="the host's *own-tool is $(realpath tools)/own-tool*--put"
 	PATH=$PWD/tools:$PATH says "$hint" -- own-tool
 	PATH=$PWD/tools:$PATH says "$hint" -c 'cd /tmp && own-tool --version'
-	says "$hint" -- "$PWD/tools/own-tool"
+	says "the host's $PWD/tools/own-tool is *--put" -- "$PWD/tools/own-tool"
+}
+
+@test "so is one below /usr that is not on a sandbox's PATH" {
+	[ -x /usr/lib/git-core/git-daemon ] || skip "git's helpers are not in /usr/lib/git-core"
+	PATH=$PATH:/usr/lib/git-core says "is /usr/lib/git-core/git-daemon*not on a sandbox's PATH" -- git-daemon
 }
 
 @test "damaged programs and scripts neither upset the agent nor put control characters in its line" {

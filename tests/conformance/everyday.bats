@@ -68,6 +68,15 @@ as_on_host() {
 	as_on_host git
 }
 
+@test "git takes a checkout that was put in, whichever account works on it" {
+	host_has git
+	git init -q repo
+	for account in user root; do
+		run -0 --separate-stderr sbx-run -i "$image" -u $account --put repo/. -c 'git status --short --branch' </dev/null
+		[[ $output == '## '* ]]
+	done
+}
+
 @test "configure and make" {
 	host_has autoconf make gcc
 	needs 'GNU ls'

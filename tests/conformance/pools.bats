@@ -114,3 +114,15 @@ members() { sbx-ls --state pooled -o id | sort; }
 	[ "$(sbx-pool take ci --no-fallback | sbx-exec -- cat made | sbx-ctl stop -o stdout | xargs)" = 'first two' ]
 	[ "$(sbx-ls -o id)" = "$id" ]
 }
+
+@test "a member that an earlier release started is not handed out, and a fill replaces it" {
+	sbx-pool fill ci -n 1 --from ready
+	old=$(members)
+	stamp=$(readlink "$SBX_HOME/pools/ci/ready/$old")
+	ln -sfn "${stamp#* }" "$SBX_HOME/pools/ci/ready/$old"
+	run -0 sbx-pool take ci
+	is ".source == \"snapshot\" and .id != \"$old\""
+	run -0 sbx-pool fill ci -n 1 --from ready
+	is '.ready == 1'
+	gone "$old"
+}

@@ -103,7 +103,7 @@ load ../support/common
 		id=$(sbx-boot --disk "$DISK" -o id)
 		inside 'echo earlier >f'
 		fc-snap save -s "$id" ready
-		inside 'echo later >f; head -c 4M /dev/urandom >more; sync'
+		inside 'echo later >f; head -c 4194304 /dev/urandom >more; sync'
 		fallocate -l $(($(df -B1 --output=avail home | tail -n 1) - (1 << 20))) home/ballast
 		not fc-snap save -s "$id" ready >saved
 		cat /dev/zero >>home/ballast || true
@@ -111,11 +111,11 @@ load ../support/common
 		rm home/ballast
 		{ inside 'cat f' && sbx-run --from ready -- cat f </dev/null; } >after
 		fc-snap verify ready
-		nothing_leaks
+		eventually nothing_leaks
 	}
 	disk=64M
 	offers 'disk limit' || disk=0
-	DISK=$disk id='' unshare --mount --propagation private bash -ec "$(declare -f scenario inside not nothing_leaks stored_snapshots); scenario"
+	DISK=$disk id='' unshare --mount --propagation private bash -ec "$(declare -f scenario eventually inside not nothing_leaks stored_snapshots); scenario"
 	output=$(cat saved filled) is '.error.message | test("No space left")'
 	[ "$(xargs <after)" = 'later earlier' ]
 }

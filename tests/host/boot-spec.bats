@@ -68,3 +68,17 @@ load ../support/common
 		[ "$(holders "$symbol")" = ./sbx-boot ]
 	done
 }
+
+@test "an outside provider's defaults never beat what a spec asks for" {
+	printf '#!/bin/sh\necho "$*" >given\nexec sbx-boot-ns --pids 32 --ttl 5m -i default "$@"\n' >sbx-boot-mine
+	chmod +x sbx-boot-mine
+	PATH=$PWD:$PATH
+	sbx-boot --print-spec --pids 200 --ttl 0 -i host --label a=b=c --fs-root '/a b' >spec
+	run -0 sbx-boot -p mine --spec spec
+	is '.limits.pids == 200 and .expires == null and .image == "host" and .labels.a == "b=c"'
+	[[ $(<given) != *--spec* && $(sbx-exec -s "$(field .id)" -n -- pwd) == '/a b' ]]
+	run -0 sbx-boot -p mine --pids 100 --env-file <(echo A=hidden)
+	is '.limits.pids == 100'
+	[[ $(<given) != *hidden* && $(sbx-exec -s "$(field .id)" -n -c 'echo $A') == hidden ]]
+	[ "$(sbx-run -p mine --spec spec -c 'test ! -L /usr/bin/env && pwd' </dev/null)" = '/a b' ]
+}

@@ -325,6 +325,10 @@ def first_use(life):
         life.insist("sbx-ctl", "gc")
         return not any("/.new" in path for path in leaks.stray_files(life.home))
 
+    def emptied():
+        life.insist("sbx-ctl", "gc")
+        return not os.listdir(f"{life.home}/sandboxes")
+
     def usable():
         # The keeper of a tool that was killed may still be writing one.
         life.until("the drafts to go", swept)
@@ -332,7 +336,8 @@ def first_use(life):
             same("output", life.call("sbx-run", "--", "echo", "ok"), b"ok\n")
 
     def remove():
-        life.insist("sbx-ctl", "gc")
+        # The keeper of an sbx-run removes its directory after it has answered.
+        life.until("the sandboxes to go", emptied)
         same("files", list(leaks.stray_files(life.home)), [])
         shutil.rmtree(life.home)
         life.home = HOME

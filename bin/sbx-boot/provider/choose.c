@@ -115,7 +115,8 @@ sbx_provider_choose(struct sbx_boot *boot, const struct sbx_provider **own, char
 		return 0;
 	if (path == NULL || boot->snapshot.dir != -1)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
-		    "snapshots and pools need a provider that comes with sbx, not %s", name);
+		    "%s is no provider of sbx's own and no sbx-provider-NAME, so it has no snapshots or pools",
+		    name);
 	snprintf(tool, sizeof(tool), "sbx-boot-%s", name);
 	if ((sbx_find_sibling(tool, path, e) == 0 && access(path, X_OK) == 0) || sbx_find_program(tool, path))
 		return 0;

@@ -42,12 +42,16 @@ start_outside(const struct run_options *o, const char *path, struct sbx_error *e
 	sbx_list_printf(&argv, "--owner=%d", getpid());
 	if (sbx_spec_int(spec, "ttl_ms") == 0)
 		sbx_list_add(&argv, "--ttl=0");
-	for (size_t i = 0; i < o->sandbox.words.len; i++)
+
+	bool as_given = o->sandbox.file == NULL && !o->sandbox.drained;
+	for (size_t i = 0; as_given && i < o->sandbox.words.len; i++)
 		sbx_list_add(&argv, o->sandbox.words.items[i]);
-	if (o->sandbox.file != NULL)
+
+	SBX_AUTOPUT json_object *rest = as_given ? NULL : sbx_spec_words(spec, &argv);
+	if (rest != NULL)
 		sbx_list_add(&argv, "--spec=-");
 
-	SBX_AUTOPUT json_object *record = sbx_call_with(argv.items, spec, e);
+	SBX_AUTOPUT json_object *record = sbx_call_with(argv.items, rest, e);
 	SBX_AUTOPUT json_object *request = sbx_request_new("egress"), *reply = NULL;
 	sbx_json_copy(request, spec, "policy");
 	if (record == NULL ||
