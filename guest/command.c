@@ -189,8 +189,9 @@ judge(const struct command *c, int status, const struct rusage *usage)
 	json_object *result = sbx_json_object();
 	int sig = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 	int code = sig != 0 ? 128 + sig : WEXITSTATUS(status);
+	int64_t oom_kills = sbx_cgroup_oom_kills(agent.oom) - c->oom_kills;
 	/* A shell whose child was killed exits with 137 itself. */
-	bool oom = code == 128 + SIGKILL && sbx_cgroup_oom_kills(agent.oom) > c->oom_kills;
+	bool oom = code == 128 + SIGKILL && oom_kills > 0;
 
 	if (c->timed_out)
 		sbx_json_set_str(result, "reason", "timeout");
@@ -206,6 +207,8 @@ judge(const struct command *c, int status, const struct rusage *usage)
 	    (usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * 1000 +
 		(usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) / 1000);
 	sbx_json_set_int(result, "max_rss_kb", usage->ru_maxrss);
+	if (oom_kills > 0)
+		sbx_json_set_int(result, "oom_kills", oom_kills);
 	return result;
 }
 

@@ -1,7 +1,7 @@
 #include "fc-snap/save.h"
 
 #include "client/connect.h"
-#include "state/ended.h"
+#include "state/history.h"
 #include "state/home.h"
 #include "wire/message.h"
 
@@ -18,7 +18,7 @@ save(json_object *record, const char *kind, struct sbx_snapshot *s, json_object 
 	SBX_AUTOPUT json_object *reply = sbx_order_keeper(record,
 	    (struct sbx_order){ .request = request, .with_token = true, .passed = s->dir }, NULL, e);
 	if (reply == NULL) {
-		sbx_ended_explain(sbx_json_str(record, "id"), e);
+		sbx_history_explain(record, e);
 		return -1;
 	}
 	if (policy != NULL)

@@ -1,7 +1,9 @@
 /* What the client and the log are told of a decision. */
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/units.h"
+#include "egress/proxy.h"
 #include "sbx-egress/connection.h"
 #include "sbx-egress/socks.h"
 
@@ -18,6 +20,16 @@ address_of(const struct sbx_connection *c)
 		return NULL;
 	return &c->verdict.addresses[c->verdict.reason == SBX_REASON_OK && !c->chained ? c->hop :
 											 c->verdict.culprit];
+}
+
+static void
+tell_keeper(json_object *decision)
+{
+	static struct sbx_list told;
+	const char *denial = told.len < SBX_MAX_DENIALS ? sbx_log_new_denial(decision, &told) : NULL;
+
+	if (denial != NULL)
+		send(STDOUT_FILENO, denial, strlen(denial), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
 void
@@ -44,6 +56,7 @@ sbx_answer_log(struct sbx_connection *c, const struct sbx_host *host)
 	sbx_json_set_str(line, "detail", c->detail);
 	sbx_json_set_str(line, "route", routes[c->route]);
 	sbx_log_add(&c->proxy->log, line, reason == SBX_REASON_OK ? &c->entry : NULL);
+	tell_keeper(line);
 	c->undecided = false;
 }
 

@@ -9,7 +9,7 @@
 #include "client/decoder.h"
 #include "fs.h"
 #include "record/record.h"
-#include "state/ended.h"
+#include "state/history.h"
 
 /* The capitals have no short form. */
 static const struct option long_options[] = {
@@ -116,7 +116,7 @@ run_one(json_object *record, void *arg, struct sbx_error *e)
 
 	sbx_progress_clear();
 	if (result == -1)
-		sbx_ended_explain(sbx_json_str(record, "id"), e);
+		sbx_history_explain(record, e);
 	return result;
 }
 

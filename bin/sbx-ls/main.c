@@ -1,20 +1,24 @@
 /* sbx-ls: list sandboxes, as records, a table or Prometheus metrics. */
+#include <stdio.h>
 #include <string.h>
 
 #include "base/io.h"
+#include "base/units.h"
 #include "cli/cli.h"
 #include "cli/table.h"
 #include "client/connect.h"
 #include "client/decoder.h"
 #include "record/record.h"
 #include "sbx-ls/metrics.h"
+#include "sbx-ls/past.h"
 #include "spec/labels.h"
 #include "state/sandbox.h"
 #include "wire/message.h"
 
-enum { OPT_LABEL = SBX_OPT_TOOL, OPT_STATE, OPT_STATS, OPT_PROMETHEUS };
+enum { OPT_ALL = SBX_OPT_TOOL, OPT_LABEL, OPT_STATE, OPT_STATS, OPT_PROMETHEUS };
 
 static const struct option long_options[] = {
+	{ "all", no_argument, NULL, OPT_ALL },
 	{ "label", required_argument, NULL, OPT_LABEL },
 	{ "state", required_argument, NULL, OPT_STATE },
 	{ "stats", no_argument, NULL, OPT_STATS },
@@ -25,8 +29,9 @@ static const struct option long_options[] = {
 static const char help[] =
     "usage: sbx-ls [options] [ID...]\n"
     "Print a record for each sandbox, oldest first, or on a terminal a table.\n\n"
+    "      --all            also those that have ended, with the reason\n"
     "      --label K[=V]    only those with this label\n"
-    "      --state STATE    only those that are running, paused, dead or pooled\n"
+    "      --state STATE    only those that are running, paused, dead, pooled or ended\n"
     "      --stats          add what each is using\n"
     "      --prometheus     print metrics, not records\n"
     "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n";
@@ -35,8 +40,13 @@ static const struct sbx_column columns[] = {
 	{ "ID", "id", false },
 	{ "NAME", "name", false },
 	{ "STATE", "state", false },
+	{ "REASON", "reason", false },
 	{ "PROVIDER", "provider", false },
 	{ "IMAGE", "image", false },
+	{ "AGE", "age", false },
+	{ "COMMAND", "command", false },
+	{ "ENDED", "ended", false },
+	{ "PEAK", "peak.memory_bytes", true },
 	{ "EXPIRES", "expires", false },
 	{ "PROCESSES", "stats.processes", false },
 	{ "MEMORY", "stats.memory_bytes", true },
@@ -50,12 +60,13 @@ struct options {
 	struct sbx_cli cli;
 	json_object *labels;
 	const char *state;
-	bool stats, prometheus;
+	bool all, stats, prometheus;
 };
 
 static int
 take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 {
+	o->all |= ch == OPT_ALL;
 	o->stats |= ch == OPT_STATS;
 	o->prometheus |= ch == OPT_PROMETHEUS;
 	if (ch == OPT_LABEL)
@@ -63,10 +74,14 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 	if (ch != OPT_STATE)
 		return 0;
 	o->state = arg;
+	if (strcmp(arg, "ended") == 0) {
+		o->all = true;
+		return 0;
+	}
 	for (const char *const *state = sbx_states; *state != NULL; state++)
 		if (strcmp(arg, *state) == 0)
 			return 0;
-	return sbx_refuse(e, SBX_INVALID, "\"%s\" is not running, paused, dead or pooled", arg);
+	return sbx_refuse(e, SBX_INVALID, "\"%s\" is not running, paused, dead, pooled or ended", arg);
 }
 
 static bool
@@ -103,9 +118,22 @@ add_stats(json_object *record, struct sbx_error *e)
 	return 0;
 }
 
+/* The latest sandbox that has ended with this id or name, or NULL. */
+static json_object *
+find_ended(json_object *past, const char *name)
+{
+	json_object *found = NULL;
+
+	SBX_JSON_EACH(past, one)
+		if (sbx_json_is(one.val, "state", "ended") &&
+		    (strcmp(one.key, name) == 0 || sbx_json_is(one.val, "name", name)))
+			found = one.val;
+	return found;
+}
+
 /* Returns NULL for a sandbox that is filtered out, or that was not named and has just ended. */
 static json_object *
-look_up(const struct options *o, const char *name, bool named)
+look_up(const struct options *o, json_object *past, const char *name, bool named)
 {
 	SBX_AUTOPUT json_object *asked = sbx_record_new(name);
 	SBX_AUTOPUT json_object *record = NULL;
@@ -113,6 +141,7 @@ look_up(const struct options *o, const char *name, bool named)
 	struct sbx_error e;
 
 	if (sbx_sandbox_identify(asked, id, &e) == 0 && (record = sbx_sandbox_describe(id, &e)) != NULL) {
+		sbx_json_copy(record, sbx_json_get(past, id), "command");
 		if (!matches(o, record) ||
 		    (!named && !o->prometheus && o->state == NULL && sbx_json_is(record, "state", "pooled")))
 			return NULL;
@@ -121,6 +150,8 @@ look_up(const struct options *o, const char *name, bool named)
 	}
 	if (!named && (e.code == SBX_NOT_FOUND || e.code == SBX_DISCONNECTED))
 		return NULL;
+	if (record == NULL && e.code == SBX_NOT_FOUND && find_ended(past, name) != NULL)
+		return matches(o, find_ended(past, name)) ? json_object_get(find_ended(past, name)) : NULL;
 	sbx_record_fail(record != NULL ? record : asked, &e);
 	return json_object_get(record != NULL ? record : asked);
 }
@@ -140,6 +171,36 @@ by_age(const void *a, const void *b)
 	return order;
 }
 
+/* In the largest unit that fits. Only the table has it, as it changes while all else stays the same. */
+static void
+add_age(json_object *record)
+{
+	static const struct {
+		int64_t seconds;
+		char letter;
+	} units[] = { { 86400, 'd' }, { 3600, 'h' }, { 60, 'm' }, { 1, 's' } };
+	int64_t now = sbx_wall_clock(), seconds = (now - sbx_json_int(record, "created_ms", now)) / 1000;
+	size_t unit = 0;
+	char text[24];
+
+	while (unit < SBX_COUNT(units) - 1 && seconds < 2 * units[unit].seconds)
+		unit++;
+	snprintf(text, sizeof(text), "%lld%c", (long long)(seconds / units[unit].seconds),
+	    units[unit].letter);
+	if (sbx_json_get(record, "created_ms") != NULL)
+		sbx_json_set_str(record, "age", text);
+}
+
+static void
+add_ended(const struct options *o, json_object *past, json_object *records)
+{
+	for (size_t i = 0; i < sbx_json_length(records); i++)
+		sbx_json_unset(past, sbx_json_str(json_object_array_get_idx(records, i), "id"));
+	SBX_JSON_EACH(past, one)
+		if (sbx_json_is(one.val, "state", "ended") && matches(o, one.val))
+			sbx_json_append(records, json_object_get(one.val));
+}
+
 static int
 print(const struct options *o, json_object *records)
 {
@@ -151,6 +212,8 @@ print(const struct options *o, json_object *records)
 	for (size_t i = 0; i < sbx_json_length(records); i++) {
 		json_object *record = json_object_array_get_idx(records, i);
 
+		if (o->cli.output == NULL && sbx_record_to_terminal())
+			add_age(record);
 		if (!o->prometheus && sbx_table_add(&table, record, &e) == -1)
 			return sbx_cli_fail_output(&e);
 		if (sbx_record_failed(record))
@@ -180,6 +243,8 @@ main(int argc, char *argv[])
 		sbx_cli_value(&o.cli, take_option(&o, ch, optarg, &e), &e);
 	if (o.prometheus && o.cli.output != NULL)
 		sbx_cli_reject(&o.cli, "--prometheus and -o exclude each other");
+	if (o.prometheus && o.all)
+		sbx_cli_reject(&o.cli, "--prometheus has no metrics of ended sandboxes");
 	sbx_cli_check(&o.cli);
 
 	/* A token is for one sandbox. The owner's listing derives each one's own. */
@@ -191,12 +256,20 @@ main(int argc, char *argv[])
 		sbx_list_add(&ids, argv[i]);
 	if (!named && sbx_sandbox_list(&ids, true, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+
+	SBX_AUTOPUT json_object *past = o.all || (ids.len > 0 && !o.prometheus) ?
+	    sbx_past_records(o.all, &e) :
+	    NULL;
+	if (o.all && past == NULL)
+		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 	for (size_t i = 0; i < ids.len; i++) {
-		json_object *record = look_up(&o, ids.items[i], named);
+		json_object *record = look_up(&o, past, ids.items[i], named);
 
 		if (record != NULL)
 			sbx_json_append(records, record);
 	}
+	if (!named && o.all)
+		add_ended(&o, past, records);
 	if (!named)
 		json_object_array_sort(records, by_age);
 	return print(&o, records);

@@ -213,6 +213,20 @@ sbx_direct_attach(const struct sbx_command_options *o, json_object *record, int6
 	return result;
 }
 
+static void
+tell_of_limits(json_object *record)
+{
+	int64_t kills = sbx_json_int(record, "oom_kills", 0);
+
+	if (sbx_json_is(record, "reason", "oom"))
+		sbx_warn("the command was killed: the sandbox ran out of memory");
+	else if (kills > 0)
+		sbx_warn("the sandbox ran out of memory, and %lld of its processes %s killed",
+		    (long long)kills, kills == 1 ? "was" : "were");
+	if (sbx_json_is(record, "reason", "timeout"))
+		sbx_warn("the command was killed: its --timeout ran out");
+}
+
 int
 sbx_direct_conclude(const struct sbx_command_options *o, json_object *record, const char *fields,
     const struct sbx_error *failure)
@@ -226,8 +240,8 @@ sbx_direct_conclude(const struct sbx_command_options *o, json_object *record, co
 		status = 128 + SIGPIPE;
 	else if (failure != NULL)
 		sbx_record_fail(record, failure);
-	else if (!o->json && sbx_json_is(record, "reason", "oom"))
-		sbx_warn("the command was killed: the sandbox ran out of memory");
+	else if (!o->json)
+		tell_of_limits(record);
 	if (!o->json && (status == 126 || status == 127))
 		sbx_hint_host_program(&o->argv, failure == NULL);
 	if (o->json && sbx_record_print(record, fields, &e) == -1)

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "client/call.h"
-#include "state/ended.h"
+#include "state/history.h"
 #include "state/home.h"
 #include "state/sandbox.h"
 #include "token/seed.h"
@@ -148,7 +148,7 @@ sbx_ask_agent(json_object *record, json_object *request, json_object **reply, st
 	SBX_AUTOPUT json_object *answer = fd == -1 ? NULL : sbx_call(fd, request, queue_ms, e);
 
 	if (answer == NULL) {
-		sbx_ended_explain(sbx_json_str(record, "id"), e);
+		sbx_history_explain(record, e);
 		return -1;
 	}
 	if (reply != NULL)

@@ -8,7 +8,8 @@
 #include "base/units.h"
 #include "client/capture.h"
 #include "client/connect.h"
-#include "state/ended.h"
+#include "client/events.h"
+#include "state/history.h"
 #include "wire/message.h"
 #include "wire/spool.h"
 
@@ -18,7 +19,7 @@ enum { TIMEOUT_GRACE_MS = 10000, MAX_LATE_BYTES = 16 << 20 };
 enum { MAX_WHOLE_BYTES = 64 << 20 };
 
 const char *const sbx_exec_results[] = { "reason", "exit_code", "signal", "stdout", "stderr", "truncated",
-	"wall_ms", "cpu_ms", "max_rss_kb", "pid", "offset", "lost", NULL };
+	"wall_ms", "cpu_ms", "max_rss_kb", "oom_kills", "pid", "offset", "lost", NULL };
 
 static json_object *
 exec_request(const struct sbx_exec *spec)
@@ -98,9 +99,9 @@ sbx_exec_start(json_object *record, const struct sbx_exec *spec, struct sbx_comm
 		return -1;
 
 	int conn = sbx_connect_queued(record, &whole.queue_ms, e);
-	if (conn != -1 && sbx_exec_start_on(conn, record, &whole, command, e) == 0)
-		return 0;
-	sbx_ended_explain(sbx_json_str(record, "id"), e);
+	if (conn != -1)
+		return sbx_exec_start_on(conn, record, &whole, command, e);
+	sbx_history_explain(record, e);
 	return -1;
 }
 
@@ -113,14 +114,18 @@ sbx_exec_start_on(int agent, json_object *record, const struct sbx_exec *spec, s
 	SBX_AUTOCLOSE int conn = agent;
 	SBX_AUTOPUT json_object *reply = sbx_call(conn, request, spec->queue_ms, e);
 
-	if (reply == NULL)
+	if (reply == NULL) {
+		sbx_history_explain(record, e);
 		return -1;
+	}
 	if ((command->pid = sbx_json_int(reply, "pid", 0)) <= 0)
 		return not_started(record, reply, e);
+	sbx_events_command(sbx_json_str(record, "id"), spec->argv, command->pid);
 	if (spec->user != NULL && sbx_json_bool(reply, "shared_account") &&
 	    !atomic_flag_test_and_set(&warned))
 		sbx_warn("note: without subordinate ids, root and user are one account; see sbx-doctor");
 	command->overdue = SBX_NEVER;
+	command->attached = false;
 	if (spec->timeout_ms != 0) {
 		struct timeval silence = { (spec->timeout_ms + TIMEOUT_GRACE_MS) / 1000, 0 };
 
@@ -147,9 +152,10 @@ sbx_exec_attach(json_object *record, int64_t pid, int64_t offset, struct sbx_com
 {
 	SBX_AUTOPUT json_object *request = request_about("attach", pid, "offset", offset);
 
-	*command = (struct sbx_command){
-		.conn = sbx_ask_agent(record, request, NULL, e), .pid = pid, .overdue = SBX_NEVER
-	};
+	*command = (struct sbx_command){ .conn = sbx_ask_agent(record, request, NULL, e),
+		.pid = pid,
+		.overdue = SBX_NEVER,
+		.attached = true };
 	return command->conn == -1 ? -1 : 0;
 }
 
@@ -200,7 +206,8 @@ sbx_exec_feed_fd(const struct sbx_command *command, int fd, struct sbx_error *e)
 static int
 take_result(json_object *end, json_object *record, struct sbx_error *e)
 {
-	static const char *const numbers[] = { "exit_code", "signal", "wall_ms", "cpu_ms", "max_rss_kb" };
+	static const char *const numbers[] = { "exit_code", "signal", "wall_ms", "cpu_ms", "max_rss_kb",
+		"oom_kills" };
 	int64_t code = sbx_json_int(end, "exit_code", -1);
 
 	if (code < 0 || code > 255 ||
@@ -294,7 +301,9 @@ sbx_exec_follow(const struct sbx_command *command, struct sbx_sink *sink, json_o
 	int result = follow(&f, command->overdue, record, e);
 
 	if (result == -1)
-		sbx_ended_explain(sbx_json_str(record, "id"), e);
+		sbx_history_explain(record, e);
+	else if (!command->attached)
+		sbx_events_exit(sbx_json_str(record, "id"), command->pid, record);
 	/* What came before a failure is kept too. */
 	if (sink->capture) {
 		bool truncated = sbx_capture_finish(&f.captures[0], record, "stdout");

@@ -17,6 +17,7 @@ struct sbx_command {
 	int conn; /* closing it kills a foreground command */
 	int64_t pid;
 	int64_t overdue; /* when the guest should long have enforced the timeout */
+	bool attached;	 /* another client started it */
 };
 
 /* The fields of a result. */

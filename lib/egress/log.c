@@ -137,6 +137,23 @@ sbx_log_update(struct sbx_log *log, struct sbx_log_entry *entry, int64_t sent, i
 	}
 }
 
+const char *
+sbx_log_new_denial(json_object *decision, struct sbx_list *seen)
+{
+	const char *host = sbx_json_str(decision, "host"), *reason = sbx_json_str(decision, "reason");
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+
+	if (!sbx_json_is(decision, "verdict", "deny") || host == NULL || reason == NULL)
+		return NULL;
+	sbx_buf_printf(&text, host[0] != '[' && strchr(host, ':') != NULL ? "[%s]:%d %s" : "%s:%d %s", host,
+	    (int)sbx_json_int(decision, "port", 0), reason);
+	for (size_t i = 0; i < seen->len; i++)
+		if (strcmp(seen->items[i], text.data) == 0)
+			return NULL;
+	sbx_list_add(seen, text.data);
+	return seen->items[seen->len - 1];
+}
+
 /* Returns false at a line that was being rewritten. */
 static bool
 take_new(char *text, struct sbx_log_cursor *cursor, bool insist, json_object *found)

@@ -5,7 +5,7 @@
  * Its keeper's orders come on stdin, a JSON line each, and are answered there. The first has the sandbox's
  * "id", and "doors" if the agent passes its listeners, and is followed by a byte with the descriptors below.
  * Each has a "policy". On stdout, a byte asks the keeper for a connection to the agent, and a byte comes back
- * with it.
+ * with it. A longer message there tells of a denial, as "HOST:PORT REASON".
  */
 #pragma once
 
@@ -14,6 +14,9 @@
 
 /* The connection on which the agent was asked to listen, and the log. */
 enum { SBX_PROXY_AGENT, SBX_PROXY_LOG, SBX_PROXY_FDS = SBX_PROXY_LOG + SBX_LOG_FILES };
+
+/* Each denial is told once, and only so many are, so that a workload cannot flood the history. */
+enum { SBX_MAX_DENIALS = 32, SBX_DENIAL_SIZE = 320 };
 
 /* Returns once the keeper or the agent is gone. */
 int sbx_proxy_run(struct sbx_error *e);

@@ -75,8 +75,10 @@ follow(const struct sbx_buf *stream, json_object *record, struct sbx_error *e)
 	struct sbx_sink sink = { { -1, -1 }, .capture = true };
 	SBX_AUTOPUT json_object *reply = sbx_reply_read(conn, SBX_NEVER, NULL, e);
 
-	return reply == NULL ? -1 :
-			       sbx_exec_follow(&(struct sbx_command){ conn, 2, SBX_NEVER }, &sink, record, e);
+	return reply == NULL ?
+	    -1 :
+	    sbx_exec_follow(&(struct sbx_command){ .conn = conn, .pid = 2, .overdue = SBX_NEVER }, &sink,
+		record, e);
 }
 
 static void

@@ -15,7 +15,9 @@
 #include "jail/cgroup.h"
 #include "jail/idmap.h"
 #include "pool/pool.h"
+#include "sbx-boot/collector/peaks.h"
 #include "sbx-boot/provider/engine_store.h"
+#include "state/history.h"
 #include "state/home.h"
 #include "state/sandbox.h"
 
@@ -70,18 +72,60 @@ own_path(const char *line, const char *kind, const char *id)
 	    NULL;
 }
 
-/* With kept, the notes that still hold while it is dormant are added there and not undone. */
 static int
-undo_notes(int dir, const char *id, bool orphaned, struct sbx_buf *kept, struct sbx_error *e)
+read_notes(int dir, struct sbx_list *notes, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
-	SBX_AUTOLIST struct sbx_list notes = { 0 };
-	const char *value;
 
 	if (sbx_read_file(dir, NOTES_FILE, 1 << 20, &text, e) == -1)
 		return e->code == SBX_NOT_FOUND ? 0 : -1;
 	for (char *rest = text.data; rest != NULL;)
-		sbx_list_add(&notes, strsep(&rest, "\n"));
+		sbx_list_add(notes, strsep(&rest, "\n"));
+	return 0;
+}
+
+void
+sbx_sandbox_note_end(int dir, const char *id, const char *reason, const char *message)
+{
+	SBX_AUTOLIST struct sbx_list notes = { 0 };
+	struct sbx_peaks peaks = { 0 };
+	struct sbx_error ignored;
+
+	read_notes(dir, &notes, &ignored);
+	for (size_t i = 0; i < notes.len; i++)
+		if (own_path(notes.items[i], "cgroup ", id) != NULL)
+			sbx_peaks_read(own_path(notes.items[i], "cgroup ", id), &peaks);
+	sbx_history_add(id, "end",
+	    SBX_OBJECT(SBX_STR("reason", reason), SBX_STR("message", message),
+		{ "peak", sbx_peaks_describe(&peaks) }));
+}
+
+/* A keeper that was killed while it removed its sandbox has noted the end. */
+static void
+note_orphan(int dir, const char *id, json_object *stored, bool wanted_gone)
+{
+	bool dormant = sbx_json_get(stored, "dormant") != NULL;
+	SBX_AUTOPUT json_object *noted = stored != NULL ? sbx_history_end_of(id) : NULL;
+
+	if (noted != NULL || sbx_json_is(stored, "state", "pooled"))
+		return;
+	if (dormant)
+		sbx_sandbox_note_end(dir, id, "owner", SBX_OWNER_HAS_GONE);
+	else if (stored != NULL)
+		sbx_sandbox_note_end(dir, id, "crash", SBX_KEEPER_WAS_KILLED);
+	else if (wanted_gone)
+		sbx_sandbox_note_end(dir, id, "stop", SBX_WAS_STOPPED);
+}
+
+/* With kept, the notes that still hold while it is dormant are added there and not undone. */
+static int
+undo_notes(int dir, const char *id, bool orphaned, struct sbx_buf *kept, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list notes = { 0 };
+	const char *value;
+
+	if (read_notes(dir, &notes, e) == -1)
+		return -1;
 
 	/* A frozen process cannot finish dying. */
 	for (size_t i = 0; orphaned && i < notes.len; i++)
@@ -173,6 +217,7 @@ collect(const char *id, bool even_damaged, struct sbx_error *e)
 		return -1;
 	if (dormant == -1 && !even_damaged)
 		return sbx_refuse(e, SBX_CORRUPT, "%s; 'sbx-ctl stop %s' removes it", e->msg, id);
+	note_orphan(dir, id, stored, dormant == -1);
 	return remove_sandbox(dir, id, -1, true, e) == 0 ? 1 : -1;
 }
 

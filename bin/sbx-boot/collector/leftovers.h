@@ -26,3 +26,5 @@ int sbx_sandbox_collect(const char *id, struct sbx_error *e);
 int sbx_sandbox_discard(const char *id, struct sbx_error *e);
 /* For a dormant sandbox: removes all but its record, its saved state, its policy and log, and its name. */
 int sbx_sandbox_tidy(int dir, const char *id, struct sbx_error *e);
+/* Adds the end to the history, with the peaks of the cgroups that have been noted. */
+void sbx_sandbox_note_end(int dir, const char *id, const char *reason, const char *message);

@@ -1,13 +1,16 @@
 /* The sandbox's proxy. To the keeper a policy is only something to store and hand on. */
 #include <poll.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
 #include "base/program.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "egress/proxy.h"
 #include "sbx-boot/keeper/internal.h"
+#include "state/history.h"
 #include "state/home.h"
 #include "wire/message.h"
 #include "wire/unix.h"
@@ -23,17 +26,35 @@ note_state(struct sbx_keeper *k, const char *state)
 	sbx_json_set(k->machine.record, "egress", egress);
 }
 
+static void
+note_denial(const struct sbx_keeper *k, const char *message, size_t len)
+{
+	static int noted;
+	char text[SBX_DENIAL_SIZE];
+
+	sbx_escape(text, sizeof(text), message, len);
+
+	char *reason = text;
+	const char *destination = strsep(&reason, " ");
+	if (len > 1 && noted++ < SBX_MAX_DENIALS)
+		sbx_history_add(k->machine.id, "denied",
+		    SBX_OBJECT(SBX_STR("destination", destination), SBX_STR("reason", reason)));
+}
+
 /* It gets a moment to complete its log. */
 void
 sbx_keeper_stop_proxy(struct sbx_keeper *k)
 {
 	struct sbx_keeper_proxy *p = &k->proxy;
+	char message[SBX_DENIAL_SIZE];
 
 	if (p->pid != 0) {
 		shutdown(p->orders, SHUT_WR);
 		sbx_wait_fd(p->orders, POLLRDHUP, sbx_now() + FAREWELL_MS);
 		kill(p->pid, SIGKILL);
 		sbx_wait(p->pid);
+		for (ssize_t n; (n = recv(p->dials, message, sizeof(message), 0)) > 0;)
+			note_denial(k, message, (size_t)n);
 		note_state(k, "on");
 	}
 	p->pid = 0;
@@ -195,10 +216,12 @@ void
 sbx_keeper_attend_proxy(struct sbx_keeper *k)
 {
 	struct sbx_error e;
-	char byte;
-	ssize_t n = k->proxy.dials != -1 ? recv(k->proxy.dials, &byte, 1, 0) : -1;
+	char message[SBX_DENIAL_SIZE];
+	ssize_t n = k->proxy.dials != -1 ? recv(k->proxy.dials, message, sizeof(message) - 1, 0) : -1;
 
-	if (n == 1) {
+	if (n > 1) {
+		note_denial(k, message, (size_t)n);
+	} else if (n == 1) {
 		SBX_AUTOCLOSE int agent = sbx_machine_dial(&k->machine, SBX_ROLE_PROXY, &e);
 
 		sbx_send_fds(k->proxy.dials, "", 1, &agent, agent != -1);

@@ -75,6 +75,14 @@ void sbx_keeper_retitle(const struct sbx_keeper *k);
 /* Ends the sandbox's processes, and takes no more clients. */
 void sbx_keeper_halt(struct sbx_keeper *k);
 
+/* events.c */
+/* From here on, an end goes into the history. The first also notes the start, and with NULL the second stops
+ * that. */
+void sbx_events_start(const struct sbx_machine *m);
+void sbx_events_watch(const struct sbx_machine *m);
+/* Adds the cause of the end, if there is one, to a lost connection. */
+void sbx_events_explain(struct sbx_error *e);
+
 /* claim.c */
 #define SBX_REDIAL_MS 10
 /* Returns a connection to the agent on which role has been announced. SBX_LIMIT means: try later. */

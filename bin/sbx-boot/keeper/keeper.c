@@ -20,7 +20,7 @@
 #include "sbx-boot/boot.h"
 #include "sbx-boot/collector/leftovers.h"
 #include "sbx-boot/keeper/internal.h"
-#include "state/ended.h"
+#include "state/history.h"
 #include "state/home.h"
 #include "wire/message.h"
 #include "wire/unix.h"
@@ -214,8 +214,10 @@ bring_up(struct sbx_keeper *k, struct sbx_error *e)
 	sbx_keeper_set_ttl(k, sbx_spec_int(boot->spec, "ttl_ms"));
 	if (sbx_keeper_store(k, e) == -1)
 		return -1;
-	if (pool == NULL)
+	if (pool == NULL) {
+		sbx_events_start(m);
 		return 0;
+	}
 	return sbx_leftover_note(m->dir, "pool", pool, e) == 0 ?
 	    sbx_pool_join(boot->spec, boot->snapshot.dir != -1 ? boot->snapshot.id : NULL, m->id, e) :
 	    -1;
@@ -322,12 +324,16 @@ tear_down(struct sbx_keeper *k, struct sbx_stopper *stopper, struct sbx_error *e
 		answer_early(k, stopper);
 	}
 	sbx_keeper_halt(k);
+	/* Unless the provider has found a better cause meanwhile. */
+	sbx_events_end("crash", NULL);
 	sbx_snapshot_close(&k->start->boot->snapshot);
 	sbx_image_release();
 	if (early && stopper->fd != -1)
 		answer_early(k, stopper);
 	if (dormant && stopper->fd == -1)
 		return sbx_sandbox_tidy(m->dir, m->id, e);
+	if (dormant)
+		sbx_sandbox_note_end(m->dir, m->id, "stop", SBX_WAS_STOPPED);
 	return sbx_sandbox_remove(m->dir, m->id, m->userns, e);
 }
 
@@ -348,7 +354,7 @@ live(const struct sbx_keeper_start *start)
 
 	if ((start->dormant != -1 ? look_after(&k, &e) : bring_up(&k, &e)) == -1) {
 		tear_down(&k, &stopper, &later);
-		sbx_ended_explain(k.machine.id, &e);
+		sbx_events_explain(&e);
 		sbx_reply_error(start->launcher, &e);
 		_exit(1);
 	}

@@ -89,3 +89,10 @@ int sbx_machine_call(struct sbx_machine *m, json_object *request, struct sbx_err
 int sbx_boot_timeout(int64_t *ms, struct sbx_error *e);
 /* Returns 1 once fd is readable, or 0 at the deadline. Fails if nobody wants the sandbox any more. */
 int sbx_await_fd(const int unwanted[3], int fd, int64_t deadline, struct sbx_error *e);
+
+/*
+ * Says why the sandbox is about to end, for the history and so for its clients. Only the first call counts.
+ * reason is one of those in sbx-ls(1), and message is NULL if no more is known. It can be called from any
+ * thread.
+ */
+void sbx_events_end(const char *reason, const char *message);

@@ -5,7 +5,7 @@
 #include "base/units.h"
 #include "sbx-boot/collector/leftovers.h"
 #include "sbx-boot/keeper/internal.h"
-#include "state/ended.h"
+#include "state/history.h"
 #include "state/home.h"
 
 int
@@ -78,6 +78,7 @@ sbx_keeper_save(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 	if ((runs && m->provider->set_paused(m, false, result == 0 ? e : &later) == -1) || result == -1 ||
 	    sbx_publish(s.dir, SBX_SNAPSHOT_FILE, sbx_json_text(s.meta, NULL), 0, e) == -1)
 		return -1;
+	sbx_history_add(m->id, "snapshot", SBX_OBJECT(SBX_STR("kind", sbx_json_str(s.meta, "kind"))));
 	sbx_json_set(v->reply, "policy", sbx_keeper_policy(k, &later));
 	return 0;
 }
@@ -116,6 +117,7 @@ become_dormant(struct sbx_keeper *k, struct sbx_error *e)
 	struct sbx_error later;
 
 	if (store_machine(k, e) == 0) {
+		sbx_events_watch(NULL);
 		sbx_keeper_stand_down();
 		sbx_keeper_halt(k);
 		sbx_snapshot_close(&k->start->boot->snapshot);
@@ -153,10 +155,12 @@ pause_now(struct sbx_keeper *k, struct sbx_error *e)
 	if (m->provider->set_paused(m, true, e) == -1)
 		return -1;
 	sbx_keeper_set_state(k, SBX_KEEPER_PAUSED);
-	if (!m->provider->own_kernel)
-		return store_or_revert(k, e);
-	sbx_keeper_stop_proxy(k);
-	return become_dormant(k, e);
+	if (m->provider->own_kernel)
+		sbx_keeper_stop_proxy(k);
+	if ((m->provider->own_kernel ? become_dormant(k, e) : store_or_revert(k, e)) == -1)
+		return -1;
+	sbx_history_add(m->id, "pause", NULL);
+	return 0;
 }
 
 int
@@ -175,7 +179,8 @@ sbx_keeper_auto_pause(struct sbx_keeper *k)
 	sbx_keeper_set_ttl(k, sbx_json_int(k->machine.record, "auto_pause_ms", 0));
 	if (pause_now(k, &e) == 0)
 		return 0;
-	sbx_ended_note(k->machine.id, e.msg);
+	sbx_error_set(&e, e.code, "its TTL ran out: %s", e.msg);
+	sbx_events_end("ttl", e.msg);
 	return -1;
 }
 
@@ -207,6 +212,7 @@ revive(struct sbx_keeper *k, int64_t ttl_ms, struct sbx_error *e)
 		sbx_keeper_set_state(k, SBX_KEEPER_DORMANT);
 		return -1;
 	}
+	sbx_events_watch(m);
 	sbx_remove_tree(m->dir, SBX_SAVED_DIR, 0, &ignored);
 	sbx_keeper_stand_down();
 	sbx_keeper_retitle(k);
@@ -229,5 +235,7 @@ sbx_keeper_resume(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e
 		if (store_or_revert(k, e) == -1)
 			return -1;
 	}
+	if (was_paused)
+		sbx_history_add(k->machine.id, "resume", NULL);
 	return sbx_keeper_reply_state(k, v, was_paused);
 }

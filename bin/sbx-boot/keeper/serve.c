@@ -11,6 +11,7 @@
 #include "base/io.h"
 #include "base/units.h"
 #include "sbx-boot/keeper/internal.h"
+#include "state/history.h"
 #include "wire/message.h"
 #include "wire/server.h"
 
@@ -38,6 +39,13 @@ static struct {
 } loop = { .look_again = SBX_NEVER, .stopper.fd = -1, .recall = -1 };
 
 static void turn(void);
+
+static void
+end(const char *reason, const char *message)
+{
+	sbx_events_end(reason, message);
+	loop.ending = true;
+}
 
 static void
 look_at_keeper(void)
@@ -208,7 +216,7 @@ attend(struct sbx_client *c)
 	} else {
 		loop.stopper = (struct sbx_stopper){ .fd = sbx_take_fd(&c->fd),
 			.early = sbx_json_bool(c->request, "early") };
-		loop.ending = true;
+		end("stop", SBX_WAS_STOPPED);
 	}
 }
 
@@ -216,11 +224,12 @@ attend(struct sbx_client *c)
 static void
 attend_launcher(struct sbx_client *c)
 {
-	loop.ending = c->line.len == 0;
-	c->stays = loop.ending;
-	if (c->line.len == 1)
+	c->stays = c->line.len == 0;
+	if (c->line.len == 0)
+		end("owner", "the tool that started it has ended");
+	else if (c->line.len == 1)
 		sbx_client_close(c);
-	else if (!loop.ending)
+	else
 		attend(c);
 }
 
@@ -235,7 +244,8 @@ attend_timer(void)
 		paused = sbx_keeper_auto_pause(loop.keeper) == 0;
 		finish();
 	}
-	loop.ending |= !paused;
+	if (!paused)
+		end("ttl", "its TTL ran out");
 }
 
 static void
@@ -248,7 +258,11 @@ turn(void)
 	    SBX_MIN(loop.look_again, expected ? loop.leave_at : SBX_NEVER));
 	if (sbx_now() >= loop.look_again)
 		loop.look_again = SBX_NEVER;
-	if (fds[OWNER].revents | fds[SIGNALS].revents | fds[GUEST].revents)
+	if (fds[OWNER].revents != 0)
+		end("owner", SBX_OWNER_HAS_GONE);
+	else if (fds[SIGNALS].revents != 0)
+		end("stop", "its keeper got a signal to end");
+	else if (fds[GUEST].revents != 0)
 		loop.ending = true;
 	else if (fds[TIMER].revents != 0)
 		attend_timer();

@@ -45,6 +45,7 @@ sbx_keeper_take(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 		sbx_keeper_stand_in();
 	if ((policy != NULL && sbx_keeper_set_policy(k, policy, e) == -1) || sbx_keeper_store(k, e) == -1)
 		return -1;
+	sbx_events_start(&k->machine);
 	sbx_keeper_hand_over(k, v, sbx_json_bool(v->request, "connect"));
 	return 0;
 }

@@ -11,7 +11,6 @@
 #include "mux/mux.h"
 #include "sbx-boot/confined/console.h"
 #include "sbx-boot/confined/process.h"
-#include "state/ended.h"
 #include "wire/message.h"
 
 /* What the carrier needs for itself. Each stream takes one more. */
@@ -22,8 +21,8 @@ enum { EXIT_MS = 1000, LAST_WORDS_MS = 10000, PARK_MS = 2 * SBX_REPLY_MS };
 static struct {
 	struct sbx_carrier_plan plan;
 	struct sbx_parser process;
-	const char *id;
-	int channel; /* to dial on; it hangs up once the carrier has ended */
+	bool out_of_memory; /* it was for that reason that the guest was lost */
+	int channel;	    /* to dial on; it hangs up once the carrier has ended */
 	pthread_t watcher;
 	bool watched;
 	atomic_bool over; /* its end is expected, or has been noted */
@@ -40,7 +39,6 @@ sbx_carrier_start(const struct sbx_machine *m, const struct sbx_carrier_plan *pl
 	int pair[2];
 
 	carrier.plan = *plan;
-	carrier.id = m->id;
 	if (log == -1)
 		return sbx_fail(e, errno, "make " SBX_CONSOLE_FILE);
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == -1)
@@ -109,6 +107,7 @@ explain(struct sbx_error *e, enum sbx_code code, const char *lost)
 		sbx_wait_fd(plan->console, POLLRDHUP, sbx_now() + EXIT_MS);
 	plan->cut();
 	if (was_lost && plan->out_of_memory != NULL && plan->out_of_memory()) {
+		carrier.out_of_memory = true;
 		sbx_error_set(e, SBX_LIMIT, "%s", plan->messages.out_of_memory);
 		return;
 	}
@@ -137,7 +136,7 @@ note_end(struct sbx_error why)
 {
 	if (!atomic_exchange(&carrier.over, true)) {
 		explain(&why, SBX_DISCONNECTED, carrier.plan.messages.ended);
-		sbx_ended_note(carrier.id, why.msg);
+		sbx_events_end(carrier.out_of_memory ? "memory" : "crash", why.msg);
 	}
 	kill(carrier.process.pid, SIGKILL);
 	hang_up();

@@ -1,0 +1,217 @@
+#include "state/history.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/units.h"
+#include "state/home.h"
+#include "state/sandbox.h"
+
+#define CURRENT "history.jsonl"
+#define FORMER "history.old.jsonl"
+
+enum { FILE_BYTES = 2 << 20, MAX_READ = 64 << 20 };
+/* A client may see its connection close before the keeper has seen the guest end. */
+enum { LOOKS = 10, LOOK_US = 20000 };
+
+static const char *
+path_of(const char *name, struct sbx_buf *path)
+{
+	sbx_buf_printf(path, "%s/%s", sbx_home_path() != NULL ? sbx_home_path() : "/nonexistent", name);
+	return path->data;
+}
+
+static bool
+is_file_at(int fd, const char *path)
+{
+	struct stat ours, named;
+
+	return fstat(fd, &ours) == 0 && lstat(path, &named) == 0 && ours.st_ino == named.st_ino;
+}
+
+static int
+open_to_append(const char *path)
+{
+	return open(path, O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600);
+}
+
+/* Writers take no lock, as each line is one write. Of those who find the file full, one renames it. */
+static void
+append(const struct sbx_buf *line)
+{
+	SBX_AUTOBUF struct sbx_buf current = { 0 }, former = { 0 };
+	SBX_AUTOCLOSE int fd = open_to_append(path_of(CURRENT, &current));
+	off_t size = lseek(fd, 0, SEEK_END);
+	struct rlimit limit;
+
+	if (size >= FILE_BYTES && flock(fd, LOCK_EX | LOCK_NB) == 0) {
+		if (is_file_at(fd, current.data) && rename(current.data, path_of(FORMER, &former)) == -1)
+			return;
+		close(fd);
+		size = lseek(fd = open_to_append(current.data), 0, SEEK_END);
+	}
+	/* Under "ulimit -f" the write could kill the tool. */
+	if (size == -1 || getrlimit(RLIMIT_FSIZE, &limit) == -1 || limit.rlim_cur < (rlim_t)2 * FILE_BYTES)
+		return;
+
+	/* On a full disk, part of a line would spoil the next. */
+	ssize_t written = write(fd, line->data, line->len);
+	if (written > 0 && (size_t)written < line->len)
+		(void)!ftruncate(fd, lseek(fd, 0, SEEK_CUR) - written);
+}
+
+void
+sbx_history_add(const char *id, const char *event, json_object *fields)
+{
+	SBX_AUTOBUF struct sbx_buf line = { 0 };
+	int64_t now = sbx_wall_clock();
+	char time[SBX_TIME_SIZE];
+	int saved = errno;
+
+	sbx_format_instant(time, now / 1000, now % 1000, 3);
+
+	SBX_AUTOPUT json_object *whole = SBX_OBJECT(SBX_STR("time", time), SBX_STR("id", id),
+	    SBX_STR("event", event));
+	sbx_json_merge(whole, fields);
+	sbx_json_putp(&fields);
+	sbx_buf_printf(&line, "%s\n", sbx_json_text(whole, NULL));
+	append(&line);
+	errno = saved;
+}
+
+bool
+sbx_history_covers(const char *id)
+{
+	SBX_AUTOBUF struct sbx_buf path = { 0 };
+
+	if (id == NULL || !sbx_is_id(id))
+		return false;
+	path_of("sandboxes/", &path);
+	sbx_buf_puts(&path, id);
+	return access(path.data, F_OK) == 0;
+}
+
+void
+sbx_history_close(struct sbx_history *h)
+{
+	sbx_closep(&h->file);
+	sbx_buf_free(&h->text);
+}
+
+static int
+open_to_read(const char *path, int *fd, struct sbx_error *e)
+{
+	*fd = open(path, SBX_O_FILE);
+	return *fd != -1 || errno == ENOENT ? 0 : sbx_fail(e, errno, "open %s", path);
+}
+
+static int
+read_rest(int fd, struct sbx_history *h, struct sbx_error *e)
+{
+	return fd != -1 ? sbx_read_fd(fd, "the history", MAX_READ, &h->text, e) : 0;
+}
+
+int
+sbx_history_read(struct sbx_history *h, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf current = { 0 }, former = { 0 };
+	SBX_AUTOCLOSE int newer = -1;
+	SBX_AUTOCLOSE int older = -1;
+
+	sbx_buf_puts(&h->text, "");
+	sbx_buf_drop(&h->text, h->at);
+	h->at = 0;
+	if (is_file_at(h->file, path_of(CURRENT, &current)))
+		return read_rest(h->file, h, e);
+	if (open_to_read(current.data, &newer, e) == -1 ||
+	    open_to_read(path_of(FORMER, &former), &older, e) == -1)
+		return -1;
+	if (is_file_at(h->file, former.data) || is_file_at(newer, former.data))
+		sbx_closep(&older);
+	if (read_rest(h->file, h, e) == -1 || read_rest(older, h, e) == -1 || read_rest(newer, h, e) == -1)
+		return -1;
+	/* Between a rename and the next event there is no current file. */
+	if (newer != -1 || older != -1) {
+		sbx_closep(&h->file);
+		h->file = sbx_take_fd(newer != -1 ? &newer : &older);
+	}
+	return 0;
+}
+
+static bool
+mentions(const char *line, size_t len, const char *text)
+{
+	return text == NULL || memmem(line, len, text, strlen(text)) != NULL;
+}
+
+/* A damaged line is passed over. */
+json_object *
+sbx_history_next(struct sbx_history *h, const char *id, const char *event)
+{
+	struct sbx_error ignored;
+
+	for (const char *end; h->at < h->text.len &&
+	     (end = memchr(h->text.data + h->at, '\n', h->text.len - h->at)) != NULL;) {
+		const char *line = h->text.data + h->at;
+		size_t len = (size_t)(end - line);
+
+		h->at += len + 1;
+		if (!mentions(line, len, id) || !mentions(line, len, event))
+			continue;
+
+		SBX_AUTOPUT json_object *found = sbx_json_parse(line, len, &ignored);
+		if (sbx_json_str(found, "id") != NULL && (id == NULL || sbx_json_is(found, "id", id)) &&
+		    (event == NULL || sbx_json_is(found, "event", event)))
+			return json_object_get(found);
+	}
+	return NULL;
+}
+
+json_object *
+sbx_history_end_of(const char *id)
+{
+	SBX_AUTOHISTORY struct sbx_history h = SBX_NEW_HISTORY;
+	struct sbx_error ignored;
+
+	return sbx_history_read(&h, &ignored) == 0 ? sbx_history_next(&h, id, "end") : NULL;
+}
+
+static json_object *
+find_end(const char *id, bool disconnected)
+{
+	for (int looks = 1;; looks++, usleep(LOOK_US)) {
+		struct sbx_error ignored;
+		SBX_AUTOPUT json_object *now = sbx_history_covers(id) ? sbx_sandbox_describe(id, &ignored) :
+									NULL;
+		bool runs = sbx_json_is(now, "state", "running");
+		json_object *end = runs && !disconnected ? NULL : sbx_history_end_of(id);
+
+		if (end == NULL && sbx_json_is(now, "state", "dead"))
+			return SBX_OBJECT(SBX_STR("reason", "crash"),
+			    SBX_STR("message", SBX_KEEPER_WAS_KILLED));
+		if (end != NULL || !runs || !disconnected || looks == LOOKS)
+			return end;
+	}
+}
+
+void
+sbx_history_explain(json_object *record, struct sbx_error *e)
+{
+	const char *id = sbx_json_str(record, "id");
+
+	if ((e->code != SBX_NOT_FOUND && e->code != SBX_DISCONNECTED) || id == NULL || !sbx_is_id(id))
+		return;
+
+	SBX_AUTOPUT json_object *end = find_end(id, e->code == SBX_DISCONNECTED);
+	const char *why = sbx_json_str(end, "message");
+	if (why == NULL)
+		return;
+	sbx_json_set_str(record, "end_reason", sbx_json_str(end, "reason"));
+	if (strstr(e->msg, why) == NULL)
+		sbx_error_set(e, e->code, "%s: %s",
+		    e->code == SBX_DISCONNECTED ? "the sandbox has ended" : e->msg, why);
+}
