@@ -79,6 +79,10 @@ change(json_object *record, void *arg, struct sbx_error *e)
 	SBX_AUTOPUT json_object *reply = sbx_ask_keeper(record, request, !o->all, e);
 	sbx_json_copy(record, reply, "state");
 	sbx_json_copy(record, reply, "expires");
+	sbx_json_copy(record, reply, "processes_gone");
+	if (is(o, "pause") && sbx_json_str(reply, "not_stored") != NULL)
+		sbx_warn("note: %s is paused in memory alone, and will not outlast its keeper: %s",
+		    sbx_json_str(record, "id"), sbx_json_str(reply, "not_stored"));
 	return reply != NULL ? 0 : -1;
 }
 

@@ -7,7 +7,7 @@ SBX_SELF=sbx-prewarm
 help() {
 	cat <<'END'
 usage: sbx-prewarm NAME -n COUNT [options of sbx-boot] [--setup SCRIPT] [--input FILE]...
-Bring a pool's snapshot up to date, fill the pool, and collect garbage. Prints nothing unless that fails.
+Bring a pool's snapshot up to date, fill the pool, and collect garbage. Off a terminal, only a failure prints.
 
       --setup SCRIPT   a file, or shell code, that prepares the snapshot prewarm.NAME
       --input FILE     a file or directory that it needs, copied to the working directory
@@ -113,6 +113,17 @@ mask_held() {
 		END { printf "%s", line }'
 }
 
+# On a terminal, also shows each line as it comes. The status has no newline, and so is not shown.
+show_lines() {
+	[ -t 2 ] || { cat && return; }
+	while IFS= read -r SBX_LINE; do
+		printf '%s\n' "$SBX_LINE"
+		[ -z "$SBX_HELD" ] || SBX_LINE=$(printf '%s\n' "$SBX_LINE" | LC_ALL=C tr -d "$SBX_CONTROLS" | mask_held)
+		printf '%s\n' "$SBX_LINE" >&2
+	done
+	printf %s "$SBX_LINE"
+}
+
 complain() {
 	printf '%s: %s: %s\n' "$SBX_SELF" "$SBX_POOL" "$1" >&2
 	return 1
@@ -174,7 +185,7 @@ run_setup() {
 			/tmp/sbx-setup </dev/null
 			set -- $?; rm -f /tmp/sbx-setup; exit "$1"' 2>&1
 		printf '\n%s' $?
-	} | LC_ALL=C tr -d '\000-\010\013-\037\177' | tail -c 32768 | mask_held | tail -c 4096)
+	} | show_lines | LC_ALL=C tr -d "$SBX_CONTROLS" | tail -c 32768 | mask_held | tail -c 4096)
 	SBX_CODE=${SBX_SAID##*[!0-9]}
 	SBX_HINT=
 	for SBX_NAME in $SBX_PRIVATE; do
@@ -297,5 +308,6 @@ main() {
 
 SBX_PRIVATE='' SBX_HELD='' SBX_INPUTS='' SBX_USER='' SBX_TIMEOUT='' SBX_WAITS='' SBX_JOBS=1 SBX_STATUS=0 SBX_NEWLINE='
 '
+SBX_CONTROLS='\000-\010\013-\037\177'
 unset SBX_POOL SBX_SETUP SBX_MAX_SIZE SBX_SPEC SBX_TOKEN SBX_ENDPOINT
 parse "$@"

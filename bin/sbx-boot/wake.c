@@ -14,9 +14,16 @@ static int
 prepare_resume(struct sbx_keeper_start *start, struct sbx_boot *boot, const char *id, struct sbx_error *e)
 {
 	struct sbx_snapshot *s = &boot->snapshot;
+	const char *files = sbx_json_str(sbx_json_get(start->stored, "dormant"), "files");
+	char path[32];
 
-	snprintf(s->path, sizeof(s->path), "sandboxes/%s/" SBX_SAVED_DIR, id);
-	if ((s->dir = openat(start->dormant, SBX_SAVED_DIR, SBX_O_DIR | O_NOFOLLOW)) == -1)
+	if (files != NULL && !sbx_is_id(files))
+		return sbx_refuse(e, SBX_CORRUPT, "the paused sandbox's record is damaged");
+	snprintf(path, sizeof(path), SBX_SAVED_DIR "%s%s", files != NULL ? "/" : "",
+	    files != NULL ? files : "");
+	snprintf(s->path, sizeof(s->path), "sandboxes/%.20s/%s", id, path);
+	snprintf(s->id, sizeof(s->id), "%s", files != NULL ? files : "");
+	if ((s->dir = openat(start->dormant, path, SBX_O_DIR | O_NOFOLLOW)) == -1)
 		return sbx_fail(e, errno, "open %s", s->path);
 	if (sbx_snapshot_load(s, e) == -1) {
 		sbx_snapshot_close(s);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "client/events.h"
 #include "sbx-serve/envelope.h"
 #include "serve.h"
 #include "wire/message.h"
@@ -153,6 +154,10 @@ start(struct exchange *x)
 	const char *why = sbx_json_str(reply, "message");
 	if (sbx_json_int(reply, "pid", 0) <= 0)
 		return sbx_refuse(&x->e, SBX_INVALID, "%s", why != NULL ? why : "the command did not start");
+
+	SBX_AUTOLIST struct sbx_list argv = { 0 };
+	if (sbx_json_words(request, "argv", &argv, &x->e) == 0)
+		sbx_events_command(x->id, &argv, sbx_json_int(reply, "pid", 0));
 	return follow(x, sbx_json_int(reply, "pid", 0), sbx_json_get(request, "tty") != NULL);
 }
 

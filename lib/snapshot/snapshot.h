@@ -17,7 +17,7 @@
 
 struct sbx_snapshot {
 	int dir;
-	char id[SBX_NAME_SIZE];	  /* "" for the state of a paused sandbox */
+	char id[SBX_NAME_SIZE];	  /* "" for the state of a paused machine */
 	char name[SBX_NAME_SIZE]; /* or "" */
 	char path[64];		  /* relative to $SBX_HOME */
 	json_object *meta;
@@ -35,6 +35,8 @@ struct sbx_snapshot {
 int sbx_snapshot_open(struct sbx_snapshot *s, const char *name, struct sbx_error *e);
 /* Makes an empty one, without a name. */
 int sbx_snapshot_draft(struct sbx_snapshot *s, struct sbx_error *e);
+/* For that, and for one that is not in the store: makes the empty directory for its data. */
+int sbx_snapshot_make_data(const struct sbx_snapshot *s, struct sbx_error *e);
 /* Locks and loads one that another process has made that way, and that has its metadata. */
 int sbx_snapshot_open_draft(struct sbx_snapshot *s, const char *id, struct sbx_error *e);
 /* Gives a sealed one a name, which any other loses. */

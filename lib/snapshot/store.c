@@ -108,7 +108,13 @@ sbx_snapshot_draft(struct sbx_snapshot *s, struct sbx_error *e)
 	if (store == -1 || (s->dir = sbx_locked_dir(store, "snapshots", LOCK_SH, s->id, e)) == -1)
 		return -1;
 	snprintf(s->path, sizeof(s->path), "snapshots/" SBX_VERSIONS "/%.20s", s->id);
-	/* A sandbox's root writes in there. The snapshot's own directory keeps other users out. */
+	return sbx_snapshot_make_data(s, e);
+}
+
+/* A sandbox's root writes in there. The snapshot's own directory keeps other users out. */
+int
+sbx_snapshot_make_data(const struct sbx_snapshot *s, struct sbx_error *e)
+{
 	if (mkdirat(s->dir, SBX_SNAPSHOT_DATA, 0700) == -1 ||
 	    fchmodat(s->dir, SBX_SNAPSHOT_DATA, 0777, 0) == -1)
 		return sbx_fail(e, errno, "make a snapshot in %s", sbx_home_path());

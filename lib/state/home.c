@@ -50,12 +50,20 @@ sbx_home_path(void)
 	return home.data;
 }
 
+static bool makes = true;
+
+void
+sbx_home_stop_making(void)
+{
+	makes = false;
+}
+
 int
 sbx_private_dir(int dir, const char *name, int flags, struct sbx_error *e)
 {
 	int fd = openat(dir, name, SBX_O_DIR | flags);
 
-	if (fd == -1 && errno == ENOENT && (mkdirat(dir, name, 0700) == 0 || errno == EEXIST))
+	if (fd == -1 && errno == ENOENT && makes && (mkdirat(dir, name, 0700) == 0 || errno == EEXIST))
 		fd = openat(dir, name, SBX_O_DIR | flags);
 	return fd != -1 ? fd : sbx_fail(e, errno, "open %s in %s", name, sbx_home_path());
 }
@@ -69,7 +77,7 @@ sbx_home_open(const char *name, struct sbx_error *e)
 
 	if (path == NULL)
 		return sbx_refuse(e, SBX_INVALID, "there is no home directory for state: set SBX_HOME");
-	if ((fd = open(path, SBX_O_DIR)) == -1 && errno == ENOENT) {
+	if ((fd = open(path, SBX_O_DIR)) == -1 && errno == ENOENT && makes) {
 		if (sbx_make_dirs(AT_FDCWD, path, 0700, e) == -1)
 			return sbx_refuse(e, SBX_DENIED, "%s; set SBX_HOME to a place of your own", e->msg);
 		fd = open(path, SBX_O_DIR);

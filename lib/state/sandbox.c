@@ -219,6 +219,8 @@ sbx_sandbox_describe(const char *id, struct sbx_error *e)
 		return NULL;
 	sbx_json_unset(record, "format");
 	sbx_json_unset(record, "token_hash");
+	if (sbx_json_str(sbx_json_get(record, "dormant"), "files") != NULL && !sbx_sandbox_alive(dir))
+		sbx_json_set_bool(record, "processes_gone", true);
 	sbx_json_unset(record, "dormant");
 	sbx_json_set_str(record, "id", id);
 	if (kept == 0)

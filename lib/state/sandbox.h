@@ -1,6 +1,7 @@
 /*
  * A sandbox's directory, sandboxes/ID. Its keeper holds a lock on it, which is the only proof that
- * the sandbox is alive. A paused virtual machine is dormant instead: stored there, with no keeper.
+ * the sandbox is alive. A paused virtual machine is dormant instead: stored there, with no keeper. Any other
+ * paused sandbox has its files stored there too, and becomes dormant if its keeper is lost.
  */
 #pragma once
 

@@ -160,11 +160,16 @@ load ../support/common
 		processes=$(descendants "$keeper")
 		kill -KILL "$keeper"
 		eventually not alive "$keeper"
-		[ "$(sbx-ls -o state "$id")" = dead ]
-		run -125 inside true
-		[[ $output == *disconnected* ]]
-
-		[ "$(sbx-ctl gc -o id)" = "$id" ]
+		if [ $state = running ]; then
+			[ "$(sbx-ls -o state "$id")" = dead ]
+			run -125 inside true
+			[[ $output == *disconnected*'keeper was killed'* ]]
+			[ "$(sbx-ctl gc -o id)" = "$id" ]
+			[ "$(sbx-ls --all -o reason "$id")" = crash ]
+		else
+			[ -z "$(sbx-ctl gc -o id)" ]
+			sbx-ctl stop "$id"
+		fi
 		gone "$id"
 		for pid in $processes; do not alive "$pid"; done
 		[ -z "$(find /sys/fs/cgroup -name "*$id*" 2>/dev/null)" ]

@@ -127,7 +127,7 @@ snapshot start tabs text type wait"
 	completes 'sbx-batch --pool' 'words warm'
 	completes 'sbx-batch -j 2' files
 	completes sbx-prewarm 'words warm'
-	completes 'sbx-ls --state' 'words dead paused pooled running'
+	completes 'sbx-ls --state' 'words dead ended paused pooled running'
 	completes 'sbx-run --policy' files
 	completes 'sbx-run --memory' words
 	completes 'sbx-run --rm -it -m 1G -i' 'words default host imported'

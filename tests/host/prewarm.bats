@@ -202,3 +202,9 @@ version() { fc-snap list -o version prewarm.ci; }
 	[ "${lines[-1]}" = ready ]
 	[ "$(sbx-pool status -o hits ci)" = 1 ]
 }
+
+@test "on a terminal the script's output shows, without its variables' values" {
+	KEY=hidden-value run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" wait:'key is' -- \
+		sbx-prewarm shown -n 1 --setup-env KEY --setup 'echo "key is $KEY"; echo done >&2'
+	[[ $output == *'key is ************'* && $output == *done* && $output != *hidden* ]]
+}

@@ -25,6 +25,9 @@
 
 enum { EXIT_WAIT_MS = 10000 };
 
+/* What this process has noted, should the file be deleted. */
+static struct sbx_buf own_notes;
+
 int
 sbx_leftover_note(int dir, const char *kind, const char *value, struct sbx_error *e)
 {
@@ -32,6 +35,7 @@ sbx_leftover_note(int dir, const char *kind, const char *value, struct sbx_error
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
 
 	sbx_buf_printf(&line, "%s %s\n", kind, value);
+	sbx_buf_puts(&own_notes, line.data);
 	if (fd == -1 || sbx_write_all(fd, line.data, line.len) == -1)
 		return sbx_fail(e, errno, "write in %s/sandboxes", sbx_home_path());
 	return 0;
@@ -77,8 +81,11 @@ read_notes(int dir, struct sbx_list *notes, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 
-	if (sbx_read_file(dir, NOTES_FILE, 1 << 20, &text, e) == -1)
-		return e->code == SBX_NOT_FOUND ? 0 : -1;
+	if (sbx_read_file(dir, NOTES_FILE, 1 << 20, &text, e) == -1) {
+		if (e->code != SBX_NOT_FOUND)
+			return -1;
+		sbx_buf_puts(&text, own_notes.len > 0 ? own_notes.data : "");
+	}
 	for (char *rest = text.data; rest != NULL;)
 		sbx_list_add(notes, strsep(&rest, "\n"));
 	return 0;
@@ -157,11 +164,13 @@ undo_notes(int dir, const char *id, bool orphaned, struct sbx_buf *kept, struct 
 static int
 remove_sandbox(int dir, const char *id, int userns, bool orphaned, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int parent = sbx_home_open("sandboxes", e);
-
-	/* Without its record it is no longer listed, and gc finishes whatever is cut short here. */
-	if (parent == -1 || undo_notes(dir, id, orphaned, NULL, e) == -1)
+	if (undo_notes(dir, id, orphaned, NULL, e) == -1)
 		return -1;
+
+	SBX_AUTOCLOSE int parent = sbx_home_open("sandboxes", e);
+	if (parent == -1)
+		return -1;
+	/* Without its record it is no longer listed, and gc finishes whatever is cut short here. */
 	unlinkat(dir, SBX_RECORD_FILE, 0);
 	return sbx_idmap_remove(parent, id, userns, orphaned ? 0 : SBX_REMOVE_LAZY, e);
 }
@@ -170,6 +179,23 @@ int
 sbx_sandbox_remove(int dir, const char *id, int userns, struct sbx_error *e)
 {
 	return remove_sandbox(dir, id, userns, false, e);
+}
+
+/* Those that the sandbox ran from, and those of a pause that was cut short. */
+static void
+remove_other_files(int dir, const char *id)
+{
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+	struct sbx_error ignored;
+	SBX_AUTOPUT json_object *stored = sbx_sandbox_load(dir, id, &ignored);
+	const char *kept = sbx_json_str(sbx_json_get(stored, "dormant"), "files");
+	SBX_AUTOCLOSE int saved = kept != NULL ? openat(dir, SBX_SAVED_DIR, SBX_O_DIR | O_NOFOLLOW) : -1;
+
+	if (saved == -1 || sbx_list_dir(saved, ".", &names, &ignored) == -1)
+		return;
+	for (size_t i = 0; i < names.len; i++)
+		if (strcmp(names.items[i], kept) != 0)
+			sbx_idmap_remove(saved, names.items[i], -1, 0, &ignored);
 }
 
 int
@@ -182,8 +208,9 @@ sbx_sandbox_tidy(int dir, const char *id, struct sbx_error *e)
 		return -1;
 	for (size_t i = 0; i < names.len; i++)
 		if (strcmp(names.items[i], SBX_RECORD_FILE) != 0 && strcmp(names.items[i], NOTES_FILE) != 0 &&
-		    !sbx_egress_keeps(names.items[i]))
-			unlinkat(dir, names.items[i], 0);
+		    strcmp(names.items[i], SBX_SAVED_DIR) != 0 && !sbx_egress_keeps(names.items[i]))
+			sbx_idmap_remove(dir, names.items[i], -1, 0, e);
+	remove_other_files(dir, id);
 	/* On a full disk the old notes stay, which does no harm. */
 	sbx_buf_puts(&kept, "");
 	sbx_publish(dir, NOTES_FILE, kept.data, 0, e);

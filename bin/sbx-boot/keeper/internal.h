@@ -29,12 +29,22 @@ struct sbx_keeper {
 	int shared_listener; /* the socket for other users, or -1 */
 	bool shared;	     /* it has one whenever it is not dormant */
 	struct sbx_keeper_proxy proxy;
+	/* Of a paused sandbox without a kernel: the directory in SBX_SAVED_DIR that has its files, or "". */
+	char saved_files[SBX_NAME_SIZE];
+	int deletions; /* is readable after something in the sandbox's directory was deleted, or is -1 */
 };
 
 static inline bool
 sbx_keeper_is_paused(const struct sbx_keeper *k)
 {
 	return k->state == SBX_KEEPER_PAUSED || k->state == SBX_KEEPER_DORMANT;
+}
+
+/* Whether it outlives this keeper. */
+static inline bool
+sbx_keeper_is_stored(const struct sbx_keeper *k)
+{
+	return k->state == SBX_KEEPER_DORMANT || (k->state == SBX_KEEPER_PAUSED && k->saved_files[0] != '\0');
 }
 
 /* A request, and what comes of it. */
@@ -82,6 +92,11 @@ void sbx_events_start(const struct sbx_machine *m);
 void sbx_events_watch(const struct sbx_machine *m);
 /* Adds the cause of the end, if there is one, to a lost connection. */
 void sbx_events_explain(struct sbx_error *e);
+
+/* deletion.c */
+void sbx_keeper_watch_directory(struct sbx_keeper *k);
+/* Whether the sandbox's directory is being deleted, as along with SBX_HOME. */
+bool sbx_keeper_lost_directory(const struct sbx_keeper *k);
 
 /* claim.c */
 #define SBX_REDIAL_MS 10

@@ -86,6 +86,7 @@ note_dormancy(const struct sbx_keeper *k, struct sbx_error *e)
 	json_object *dormant = sbx_json_object();
 	sbx_json_set_int(dormant, "ttl_ms", k->ttl_left);
 	sbx_json_set_bool(dormant, "shared", k->shared);
+	sbx_json_set_str(dormant, "files", k->saved_files[0] != '\0' ? k->saved_files : NULL);
 	sbx_json_set_str(dormant, "owner", k->owner != -1 ? owner : NULL);
 	sbx_json_set(k->machine.record, "dormant", dormant);
 	return 0;
@@ -95,7 +96,7 @@ int
 sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e)
 {
 	sbx_json_unset(k->machine.record, "dormant");
-	if (k->state == SBX_KEEPER_DORMANT && note_dormancy(k, e) == -1)
+	if (sbx_keeper_is_stored(k) && note_dormancy(k, e) == -1)
 		return -1;
 	return sbx_sandbox_store(k->machine.dir, k->machine.record, k->token_hash, e);
 }
@@ -123,7 +124,7 @@ forget_caller(const struct sbx_provider *provider)
 static int
 detach(struct sbx_keeper *k, struct sbx_error *e)
 {
-	sigset_t ending;
+	sigset_t ending, deletions;
 
 	if (k->start->seed != NULL)
 		k->start->seed->secrets = -1;
@@ -143,6 +144,9 @@ detach(struct sbx_keeper *k, struct sbx_error *e)
 	sigaddset(&ending, SIGINT);
 	sigaddset(&ending, SIGHUP);
 	sigprocmask(SIG_BLOCK, &ending, NULL);
+	sigemptyset(&deletions);
+	sigaddset(&deletions, SIGIO);
+	sigprocmask(SIG_BLOCK, &deletions, NULL);
 
 	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
 	if (home == -1 || sbx_drop_stdio(e) == -1)
@@ -233,6 +237,8 @@ look_after(struct sbx_keeper *k, struct sbx_error *e)
 	k->state = SBX_KEEPER_DORMANT;
 	k->ttl_left = sbx_json_int(dormant, "ttl_ms", 0);
 	k->shared = sbx_json_bool(dormant, "shared");
+	if (sbx_json_str(dormant, "files") != NULL)
+		strlcpy(k->saved_files, sbx_json_str(dormant, "files"), sizeof(k->saved_files));
 	m->dir = k->start->dormant;
 	m->record = k->start->stored;
 	strlcpy(m->id, sbx_json_str(m->record, "id"), sizeof(m->id));
@@ -314,10 +320,12 @@ static int
 tear_down(struct sbx_keeper *k, struct sbx_stopper *stopper, struct sbx_error *e)
 {
 	struct sbx_machine *m = &k->machine;
-	bool dormant = k->state == SBX_KEEPER_DORMANT, early = stopper->early && !dormant;
+	bool stored = sbx_keeper_is_stored(k), early = stopper->early && !stored;
+	bool orphaned = k->owner != -1 && sbx_wait_fd(k->owner, POLLIN, 0) != -1;
 
 	if (m->dir == -1)
 		return 0;
+	sbx_home_stop_making();
 	if (early && m->provider->kill_workload != NULL) {
 		turn_away(k);
 		m->provider->kill_workload(m);
@@ -330,10 +338,11 @@ tear_down(struct sbx_keeper *k, struct sbx_stopper *stopper, struct sbx_error *e
 	sbx_image_release();
 	if (early && stopper->fd != -1)
 		answer_early(k, stopper);
-	if (dormant && stopper->fd == -1)
+	if (stored && stopper->fd == -1 && !orphaned)
 		return sbx_sandbox_tidy(m->dir, m->id, e);
-	if (dormant)
-		sbx_sandbox_note_end(m->dir, m->id, "stop", SBX_WAS_STOPPED);
+	if (stored)
+		sbx_sandbox_note_end(m->dir, m->id, orphaned ? "owner" : "stop",
+		    orphaned ? SBX_OWNER_HAS_GONE : SBX_WAS_STOPPED);
 	return sbx_sandbox_remove(m->dir, m->id, m->userns, e);
 }
 
@@ -345,6 +354,7 @@ live(const struct sbx_keeper_start *start)
 		.start = start,
 		.settings = sbx_spec_select(start->boot->spec, SBX_INHERITED, 0),
 		.owner = start->owner,
+		.deletions = -1,
 		.listener = -1,
 		.shared_listener = -1,
 		.proxy = { .orders = -1, .dials = -1 }

@@ -1,8 +1,12 @@
 /* Pausing and saving, which for a virtual machine are much the same. */
+#include <string.h>
+
 #include "base/io.h"
 #include "base/remove.h"
 #include "base/sparse.h"
+#include "base/text.h"
 #include "base/units.h"
+#include "jail/idmap.h"
 #include "sbx-boot/collector/leftovers.h"
 #include "sbx-boot/keeper/internal.h"
 #include "state/history.h"
@@ -13,6 +17,8 @@ sbx_keeper_reply_state(const struct sbx_keeper *k, struct sbx_visit *v, bool cha
 {
 	sbx_json_copy(v->reply, k->machine.record, "state");
 	sbx_json_copy(v->reply, k->machine.record, "expires");
+	sbx_json_copy(v->reply, k->machine.record, "processes_gone");
+	sbx_json_copy(v->reply, k->machine.record, "not_stored");
 	sbx_json_set_bool(v->reply, "changed", changed);
 	return 0;
 }
@@ -28,6 +34,9 @@ share_saved(const struct sbx_keeper *k, int data, json_object *meta, struct sbx_
 		*e = *k->start->obstacle;
 		return -1;
 	}
+	if (k->saved_files[0] != '\0')
+		return sbx_refuse(e, SBX_DENIED,
+		    "the paused sandbox has lost its processes: resume it before saving it");
 	if (sbx_list_dir(from, ".", &parts, e) == -1)
 		return -1;
 	for (size_t i = 0; i < parts.len; i++)
@@ -132,23 +141,69 @@ become_dormant(struct sbx_keeper *k, struct sbx_error *e)
 	return sbx_refuse(e, e->code, "%s; the sandbox was not paused", e->msg);
 }
 
+static void
+remove_files(struct sbx_keeper *k)
+{
+	SBX_AUTOCLOSE int saved = openat(k->machine.dir, SBX_SAVED_DIR, SBX_O_DIR | O_NOFOLLOW);
+	struct sbx_error ignored;
+
+	if (k->saved_files[0] != '\0')
+		sbx_idmap_remove(saved, k->saved_files, -1, 0, &ignored);
+	k->saved_files[0] = '\0';
+	unlinkat(k->machine.dir, SBX_SAVED_DIR, AT_REMOVEDIR);
+}
+
+/* Each pause has a directory of its own, as the sandbox may be running from an earlier one. */
+static int
+store_files(struct sbx_keeper *k, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int saved = sbx_private_dir(k->machine.dir, SBX_SAVED_DIR, O_NOFOLLOW, e);
+	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
+
+	sbx_random_name(s.id, SBX_ID_LENGTH);
+	memcpy(k->saved_files, s.id, sizeof(s.id));
+	if (saved == -1 || (s.dir = sbx_private_dir(saved, s.id, O_NOFOLLOW, e)) == -1 ||
+	    sbx_snapshot_make_data(&s, e) == -1 || capture(k, &s, NULL, false, e) == -1 ||
+	    sbx_snapshot_seal(&s, SBX_SEAL_SYNC, e) == -1) {
+		remove_files(k);
+		return -1;
+	}
+	sync_entries("sandboxes");
+	sync_entries("names");
+	return 0;
+}
+
 /* A change that the record cannot tell of, as on a full disk, is taken back. */
 static int
-store_or_revert(struct sbx_keeper *k, struct sbx_error *e)
+revert(struct sbx_keeper *k, struct sbx_error *e)
 {
 	bool paused = k->state == SBX_KEEPER_PAUSED;
 	struct sbx_error later;
 
-	if (sbx_keeper_store(k, e) == 0)
-		return 0;
 	if (k->machine.provider->set_paused(&k->machine, !paused, &later) == -1)
 		return -1;
 	sbx_keeper_set_state(k, paused ? SBX_KEEPER_RUNNING : SBX_KEEPER_PAUSED);
 	return sbx_refuse(e, e->code, "%s; the sandbox was not %s", e->msg, paused ? "paused" : "resumed");
 }
 
+/* It stays in memory alone where the provider cannot save it, and with must_pause after any failure to. */
 static int
-pause_now(struct sbx_keeper *k, struct sbx_error *e)
+hold_in_memory(struct sbx_keeper *k, bool must_pause, struct sbx_error *e)
+{
+	bool stored = store_files(k, e) == 0;
+
+	sbx_json_set_str(k->machine.record, "not_stored", stored ? NULL : e->msg);
+	if ((stored || must_pause || e->code == SBX_UNSUPPORTED) && sbx_keeper_store(k, e) == 0) {
+		sbx_events_watch(stored ? NULL : &k->machine);
+		return 0;
+	}
+	sbx_json_unset(k->machine.record, "not_stored");
+	remove_files(k);
+	return revert(k, e);
+}
+
+static int
+pause_now(struct sbx_keeper *k, bool must_pause, struct sbx_error *e)
 {
 	struct sbx_machine *m = &k->machine;
 
@@ -157,7 +212,7 @@ pause_now(struct sbx_keeper *k, struct sbx_error *e)
 	sbx_keeper_set_state(k, SBX_KEEPER_PAUSED);
 	if (m->provider->own_kernel)
 		sbx_keeper_stop_proxy(k);
-	if ((m->provider->own_kernel ? become_dormant(k, e) : store_or_revert(k, e)) == -1)
+	if ((m->provider->own_kernel ? become_dormant(k, e) : hold_in_memory(k, must_pause, e)) == -1)
 		return -1;
 	sbx_history_add(m->id, "pause", NULL);
 	return 0;
@@ -168,7 +223,7 @@ sbx_keeper_pause(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
 	bool ran = k->state == SBX_KEEPER_RUNNING;
 
-	return ran && pause_now(k, e) == -1 ? -1 : sbx_keeper_reply_state(k, v, ran);
+	return ran && pause_now(k, false, e) == -1 ? -1 : sbx_keeper_reply_state(k, v, ran);
 }
 
 int
@@ -177,7 +232,7 @@ sbx_keeper_auto_pause(struct sbx_keeper *k)
 	struct sbx_error e;
 
 	sbx_keeper_set_ttl(k, sbx_json_int(k->machine.record, "auto_pause_ms", 0));
-	if (pause_now(k, &e) == 0)
+	if (pause_now(k, true, &e) == 0)
 		return 0;
 	sbx_error_set(&e, e.code, "its TTL ran out: %s", e.msg);
 	sbx_events_end("ttl", e.msg);
@@ -192,19 +247,26 @@ run_on(struct sbx_keeper *k, int64_t ttl_ms)
 	sbx_keeper_resume_proxy(k);
 }
 
-/* The machine runs on a copy of its disk, so the saved state stays whole until the record says it runs. */
+/*
+ * A machine runs on a copy of its disk, so the saved state stays whole until the record says it runs. Saved
+ * files stay for good, below the sandbox's overlay.
+ */
 static int
 revive(struct sbx_keeper *k, int64_t ttl_ms, struct sbx_error *e)
 {
 	struct sbx_machine *m = &k->machine;
 	SBX_AUTOBUF struct sbx_buf path = { 0 };
+	bool from_files = k->saved_files[0] != '\0';
 	struct sbx_error ignored;
 
 	if (k->start->obstacle != NULL) {
 		*e = *k->start->obstacle;
 		return -1;
 	}
-	if (m->provider->start(m, k->start->boot, e) == -1 || sbx_machine_catch_up(m, e) == -1 ||
+	if (from_files)
+		sbx_json_set_bool(m->record, "processes_gone", true);
+	if (m->provider->start(m, k->start->boot, e) == -1 ||
+	    (from_files ? sbx_keeper_claim(k, e) : sbx_machine_catch_up(m, e)) == -1 ||
 	    (k->shared && sbx_keeper_share(k, &path, e) == -1))
 		return -1;
 	run_on(k, ttl_ms);
@@ -213,7 +275,9 @@ revive(struct sbx_keeper *k, int64_t ttl_ms, struct sbx_error *e)
 		return -1;
 	}
 	sbx_events_watch(m);
-	sbx_remove_tree(m->dir, SBX_SAVED_DIR, 0, &ignored);
+	k->saved_files[0] = '\0';
+	if (!from_files)
+		sbx_remove_tree(m->dir, SBX_SAVED_DIR, 0, &ignored);
 	sbx_keeper_stand_down();
 	sbx_keeper_retitle(k);
 	return 0;
@@ -232,8 +296,11 @@ sbx_keeper_resume(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e
 		if (k->machine.provider->set_paused(&k->machine, false, e) == -1)
 			return -1;
 		run_on(k, ms);
-		if (store_or_revert(k, e) == -1)
-			return -1;
+		sbx_json_unset(k->machine.record, "not_stored");
+		if (sbx_keeper_store(k, e) == -1)
+			return revert(k, e);
+		sbx_events_watch(&k->machine);
+		remove_files(k);
 	}
 	if (was_paused)
 		sbx_history_add(k->machine.id, "resume", NULL);

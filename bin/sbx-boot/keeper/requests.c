@@ -90,8 +90,7 @@ on_share(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf path = { 0 };
 
-	if (sbx_keeper_share(k, &path, e) == -1 ||
-	    (k->state == SBX_KEEPER_DORMANT && sbx_keeper_store(k, e) == -1))
+	if (sbx_keeper_share(k, &path, e) == -1 || (sbx_keeper_is_stored(k) && sbx_keeper_store(k, e) == -1))
 		return -1;
 	sbx_json_set_str(v->reply, "endpoint", path.data);
 	return 0;

@@ -10,6 +10,7 @@
 
 #include "base/io.h"
 #include "base/units.h"
+#include "jail/idmap.h"
 #include "sbx-boot/keeper/internal.h"
 #include "state/history.h"
 #include "wire/message.h"
@@ -20,7 +21,7 @@ enum { MAX_LINE = 4096, MAX_OWNERS_LINE = 2 << 20, MAX_READING = 32, MAX_CLIENTS
 /* How long a dormant sandbox's keeper waits for whoever woke it. */
 enum { UNASKED_MS = 10000 };
 /* During an operation, CALLER is the main thread's call to the other, and else the proxy's. */
-enum { OWNER, SIGNALS, TIMER, GUEST, CALLER, WATCHED };
+enum { OWNER, SIGNALS, TIMER, GUEST, DELETIONS, CALLER, WATCHED };
 
 static struct {
 	struct sbx_keeper *keeper;
@@ -60,6 +61,7 @@ look_at_keeper(void)
 	loop.fds[SIGNALS].fd = k->signals;
 	loop.fds[TIMER].fd = k->timer;
 	loop.fds[GUEST].fd = k->state != SBX_KEEPER_DORMANT ? k->machine.ended : -1;
+	loop.fds[DELETIONS].fd = k->state != SBX_KEEPER_DORMANT ? k->deletions : -1;
 	loop.fds[CALLER].fd = k->proxy.dials;
 }
 
@@ -69,8 +71,10 @@ stand_in(void *arg)
 	do
 		turn();
 	while (!loop.ending && loop.fds[CALLER].revents == 0);
-	if (loop.ending)
+	if (loop.ending) {
+		sbx_idmap_interrupt(true);
 		loop.keeper->machine.provider->interrupt();
+	}
 	return NULL;
 }
 
@@ -81,7 +85,7 @@ sbx_keeper_stand_in(void)
 	if (loop.current == NULL || loop.recall != -1 || (loop.recall = eventfd(0, EFD_CLOEXEC)) == -1)
 		return;
 	look_at_keeper();
-	loop.fds[GUEST].fd = -1;
+	loop.fds[GUEST].fd = loop.fds[DELETIONS].fd = -1;
 	loop.fds[CALLER].fd = loop.recall;
 	if (loop.ttl_pauses)
 		loop.fds[TIMER].fd = -1;
@@ -96,6 +100,7 @@ sbx_keeper_stand_down(void)
 		return;
 	eventfd_write(loop.recall, 1);
 	pthread_join(loop.stand_in, NULL);
+	sbx_idmap_interrupt(false);
 	sbx_closep(&loop.recall);
 	loop.look_again = 0;
 }
@@ -248,6 +253,17 @@ attend_timer(void)
 		end("ttl", "its TTL ran out");
 }
 
+/* An event would be one more file for whoever is deleting. */
+static void
+attend_deletion(void)
+{
+	if (!sbx_keeper_lost_directory(loop.keeper))
+		return;
+	sbx_events_watch(NULL);
+	loop.keeper->saved_files[0] = '\0';
+	loop.ending = true;
+}
+
 static void
 turn(void)
 {
@@ -264,6 +280,8 @@ turn(void)
 		end("stop", "its keeper got a signal to end");
 	else if (fds[GUEST].revents != 0)
 		loop.ending = true;
+	else if (fds[DELETIONS].revents != 0)
+		attend_deletion();
 	else if (fds[TIMER].revents != 0)
 		attend_timer();
 	else if (fds[CALLER].revents != 0 && loop.current == NULL)
@@ -320,6 +338,9 @@ sbx_keeper_serve(struct sbx_keeper *k)
 	greet_launcher(k);
 	if (k->state != SBX_KEEPER_DORMANT)
 		sbx_keeper_retitle(k);
+	sbx_keeper_watch_directory(k);
+	if (k->state != SBX_KEEPER_DORMANT)
+		attend_deletion();
 	for (look_at_keeper(); !is_done(); look_at_keeper())
 		turn();
 	/* A launcher waits for the end of its socket, which comes when all is gone. */

@@ -1,0 +1,101 @@
+#!/usr/bin/env bats
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+load ../support/common
+
+setup() {
+	common_setup
+	own_home
+}
+
+@test "the history is private, and holds no token, variable or argument" {
+	boot -e A=hidden-1
+	token=$(sbx-token derive -o token "$id")
+	inside 'echo hidden-2' -e B=hidden-3
+	inside 'C=hidden-4 true'
+	SBX_TOKEN=$token sbx-exec -s "$id" -n -- true hidden-5
+	[ "$(sbx-ls -o command)" = true ]
+	sbx-ctl stop "$id"
+	[ "$(sbx-log -o command | xargs)" = 'echo /bin/sh true' ]
+	not grep -e hidden -e "$token" "$SBX_HOME"/history*
+	[ "$(stat -c %a "$SBX_HOME/history.jsonl")" = 600 ]
+}
+
+@test "it is bounded, and a follower misses nothing as the files take turns" {
+	boot
+	sbx-log -f "$id" -o event >followed 3>&- &
+	eventually grep -q start followed
+	for round in 1 2 3; do
+		yes '{"time":"2026-01-01T00:00:00.000Z","id":"aaaaaaaaaaaaaaaaaaaa","event":"pause"}' | head -n 27000 \
+			>>"$SBX_HOME/history.jsonl"
+		inside true
+		has_round() { [ "$(grep -c exit followed)" = "$round" ]; }
+		eventually has_round
+	done
+	sbx-ctl stop "$id"
+	wait $!
+	[ "$(xargs <followed)" = 'start command exit command exit command exit end' ]
+	(($(cat "$SBX_HOME"/history* | wc -c) < 3 << 20))
+}
+
+@test "a damaged line is passed over, and an unknown sandbox is an error" {
+	sbx-run --name once -- true </dev/null
+	printf '{"id":\n\377\n[]\n{"id":"a","event":"end","peak":3,"time":1}\n' >>"$SBX_HOME/history.jsonl"
+	[ "$(sbx-log once -o event | xargs)" = 'start command exit end' ]
+	[ "$(sbx-ls --state ended -o name,reason | tail -n 1)" = once,stop ]
+	run -1 --separate-stderr sbx-log nobody
+	[[ -z $output && $stderr == *'no such sandbox'* ]]
+	run -1 --separate-stderr sbx-ls once
+}
+
+@test "a child that was killed for memory is mentioned" {
+	boot_limited --memory 32M
+	run -0 --separate-stderr inside 'tail /dev/zero; true'
+	[[ $stderr == *'ran out of memory, and 1 of its processes was killed' ]]
+	[ "$(sbx-log -o limit | xargs)" = memory ]
+}
+
+@test "an agent that dies is a crash" {
+	boot
+	sbx-exec -s "$id" -n -- sleep 300 2>said 3>&- &
+	eventually runs 'sleep 300'
+	as_owner kill -KILL "$(pgrep -x -P "$(keeper_pid "$id")" sbx-agent)"
+	wait $! || [ $? = 125 ]
+	eventually gone "$id"
+	[ "$(sbx-ls --all -o reason,message)" = 'crash,its agent has died' ]
+}
+
+@test "sbx-run names the denied connections of a command that fails, and the history has each once" {
+	script='for host in b.test b.test c.test; do wget -q http://$host/ 2>/dev/null; done'
+	run -1 --separate-stderr sbx-run --allow a.test -c "$script" </dev/null
+	[ "$stderr" = $'sbx-run: the policy denied b.test:80 (policy)\nsbx-run: the policy denied c.test:80 (policy)' ]
+	no_sandboxes
+	[ "$(sbx-log -o destination | xargs)" = 'b.test:80 c.test:80' ]
+	run -0 --separate-stderr sbx-run --allow a.test -c "$script; true" </dev/null
+	[ -z "$stderr" ]
+}
+
+@test "the table has each sandbox's age and command" {
+	boot
+	inside 'sleep 300' --detach
+	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" -- sbx-ls
+	[[ ${lines[0]} == *AGE*COMMAND* && ${lines[1]} =~ \ [0-9]+[sm]\ +sleep\  ]]
+}
+
+@test "stop interrupts a save" {
+	command -v strace >/dev/null || skip 'strace is not installed'
+	need_root 'tracing the keeper'
+	boot
+	inside 'mkdir many && cd many && seq 2000 | xargs touch'
+	# The copy would take more than half an hour.
+	strace -f -o traced -e trace=fchownat,fchown -e inject=fchownat,fchown:delay_enter=1s -p "$(keeper_pid "$id")" \
+		2>attached 3>&- &
+	eventually grep -q attached attached
+	fc-snap save -s "$id" slow >saved 2>/dev/null 3>&- &
+	eventually grep -q fchown traced
+	sbx-ctl stop "$id"
+	wait $! || [ $? = 1 ]
+	output=$(<saved) is '.error != null'
+	[ -z "$(fc-snap list)" ]
+	gone "$id"
+}
