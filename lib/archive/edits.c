@@ -66,11 +66,24 @@ was_delivered(struct sbx_edits *edits, uint64_t key)
 
 /* A ledger that cannot be written only makes later copies more careful. */
 void
-sbx_edits_note(const struct sbx_edits *edits, int dir, const char *name)
+sbx_edits_flush(struct sbx_edits *edits)
 {
-	if (edits->ledger != -1 &&
-	    (lseek(edits->ledger, 0, SEEK_END) < MAX_LEDGER_BYTES || ftruncate(edits->ledger, 0) == 0))
-		sbx_write_all(edits->ledger, &(uint64_t){ key_of(dir, name) }, sizeof(uint64_t));
+	size_t len = edits->noted_count * sizeof(edits->noted[0]);
+
+	edits->noted_count = 0;
+	if (len > 0 &&
+	    (lseek(edits->ledger, 0, SEEK_END) <= MAX_LEDGER_BYTES - (off_t)len ||
+		ftruncate(edits->ledger, 0) == 0))
+		sbx_write_all(edits->ledger, edits->noted, len);
+}
+
+void
+sbx_edits_note(struct sbx_edits *edits, int dir, const char *name)
+{
+	if (edits->noted_count == SBX_COUNT(edits->noted))
+		sbx_edits_flush(edits);
+	if (edits->ledger != -1)
+		edits->noted[edits->noted_count++] = key_of(dir, name);
 }
 
 struct sbx_incoming

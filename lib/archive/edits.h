@@ -17,6 +17,8 @@ struct sbx_edits {
 	int ledger;
 	uint64_t *known; /* a hash table of its first known_bytes, which the caller frees */
 	off_t known_bytes;
+	uint64_t noted[512]; /* not yet in the ledger */
+	size_t noted_count;
 };
 
 struct sbx_incoming {
@@ -34,5 +36,6 @@ int sbx_edits_look(struct sbx_edits *edits, int dir, const char *name, const str
     const char *shown, struct sbx_error *e);
 /* Fails if any was counted. */
 int sbx_edits_refuse(const struct sbx_edits *edits, struct sbx_error *e);
-/* Adds a file that this copy has made to the ledger. */
-void sbx_edits_note(const struct sbx_edits *edits, int dir, const char *name);
+/* Notes a file that this copy has made. The notes must be flushed before another copy can see the file. */
+void sbx_edits_note(struct sbx_edits *edits, int dir, const char *name);
+void sbx_edits_flush(struct sbx_edits *edits);

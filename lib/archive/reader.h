@@ -48,6 +48,7 @@ struct sbx_tar_reader {
 	struct archive *archive;
 	struct sbx_confined child;
 	FILE *events;
+	char buffer[64 << 10]; /* of that stream */
 	char *shared;
 	struct sbx_buf payload, texts;
 };

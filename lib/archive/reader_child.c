@@ -100,11 +100,10 @@ send_data(struct sbx_tar_reader *r, struct sbx_error *e)
 static int
 decode(void *arg, struct sbx_error *e)
 {
-	static char buffer[64 << 10];
 	struct sbx_tar_reader *r = arg;
 	int more;
 
-	setvbuf(r->events, buffer, _IOFBF, sizeof(buffer));
+	setvbuf(r->events, r->buffer, _IOFBF, sizeof(r->buffer));
 	r->read = ask_for_input;
 	r->arg = r;
 	while ((more = sbx_decoder_next(r, e)) != -1) {
@@ -138,6 +137,7 @@ start_child(struct sbx_tar_reader *r, struct sbx_error *e)
 	    e);
 	fclose(r->events);
 	r->events = sbx_must(fdopen(ends[0], "r"));
+	setvbuf(r->events, r->buffer, _IOFBF, sizeof(r->buffer));
 	return result;
 }
 

@@ -226,7 +226,6 @@ unpacker_commit_leaf(struct unpacker *u)
 		return 0;
 	if (sbx_edits_refuse(&u->edits, u->e) == -1)
 		return -1;
-	/* Another copy must know it as soon as it can see it. */
 	if (!leaf->linked)
 		sbx_edits_note(&u->edits, leaf->dir, staged ? leaf->name.data : leaf->draft.name);
 

@@ -53,6 +53,8 @@ unpacker_completes_repository(const struct unpacker *u, int dir, const char *nam
 int
 unpacker_publish(struct unpacker *u, struct sbx_draft *draft, const char *name)
 {
+	/* Another copy must know a file as soon as it can see it. */
+	sbx_edits_flush(&u->edits);
 	if (!unpacker_completes_repository(u, draft->dir, name)) {
 		if (sbx_draft_commit(draft, name, u->shown.data, u->e) == -1)
 			return -1;

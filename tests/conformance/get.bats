@@ -131,6 +131,14 @@ state_of() { find "$1" -printf '%p %y %s %T@ %C@\n' | sort; }
 	[ "$(cat tree/after)" = mine ]
 }
 
+@test "every file of a tree that get has made counts as delivered" {
+	inside 'mkdir tree; cd tree; seq 600 | xargs touch'
+	sbx-fs get -s "$id" tree .
+	inside 'cd tree; echo older >1; touch -d "2001-01-01 00:00" *'
+	sbx-fs get -s "$id" tree .
+	[ "$(cat tree/1)" = older ]
+}
+
 @test "get undoes no chmod, and no copy that keeps an old time" {
 	mkdir tree
 	echo older >older
