@@ -73,6 +73,13 @@ bundle() {
 
 BUBBLEWRAP='bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev true'
 
+# against_runtime PROGRAM TARGET
+against_runtime() {
+	bundle once true
+	race 5 20 -N --prepare 'sleep 0.01' 'sbx-run -p ns -- true' "$1 --root $1 run --bundle once sbx-bench-once"
+	row 'sbx-run -- true' "$(median 0)" "$1 run" "$(median 1)" "$2"
+}
+
 # The pause before each run lets the clean-up after the last one end. In the row of 300 that counts.
 bench_start() {
 	race 10 30 -N --prepare 'sleep 0.01' 'sbx-run -p ns -- true' "$BUBBLEWRAP"
@@ -85,18 +92,14 @@ bench_start() {
 	row 'sbx-run --pool' "$(median 0)" bwrap "$(median 1)" 0.5
 	sbx-pool drain bench >/dev/null
 	[ "$(id -u)" = 0 ] || return 0
-	bundle once true
-	race 5 20 -N --prepare 'sleep 0.01' 'sbx-run -p ns -- true' 'runc --root runc run --bundle once sbx-bench-once'
-	row 'sbx-run -- true' "$(median 0)" 'runc run' "$(median 1)" 0.4
+	against_runtime runc 0.4
 	# crun refuses a host with both versions of cgroups, so it sees only the first.
 	# shellcheck disable=SC2016 # for that shell
 	unshare --mount sh -c 'umount /sys/fs/cgroup/unified 2>/dev/null; exec "$0" "$1" crun' "$root/tests/bench/run.sh" "$build"
 }
 
 bench_crun() {
-	bundle once true
-	race 5 20 -N --prepare 'sleep 0.01' 'sbx-run -p ns -- true' 'crun --root crun run --bundle once sbx-bench-once'
-	row 'sbx-run -- true' "$(median 0)" 'crun run' "$(median 1)" 0.5
+	against_runtime crun 0.5
 }
 
 # The same as an account with neither subordinate ids nor cgroups, from a copy that it can read.
