@@ -2,7 +2,7 @@
 # suites.sh BUILD [PART[:SUITE]...] runs test suites against a finished build, and ends with a count.
 #
 #   short        unit, and the conformance and host suites of self; this is the default
-#   all          every part
+#   all          every part, and every round of the property tests
 #   unit         the C tests
 #   self         the conformance, host, gateway and browser suites, as the caller
 #   auto         the everyday programs on what "auto" takes; the next two run them that way as well
@@ -31,6 +31,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 build=$(cd "$1" && pwd)
 shift
 [ $# -gt 0 ] || set -- short
+case " $* " in *" all "*) export SBX_TEST_ALL_ROUNDS=1 ;; esac
 
 # The web platform's URL tests are not part of this tree.
 export SBX_TEST_WPT="${SBX_TEST_WPT:-$root/../shared/data/wpt-url}"

@@ -190,7 +190,7 @@ random_archives_stay_inside(void)
 		"../own", "../..", "a/a/..", "top/a", "top/b", "top/a/b" };
 	int accepted = 0;
 
-	for (int i = 0; i < 1000; i++) {
+	for (int i = 0; i < rounds(6000, 1000); i++) {
 		struct member members[5] = { { 'd', "top", NULL } };
 		struct sbx_error e;
 
@@ -210,7 +210,7 @@ random_archives_stay_inside(void)
 			check_arena();
 		}
 	}
-	CHECK(accepted > 160, NULL);
+	CHECK(accepted > rounds(1000, 160), NULL);
 	spares_edits = false;
 	leave();
 }
@@ -290,7 +290,7 @@ no_copies_add_up_to_a_repository(void)
 		"top/config" };
 	int skipped = 0;
 
-	for (int i = 0; i < 150; i++) {
+	for (int i = 0; i < rounds(500, 150); i++) {
 		reset(i % 2);
 		for (int round = 0; round < 3; round++) {
 			struct member members[4] = { { 'd', "top", NULL } };
@@ -305,7 +305,7 @@ no_copies_add_up_to_a_repository(void)
 			    NULL);
 		}
 	}
-	CHECK(skipped > 30, NULL);
+	CHECK(skipped > rounds(100, 30), NULL);
 	leave();
 }
 

@@ -128,7 +128,7 @@ stack_layers(void *arena, struct sbx_error *e)
 		return -1;
 
 	SBX_AUTOFREE char *before = sbx_must(strdup(survey()));
-	for (int i = 0; i < 300 && check_failures == 0; i++) {
+	for (int i = 0; i < rounds(1000, 300) && check_failures == 0; i++) {
 		SBX_AUTOROOTFS struct sbx_rootfs r = SBX_NO_ROOTFS;
 
 		if (sbx_rootfs_begin(&r, AT_FDCWD, "tree", 1 << 20, e) == -1)
@@ -141,7 +141,7 @@ stack_layers(void *arena, struct sbx_error *e)
 		if (sbx_remove_tree(AT_FDCWD, "tree", 0, e) == -1)
 			return -1;
 	}
-	CHECK(accepted > 300 && refused > 120, NULL);
+	CHECK(accepted > rounds(1000, 300) && refused > rounds(400, 120), NULL);
 	return check_failures == 0 ? 0 : sbx_refuse(e, SBX_INTERNAL, "see above");
 }
 

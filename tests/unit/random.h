@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/buf.h"
@@ -23,6 +24,13 @@ static inline size_t
 below(size_t n)
 {
 	return n > 0 ? (size_t)(random_bits() % n) : 0;
+}
+
+/* For a test whose rounds are slow: all of them under "make check-all", and otherwise fewer. */
+static inline int
+rounds(int all, int fewer)
+{
+	return getenv("SBX_TEST_ALL_ROUNDS") != NULL ? all : fewer;
 }
 
 static inline void
