@@ -42,7 +42,7 @@ BASE_LIBS = -ljson-c -lnettle -lunistring -lc -lbsd -lmd
 SHARED = -pie -Wl,--as-needed -larchive -lz -lcrypto -lmicrohttpd -licuuc -lcares -lwslay $(BASE_LIBS)
 STATIC = -static-pie $(BASE_LIBS)
 # These run for each sandbox and each command, and loading libraries would cost more than their work.
-STATIC_TOOLS = $(if $(SANITIZE)$(filter no,$(ENABLE_STATIC)),,sbx-boot sbx-exec sbx-pool)
+STATIC_TOOLS = $(if $(SANITIZE)$(filter no,$(ENABLE_STATIC)),,fc-snap sbx-boot sbx-exec sbx-pool)
 
 objects = $(patsubst %.c,$(B)/obj/%.o,$(1))
 LIB_SOURCES = $(wildcard lib/*/*.c)

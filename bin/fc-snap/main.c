@@ -1,4 +1,5 @@
 /* fc-snap: snapshots, for every provider. */
+#include <stdio.h>
 #include <string.h>
 
 #include "base/progress.h"
@@ -7,7 +8,7 @@
 #include "cli/named.h"
 #include "cli/stage.h"
 #include "fc-snap/save.h"
-#include "fc-snap/transfer.h"
+#include "image/chore.h"
 #include "record/record.h"
 #include "snap.h"
 
@@ -93,28 +94,19 @@ remove_one(const char *name, void *arg, struct sbx_error *e)
 	return sbx_snapshot_remove(name, e) == 0 ? sbx_named_state(name, "removed") : NULL;
 }
 
-static json_object *
-import(const char *name, void *arg, struct sbx_error *e)
-{
-	const struct options *o = arg;
-	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
-
-	if (sbx_name_check(name, e) == -1 || sbx_snapshot_draft(&s, e) == -1 ||
-	    sbx_snapshot_import(&s, STDIN_FILENO, o->max_size, e) == -1 ||
-	    sbx_snapshot_publish(&s, name, e) == -1)
-		return NULL;
-	return sbx_snapshot_describe(name, e);
-}
-
+/* This program is static and so must not hold libarchive. Export and import go on in sbx-image. */
 static int
-export_one(const char *name)
+transfer(const char *verb, const struct options *o)
 {
-	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
+	char path[PATH_MAX], size[24];
+	char *argv[] = { program_invocation_short_name, SBX_TRANSFER_OPTION, (char *)verb, (char *)o->name,
+		size, (char *)o->cli.output, NULL };
 	struct sbx_error e;
 
-	if (sbx_snapshot_open(&s, name, &e) == 0 && sbx_snapshot_export(&s, STDOUT_FILENO, &e) == 0)
-		return SBX_EXIT_OK;
-	return sbx_cli_fail_output(&e);
+	snprintf(size, sizeof(size), "%lld", (long long)o->max_size);
+	if (sbx_find_sibling("sbx-image", path, &e) == 0 && execv(path, argv) == -1)
+		sbx_error_sys(&e, errno, "run %s", path);
+	return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 }
 
 static const struct verb {
@@ -128,7 +120,7 @@ static const struct verb {
 	{ "verify", "", 0, INT32_MAX, verify, -1 },
 	{ "remove", "", 1, INT32_MAX, remove_one, -1 },
 	{ "export", "", 1, 1, NULL, STDOUT_FILENO },
-	{ "import", "M", 1, 1, import, STDIN_FILENO },
+	{ "import", "M", 1, 1, NULL, STDIN_FILENO },
 };
 
 static const struct verb *
@@ -188,12 +180,12 @@ main(int argc, char *argv[])
 	sbx_cli_check(&o.cli);
 	if (verb == NULL)
 		return SBX_EXIT_USAGE;
-	sbx_progress_start();
 	o.name = argv[optind + 1];
+	if (verb->archive != -1)
+		return transfer(verb->name, &o);
+	sbx_progress_start();
 	o.cli.columns = verb->action == list ? columns : NULL;
 	if (verb->action != NULL)
 		return sbx_named_run(&o.cli, argv + optind + 1, "snapshots", verb->action, &o);
-	return verb->archive != -1 ?
-	    export_one(o.name) :
-	    sbx_stage_run(&o.cli, &(struct sbx_stage){ save, &o, results, .ids = NULL });
+	return sbx_stage_run(&o.cli, &(struct sbx_stage){ save, &o, results, .ids = NULL });
 }

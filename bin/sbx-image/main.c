@@ -10,6 +10,7 @@
 #include "record/record.h"
 #include "sbx-image/chores.h"
 #include "sbx-image/import.h"
+#include "sbx-image/transfer.h"
 
 static const struct option long_options[] = {
 	{ "check", no_argument, NULL, 'C' },
@@ -116,6 +117,8 @@ main(int argc, char *argv[])
 
 	if (argc > 2 && strcmp(argv[1], SBX_CHORE_OPTION) == 0)
 		return sbx_chore_main(argv + 2);
+	if (argc > 4 && strcmp(argv[1], SBX_TRANSFER_OPTION) == 0)
+		return sbx_transfer_main(argv + 2);
 	for (int ch; (ch = sbx_cli_next(&cli, argc, argv)) != -1;) {
 		if (ch == 'M')
 			modules = optarg;

@@ -24,3 +24,7 @@
 /* Runs one with two words, which may be NULL, and with input and output as its stdin and stdout. */
 int sbx_chore(const char *name, const char *first, const char *second, int input, int output,
     struct sbx_error *e);
+
+/* fc-snap becomes sbx-image with this, "export" or "import", a name, the size limit, and any output fields.
+ */
+#define SBX_TRANSFER_OPTION "--transfer"

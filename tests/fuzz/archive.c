@@ -2,8 +2,8 @@
 #include <ftw.h>
 
 #include "archive/archive.h"
-#include "fc-snap/transfer.h"
 #include "fuzz.h"
+#include "sbx-image/transfer.h"
 #include "wire/frame.h"
 
 enum { MAX_BYTES = 1 << 20 };

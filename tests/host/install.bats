@@ -93,7 +93,7 @@ static_programs() {
 }
 
 @test "only the agent and the start path are static" {
-	expected='sbx-agent sbx-boot sbx-exec sbx-pool'
+	expected='fc-snap sbx-agent sbx-boot sbx-exec sbx-pool'
 	! grep -qx 'ENABLE_STATIC = no' "$ROOT/build/config.mk" || expected=sbx-agent
 	[ "$(static_programs | xargs)" = "$expected" ]
 }

@@ -3,7 +3,7 @@
 
 #include "archive/reader.h"
 #include "base/io.h"
-#include "fc-snap/transfer.h"
+#include "sbx-image/transfer.h"
 
 enum { MAX_BYTES = 4 << 20 };
 

@@ -1,7 +1,10 @@
-/* Snapshots as archives. */
+/* Snapshots as archives, for fc-snap(1). */
 #pragma once
 
 #include "snapshot/snapshot.h"
+
+/* Takes the three or four words after SBX_TRANSFER_OPTION, and returns the exit status. */
+int sbx_transfer_main(char *words[]);
 
 int sbx_snapshot_export(const struct sbx_snapshot *s, int fd, struct sbx_error *e);
 /* Fills and seals a draft. */

@@ -1,8 +1,13 @@
-#include "fc-snap/transfer.h"
+#include "sbx-image/transfer.h"
+
+#include <bsd/stdlib.h>
+#include <string.h>
 
 #include "archive/archive.h"
 #include "base/io.h"
 #include "base/progress.h"
+#include "cli/cli.h"
+#include "cli/named.h"
 #include "spec/spec.h"
 #include "state/home.h"
 
@@ -94,4 +99,39 @@ sbx_snapshot_import(struct sbx_snapshot *s, int fd, int64_t max_bytes, struct sb
 		-1)
 		return -1;
 	return sbx_snapshot_seal(s, SBX_SEAL_HASH | SBX_SEAL_SYNC, e);
+}
+
+static int
+export_one(const char *name)
+{
+	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
+	struct sbx_error e;
+
+	if (sbx_snapshot_open(&s, name, &e) == 0 && sbx_snapshot_export(&s, STDOUT_FILENO, &e) == 0)
+		return SBX_EXIT_OK;
+	return sbx_cli_fail_output(&e);
+}
+
+static json_object *
+import(const char *name, void *max_bytes, struct sbx_error *e)
+{
+	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
+
+	if (sbx_name_check(name, e) == -1 || sbx_snapshot_draft(&s, e) == -1 ||
+	    sbx_snapshot_import(&s, STDIN_FILENO, *(int64_t *)max_bytes, e) == -1 ||
+	    sbx_snapshot_publish(&s, name, e) == -1)
+		return NULL;
+	return sbx_snapshot_describe(name, e);
+}
+
+int
+sbx_transfer_main(char *words[])
+{
+	int64_t max_bytes = strtonum(words[2], 0, INT64_MAX, NULL);
+
+	sbx_progress_start();
+	if (strcmp(words[0], "export") == 0)
+		return export_one(words[1]);
+	return sbx_named_run(&(struct sbx_cli){ .output = words[3] }, (char *[]){ words[1], NULL },
+	    "snapshots", import, &max_bytes);
 }
