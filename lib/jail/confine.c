@@ -118,14 +118,6 @@ sbx_confine_finish(struct sbx_confined *c, struct sbx_error *e)
 }
 
 int
-sbx_confine_run(const struct sbx_confine_plan *plan, struct sbx_error *e)
-{
-	struct sbx_confined c;
-
-	return sbx_confine_start(&c, plan, e) == 0 ? sbx_confine_finish(&c, e) : -1;
-}
-
-int
 sbx_confine_error(struct sbx_error *e, const struct sbx_error *told)
 {
 	sbx_error_set(e, (unsigned)told->code <= SBX_CANCELLED ? told->code : SBX_INTERNAL, "%.*s",

@@ -43,8 +43,6 @@ int sbx_confine_start(struct sbx_confined *c, const struct sbx_confine_plan *pla
 int sbx_confine_finish(struct sbx_confined *c, struct sbx_error *e);
 /* Ends it without waiting for a result. Does nothing if it is zeroed or finished. */
 void sbx_confine_cancel(struct sbx_confined *c);
-/* Starts and finishes. */
-int sbx_confine_run(const struct sbx_confine_plan *plan, struct sbx_error *e);
 
 /* Sets e from an error that a confined process sent, which may hold any bytes. Returns -1. */
 int sbx_confine_error(struct sbx_error *e, const struct sbx_error *told);

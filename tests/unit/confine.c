@@ -16,10 +16,17 @@ static char dir[] = "/tmp/confine-XXXXXX", made[64];
 static struct sbx_error error;
 
 static int
+run_plan(const struct sbx_confine_plan *plan, struct sbx_error *e)
+{
+	struct sbx_confined c;
+
+	return sbx_confine_start(&c, plan, e) == 0 ? sbx_confine_finish(&c, e) : -1;
+}
+
+static int
 confined(int (*run)(void *, struct sbx_error *), void *arg)
 {
-	return sbx_confine_run(&(struct sbx_confine_plan){ .name = "the test", .run = run, .arg = arg },
-	    &error);
+	return run_plan(&(struct sbx_confine_plan){ .name = "the test", .run = run, .arg = arg }, &error);
 }
 
 /* Anyone may write there, so that only the filter stands in the way. */
@@ -114,7 +121,7 @@ it_has_only_what_it_is_given(void)
 		.result_size = sizeof(said) };
 
 	/* The second is for its report. */
-	CHECK(sbx_confine_run(&plan, &error) == 2, error.msg);
+	CHECK(run_plan(&plan, &error) == 2, error.msg);
 	CHECK(strcmp(said, "none") == 0, said);
 }
 
