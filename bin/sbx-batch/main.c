@@ -158,11 +158,9 @@ check_defaults(struct batch *b, enum sbx_job_step step, const char *tool, const 
 static void
 check_cluster_options(struct batch *b)
 {
-	const char *seed = getenv("SBX_SEED");
-
 	if (!b->slurm && (b->sbatch.len > 0 || b->shared != NULL || b->node_home != NULL || b->tasks != 0))
 		sbx_cli_reject(&b->cli, "--sbatch, --shared, --node-home and --tasks need --slurm");
-	if (b->slurm && seed != NULL && seed[0] != '\0')
+	if (b->slurm && sbx_setting("SBX_SEED") != NULL)
 		sbx_cli_reject(&b->cli, "Slurm would store SBX_SEED with the job: use SBX_SEED_FILE instead");
 	if (b->tasks == 0)
 		b->tasks = MAX_TASKS;

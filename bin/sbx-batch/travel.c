@@ -91,8 +91,8 @@ sbx_travel_receive(int dir, const char *name, const char *version, struct sbx_sn
 		return 0;
 
 	/* The first task to get here imports, and the others wait for it. */
-	SBX_AUTOCLOSE int turn = sbx_home_open("batch", e);
-	if (turn == -1 || sbx_lock(turn, LOCK_EX, e) == -1)
+	SBX_AUTOCLOSE int turn = sbx_home_lock("batch", e);
+	if (turn == -1)
 		return -1;
 	if (opens(s, copy, NULL))
 		return 0;

@@ -287,8 +287,7 @@ sbx_kernel_import(const char *source, const char *modules, struct sbx_error *e)
 	struct sbx_error ignored;
 
 	if (sbx_vm_supported(e) == -1 || (source == NULL && newest_on_host(&found, e) == -1) ||
-	    (kernels = sbx_home_open("kernels", e)) == -1 || sbx_lock(kernels, LOCK_EX, e) == -1 ||
-	    sbx_remove_tree(kernels, ".new", 0, e) == -1 ||
+	    (kernels = sbx_home_lock("kernels", e)) == -1 || sbx_remove_tree(kernels, ".new", 0, e) == -1 ||
 	    (im.dir = sbx_private_dir(kernels, ".new", 0, e)) == -1)
 		return NULL;
 	im.source = source != NULL ? source : found.data;

@@ -133,7 +133,7 @@ sbx_notes_write(const struct sbx_notes *n, const struct sbx_visit *file, FILE *o
 	if (note == NULL)
 		return -1;
 	if (S_ISDIR(file->st.st_mode) &&
-	    sbx_note_value(sbx_json_get(sbx_json_get(note, "xattrs"), SBX_ACL_DEFAULT), &acl)) {
+	    sbx_json_as_base64(sbx_json_get(sbx_json_get(note, "xattrs"), SBX_ACL_DEFAULT), &acl)) {
 		SBX_AUTOCLOSE int fd = openat(file->dir, file->name, SBX_O_FILE);
 
 		if (fsetxattr(fd, SBX_ACL_DEFAULT, acl.data, acl.len, 0) == -1 && errno != EINVAL &&
@@ -182,7 +182,7 @@ sbx_note_restore(const char *text, struct sbx_attrs *attrs)
 	SBX_JSON_EACH(sbx_json_get(note, "xattrs"), it) {
 		SBX_AUTOBUF struct sbx_buf value = { 0 };
 
-		if (sbx_note_value(it.val, &value))
+		if (sbx_json_as_base64(it.val, &value))
 			sbx_xattr_add(attrs, it.key, value.data, value.len);
 	}
 }

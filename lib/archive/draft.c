@@ -61,9 +61,9 @@ sbx_draft_discard(struct sbx_draft *d)
 const char *
 sbx_temp_dir(void)
 {
-	const char *given = getenv("TMPDIR");
+	const char *given = sbx_setting("TMPDIR");
 
-	return given != NULL && given[0] != '\0' ? given : "/var/tmp";
+	return given != NULL ? given : "/var/tmp";
 }
 
 void

@@ -124,6 +124,14 @@ sbx_after(const char *s, const char *prefix)
 	return strncmp(s, prefix, len) == 0 ? s + len : NULL;
 }
 
+const char *
+sbx_setting(const char *name)
+{
+	const char *value = getenv(name);
+
+	return value != NULL && value[0] != '\0' ? value : NULL;
+}
+
 int
 sbx_format(char *dst, size_t size, struct sbx_error *e, const char *fmt, ...)
 {

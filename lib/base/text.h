@@ -32,6 +32,9 @@ bool sbx_base64_decode(struct sbx_buf *out, const char *s, size_t len);
 /* What follows prefix in s, or NULL if s starts otherwise. */
 const char *sbx_after(const char *s, const char *prefix);
 
+/* The value of a variable of the environment, or NULL if it is unset or empty. */
+const char *sbx_setting(const char *name);
+
 /* snprintf that treats truncation as an error. */
 int sbx_format(char *dst, size_t size, struct sbx_error *e, const char *fmt, ...) SBX_PRINTF(4, 5);
 

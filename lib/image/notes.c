@@ -4,15 +4,6 @@
 #include <string.h>
 
 #include "base/io.h"
-#include "base/text.h"
-
-bool
-sbx_note_value(json_object *encoded, struct sbx_buf *out)
-{
-	const char *text = sbx_json_as_str(encoded);
-
-	return text != NULL && sbx_base64_decode(out, text, strlen(text));
-}
 
 int
 sbx_notes_each(int variant, sbx_note_reader *fn, void *arg, struct sbx_error *e)

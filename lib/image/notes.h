@@ -11,5 +11,3 @@
 typedef int sbx_note_reader(void *arg, const char *path, json_object *note, struct sbx_error *e);
 /* Reads the notes of a variant, if it has any. */
 int sbx_notes_each(int variant, sbx_note_reader *fn, void *arg, struct sbx_error *e);
-/* Adds the value of one of a note's "xattrs" to out. */
-bool sbx_note_value(json_object *encoded, struct sbx_buf *out);

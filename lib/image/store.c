@@ -12,15 +12,6 @@
 
 static const struct sbx_versions images = { "images", SBX_IMAGE_FILE };
 
-/* Names change one at a time. */
-static int
-lock_names(struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int names = sbx_home_open("images", e);
-
-	return names != -1 && sbx_lock(names, LOCK_EX, e) == 0 ? sbx_take_fd(&names) : -1;
-}
-
 void
 sbx_version_close(struct sbx_version *v)
 {
@@ -110,7 +101,8 @@ sbx_version_publish(struct sbx_version *v, const char *name, struct sbx_error *e
 	if (syncfs(v->dir) == -1)
 		return sbx_fail(e, errno, "write image %s", name);
 
-	SBX_AUTOCLOSE int names = lock_names(e);
+	/* Names change one at a time. */
+	SBX_AUTOCLOSE int names = sbx_home_lock("images", e);
 	if (names == -1)
 		return -1;
 	snprintf(target, sizeof(target), SBX_IMAGE_STORE "/%s", v->id);
@@ -126,7 +118,7 @@ int
 sbx_version_unname(const char *name, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int store = sbx_version_check(name, e) == 0 ? sbx_versions_open(&images, e) : -1;
-	SBX_AUTOCLOSE int names = store == -1 ? -1 : lock_names(e);
+	SBX_AUTOCLOSE int names = store == -1 ? -1 : sbx_home_lock("images", e);
 	char id[SBX_NAME_SIZE];
 
 	if (names == -1 || sbx_image_resolve(name, id, e) == -1 ||

@@ -156,10 +156,10 @@ find_v2_parent(const char *own, char parent[PATH_MAX])
 static int
 chosen_v2_parent(char parent[PATH_MAX], struct sbx_error *e)
 {
-	const char *chosen = getenv("SBX_CGROUP");
+	const char *chosen = sbx_setting("SBX_CGROUP");
 	struct statfs fs;
 
-	if (chosen == NULL || chosen[0] == '\0')
+	if (chosen == NULL)
 		return 0;
 	if (chosen[0] != '/' || statfs(chosen, &fs) == -1 || fs.f_type != CGROUP2_SUPER_MAGIC ||
 	    access(chosen, W_OK) == -1)

@@ -267,8 +267,8 @@ sbx_json_bool(json_object *o, const char *key)
 	return json_object_is_type(value, json_type_boolean) && json_object_get_boolean(value);
 }
 
-static bool
-add_base64(struct sbx_buf *out, json_object *value)
+bool
+sbx_json_as_base64(json_object *value, struct sbx_buf *out)
 {
 	const char *text = sbx_json_as_str(value);
 
@@ -289,7 +289,7 @@ sbx_json_bytes(json_object *o, const char *key, struct sbx_buf *out, struct sbx_
 	}
 	if ((value = sbx_json_get(o, twin_of(key, twin))) == NULL)
 		return 0;
-	return add_base64(out, value) ? 1 : sbx_refuse(e, SBX_INVALID, "\"%s\" is not base64", twin);
+	return sbx_json_as_base64(value, out) ? 1 : sbx_refuse(e, SBX_INVALID, "\"%s\" is not base64", twin);
 }
 
 int
@@ -339,7 +339,7 @@ sbx_json_words(json_object *o, const char *key, struct sbx_list *out, struct sbx
 		json_object *item = json_object_array_get_idx(array, i);
 		const char *word = sbx_json_as_str(item);
 
-		if (word == NULL && add_base64(&bytes, sbx_json_get(item, "b64")) &&
+		if (word == NULL && sbx_json_as_base64(sbx_json_get(item, "b64"), &bytes) &&
 		    strlen(bytes.data) == bytes.len)
 			word = bytes.data;
 		if (word == NULL)

@@ -73,6 +73,8 @@ int64_t sbx_json_int(json_object *o, const char *key, int64_t otherwise);
 /* Any finite number, and otherwise 0. */
 double sbx_json_real(json_object *value);
 bool sbx_json_bool(json_object *o, const char *key);
+/* Decodes a string of base64 into out. Returns false for any other value. */
+bool sbx_json_as_base64(json_object *value, struct sbx_buf *out);
 /* Adds the bytes of key or of its _b64 twin to out. Returns 1, or 0 if absent, or -1. */
 int sbx_json_bytes(json_object *o, const char *key, struct sbx_buf *out, struct sbx_error *e);
 /* The same for what must be a C string, such as a path: absence and NUL are errors. */

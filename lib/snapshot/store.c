@@ -133,19 +133,11 @@ sbx_snapshot_open_draft(struct sbx_snapshot *s, const char *id, struct sbx_error
 }
 
 /* Names change one at a time. */
-static int
-lock_names(struct sbx_error *e)
-{
-	SBX_AUTOCLOSE int names = sbx_home_open("snapshots", e);
-
-	return names != -1 && sbx_lock(names, LOCK_EX, e) == 0 ? sbx_take_fd(&names) : -1;
-}
-
 int
 sbx_snapshot_publish(struct sbx_snapshot *s, const char *name, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int store = open_store(e);
-	SBX_AUTOCLOSE int names = store == -1 ? -1 : lock_names(e);
+	SBX_AUTOCLOSE int names = store == -1 ? -1 : sbx_home_lock("snapshots", e);
 	char former[SBX_NAME_SIZE];
 	struct sbx_error left_to_gc;
 
@@ -168,7 +160,7 @@ sbx_snapshot_remove(const char *name, struct sbx_error *e)
 {
 	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
 	SBX_AUTOCLOSE int store = open_store(e);
-	SBX_AUTOCLOSE int names = store == -1 ? -1 : lock_names(e);
+	SBX_AUTOCLOSE int names = store == -1 ? -1 : sbx_home_lock("snapshots", e);
 
 	if (names == -1)
 		return -1;

@@ -6,17 +6,10 @@
 
 #include "base/io.h"
 #include "base/passwd.h"
+#include "base/text.h"
 #include "json/check.h"
 
 static struct sbx_buf home;
-
-static const char *
-setting(const char *name, bool absolute)
-{
-	const char *value = getenv(name);
-
-	return value != NULL && value[0] != '\0' && (!absolute || value[0] == '/') ? value : NULL;
-}
 
 static void
 find_home(void)
@@ -25,16 +18,16 @@ find_home(void)
 	char cwd[PATH_MAX];
 	const char *dir;
 
-	if ((dir = setting("SBX_HOME", false)) != NULL) {
+	if ((dir = sbx_setting("SBX_HOME")) != NULL) {
 		if (dir[0] == '/')
 			sbx_buf_puts(&home, dir);
 		else if (getcwd(cwd, sizeof(cwd)) != NULL)
 			sbx_buf_printf(&home, "%s/%s", cwd, dir);
 	} else if (geteuid() == 0) {
 		sbx_buf_puts(&home, "/var/lib/sbx");
-	} else if ((dir = setting("XDG_STATE_HOME", true)) != NULL) {
+	} else if ((dir = getenv("XDG_STATE_HOME")) != NULL && dir[0] == '/') {
 		sbx_buf_printf(&home, "%s/sbx", dir);
-	} else if ((dir = setting("HOME", true)) != NULL) {
+	} else if ((dir = getenv("HOME")) != NULL && dir[0] == '/') {
 		sbx_buf_printf(&home, "%s/.local/state/sbx", dir);
 	} else if (sbx_passwd_find(NULL, geteuid(), &me)) {
 		sbx_buf_printf(&home, "%s/.local/state/sbx", me.home);
@@ -83,6 +76,14 @@ sbx_home_open(const char *name, struct sbx_error *e)
 	if (st.st_mode & 022)
 		return sbx_refuse(e, SBX_DENIED, "%s is writable by others: chmod 700 it", path);
 	return sbx_private_dir(fd, name, 0, e);
+}
+
+int
+sbx_home_lock(const char *name, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int dir = sbx_home_open(name, e);
+
+	return dir != -1 && sbx_lock(dir, LOCK_EX, e) == 0 ? sbx_take_fd(&dir) : -1;
 }
 
 bool

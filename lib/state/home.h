@@ -10,6 +10,8 @@
 const char *sbx_home_path(void);
 /* Opens a directory of the home, or with "." the home itself. Both are made on first use. */
 int sbx_home_open(const char *name, struct sbx_error *e);
+/* The same, and waits for an exclusive lock on it. */
+int sbx_home_lock(const char *name, struct sbx_error *e);
 /* For what must work on a full disk, where a directory cannot be made only to find it empty. */
 bool sbx_home_lacks(const char *path);
 /* Lists what such a directory holds, except for names that start with a dot. */

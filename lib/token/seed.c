@@ -19,14 +19,6 @@
 
 enum { SEED_LENGTH = 64 };
 
-static const char *
-setting(const char *name)
-{
-	const char *value = getenv(name);
-
-	return value != NULL && value[0] != '\0' ? value : NULL;
-}
-
 static bool
 parse(const char *text, size_t len, char seed[SBX_TOKEN_SIZE])
 {
@@ -85,7 +77,7 @@ read_managed(int secrets, char seed[SBX_TOKEN_SIZE], struct sbx_error *e)
 static int
 read_configured(struct sbx_seed *seed, struct sbx_error *e)
 {
-	const char *text = setting("SBX_SEED"), *path = setting("SBX_SEED_FILE");
+	const char *text = sbx_setting("SBX_SEED"), *path = sbx_setting("SBX_SEED_FILE");
 
 	seed->source = path != NULL ? "SBX_SEED_FILE" : "managed";
 	if (text != NULL)
@@ -268,9 +260,8 @@ sbx_seed_load(struct sbx_seed *seed, struct sbx_error *e)
 		 * would wait for every holder of the new seed, some of which wait for us further up
 		 * the pipe.
 		 */
-		SBX_AUTOCLOSE int home = sbx_home_open(".", e);
-		if (home == -1 || sbx_lock(home, LOCK_EX, e) == -1 ||
-		    (found = load_current(seed, configured, e)) == -1 ||
+		SBX_AUTOCLOSE int home = sbx_home_lock(".", e);
+		if (home == -1 || (found = load_current(seed, configured, e)) == -1 ||
 		    (found == 0 && first_use(seed, configured, e) == -1))
 			return -1;
 	}
@@ -328,7 +319,7 @@ sbx_given_token(json_object *record)
 	/* A token of the wrong type is a wrong token, not a missing one. */
 	if (sbx_json_get(record, "token") != NULL)
 		return token != NULL ? token : "";
-	return setting("SBX_TOKEN");
+	return sbx_setting("SBX_TOKEN");
 }
 
 int

@@ -162,8 +162,8 @@ collect(const char *id, bool even_damaged, struct sbx_error *e)
 		return -1;
 
 	/* Collectors take turns. */
-	SBX_AUTOCLOSE int turn = sbx_home_open("sandboxes", e);
-	if (turn == -1 || sbx_lock(turn, LOCK_EX, e) == -1)
+	SBX_AUTOCLOSE int turn = sbx_home_lock("sandboxes", e);
+	if (turn == -1)
 		return -1;
 
 	int dormant = sbx_sandbox_dormant(dir, e);

@@ -29,25 +29,17 @@ enum { MAX_ANSWER = 16 << 20, PATIENCE_S = 120, SLOW_PATIENCE_S = 3600 };
 static struct sbx_list environment;
 static char program[PATH_MAX];
 
-static const char *
-setting(const char *name)
-{
-	const char *value = getenv(name);
-
-	return value != NULL && value[0] != '\0' ? value : NULL;
-}
-
 static json_object *
 client_config(void)
 {
 	SBX_AUTOBUF struct sbx_buf path = { 0 }, text = { 0 };
 	struct sbx_error e;
 
-	if (setting("DOCKER_CONFIG") != NULL)
-		sbx_buf_printf(&path, "%s/config.json", setting("DOCKER_CONFIG"));
+	if (sbx_setting("DOCKER_CONFIG") != NULL)
+		sbx_buf_printf(&path, "%s/config.json", sbx_setting("DOCKER_CONFIG"));
 	else
 		sbx_buf_printf(&path, "%s/.docker/config.json",
-		    setting("HOME") != NULL ? setting("HOME") : "");
+		    sbx_setting("HOME") != NULL ? sbx_setting("HOME") : "");
 	return sbx_read_file(AT_FDCWD, path.data, MAX_ANSWER, &text, &e) == 0 ?
 	    sbx_json_parse(text.data, text.len, &e) :
 	    NULL;
@@ -70,7 +62,7 @@ note_environment(void)
 int
 sbx_engine_address(char address[SBX_ENGINE_ADDRESS_SIZE], struct sbx_error *e)
 {
-	const char *host = setting("DOCKER_HOST"), *context = setting("DOCKER_CONTEXT");
+	const char *host = sbx_setting("DOCKER_HOST"), *context = sbx_setting("DOCKER_CONTEXT");
 	SBX_AUTOPUT json_object *config = host == NULL && context == NULL ? client_config() : NULL;
 
 	if (context == NULL)

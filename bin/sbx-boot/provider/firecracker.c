@@ -22,9 +22,9 @@ static bool stopped;
 static int
 find(char path[PATH_MAX], struct sbx_error *e)
 {
-	const char *named = getenv("SBX_FIRECRACKER");
+	const char *named = sbx_setting("SBX_FIRECRACKER");
 
-	if (named == NULL || named[0] == '\0')
+	if (named == NULL)
 		return sbx_find_program("firecracker", path) ?
 		    0 :
 		    sbx_refuse(e, SBX_UNSUPPORTED,

@@ -16,20 +16,12 @@
 
 enum { NOTE_SIZE = 160 };
 
-static const char *
-named(void)
-{
-	const char *path = getenv("SBX_RUNSC");
-
-	return path != NULL && path[0] != '\0' ? path : NULL;
-}
-
 bool
 sbx_runsc_installed(void)
 {
 	char path[PATH_MAX];
 
-	return named() != NULL || sbx_find_program("runsc", path);
+	return sbx_setting("SBX_RUNSC") != NULL || sbx_find_program("runsc", path);
 }
 
 static void
@@ -98,13 +90,13 @@ int
 sbx_runsc_find(struct sbx_runsc *r, struct sbx_error *e)
 {
 	char found[PATH_MAX];
-	const char *path = named() != NULL ? named() : found;
+	const char *named = sbx_setting("SBX_RUNSC"), *path = named != NULL ? named : found;
 	struct stat st;
 
-	if (named() == NULL && !sbx_find_program("runsc", found))
+	if (named == NULL && !sbx_find_program("runsc", found))
 		return sbx_refuse(e, SBX_UNSUPPORTED, "runsc is not installed (Debian package runsc)");
 	if (realpath(path, r->program) == NULL || access(r->program, X_OK) == -1)
-		return sbx_refuse(e, SBX_UNSUPPORTED, "%s (%s): %s", named() != NULL ? "SBX_RUNSC" : "runsc",
+		return sbx_refuse(e, SBX_UNSUPPORTED, "%s (%s): %s", named != NULL ? "SBX_RUNSC" : "runsc",
 		    path, strerror(errno));
 	if (sbx_format(r->parts, sizeof(r->parts), e, "%.*s/" SBX_RUNSC_PARTS,
 		(int)(strrchr(r->program, '/') - r->program), r->program) == -1)

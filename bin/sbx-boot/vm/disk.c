@@ -93,7 +93,7 @@ apply_note(void *maker, const char *path, json_object *note, struct sbx_error *e
 	SBX_JSON_EACH(sbx_json_get(note, "xattrs"), it) {
 		SBX_AUTOBUF struct sbx_buf value = { 0 }, rest = { 0 };
 
-		sbx_note_value(it.val, &value);
+		sbx_json_as_base64(it.val, &value);
 		sbx_buf_printf(&rest, "%s ", it.key);
 		for (size_t i = 0; i < value.len; i++)
 			sbx_buf_printf(&rest, "\\x%02x", (unsigned char)value.data[i]);
