@@ -4,7 +4,7 @@ AC_CONFIG_SRCDIR([guest/agent.h])
 AC_PROG_CC
 
 AC_ARG_ENABLE([static], [AS_HELP_STRING([--disable-static],
-	[link sbx-boot, sbx-exec and sbx-pool to shared libraries too, so that only the agent is static])])
+	[link sbx-boot, sbx-exec, sbx-pool and fc-snap to shared libraries too, so that only the agent is static])])
 AC_SUBST([enable_static])
 
 # sbx_flag FLAG: adds a hardening flag if the compiler has it.
