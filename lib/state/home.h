@@ -12,6 +12,8 @@ const char *sbx_home_path(void);
 int sbx_home_open(const char *name, struct sbx_error *e);
 /* From here on they are not, so that a process that is ending does not bring back a home that was deleted. */
 void sbx_home_stop_making(void);
+/* The same, and waits for an exclusive lock on it. */
+int sbx_home_lock(const char *name, struct sbx_error *e);
 /* For what must work on a full disk, where a directory cannot be made only to find it empty. */
 bool sbx_home_lacks(const char *path);
 /* Lists what such a directory holds, except for names that start with a dot. */
