@@ -13,6 +13,8 @@ ln -s fd/1 /dev/stdout
 ln -s fd/2 /dev/stderr
 busybox ip link set lo up
 
+while sleep 15; do echo heartbeat; done >/dev/ttyS0 &
+
 mapfile -t command </command
 cd /sbx || exit
 "${command[@]}" </dev/null 2>&1 | cat >/dev/ttyS1

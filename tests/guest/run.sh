@@ -10,7 +10,8 @@ modules='virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_p
 	9pnet 9pnet_virtio 9p crc16 crc32c_generic mbcache jbd2 ext4 overlay loop irqbypass kvm rng-core ccp kvm-amd'
 
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
+emulator=''
+trap '[ -z "$emulator" ] || kill "$emulator"; rm -rf "$work"' EXIT
 trap 'exit 130' INT TERM HUP
 
 kernel=$("$tree/tests/support/kernel.sh" generic)
@@ -43,13 +44,31 @@ touch "$root/etc/subuid" "$root/etc/subgid"
 tar -C "$tree" --exclude ./tmp --exclude './sdk/node*' -cf - . | tar -C "$root/sbx" -xf -
 chmod 755 "$root" "$root/sbx"
 printf '%s\n' "$@" >"$root/command"
-mke2fs -q -t ext4 -d "$root" "$work/disk" 8G >/dev/null
 
-# The first serial port is the kernel's console, and the second carries the output.
-timeout --foreground 3600 qemu-system-x86_64 -accel tcg -M q35 -cpu max,-erms,-fsrm -smp "${SBX_TEST_GUEST_CPUS:-2}" -m 4096 \
-	-nodefaults -display none -no-reboot -kernel "$kernel" -initrd "$work/initrd" \
-	-append 'console=ttyS0 panic=-1 quiet mitigations=off cryptomgr.notests' -serial "file:$work/console" -serial stdio \
-	-drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
-	-virtfs local,path=/usr,mount_tag=usr,security_model=none,readonly=on,multidevs=remap </dev/null | sed -u 's,\r$,,'
+# The first serial port is the kernel's console, and the second carries the output. Fails if the emulator has frozen,
+# as it now and then does under nested virtualisation: the guest then no longer writes its heartbeat.
+run_guest() {
+	rm -f "$work/disk"
+	mke2fs -q -t ext4 -d "$root" "$work/disk" 8G >/dev/null || exit
+	: >"$work/console"
+	timeout 3600 qemu-system-x86_64 -accel tcg -M q35 -cpu max,-erms,-fsrm -smp "${SBX_TEST_GUEST_CPUS:-2}" -m 4096 \
+		-nodefaults -display none -no-reboot -kernel "$kernel" -initrd "$work/initrd" \
+		-append 'console=ttyS0 panic=-1 quiet mitigations=off cryptomgr.notests' \
+		-serial "file:$work/console" -serial "file:$work/output" -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \
+		-virtfs local,path=/usr,mount_tag=usr,security_model=none,readonly=on,multidevs=remap </dev/null &
+	emulator=$! frozen=0
+	while kill -0 "$emulator" 2>/dev/null; do
+		[ -n "$(find "$work/console" -mmin -2)" ] || { frozen=1 && kill "$emulator"; }
+		sleep 0.5
+	done
+	emulator=''
+	return "$frozen"
+}
 
-grep -q '^guest status 0' "$work/console" || { sed "/Kernel panic/q" "$work/console" | tail -n 30 | sed 's/^/# /' && exit 1; }
+for _ in 1 2 3; do
+	run_guest && break
+	echo "# the emulator froze after $(grep -c '^ok' "$work/output") tests had passed"
+	! grep -q '^not ok' "$work/output" || break
+done
+sed 's,\r$,,' "$work/output"
+grep -q '^guest status 0' "$work/console" || { sed '/^heartbeat/d; /Kernel panic/q' "$work/console" | tail -n 30 | sed 's/^/# /' && exit 1; }

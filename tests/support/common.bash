@@ -257,8 +257,12 @@ stored_snapshots() {
 
 # nothing_leaks: there is no sandbox but those listed, and no snapshot but those with names.
 nothing_leaks() {
-	[ "$(ls "$SBX_HOME/sandboxes")" = "$({ sbx-ls -o id && sbx-ls --state pooled -o id; } | sort)" ] &&
-		[ "$(stored_snapshots)" = "$(fc-snap list -o version | sort)" ]
+	# shellcheck disable=SC2317 # for eventually, as the keeper of an sbx-run cleans up after it has answered
+	all_is_listed() {
+		[ "$(ls "$SBX_HOME/sandboxes")" = "$({ sbx-ls -o id && sbx-ls --state pooled -o id; } | sort)" ] &&
+			[ "$(stored_snapshots)" = "$(fc-snap list -o version | sort)" ]
+	}
+	eventually all_is_listed
 }
 
 # Only a kill may leave anything to gc.
