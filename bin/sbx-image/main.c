@@ -69,9 +69,11 @@ list(struct sbx_cli *cli, char *names[])
 	struct sbx_error e;
 
 	cli->columns = columns;
-	if (names[0] == NULL && sbx_image_names(&all, &e) == -1)
+	if (names[0] != NULL)
+		return sbx_named_run(cli, names, NULL, describe, NULL);
+	if (sbx_image_names(&all, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
-	return sbx_named_run(cli, names[0] != NULL ? names : all.items, "images", describe, NULL);
+	return sbx_named_run_listed(cli, all.items, describe, NULL);
 }
 
 static int

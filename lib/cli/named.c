@@ -15,19 +15,14 @@ sbx_named_state(const char *name, const char *state)
 	return record;
 }
 
-int
-sbx_named_run(const struct sbx_cli *cli, char *const names[], const char *directory, sbx_named_action *action,
-    void *arg)
+static int
+run_each(const struct sbx_cli *cli, char *const names[], bool named, sbx_named_action *action, void *arg)
 {
-	SBX_AUTOLIST struct sbx_list all = { 0 };
 	struct sbx_table table = { .columns = cli->columns, .fields = cli->output };
-	bool named = names[0] != NULL;
 	int status = SBX_EXIT_OK;
 	struct sbx_error e;
 
-	if (!named && sbx_home_names(directory, &all, &e) == -1)
-		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
-	for (char *const *name = named ? names : all.items; name != NULL && *name != NULL; name++) {
+	for (char *const *name = names; name != NULL && *name != NULL; name++) {
 		SBX_AUTOPUT json_object *record = action(*name, arg, &e);
 
 		if (record == NULL && !named && e.code == SBX_NOT_FOUND)
@@ -40,4 +35,24 @@ sbx_named_run(const struct sbx_cli *cli, char *const names[], const char *direct
 			return sbx_cli_fail_output(&e);
 	}
 	return sbx_table_end(&table, 0, &e) == 0 ? status : sbx_cli_fail_output(&e);
+}
+
+int
+sbx_named_run_listed(const struct sbx_cli *cli, char *const names[], sbx_named_action *action, void *arg)
+{
+	return run_each(cli, names, false, action, arg);
+}
+
+int
+sbx_named_run(const struct sbx_cli *cli, char *const names[], const char *directory, sbx_named_action *action,
+    void *arg)
+{
+	SBX_AUTOLIST struct sbx_list all = { 0 };
+	struct sbx_error e;
+
+	if (names[0] != NULL)
+		return run_each(cli, names, true, action, arg);
+	if (sbx_home_names(directory, &all, &e) == -1)
+		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
+	return sbx_named_run_listed(cli, all.items, action, arg);
 }

@@ -219,3 +219,18 @@ disk_says() { PATH=$PATH:/usr/sbin:/sbin debugfs -R "$1" disk 2>/dev/null | tr -
 		'{ cat root.tar; until read -rt 0.05; do head -c 512 /dev/zero; done; } | sbx-image import app - -o kind'
 	[[ $output == *$'\rsbx-image: 0.'?$' MiB\e[K'*$'\r\e[Ktarball'* ]]
 }
+
+@test "list passes over an image that is removed meanwhile" {
+	images tar layer.tar 'f file'
+	for name in first second; do sbx-image import $name layer.tar; done
+	# The listing has its names, and waits at the first of these.
+	exec {lock}<"$SBX_HOME/images/first"
+	flock "$lock"
+	sbx-image list -o name >listed 3>&- {lock}<&- &
+	lister=$!
+	eventually grep -qx host listed
+	sbx-image remove second
+	flock -u "$lock"
+	wait $lister
+	[ "$(xargs <listed)" = 'default host first' ]
+}
