@@ -9,6 +9,7 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "base/room.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "state/home.h"
@@ -184,14 +185,14 @@ sbx_sandbox_list(struct sbx_list *ids, bool started, struct sbx_error *e)
 }
 
 int
-sbx_sandbox_store(int dir, json_object *record, const char *token_hash, struct sbx_error *e)
+sbx_sandbox_store(int dir, int room, json_object *record, const char *token_hash, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *stored = sbx_json_object();
 
 	sbx_json_set_int(stored, "format", SBX_FORMAT);
 	sbx_json_merge(stored, record);
 	sbx_json_set_str(stored, "token_hash", token_hash);
-	return sbx_publish(dir, SBX_RECORD_FILE, sbx_json_text(stored, NULL),
+	return sbx_room_publish(room, dir, SBX_RECORD_FILE, sbx_json_text(stored, NULL),
 	    sbx_json_get(record, "dormant") != NULL ? SBX_PUBLISH_SYNC : 0, e);
 }
 

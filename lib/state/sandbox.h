@@ -40,8 +40,8 @@ int sbx_sandbox_dormant(int dir, struct sbx_error *e);
 /* Lists the ids of all directories, or only of sandboxes that finished starting. */
 int sbx_sandbox_list(struct sbx_list *ids, bool started, struct sbx_error *e);
 
-/* Publishes record along with the hash of the sandbox's token. */
-int sbx_sandbox_store(int dir, json_object *record, const char *token_hash, struct sbx_error *e);
+/* Publishes record along with the hash of the sandbox's token. room is that of base/room.h, or -1. */
+int sbx_sandbox_store(int dir, int room, json_object *record, const char *token_hash, struct sbx_error *e);
 /* The record as stored, with "format" and "token_hash". */
 json_object *sbx_sandbox_load(int dir, const char *id, struct sbx_error *e);
 /* The record as tools print it. Its state is "dead" if the keeper is gone. */

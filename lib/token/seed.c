@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "base/io.h"
+#include "base/room.h"
 #include "base/text.h"
 #include "state/home.h"
 #include "state/sandbox.h"
@@ -15,6 +16,7 @@
 #define PIN_FILE "fingerprint" /* of a configured seed, which is not stored itself */
 #define STORE_KEY_FILE "store-key"
 #define ROTATING_FILE "rotating"
+#define MANAGED "managed"
 #define ROTATE "'sbx-token seed rotate'"
 
 enum { SEED_LENGTH = 64 };
@@ -79,7 +81,7 @@ read_configured(struct sbx_seed *seed, struct sbx_error *e)
 {
 	const char *text = sbx_setting("SBX_SEED"), *path = sbx_setting("SBX_SEED_FILE");
 
-	seed->source = path != NULL ? "SBX_SEED_FILE" : "managed";
+	seed->source = path != NULL ? "SBX_SEED_FILE" : MANAGED;
 	if (text != NULL)
 		seed->source = "SBX_SEED";
 	if (text != NULL && !parse(text, strlen(text), seed->text))
@@ -165,7 +167,7 @@ sbx_store_key(char key[SBX_TOKEN_SIZE], bool make, struct sbx_error *e)
 
 /* Makes the configured seed, or else a random one, the seed in use. */
 static int
-install(struct sbx_seed *seed, bool configured, struct sbx_error *e)
+install(struct sbx_seed *seed, bool configured, int room, struct sbx_error *e)
 {
 	char line[SBX_TOKEN_SIZE + 1] = { 0 };
 
@@ -177,7 +179,8 @@ install(struct sbx_seed *seed, bool configured, struct sbx_error *e)
 	}
 	line[strlen(line)] = '\n';
 
-	int result = sbx_publish(seed->secrets, configured ? PIN_FILE : SEED_FILE, line, SBX_PUBLISH_SYNC, e);
+	int result = sbx_room_publish(room, seed->secrets, configured ? PIN_FILE : SEED_FILE, line,
+	    SBX_PUBLISH_SYNC, e);
 	explicit_bzero(line, sizeof(line));
 	if (result == 0)
 		unlinkat(seed->secrets, configured ? SEED_FILE : PIN_FILE, 0);
@@ -208,7 +211,7 @@ first_use(struct sbx_seed *seed, bool configured, struct sbx_error *e)
 		    "the seed of the %zu existing sandboxes is missing: restore %s/secrets/seed, "
 		    "re-key them with " ROTATE ", or end them with 'sbx-ctl stop --all'",
 		    ids.len, sbx_home_path());
-	return install(seed, configured, e);
+	return install(seed, configured, -1, e);
 }
 
 /* Returns 1 if seed is the one in use, or 0 if none is in use yet. */
@@ -287,7 +290,7 @@ sbx_seed_configured(char fingerprint[SBX_FINGERPRINT_SIZE], struct sbx_error *e)
 }
 
 int
-sbx_seed_rotate(struct sbx_seed *seed, struct sbx_error *e)
+sbx_seed_prepare_rotation(struct sbx_seed *seed, struct sbx_error *e)
 {
 	int configured = read_configured(seed, e);
 
@@ -298,9 +301,18 @@ sbx_seed_rotate(struct sbx_seed *seed, struct sbx_error *e)
 		return sbx_refuse(e, SBX_INVALID,
 		    "%s holds the seed in use: set it to the new seed, or unset it for a random one",
 		    seed->source);
-	if (sbx_publish(seed->secrets, ROTATING_FILE, "", SBX_PUBLISH_SYNC, e) == -1)
+	return 0;
+}
+
+int
+sbx_seed_rotate(struct sbx_seed *seed, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int room = -1;
+
+	if (sbx_room_take(seed->secrets, SEED_FILE, SBX_TOKEN_SIZE, &room, e) == -1 ||
+	    sbx_publish(seed->secrets, ROTATING_FILE, "", SBX_PUBLISH_SYNC, e) == -1)
 		return -1;
-	return install(seed, configured, e);
+	return install(seed, strcmp(seed->source, MANAGED) != 0, room, e);
 }
 
 int

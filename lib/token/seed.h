@@ -22,9 +22,11 @@ void sbx_seed_release(struct sbx_seed *seed);
 /* Stores the fingerprint of the configured seed, or "" if there is none. It leaves the home alone. */
 int sbx_seed_configured(char fingerprint[SBX_FINGERPRINT_SIZE], struct sbx_error *e);
 
+/* Changes nothing yet. Everyone else waits until the seed is released. */
+int sbx_seed_prepare_rotation(struct sbx_seed *seed, struct sbx_error *e);
 /*
- * Puts a new seed in use: the configured one, else a random one. Everyone else waits until it is
- * released, and is refused if that happens before sbx_seed_rotated.
+ * Then puts a new seed in use: the configured one, else a random one. Everyone else is refused if it is
+ * released before sbx_seed_rotated.
  */
 int sbx_seed_rotate(struct sbx_seed *seed, struct sbx_error *e);
 int sbx_seed_rotated(const struct sbx_seed *seed, struct sbx_error *e);

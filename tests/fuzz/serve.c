@@ -37,7 +37,7 @@ start_server(void)
 	sbx_token_hash(secrets.token, hash);
 
 	int dir = sbx_sandbox_open(SANDBOX, &e);
-	REQUIRE(flock(dir, LOCK_EX) == 0 && OK(sbx_sandbox_store(dir, record, hash, &e)));
+	REQUIRE(flock(dir, LOCK_EX) == 0 && OK(sbx_sandbox_store(dir, -1, record, hash, &e)));
 	sbx_buf_puts(&config.key, KEY);
 	sbx_token_hash(KEY, config.key_hash);
 	sbx_buf_puts(&config.domain, "localhost");

@@ -132,11 +132,12 @@ dead() {
 	[ "$output" = $'removed\nremoved' ]
 }
 
-@test "a pause or a resume that cannot be recorded is taken back" {
+@test "a TTL, a pause or a resume that cannot be recorded is taken back" {
 	boot
 	stored=$SBX_HOME/sandboxes/$id/record.json
 	block() { rm "$stored" && mkdir "$stored"; }
 	block
+	run -1 sbx-ctl ttl 1ms -s "$id"
 	run -1 sbx-ctl pause "$id"
 	[[ $output == *'was not paused'* ]]
 	inside true

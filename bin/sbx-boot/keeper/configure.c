@@ -36,15 +36,12 @@ has_word(json_object *words, json_object *word)
 	return false;
 }
 
-static int
-add_denials(struct sbx_keeper *k, json_object *rules, struct sbx_error *e)
+/* Returns whether the policy has changed. */
+static bool
+add_denials(json_object *policy, json_object *rules)
 {
-	if (sbx_json_length(rules) == 0 || sbx_json_get(k->machine.record, "egress") == NULL)
-		return 0;
-
-	SBX_AUTOPUT json_object *policy = sbx_keeper_policy(k, e);
-	if (policy == NULL)
-		return -1;
+	if (sbx_json_length(rules) == 0)
+		return false;
 	if (sbx_json_length(sbx_json_get(policy, "deny")) == 0)
 		sbx_json_set(policy, "deny", sbx_json_array());
 
@@ -53,26 +50,41 @@ add_denials(struct sbx_keeper *k, json_object *rules, struct sbx_error *e)
 	for (size_t i = 0; i < sbx_json_length(rules); i++)
 		if (!has_word(denied, json_object_array_get_idx(rules, i)))
 			sbx_json_append(denied, json_object_get(json_object_array_get_idx(rules, i)));
-	return sbx_json_length(denied) > before ? sbx_keeper_set_policy(k, policy, e) : 0;
+	return sbx_json_length(denied) > before;
 }
 
 static int
-apply(struct sbx_keeper *k, json_object *request, struct sbx_error *e)
+set_network(struct sbx_keeper *k, json_object *request, int room, struct sbx_error *e)
 {
-	json_object *record = k->machine.record, *policy = sbx_json_get(request, "policy");
-	json_object *labels = sbx_json_get(request, "labels");
+	json_object *given = sbx_json_get(request, "policy"), *rules = sbx_json_get(request, "deny");
+
+	if (sbx_json_bool(request, "off")) {
+		sbx_keeper_cut_off(k);
+		return 0;
+	}
+	if (given != NULL && !json_object_is_type(given, json_type_object))
+		return sbx_refuse(e, SBX_INVALID, "\"policy\" is not an object");
+	if (given == NULL &&
+	    (sbx_json_length(rules) == 0 || sbx_json_get(k->machine.record, "egress") == NULL))
+		return 0;
+
+	SBX_AUTOPUT json_object *policy = given != NULL ? json_object_get(given) : sbx_keeper_policy(k, e);
+	if (policy == NULL)
+		return -1;
+	return add_denials(policy, rules) || given != NULL ? sbx_keeper_set_policy(k, policy, room, e) : 0;
+}
+
+static int
+apply(struct sbx_keeper *k, json_object *request, int policy_room, struct sbx_error *e)
+{
+	json_object *record = k->machine.record, *labels = sbx_json_get(request, "labels");
 	int64_t ms = 0, renewal = 0;
 
 	if (sbx_keeper_duration(request, "ms", &ms, e) == -1 ||
 	    sbx_keeper_duration(request, "auto_pause_ms", &renewal, e) == -1 ||
 	    (labels != NULL && sbx_labels_check(labels, e) == -1) ||
-	    (sbx_json_get(request, "env") != NULL && set_environment(k, request, e) == -1))
-		return -1;
-	if (sbx_json_bool(request, "off"))
-		sbx_keeper_cut_off(k);
-	else if (policy != NULL && sbx_keeper_set_policy(k, policy, e) == -1)
-		return -1;
-	if (add_denials(k, sbx_json_get(request, "deny"), e) == -1)
+	    (sbx_json_get(request, "env") != NULL && set_environment(k, request, e) == -1) ||
+	    set_network(k, request, policy_room, e) == -1)
 		return -1;
 	if (labels != NULL)
 		sbx_json_copy(record, request, "labels");
@@ -89,10 +101,14 @@ apply(struct sbx_keeper *k, json_object *request, struct sbx_error *e)
 int
 sbx_keeper_configure(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
+	SBX_AUTOROOM struct sbx_keeper_room room = SBX_NO_ROOM;
 	struct sbx_error later;
-	int result = apply(k, v->request, e);
 
-	if (sbx_keeper_store(k, result == 0 ? e : &later) == -1 || result == -1)
+	if (sbx_keeper_take_room(k, v->request, &room, e) == -1)
+		return -1;
+
+	int result = apply(k, v->request, room.policy, e);
+	if (sbx_keeper_store_in(k, room.record, result == 0 ? e : &later) == -1 || result == -1)
 		return -1;
 	return sbx_keeper_reply_state(k, v, true);
 }

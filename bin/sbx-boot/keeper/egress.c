@@ -6,6 +6,7 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "base/room.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "egress/proxy.h"
@@ -107,6 +108,18 @@ open_entrance(struct sbx_machine *m, json_object *state, struct sbx_error *e)
 	return sbx_take_fd(&agent);
 }
 
+int
+sbx_keeper_open_log(const struct sbx_keeper *k, int *files, struct sbx_error *e)
+{
+	sbx_log_open(k->machine.dir, O_RDWR | O_CREAT, files);
+	if (files[0] != -1 && files[1] != -1)
+		return 0;
+	sbx_error_sys(e, errno, "make the log");
+	sbx_closep(&files[0]);
+	sbx_closep(&files[1]);
+	return -1;
+}
+
 static int
 start_proxy(struct sbx_keeper *k, json_object *order, struct sbx_error *e)
 {
@@ -118,12 +131,11 @@ start_proxy(struct sbx_keeper *k, json_object *order, struct sbx_error *e)
 	json_object *state = sbx_json_get(m->record, "egress");
 	sbx_json_set_str(order, "id", m->id);
 	sbx_json_set_bool(order, "doors", m->provider->redirect != NULL);
-	sbx_log_open(m->dir, O_RDWR | O_CREAT, fds + SBX_PROXY_LOG);
+	if (sbx_keeper_open_log(k, fds + SBX_PROXY_LOG, e) == -1)
+		return -1;
 
 	SBX_AUTOCLOSE int one = fds[SBX_PROXY_LOG];
 	SBX_AUTOCLOSE int other = fds[SBX_PROXY_LOG + 1];
-	if (one == -1 || other == -1)
-		return sbx_fail(e, errno, "make the log");
 	if (spawn_proxy(k, e) == -1)
 		return -1;
 
@@ -176,28 +188,18 @@ sbx_keeper_policy(const struct sbx_keeper *k, struct sbx_error *e)
 	return json_object_get(sbx_json_get(stored, "policy"));
 }
 
-static void
-forget_policy(struct sbx_keeper *k)
-{
-	sbx_keeper_stop_proxy(k);
-	unlinkat(k->machine.dir, SBX_POLICY_FILE, 0);
-	sbx_json_unset(k->machine.record, "egress");
-}
-
-/* If the new one cannot be stored, the old one must not stay in force, or come back at a resume. A sandbox
- * with a kernel can outlast the host's. */
+/* A sandbox with a kernel can outlast the host's. */
 int
-sbx_keeper_set_policy(struct sbx_keeper *k, json_object *policy, struct sbx_error *e)
+sbx_keeper_set_policy(struct sbx_keeper *k, json_object *policy, int room, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *stored = sbx_json_object();
 
 	sbx_json_set_int(stored, "format", SBX_FORMAT);
 	sbx_json_set(stored, "policy", json_object_get(policy));
-	if (sbx_publish(k->machine.dir, SBX_POLICY_FILE, sbx_json_text(stored, NULL),
-		sbx_json_get(k->machine.record, "kernel") != NULL ? SBX_PUBLISH_SYNC : 0, e) == 0)
-		return enforce(k, policy, e);
-	forget_policy(k);
-	return sbx_refuse(e, e->code, "%s; the sandbox now has no network", e->msg);
+	if (sbx_room_publish(room, k->machine.dir, SBX_POLICY_FILE, sbx_json_text(stored, NULL),
+		sbx_json_get(k->machine.record, "kernel") != NULL ? SBX_PUBLISH_SYNC : 0, e) == -1)
+		return -1;
+	return enforce(k, policy, e);
 }
 
 void
@@ -209,7 +211,10 @@ sbx_keeper_resume_proxy(struct sbx_keeper *k)
 		return;
 
 	SBX_AUTOPUT json_object *policy = sbx_keeper_policy(k, &e);
-	enforce(k, policy, &e);
+	if (policy == NULL && e.errnum == ENOENT)
+		sbx_json_unset(k->machine.record, "egress");
+	else
+		enforce(k, policy, &e);
 }
 
 void
@@ -238,28 +243,41 @@ sbx_keeper_cut_off(struct sbx_keeper *k)
 	bool was_on = k->proxy.pid != 0;
 	struct sbx_error ignored;
 
-	forget_policy(k);
+	sbx_keeper_stop_proxy(k);
+	unlinkat(k->machine.dir, SBX_POLICY_FILE, 0);
+	sbx_json_unset(k->machine.record, "egress");
 	/* The agent would notice by itself, but perhaps after the next command has got the proxy's variables.
 	 */
 	if (was_on && !sbx_keeper_is_paused(k))
 		sbx_machine_call(&k->machine, request, &ignored);
 }
 
+static int
+replace_policy(struct sbx_keeper *k, json_object *request, struct sbx_error *e)
+{
+	SBX_AUTOROOM struct sbx_keeper_room room = SBX_NO_ROOM;
+	struct sbx_error later;
+
+	if (sbx_keeper_take_room(k, request, &room, e) == -1)
+		return -1;
+
+	int result = sbx_keeper_set_policy(k, sbx_json_get(request, "policy"), room.policy, e);
+	return sbx_keeper_store_in(k, room.record, result == 0 ? e : &later) == 0 ? result : -1;
+}
+
 int
 sbx_keeper_egress(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
-	json_object *policy = sbx_json_get(v->request, "policy");
-	bool off = sbx_json_bool(v->request, "off");
 	struct sbx_error later;
 
-	if (off)
+	/* A workload must not keep its network by filling the disk. With no policy, an old record brings none
+	 * back. */
+	if (sbx_json_bool(v->request, "off")) {
 		sbx_keeper_cut_off(k);
-	if (!off && policy != NULL && sbx_keeper_set_policy(k, policy, e) == -1) {
 		sbx_keeper_store(k, &later);
+	} else if (sbx_json_get(v->request, "policy") != NULL && replace_policy(k, v->request, e) == -1) {
 		return -1;
 	}
-	if ((off || policy != NULL) && sbx_keeper_store(k, e) == -1)
-		return -1;
 	sbx_json_copy(v->reply, k->machine.record, "egress");
 	sbx_json_set(v->reply, "policy", sbx_keeper_policy(k, &later));
 	return 0;

@@ -81,6 +81,7 @@ int sbx_keeper_duration(json_object *request, const char *key, int64_t *ms, stru
 /* Sets the state, in the record too, and lets the TTL run or stand still as that requires. */
 void sbx_keeper_set_state(struct sbx_keeper *k, enum sbx_keeper_state state);
 int sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e);
+int sbx_keeper_store_in(struct sbx_keeper *k, int room, struct sbx_error *e);
 void sbx_keeper_retitle(const struct sbx_keeper *k);
 /* Ends the sandbox's processes, and takes no more clients. */
 void sbx_keeper_halt(struct sbx_keeper *k);
@@ -128,12 +129,28 @@ void sbx_keeper_hand_over(struct sbx_keeper *k, struct sbx_visit *v, bool connec
 /* Opens the socket for other users, and stores its path. */
 int sbx_keeper_share(struct sbx_keeper *k, struct sbx_buf *path, struct sbx_error *e);
 
+/* room.c */
+/* Each is a room of base/room.h, or -1. */
+struct sbx_keeper_room {
+	int record, policy;
+};
+#define SBX_AUTOROOM SBX_AUTO(sbx_keeper_room_close)
+#define SBX_NO_ROOM \
+	{ \
+		-1, -1 \
+	}
+int sbx_keeper_take_room(const struct sbx_keeper *k, json_object *request, struct sbx_keeper_room *room,
+    struct sbx_error *e);
+void sbx_keeper_room_close(struct sbx_keeper_room *room);
+
 /* egress.c */
 sbx_keeper_handler sbx_keeper_egress;
+/* Opens the SBX_LOG_FILES files of the proxy's log, and makes them if they are not there. */
+int sbx_keeper_open_log(const struct sbx_keeper *k, int *files, struct sbx_error *e);
 /* NULL if there is none. */
 json_object *sbx_keeper_policy(const struct sbx_keeper *k, struct sbx_error *e);
 /* These change the record, and leave it to the caller to store. */
-int sbx_keeper_set_policy(struct sbx_keeper *k, json_object *policy, struct sbx_error *e);
+int sbx_keeper_set_policy(struct sbx_keeper *k, json_object *policy, int room, struct sbx_error *e);
 void sbx_keeper_resume_proxy(struct sbx_keeper *k);
 void sbx_keeper_stop_proxy(struct sbx_keeper *k);
 void sbx_keeper_cut_off(struct sbx_keeper *k);

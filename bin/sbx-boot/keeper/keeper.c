@@ -93,12 +93,18 @@ note_dormancy(const struct sbx_keeper *k, struct sbx_error *e)
 }
 
 int
-sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e)
+sbx_keeper_store_in(struct sbx_keeper *k, int room, struct sbx_error *e)
 {
 	sbx_json_unset(k->machine.record, "dormant");
 	if (sbx_keeper_is_stored(k) && note_dormancy(k, e) == -1)
 		return -1;
-	return sbx_sandbox_store(k->machine.dir, k->machine.record, k->token_hash, e);
+	return sbx_sandbox_store(k->machine.dir, room, k->machine.record, k->token_hash, e);
+}
+
+int
+sbx_keeper_store(struct sbx_keeper *k, struct sbx_error *e)
+{
+	return sbx_keeper_store_in(k, -1, e);
 }
 
 static bool forked_before;
@@ -213,7 +219,7 @@ bring_up(struct sbx_keeper *k, struct sbx_error *e)
 		return -1;
 	if (m->provider->start(m, boot, e) == -1 || sbx_keeper_claim(k, e) == -1)
 		return -1;
-	if (listen_here(k, e) == -1 || (policy != NULL && sbx_keeper_set_policy(k, policy, e) == -1))
+	if (listen_here(k, e) == -1 || (policy != NULL && sbx_keeper_set_policy(k, policy, -1, e) == -1))
 		return -1;
 	sbx_keeper_set_ttl(k, sbx_spec_int(boot->spec, "ttl_ms"));
 	if (sbx_keeper_store(k, e) == -1)

@@ -293,11 +293,14 @@ sbx_keeper_resume(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e
 	    (k->state == SBX_KEEPER_DORMANT && revive(k, ms, e) == -1))
 		return -1;
 	if (k->state == SBX_KEEPER_PAUSED) {
-		if (k->machine.provider->set_paused(&k->machine, false, e) == -1)
+		SBX_AUTOROOM struct sbx_keeper_room room = SBX_NO_ROOM;
+
+		if (sbx_keeper_take_room(k, v->request, &room, e) == -1 ||
+		    k->machine.provider->set_paused(&k->machine, false, e) == -1)
 			return -1;
 		run_on(k, ms);
 		sbx_json_unset(k->machine.record, "not_stored");
-		if (sbx_keeper_store(k, e) == -1)
+		if (sbx_keeper_store_in(k, room.record, e) == -1)
 			return revert(k, e);
 		sbx_events_watch(&k->machine);
 		remove_files(k);

@@ -37,33 +37,43 @@ sbx_keeper_hand_over(struct sbx_keeper *k, struct sbx_visit *v, bool connect)
 }
 
 static int
-store_and_reply(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+store_and_reply(struct sbx_keeper *k, struct sbx_visit *v, int room, struct sbx_error *e)
 {
-	return sbx_keeper_store(k, e) == 0 ? sbx_keeper_reply_state(k, v, true) : -1;
+	return sbx_keeper_store_in(k, room, e) == 0 ? sbx_keeper_reply_state(k, v, true) : -1;
 }
 
 static int
 on_ttl(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
+	SBX_AUTOROOM struct sbx_keeper_room room = SBX_NO_ROOM;
 	int64_t ms = -1, left = sbx_keeper_time_left(k);
 
 	if (sbx_keeper_duration(v->request, "ms", &ms, e) == -1)
 		return -1;
 	if (sbx_json_bool(v->request, "extend") && (left == 0 || (ms != 0 && ms <= left)))
 		return sbx_keeper_reply_state(k, v, false);
+	if (sbx_keeper_take_room(k, v->request, &room, e) == -1)
+		return -1;
 	sbx_keeper_set_ttl(k, ms);
-	return store_and_reply(k, v, e);
+	if (store_and_reply(k, v, room.record, e) == 0)
+		return 0;
+	sbx_keeper_set_ttl(k, left);
+	return -1;
 }
 
+/* A rotation brings the room along, as it must be sure of all sandboxes before it changes the first. */
 static int
 on_rekey(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
+	SBX_AUTOROOM struct sbx_keeper_room room = { .record = sbx_take_fd(&v->passed), .policy = -1 };
 	const char *hash = sbx_json_str(v->request, "token_hash");
 
 	if (hash == NULL || strlen(hash) != SBX_HASH_SIZE - 1)
 		return sbx_refuse(e, SBX_INVALID, "\"token_hash\" is not 128 hex digits");
+	if (room.record == -1 && sbx_keeper_take_room(k, v->request, &room, e) == -1)
+		return -1;
 	memcpy(k->token_hash, hash, SBX_HASH_SIZE);
-	return store_and_reply(k, v, e);
+	return store_and_reply(k, v, room.record, e);
 }
 
 int

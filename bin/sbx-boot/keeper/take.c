@@ -26,11 +26,12 @@ int
 sbx_keeper_take(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *labels = sbx_json_object();
+	SBX_AUTOROOM struct sbx_keeper_room room = SBX_NO_ROOM;
 	json_object *record = k->machine.record, *policy = sbx_json_get(v->request, "policy");
 
 	sbx_json_merge(labels, sbx_json_get(record, "labels"));
 	sbx_json_merge(labels, sbx_json_get(v->request, "labels"));
-	if (check(k, v->request, labels, e) == -1)
+	if (sbx_keeper_take_room(k, v->request, &room, e) == -1 || check(k, v->request, labels, e) == -1)
 		return -1;
 	sbx_pool_leave(sbx_json_str(record, "pool"), k->machine.id);
 	k->owner = sbx_take_fd(&v->passed);
@@ -43,7 +44,8 @@ sbx_keeper_take(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 	v->holds = true;
 	if (policy != NULL)
 		sbx_keeper_stand_in();
-	if ((policy != NULL && sbx_keeper_set_policy(k, policy, e) == -1) || sbx_keeper_store(k, e) == -1)
+	if ((policy != NULL && sbx_keeper_set_policy(k, policy, room.policy, e) == -1) ||
+	    sbx_keeper_store_in(k, room.record, e) == -1)
 		return -1;
 	sbx_events_start(&k->machine);
 	sbx_keeper_hand_over(k, v, sbx_json_bool(v->request, "connect"));
