@@ -118,7 +118,7 @@ show_lines() {
 	[ -t 2 ] || { cat && return; }
 	while IFS= read -r SBX_LINE; do
 		printf '%s\n' "$SBX_LINE"
-		[ -z "$SBX_HELD" ] || SBX_LINE=$(printf '%s\n' "$SBX_LINE" | LC_ALL=C tr -d "$SBX_CONTROLS" | mask_held)
+		[ -z "$SBX_HELD" ] || SBX_LINE=$(printf '%s\n0' "$SBX_LINE" | LC_ALL=C tr -d "$SBX_CONTROLS" | mask_held | head -n 1)
 		printf '%s\n' "$SBX_LINE" >&2
 	done
 	printf %s "$SBX_LINE"

@@ -28,9 +28,9 @@ harmless() {
 
 	run -0 shown sbx-ls "$id" "$other"
 	[ "${#lines[@]}" = 3 ]
-	[ "${lines[0]}" = 'ID                    NAME          STATE    PROVIDER  IMAGE    EXPIRES               LABELS' ]
-	[ "${lines[1]}" = "$id  first-of-two  running  ns        default  $(field .expires "$record")  team=web,n=1" ]
-	[ "${lines[2]}" = "$other  -             running  ns        default  -                     -" ]
+	[ "${lines[0]}" = 'ID                    NAME          STATE    PROVIDER  IMAGE    AGE  COMMAND  EXPIRES               LABELS' ]
+	[[ ${lines[1]} == "$id  first-of-two  running  ns        default  "???"  head     $(field .expires "$record")  team=web,n=1" ]]
+	[[ ${lines[2]} == "$other  -             running  ns        default  "???"  -        -                     -" ]]
 	run -0 shown sbx-ls --stats
 	[[ ${lines[0]} == *'PROCESSES  MEMORY  CPU_MS'* ]]
 	run -0 shown fc-snap list
