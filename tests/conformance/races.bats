@@ -60,6 +60,7 @@ load ../support/common
 	}
 	meddle 3>&- &
 	meddler=$! workers=() count=$(many 100 3)
+	[[ $count != 100 || -n ${SBX_TEST_ALL_ROUNDS-} ]] || count=30
 	for worker in 1 2; do
 		for _ in $(seq "$count"); do restore $worker; done >"results.$worker" 3>&- &
 		workers+=($!)

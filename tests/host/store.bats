@@ -18,12 +18,13 @@ earlier_is_whole() {
 }
 
 # at_each_step FAULT CHECK COMMAND... runs the command once for each call it makes that changes something,
-# with that call failing, and then the check.
+# with that call failing, and then the check. The short run takes the first of each call, and every fourth after it.
 at_each_step() {
-	local call n steps=0
+	local call n steps=0 stride=4
+	[ -z "${SBX_TEST_ALL_ROUNDS-}" ] || stride=1
 	strace -o /dev/null true || skip 'strace does not work here'
 	for call in mkdirat renameat renameat2 symlinkat fsync syncfs write sendmsg sendto pwrite64; do
-		for ((n = 1; ; n++)); do
+		for ((n = 1; ; n += stride)); do
 			ASAN_OPTIONS=detect_leaks=0:${ASAN_OPTIONS-} timeout 60 strace -o trace -e "trace=$call" \
 				-e "inject=$call:$1:when=$n" "${@:3}" >printed </dev/null || true
 			echo "after $1 at $call $n"
