@@ -92,7 +92,7 @@ with_token() { printf '{"id":"%s","token":%s}\n' "$id" "$1"; }
 		run -1 other sbx-exec -- touch ran < <(jq -c "$change" <<<"$shared")
 	done
 	sbx-ls | sbx-exec -- test ! -e ran
-	[ "$(sbx-ls "$id")" = "$record" ]
+	[ "$(sbx-ls "$id" | jq -c "del(.command)")" = "$record" ]
 	sbx-ctl stop <<<"$shared"
 	[ ! -e "$(field .endpoint "$shared")" ]
 }
