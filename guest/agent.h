@@ -20,6 +20,7 @@ struct agent {
 	size_t task_files;
 	int cgroup;	     /* a v2 cgroup to start in, or -1 */
 	int oom;	     /* a file with an oom_kill count, or -1 */
+	bool watched;	     /* that file is the watcher's, and also has the figures of a memory.stat */
 	int64_t shown_bytes; /* the limit on memory that /proc is to show, or 0 */
 	int64_t nproc;	     /* a pid limit to enforce without a cgroup, or 0 */
 

@@ -6,15 +6,18 @@
 #include "agent.h"
 #include "base/inherited.h"
 #include "base/io.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "config.h"
 #include "jail/jail.h"
+#include "usage.h"
 
 struct agent agent = { .channel = -1, .cgroup = -1, .oom = -1, .init = -1 };
 struct platform platform;
 
 static const char help[] =
-    "usage: sbx-agent --channel=FD [--tasks=FD]... [--cgroup=FD] [--oom=FD] [--nproc=N] [--shown-mib=N]\n"
+    "usage: sbx-agent --channel=FD [--tasks=FD]... [--cgroup=FD] [--oom=FD|--tally=FD] [--nproc=N]\n"
+    "           [--shown-mib=N]\n"
     "       sbx-agent --serial=PORT|--vsock=PORT --memory-mib=N [--nproc=N] [--millicpus=N] [--one-device]\n"
     "       sbx-agent --stdio [--memory-mib=N] [--nproc=N] [--millicpus=N --first-processor=N]\n"
     "The program that providers start as PID 1 of a sandbox. See sbx-agent(8).\n";
@@ -34,6 +37,7 @@ parse_options(int argc, char *argv[])
 		{ "tasks", required_argument, NULL, 't' },
 		{ "cgroup", required_argument, NULL, 'g' },
 		{ "oom", required_argument, NULL, 'o' },
+		{ "tally", required_argument, NULL, 'y' },
 		{ "nproc", required_argument, NULL, 'n' },
 		{ "shown-mib", required_argument, NULL, 'w' },
 		{ "serial", required_argument, NULL, 's' },
@@ -61,13 +65,14 @@ parse_options(int argc, char *argv[])
 		if (ch == '?' || sbx_parse_int(optarg, 0, INT_MAX, &n, &e) == -1 ||
 		    (ch == 't' && agent.task_files == SBX_COUNT(agent.tasks)))
 			usage();
+		agent.watched |= ch == 'y';
 		if (ch == 'c')
 			agent.channel = (int)n;
 		else if (ch == 't')
 			agent.tasks[agent.task_files++] = (int)n;
 		else if (ch == 'g')
 			agent.cgroup = (int)n;
-		else if (ch == 'o')
+		else if (ch == 'o' || ch == 'y')
 			agent.oom = (int)n;
 		else if (ch == 'w')
 			agent.shown_bytes = n * SBX_MIB;
@@ -120,6 +125,8 @@ main(int argc, char *argv[])
 
 	/* In a virtual machine its file is called init. */
 	program_invocation_short_name = "sbx-agent";
+	if (argc > 1 && sbx_after(argv[1], "--watch=") != NULL)
+		return watcher_main(argc, argv);
 	parse_options(argc, argv);
 
 	bool failed = start(argv[0], &e) == -1 || serve(&e) == -1;

@@ -80,14 +80,17 @@ describe_memory(struct sbx_buf *out)
 	SBX_AUTOBUF struct sbx_buf stat = { 0 };
 
 	/* During the claim, the keeper may not yet have let anybody into a v1 cgroup. */
+	if (memory.real == -1 && agent.watched)
+		memory.real = agent.oom;
 	if (memory.real == -1)
 		memory.real = open(v2 ? SBX_CGROUP_MOUNT "/memory.stat" :
 					SBX_CGROUP_MOUNT "/memory/memory.stat",
 		    O_RDONLY | O_CLOEXEC);
 	read_anew(memory.real, &stat);
 
-	int64_t anonymous = procfiles_figure(&stat, v2 ? "anon" : "rss"),
-		cached = procfiles_figure(&stat, v2 ? "file" : "cache");
+	bool v1_names = !v2 && !agent.watched;
+	int64_t anonymous = procfiles_figure(&stat, v1_names ? "rss" : "anon"),
+		cached = procfiles_figure(&stat, v1_names ? "cache" : "file");
 	int64_t shared = procfiles_figure(&stat, "shmem");
 	const struct {
 		const char *label;

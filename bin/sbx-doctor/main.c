@@ -35,10 +35,7 @@ static const struct check {
 	{ "cpus", ALL, "--cpus", "0.5", .field = NULL },
 	{ "pids", JAILS | ENGINES, "--pids", "64", .field = NULL },
 	{ "disk", JAILS | ENGINES, "--disk", "64M", .field = NULL },
-	{ "default disk", JAILS, NULL, NULL, "limits.disk", NULL,
-	    "without --disk a sandbox can fill the file system that holds SBX_HOME",
-	    "pass --disk, which then uses memory; put SBX_HOME under a quota; or run as root, "
-	    "with loop devices and e2fsprogs" },
+	{ "default disk", JAILS, .field = "limits.disk" },
 	{ "accounts", JAILS, NULL, NULL, "accounts", "separate",
 	    "root and user in a sandbox are one account, which on the host is you with your groups",
 	    SBX_SUBIDS_REMEDY },

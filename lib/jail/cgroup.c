@@ -63,6 +63,9 @@ set_limit(struct sbx_cgroup *cg, int dir, enum controller c, int64_t value, bool
 		    (v2 ? set_if_present(dir, "memory.swap.max", 0) :
 			  set_if_present(dir, "memory.memsw.limit_in_bytes", value));
 		cg->oom = openat(dir, v2 ? "memory.events" : "memory.oom_control", O_RDONLY | O_CLOEXEC);
+		cg->memory &= cg->oom != -1;
+		if (!cg->memory)
+			sbx_closep(&cg->oom);
 	} else if (c == PIDS) {
 		cg->pids = sbx_write_control(dir, "pids.max", &e, "%lld", n) == 0;
 	} else if (c == CPU) {
@@ -248,12 +251,11 @@ sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, str
 int
 sbx_cgroup_settle(const struct sbx_cgroup *cg, struct sbx_limits *limits, struct sbx_error *e)
 {
-	if (limits->memory.asked && limits->memory.value != 0 && !cg->memory)
-		return sbx_refuse(e, SBX_UNSUPPORTED, "--memory " SBX_NEEDS_CGROUP, "memory");
 	if (limits->millicpus.value != 0 && !cg->cpu)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "--cpus " SBX_NEEDS_CGROUP, "cpu");
-	if (!cg->memory)
-		limits->memory.value = 0;
+	limits->millicpus.held_by = "cgroup";
+	limits->memory.held_by = cg->memory ? "cgroup" : "watcher";
+	limits->pids.held_by = cg->pids ? "cgroup" : "rlimit";
 	return 0;
 }
 

@@ -18,7 +18,7 @@ struct sbx_cgroup {
 	bool memory, pids, cpu; /* the limits in force */
 	int cpu_dir;		/* where that limit is set, if it is in force */
 	bool cpu_v2;
-	int oom; /* a file with an oom_kill count, or -1 */
+	int oom; /* a file with an oom_kill count, or -1 if the limit on memory is not in force */
 
 	/* v1: a thread joins by writing 0 to each, which takes no global lock. */
 	int tasks[SBX_MAX_HIERARCHIES], directories[SBX_MAX_HIERARCHIES];
@@ -44,8 +44,7 @@ struct sbx_cgroup_plan {
 bool sbx_cgroup_all_v1(void);
 /* Makes what this host allows. The caller decides whether the limits in force are enough. */
 int sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, struct sbx_error *e);
-/* Refuses a limit on memory or CPU time that was asked for and is not in force, and zeroes one that was not.
- */
+/* Refuses a limit on CPU time that is not in force, and says what is to hold each of the others. */
 int sbx_cgroup_settle(const struct sbx_cgroup *cg, struct sbx_limits *limits, struct sbx_error *e);
 /* Moves the calling thread into the v1 groups. */
 int sbx_cgroup_join(const struct sbx_cgroup *cg, struct sbx_error *e);

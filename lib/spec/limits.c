@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/units.h"
 #include "spec/spec.h"
 
 static struct sbx_limit
@@ -34,6 +35,29 @@ sbx_limits_describe(const struct sbx_limits *limits, json_object *o)
 		sbx_json_set_int(o, "pids", limits->pids.value);
 	if (limits->disk.value != 0)
 		sbx_json_set_int(o, "disk", limits->disk.value);
+}
+
+void
+sbx_limits_record(const struct sbx_limits *limits, json_object *record)
+{
+	const struct {
+		const char *name;
+		const struct sbx_limit *limit;
+	} all[] = { { "cpus", &limits->millicpus }, { "memory", &limits->memory }, { "pids", &limits->pids },
+		{ "disk", &limits->disk } };
+	json_object *held_by = sbx_json_object();
+
+	sbx_limits_describe(limits, sbx_json_get(record, "limits"));
+	for (size_t i = 0; i < SBX_COUNT(all); i++)
+		if (all[i].limit->value != 0 && all[i].limit->held_by != NULL)
+			sbx_json_set_str(held_by, all[i].name, all[i].limit->held_by);
+	sbx_json_set(record, "held_by", held_by);
+}
+
+int64_t
+sbx_disk_inodes(int64_t bytes)
+{
+	return bytes / (bytes < SBX_GIB ? 8192 : 16384);
 }
 
 int64_t

@@ -4,8 +4,9 @@
 #include "json/json.h"
 
 struct sbx_limit {
-	int64_t value; /* 0 for none */
-	bool asked;    /* rather than a default, which may go unenforced */
+	int64_t value;	     /* 0 for none */
+	bool asked;	     /* rather than a default, which may go unenforced */
+	const char *held_by; /* for the record, as in sbx-boot(1) */
 };
 
 struct sbx_limits {
@@ -16,5 +17,9 @@ struct sbx_limits {
 struct sbx_limits sbx_limits_of(json_object *spec);
 /* Sets a field in o for each that is not 0. */
 void sbx_limits_describe(const struct sbx_limits *limits, json_object *o);
+/* Sets a record's "limits" likewise, and its "held_by". */
+void sbx_limits_record(const struct sbx_limits *limits, json_object *record);
+/* How many files a disk of this size has room for. */
+int64_t sbx_disk_inodes(int64_t bytes);
 /* The size of /dev/shm. */
 int64_t sbx_shm_bytes(const struct sbx_limits *limits);

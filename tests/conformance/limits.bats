@@ -8,10 +8,47 @@ load ../support/common
 	output=$record is '.limits.memory == 67108864'
 	put_probe
 	[ "$(inside './probe allocate 16')" = allocated ]
-	run -137 sbx-exec -s "$id" --json -- ./probe allocate 256 </dev/null
+	run -137 sbx-exec -s "$id" --json -- ./probe allocate 256 linger </dev/null
 	is '.reason == "oom" and .stdout == ""'
 	run -137 inside 'kill -KILL $$' --json
 	is '.reason == "signal"'
+}
+
+@test "--memory counts shared memory, memfds and many small processes" {
+	[ "$SBX_PROVIDER" = ns ] || skip 'elsewhere the agent or the runtime may be what is killed'
+	boot_limited --memory 32M
+	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
+	for way in 'shared 64' 'memfd 64' 'thread 64' 'private 8 8'; do
+		run --separate-stderr inside "exec ./hog $way" --json --timeout $((60 * SLOWNESS))
+		is '.exit_code == 137 and .oom_kills > 0'
+	done
+}
+
+@test "--memory counts /dev/shm, and /proc/meminfo shows it" {
+	[ "$SBX_PROVIDER" = ns ] || skip 'elsewhere the agent or the runtime may be what is killed'
+	boot_limited --memory 64M
+	put_probe
+	[ "$(inside './probe allocate 40')" = allocated ]
+	inside 'head -c 30000000 /dev/zero >/dev/shm/held'
+	inside 'exec sleep 300' --detach
+	shown() { inside 'awk "/^MemTotal/ { all = \$2 } /^Shmem/ { exit all != 65536 || \$2 < 20000 }" /proc/meminfo'; }
+	eventually shown
+	run -137 inside './probe allocate 40 linger'
+}
+
+@test "--memory counts once what processes share" {
+	[ "$SBX_PROVIDER" = ns ] || skip 'its kernel is not the only one that counts'
+	boot_limited --memory 64M
+	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
+	run -0 inside './hog forked 20 8 & ./hog vforked 20 8 && wait $!' --json
+	is '.oom_kills == null'
+}
+
+@test "the record says what holds each limit, and no default is missing" {
+	[[ $SBX_PROVIDER =~ ^(ns|gvisor)$ ]] || skip 'it has one way to hold each'
+	boot
+	output=$record is '.limits == {memory: 2147483648, pids: 1024, disk: 10737418240}'
+	output=$record is '(.held_by | keys) == (.limits | keys) and (.held_by.memory | test("^(cgroup|watcher)$"))'
 }
 
 @test "--pids bounds forks, and the sandbox still answers" {
@@ -72,6 +109,41 @@ load ../support/common
 	done
 }
 
+# boot_watched starts a sandbox whose disk is too large for its memory.
+boot_watched() {
+	[[ $SBX_PROVIDER == ns && $EUID != 0 ]] || skip 'this is for an ordinary user on ns'
+	boot_limited --disk 24M --memory 32M
+	[ "$(field .held_by.memory "$record")" = watcher ] || skip 'a cgroup would count the writes as memory'
+	output=$record is '.held_by.disk == "watcher"'
+}
+
+@test "a watcher ends a sandbox that is past --disk by files, deleted files or their number" {
+	for script in 'mkdir d; exec >d/f; chmod 0 d; head -c 48000000 /dev/zero' \
+		'exec >f; rm f; head -c 48000000 /dev/zero' 'seq 4000 | xargs touch'; do
+		boot_watched
+		run ! inside "$script; exec sleep 100"
+		[[ $output == *'more disk space or files than its limit of 24M'* ]]
+		eventually gone "$id"
+		sbx-ls --all -o id,reason | grep -qx "$id,disk"
+	done
+}
+
+@test "a watcher counts neither holes, nor further names, nor what has been removed" {
+	boot_watched
+	inside 'truncate -s 1G holes; head -c 10000000 /dev/zero >f; ln f g; ln f h
+		for i in 1 2 3 4; do head -c 6000000 /dev/zero >brief; rm brief; done; sleep 2'
+	inside 'test -s h'
+}
+
+@test "the watcher is out of the workload's reach, and the sandbox does not outlive it" {
+	boot_watched
+	watcher=$(descendants "$(keeper_pid "$id")" | xargs ps -o pid=,comm= | awk '$2 == "sbx-watcher" { print $1 }')
+	[[ $(inside 'kill -STOP -1; kill -KILL -1; cat /proc/[0-9]*/comm' -u root 2>&1) != *watcher* ]]
+	[[ $(ps -o stat= "$watcher") == [RSD]* ]]
+	kill -KILL "$watcher"
+	eventually gone "$id"
+}
+
 @test "a limit is in force and listed, or refused" {
 	for limit in memory=128M cpus=1 pids=64 disk=64M; do
 		run --separate-stderr sbx-boot "--$limit"
@@ -119,7 +191,7 @@ load ../support/common
 	put_probe
 	inside 'for limit in $(find /sys/fs/cgroup -name memory.max -o -name "*limit_in_bytes"); do
 		echo 999999488 >$limit; done 2>/dev/null; true' -u root
-	run -137 inside './probe allocate 256'
+	run -137 inside './probe allocate 256 linger'
 }
 
 @test "the caller's affinity does not cut --cpus short" {

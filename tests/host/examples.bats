@@ -109,7 +109,7 @@ grades() {
 	boot_limited --memory 32M
 	mkdir cases
 	echo finished | tee cases/one.in >cases/one.out
-	submit greedy 'head -c 100000000 /dev/zero | tail -c 100000000 >/dev/null && cat'
+	submit greedy '{ head -c 100000000 /dev/zero && exec sleep 600; } | tail -c 100000000 >/dev/null && cat'
 	run -0 "$ROOT/examples/grader.sh" handins cases 'sh main.sh' --memory 32M
 	[ "$(grades | tail -n 1)" = 'greedy|one|oom' ]
 	rm -r handins

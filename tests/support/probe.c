@@ -127,8 +127,9 @@ try_vsock(void)
 	return 0;
 }
 
+/* A watcher takes a moment to find it. */
 static int
-allocate(long mib)
+allocate(long mib, int linger)
 {
 	for (long i = 0; i < mib; i++) {
 		volatile char *block = malloc(1 << 20);
@@ -136,6 +137,8 @@ allocate(long mib)
 		for (size_t at = 0; block != NULL && at < 1 << 20; at += 4096)
 			block[at] = 1;
 	}
+	if (linger)
+		sleep(60);
 	puts("allocated");
 	return 0;
 }
@@ -249,7 +252,7 @@ main(int argc, char *argv[])
 	if (strcmp(verb, "vsock") == 0)
 		return try_vsock();
 	if (strcmp(verb, "allocate") == 0)
-		return allocate(n);
+		return allocate(n, argc > 3);
 	if (strcmp(verb, "fork") == 0)
 		return fork_many(n, argc > 3);
 	if (strcmp(verb, "hide") == 0 && argc == 4)

@@ -22,6 +22,7 @@
 #include "sbx-boot/provider/ns_root.h"
 #include "sbx-boot/provider/provider.h"
 #include "sbx-boot/provider/runsc.h"
+#include "sbx-boot/provider/watcher.h"
 #include "state/home.h"
 #include "wire/message.h"
 
@@ -39,6 +40,7 @@ static struct {
 	struct sbx_cgroup cgroup;
 	struct sbx_ns_root root;
 	struct sbx_jail jail;
+	struct sbx_watcher watcher;
 	json_object *spec;
 	char agent_path[PATH_MAX];
 	struct sbx_processors processors;
@@ -149,7 +151,11 @@ build_cell(int root, struct sbx_error *e)
 	    (sbx_mount_point(cell, SBX_RUNSC_PARTS, e) == -1 ||
 		sbx_mount_attach(gv.parts, cell, SBX_RUNSC_PARTS, e) == -1))
 		return -1;
-	return sbx_mount_pivot(cell, e);
+	if (sbx_watcher_gather(&gv.watcher, &gv.root, e) == -1 || sbx_mount_pivot(cell, e) == -1)
+		return -1;
+
+	SBX_AUTOCLOSE int agent = open(SBX_GVISOR_AGENT, SBX_O_PATH);
+	return sbx_watcher_start(&gv.watcher, &gv.root, agent, e);
 }
 
 static int
@@ -192,7 +198,12 @@ make_cgroups(struct sbx_machine *m, struct sbx_limits *limits, struct sbx_error 
 		    .id = m->id, .limits = &host, .note = sbx_leftover_cgroup, .arg = &m->dir },
 		e) == -1)
 		return -1;
-	return sbx_cgroup_settle(&gv.cgroup, limits, e);
+	if (sbx_cgroup_settle(&gv.cgroup, limits, e) == -1 || sbx_watcher_prepare(&gv.watcher, e) == -1)
+		return -1;
+	limits->pids.held_by = "guest";
+	gv.watcher.memory = gv.cgroup.memory ? 0 : host.memory.value;
+	gv.watcher.whole = true;
+	return 0;
 }
 
 static int
@@ -269,7 +280,7 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	sbx_closep(&gv.stdio[1]);
 	sbx_closep(&gv.errors[1]);
 	sbx_ns_root_settle(&gv.root, &limits);
-	sbx_limits_describe(&limits, sbx_json_get(m->record, "limits"));
+	sbx_limits_record(&limits, m->record);
 	sbx_json_set_str(m->record, "accounts", "separate");
 	sbx_json_set_str(m->record, "pause", "freezer");
 
@@ -282,6 +293,8 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	if (sbx_carrier_start_piped(m, &plan, gv.stdio[0], e) == -1)
 		return assign_blame(boot, e);
 	sbx_runsc_note_success(&runsc);
+	if (sbx_watcher_listen(&gv.watcher, &gv.root, m, &gv.jail, &limits, e) == -1)
+		return -1;
 	return limits.millicpus.value != 0 ? sbx_cgroup_set_cpu(&gv.cgroup, limits.millicpus.value, e) : 0;
 }
 

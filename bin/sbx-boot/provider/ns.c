@@ -21,6 +21,7 @@
 #include "sbx-boot/provider/ns_root.h"
 #include "sbx-boot/provider/provider.h"
 #include "sbx-boot/provider/sysfs.h"
+#include "sbx-boot/provider/watcher.h"
 #include "wire/message.h"
 
 /* What the keeper sends into the jail, after the mounts. */
@@ -31,6 +32,7 @@ static struct {
 	struct sbx_cgroup cgroup;
 	struct sbx_ns_root root;
 	struct sbx_jail jail;
+	struct sbx_watcher watcher;
 	struct sbx_processors processors;
 	struct sbx_limits limits;
 	char agent_path[PATH_MAX];
@@ -79,7 +81,8 @@ add_cgroups(struct sbx_list *argv, int link, struct sbx_error *e)
 	if (sbx_jail_receive(link, fds, CGROUP_FDS, e) == -1)
 		return -1;
 	add_descriptor(argv, "oom", fds[FD_OOM]);
-	if (fds[FD_OOM] != -1)
+	ns.watcher.memory = fds[FD_OOM] == -1 ? ns.limits.memory.value : 0;
+	if (ns.limits.memory.value != 0)
 		add_number(argv, "shown-mib", ns.limits.memory.value / SBX_MIB);
 	add_descriptor(argv, "cgroup", ns.work);
 	for (size_t i = FD_TASKS; i < CGROUP_FDS && fds[i] != -1; i++) {
@@ -91,7 +94,8 @@ add_cgroups(struct sbx_list *argv, int link, struct sbx_error *e)
 	}
 	if (ns.nproc == 0)
 		return 0;
-	add_number(argv, "nproc", ns.nproc);
+	/* The watcher is not to take one of the workload's places. */
+	add_number(argv, "nproc", ns.nproc + sbx_watcher_is_needed(&ns.watcher, &ns.root));
 	/* The agent may then move to another network. /sys lists this one's interfaces, which a socket keeps.
 	 */
 	if (ns.ids.several && socket(AF_UNIX, SOCK_DGRAM, 0) == -1)
@@ -109,8 +113,12 @@ enter(void *arg, int link, struct sbx_error *e)
 	add_descriptor(&argv, "channel", ns.channel[1]);
 	if (root == -1 || sbx_mount_system(root, ns.root.shm_bytes, e) == -1 ||
 	    add_cgroups(&argv, link, e) == -1 || sbx_mount_sys(root, ns.root.id, ns.work, e) == -1 ||
-	    sbx_mount_pivot(root, e) == -1 || sbx_processors_keep_to(&ns.processors, e) == -1)
+	    sbx_watcher_gather(&ns.watcher, &ns.root, e) == -1 || sbx_mount_pivot(root, e) == -1 ||
+	    sbx_watcher_start(&ns.watcher, &ns.root, ns.agent, e) == -1 ||
+	    sbx_processors_keep_to(&ns.processors, e) == -1)
 		return -1;
+	add_descriptor(&argv, "tally", ns.watcher.tally);
+	add_descriptor(&argv, "tasks", ns.watcher.bell);
 	return sbx_jail_exec(&ns.ids, (int[]){ -1, -1, link }, ns.agent, argv.items, SBX_CAPS_AGENT, e);
 }
 
@@ -148,6 +156,7 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_limits *l
 	if (sbx_ns_root_prepare(&ns.root, m, boot, &ns.ids, e) == -1 ||
 	    sbx_processors_take(&ns.processors, limits->millicpus.value, e) == -1 ||
 	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 ||
+	    sbx_watcher_prepare(&ns.watcher, e) == -1 ||
 	    (!ns.late_cgroups && make_cgroups(m, limits, e) == -1))
 		return -1;
 
@@ -183,10 +192,11 @@ await_start(struct sbx_machine *m, struct sbx_error *e)
 	if (sbx_jail_ready(&ns.jail, e) == -1 || sbx_cgroup_reveal(&ns.cgroup, e) == -1)
 		return -1;
 	sbx_ns_root_settle(&ns.root, &ns.limits);
-	sbx_limits_describe(&ns.limits, sbx_json_get(m->record, "limits"));
+	sbx_limits_record(&ns.limits, m->record);
 	sbx_json_set_str(m->record, "accounts", ns.ids.several ? "separate" : "shared");
 	sbx_json_set_str(m->record, "pause", sbx_cgroup_can_freeze(&ns.cgroup) ? "freezer" : "signal");
-	return 0;
+	ns.watcher.memory = ns.cgroup.memory ? 0 : ns.limits.memory.value;
+	return sbx_watcher_listen(&ns.watcher, &ns.root, m, &ns.jail, &ns.limits, e);
 }
 
 static int

@@ -20,15 +20,18 @@ sbx_ns_root_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const struct s
 {
 	const struct sbx_limits *limits = &boot->limits;
 
-	/* The jail uses the tmpfs only if it gets no disk. As a default it would eat the memory. */
+	/* The jail uses the tmpfs only if it gets no disk. A large one would leave the workload no memory. */
+	bool fits = limits->memory.value == 0 || limits->disk.value <= limits->memory.value / 2;
+
 	*r = (struct sbx_ns_root){ .id = m->id,
 		.ids = ids,
 		.disk_bytes = limits->disk.value,
-		.tmpfs_bytes = limits->disk.asked ? limits->disk.value : 0,
+		.tmpfs_bytes = limits->disk.asked && fits ? limits->disk.value : 0,
 		.shm_bytes = sbx_shm_bytes(limits),
 		.builtin = boot->snapshot.dir == -1 && sbx_image_is_builtin(boot->image),
 		.host.dir = -1,
 		.disk = -1,
+		.tmpfs = -1,
 		.handover = { -1, -1 } };
 	if (sbx_ns_root_find(r, boot, e) == -1 ||
 	    (r->image.host_usr && sbx_host_layer_open(ids, &r->host, e) == -1))
@@ -143,6 +146,8 @@ sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
 	int scratch = open_scratch(r, e);
 	if (scratch == -1)
 		return -1;
+	if (in_memory(r))
+		r->tmpfs = scratch;
 
 	struct sbx_ns_layers layers = { .middle = r->lower,
 		.lower = r->base,
@@ -158,14 +163,19 @@ sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
 	return sbx_take_fd(&root);
 }
 
+bool
+sbx_ns_root_is_watched(const struct sbx_ns_root *r)
+{
+	return r->disk == -1 && r->tmpfs_bytes == 0 && r->disk_bytes != 0;
+}
+
 void
 sbx_ns_root_settle(struct sbx_ns_root *r, struct sbx_limits *limits)
 {
 	char byte;
 
+	limits->disk.held_by = in_memory(r) ? "tmpfs" : r->disk != -1 ? "device" : "watcher";
 	if (in_memory(r))
 		sbx_recv_fds(r->handover[0], &byte, 1, &r->disk, 1);
-	else if (r->disk == -1)
-		limits->disk.value = 0;
 	sbx_closep(&r->handover[0]);
 }

@@ -24,6 +24,7 @@ struct sbx_ns_root {
 	int lower, usr_lower, scratch; /* opened by sbx_ns_root_gather */
 	int layer, base;	       /* likewise the host's layer and its tree, or -1 */
 	int disk;		       /* a detached mount to write to, or -1 */
+	int tmpfs;		       /* in the jail, the disk if it is in memory, or -1 */
 	int usr;		       /* the host's /usr under the sandbox's ids, or -1 */
 	int handover[2];	       /* a disk in memory is made in the jail, and comes back on this */
 };
@@ -54,7 +55,9 @@ int sbx_ns_overlay(const struct sbx_ns_layers *l, int scratch, struct sbx_error 
 int sbx_ns_host_map_usr(int userns);
 int sbx_ns_host_mount(const struct sbx_ns_root *r, int link, int scratch, int root, struct sbx_error *e);
 
-/* Once the jail is ready. Zeroes the disk's limit if there is none. */
+/* Once the disk has been sent or received: whether it has a limit that only a watcher can hold. */
+bool sbx_ns_root_is_watched(const struct sbx_ns_root *r);
+/* Once the jail is ready. Says what holds the disk's limit. */
 void sbx_ns_root_settle(struct sbx_ns_root *r, struct sbx_limits *limits);
 /* Copies the root as it is now into data. */
 int sbx_ns_root_save(const struct sbx_ns_root *r, const struct sbx_machine *m, int data, json_object *meta,

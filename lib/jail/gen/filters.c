@@ -77,10 +77,10 @@ static const char allowed[] =
     "recvmsg semctl semget semop semtimedop sendmmsg sendmsg sendto setsockopt shmat shmctl shmdt "
     "shmget shutdown";
 
-/* For building the jail, and for the agent. The workload's filter takes these away again. */
+/* For building the jail, and for the agent and the watcher. The workload's filter takes these away again. */
 static const char agent_only[] =
-    "fsconfig fsmount fsopen mount mount_setattr move_mount open_tree pivot_root sethostname setns umount2 "
-    "unshare";
+    "fsconfig fsmount fsopen kcmp mount mount_setattr move_mount open_tree pivot_root sethostname setns "
+    "umount2 unshare";
 
 /* Refused in so many words. Whatever no list names fails with ENOSYS, as on an older kernel. */
 static const char refused[] =

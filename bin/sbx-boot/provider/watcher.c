@@ -1,0 +1,138 @@
+#include "sbx-boot/provider/watcher.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "base/program.h"
+#include "base/units.h"
+#include "jail/mount.h"
+#include "jail/privilege.h"
+
+#define CAPS (SBX_CAP(DAC_READ_SEARCH) | SBX_CAP(SYS_PTRACE) | SBX_CAP(KILL))
+
+static struct {
+	int line, jail;
+	void (*interrupt)(void);
+	struct sbx_limits limits;
+} listener;
+
+int
+sbx_watcher_prepare(struct sbx_watcher *w, struct sbx_error *e)
+{
+	*w = (struct sbx_watcher){ .proc = -1, .files = -1, .tally = -1, .bell = -1 };
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, w->line) == -1)
+		return sbx_fail(e, errno, "socketpair");
+	return 0;
+}
+
+bool
+sbx_watcher_is_needed(const struct sbx_watcher *w, const struct sbx_ns_root *root)
+{
+	return w->memory != 0 || sbx_ns_root_is_watched(root);
+}
+
+/* The files get a mount of their own, so that ".." leads nowhere. */
+int
+sbx_watcher_gather(struct sbx_watcher *w, const struct sbx_ns_root *root, struct sbx_error *e)
+{
+	static const char *const no_options[] = { NULL };
+
+	if (!sbx_watcher_is_needed(w, root))
+		return 0;
+	if (sbx_ns_root_is_watched(root) &&
+	    (w->files = open_tree(root->scratch, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC)) ==
+		-1)
+		return sbx_fail(e, errno, "bind the sandbox's files");
+	w->proc = sbx_mount_new("proc", no_options, MOUNT_ATTR_NODEV | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC,
+	    e);
+	return w->proc != -1 ? 0 : -1;
+}
+
+/* If this fails, the keeper finds the line closed. */
+static _Noreturn void
+become_watcher(const struct sbx_watcher *w, const struct sbx_ns_root *root, int agent, int bell)
+{
+	const struct {
+		const char *option;
+		int fd;
+	} passed[] = { { "watch", w->line[1] }, { "proc", w->proc }, { "files", w->files },
+		{ "shm", open("/dev/shm", SBX_O_PATH) }, { "tmpfs", root->tmpfs }, { "bell", bell },
+		{ "tally", w->tally } };
+	struct sbx_list argv = { 0 };
+	struct sbx_error ignored;
+
+	sbx_list_add(&argv, "sbx-watcher");
+	for (size_t i = 0; i < SBX_COUNT(passed); i++)
+		if (passed[i].fd != -1 && fcntl(passed[i].fd, F_SETFD, 0) == 0)
+			sbx_list_printf(&argv, "--%s=%d", passed[i].option, passed[i].fd);
+	sbx_list_printf(&argv, "--memory=%lld", (long long)w->memory);
+	sbx_list_printf(&argv, "--disk=%lld", w->files != -1 ? (long long)root->disk_bytes : 0);
+	sbx_jail_exec(root->ids, (int[]){ -1, -1, -1 }, agent, argv.items, CAPS, &ignored);
+	_exit(1);
+}
+
+int
+sbx_watcher_start(struct sbx_watcher *w, const struct sbx_ns_root *root, int agent, struct sbx_error *e)
+{
+	int bell[2] = { -1, -1 };
+
+	if (!sbx_watcher_is_needed(w, root))
+		return 0;
+	if (w->memory != 0 && !w->whole &&
+	    (pipe2(bell, O_CLOEXEC) == -1 || (w->tally = memfd_create("tally", MFD_CLOEXEC)) == -1))
+		return sbx_fail(e, errno, "start the watcher");
+	w->bell = bell[1];
+
+	pid_t pid = sbx_clone(0, -1, NULL);
+	if (pid == 0)
+		become_watcher(w, root, agent, bell[0]);
+	return pid != -1 ? 0 : sbx_fail(e, errno, "start the watcher");
+}
+
+/* The line closes when the jail ends. If the watcher has died alone, the jail must not go on without it. */
+static void *
+await_verdict(void *arg)
+{
+	char verdict[16] = "", message[96];
+
+	if (sbx_read_some(listener.line, verdict, sizeof(verdict) - 1) <= 0) {
+		sbx_pidfd_signal(listener.jail, SIGKILL);
+		return NULL;
+	}
+
+	bool disk = strcmp(verdict, "disk") == 0;
+	snprintf(message, sizeof(message), "it took more %s than its limit of %lldM",
+	    disk ? "disk space or files" : "memory",
+	    (long long)((disk ? listener.limits.disk.value : listener.limits.memory.value) / SBX_MIB));
+	sbx_events_end(disk ? "disk" : "memory", message);
+	listener.interrupt();
+	return NULL;
+}
+
+int
+sbx_watcher_listen(struct sbx_watcher *w, const struct sbx_ns_root *root, struct sbx_machine *m,
+    const struct sbx_jail *jail, const struct sbx_limits *limits, struct sbx_error *e)
+{
+	pthread_t thread;
+
+	sbx_closep(&w->line[1]);
+	if (!sbx_watcher_is_needed(w, root)) {
+		sbx_closep(&w->line[0]);
+		return 0;
+	}
+	listener.line = w->line[0];
+	listener.jail = jail->pidfd;
+	listener.interrupt = m->provider->interrupt;
+	listener.limits = *limits;
+
+	int why = pthread_create(&thread, NULL, await_verdict, NULL);
+	if (why != 0)
+		return sbx_fail(e, why, "start a thread");
+	pthread_detach(thread);
+	return 0;
+}

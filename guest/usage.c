@@ -1,0 +1,102 @@
+/* The watcher's options and its loop. */
+#include "usage.h"
+
+#include <getopt.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <time.h>
+
+#include "base/io.h"
+#include "base/units.h"
+
+struct watcher watcher;
+
+void
+watcher_end(const char *limit)
+{
+	_exit(write(watcher.line, limit, strlen(limit)) == -1);
+}
+
+int64_t
+watcher_cpu_us(void)
+{
+	struct timespec t = { 0 };
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
+	return t.tv_sec * 1000000 + t.tv_nsec / 1000;
+}
+
+int64_t
+watcher_next_routine(int64_t began_cpu_us, int factor)
+{
+	return sbx_now() + 1000 + (watcher_cpu_us() - began_cpu_us) * factor / 1000;
+}
+
+int64_t
+growth_note(struct growth *g, int64_t figure)
+{
+	if (figure > g->last)
+		g->sum += figure - g->last;
+	g->last = figure;
+	return g->sum;
+}
+
+static bool
+parse_options(int argc, char *argv[])
+{
+	enum { LINE, PROC, MEMORY, DISK, FILES, SHM, TMPFS, BELL, TALLY, OPTIONS };
+	static const struct option options[] = { { "watch", required_argument, NULL, LINE },
+		{ "proc", required_argument, NULL, PROC }, { "memory", required_argument, NULL, MEMORY },
+		{ "disk", required_argument, NULL, DISK }, { "files", required_argument, NULL, FILES },
+		{ "shm", required_argument, NULL, SHM }, { "tmpfs", required_argument, NULL, TMPFS },
+		{ "bell", required_argument, NULL, BELL }, { "tally", required_argument, NULL, TALLY },
+		{ NULL, 0, NULL, 0 } };
+	int64_t n[OPTIONS] = {
+		[PROC] = -1, [FILES] = -1, [SHM] = -1, [TMPFS] = -1, [BELL] = -1, [TALLY] = -1
+	};
+	struct sbx_error e;
+
+	for (int ch; (ch = getopt_long(argc, argv, "", options, NULL)) != -1;)
+		if (ch >= OPTIONS || sbx_parse_int(optarg, 0, INT64_MAX / 2, &n[ch], &e) == -1)
+			return false;
+	watcher = (struct watcher){ .line = (int)n[LINE],
+		.proc = (int)n[PROC],
+		.memory = n[MEMORY],
+		.disk = n[DISK],
+		.files = (int)n[FILES],
+		.shm = (int)n[SHM],
+		.tmpfs = (int)n[TMPFS],
+		.bell = (int)n[BELL],
+		.tally = (int)n[TALLY] };
+	return watcher.proc != -1;
+}
+
+/* The keeper ends a sandbox whose watcher has exited. */
+int
+watcher_main(int argc, char *argv[])
+{
+	if (!parse_options(argc, argv))
+		return 2;
+
+	int keep[] = { watcher.line, watcher.proc, watcher.files, watcher.shm, watcher.tmpfs, watcher.bell,
+		watcher.tally };
+	sbx_close_others(keep, SBX_COUNT(keep));
+	prctl(PR_SET_DUMPABLE, 0L);
+	prctl(PR_SET_NAME, "sbx-watcher");
+	/* Where the scheduler shares time among sessions, this one gets its share however many the workload
+	 * runs. */
+	setsid();
+	sbx_allow_many_files();
+
+	for (struct pollfd bell = { .fd = watcher.bell, .events = POLLIN };;) {
+		int64_t disk_due = disk_tick(), memory_due = memory_tick();
+		char rings[256];
+
+		if (poll(&bell, 1, sbx_poll_timeout(SBX_MIN(disk_due, memory_due))) != 1)
+			continue;
+		if (read(bell.fd, rings, sizeof(rings)) <= 0)
+			return 1;
+		memory_wake();
+	}
+}

@@ -1,0 +1,61 @@
+/*
+ * The watcher, which holds the limits on memory and disk where the kernel does not. It is this program, run
+ * beside a jail's first process and so outside the pid namespace or the kernel in which the workload lives.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+#include "base/buf.h"
+
+struct watcher {
+	int line;	      /* to the keeper, which is sent the name of a limit that ends the sandbox */
+	int proc;	      /* the jail's /proc, with nothing covered */
+	int64_t memory, disk; /* 0 for what is not to be watched */
+	int files;	      /* the directory that takes the sandbox's writes */
+	int shm, tmpfs;	      /* file systems that count as memory, or -1 */
+	int bell;	      /* each command writes to this as it starts, or -1 */
+	/* Takes the figures that a cgroup would show. With -1, no process is killed but all. */
+	int tally;
+};
+
+extern struct watcher watcher;
+
+/* usage.c */
+int watcher_main(int argc, char *argv[]);
+/* Has the keeper end the sandbox. */
+_Noreturn void watcher_end(const char *limit);
+/* When to measure again though nothing seems to have grown: a second, and factor times what it took, from
+ * now. */
+int64_t watcher_next_routine(int64_t began_cpu_us, int factor);
+int64_t watcher_cpu_us(void);
+
+/* Adds up the rises of a figure of the host's. The sandbox's share of it has hardly risen by more. */
+struct growth {
+	int64_t last, sum;
+};
+int64_t growth_note(struct growth *g, int64_t figure);
+
+/* usage_memory.c and usage_disk.c. The ticks return when to be called again. */
+void memory_wake(void);
+int64_t memory_tick(void);
+int64_t disk_tick(void);
+
+/* usage_proc.c */
+/* Reads a file of watcher.proc's. A newline is put first. */
+bool proc_read(pid_t pid, const char *name, struct sbx_buf *text);
+/* What follows the label at the start of a line, or "". */
+const char *proc_field(const char *text, const char *label);
+/* The same as a number of kB, in bytes. */
+int64_t proc_bytes(const char *text, const char *label);
+/* Calls visit for each regular file without a name that the process has open. */
+void proc_each_nameless(pid_t pid, void (*visit)(const struct stat *st, void *arg), void *arg);
+/* Whether that is a file of memfd_create(2), or is on this device like one. */
+bool is_memory_device(dev_t device);
+
+/* A set of files, which starts as NULL. The first returns whether the file is new to it. */
+bool file_set_add(void **set, dev_t device, ino_t inode);
+bool file_set_has(void *const *set, dev_t device, ino_t inode);
+void file_set_free(void **set);

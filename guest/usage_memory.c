@@ -1,0 +1,457 @@
+/*
+ * The watcher's limit on memory. It counts what a cgroup could not reclaim, in three steps of which each is
+ * taken only if the one before leaves doubt:
+ *
+ *   1. How much the whole host's use has grown, which is one read, and whether the workload has run at all.
+ *   2. The sum of the processes' sizes, in which a page that several share counts several times.
+ *   3. Each process's share of its pages, for which the kernel walks its page tables.
+ */
+#include <linux/kcmp.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/msg.h>
+#include <sys/shm.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <time.h>
+
+#include "agent.h"
+#include "base/io.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "usage.h"
+
+/* How fast a workload is expected to take memory at most. */
+#define BYTES_PER_MS (8 * SBX_MIB)
+
+enum { SOONEST_MS = 4, LATEST_MS = 1000, RELEASE_MS = 100, ROUTINE_FACTOR = 100 };
+
+struct process {
+	pid_t pid;	     /* of a thread that lives */
+	int64_t own, mapped; /* its anonymous memory, and the shared memory that it has mapped */
+	int64_t held;	     /* the memfds that it is the first to have open */
+	int64_t weight;	     /* what killing it may free */
+	bool busy, stopped;  /* the second: by the watcher */
+};
+
+struct census {
+	struct process *all;
+	size_t count;
+	void *memfds;
+	int64_t kept; /* what outlives every process */
+	bool braking;
+};
+
+static struct growth host;
+static int64_t used, due, routine, kills;
+
+/* What tells whether the workload has run since it was last measured. */
+static struct {
+	pid_t *pids;
+	size_t count;
+	int64_t cpu_ns, last_pid;
+} seen;
+
+static bool
+is_whole(void)
+{
+	return watcher.tally == -1;
+}
+
+/* The most that the workload is likely to have by now. */
+static int64_t
+estimate(void)
+{
+	static struct sbx_buf text;
+
+	proc_read(0, "meminfo", &text);
+	return used +
+	    growth_note(&host,
+		proc_bytes(text.data, "AnonPages") + proc_bytes(text.data, "Shmem") +
+		    proc_bytes(text.data, "PageTables") + proc_bytes(text.data, "SwapTotal") -
+		    proc_bytes(text.data, "SwapFree"));
+}
+
+static int64_t
+last_pid(void)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	const char *last = proc_read(0, "loadavg", &text) ? strrchr(text.data, ' ') : NULL;
+
+	return last != NULL ? strtoll(last, NULL, 10) : 0;
+}
+
+static int64_t
+cpu_ns(pid_t pid)
+{
+	struct timespec t = { 0 };
+	clockid_t clock;
+
+	if (clock_getcpuclockid(pid, &clock) == 0)
+		clock_gettime(clock, &t);
+	return t.tv_sec * 1000000000 + t.tv_nsec;
+}
+
+static bool
+has_run(void)
+{
+	int64_t sum = 0;
+
+	for (size_t i = 0; i < seen.count; i++)
+		sum += cpu_ns(seen.pids[i]);
+	return sum != seen.cpu_ns || last_pid() != seen.last_pid;
+}
+
+static int64_t
+file_system_bytes(int fd)
+{
+	struct statvfs fs;
+
+	return fd != -1 && fstatvfs(fd, &fs) == 0 ? (int64_t)((fs.f_blocks - fs.f_bfree) * fs.f_frsize) : 0;
+}
+
+static int64_t
+kept_bytes(void)
+{
+	struct shm_info segments = { 0 };
+	struct msginfo queues = { 0 };
+
+	shmctl(0, SHM_INFO, (struct shmid_ds *)&segments);
+	msgctl(0, MSG_INFO, (struct msqid_ds *)&queues);
+	return file_system_bytes(watcher.shm) + file_system_bytes(watcher.tmpfs) + queues.msgtql +
+	    (int64_t)(segments.shm_rss + segments.shm_swp) * sysconf(_SC_PAGESIZE);
+}
+
+/* Commands are in a nested pid namespace, whose first process is the agent's. */
+static bool
+is_workload(const char *status)
+{
+	const char *pids = proc_field(status, "NStgid");
+	const char *inner = pids + strcspn(pids, "\t\n");
+
+	return is_whole() || (inner[0] == '\t' && strtol(inner, NULL, 10) != 1);
+}
+
+static bool
+is_dying(const char *status)
+{
+	return strtoull(proc_field(status, "ShdPnd"), NULL, 16) & 1U << (SIGKILL - 1);
+}
+
+static bool
+has_memory(const char *status)
+{
+	return proc_field(status, "RssAnon")[0] != '\0';
+}
+
+/* Once its first thread has exited, a process's memory shows only through the others. */
+static pid_t
+find_living_thread(pid_t pid, struct sbx_buf *status)
+{
+	char path[32];
+
+	if (has_memory(status->data))
+		return pid;
+	snprintf(path, sizeof(path), "%d/task", pid);
+
+	SBX_AUTODIR DIR *threads = sbx_open_dir(watcher.proc, path);
+	while ((pid = next_process(threads)) != 0)
+		if (proc_read(pid, "status", status) && has_memory(status->data))
+			break;
+	return pid;
+}
+
+static int64_t
+own_bytes(const char *status)
+{
+	return proc_bytes(status, "RssAnon") + proc_bytes(status, "VmSwap") + proc_bytes(status, "VmPTE");
+}
+
+static int64_t
+total(const struct census *c)
+{
+	int64_t sum = c->kept;
+
+	for (size_t i = 0; i < c->count; i++)
+		sum += c->all[i].own + c->all[i].mapped + c->all[i].held;
+	return sum;
+}
+
+/*
+ * Many hogs would leave the watcher too little of the processors to measure them in time. So they are stopped
+ * meanwhile, but only while both the processes' sizes and the host's growth are past the limit.
+ */
+static void
+brake(struct census *c)
+{
+	c->braking = c->braking || (!is_whole() && estimate() > watcher.memory + watcher.memory / 16);
+	for (size_t i = 0; c->braking && i < c->count; i++)
+		if (c->all[i].busy && !c->all[i].stopped)
+			c->all[i].stopped = kill(c->all[i].pid, SIGSTOP) == 0;
+}
+
+static void
+list_processes(struct census *c)
+{
+	SBX_AUTODIR DIR *proc = sbx_open_dir(watcher.proc, ".");
+	SBX_AUTOBUF struct sbx_buf status = { 0 };
+	int64_t sum = c->kept;
+
+	seen.count = 0;
+	seen.cpu_ns = 0;
+	seen.last_pid = last_pid();
+	for (pid_t pid; (pid = next_process(proc)) != 0;) {
+		int64_t ns = cpu_ns(pid);
+
+		if (pid == getpid() || !proc_read(pid, "status", &status) || !is_workload(status.data))
+			continue;
+		seen.pids = sbx_must(reallocarray(seen.pids, seen.count + 1, sizeof(pid)));
+		seen.pids[seen.count++] = pid;
+		seen.cpu_ns += ns;
+		if (is_dying(status.data) || (pid = find_living_thread(pid, &status)) == 0)
+			continue;
+
+		char state = proc_field(status.data, "State")[0];
+		bool threaded = strtol(proc_field(status.data, "Threads"), NULL, 10) > 1;
+		/* A kernel in user space maps only memfds that it keeps open. */
+		struct process p = { .pid = pid,
+			.own = own_bytes(status.data),
+			.mapped = is_whole() ? 0 : proc_bytes(status.data, "RssShmem"),
+			.busy = state == 'R' || state == 'D' || (state == 'S' && threaded) };
+
+		c->all = sbx_must(reallocarray(c->all, c->count + 1, sizeof(p)));
+		c->all[c->count++] = p;
+		if ((sum += p.own + p.mapped) > watcher.memory)
+			brake(c);
+	}
+}
+
+struct holder {
+	struct census *census;
+	struct process *process;
+};
+
+static void
+count_memfd(const struct stat *st, void *arg)
+{
+	struct holder *h = arg;
+
+	if (is_memory_device(st->st_dev) && file_set_add(&h->census->memfds, st->st_dev, st->st_ino))
+		h->process->held += st->st_blocks * 512;
+}
+
+/* Its share of the shared memory that is counted nowhere else: anonymous mappings, and closed memfds. */
+static int64_t
+share_of_mapped(const struct census *c, pid_t pid)
+{
+	SBX_AUTOBUF struct sbx_buf smaps = { 0 };
+	bool counts = false;
+	int64_t sum = 0;
+
+	proc_read(pid, "smaps", &smaps);
+	for (char *rest = smaps.data, *line; (line = strsep(&rest, "\n")) != NULL;) {
+		const char *pss = sbx_after(line, "Pss:");
+
+		if (pss != NULL && counts)
+			sum += strtoll(pss, NULL, 10) * 1024;
+		if (line[strcspn(line, "-:")] != '-')
+			continue;
+
+		/* ADDRESSES PERMISSIONS OFFSET MAJOR:MINOR INODE NAME */
+		char *words[3];
+		for (size_t i = 0; i < SBX_COUNT(words); i++)
+			words[i] = strsep(&line, " ");
+		if (line == NULL)
+			continue;
+
+		unsigned major = (unsigned)strtoul(line, &line, 16);
+		dev_t device = makedev(major, (unsigned)strtoul(line + (line[0] == ':'), &line, 16));
+		ino_t inode = strtoull(line, &line, 10);
+		counts = strchr(words[1], 's') != NULL && is_memory_device(device) &&
+		    sbx_after(line + strspn(line, " "), "/SYSV") == NULL &&
+		    !file_set_has(&c->memfds, device, inode);
+	}
+	return sum;
+}
+
+/* An order in which processes with one address space, as after vfork(2), are neighbours. */
+static int
+compare_address_spaces(const void *a, const void *b)
+{
+	pid_t first = ((const struct process *)a)->pid, second = ((const struct process *)b)->pid;
+	long order = syscall(SYS_kcmp, first, second, KCMP_VM, 0, 0);
+
+	return order == 0 ? 0 : order == 1 || (order == -1 && first < second) ? -1 : 1;
+}
+
+/* A process that is past the limit on its own leaves no doubt. The others are measured once it is gone. */
+static bool
+blame_one(struct census *c)
+{
+	struct process *largest = &c->all[0];
+
+	for (size_t i = 1; i < c->count; i++)
+		if (c->all[i].own > largest->own)
+			largest = &c->all[i];
+	if (largest->own <= watcher.memory)
+		return false;
+	largest->weight = total(c);
+	return true;
+}
+
+static void
+take_shares(struct census *c)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+
+	qsort(c->all, c->count, sizeof(*c->all), compare_address_spaces);
+	for (size_t i = 0; i < c->count; i++) {
+		struct process *p = &c->all[i];
+
+		brake(c);
+		if (i > 0 && compare_address_spaces(p - 1, p) == 0) {
+			p->own = p->mapped = 0;
+			continue;
+		}
+		/* What a process keeps the watcher from reading counts in full. */
+		if (!proc_read(p->pid, "smaps_rollup", &text))
+			continue;
+		p->own = proc_bytes(text.data, "Pss_Anon") + proc_bytes(text.data, "SwapPss");
+		p->weight = proc_bytes(text.data, "Pss_Shmem");
+		p->mapped = p->mapped != 0 ? share_of_mapped(c, p->pid) : 0;
+	}
+	/* One that has let go of its pages since has added to the shares of those that were read later. */
+	for (size_t i = 0; i < c->count; i++) {
+		struct process *p = &c->all[i];
+
+		proc_read(p->pid, "status", &text);
+		if (p->own != 0)
+			p->own += proc_bytes(text.data, "VmPTE");
+		p->own = SBX_MIN(p->own, own_bytes(text.data));
+		p->mapped = SBX_MIN(p->mapped, proc_bytes(text.data, "RssShmem"));
+		p->weight += p->own + p->held;
+	}
+}
+
+/* Each line keeps its length, as the agent may be reading. */
+static void
+publish(const struct census *c)
+{
+	int64_t own = 0;
+	char text[160];
+
+	for (size_t i = 0; i < c->count; i++)
+		own += c->all[i].own;
+
+	long long shared = total(c) - own;
+	int len = snprintf(text, sizeof(text), "\noom_kill %20lld\nanon %20lld\nfile %20lld\nshmem %20lld\n",
+	    (long long)kills, (long long)own, shared, shared);
+	if (!is_whole() && pwrite(watcher.tally, text, (size_t)len, 0) == -1)
+		watcher_end("memory");
+}
+
+static int
+heaviest_first(const void *a, const void *b)
+{
+	int64_t first = ((const struct process *)a)->weight, second = ((const struct process *)b)->weight;
+
+	return (first < second) - (first > second);
+}
+
+/* A process needs the processor to free its memory, and the others must not outrun it. */
+static void
+await_release(struct census *c, size_t victims)
+{
+	SBX_AUTOBUF struct sbx_buf status = { 0 };
+	int64_t deadline = sbx_now() + RELEASE_MS;
+
+	for (size_t i = 0; i < victims && sbx_now() < deadline;) {
+		if (!proc_read(c->all[i].pid, "status", &status) ||
+		    proc_field(status.data, "State")[0] == 'Z') {
+			i++;
+			continue;
+		}
+		brake(c);
+		usleep(1000);
+	}
+}
+
+/* The count comes first, as a command's helper reads it as soon as the command has died. */
+static void
+kill_heaviest(struct census *c)
+{
+	size_t victims = 0;
+
+	if (is_whole() || seen.count == 0)
+		watcher_end("memory");
+	if (c->count == 0)
+		return;
+	qsort(c->all, c->count, sizeof(*c->all), heaviest_first);
+	for (int64_t left = used; victims < c->count && left > watcher.memory; victims++)
+		left -= c->all[victims].weight;
+	kills += (int64_t)victims;
+	publish(c);
+	for (size_t i = 0; i < victims; i++)
+		kill(c->all[i].pid, SIGKILL);
+	await_release(c, victims);
+	/* Whether that was enough shows soon. */
+	used = watcher.memory;
+	routine = 0;
+}
+
+/* Returns whether the workload may have a process. */
+static bool
+measure(void)
+{
+	int64_t began = watcher_cpu_us(), grown = host.sum;
+	struct census c = { .kept = kept_bytes() };
+
+	list_processes(&c);
+	for (size_t i = 0; i < c.count; i++)
+		proc_each_nameless(c.all[i].pid, count_memfd, &(struct holder){ &c, &c.all[i] });
+	if (c.count > 0 && total(&c) > watcher.memory && !blame_one(&c))
+		take_shares(&c);
+	used = total(&c);
+	host.sum -= grown;
+	routine = watcher_next_routine(began, ROUTINE_FACTOR);
+	if (used > watcher.memory)
+		kill_heaviest(&c);
+	else
+		publish(&c);
+	for (size_t i = 0; i < c.count; i++)
+		if (c.all[i].stopped)
+			kill(c.all[i].pid, SIGCONT);
+	free(c.all);
+	file_set_free(&c.memfds);
+	return seen.count > 0 || last_pid() != seen.last_pid;
+}
+
+void
+memory_wake(void)
+{
+	if (due == SBX_NEVER)
+		due = routine = 0;
+}
+
+int64_t
+memory_tick(void)
+{
+	int64_t limit = watcher.memory;
+
+	if (limit == 0)
+		return SBX_NEVER;
+	if (sbx_now() < due)
+		return due;
+	if (estimate() > limit + limit / 32 || sbx_now() >= routine) {
+		routine = sbx_now() + LATEST_MS;
+		if (!has_run())
+			host.sum = 0;
+		else if (!measure() && watcher.bell != -1)
+			return due = SBX_NEVER;
+	}
+
+	int64_t wait = (limit + limit / 4 - used - host.sum) / BYTES_PER_MS;
+	return due = sbx_now() + (wait < SOONEST_MS ? SOONEST_MS : SBX_MIN(wait, LATEST_MS));
+}

@@ -1,0 +1,119 @@
+/* What the watcher reads in /proc. */
+#include <linux/kcmp.h>
+#include <search.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "agent.h"
+#include "base/io.h"
+#include "usage.h"
+
+/* Enough for the smaps of a process with as many mappings as Linux allows by default. */
+enum { MAX_TEXT = 128 << 20 };
+
+bool
+proc_read(pid_t pid, const char *name, struct sbx_buf *text)
+{
+	struct sbx_error ignored;
+	char path[64];
+
+	snprintf(path, sizeof(path), "%d/%s", pid, name);
+	sbx_buf_resize(text, 0);
+	sbx_buf_puts(text, "\n");
+	return sbx_read_file(watcher.proc, pid != 0 ? path : name, MAX_TEXT, text, &ignored) == 0;
+}
+
+const char *
+proc_field(const char *text, const char *label)
+{
+	char start[32];
+	size_t len = (size_t)snprintf(start, sizeof(start), "\n%s:", label);
+	const char *line = strstr(text, start);
+
+	return line != NULL ? line + len + strspn(line + len, " \t") : "";
+}
+
+int64_t
+proc_bytes(const char *text, const char *label)
+{
+	return strtoll(proc_field(text, label), NULL, 10) * 1024;
+}
+
+static void
+each_in_table(pid_t thread, void (*visit)(const struct stat *st, void *arg), void *arg)
+{
+	char path[32];
+	struct stat st;
+
+	snprintf(path, sizeof(path), "%d/fd", thread);
+
+	SBX_AUTODIR DIR *fds = sbx_open_dir(watcher.proc, path);
+	for (struct dirent *entry; fds != NULL && (entry = sbx_next_entry(fds)) != NULL;)
+		if (fstatat(dirfd(fds), entry->d_name, &st, 0) == 0 && S_ISREG(st.st_mode) &&
+		    st.st_nlink == 0)
+			visit(&st, arg);
+}
+
+/* A thread can have descriptors of its own. */
+void
+proc_each_nameless(pid_t pid, void (*visit)(const struct stat *st, void *arg), void *arg)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "%d/task", pid);
+
+	SBX_AUTODIR DIR *threads = sbx_open_dir(watcher.proc, path);
+	for (pid_t thread, former = 0; (thread = next_process(threads)) != 0; former = thread)
+		if (former == 0 || syscall(SYS_kcmp, former, thread, KCMP_FILES, 0, 0) != 0)
+			each_in_table(thread, visit, arg);
+}
+
+bool
+is_memory_device(dev_t device)
+{
+	static struct stat sample;
+
+	if (sample.st_dev == 0) {
+		SBX_AUTOCLOSE int fd = memfd_create("sample", MFD_CLOEXEC);
+
+		fstat(fd, &sample);
+	}
+	return device == sample.st_dev;
+}
+
+struct file {
+	uint64_t device, inode;
+};
+
+static int
+compare_files(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct file));
+}
+
+bool
+file_set_has(void *const *set, dev_t device, ino_t inode)
+{
+	return tfind(&(struct file){ device, inode }, set, compare_files) != NULL;
+}
+
+bool
+file_set_add(void **set, dev_t device, ino_t inode)
+{
+	if (file_set_has(set, device, inode))
+		return false;
+
+	struct file *file = sbx_must(malloc(sizeof(*file)));
+	*file = (struct file){ device, inode };
+	sbx_must(tsearch(file, set, compare_files));
+	return true;
+}
+
+void
+file_set_free(void **set)
+{
+	tdestroy(*set, free);
+	*set = NULL;
+}

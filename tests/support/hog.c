@@ -1,0 +1,123 @@
+/*
+ * hog WAY MIB [PROCESSES] takes that much memory inside a sandbox, in each process, and keeps it until
+ * it is killed. The ways "forked" and "vforked" only seem to take it several times, and end by themselves.
+ */
+#include <err.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { MIB = 1 << 20 };
+
+static size_t size;
+
+static char *
+map(int flags)
+{
+	char *block = mmap(NULL, size, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS, -1, 0);
+
+	if (block == MAP_FAILED)
+		err(1, "mmap");
+	return block;
+}
+
+static void
+fill(int fd)
+{
+	static const char zeros[MIB / 16];
+
+	for (size_t done = 0; done < size; done += sizeof(zeros))
+		if (write(fd, zeros, sizeof(zeros)) == -1)
+			err(1, "write");
+}
+
+static void *
+take_private(void *arg)
+{
+	memset(map(MAP_PRIVATE), 1, size);
+	pause();
+	return NULL;
+}
+
+static void
+take_segments(void)
+{
+	for (size_t done = 0; done < size; done += MIB) {
+		int id = shmget(IPC_PRIVATE, MIB, 0600);
+
+		if (id == -1)
+			err(1, "shmget");
+		shmdt(memset(shmat(id, NULL, 0), 1, MIB));
+	}
+}
+
+static int
+nap(void *arg)
+{
+	return (int)sleep(2);
+}
+
+/* The children have their parent's pages, as copies that nobody writes to or in the same address space. */
+static int
+share(int flags, long processes)
+{
+	static alignas(16) char stacks[16][1 << 14];
+	int status, failed = 0;
+
+	memset(map(MAP_PRIVATE), 1, size / 2);
+	memset(map(MAP_SHARED), 1, size / 2);
+	for (long i = 0; i < processes && i < 16; i++)
+		if (clone(nap, stacks[i] + sizeof(stacks[i]), flags | SIGCHLD, NULL) == -1)
+			err(1, "clone");
+	while (wait(&status) != -1)
+		failed |= status != 0;
+	return failed;
+}
+
+static void
+take(const char *way)
+{
+	pthread_t thread;
+
+	if (strcmp(way, "private") == 0)
+		take_private(NULL);
+	else if (strcmp(way, "thread") == 0 && pthread_create(&thread, NULL, take_private, NULL) == 0)
+		pthread_exit(NULL);
+	else if (strcmp(way, "shared") == 0)
+		memset(map(MAP_SHARED), 1, size);
+	else if (strcmp(way, "memfd") == 0)
+		fill(memfd_create("hog", 0));
+	else if (strcmp(way, "segments") == 0)
+		take_segments();
+	else
+		errx(2, "no way %s", way);
+	pause();
+}
+
+int
+main(int argc, char *argv[])
+{
+	long processes = argc > 3 ? strtol(argv[3], NULL, 10) : 1;
+
+	if (argc < 3)
+		return 2;
+	size = strtoul(argv[2], NULL, 10) * MIB;
+	if (strcmp(argv[1], "forked") == 0 || strcmp(argv[1], "vforked") == 0)
+		return share(argv[1][0] == 'v' ? CLONE_VM : 0, processes);
+	if (processes == 1)
+		take(argv[1]);
+	for (long i = 0; i < processes; i++)
+		if (fork() == 0)
+			take(argv[1]);
+
+	int status;
+	return wait(&status) != -1 && WIFSIGNALED(status) ? 128 + WTERMSIG(status) : 1;
+}
