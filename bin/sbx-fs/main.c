@@ -7,6 +7,7 @@
 #include "cli/stage.h"
 #include "client/connect.h"
 #include "client/decoder.h"
+#include "client/host_disk.h"
 #include "fs.h"
 #include "record/record.h"
 #include "state/history.h"
@@ -117,6 +118,8 @@ run_one(json_object *record, void *arg, struct sbx_error *e)
 	sbx_progress_clear();
 	if (result == -1)
 		sbx_history_explain(record, e);
+	if (result == -1 && (strcmp(o->verb->name, "put") == 0 || strcmp(o->verb->name, "write") == 0))
+		sbx_host_disk_explain(sbx_json_str(record, "id"), e);
 	return result;
 }
 

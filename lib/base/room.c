@@ -3,10 +3,19 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "base/io.h"
 #include "base/sparse.h"
 #include "base/text.h"
+
+int64_t
+sbx_free_space(int fd)
+{
+	struct statvfs fs;
+
+	return fstatvfs(fd, &fs) == 0 && fs.f_blocks != 0 ? (int64_t)(fs.f_bavail * fs.f_frsize) : INT64_MAX;
+}
 
 int
 sbx_room_take(int dir, const char *name, size_t size, int *room, struct sbx_error *e)

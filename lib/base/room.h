@@ -6,8 +6,12 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/error.h"
+
+/* The bytes that an ordinary user can still write to fd's file system, or INT64_MAX if it does not say. */
+int64_t sbx_free_space(int fd);
 
 /* Stores the descriptor, or -1 if dir's file system cannot set room aside. name is for the error. */
 int sbx_room_take(int dir, const char *name, size_t size, int *room, struct sbx_error *e);

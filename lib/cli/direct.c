@@ -16,6 +16,7 @@
 #include "cli/direct.h"
 #include "cli/terminal.h"
 #include "client/connect.h"
+#include "state/home.h"
 #include "wire/frame.h"
 #include "wire/message.h"
 
@@ -225,6 +226,8 @@ tell_of_limits(json_object *record)
 		    (long long)kills, kills == 1 ? "was" : "were");
 	if (sbx_json_is(record, "reason", "timeout"))
 		sbx_warn("the command was killed: its --timeout ran out");
+	if (sbx_json_bool(record, "host_disk_full"))
+		sbx_warn(SBX_HOST_DISK " is full, so the sandbox cannot write");
 }
 
 int

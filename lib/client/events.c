@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "client/host_disk.h"
 #include "state/history.h"
 
 #define PLAIN "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_+-./"
@@ -54,6 +55,10 @@ sbx_events_exit(const char *id, int64_t pid, json_object *result)
 		sbx_history_add(id, "limit", SBX_OBJECT(SBX_STR("limit", "timeout"), SBX_INT("pid", pid)));
 	if (sbx_json_int(result, "oom_kills", 0) > 0 || sbx_json_is(result, "reason", "oom"))
 		sbx_history_add(id, "limit", SBX_OBJECT(SBX_STR("limit", "memory"), SBX_INT("pid", pid)));
+	if (sbx_json_int(result, "exit_code", 0) != 0 && sbx_host_disk_is_full(id)) {
+		sbx_json_set_bool(result, "host_disk_full", true);
+		sbx_history_add(id, "limit", SBX_OBJECT(SBX_STR("limit", "host_disk"), SBX_INT("pid", pid)));
+	}
 
 	json_object *fields = SBX_OBJECT(SBX_INT("pid", pid));
 	for (size_t i = 0; i < SBX_COUNT(keys); i++)

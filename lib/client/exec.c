@@ -19,7 +19,7 @@ enum { TIMEOUT_GRACE_MS = 10000, MAX_LATE_BYTES = 16 << 20 };
 enum { MAX_WHOLE_BYTES = 64 << 20 };
 
 const char *const sbx_exec_results[] = { "reason", "exit_code", "signal", "stdout", "stderr", "truncated",
-	"wall_ms", "cpu_ms", "max_rss_kb", "oom_kills", "pid", "offset", "lost", NULL };
+	"wall_ms", "cpu_ms", "max_rss_kb", "oom_kills", "host_disk_full", "pid", "offset", "lost", NULL };
 
 static json_object *
 exec_request(const struct sbx_exec *spec)

@@ -6,6 +6,9 @@
 /* The version of every stored record. */
 #define SBX_FORMAT 1
 
+/* For messages. */
+#define SBX_HOST_DISK "the host's disk, which holds SBX_HOME,"
+
 /* An absolute path, or NULL if there is no telling where. */
 const char *sbx_home_path(void);
 /* Opens a directory of the home, or with "." the home itself. Both are made on first use. */

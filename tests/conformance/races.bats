@@ -104,6 +104,8 @@ load ../support/common
 		inside 'echo earlier >f'
 		fc-snap save -s "$id" ready
 		inside 'echo later >f; head -c 4194304 /dev/urandom >more; sync'
+		# What a loop device has yet to store would be lost, and end the sandbox.
+		for fd in "/proc/$(keeper_pid "$id")"/fd/*; do [ ! -e "$fd/upper" ] || sync -f "$fd/upper"; done
 		fallocate -l $(($(df -B1 --output=avail home | tail -n 1) - (1 << 20))) home/ballast
 		not fc-snap save -s "$id" ready >saved
 		cat /dev/zero >>home/ballast || true
@@ -115,7 +117,7 @@ load ../support/common
 	}
 	disk=64M
 	offers 'disk limit' || disk=0
-	DISK=$disk id='' unshare --mount --propagation private bash -ec "$(declare -f scenario eventually inside not nothing_leaks stored_snapshots); scenario"
+	DISK=$disk id='' unshare --mount --propagation private bash -ec "$(declare -f scenario eventually inside keeper_pid not nothing_leaks stored_snapshots); scenario"
 	output=$(cat saved filled) is '.error.message | test("No space left")'
 	[ "$(xargs <after)" = 'later earlier' ]
 }

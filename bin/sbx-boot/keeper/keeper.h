@@ -15,6 +15,7 @@ struct sbx_machine {
 	int userns;	     /* and this, if files in dir belong to a user namespace */
 	int unwanted[3]; /* a wait for the guest is given up once one of these, which may be -1, is readable
 			  */
+	bool host_disk_full; /* check_disk sets this while writes inside fail for that reason */
 	const struct sbx_provider *provider;
 };
 
@@ -41,6 +42,12 @@ struct sbx_provider {
 	 * the sandbox will not run again unless this snapshot is thrown away.
 	 */
 	int (*save)(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e);
+	/*
+	 * For a disk that is a sparse file, and else NULL. Runs whenever the keeper wakes between operations,
+	 * and at the time that it stores in *again. Fails if the sandbox must end for want of room on the
+	 * host.
+	 */
+	int (*check_disk)(struct sbx_machine *m, int64_t *again, struct sbx_error *e);
 	/* Returns once no process is left. Also called after a start that failed. */
 	void (*halt)(struct sbx_machine *m);
 	/* For a sandbox whose network namespace is of this kernel, and else NULL: calls sbx_redirect_install

@@ -106,6 +106,13 @@ on_share(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 	return 0;
 }
 
+static int
+on_disk(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+{
+	sbx_json_set_bool(v->reply, "host_full", k->machine.host_disk_full);
+	return 0;
+}
+
 /*
  * "connect" needs the token. The rest needs the owner's uid, and no token, so that a lost seed
  * leaves no sandbox that cannot be stopped. A wrong token is refused either way.
@@ -135,6 +142,7 @@ static const struct sbx_keeper_operation operations[] = {
 	{ "take", sbx_keeper_take, SBX_OP_POOLED },
 	{ "rekey", on_rekey, SBX_OP_POOLED },
 	{ "share", on_share, 0 },
+	{ "disk", on_disk, 0 },
 	{ "egress", sbx_keeper_egress, SBX_OP_SLOW },
 	{ "configure", sbx_keeper_configure, SBX_OP_SLOW },
 };

@@ -31,6 +31,7 @@ static struct {
 	bool ttl_pauses;
 	int64_t look_again; /* at the clients that wait */
 	int64_t leave_at;   /* for as long as it is dormant */
+	int64_t disk_due;
 	bool ending;
 	struct sbx_stopper stopper;
 
@@ -125,7 +126,7 @@ finish(void)
 	if (loop.current->flags & SBX_OP_SLOW)
 		unlinkat(loop.keeper->machine.dir, SBX_BUSY_FILE, 0);
 	loop.current = NULL;
-	loop.leave_at = 0;
+	loop.leave_at = loop.disk_due = 0;
 	look_at_keeper();
 }
 
@@ -265,13 +266,27 @@ attend_deletion(void)
 }
 
 static void
+check_disk(void)
+{
+	struct sbx_machine *m = &loop.keeper->machine;
+	struct sbx_error e;
+
+	loop.disk_due = SBX_NEVER;
+	if (loop.state != SBX_KEEPER_DORMANT && m->provider->check_disk != NULL &&
+	    m->provider->check_disk(m, &loop.disk_due, &e) == -1)
+		end("disk", e.msg);
+}
+
+static void
 turn(void)
 {
 	struct pollfd *fds = loop.fds;
 	bool expected = loop.current == NULL && loop.state == SBX_KEEPER_DORMANT && !has_had_its_turn();
+	int64_t due = loop.current == NULL ? SBX_MIN(loop.look_again, loop.disk_due) : loop.look_again;
 
-	sbx_server_poll(&loop.server, fds, WATCHED,
-	    SBX_MIN(loop.look_again, expected ? loop.leave_at : SBX_NEVER));
+	sbx_server_poll(&loop.server, fds, WATCHED, SBX_MIN(due, expected ? loop.leave_at : SBX_NEVER));
+	if (loop.current == NULL)
+		check_disk();
 	if (sbx_now() >= loop.look_again)
 		loop.look_again = SBX_NEVER;
 	if (fds[OWNER].revents != 0)
@@ -335,6 +350,8 @@ sbx_keeper_serve(struct sbx_keeper *k)
 	};
 	for (size_t i = 0; i < WATCHED; i++)
 		loop.fds[i].events = POLLIN;
+	look_at_keeper();
+	check_disk();
 	greet_launcher(k);
 	if (k->state != SBX_KEEPER_DORMANT)
 		sbx_keeper_retitle(k);

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "jail/mount.h"
+#include "sbx-boot/provider/backing.h"
 #include "state/home.h"
 
 enum { BLOCK = 4096, DEVICE_SIZE = 32 };
@@ -118,5 +119,6 @@ sbx_disk_loop(int dir, int64_t size, const struct sbx_idmap *ids, struct sbx_err
 	sbx_write_control(AT_FDCWD, setting, e, "1");
 	if (fchownat(mount, "", ids->uid, ids->gid, AT_EMPTY_PATH) == -1)
 		return sbx_fail(e, errno, "chown the disk");
-	return sbx_take_fd(&mount);
+	return sbx_backing_watch(mount, file, strrchr(device, '/') + 1, size, e) == 0 ? sbx_take_fd(&mount) :
+											-1;
 }

@@ -17,6 +17,7 @@
 #include "jail/mount.h"
 #include "jail/processors.h"
 #include "sbx-boot/collector/leftovers.h"
+#include "sbx-boot/provider/backing.h"
 #include "sbx-boot/provider/carrier.h"
 #include "sbx-boot/provider/gvisor_spec.h"
 #include "sbx-boot/provider/ns_root.h"
@@ -328,6 +329,7 @@ const struct sbx_provider sbx_provider_gvisor = { .name = "gvisor",
 	.dial = sbx_carrier_dial,
 	.set_paused = set_paused,
 	.save = save,
+	.check_disk = sbx_backing_check,
 	.interrupt = sbx_carrier_interrupt,
 	.halt = halt,
 	.installed = sbx_runsc_installed };

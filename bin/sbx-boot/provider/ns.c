@@ -18,6 +18,7 @@
 #include "jail/processors.h"
 #include "mux/mux.h"
 #include "sbx-boot/collector/leftovers.h"
+#include "sbx-boot/provider/backing.h"
 #include "sbx-boot/provider/ns_root.h"
 #include "sbx-boot/provider/provider.h"
 #include "sbx-boot/provider/sysfs.h"
@@ -297,6 +298,7 @@ const struct sbx_provider sbx_provider_ns = { .name = "ns",
 	.dial = dial,
 	.set_paused = set_paused,
 	.save = save,
+	.check_disk = sbx_backing_check,
 	.kill_workload = kill_workload,
 	.interrupt = interrupt,
 	.halt = halt,

@@ -79,7 +79,8 @@ mount_usr(const struct sbx_ns_root *r, int link, int scratch, int root, struct s
 		usr = sbx_ns_overlay(&(struct sbx_ns_layers){ .middle = r->usr_lower,
 					 .lower = view,
 					 .upper = "usr-upper",
-					 .work = "usr-work" },
+					 .work = "usr-work",
+					 .syncs = r->syncs },
 		    scratch, e);
 	if (usr == -1 && r->usr_lower != -1)
 		return sbx_refuse(e, SBX_UNSUPPORTED,

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "jail/mount.h"
 #include "sbx-boot/collector/leftovers.h"
+#include "sbx-boot/provider/backing.h"
 #include "sbx-boot/provider/disk.h"
 #include "state/home.h"
 #include "wire/unix.h"
@@ -29,6 +30,8 @@ sbx_ns_root_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const struct s
 		.tmpfs_bytes = limits->disk.asked && fits ? limits->disk.value : 0,
 		.shm_bytes = sbx_shm_bytes(limits),
 		.builtin = boot->snapshot.dir == -1 && sbx_image_is_builtin(boot->image),
+		.syncs = geteuid() == 0 && limits->disk.value != 0 &&
+		    sbx_backing_is_short(m->dir, limits->disk.value),
 		.host.dir = -1,
 		.disk = -1,
 		.tmpfs = -1,
@@ -92,7 +95,8 @@ sbx_ns_overlay(const struct sbx_ns_layers *l, int scratch, struct sbx_error *e)
 	char paths[3][64];
 	/* Unless volatile, unmounting would sync the whole file system below. */
 	const char *options[] = { "source", "overlay", "lowerdir", paths[0], "upperdir", paths[1], "workdir",
-		paths[2], "userxattr", "", "volatile", "", "xino", l->one_device ? "on" : "off", NULL };
+		paths[2], "userxattr", "", "xino", l->one_device ? "on" : "off", l->syncs ? NULL : "volatile",
+		"", NULL };
 
 	snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d", l->middle != -1 ? l->middle : l->lower);
 	if (l->middle != -1 && l->lower != -1)
@@ -142,6 +146,7 @@ sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
 		return -1;
 	r->disk = fds[FD_DISK];
 	r->usr = fds[FD_USR];
+	r->syncs &= r->disk != -1;
 
 	int scratch = open_scratch(r, e);
 	if (scratch == -1)
@@ -153,6 +158,7 @@ sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
 		.lower = r->base,
 		.upper = "upper",
 		.work = "work",
+		.syncs = r->syncs,
 		.one_device = r->builtin && scratch != r->scratch };
 	SBX_AUTOCLOSE int root = sbx_ns_overlay(&layers, scratch, e);
 	if (root == -1 || sbx_mount_attach(root, r->lower, "", e) == -1 ||

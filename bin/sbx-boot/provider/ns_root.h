@@ -15,6 +15,7 @@ struct sbx_ns_root {
 	char usr_layer[PATH_MAX]; /* a snapshot's changes to the host's /usr, or "" */
 	struct sbx_host_layer host;
 	bool builtin; /* the image is one of sbx's own, and no snapshot */
+	bool syncs;   /* the host may not have room for all of the disk, so fsync(2) must find out */
 	const char *id;
 	const struct sbx_idmap *ids;
 	int64_t disk_bytes;
@@ -49,6 +50,7 @@ struct sbx_ns_layers {
 	const char *upper, *work; /* new directories in scratch, for the changes */
 	/* Gives the lower files inode numbers that Node.js cannot tell apart, so none may be hard-linked. */
 	bool one_device;
+	bool syncs; /* or else fsync(2) writes nothing */
 };
 int sbx_ns_overlay(const struct sbx_ns_layers *l, int scratch, struct sbx_error *e);
 /* The host image's share. The first gives root on the host a /usr with the sandbox's ids, or else -1. */
