@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "jail/mount.h"
 #include "sbx-boot/collector/leftovers.h"
+#include "sbx-boot/provider/backing.h"
 #include "sbx-boot/provider/disk.h"
 #include "state/home.h"
 #include "wire/unix.h"
@@ -20,15 +21,20 @@ sbx_ns_root_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const struct s
 {
 	const struct sbx_limits *limits = &boot->limits;
 
-	/* The jail uses the tmpfs only if it gets no disk. As a default it would eat the memory. */
+	/* The jail uses the tmpfs only if it gets no disk. A large one would leave the workload no memory. */
+	bool fits = limits->memory.value == 0 || limits->disk.value <= limits->memory.value / 2;
+
 	*r = (struct sbx_ns_root){ .id = m->id,
 		.ids = ids,
 		.disk_bytes = limits->disk.value,
-		.tmpfs_bytes = limits->disk.asked ? limits->disk.value : 0,
+		.tmpfs_bytes = limits->disk.asked && fits ? limits->disk.value : 0,
 		.shm_bytes = sbx_shm_bytes(limits),
 		.builtin = boot->snapshot.dir == -1 && sbx_image_is_builtin(boot->image),
+		.syncs = geteuid() == 0 && limits->disk.value != 0 &&
+		    sbx_backing_is_short(m->dir, limits->disk.value),
 		.host.dir = -1,
 		.disk = -1,
+		.tmpfs = -1,
 		.handover = { -1, -1 } };
 	if (sbx_ns_root_find(r, boot, e) == -1 ||
 	    (r->image.host_usr && sbx_host_layer_open(ids, &r->host, e) == -1))
@@ -89,7 +95,8 @@ sbx_ns_overlay(const struct sbx_ns_layers *l, int scratch, struct sbx_error *e)
 	char paths[3][64];
 	/* Unless volatile, unmounting would sync the whole file system below. */
 	const char *options[] = { "source", "overlay", "lowerdir", paths[0], "upperdir", paths[1], "workdir",
-		paths[2], "userxattr", "", "volatile", "", "xino", l->one_device ? "on" : "off", NULL };
+		paths[2], "userxattr", "", "xino", l->one_device ? "on" : "off", l->syncs ? NULL : "volatile",
+		"", NULL };
 
 	snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d", l->middle != -1 ? l->middle : l->lower);
 	if (l->middle != -1 && l->lower != -1)
@@ -139,15 +146,19 @@ sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
 		return -1;
 	r->disk = fds[FD_DISK];
 	r->usr = fds[FD_USR];
+	r->syncs &= r->disk != -1;
 
 	int scratch = open_scratch(r, e);
 	if (scratch == -1)
 		return -1;
+	if (in_memory(r))
+		r->tmpfs = scratch;
 
 	struct sbx_ns_layers layers = { .middle = r->lower,
 		.lower = r->base,
 		.upper = "upper",
 		.work = "work",
+		.syncs = r->syncs,
 		.one_device = r->builtin && scratch != r->scratch };
 	SBX_AUTOCLOSE int root = sbx_ns_overlay(&layers, scratch, e);
 	if (root == -1 || sbx_mount_attach(root, r->lower, "", e) == -1 ||
@@ -158,14 +169,19 @@ sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
 	return sbx_take_fd(&root);
 }
 
+bool
+sbx_ns_root_is_watched(const struct sbx_ns_root *r)
+{
+	return r->disk == -1 && r->tmpfs_bytes == 0 && r->disk_bytes != 0;
+}
+
 void
 sbx_ns_root_settle(struct sbx_ns_root *r, struct sbx_limits *limits)
 {
 	char byte;
 
+	limits->disk.held_by = in_memory(r) ? "tmpfs" : r->disk != -1 ? "device" : "watcher";
 	if (in_memory(r))
 		sbx_recv_fds(r->handover[0], &byte, 1, &r->disk, 1);
-	else if (r->disk == -1)
-		limits->disk.value = 0;
 	sbx_closep(&r->handover[0]);
 }
