@@ -117,12 +117,12 @@ members() { sbx-ls --state pooled -o id | sort; }
 
 @test "a member that an earlier release started is not handed out, and a fill replaces it" {
 	sbx-pool fill ci -n 1 --from ready
-	old=$(members)
-	stamp=$(readlink "$SBX_HOME/pools/ci/ready/$old")
-	ln -sfn "${stamp#* }" "$SBX_HOME/pools/ci/ready/$old"
+	former=$(members)
+	stamp=$(readlink "$SBX_HOME/pools/ci/ready/$former")
+	ln -sfn "${stamp#* }" "$SBX_HOME/pools/ci/ready/$former"
 	run -0 sbx-pool take ci
-	is ".source == \"snapshot\" and .id != \"$old\""
+	is ".source == \"snapshot\" and .id != \"$former\""
 	run -0 sbx-pool fill ci -n 1 --from ready
 	is '.ready == 1'
-	gone "$old"
+	gone "$former"
 }
