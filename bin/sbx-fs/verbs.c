@@ -130,6 +130,7 @@ fetch(json_object *record, const struct options *o, const char *dest, struct sbx
 		.dest = dest,
 		.make_parents = true,
 		.confine_links = true,
+		.janitor = true,
 		.max_bytes = o->max_size != -1 ? o->max_size : DEFAULT_GET_MAX,
 		.without_git = !o->with_git,
 		.spare_edits = !o->force,

@@ -43,6 +43,7 @@ struct sbx_unpack {
 	bool plain;	    /* the archive comes without frames, and holes count as no bytes */
 	bool whole;	    /* as in sbx_pack; dest must be new and private */
 	bool without_git;   /* leave out what archive/git.h describes, and refuse a dest within that */
+	bool janitor;	    /* have archive/janitor.h remove the drafts if this process is killed */
 
 	/* Refuse, before anything is written, to put an older file over one that has changed since then. */
 	bool spare_edits;

@@ -1,5 +1,7 @@
 #include "archive/draft.h"
 
+#include <bsd/string.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -8,11 +10,30 @@
 #include "base/remove.h"
 #include "base/text.h"
 
+enum { OWN_LETTERS = 8, RANDOM_LETTERS = 12 };
+
+static char own_prefix[sizeof(SBX_DRAFT_PREFIX) + OWN_LETTERS] = SBX_DRAFT_PREFIX;
+
+static void
+choose_prefix(void)
+{
+	sbx_random_name(own_prefix + strlen(SBX_DRAFT_PREFIX), OWN_LETTERS);
+}
+
+const char *
+sbx_draft_own_prefix(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, choose_prefix);
+	return own_prefix;
+}
+
 const char *
 sbx_draft_begin(struct sbx_draft *d, int dir)
 {
-	*d = (struct sbx_draft){ dir, SBX_DRAFT_PREFIX };
-	sbx_random_name(d->name + strlen(SBX_DRAFT_PREFIX), 12);
+	*d = (struct sbx_draft){ .dir = dir };
+	sbx_random_name(d->name + strlcpy(d->name, sbx_draft_own_prefix(), sizeof(d->name)), RANDOM_LETTERS);
 	return d->name;
 }
 

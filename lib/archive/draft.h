@@ -15,6 +15,8 @@ struct sbx_draft {
 
 #define SBX_AUTODRAFT SBX_AUTO(sbx_draft_discard)
 
+/* What the names of this process's drafts start with, and those of no other. */
+const char *sbx_draft_own_prefix(void);
 /* Chooses the name. The caller makes the file, link or directory. */
 const char *sbx_draft_begin(struct sbx_draft *d, int dir);
 /* Both for a regular file, which it returns open for reading and writing, or -1 with errno set. */

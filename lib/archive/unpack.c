@@ -192,6 +192,8 @@ unpack_entry(struct unpacker *u)
 	if (u->entries == 1 && strcmp(name, SBX_TOP) == 0) {
 		if (place_top(u, directory) == -1)
 			return -1;
+		if (u->plan->janitor)
+			sbx_janitor_start(&u->janitor, u->parent, u->top.data);
 		dir = u->parent;
 		last = u->top.data;
 	} else if ((last = find_parent(u, name)) != NULL) {
@@ -270,6 +272,7 @@ read_once(struct sbx_intake *in, const struct sbx_unpack *plan, json_object *res
 		leave_directory(u);
 	status = u->failed ? -1 : u->rehearsing;
 	sbx_draft_discard(&u->staged);
+	sbx_janitor_dismiss(&u->janitor);
 	if (status == 0) {
 		sbx_json_set_int(result, "files", u->files);
 		sbx_json_set_int(result, "bytes", u->bytes - u->dropped);

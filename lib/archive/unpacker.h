@@ -5,6 +5,7 @@
 #include "archive/draft.h"
 #include "archive/edits.h"
 #include "archive/intake.h"
+#include "archive/janitor.h"
 #include "archive/reader.h"
 
 enum { MAX_SKIPPED = 1000, ENTRY_BYTES = 4096 };
@@ -36,6 +37,7 @@ struct unpacker {
 	bool rehearsing;
 	struct sbx_edits edits;
 	struct leaf leaf;
+	struct sbx_janitor janitor;
 
 	int parent;		 /* where the top goes */
 	struct sbx_buf top;	 /* under this name, or "." to merge with parent */
