@@ -10,7 +10,7 @@
 
 enum { MAX_BODY = 65536 };
 
-/* Any events come in between, and are passed over. */
+/* Any events come in between, and so can late answers to earlier commands. Both are passed over. */
 int
 sbx_read_qmp(const struct sbx_work_order *order, struct sbx_report *r)
 {
@@ -22,6 +22,8 @@ sbx_read_qmp(const struct sbx_work_order *order, struct sbx_report *r)
 
 		if (line == NULL)
 			return -1;
+		if (order->command != 0 && sbx_json_int(line, "id", order->command) != order->command)
+			continue;
 		if (problem != NULL)
 			return sbx_refuse(&r->error, SBX_INTERNAL, "QEMU refused a command: %s", problem);
 		if (sbx_json_str(answer, "status") != NULL)

@@ -33,6 +33,7 @@ struct sbx_work_order {
 	int fds[SBX_ORDER_FDS];
 	size_t fd_count;
 	char word[32];
+	int64_t command; /* unless 0, the id of the QMP command whose answer is wanted */
 	int64_t memory_bytes;
 	size_t max_streams;
 	int patience_ms;

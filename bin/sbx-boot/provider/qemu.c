@@ -7,6 +7,7 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "base/room.h"
 #include "base/sparse.h"
 #include "base/units.h"
 #include "kernel/arch.h"
@@ -14,11 +15,17 @@
 #include "sbx-boot/provider/carrier.h"
 #include "sbx-boot/provider/provider.h"
 #include "sbx-boot/vm/vm.h"
+#include "state/home.h"
 #include "wire/message.h"
 #include "wire/unix.h"
 
+/* A guest that waits for room is silent, so this ends well before the carrier's patience. */
+enum { RETRY_MS = 2000, ROOM_MS = 15000 };
+
 static int monitor = -1, port = -1;
 static bool stopped;
+static int64_t commands;      /* the id of the latest */
+static int64_t patient_until; /* an answer is awaited until then, if that is longer than usual */
 
 static bool
 has_kvm(void)
@@ -113,7 +120,9 @@ prepare(struct sbx_vm *vm, struct sbx_error *e)
 		{ "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny" },
 		{ "-drive",
 		    "id=image,file=" SBX_VM_IMAGE ",format=raw,if=none,readonly=on,file.locking=off" },
-		{ "-drive", "id=disk,file=" SBX_VM_DISK ",format=raw,if=none,cache=unsafe,file.locking=off" },
+		{ "-drive",
+		    "id=disk,file=" SBX_VM_DISK
+		    ",format=raw,if=none,cache=unsafe,werror=enospc,file.locking=off" },
 		{ "-device", "virtio-blk-device,drive=image" },
 		{ "-device", "virtio-blk-device,drive=disk" },
 		{ "-device", "virtio-rng-device" },
@@ -149,22 +158,32 @@ prepare(struct sbx_vm *vm, struct sbx_error *e)
 static int
 await_answer(const char *key, struct sbx_report *answer, struct sbx_error *e)
 {
-	struct sbx_work_order order = { .job = SBX_JOB_QMP, .fds = { monitor }, .fd_count = 1 };
+	struct sbx_work_order order = {
+		.job = SBX_JOB_QMP, .fds = { monitor }, .fd_count = 1, .command = commands
+	};
+	int64_t usual = sbx_now() + SBX_REPLY_MS;
 
 	snprintf(order.word, sizeof(order.word), "%s", key);
-	return sbx_vm_hear(&order, sbx_now() + SBX_REPLY_MS, answer, e);
+	return sbx_vm_hear(&order, patient_until > usual ? patient_until : usual, answer, e);
 }
 
 /* arguments is JSON, and passed may be -1. */
 static int
-query(const char *name, const char *arguments, int passed, struct sbx_report *answer, struct sbx_error *e)
+send_command(const char *name, const char *arguments, int passed, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
 
-	sbx_buf_printf(&line, "{\"execute\":\"%s\",\"arguments\":%s}\n", name, arguments);
+	sbx_buf_printf(&line, "{\"execute\":\"%s\",\"arguments\":%s,\"id\":%lld}\n", name, arguments,
+	    (long long)++commands);
 	if (sbx_send_fds(monitor, line.data, line.len, &passed, passed != -1) != (ssize_t)line.len)
 		return sbx_wire_lost(e, errno);
-	return await_answer("return", answer, e);
+	return 0;
+}
+
+static int
+query(const char *name, const char *arguments, int passed, struct sbx_report *answer, struct sbx_error *e)
+{
+	return send_command(name, arguments, passed, e) == 0 ? await_answer("return", answer, e) : -1;
 }
 
 static int
@@ -278,13 +297,56 @@ save(struct sbx_vm *vm, int state, int memory, struct sbx_error *e)
 static int
 carry_on(struct sbx_vm *vm, struct sbx_error *e)
 {
-	if (stopped &&
-	    (await_status(vm, "query-status", (const char *[]){ "paused", "postmigrate", "running", NULL },
-		 e) == -1 ||
-		command("cont", "{}", -1, e) == -1))
-		return -1;
-	stopped = false;
-	return share_port(e);
+	static const char *const still[] = { "paused", "postmigrate", "running", "io-error", NULL };
+
+	patient_until = vm->deadline;
+	stopped = stopped &&
+	    (await_status(vm, "query-status", still, e) == -1 || command("cont", "{}", -1, e) == -1);
+	patient_until = 0;
+	return stopped ? -1 : share_port(e);
+}
+
+/* Drops the whole lines that wait on the monitor. They are only searched, as to parse them is for a reader.
+ */
+static bool
+has_met_full_disk(void)
+{
+	static const char mark[] = "\"nospace\": true";
+	char text[16384];
+	ssize_t n = recv(monitor, text, sizeof(text), MSG_PEEK | MSG_DONTWAIT);
+	const char *last = n > 0 ? memrchr(text, '\n', (size_t)n) : NULL;
+
+	if (last == NULL || (n = recv(monitor, text, (size_t)(last + 1 - text), MSG_DONTWAIT)) <= 0)
+		return false;
+	return memmem(text, (size_t)n, mark, strlen(mark)) != NULL;
+}
+
+/* QEMU stops the guest at a write that finds no room, and repeats the write when told to go on. */
+static int
+check_disk(struct sbx_machine *m, int64_t *again, struct sbx_error *e)
+{
+	static int64_t since, retry_at;
+	static bool waits;
+	int64_t now = sbx_now();
+
+	if (since != 0 && sbx_free_space(m->dir) >= SBX_MIB)
+		since = 0;
+	if (has_met_full_disk()) {
+		since = since != 0 ? since : now;
+		waits = true;
+		if (now - since >= ROOM_MS)
+			return sbx_refuse(e, SBX_LIMIT,
+			    SBX_HOST_DISK " stayed full for %d seconds while the sandbox waited to write",
+			    ROOM_MS / 1000);
+	}
+	/* No answer is read here, so the monitor must not be sent more than it takes. */
+	if (waits && now >= retry_at && sbx_wait_fd(monitor, POLLOUT, 0) == 0) {
+		send_command("cont", "{}", -1, e);
+		retry_at = now + RETRY_MS;
+		waits = false;
+	}
+	*again = now + RETRY_MS;
+	return 0;
 }
 
 static int
@@ -306,6 +368,7 @@ const struct sbx_provider sbx_provider_qemu = { .name = "qemu",
 	.dial = sbx_carrier_dial,
 	.set_paused = sbx_vm_set_paused,
 	.save = sbx_vm_save,
+	.check_disk = check_disk,
 	.interrupt = sbx_carrier_interrupt,
 	.halt = sbx_vm_halt,
 	.installed = installed,

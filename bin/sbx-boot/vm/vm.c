@@ -24,6 +24,7 @@ static struct {
 	const struct sbx_vmm *vmm;
 	int unwanted[3];
 	int64_t patience_ms;
+	bool overdue; /* the latest save timed out, and the VMM may still be at it */
 	struct sbx_parser reader;
 } keeper;
 
@@ -155,10 +156,13 @@ launch(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 static int
 reach_agent(int (*run_guest)(struct sbx_vm *, struct sbx_error *), bool same_guest, struct sbx_error *e)
 {
-	vm.deadline = sbx_now() + keeper.patience_ms;
+	vm.deadline = sbx_now() + (keeper.overdue ? SBX_VM_SAVE_MS : keeper.patience_ms);
 
 	SBX_AUTOCLOSE int socket = run_guest(&vm, e);
 	sbx_parser_stop(&keeper.reader);
+	if (keeper.overdue)
+		vm.deadline = sbx_now() + keeper.patience_ms;
+	keeper.overdue = false;
 	if (socket == -1 ||
 	    ((same_guest || vm.snapshot != NULL) && sbx_mux_rejoin(socket, same_guest, e) == -1))
 		return -1;
@@ -215,6 +219,7 @@ sbx_vm_save(struct sbx_machine *m, int data, json_object *meta, bool last, struc
 	vm.deadline = sbx_now() + SBX_VM_SAVE_MS;
 
 	int result = sbx_vm_store(&vm, keeper.vmm, data, meta, last, e);
+	keeper.overdue = result == -1 && e->code == SBX_TIMEOUT;
 	sbx_parser_stop(&keeper.reader);
 	return result;
 }
