@@ -9,21 +9,13 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "jail/delegation.h"
 #include "jail/membership.h"
 
 enum { CPU_PERIOD_US = 100000, SETTLE_MS = 10000 };
 enum controller { MEMORY, PIDS, CPU, FREEZER, CONTROLLERS };
 
 static const char *const names[] = { "memory", "pids", "cpu", "freezer" };
-
-static bool
-file_has_word(int dir, const char *name, const char *word)
-{
-	SBX_AUTOBUF struct sbx_buf text = { 0 };
-	struct sbx_error e;
-
-	return sbx_read_file(dir, name, 4096, &text, &e) == 0 && sbx_list_has_word(text.data, word);
-}
 
 static int64_t
 wanted(const struct sbx_limits *limits, enum controller c)
@@ -111,50 +103,6 @@ create_v1(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, enum contro
 	return 0;
 }
 
-static bool
-enable(int dir, enum controller c)
-{
-	struct sbx_error e;
-
-	return file_has_word(dir, "cgroup.subtree_control", names[c]) ||
-	    sbx_write_control(dir, "cgroup.subtree_control", &e, "+%s", names[c]) == 0;
-}
-
-/*
- * Whether dir hands controllers down. Memory is tried first since it is refused where processes live,
- * whereas pids or cpu would be accepted there and turn the group into a threaded one.
- */
-static bool
-delegates(int dir)
-{
-	return enable(dir, MEMORY) || file_has_word(dir, "cgroup.subtree_control", "pids");
-}
-
-/*
- * On v2 a group that holds processes cannot hand out controllers. So the parent is the nearest
- * writable ancestor that can, or failing that the caller's own group, which still gives a freezer.
- */
-static bool
-find_v2_parent(const char *own, char parent[PATH_MAX])
-{
-	const char *mount = SBX_CGROUP_MOUNT;
-	struct sbx_error e;
-	struct statfs fs;
-
-	if (statfs(mount, &fs) == -1 || fs.f_type != CGROUP2_SUPER_MAGIC)
-		mount = SBX_CGROUP_MOUNT "/unified";
-	if (sbx_format(parent, PATH_MAX, &e, "%s%s", mount, own) == -1)
-		return false;
-	for (char *end = parent + strlen(parent); end >= parent + strlen(mount); end = strrchr(parent, '/')) {
-		*end = '\0';
-
-		SBX_AUTOCLOSE int dir = open(parent, SBX_O_PATH);
-		if (faccessat(dir, "cgroup.procs", W_OK, 0) == 0 && delegates(dir))
-			return true;
-	}
-	return sbx_format(parent, PATH_MAX, &e, "%s%s", mount, own) == 0 && access(parent, W_OK) == 0;
-}
-
 /* Returns 1 with the directory that the user chose, or 0 if there is none. */
 static int
 chosen_v2_parent(char parent[PATH_MAX], struct sbx_error *e)
@@ -172,13 +120,14 @@ chosen_v2_parent(char parent[PATH_MAX], struct sbx_error *e)
 }
 
 static int
-create_v2(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, const bool *missing, const char *own,
-    struct sbx_error *e)
+create_v2(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, const bool *missing, struct sbx_error *e)
 {
 	char parent[PATH_MAX], path[PATH_MAX];
 	int chosen = chosen_v2_parent(parent, e);
 
-	if (chosen == -1 || (chosen == 0 && !find_v2_parent(own, parent)))
+	if (chosen == -1 ||
+	    (chosen == 0 &&
+		!sbx_delegation_find(plan->id, missing[MEMORY] || missing[PIDS] || missing[CPU], parent)))
 		return chosen;
 
 	SBX_AUTOCLOSE int above = open(parent, SBX_O_PATH);
@@ -186,10 +135,10 @@ create_v2(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, const bool 
 	if (dir == -1)
 		return -1;
 
-	bool inner = delegates(above);
+	bool inner = sbx_delegation_works(above);
 	for (enum controller c = 0; inner && c < FREEZER; c++)
-		if (missing[c] && enable(above, c))
-			enable(dir, c);
+		if (missing[c] && sbx_delegation_enable(above, names[c]))
+			sbx_delegation_enable(dir, names[c]);
 
 	/* To clone into work/, the agent must be able to write these two. dir keeps others out. */
 	if (mkdirat(dir, "agent", 0755) == -1 || mkdirat(dir, "work", 0755) == -1 ||
@@ -243,9 +192,7 @@ sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, str
 		missing[c] = needed && !v1 && (sbx_membership_group(&m, names[c]) == NULL || c == FREEZER);
 		any_missing |= missing[c];
 	}
-
-	const char *own = sbx_membership_group(&m, NULL);
-	return any_missing && own != NULL ? create_v2(cg, plan, missing, own, e) : 0;
+	return any_missing && sbx_membership_group(&m, NULL) != NULL ? create_v2(cg, plan, missing, e) : 0;
 }
 
 int

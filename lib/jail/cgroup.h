@@ -11,8 +11,8 @@
 #define SBX_MAX_HIERARCHIES 4
 
 #define SBX_NEEDS_CGROUP \
-	"needs a writable cgroup with the %s controller: run as root, or under " \
-	"'systemd-run --user --scope'"
+	"needs a cgroup with the %s controller: run under 'systemd-run --scope -p Delegate=yes', " \
+	"with --user unless you are root, or give the service Delegate=yes"
 
 struct sbx_cgroup {
 	bool memory, pids, cpu; /* the limits in force */

@@ -113,7 +113,7 @@ run_job() {
 		accounts=separate
 		[ "$part" = cgroup1 ] || accounts=root,separate
 		"$root/tests/guest/run.sh" "$stage" tests/guest/cgroups.sh "v${part#cgroup}" "$accounts" \
-			tests/conformance/limits.bats
+			tests/conformance/limits.bats tests/guest/delegation.bats
 		;;
 	qemu)
 		command -v qemu-system-x86_64 >/dev/null || skip 'qemu-system-x86_64 is not installed'
