@@ -16,6 +16,7 @@
 #include "command.h"
 #include "jail/processors.h"
 #include "mux/mux.h"
+#include "usage.h"
 
 #define GROUPS "/dev/.cgroup"
 /* Every right of Landlock's second version, the first that lets a file move between directories. */
@@ -182,6 +183,7 @@ pin_root(int dir)
 
 const struct platform container_platform = {
 	.start = start,
+	.tick = disk_tick,
 	.become = account_become,
 	.chown = fchown,
 	.make_pipe = make_pipe,

@@ -19,7 +19,7 @@ static const char help[] =
     "usage: sbx-agent --channel=FD [--tasks=FD]... [--cgroup=FD] [--oom=FD|--tally=FD] [--nproc=N]\n"
     "           [--shown-mib=N]\n"
     "       sbx-agent --serial=PORT|--vsock=PORT --memory-mib=N [--nproc=N] [--millicpus=N] [--one-device]\n"
-    "       sbx-agent --stdio [--memory-mib=N] [--nproc=N] [--millicpus=N --first-processor=N]\n"
+    "       sbx-agent --stdio [--memory-mib=N|--disk-mib=N] [--nproc=N] [--millicpus=N --first-processor=N]\n"
     "The program that providers start as PID 1 of a sandbox. See sbx-agent(8).\n";
 
 static _Noreturn void
@@ -43,6 +43,7 @@ parse_options(int argc, char *argv[])
 		{ "serial", required_argument, NULL, 's' },
 		{ "vsock", required_argument, NULL, 'k' },
 		{ "memory-mib", required_argument, NULL, 'm' },
+		{ "disk-mib", required_argument, NULL, 'D' },
 		{ "millicpus", required_argument, NULL, 'p' },
 		{ "first-processor", required_argument, NULL, 'f' },
 		{ "stdio", no_argument, NULL, 'i' },
@@ -84,6 +85,8 @@ parse_options(int argc, char *argv[])
 			agent.vsock = n;
 		else if (ch == 'm')
 			agent.memory_mib = n;
+		else if (ch == 'D')
+			agent.disk_mib = n;
 		else if (ch == 'p')
 			agent.millicpus = n;
 		else
@@ -115,6 +118,8 @@ start(const char *self, struct sbx_error *e)
 	    getrlimit(RLIMIT_NOFILE, &agent.files) == -1 ||
 	    setrlimit(RLIMIT_NOFILE, &(struct rlimit){ agent.files.rlim_max, agent.files.rlim_max }) == -1)
 		return sbx_fail(e, errno, "start the agent");
+	if (agent.disk_mib != 0 && disk_watch_root(agent.disk_mib * SBX_MIB, e) == -1)
+		return -1;
 	return platform.start(self, e);
 }
 

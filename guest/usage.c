@@ -3,19 +3,20 @@
 
 #include <getopt.h>
 #include <poll.h>
-#include <string.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <time.h>
 
 #include "base/io.h"
 #include "base/units.h"
+#include "spec/limits.h"
 
 struct watcher watcher;
 
 void
 watcher_end(const char *limit)
 {
-	_exit(write(watcher.line, limit, strlen(limit)) == -1);
+	_exit(dprintf(watcher.line, SBX_PAST_LIMIT "%s", limit) < 0);
 }
 
 int64_t

@@ -1,6 +1,7 @@
 /*
  * The watcher, which holds the limits on memory and disk where the kernel does not. It is this program, run
  * beside a jail's first process and so outside the pid namespace or the kernel in which the workload lives.
+ * In a Docker container, the agent itself watches the disk.
  */
 #pragma once
 
@@ -15,8 +16,9 @@ struct watcher {
 	int proc;	      /* the jail's /proc, with nothing covered */
 	int64_t memory, disk; /* 0 for what is not to be watched */
 	int files;	      /* the directory that takes the sandbox's writes */
-	int shm, tmpfs;	      /* file systems that count as memory, or -1 */
-	int bell;	      /* each command writes to this as it starts, or -1 */
+	int64_t since_ns; /* not 0 if that also has the image's files, which have not changed since then */
+	int shm, tmpfs;	  /* file systems that count as memory, or -1 */
+	int bell;	  /* each command writes to this as it starts, or -1 */
 	/* Takes the figures that a cgroup would show. With -1, no process is killed but all. */
 	int tally;
 };
@@ -42,6 +44,9 @@ int64_t growth_note(struct growth *g, int64_t figure);
 void memory_wake(void);
 int64_t memory_tick(void);
 int64_t disk_tick(void);
+/* For a container's agent, which calls that itself: watches the root. The verdict goes to what is now stderr.
+ */
+int disk_watch_root(int64_t limit, struct sbx_error *e);
 
 /* usage_proc.c */
 /* Reads a file of watcher.proc's. A newline is put first. */

@@ -4,6 +4,7 @@
  */
 #include <string.h>
 #include <sys/statvfs.h>
+#include <time.h>
 
 #include "agent.h"
 #include "base/io.h"
@@ -14,7 +15,13 @@
 /* About as fast as the page cache takes writes. */
 #define BYTES_PER_MS (4 * SBX_MIB)
 
-enum { SOONEST_MS = 10, LATEST_MS = 1000, OPEN_LEVELS = 256, ROUTINE_FACTOR = 2000 };
+enum {
+	SOONEST_MS = 10,
+	LATEST_MS = 1000,
+	OPEN_LEVELS = 256,
+	ROUTINE_FACTOR = 2000,
+	FIRST_ROUTINE_MS = 10000
+};
 
 struct use {
 	int64_t bytes, inodes;
@@ -27,6 +34,9 @@ struct level {
 	struct sbx_list below; /* those yet to be entered */
 };
 
+static struct growth grown_bytes, grown_inodes;
+static int64_t routine;
+
 /* What has several names, or could be met twice because it is moved, counts once. */
 static bool
 count(const struct stat *st, struct use *use)
@@ -36,9 +46,21 @@ count(const struct stat *st, struct use *use)
 	if ((st->st_nlink != 1 || S_ISDIR(st->st_mode) || bytes >= SBX_MIB) &&
 	    !file_set_add(&use->seen, st->st_dev, st->st_ino))
 		return false;
-	use->bytes += bytes;
-	use->inodes++;
+	if (st->st_ctim.tv_sec * 1000000000 + st->st_ctim.tv_nsec >= watcher.since_ns) {
+		use->bytes += bytes;
+		use->inodes++;
+	}
 	return true;
+}
+
+/* The walk passes over what seems to have been met before. */
+static void
+rule_out(const char *path, struct use *use)
+{
+	struct stat st;
+
+	if (stat(path, &st) == 0)
+		file_set_add(&use->seen, st.st_dev, st.st_ino);
 }
 
 static bool
@@ -108,6 +130,11 @@ measure(void)
 {
 	struct use use = { 0 };
 
+	if (watcher.since_ns != 0) {
+		rule_out("/proc", &use);
+		rule_out("/sys", &use);
+		rule_out("/dev", &use);
+	}
 	count_tree(&use);
 
 	SBX_AUTODIR DIR *proc = sbx_open_dir(watcher.proc, ".");
@@ -117,27 +144,54 @@ measure(void)
 	return use;
 }
 
+static void
+note_growth(void)
+{
+	struct statvfs host = { 0 };
+
+	fstatvfs(watcher.files, &host);
+	growth_note(&grown_bytes, (int64_t)((host.f_blocks - host.f_bfree) * host.f_frsize));
+	growth_note(&grown_inodes, (int64_t)(host.f_files - host.f_ffree));
+}
+
+/* A short-lived container is spared the walk through its image. */
+int
+disk_watch_root(int64_t limit, struct sbx_error *e)
+{
+	struct timespec now = { 0 };
+
+	clock_gettime(CLOCK_REALTIME_COARSE, &now);
+	watcher = (struct watcher){ .line = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3),
+		.proc = open("/proc", SBX_O_PATH),
+		.disk = limit,
+		.files = open("/", SBX_O_PATH),
+		.since_ns = now.tv_sec * 1000000000 + now.tv_nsec,
+		.shm = open("/dev/shm", SBX_O_PATH) };
+	if (watcher.line == -1 || watcher.proc == -1 || watcher.files == -1)
+		return sbx_fail(e, errno, "watch the disk");
+	note_growth();
+	grown_bytes.sum = grown_inodes.sum = 0;
+	routine = sbx_now() + FIRST_ROUTINE_MS;
+	return 0;
+}
+
 int64_t
 disk_tick(void)
 {
-	static struct growth bytes, inodes;
 	static struct use use;
-	static int64_t due, routine;
+	static int64_t due;
 	int64_t limit = watcher.disk, most_inodes = sbx_disk_inodes(limit);
-	struct statvfs host = { 0 };
 
 	if (limit == 0)
 		return SBX_NEVER;
 	if (sbx_now() < due)
 		return due;
-	fstatvfs(watcher.files, &host);
-	growth_note(&bytes, (int64_t)((host.f_blocks - host.f_bfree) * host.f_frsize));
-	growth_note(&inodes, (int64_t)(host.f_files - host.f_ffree));
-	if (use.bytes + bytes.sum > limit + limit / 16 ||
-	    use.inodes + inodes.sum > most_inodes + most_inodes / 16 || sbx_now() >= routine) {
+	note_growth();
+	if (use.bytes + grown_bytes.sum > limit + limit / 16 ||
+	    use.inodes + grown_inodes.sum > most_inodes + most_inodes / 16 || sbx_now() >= routine) {
 		int64_t began = watcher_cpu_us();
 
-		bytes.sum = inodes.sum = 0;
+		grown_bytes.sum = grown_inodes.sum = 0;
 		use = measure();
 		/* One walk can count both a file and the one that replaces it. */
 		if (is_over(&use))
@@ -147,6 +201,6 @@ disk_tick(void)
 		routine = watcher_next_routine(began, ROUTINE_FACTOR);
 	}
 
-	int64_t wait = (limit + limit / 4 - use.bytes - bytes.sum) / BYTES_PER_MS;
+	int64_t wait = (limit + limit / 4 - use.bytes - grown_bytes.sum) / BYTES_PER_MS;
 	return due = sbx_now() + (wait < SOONEST_MS ? SOONEST_MS : SBX_MIN(wait, LATEST_MS));
 }

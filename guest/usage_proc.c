@@ -3,6 +3,7 @@
 #include <search.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/fsuid.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -41,22 +42,25 @@ proc_bytes(const char *text, const char *label)
 	return strtoll(proc_field(text, label), NULL, 10) * 1024;
 }
 
-static void
+/* Returns whether the thread has any. */
+static bool
 each_in_table(pid_t thread, void (*visit)(const struct stat *st, void *arg), void *arg)
 {
 	char path[32];
 	struct stat st;
+	bool any = false;
 
 	snprintf(path, sizeof(path), "%d/fd", thread);
 
 	SBX_AUTODIR DIR *fds = sbx_open_dir(watcher.proc, path);
-	for (struct dirent *entry; fds != NULL && (entry = sbx_next_entry(fds)) != NULL;)
+	for (struct dirent *entry; fds != NULL && (entry = sbx_next_entry(fds)) != NULL; any = true)
 		if (fstatat(dirfd(fds), entry->d_name, &st, 0) == 0 && S_ISREG(st.st_mode) &&
 		    st.st_nlink == 0)
 			visit(&st, arg);
+	return any;
 }
 
-/* A thread can have descriptors of its own. */
+/* A thread can have descriptors of its own. A container's agent sees them only with their owner's ids. */
 void
 proc_each_nameless(pid_t pid, void (*visit)(const struct stat *st, void *arg), void *arg)
 {
@@ -65,9 +69,28 @@ proc_each_nameless(pid_t pid, void (*visit)(const struct stat *st, void *arg), v
 	snprintf(path, sizeof(path), "%d/task", pid);
 
 	SBX_AUTODIR DIR *threads = sbx_open_dir(watcher.proc, path);
-	for (pid_t thread, former = 0; (thread = next_process(threads)) != 0; former = thread)
-		if (former == 0 || syscall(SYS_kcmp, former, thread, KCMP_FILES, 0, 0) != 0)
-			each_in_table(thread, visit, arg);
+	struct stat owner;
+	bool borrows = watcher.since_ns != 0 && threads != NULL && fstat(dirfd(threads), &owner) == 0;
+
+	if (borrows) {
+		setfsgid(owner.st_gid);
+		setfsuid(owner.st_uid);
+	}
+	for (pid_t thread, former = 0; (thread = next_process(threads)) != 0;) {
+		if (former != 0) {
+			long order = syscall(SYS_kcmp, former, thread, KCMP_FILES, 0, 0);
+
+			/* Where there is no telling, the threads are taken to share. */
+			if (order == 0 || (order == -1 && errno != ESRCH))
+				continue;
+		}
+		if (each_in_table(thread, visit, arg))
+			former = thread;
+	}
+	if (borrows) {
+		setfsuid(geteuid());
+		setfsgid(getegid());
+	}
 }
 
 bool

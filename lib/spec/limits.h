@@ -13,6 +13,9 @@ struct sbx_limits {
 	struct sbx_limit millicpus, memory, pids, disk;
 };
 
+/* A watcher's last words, which end with "memory" or "disk". */
+#define SBX_PAST_LIMIT "past the limit on "
+
 /* With NULL for spec, these are the defaults. */
 struct sbx_limits sbx_limits_of(json_object *spec);
 /* Sets a field in o for each that is not 0. */

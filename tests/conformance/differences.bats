@@ -40,7 +40,8 @@ agrees() {
 		return 1
 	}
 	agrees 'host image' starts -i host
-	agrees 'disk limit' starts --disk 64M
+	starts --disk 64M
+	agrees 'disk errors' test "$(field .held_by.disk "$(cat started)")" != watcher
 }
 
 @test "setuid, holes and terminals are as the table says" {

@@ -45,7 +45,7 @@ load ../support/common
 }
 
 @test "the record says what holds each limit, and no default is missing" {
-	[[ $SBX_PROVIDER =~ ^(ns|gvisor)$ ]] || skip 'it has one way to hold each'
+	[[ $SBX_PROVIDER =~ ^(ns|gvisor|docker)$ ]] || skip 'it has one way to hold each'
 	boot
 	output=$record is '.limits == {memory: 2147483648, pids: 1024, disk: 10737418240}'
 	output=$record is '(.held_by | keys) == (.limits | keys) and (.held_by.memory | test("^(cgroup|watcher)$"))'
@@ -109,8 +109,9 @@ load ../support/common
 	done
 }
 
-# boot_watched starts a sandbox whose disk is too large for its memory.
+# boot_watched starts a sandbox whose disk is Docker's, or too large for its memory.
 boot_watched() {
+	[ "$SBX_PROVIDER" != docker ] || { boot --disk 24M && return; }
 	[[ $SBX_PROVIDER == ns && $EUID != 0 ]] || skip 'this is for an ordinary user on ns'
 	boot_limited --disk 24M --memory 32M
 	[ "$(field .held_by.memory "$record")" = watcher ] || skip 'a cgroup would count the writes as memory'
@@ -136,6 +137,7 @@ boot_watched() {
 }
 
 @test "the watcher is out of the workload's reach, and the sandbox does not outlive it" {
+	[ "$SBX_PROVIDER" != docker ] || skip 'there the agent watches'
 	boot_watched
 	watcher=$(descendants "$(keeper_pid "$id")" | xargs ps -o pid=,comm= | awk '$2 == "sbx-watcher" { print $1 }')
 	[[ $(inside 'kill -STOP -1; kill -KILL -1; cat /proc/[0-9]*/comm' -u root 2>&1) != *watcher* ]]

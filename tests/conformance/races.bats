@@ -117,7 +117,7 @@ load ../support/common
 		eventually nothing_leaks
 	}
 	disk=64M
-	offers 'disk limit' || disk=0
+	offers 'disk errors' || disk=0
 	DISK=$disk id='' unshare --mount --propagation private bash -ec "$(declare -f scenario eventually inside keeper_pid not nothing_leaks stored_snapshots); scenario"
 	output=$(cat saved filled) is '.error.message | test("No space left")'
 	[ "$(xargs <after)" = 'later earlier' ]

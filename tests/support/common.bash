@@ -133,7 +133,7 @@ boot() {
 
 # The same for a limit that only root is sure to get.
 boot_limited() {
-	[ "$1" != --disk ] || needs 'disk limit'
+	[ "$1" != --disk ] || needs 'disk errors'
 	if ! record=$(sbx-boot --ttl 10m "$@") && [ "$EUID" != 0 ] && [ -z "${SBX_TEST_DELEGATED-}" ] &&
 		[ "$(field .error.code "$record")" = unsupported ]; then
 		skip "this user has no writable cgroup for $1"

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
@@ -136,7 +137,11 @@ note_end(struct sbx_error why)
 {
 	if (!atomic_exchange(&carrier.over, true)) {
 		explain(&why, SBX_DISCONNECTED, carrier.plan.messages.ended);
-		sbx_events_end(carrier.out_of_memory ? "memory" : "crash", why.msg);
+		if (carrier.plan.messages.out_of_disk != NULL &&
+		    strstr(why.msg, SBX_PAST_LIMIT "disk") != NULL)
+			sbx_events_end("disk", carrier.plan.messages.out_of_disk);
+		else
+			sbx_events_end(carrier.out_of_memory ? "memory" : "crash", why.msg);
 	}
 	kill(carrier.process.pid, SIGKILL);
 	hang_up();

@@ -18,6 +18,7 @@ struct sbx_carrier_plan {
 	bool (*out_of_memory)(void);
 	struct {
 		const char *unstarted, *ended, *out_of_memory;
+		const char *out_of_disk; /* NULL unless the agent watches the disk */
 	} messages;
 };
 

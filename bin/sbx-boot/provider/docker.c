@@ -15,6 +15,7 @@
 #include "sbx-boot/provider/engine.h"
 #include "sbx-boot/provider/engine_store.h"
 #include "sbx-boot/provider/provider.h"
+#include "sbx-boot/provider/watcher.h"
 
 #define QUOTED(name) "\"" #name "\","
 
@@ -38,9 +39,6 @@ probe(const struct sbx_boot *boot, bool named, enum sbx_isolation *isolation, st
 	*isolation = SBX_CONTAINER;
 	if (strcmp(boot->image, "host") == 0)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "Docker cannot use the host image: use -p ns");
-	if (boot->limits.disk.asked && boot->limits.disk.value != 0)
-		return sbx_refuse(e, SBX_UNSUPPORTED,
-		    "--disk: a Docker engine cannot bound all that a container writes; use another provider");
 	if (sbx_engine_address(address, e) == -1)
 		return -1;
 	if (boot->snapshot.dir != -1 || sbx_boot_find_image(boot, e) == 0)
@@ -84,12 +82,12 @@ describe_container(const char *id, const struct sbx_limits *limits, struct sbx_e
 	sbx_buf_printf(&text,
 	    "{\"Hostname\":\"%s\",\"User\":\"0:0\",\"WorkingDir\":\"/\",\"Entrypoint\":[\"/" SBX_DOCKER_AGENT
 	    "\"],"
-	    "\"Cmd\":[\"--stdio\",\"--millicpus=%lld\",\"--first-processor=%lld\"],"
+	    "\"Cmd\":[\"--stdio\",\"--millicpus=%lld\",\"--first-processor=%lld\",\"--disk-mib=%lld\"],"
 	    "\"Healthcheck\":{\"Test\":[\"NONE\"]},\"OpenStdin\":true,\"StdinOnce\":true,"
 	    "\"AttachStdin\":true,\"AttachStdout\":true,\"AttachStderr\":true,\"NetworkDisabled\":true,"
 	    "\"Labels\":{\"" SBX_ENGINE_HOME_LABEL "\":\"%s\",\"" SBX_ENGINE_ID_LABEL "\":\"%s\"},",
 	    id, (long long)limits->millicpus.value, (long long)sbx_processors_first(&docker.processors),
-	    sbx_engine_key(), id);
+	    (long long)SBX_MIN(limits->disk.value / SBX_MIB, INT_MAX), sbx_engine_key(), id);
 	sbx_buf_puts(&text,
 	    "\"HostConfig\":{\"CapDrop\":[\"ALL\"],\"CapAdd\":[" SBX_EACH_WORKLOAD_CAP(QUOTED));
 	sbx_buf_resize(&text, text.len - 1);
@@ -131,8 +129,9 @@ settle_limits(struct sbx_machine *m, struct sbx_limits limits, struct sbx_error 
 			    all[i].option);
 		all[i].limit->value = 0;
 	}
-	limits.disk.value = 0;
-	sbx_limits_describe(&limits, sbx_json_get(m->record, "limits"));
+	limits.memory.held_by = limits.pids.held_by = limits.millicpus.held_by = "cgroup";
+	limits.disk.held_by = "watcher";
+	sbx_limits_record(&limits, m->record);
 	return made != NULL ? 0 : -1;
 }
 
@@ -194,7 +193,8 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	struct sbx_carrier_plan plan = { .console = -1,
 		.cut = cut,
 		.messages = { .unstarted = "the container could not start the sandbox",
-		    .ended = "the container ended" } };
+		    .ended = "the container ended",
+		    .out_of_disk = sbx_watcher_explain(&boot->limits, true) } };
 	return sbx_carrier_start_piped(m, &plan, docker.stdio.fd, e);
 }
 

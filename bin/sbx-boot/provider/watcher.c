@@ -94,22 +94,30 @@ sbx_watcher_start(struct sbx_watcher *w, const struct sbx_ns_root *root, int age
 	return pid != -1 ? 0 : sbx_fail(e, errno, "start the watcher");
 }
 
+const char *
+sbx_watcher_explain(const struct sbx_limits *limits, bool disk)
+{
+	static char message[96];
+
+	snprintf(message, sizeof(message), "it took more %s than its limit of %lldM",
+	    disk ? "disk space or files" : "memory",
+	    (long long)((disk ? limits->disk : limits->memory).value / SBX_MIB));
+	return message;
+}
+
 /* The line closes when the jail ends. If the watcher has died alone, the jail must not go on without it. */
 static void *
 await_verdict(void *arg)
 {
-	char verdict[16] = "", message[96];
+	char verdict[64] = "";
 
 	if (sbx_read_some(listener.line, verdict, sizeof(verdict) - 1) <= 0) {
 		sbx_pidfd_signal(listener.jail, SIGKILL);
 		return NULL;
 	}
 
-	bool disk = strcmp(verdict, "disk") == 0;
-	snprintf(message, sizeof(message), "it took more %s than its limit of %lldM",
-	    disk ? "disk space or files" : "memory",
-	    (long long)((disk ? listener.limits.disk.value : listener.limits.memory.value) / SBX_MIB));
-	sbx_events_end(disk ? "disk" : "memory", message);
+	bool disk = strcmp(verdict, SBX_PAST_LIMIT "disk") == 0;
+	sbx_events_end(disk ? "disk" : "memory", sbx_watcher_explain(&listener.limits, disk));
 	listener.interrupt();
 	return NULL;
 }
