@@ -54,6 +54,9 @@ set_limit(struct sbx_cgroup *cg, int dir, enum controller c, int64_t value, bool
 				 n) == 0 &&
 		    (v2 ? set_if_present(dir, "memory.swap.max", 0) :
 			  set_if_present(dir, "memory.memsw.limit_in_bytes", value));
+		/* v1 counts the buffers of TCP and UDP sockets apart, and only if they have a limit. */
+		if (!v2)
+			set_if_present(dir, "memory.kmem.tcp.limit_in_bytes", value / 2);
 		cg->oom = openat(dir, v2 ? "memory.events" : "memory.oom_control", O_RDONLY | O_CLOEXEC);
 		cg->memory &= cg->oom != -1;
 		if (!cg->memory)

@@ -15,6 +15,7 @@
 #include "base/program.h"
 #include "base/units.h"
 #include "jail/privilege.h"
+#include "jail/share.h"
 #include "wire/message.h"
 #include "wire/unix.h"
 
@@ -92,6 +93,7 @@ run_stages(const struct sbx_jail_plan *plan, int link, struct sbx_error *e)
 		return sbx_userns_blocked("unshare", errno, e);
 	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == -1)
 		return sbx_userns_blocked("make mounts private", errno, e);
+	sbx_share_in_jail();
 	if (sbx_jail_loopback(e) == -1 || sbx_jail_receive(link, NULL, 0, e) == -1)
 		return -1;
 	tune(plan->ids);
@@ -112,6 +114,7 @@ sbx_jail_start(struct sbx_jail *jail, const struct sbx_jail_plan *plan, struct s
 
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == -1)
 		return sbx_fail(e, errno, "socketpair");
+	sbx_share_before_jail();
 
 	pid_t pid = sbx_clone(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID, plan->cgroup, &jail->pidfd);
 	if (pid == 0) {

@@ -146,6 +146,28 @@ boot_watched() {
 	eventually gone "$id"
 }
 
+@test "a workload gets only a part of its owner's inotify instances and timers" {
+	[ "$SBX_PROVIDER" = ns ] || skip "they are not the caller's"
+	boot
+	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
+	all=$(cat /proc/sys/fs/inotify/max_user_instances)
+	inside "{ sleep 300 | ./hog inotify $all >instances & sleep 300 | ./hog timers 5000 >timers; } & wait" --detach
+	eventually inside 'test -s instances -a -s timers'
+	read -r instances timers < <(inside 'cat instances timers' | xargs)
+	((instances > 0 && instances <= (all + 3) / 4 && timers > 0 && timers <= 4096))
+	[ "$(hog inotify 1 </dev/null) $(hog timers 1 </dev/null)" = '1 1' ]
+}
+
+@test "the buffers of loopback connections are bounded by --memory" {
+	[ "$SBX_PROVIDER" = ns ] || skip 'its limit is not set by sbx on this kernel'
+	boot_limited --memory 32M
+	[ "$(field .held_by.memory "$record")" = cgroup ] || skip 'a watcher does not count them'
+	[[ -e /sys/fs/cgroup/memory/memory.kmem.tcp.limit_in_bytes ]] || skip 'only cgroup v1 needs to be told'
+	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
+	run -0 inside './hog sockets 64'
+	((output <= 32))
+}
+
 @test "a limit is in force and listed, or refused" {
 	for limit in memory=128M cpus=1 pids=64 disk=64M; do
 		run --separate-stderr sbx-boot "--$limit"

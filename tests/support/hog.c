@@ -1,8 +1,12 @@
 /*
  * hog WAY MIB [PROCESSES] takes that much memory inside a sandbox, in each process, and keeps it until
  * it is killed. The ways "forked" and "vforked" only seem to take it several times, and end by themselves.
+ *
+ * hog inotify|timers|sockets MOST takes up to that many instances, timers or MiB of buffers, and prints how
+ * many it got. It then keeps them until its input ends.
  */
 #include <err.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -10,9 +14,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { MIB = 1 << 20 };
@@ -102,6 +109,44 @@ take(const char *way)
 	pause();
 }
 
+/* Returns how many bytes a new connection took that nobody reads. */
+static long
+fill_connection(void)
+{
+	static const char zeros[MIB / 16];
+	struct sockaddr_in address = { .sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	int listener = socket(AF_INET, SOCK_STREAM, 0), fd = socket(AF_INET, SOCK_STREAM, 0);
+	long sum = 0;
+
+	if (bind(listener, (struct sockaddr *)&address, sizeof(address)) == -1 || listen(listener, 1) == -1 ||
+	    getsockname(listener, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }) == -1 ||
+	    connect(fd, (struct sockaddr *)&address, sizeof(address)) == -1 ||
+	    accept(listener, NULL, NULL) == -1)
+		err(1, "connect");
+	for (ssize_t n; (n = send(fd, zeros, sizeof(zeros), MSG_DONTWAIT)) > 0;)
+		sum += n;
+	return sum;
+}
+
+static int
+collect(const char *what, long most)
+{
+	long got = 0, bytes = 0;
+	timer_t timer;
+
+	while (what[0] == 'i' && got < most && inotify_init() != -1)
+		got++;
+	while (what[0] == 't' && got < most && timer_create(CLOCK_MONOTONIC, NULL, &timer) == 0)
+		got++;
+	for (long i = 0; what[0] == 's' && i < most && got < most; i++)
+		got = (bytes += fill_connection()) / MIB;
+	printf("%ld\n", got);
+	fflush(stdout);
+	while (getchar() != EOF)
+		continue;
+	return 0;
+}
+
 int
 main(int argc, char *argv[])
 {
@@ -109,6 +154,9 @@ main(int argc, char *argv[])
 
 	if (argc < 3)
 		return 2;
+	if (strcmp(argv[1], "inotify") == 0 || strcmp(argv[1], "timers") == 0 ||
+	    strcmp(argv[1], "sockets") == 0)
+		return collect(argv[1], strtol(argv[2], NULL, 10));
 	size = strtoul(argv[2], NULL, 10) * MIB;
 	if (strcmp(argv[1], "forked") == 0 || strcmp(argv[1], "vforked") == 0)
 		return share(argv[1][0] == 'v' ? CLONE_VM : 0, processes);

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "jail/privilege.h"
 #include "jail/processors.h"
+#include "jail/share.h"
 #include "sbx-boot/boot.h"
 #include "sbx-boot/collector/leftovers.h"
 #include "sbx-boot/provider/carrier.h"
@@ -95,9 +96,10 @@ describe_container(const char *id, const struct sbx_limits *limits, struct sbx_e
 	    "],\"NetworkMode\":\"none\",\"IpcMode\":\"private\","
 	    "\"CgroupnsMode\":\"private\",\"Init\":false,\"AutoRemove\":true,\"LogConfig\":{\"Type\":\"none\"},"
 	    "\"OomScoreAdj\":500,\"ShmSize\":%lld,\"Memory\":%lld,\"MemorySwap\":%lld,\"PidsLimit\":%lld,"
-	    "\"CpuPeriod\":%d,\"CpuQuota\":%lld}}",
+	    "\"CpuPeriod\":%d,\"CpuQuota\":%lld,"
+	    "\"Ulimits\":[{\"Name\":\"sigpending\",\"Soft\":%d,\"Hard\":%d}]}}",
 	    (long long)sbx_shm_bytes(limits), memory, memory, pids != 0 ? pids + OWN_TASKS : 0, CPU_PERIOD_US,
-	    (long long)limits->millicpus.value * (CPU_PERIOD_US / 1000));
+	    (long long)limits->millicpus.value * (CPU_PERIOD_US / 1000), SBX_MOST_SIGNALS, SBX_MOST_SIGNALS);
 
 	json_object *container = sbx_must(sbx_json_parse(text.data, text.len, e));
 	sbx_json_set_str(container, "Image", docker.root.image);

@@ -16,6 +16,7 @@
 #include "jail/cgroup.h"
 #include "jail/mount.h"
 #include "jail/processors.h"
+#include "jail/share.h"
 #include "sbx-boot/collector/leftovers.h"
 #include "sbx-boot/provider/backing.h"
 #include "sbx-boot/provider/carrier.h"
@@ -31,7 +32,7 @@
 #define OVERHEAD (256 * SBX_MIB)
 
 /* The host's tasks that one of the workload's may come to, and those of gVisor itself. */
-enum { TASKS_EACH = 64, OWN_TASKS = 1024, MAX_TASKS = 4194304 };
+enum { TASKS_EACH = 64, OWN_TASKS = 1024 };
 
 /* Found by the probe, in the caller's working directory. */
 static struct sbx_runsc runsc;
@@ -190,7 +191,7 @@ make_cgroups(struct sbx_machine *m, struct sbx_limits *limits, struct sbx_error 
 
 	host.memory.value += host.memory.value != 0 ? OVERHEAD : 0;
 	host.pids.value = limits->pids.value != 0 ?
-	    SBX_MIN(limits->pids.value * TASKS_EACH + OWN_TASKS, MAX_TASKS) :
+	    SBX_MIN(limits->pids.value * TASKS_EACH + OWN_TASKS, sbx_share_of_tasks()) :
 	    0;
 	/* A start would crawl under a fraction of a processor, so that is set afterwards. */
 	host.millicpus.value = limits->millicpus.value != 0 ? limits->millicpus.value + 2000 : 0;
