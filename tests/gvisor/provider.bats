@@ -74,6 +74,13 @@ load ../support/examples
 	[ -z "$(find /sys/fs/cgroup -name "*$id*" 2>/dev/null)" ]
 }
 
+@test "the cap on the host's tasks is below what the host has" {
+	need_root 'a cgroup'
+	boot --pids 4000000
+	cap=$(find /sys/fs/cgroup -path "*/sbx-$id/*" -name pids.max -exec cat {} + | grep -v max)
+	((cap > 0 && cap <= $(cat /proc/sys/kernel/pid_max) / 2))
+}
+
 @test "an ordinary user with subordinate ids gets gVisor too" {
 	need_root 'a second uid'
 	home=$(mktemp -d)
