@@ -30,6 +30,36 @@ usage(void)
 }
 
 static void
+take_number(int ch, int64_t n)
+{
+	agent.watched |= ch == 'y';
+	if (ch == 'c')
+		agent.channel = (int)n;
+	else if (ch == 't')
+		agent.tasks[agent.task_files++] = (int)n;
+	else if (ch == 'g')
+		agent.cgroup = (int)n;
+	else if (ch == 'o' || ch == 'y')
+		agent.oom = (int)n;
+	else if (ch == 'w')
+		agent.shown_bytes = n * SBX_MIB;
+	else if (ch == 'f')
+		agent.first_processor = n;
+	else if (ch == 's')
+		agent.serial = n;
+	else if (ch == 'k')
+		agent.vsock = n;
+	else if (ch == 'm')
+		agent.memory_mib = n;
+	else if (ch == 'D')
+		agent.disk_mib = n;
+	else if (ch == 'p')
+		agent.millicpus = n;
+	else
+		agent.nproc = n;
+}
+
+static void
 parse_options(int argc, char *argv[])
 {
 	static const struct option options[] = {
@@ -66,31 +96,7 @@ parse_options(int argc, char *argv[])
 		if (ch == '?' || sbx_parse_int(optarg, 0, INT_MAX, &n, &e) == -1 ||
 		    (ch == 't' && agent.task_files == SBX_COUNT(agent.tasks)))
 			usage();
-		agent.watched |= ch == 'y';
-		if (ch == 'c')
-			agent.channel = (int)n;
-		else if (ch == 't')
-			agent.tasks[agent.task_files++] = (int)n;
-		else if (ch == 'g')
-			agent.cgroup = (int)n;
-		else if (ch == 'o' || ch == 'y')
-			agent.oom = (int)n;
-		else if (ch == 'w')
-			agent.shown_bytes = n * SBX_MIB;
-		else if (ch == 'f')
-			agent.first_processor = n;
-		else if (ch == 's')
-			agent.serial = n;
-		else if (ch == 'k')
-			agent.vsock = n;
-		else if (ch == 'm')
-			agent.memory_mib = n;
-		else if (ch == 'D')
-			agent.disk_mib = n;
-		else if (ch == 'p')
-			agent.millicpus = n;
-		else
-			agent.nproc = n;
+		take_number(ch, n);
 	}
 	/* The kernel hands init the words of its command line that it has no use for. */
 	if (agent.serial != 0 || agent.vsock != 0)

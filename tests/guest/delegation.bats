@@ -6,8 +6,8 @@ load ../support/common
 TOP=/sys/fs/cgroup
 
 setup() {
-	[ -n "${SBX_TEST_DELEGATED-}" ] && [ "$EUID" = 0 ] && [ -e $TOP/cgroup.controllers ] || skip 'this is for root in the guest'
 	common_setup
+	[[ -n ${SBX_TEST_DELEGATED-} && $EUID == 0 && -e $TOP/cgroup.controllers ]] || skip 'this is for root in the guest'
 }
 
 # within GROUP COMMAND...
@@ -24,7 +24,7 @@ agent_group() { group_of "$(pgrep -P "$(keeper_pid "$id")" -x sbx-agent)"; }
 	mkdir $TOP/system.slice $TOP/system.slice/job.service
 	echo +memory >$TOP/system.slice/cgroup.subtree_control
 	echo 500M >$TOP/system.slice/job.service/memory.max
-	record=$(within system.slice/job.service sbx-boot -i host --memory 32M)
+	record=$(within system.slice/job.service sbx-boot --memory 32M)
 	id=$(field .id "$record")
 	output=$record is '.held_by.memory == "watcher" and .pause == "freezer"'
 	[ "$(agent_group)" = "/system.slice/job.service/sbx-$id/agent" ]
@@ -36,13 +36,13 @@ agent_group() { group_of "$(pgrep -P "$(keeper_pid "$id")" -x sbx-agent)"; }
 @test "room is made in a container's root, once" {
 	mkdir $TOP/container
 	within container unshare --cgroup --mount sh -ec "umount $TOP; mount -t cgroup2 cgroup $TOP"'
-		for i in 1 2; do sbx-run -i host --memory 32M -- cat /sys/fs/cgroup/memory.max </dev/null; done
+		for i in 1 2; do sbx-run --memory 32M -- cat /sys/fs/cgroup/memory.max </dev/null; done
 		cat /proc/self/cgroup; while ls /sys/fs/cgroup | grep -q ^sbx-; do sleep 0.1; done' >said
 	[ "$(xargs <said)" = '33554432 33554432 0::/callers' ]
 }
 
 @test "a user's systemd gives a scope, unless that would leave a limit" {
-	[ -x /lib/systemd/systemd ] && [ -e /usr/lib/systemd/user/dbus.socket ] || skip 'it needs systemd and dbus-user-session'
+	[[ -x /lib/systemd/systemd && -e /usr/lib/systemd/user/dbus.socket ]] || skip 'it needs systemd and dbus-user-session'
 	manager=user.slice/user@$SBX_TEST_UID.service
 	mkdir -p /run/systemd/system "$TOP/$manager"
 	echo '+memory +pids +cpu' >$TOP/user.slice/cgroup.subtree_control
@@ -56,7 +56,7 @@ agent_group() { group_of "$(pgrep -P "$(keeper_pid "$id")" -x sbx-agent)"; }
 			kill -0 $! && sleep 0.5 || exit
 		done
 		for limit in infinity 500M; do
-			systemd-run -q --user --scope --unit "terminal-$limit" -p MemoryMax=$limit sbx-boot -i host -o id,held_by.memory |
+			systemd-run -q --user --scope --unit "terminal-$limit" -p MemoryMax=$limit sbx-boot -o id,held_by.memory |
 				{ IFS=, read -r id held_by && echo "$held_by $(sed "s/$id/ID/" "/proc/$(pgrep -f "^sbx-keeper $id")/cgroup")"; }
 		done
 	END
