@@ -3,6 +3,13 @@
 # shellcheck disable=SC2016,SC2030,SC2031,SC2154
 load ../support/common
 
+# boot_watched OPTION... starts a sandbox whose memory a watcher holds.
+boot_watched() {
+	[[ $SBX_PROVIDER == ns && $EUID != 0 && -z ${SBX_TEST_DELEGATED-} ]] || skip 'this is for a user without a cgroup on ns'
+	boot "$@"
+	[ "$(field .held_by.memory "$record")" = watcher ] || skip 'this user has a cgroup'
+}
+
 @test "--memory kills what goes past it, and the sandbox still answers" {
 	boot_limited --memory 64M
 	output=$record is '.limits.memory == 67108864'
@@ -14,9 +21,8 @@ load ../support/common
 	is '.reason == "signal"'
 }
 
-@test "--memory counts shared memory, memfds and many small processes" {
-	[ "$SBX_PROVIDER" = ns ] || skip 'elsewhere the agent or the runtime may be what is killed'
-	boot_limited --memory 32M
+@test "a watcher counts shared mappings, memfds and many small processes as memory" {
+	boot_watched --memory 32M
 	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
 	for way in 'shared 64' 'memfd 64' 'thread 64' 'private 8 8'; do
 		run --separate-stderr inside "exec ./hog $way" --json --timeout $((60 * SLOWNESS))
@@ -24,9 +30,8 @@ load ../support/common
 	done
 }
 
-@test "--memory counts /dev/shm, and /proc/meminfo shows it" {
-	[ "$SBX_PROVIDER" = ns ] || skip 'elsewhere the agent or the runtime may be what is killed'
-	boot_limited --memory 64M
+@test "a watcher counts /dev/shm, and /proc/meminfo shows it" {
+	boot_watched --memory 64M
 	put_probe
 	[ "$(inside './probe allocate 40')" = allocated ]
 	inside 'head -c 30000000 /dev/zero >/dev/shm/held'
@@ -36,9 +41,8 @@ load ../support/common
 	run -137 inside './probe allocate 40 linger'
 }
 
-@test "--memory counts once what processes share" {
-	[ "$SBX_PROVIDER" = ns ] || skip 'its kernel is not the only one that counts'
-	boot_limited --memory 64M
+@test "a watcher counts once what processes share" {
+	boot_watched --memory 64M
 	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
 	run -0 inside './hog forked 20 8 & ./hog vforked 20 8 && wait $!' --json
 	is '.oom_kills == null'
@@ -109,19 +113,16 @@ load ../support/common
 	done
 }
 
-# boot_watched starts a sandbox whose disk is Docker's, or too large for its memory.
-boot_watched() {
-	[ "$SBX_PROVIDER" != docker ] || { boot --disk 24M && return; }
-	[[ $SBX_PROVIDER == ns && $EUID != 0 ]] || skip 'this is for an ordinary user on ns'
-	boot_limited --disk 24M --memory 32M
-	[ "$(field .held_by.memory "$record")" = watcher ] || skip 'a cgroup would count the writes as memory'
+# A disk that is Docker's, or too large for the sandbox's memory.
+boot_watched_disk() {
+	if [ "$SBX_PROVIDER" = docker ]; then boot --disk 24M; else boot_watched --disk 24M --memory 32M; fi
 	output=$record is '.held_by.disk == "watcher"'
 }
 
 @test "a watcher ends a sandbox that is past --disk by files, deleted files or their number" {
 	for script in 'mkdir d; exec >d/f; chmod 0 d; head -c 48000000 /dev/zero' \
 		'exec >f; rm f; head -c 48000000 /dev/zero' 'seq 4000 | xargs touch'; do
-		boot_watched
+		boot_watched_disk
 		run ! inside "$script; exec sleep 100"
 		[[ $output == *'more disk space or files than its limit of 24M'* ]]
 		eventually gone "$id"
@@ -130,7 +131,7 @@ boot_watched() {
 }
 
 @test "a watcher counts neither holes, nor further names, nor what has been removed" {
-	boot_watched
+	boot_watched_disk
 	inside 'truncate -s 1G holes; head -c 10000000 /dev/zero >f; ln f g; ln f h
 		for i in 1 2 3 4; do head -c 6000000 /dev/zero >brief; rm brief; done; sleep 2'
 	inside 'test -s h'
@@ -138,7 +139,7 @@ boot_watched() {
 
 @test "the watcher is out of the workload's reach, and the sandbox does not outlive it" {
 	[ "$SBX_PROVIDER" != docker ] || skip 'there the agent watches'
-	boot_watched
+	boot_watched_disk
 	watcher=$(descendants "$(keeper_pid "$id")" | xargs ps -o pid=,comm= | awk '$2 == "sbx-watcher" { print $1 }')
 	[[ $(inside 'kill -STOP -1; kill -KILL -1; cat /proc/[0-9]*/comm' -u root 2>&1) != *watcher* ]]
 	[[ $(ps -o stat= "$watcher") == [RSD]* ]]
