@@ -16,7 +16,7 @@
 /* Takes the processes of a group that is to hand controllers down. */
 #define LEAF "callers"
 
-enum { MOVE_ROUNDS = 16, SCOPE_MS = 5000 };
+enum { MOVE_ROUNDS = 16, SCOPE_MS = 25000 };
 
 /* The caller's group. */
 struct place {
@@ -208,7 +208,7 @@ ask_for_scope(const struct place *p, const char *name)
 	snprintf(pid, sizeof(pid), "%d", getpid());
 	snprintf(tasks, sizeof(tasks), "%llu", most_tasks(p->path));
 
-	const char *argv[] = { "busctl", address, "--timeout=5", "--auto-start=no", "--", "call",
+	const char *argv[] = { "busctl", address, "--timeout=25", "--auto-start=no", "--", "call",
 		"org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager",
 		"StartTransientUnit", "ssa(sv)a(sa(sv))", name, "fail", "5", "PIDs", "au", "1", pid,
 		"Delegate", "b", "true", "CollectMode", "s", "inactive-or-failed", "TasksMax", "t", tasks,
