@@ -60,7 +60,7 @@ struct call {
 typedef int operation(struct call *call, struct sbx_error *e);
 
 operation op_claim, op_clock, op_freeze, op_suspend, op_stats, op_exec, op_list, op_forward, op_files;
-operation op_environment, op_listen, op_unlisten, op_fetch, op_port;
+operation op_environment, op_listen, op_unlisten, op_fetch, op_port, op_hold;
 
 /* Serves the channel until the keeper is gone. */
 int serve(struct sbx_error *e);
@@ -69,6 +69,13 @@ void dispatch(int conn, const struct sbx_buf *line);
 void reap_helpers(void);
 /* A descriptor that is readable once a child has changed state. */
 int child_signals(void);
+
+/* clock.c: milliseconds in which the sandbox has not been paused. It starts before any helper does. */
+int workload_clock_start(struct sbx_error *e);
+int64_t workload_clock(void);
+/* When, by sbx_now(), to look again whether that clock has reached deadline. */
+int64_t workload_clock_due(int64_t deadline);
+void workload_clock_hold(bool held);
 
 /* Says why a fork has just failed, and returns -1. */
 int fork_failed(struct sbx_error *e);

@@ -130,7 +130,10 @@ catch_up(json_object *request, struct sbx_error *e)
 static int
 freeze(bool frozen, struct sbx_error *e)
 {
-	return platform.freeze != NULL ? platform.freeze(frozen, e) : 0;
+	if (platform.freeze != NULL && platform.freeze(frozen, e) == -1)
+		return -1;
+	workload_clock_hold(frozen);
+	return 0;
 }
 
 int

@@ -151,7 +151,7 @@ op_exec(struct call *call, struct sbx_error *e)
 
 	if (c.children == -1)
 		return sbx_fail(e, errno, "signalfd");
-	c.deadline = timeout > 0 && timeout <= SBX_DURATION_MAX ? c.started + timeout : SBX_NEVER;
+	c.deadline = timeout > 0 && timeout <= SBX_DURATION_MAX ? workload_clock() + timeout : SBX_NEVER;
 
 	int status = read_program(&p, call, e) == 0 ? spawn(&c, &p, call->conn, e) : -1;
 	if (status == -1)
@@ -312,8 +312,8 @@ command_wait(struct command *c, struct pollfd *fds, size_t count)
 
 	fds[0] = (struct pollfd){ .fd = c->children, .events = POLLIN };
 	fds[1] = (struct pollfd){ .fd = c->control, .events = POLLIN };
-	if (platform.poll(fds, count, SBX_MIN(SBX_MIN(c->deadline, c->alarm), SBX_MIN(look, c->resume))) ==
-	    -1)
+	if (platform.poll(fds, count,
+		SBX_MIN(SBX_MIN(workload_clock_due(c->deadline), c->alarm), SBX_MIN(look, c->resume))) == -1)
 		for (size_t i = 0; i < count; i++)
 			fds[i].revents = 0;
 	if (excused)
@@ -322,7 +322,7 @@ command_wait(struct command *c, struct pollfd *fds, size_t count)
 		reap(c);
 	session_resume(c);
 
-	bool late = c->deadline != SBX_NEVER && sbx_now() >= c->deadline;
+	bool late = c->deadline != SBX_NEVER && workload_clock() >= c->deadline;
 	if (late && c->result == NULL) {
 		c->timed_out = true;
 		c->deadline = SBX_NEVER;

@@ -1,4 +1,5 @@
 /* Which operations there are, who may ask for them, and in which process they run. */
+#include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -27,6 +28,7 @@ static const struct {
 	{ "environment", op_environment, KEEPER },
 	{ "clock", op_clock, KEEPER },
 	{ "freeze", op_freeze, KEEPER },
+	{ "hold", op_hold, KEEPER },
 	{ "suspend", op_suspend, KEEPER | HELPER },
 	{ "continue", op_suspend, KEEPER | HELPER },
 	{ "listen", op_listen, KEEPER },
@@ -50,13 +52,20 @@ static const struct {
 static pid_t helpers[MAX_HELPERS];
 static size_t helper_count;
 
+/* Where the workload can see the helpers, it may stop them. */
 void
 reap_helpers(void)
 {
-	for (pid_t pid; (pid = waitpid(-1, NULL, WNOHANG)) > 0;)
-		for (size_t i = 0; i < helper_count; i++)
-			if (helpers[i] == pid)
+	int status;
+
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
+		for (size_t i = 0; i < helper_count; i++) {
+			if (helpers[i] == pid && WIFSTOPPED(status))
+				kill(pid, SIGCONT);
+			else if (helpers[i] == pid)
 				helpers[i] = helpers[--helper_count];
+		}
+	}
 }
 
 static void

@@ -126,7 +126,7 @@ start(const char *self, struct sbx_error *e)
 		return sbx_fail(e, errno, "start the agent");
 	if (agent.disk_mib != 0 && disk_watch_root(agent.disk_mib * SBX_MIB, e) == -1)
 		return -1;
-	return platform.start(self, e);
+	return workload_clock_start(e) == 0 ? platform.start(self, e) : -1;
 }
 
 int

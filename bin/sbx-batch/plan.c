@@ -1,6 +1,7 @@
 /* From a job and the defaults to the tools' arguments. A value shares a word with its option. */
 #include <string.h>
 
+#include "base/units.h"
 #include "sbx-batch/job.h"
 
 static void
@@ -92,17 +93,20 @@ has_network(json_object *settings, json_object *own)
 static void
 plan_boot(json_object *settings, json_object *own, struct sbx_plan *plan)
 {
-	SBX_AUTOLIST struct sbx_list pool = { 0 };
+	SBX_AUTOLIST struct sbx_list pool = { 0 }, timeout = { 0 };
+	struct sbx_error ignored;
+	int64_t ms;
 
+	add_words(settings, "timeout", &timeout);
 	add_words(settings, "pool", &pool);
 	add_words(settings, "from", &plan->from);
 	sbx_list_add(&plan->boot, pool.len > 0 ? "sbx-pool" : "sbx-boot");
 	if (pool.len > 0)
 		sbx_list_add(&plan->boot, "take");
 	sbx_list_printf(&plan->boot, "--owner=%d", getpid());
-	/* The default TTL must not cut a command short that has a timeout. A job's own wins. */
-	if (has(settings, "timeout"))
-		sbx_list_add(&plan->boot, "--ttl=0");
+	/* A job's own TTL comes later, and wins. sbx-exec judges the timeout. */
+	if (timeout.len > 0 && sbx_parse_duration(timeout.items[0], &ms, &ignored) == 0 && ms != 0)
+		sbx_list_printf(&plan->boot, "--ttl=%lldms", (long long)sbx_run_default_ttl(ms));
 	sbx_step_arguments(settings, SBX_STEP_BOOT, &plan->boot);
 	if (has_network(settings, own))
 		sbx_step_arguments(settings, SBX_STEP_POLICY, &plan->boot);

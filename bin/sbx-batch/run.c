@@ -5,7 +5,7 @@
 #include "sbx-batch/job.h"
 
 static const char *const verdict[] = { "reason", "exit_code", "signal", "stdout", "stdout_b64", "stderr",
-	"stderr_b64", "truncated", "wall_ms", "cpu_ms", "max_rss_kb", "withheld" };
+	"stderr_b64", "truncated", "wall_ms", "cpu_ms", "max_rss_kb", "oom_kills", "end_reason", "withheld" };
 
 void
 sbx_job_reset(json_object *job)

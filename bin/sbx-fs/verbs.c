@@ -13,12 +13,13 @@
 #include "sbx-fs/stream.h"
 #include "state/home.h"
 #include "state/sandbox.h"
+#include "wire/message.h"
 
 #define DEFAULT_GET_MAX (10 * SBX_GIB)
 /* Even with every byte escaped, this much fits in a record. */
 #define RECORD_READ_MAX (8 * SBX_MIB)
 
-enum { MAX_WARNINGS = 10 };
+enum { MAX_WARNINGS = 10, WATCH_GRACE_MS = 1000 };
 
 static bool
 direct(const struct options *o)
@@ -138,9 +139,13 @@ fetch(json_object *record, const struct options *o, const char *dest, struct sbx
 		.ledger = &ledger,
 		.on_skip = warn_of_skip,
 		.arg = &given };
+	struct sbx_patience pace;
+	if (sbx_fs_pace_begin(&pace, conn, record, e) == -1)
+		return -1;
 	guard(conn);
 	int result = sbx_unpack(conn, &plan, record, e);
 	release(conn);
+	result = sbx_fs_pace_end(&pace, result, e);
 	warn_of_more(record, given.all);
 	return result;
 }
@@ -201,7 +206,12 @@ do_read(json_object *record, const struct options *o, struct sbx_error *e)
 	sbx_json_set_int(request, "max_bytes", max);
 
 	SBX_AUTOCLOSE int conn = sbx_fs_ask(record, request, NULL, e);
-	if (conn == -1 || sbx_fs_read(conn, direct(o) ? STDOUT_FILENO : -1, &content, max, e) == -1)
+	struct sbx_patience pace;
+	if (conn == -1 || sbx_fs_pace_begin(&pace, conn, record, e) == -1)
+		return -1;
+
+	int result = sbx_fs_read(conn, direct(o) ? STDOUT_FILENO : -1, &content, max, e);
+	if (sbx_fs_pace_end(&pace, result, e) == -1)
 		return -1;
 	sbx_json_set_bytes(record, "content", content.data, content.len);
 	return 0;
@@ -309,7 +319,14 @@ do_watch(json_object *record, const struct options *o, struct sbx_error *e)
 	if (conn == -1)
 		return -1;
 
+	/* The reader looks at the deadline only between frames. */
+	struct sbx_patience patience = { .conn = conn, .free_ms = o->timeout_ms, .wait_ms = WATCH_GRACE_MS };
+	if (deadline != SBX_NEVER && sbx_patience_begin(&patience, record, e) == -1)
+		return -1;
+
 	int result = sbx_items_read(conn, sbx_event_fields, deadline, on_event, &w, e);
+	if (sbx_patience_end(&patience) && result == -1)
+		sbx_wire_lost(e, ETIMEDOUT);
 	sbx_json_set(record, "events", json_object_get(events));
 	if (result == 0 || e->code != SBX_TIMEOUT)
 		return result;

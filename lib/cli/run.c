@@ -3,8 +3,16 @@
 #include <string.h>
 
 #include "base/program.h"
+#include "base/units.h"
 #include "cli/cli.h"
 #include "client/call.h"
+#include "spec/spec.h"
+
+int64_t
+sbx_run_default_ttl(int64_t timeout_ms)
+{
+	return SBX_MIN(sbx_spec_int(NULL, "ttl_ms") + timeout_ms, SBX_DURATION_MAX);
+}
 
 static int
 host_path(json_object *fields, const char *pattern, struct sbx_buf *path, struct sbx_error *e)

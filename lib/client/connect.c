@@ -90,6 +90,32 @@ is_busy(const char *id)
 	return dir != -1 && faccessat(dir, SBX_BUSY_FILE, F_OK, 0) == 0;
 }
 
+/* A keeper first removes its socket, and then the sandbox, which takes as long as there are files. */
+static bool
+is_leaving(const char *id)
+{
+	struct sbx_error e;
+	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, &e);
+
+	if (dir == -1)
+		return e.code == SBX_NOT_FOUND;
+	return faccessat(dir, SBX_SOCKET_FILE, F_OK, 0) == -1 && errno == ENOENT && sbx_sandbox_alive(dir);
+}
+
+static json_object *
+await_keeper(int keeper, const char *id, json_object *request, int *returned, struct sbx_error *e)
+{
+	while (sbx_wait_fd(keeper, POLLIN, sbx_now() + SBX_REPLY_MS) == -1) {
+		/* It may have finished just now. */
+		if (!is_busy(id) && !(sbx_json_is(request, "op", "stop") && is_leaving(id)) &&
+		    sbx_wait_fd(keeper, POLLIN, 0) == -1) {
+			sbx_wire_lost(e, ETIMEDOUT);
+			return NULL;
+		}
+	}
+	return sbx_reply_read(keeper, sbx_now() + SBX_REPLY_MS, returned, e);
+}
+
 static json_object *
 call_keeper(int keeper, json_object *record, const char *id, const struct sbx_order *order,
     struct sbx_error *e)
@@ -103,30 +129,46 @@ call_keeper(int keeper, json_object *record, const char *id, const struct sbx_or
 	/* A keeper that refuses early closes first; its reason is still there to be read. */
 	if (sbx_message_send(keeper, order->request, order->passed, e) == -1 && e->code != SBX_DISCONNECTED)
 		return NULL;
-	while (sbx_wait_fd(keeper, POLLIN, sbx_now() + SBX_REPLY_MS) == -1) {
-		if (!is_busy(id)) {
-			sbx_wire_lost(e, ETIMEDOUT);
-			return NULL;
-		}
-	}
-	return sbx_reply_read(keeper, sbx_now() + SBX_REPLY_MS, order->returned, e);
+	return await_keeper(keeper, id, order->request, order->returned, e);
+}
+
+/* Anyone who has the token may make this request. */
+static json_object *
+call_with_token(json_object *record, json_object *request, int *returned, struct sbx_error *e)
+{
+	struct sbx_order order = {
+		.request = request, .with_token = true, .passed = -1, .returned = returned
+	};
+	const char *endpoint = endpoint_of(record);
+	char id[SBX_NAME_SIZE];
+
+	if (sbx_sandbox_identify(record, id, e) == -1)
+		return NULL;
+
+	SBX_AUTOCLOSE int keeper = endpoint != NULL ? dial_endpoint(id, endpoint, e) : dial_local(id, e);
+	return keeper != -1 ? call_keeper(keeper, record, id, &order, e) : NULL;
+}
+
+bool
+sbx_is_paused(json_object *record)
+{
+	SBX_AUTOPUT json_object *request = sbx_request_new("connect");
+	struct sbx_error e;
+
+	sbx_json_set_bool(request, "probe", true);
+
+	SBX_AUTOPUT json_object *reply = call_with_token(record, request, NULL, &e);
+	return reply == NULL && strcmp(e.msg, SBX_IS_PAUSED) == 0;
 }
 
 int
 sbx_connect_queued(json_object *record, int64_t *queue_ms, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new("connect");
-	SBX_AUTOPUT json_object *reply = NULL;
-	SBX_AUTOCLOSE int keeper = -1;
 	SBX_AUTOCLOSE int agent = -1;
-	struct sbx_order order = { .request = request, .with_token = true, .passed = -1, .returned = &agent };
-	const char *endpoint = endpoint_of(record);
-	char id[SBX_NAME_SIZE];
+	SBX_AUTOPUT json_object *reply = call_with_token(record, request, &agent, e);
 
-	if (sbx_sandbox_identify(record, id, e) == -1)
-		return -1;
-	keeper = endpoint != NULL ? dial_endpoint(id, endpoint, e) : dial_local(id, e);
-	if (keeper == -1 || (reply = call_keeper(keeper, record, id, &order, e)) == NULL)
+	if (reply == NULL)
 		return -1;
 	if (agent == -1)
 		return sbx_refuse(e, SBX_LIMIT, "no descriptor is free for the connection");
@@ -252,7 +294,7 @@ sbx_stop(json_object *record, bool with_token, struct sbx_error *e)
 	char id[SBX_NAME_SIZE];
 
 	/* A keeper that does not answer is dead, or is busy starting or ending. */
-	for (int tries = 0; tries < SBX_REPLY_MS / 10; tries++) {
+	for (int tries = 0; tries < SBX_REPLY_MS / 10; tries += !is_leaving(id)) {
 		SBX_AUTOPUT json_object *reply = sbx_ask_keeper(record, request, with_token, e);
 
 		if (reply != NULL)
@@ -279,7 +321,8 @@ sbx_stop_held(json_object *record, struct sbx_held *held, struct sbx_error *e)
 	sbx_json_set_bool(request, "early", true);
 
 	bool sent = keeper != -1 && sbx_message_send(keeper, request, -1, e) == 0;
-	SBX_AUTOPUT json_object *reply = sent ? sbx_reply_read(keeper, sbx_now() + SBX_REPLY_MS, NULL, e) :
-						NULL;
+	SBX_AUTOPUT json_object *reply = sent ?
+	    await_keeper(keeper, sbx_json_str(record, "id"), request, NULL, e) :
+	    NULL;
 	return reply != NULL ? 0 : sbx_stop(record, false, e);
 }

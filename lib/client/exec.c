@@ -2,13 +2,13 @@
 
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "base/io.h"
 #include "base/units.h"
 #include "client/capture.h"
 #include "client/connect.h"
 #include "client/events.h"
+#include "client/patience.h"
 #include "state/history.h"
 #include "wire/message.h"
 #include "wire/spool.h"
@@ -124,14 +124,8 @@ sbx_exec_start_on(int agent, json_object *record, const struct sbx_exec *spec, s
 	if (spec->user != NULL && sbx_json_bool(reply, "shared_account") &&
 	    !atomic_flag_test_and_set(&warned))
 		sbx_warn("note: without subordinate ids, root and user are one account; see sbx-doctor");
-	command->overdue = SBX_NEVER;
+	command->timeout_ms = spec->timeout_ms;
 	command->attached = false;
-	if (spec->timeout_ms != 0) {
-		struct timeval silence = { (spec->timeout_ms + TIMEOUT_GRACE_MS) / 1000, 0 };
-
-		command->overdue = sbx_now() + spec->timeout_ms + TIMEOUT_GRACE_MS;
-		setsockopt(conn, SOL_SOCKET, SO_RCVTIMEO, &silence, sizeof(silence));
-	}
 	command->conn = sbx_take_fd(&conn);
 	return 0;
 }
@@ -152,10 +146,9 @@ sbx_exec_attach(json_object *record, int64_t pid, int64_t offset, struct sbx_com
 {
 	SBX_AUTOPUT json_object *request = request_about("attach", pid, "offset", offset);
 
-	*command = (struct sbx_command){ .conn = sbx_ask_agent(record, request, NULL, e),
-		.pid = pid,
-		.overdue = SBX_NEVER,
-		.attached = true };
+	*command = (struct sbx_command){
+		.conn = sbx_ask_agent(record, request, NULL, e), .pid = pid, .attached = true
+	};
 	return command->conn == -1 ? -1 : 0;
 }
 
@@ -227,6 +220,7 @@ struct follower {
 	struct sbx_spool spool;
 	struct sbx_capture captures[2];
 	struct sbx_buf frame;
+	struct sbx_patience patience;
 };
 
 static int
@@ -269,16 +263,21 @@ note_loss(struct follower *f, const struct sbx_frame *frame, struct sbx_error *e
 }
 
 static int
-follow(struct follower *f, int64_t overdue, json_object *record, struct sbx_error *e)
+timeout_ignored(struct sbx_error *e)
+{
+	return sbx_refuse(e, SBX_TIMEOUT, "the sandbox did not enforce the timeout");
+}
+
+static int
+follow(struct follower *f, json_object *record, struct sbx_error *e)
 {
 	size_t late = 0;
 
 	for (struct sbx_frame frame;;) {
 		if (sbx_frame_next(f->conn, &frame, e) == -1)
 			return -1;
-		if (overdue != SBX_NEVER && sbx_now() > overdue &&
-		    (late += frame.len + SBX_FRAME_HEADER) > MAX_LATE_BYTES)
-			return sbx_refuse(e, SBX_TIMEOUT, "the sandbox did not enforce the timeout");
+		if (f->patience.overdue && (late += frame.len + SBX_FRAME_HEADER) > MAX_LATE_BYTES)
+			return timeout_ignored(e);
 		if (frame.type == SBX_FRAME_STDOUT || frame.type == SBX_FRAME_STDERR) {
 			if (take_output(f, &frame, e) == -1)
 				return -1;
@@ -297,9 +296,17 @@ int
 sbx_exec_follow(const struct sbx_command *command, struct sbx_sink *sink, json_object *record,
     struct sbx_error *e)
 {
-	struct follower f = { .conn = command->conn, .sink = sink, .spool = sbx_spool_new(true) };
-	int result = follow(&f, command->overdue, record, e);
+	struct follower f = { .conn = command->conn,
+		.sink = sink,
+		.spool = sbx_spool_new(true),
+		.patience = {
+		    .conn = command->conn, .free_ms = command->timeout_ms, .wait_ms = TIMEOUT_GRACE_MS } };
+	int result = command->timeout_ms != 0 ? sbx_patience_begin(&f.patience, record, e) : 0;
 
+	if (result == 0)
+		result = follow(&f, record, e);
+	if (sbx_patience_end(&f.patience) && result == -1)
+		timeout_ignored(e);
 	if (result == -1)
 		sbx_history_explain(record, e);
 	else if (!command->attached)

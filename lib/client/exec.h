@@ -16,8 +16,8 @@ struct sbx_exec {
 struct sbx_command {
 	int conn; /* closing it kills a foreground command */
 	int64_t pid;
-	int64_t overdue; /* when the guest should long have enforced the timeout */
-	bool attached;	 /* another client started it */
+	int64_t timeout_ms; /* which the host keeps too, or 0 */
+	bool attached;	    /* another client started it */
 };
 
 /* The fields of a result. */

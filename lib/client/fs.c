@@ -9,6 +9,8 @@
 #include "wire/frame.h"
 #include "wire/message.h"
 
+enum { PACE_MS = 60000, PACE_BYTES = 64 << 10 };
+
 json_object *
 sbx_fs_request(const char *verb, const char *path, const char *user)
 {
@@ -100,4 +102,19 @@ sbx_fs_ask(json_object *record, json_object *request, json_object **reply, struc
 	if (reply != NULL)
 		*reply = json_object_get(answer);
 	return sbx_take_fd(&conn);
+}
+
+int
+sbx_fs_pace_begin(struct sbx_patience *p, int conn, json_object *record, struct sbx_error *e)
+{
+	*p = (struct sbx_patience){ .conn = conn, .wait_ms = PACE_MS, .renew_bytes = PACE_BYTES };
+	return sbx_patience_begin(p, record, e);
+}
+
+int
+sbx_fs_pace_end(struct sbx_patience *p, int result, struct sbx_error *e)
+{
+	if (sbx_patience_end(p) && result == -1)
+		return sbx_refuse(e, SBX_TIMEOUT, "the sandbox has all but stopped sending for a minute");
+	return result;
 }

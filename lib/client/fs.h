@@ -1,11 +1,15 @@
 /* Asking for a file operation in the sandbox that a record names. */
 #pragma once
 
-#include "json/json.h"
+#include "client/patience.h"
 
 /* Some verbs take further fields; see sbx-protocol(7). user may be NULL. */
 json_object *sbx_fs_request(const char *verb, const char *path, const char *user);
 /* As sbx_ask_agent, but refuses an absolute path that the sandbox's agent would take for another. */
 int sbx_fs_ask(json_object *record, json_object *request, json_object **reply, struct sbx_error *e);
-/* Only that refusal, for a client that sends the request itself. */
+/* These enclose the reading of a file or an archive from conn. The second takes its result, and returns it.
+ */
+int sbx_fs_pace_begin(struct sbx_patience *p, int conn, json_object *record, struct sbx_error *e);
+int sbx_fs_pace_end(struct sbx_patience *p, int result, struct sbx_error *e);
+/* Only the refusal of sbx_fs_ask, for a client that sends the request itself. */
 int sbx_fs_check_reach(json_object *record, json_object *request, struct sbx_error *e);

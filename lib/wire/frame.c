@@ -99,14 +99,17 @@ read_exactly(int fd, void *dst, size_t len, struct sbx_error *e)
 	return n == (ssize_t)len ? 0 : sbx_wire_lost(e, n == -1 ? errno : 0);
 }
 
+_Thread_local _Atomic int64_t sbx_frame_bytes;
+
 int
 sbx_frame_next(int fd, struct sbx_frame *f, struct sbx_error *e)
 {
 	unsigned char header[SBX_FRAME_HEADER];
 
-	if (read_exactly(fd, header, sizeof(header), e) == -1)
+	if (read_exactly(fd, header, sizeof(header), e) == -1 || sbx_frame_decode(header, f, e) == -1)
 		return -1;
-	return sbx_frame_decode(header, f, e);
+	sbx_frame_bytes += (int64_t)f->len;
+	return 0;
 }
 
 int

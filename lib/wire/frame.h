@@ -34,6 +34,9 @@ int sbx_frame_send_json(int fd, int type, json_object *o, struct sbx_error *e);
 /* Sends the END frame: failure if that is not NULL, else fields, which may be NULL. */
 void sbx_frame_send_end(int fd, json_object *fields, const struct sbx_error *failure);
 
+/* The sum of the lengths of the frames that this thread has begun to read. */
+extern _Thread_local _Atomic int64_t sbx_frame_bytes;
+
 int sbx_frame_next(int fd, struct sbx_frame *f, struct sbx_error *e);
 /* Adds the frame's payload to out. */
 int sbx_frame_read(int fd, const struct sbx_frame *f, struct sbx_buf *out, struct sbx_error *e);

@@ -77,8 +77,7 @@ follow(const struct sbx_buf *stream, json_object *record, struct sbx_error *e)
 
 	return reply == NULL ?
 	    -1 :
-	    sbx_exec_follow(&(struct sbx_command){ .conn = conn, .pid = 2, .overdue = SBX_NEVER }, &sink,
-		record, e);
+	    sbx_exec_follow(&(struct sbx_command){ .conn = conn, .pid = 2 }, &sink, record, e);
 }
 
 static void

@@ -143,6 +143,16 @@ the_container_has_the_same_rules(void)
 			compare(CALL(SYS_prlimit64, pid | high, resource | high, high));
 		}
 	}
+	for (uint64_t sig = 0; sig <= 64; sig++) {
+		bool stops = sig == SIGSTOP || sig == SIGTSTP || sig == SIGTTIN || sig == SIGTTOU;
+
+		CHECK((RUN(container_filter, CALL(SYS_kill, UINT32_MAX, sig)) != SECCOMP_RET_ALLOW) == stops,
+		    NULL);
+		for (unsigned bit = 0; bit < 64; bit++) {
+			compare(CALL(SYS_kill, 1ULL << bit, sig));
+			compare(CALL(SYS_kill, ~(1ULL << bit), sig | high));
+		}
+	}
 	for (uint64_t family = 0; family < 64; family++)
 		for (uint64_t type = 0; type < 16; type++)
 			for (uint64_t protocol = 0; protocol < 264; protocol++)

@@ -107,6 +107,10 @@ int sbx_machine_dial(struct sbx_machine *m, char role, struct sbx_error *e);
 json_object *sbx_machine_ask(struct sbx_machine *m, json_object *request, int *agent, struct sbx_error *e);
 int sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e);
 
+/* hold.c */
+/* The provider's set_paused, with the timeouts of commands standing still meanwhile. */
+int sbx_machine_set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e);
+
 /* serve.c */
 /* A "stop" that awaits its answer. */
 struct sbx_stopper {

@@ -80,11 +80,11 @@ sbx_keeper_save(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 
 	if (s.dir == -1)
 		return sbx_refuse(e, SBX_INVALID, "no directory came with the request");
-	if (runs && m->provider->set_paused(m, true, e) == -1)
+	if (runs && sbx_machine_set_paused(m, true, e) == -1)
 		return -1;
 
 	int result = capture(k, &s, sbx_json_str(v->request, "kind"), false, e);
-	if ((runs && m->provider->set_paused(m, false, result == 0 ? e : &later) == -1) || result == -1 ||
+	if ((runs && sbx_machine_set_paused(m, false, result == 0 ? e : &later) == -1) || result == -1 ||
 	    sbx_publish(s.dir, SBX_SNAPSHOT_FILE, sbx_json_text(s.meta, NULL), 0, e) == -1)
 		return -1;
 	sbx_history_add(m->id, "snapshot", SBX_OBJECT(SBX_STR("kind", sbx_json_str(s.meta, "kind"))));
@@ -134,7 +134,7 @@ become_dormant(struct sbx_keeper *k, struct sbx_error *e)
 		return 0;
 	}
 	sbx_remove_tree(m->dir, SBX_SAVED_DIR, 0, &later);
-	m->provider->set_paused(m, false, &later);
+	sbx_machine_set_paused(m, false, &later);
 	sbx_keeper_set_state(k, SBX_KEEPER_RUNNING);
 	sbx_keeper_resume_proxy(k);
 	sbx_keeper_store(k, &later);
@@ -180,7 +180,7 @@ revert(struct sbx_keeper *k, struct sbx_error *e)
 	bool paused = k->state == SBX_KEEPER_PAUSED;
 	struct sbx_error later;
 
-	if (k->machine.provider->set_paused(&k->machine, !paused, &later) == -1)
+	if (sbx_machine_set_paused(&k->machine, !paused, &later) == -1)
 		return -1;
 	sbx_keeper_set_state(k, paused ? SBX_KEEPER_RUNNING : SBX_KEEPER_PAUSED);
 	return sbx_refuse(e, e->code, "%s; the sandbox was not %s", e->msg, paused ? "paused" : "resumed");
@@ -207,7 +207,7 @@ pause_now(struct sbx_keeper *k, bool must_pause, struct sbx_error *e)
 {
 	struct sbx_machine *m = &k->machine;
 
-	if (m->provider->set_paused(m, true, e) == -1)
+	if (sbx_machine_set_paused(m, true, e) == -1)
 		return -1;
 	sbx_keeper_set_state(k, SBX_KEEPER_PAUSED);
 	if (m->provider->own_kernel)
@@ -296,7 +296,7 @@ sbx_keeper_resume(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e
 		SBX_AUTOROOM struct sbx_keeper_room room = SBX_NO_ROOM;
 
 		if (sbx_keeper_take_room(k, v->request, &room, e) == -1 ||
-		    k->machine.provider->set_paused(&k->machine, false, e) == -1)
+		    sbx_machine_set_paused(&k->machine, false, e) == -1)
 			return -1;
 		run_on(k, ms);
 		sbx_json_unset(k->machine.record, "not_stored");

@@ -18,6 +18,8 @@ sbx_keeper_connect(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *
 	int64_t now = sbx_now(),
 		queue_ms = busy_until > now ? SBX_MIN(busy_until - now, SBX_MAX_QUEUE_MS) : 0;
 
+	if (sbx_json_bool(v->request, "probe"))
+		return 0;
 	if ((v->returned = sbx_machine_dial(&k->machine, SBX_ROLE_CLIENT, e)) == -1)
 		return -1;
 	busy_until = now + queue_ms + EACH_MS;

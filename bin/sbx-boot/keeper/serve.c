@@ -192,7 +192,8 @@ static bool
 must_wait(json_object *request)
 {
 	if (sbx_json_is(request, "op", "connect"))
-		return (loop.look_again != SBX_NEVER && sbx_now() < loop.look_again) ||
+		return (loop.look_again != SBX_NEVER && sbx_now() < loop.look_again &&
+			   !sbx_json_bool(request, "probe")) ||
 		    (loop.current != NULL && (loop.current->flags & SBX_OP_FREEZES));
 	return has_had_its_turn() || (loop.current != NULL && !sbx_json_is(request, "op", "stop"));
 }

@@ -173,7 +173,6 @@ run_parse(struct run_options *o, int argc, char *const given[])
 {
 	SBX_AUTOFREE char **argv = sbx_must(calloc((size_t)argc + 1, sizeof(*argv)));
 	struct sbx_error e;
-	bool timed = false;
 
 	memcpy(argv, given, (size_t)argc * sizeof(*argv));
 	o->cli = (struct sbx_cli){ .help = help,
@@ -182,8 +181,7 @@ run_parse(struct run_options *o, int argc, char *const given[])
 		.respell = respell,
 		.no_records = true };
 	o->sandbox.without = SBX_NO_RUN;
-	for (int ch; (ch = sbx_spec_next(&o->sandbox, &o->cli, argc, argv)) != -1;
-	     timed |= ch == SBX_OPT_TIMEOUT)
+	for (int ch; (ch = sbx_spec_next(&o->sandbox, &o->cli, argc, argv)) != -1;)
 		sbx_cli_value(&o->cli, take_option(o, ch, optarg, &e), &e);
 	take_command(o, argv);
 	if (o->pool != NULL && o->sandbox.early[0] != '\0')
@@ -194,8 +192,7 @@ run_parse(struct run_options *o, int argc, char *const given[])
 	sbx_command_finish(&o->command);
 	o->steps.user = o->command.exec.user;
 	o->command.json |= o->cli.output != NULL;
-	/* The default TTL must not cut a command short that has a timeout. */
-	if (timed && !sbx_spec_has(o->sandbox.spec, "ttl_ms"))
-		sbx_json_set_int(o->sandbox.spec, "ttl_ms", 0);
+	if (o->command.exec.timeout_ms != 0 && !sbx_spec_has(o->sandbox.spec, "ttl_ms"))
+		sbx_json_set_int(o->sandbox.spec, "ttl_ms", sbx_run_default_ttl(o->command.exec.timeout_ms));
 	sbx_json_set_int(o->sandbox.spec, "owner", getpid());
 }

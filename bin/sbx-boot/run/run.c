@@ -42,8 +42,8 @@ start_outside(const struct run_options *o, const char *path, struct sbx_error *e
 
 	sbx_list_add(&argv, path);
 	sbx_list_printf(&argv, "--owner=%d", getpid());
-	if (sbx_spec_int(spec, "ttl_ms") == 0)
-		sbx_list_add(&argv, "--ttl=0");
+	if (o->command.exec.timeout_ms != 0)
+		sbx_list_printf(&argv, "--ttl=%lldms", (long long)sbx_spec_int(spec, "ttl_ms"));
 
 	bool as_given = o->sandbox.file == NULL && !o->sandbox.drained;
 	for (size_t i = 0; as_given && i < o->sandbox.words.len; i++)

@@ -12,6 +12,7 @@
 #include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -316,6 +317,16 @@ print_workload_filter(void)
 	print_rules(ctx);
 }
 
+static const unsigned stop_signals[] = { SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU };
+
+/* A container's workload shares its pid namespace with the agent's helpers, which "all" would include. */
+static void
+refuse_stopping_all(scmp_filter_ctx ctx)
+{
+	for (size_t i = 0; i < SBX_COUNT(stop_signals); i++)
+		RULE(ctx, REFUSE, kill, INT_IS(0, UINT32_MAX), INT_IS(1, stop_signals[i]));
+}
+
 /* A refusal would stop programs that put back the limits that they found. */
 static void
 print_mark_filter(void)
@@ -324,6 +335,7 @@ print_mark_filter(void)
 
 	RULE(ctx, SCMP_ACT_ERRNO(0), setrlimit, INT_IS(0, RLIMIT_RSS));
 	RULE(ctx, SCMP_ACT_ERRNO(0), prlimit64, INT_IS(1, RLIMIT_RSS), SCMP_CMP(2, SCMP_CMP_NE, 0, 0));
+	refuse_stopping_all(ctx);
 	/*
 	 * This filter is gVisor's alone, where asking for the SELinux label of a link or an unreadable file
 	 * fails in ways that "ls -l" reports. libselinux asks with a buffer of this size.
@@ -395,6 +407,20 @@ allow_limits(scmp_filter_ctx ctx)
 	RULE(ctx, SCMP_ACT_ERRNO(0), setrlimit, INT_IS(0, RLIMIT_RSS), IS_NOT(2, KEY));
 }
 
+/* No kernel has a signal above 1 << 7. */
+static void
+allow_signals(scmp_filter_ctx ctx)
+{
+	struct tests pids = all_but(0, 32, (unsigned[]){ UINT32_MAX }, 1),
+		     others = all_but(1, 7, stop_signals, SBX_COUNT(stop_signals));
+
+	for (size_t i = 0; i < pids.count; i++)
+		RULE(ctx, SCMP_ACT_ALLOW, kill, pids.each[i]);
+	for (size_t i = 0; i < others.count; i++)
+		RULE(ctx, SCMP_ACT_ALLOW, kill, INT_IS(0, UINT32_MAX), others.each[i]);
+	refuse_stopping_all(ctx);
+}
+
 /* No kernel has a level above 1 << 9. */
 static void
 allow_socket_options(scmp_filter_ctx ctx)
@@ -435,7 +461,7 @@ print_container_profile(void)
 		SBX_AUTOFREE char *name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, call);
 
 		if (name == NULL ||
-		    listed("clone ioctl prlimit64 setrlimit setsockopt socket socketpair", name))
+		    listed("clone ioctl kill prlimit64 setrlimit setsockopt socket socketpair", name))
 			continue;
 		if (listed(allowed, name))
 			add(ctx, SCMP_ACT_ALLOW, call, 0, NULL);
@@ -450,6 +476,7 @@ print_container_profile(void)
 	for (size_t i = 0; i < requests.count; i++)
 		RULE(ctx, SCMP_ACT_ALLOW, ioctl, requests.each[i]);
 	allow_limits(ctx);
+	allow_signals(ctx);
 	allow_sockets(ctx);
 	allow_socket_options(ctx);
 	refuse_arguments(ctx);

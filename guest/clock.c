@@ -1,0 +1,64 @@
+/*
+ * The clock of commands' timeouts, which stands still while the sandbox is paused. The keeper tells the
+ * agent of a pause, and the helpers see it in memory that they share with the agent.
+ */
+#include <stdatomic.h>
+#include <sys/mman.h>
+
+#include "agent.h"
+#include "base/units.h"
+#include "wire/message.h"
+
+enum { HELD_LOOK_MS = 200 };
+
+/*
+ * One word, so that a helper never sees half a change. While the clock runs, it is how far that is behind
+ * sbx_now(). While it stands, it is the time that it shows, complemented and so negative.
+ */
+static _Atomic int64_t unshared, *state = &unshared;
+
+int
+workload_clock_start(struct sbx_error *e)
+{
+	void *shared = mmap(NULL, sizeof(*state), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	if (shared == MAP_FAILED)
+		return sbx_fail(e, errno, "map the clock");
+	state = shared;
+	return 0;
+}
+
+/* The time is read first, as a pause between the two would otherwise be counted. */
+int64_t
+workload_clock(void)
+{
+	int64_t now = sbx_now(), seen = *state;
+
+	return seen < 0 ? ~seen : now - seen;
+}
+
+int64_t
+workload_clock_due(int64_t deadline)
+{
+	if (deadline == SBX_NEVER)
+		return SBX_NEVER;
+
+	int64_t left = deadline - workload_clock();
+	return sbx_now() + (*state < 0 && left < HELD_LOOK_MS ? HELD_LOOK_MS : left);
+}
+
+void
+workload_clock_hold(bool held)
+{
+	int64_t shown = workload_clock();
+
+	*state = held ? ~shown : sbx_now() - shown;
+}
+
+int
+op_hold(struct call *call, struct sbx_error *e)
+{
+	workload_clock_hold(sbx_json_bool(call->request, "held"));
+	sbx_reply(call->conn, NULL);
+	return 0;
+}

@@ -1,0 +1,61 @@
+#!/usr/bin/env bats
+# Timeouts and the TTL: what counts against them, what cannot put them off, and what survives them.
+# Quoted code is for the shell inside, and tests share variables with common.bash but not with each other.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154
+load ../support/common
+
+now_ms() { echo $((${EPOCHREALTIME/[.,]/} / 1000)); }
+
+running() { id=$(sbx-ls --label "n=$1" -o id) && [ -n "$id" ] && sbx-fs stat -s "$id" up >/dev/null 2>&1; }
+
+@test "a timeout stands still while the sandbox is paused" {
+	! is_vm || skip "a virtual machine's own clock stands still"
+	boot
+	# The pause must come before the timeout, which on a busy host may take another try.
+	for ((limit = 500; ; limit *= 3)); do
+		began=$(now_ms)
+		pid=$(inside 'sleep 300' --detach --timeout ${limit}ms -o pid)
+		sbx-ctl pause "$id"
+		(($(now_ms) - began >= limit)) || break
+		sbx-ctl resume "$id"
+	done
+	sleep 1
+	sbx-ctl resume "$id"
+	run -124 --separate-stderr sbx-exec -s "$id" --attach "$pid" --json
+	is ".reason == \"timeout\" and .wall_ms >= $limit + 990"
+}
+
+@test "--timeout lengthens the default TTL, and does not lift it" {
+	read -ra from <<<"$(shortcut)"
+	script='touch up; until [ -e go ]; do sleep 0.05; done'
+	sbx-run "${from[@]}" --label n=run --timeout 2h -c "$script" </dev/null 3>&- &
+	first=$!
+	echo '{}' | sbx-batch "${from[@]}" --label n=batch --timeout 2h -c "$script" 3>&- &
+	for name in run batch; do
+		eventually running $name
+		output=$(sbx-ls "$id")
+		sbx-fs mkdir -s "$id" go || true
+		is '(.expires | fromdate) - (.created | fromdate) | . >= 10799 and . < 11400'
+	done
+	wait $first $!
+}
+
+@test "a workload that keeps stopping every process does not hold up a get" {
+	for user in user root; do
+		boot
+		inside 'seq 100000 >data; while :; do kill -STOP -1; : >up; done 2>/dev/null' -u $user --detach
+		eventually sbx-fs stat -s "$id" up
+		sbx-fs get -s "$id" data $user
+		seq 100000 | cmp - $user
+		sbx-ctl stop "$id"
+	done
+}
+
+@test "a helper that the workload stops goes on" {
+	! offers 'hidden agent' || skip 'the workload cannot see the helpers'
+	boot
+	run -0 timeout 100 sbx-exec -s "$id" -n -u root -c 'kill -STOP $PPID && echo sent'
+	[ "$output" = sent ]
+	run -1 inside 'sleep 300 & kill -STOP -1 || { grep "^State:.[RS]" /proc/$!/status && exit 1; }'
+	[[ $output == *'not permitted'* ]]
+}
