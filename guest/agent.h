@@ -60,7 +60,7 @@ struct call {
 typedef int operation(struct call *call, struct sbx_error *e);
 
 operation op_claim, op_clock, op_freeze, op_suspend, op_stats, op_exec, op_list, op_forward, op_files;
-operation op_environment, op_listen, op_unlisten, op_fetch, op_port, op_hold;
+operation op_environment, op_listen, op_unlisten, op_fetch, op_port, op_hold, op_expire;
 
 /* Serves the channel until the keeper is gone. */
 int serve(struct sbx_error *e);
@@ -76,11 +76,16 @@ int64_t workload_clock(void);
 /* When, by sbx_now(), to look again whether that clock has reached deadline. */
 int64_t workload_clock_due(int64_t deadline);
 void workload_clock_hold(bool held);
+/* Whether the TTL has run out, after which no command runs. */
+void workload_set_expired(bool expired);
+bool workload_has_expired(void);
 
 /* Says why a fork has just failed, and returns -1. */
 int fork_failed(struct sbx_error *e);
 /* fork(2) into the nested pid namespace, if any, and into a v2 cgroup unless that is -1. */
 pid_t pidns_fork(int cgroup, struct sbx_error *e);
+/* Sends sig to all in that namespace but its PID 1. */
+int pidns_signal_all(int sig, struct sbx_error *e);
 /* The next pid in /proc, which may be NULL, or 0 at the end. */
 pid_t next_process(DIR *proc);
 

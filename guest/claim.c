@@ -165,6 +165,7 @@ op_claim(struct call *call, struct sbx_error *e)
 	if (hostname == NULL || machine_id == NULL)
 		return sbx_refuse(e, SBX_INVALID, "a claim needs \"hostname\" and \"machine_id\"");
 	network_stop();
+	workload_set_expired(false);
 	if (take_settings(call->request, &fs_root, e) == -1 || catch_up(call->request, e) == -1 ||
 	    write_identity(hostname, machine_id, e) == -1 ||
 	    (platform.finish_start != NULL && platform.finish_start(e) == -1))

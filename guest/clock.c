@@ -1,6 +1,6 @@
 /*
  * The clock of commands' timeouts, which stands still while the sandbox is paused. The keeper tells the
- * agent of a pause, and the helpers see it in memory that they share with the agent.
+ * agent of a pause, and of the end of the TTL. The helpers see both in memory that they share with the agent.
  */
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -11,11 +11,14 @@
 
 enum { HELD_LOOK_MS = 200 };
 
-/*
- * One word, so that a helper never sees half a change. While the clock runs, it is how far that is behind
- * sbx_now(). While it stands, it is the time that it shows, complemented and so negative.
- */
-static _Atomic int64_t unshared, *state = &unshared;
+static struct {
+	/*
+	 * One word, so that a helper never sees half a change. While the clock runs, it is how far that is
+	 * behind sbx_now(). While it stands, it is the time that it shows, complemented and so negative.
+	 */
+	_Atomic int64_t time;
+	atomic_bool expired;
+} unshared, *state = &unshared;
 
 int
 workload_clock_start(struct sbx_error *e)
@@ -32,7 +35,7 @@ workload_clock_start(struct sbx_error *e)
 int64_t
 workload_clock(void)
 {
-	int64_t now = sbx_now(), seen = *state;
+	int64_t now = sbx_now(), seen = state->time;
 
 	return seen < 0 ? ~seen : now - seen;
 }
@@ -44,7 +47,7 @@ workload_clock_due(int64_t deadline)
 		return SBX_NEVER;
 
 	int64_t left = deadline - workload_clock();
-	return sbx_now() + (*state < 0 && left < HELD_LOOK_MS ? HELD_LOOK_MS : left);
+	return sbx_now() + (state->time < 0 && left < HELD_LOOK_MS ? HELD_LOOK_MS : left);
 }
 
 void
@@ -52,7 +55,19 @@ workload_clock_hold(bool held)
 {
 	int64_t shown = workload_clock();
 
-	*state = held ? ~shown : sbx_now() - shown;
+	state->time = held ? ~shown : sbx_now() - shown;
+}
+
+void
+workload_set_expired(bool expired)
+{
+	state->expired = expired;
+}
+
+bool
+workload_has_expired(void)
+{
+	return state->expired;
 }
 
 int

@@ -151,6 +151,8 @@ op_exec(struct call *call, struct sbx_error *e)
 
 	if (c.children == -1)
 		return sbx_fail(e, errno, "signalfd");
+	if (workload_has_expired())
+		return sbx_wire_lost(e, 0);
 	c.deadline = timeout > 0 && timeout <= SBX_DURATION_MAX ? workload_clock() + timeout : SBX_NEVER;
 
 	int status = read_program(&p, call, e) == 0 ? spawn(&c, &p, call->conn, e) : -1;
@@ -304,12 +306,23 @@ poll_until(struct pollfd *fds, size_t count, int64_t deadline)
 	return poll(fds, count, sbx_poll_timeout(deadline));
 }
 
+/* The command gets no status, as if the whole sandbox had ended. */
+static void
+leave_if_expired(const struct command *c)
+{
+	if (c->result != NULL || !workload_has_expired())
+		return;
+	kill_tree(c);
+	_exit(0);
+}
+
 void
 command_wait(struct command *c, struct pollfd *fds, size_t count)
 {
 	bool excused = lingers(c) && c->held_up && linger_excuses_client(&c->linger);
 	int64_t began = sbx_now(), look = lingers(c) && !excused ? c->linger.next_look : SBX_NEVER;
 
+	leave_if_expired(c);
 	fds[0] = (struct pollfd){ .fd = c->children, .events = POLLIN };
 	fds[1] = (struct pollfd){ .fd = c->control, .events = POLLIN };
 	if (platform.poll(fds, count,
@@ -318,6 +331,7 @@ command_wait(struct command *c, struct pollfd *fds, size_t count)
 			fds[i].revents = 0;
 	if (excused)
 		c->linger.epoch += sbx_now() - began;
+	leave_if_expired(c);
 	if (fds[0].revents != 0)
 		reap(c);
 	session_resume(c);

@@ -29,6 +29,7 @@ static const struct {
 	{ "clock", op_clock, KEEPER },
 	{ "freeze", op_freeze, KEEPER },
 	{ "hold", op_hold, KEEPER },
+	{ "expire", op_expire, KEEPER | HELPER },
 	{ "suspend", op_suspend, KEEPER | HELPER },
 	{ "continue", op_suspend, KEEPER | HELPER },
 	{ "listen", op_listen, KEEPER },

@@ -77,11 +77,10 @@ pidns_fork(int cgroup, struct sbx_error *e)
 	return pid != -1 ? pid : fork_failed(e);
 }
 
-/* For hosts without a freezer. kill(-1) reaches the whole namespace at once, so no fork escapes. */
+/* kill(-1) reaches the whole namespace at once, so no fork escapes. */
 int
-op_suspend(struct call *call, struct sbx_error *e)
+pidns_signal_all(int sig, struct sbx_error *e)
 {
-	int sig = sbx_json_is(call->request, "op", "suspend") ? SIGSTOP : SIGCONT;
 	pid_t pid = pidns_fork(-1, e);
 
 	if (pid == 0) {
@@ -92,6 +91,15 @@ op_suspend(struct call *call, struct sbx_error *e)
 		return -1;
 	if (sbx_wait(pid) != 0)
 		return sbx_refuse(e, SBX_INTERNAL, "the process that sends the signal was killed");
+	return 0;
+}
+
+/* For hosts without a freezer. */
+int
+op_suspend(struct call *call, struct sbx_error *e)
+{
+	if (pidns_signal_all(sbx_json_is(call->request, "op", "suspend") ? SIGSTOP : SIGCONT, e) == -1)
+		return -1;
 	sbx_reply(call->conn, NULL);
 	return 0;
 }

@@ -77,7 +77,7 @@ wants_files(void *running)
 {
 	const struct running *r = running;
 
-	return sbx_json_get(r->job, "exit_code") != NULL &&
+	return (sbx_json_get(r->job, "exit_code") != NULL || sbx_json_is(r->job, "end_reason", "ttl")) &&
 	    (r->host->wanted == NULL || r->host->wanted(r->host->arg));
 }
 

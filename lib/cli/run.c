@@ -7,6 +7,7 @@
 #include "cli/cli.h"
 #include "client/call.h"
 #include "spec/spec.h"
+#include "wire/message.h"
 
 int64_t
 sbx_run_default_ttl(int64_t timeout_ms)
@@ -115,6 +116,16 @@ note_failure(int *result, struct sbx_error *e, const struct sbx_error *later)
 	*result = -1;
 }
 
+/* The keeper of an earlier sbx refuses, and its TTL then ends the sandbox at once. */
+static void
+ask_reprieve(json_object *sandbox)
+{
+	SBX_AUTOPUT json_object *request = sbx_request_new("reprieve");
+	struct sbx_error ignored;
+
+	json_object_put(sbx_ask_keeper(sandbox, request, false, &ignored));
+}
+
 static int
 work(const struct sbx_run *run, json_object *sandbox, struct sbx_error *e)
 {
@@ -123,6 +134,8 @@ work(const struct sbx_run *run, json_object *sandbox, struct sbx_error *e)
 	for (size_t i = 0; i < run->puts.len; i += 2)
 		if (copy(run, sandbox, false, run->puts.items + i, e) == -1)
 			return -1;
+	if (run->gets.len > 0)
+		ask_reprieve(sandbox);
 
 	int result = run->execute(sandbox, run->arg, e);
 	if (run->gets.len == 0 || (run->wants_files != NULL && !run->wants_files(run->arg)))

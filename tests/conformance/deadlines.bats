@@ -56,6 +56,44 @@ running() { id=$(sbx-ls --label "n=$1" -o id) && [ -n "$id" ] && sbx-fs stat -s 
 	boot
 	run -0 timeout 100 sbx-exec -s "$id" -n -u root -c 'kill -STOP $PPID && echo sent'
 	[ "$output" = sent ]
-	run -1 inside 'sleep 300 & kill -STOP -1 || { grep "^State:.[RS]" /proc/$!/status && exit 1; }'
-	[[ $output == *'not permitted'* ]]
+	run -0 inside 'sleep 300 & kill -STOP -1; grep ^State: /proc/$!/status'
+	[[ $output == *'not permitted'* && $output != *stopped* ]]
+}
+
+@test "when the TTL ends a run or a job, its files are still fetched" {
+	read -ra from <<<"$(shortcut)"
+	script='echo kept >out; touch up; sleep 300'
+	sbx-run "${from[@]}" --label n=run --get out:run -c "$script" </dev/null 2>err 3>&- &
+	first=$!
+	echo '{}' | sbx-batch "${from[@]}" --label n=batch --get out:batch -c "$script" >result 3>&- &
+	for name in run batch; do
+		eventually running $name
+		sbx-ctl ttl -s "$id" 1ms
+	done
+	wait $first || statuses=$?
+	wait $! || statuses+=" $?"
+	[ "$statuses" = '125 1' ]
+	[ "$(cat run batch | xargs)" = 'kept kept' ]
+	grep -q 'its TTL ran out' err
+	output=$(<result)
+	is '.error.code == "disconnected" and .end_reason == "ttl" and .exit_code == null'
+	eventually no_sandboxes
+}
+
+@test "after the TTL, a sandbox that is kept for its files runs nothing" {
+	boot
+	inside 'setsid sleep 300 >/dev/null 2>&1 &'
+	/usr/bin/python3 -c 'import os, socket, sys
+os.chdir(sys.argv[1])
+keeper = socket.socket(socket.AF_UNIX)
+keeper.connect("sock")
+keeper.sendall(b"""{"v":1,"op":"reprieve"}\n""")
+assert b"error" not in keeper.recv(999)' "$SBX_HOME/sandboxes/$id"
+	sbx-ctl ttl -s "$id" 1ms
+	is_empty() { [ "$(sbx-ls --stats -o stats.processes "$id")" = 0 ]; }
+	eventually is_empty
+	run -125 inside 'touch ran'
+	[[ $output == *'its TTL ran out'* ]]
+	run -0 sbx-fs ls -s "$id"
+	[[ $output != *ran* ]]
 }

@@ -29,6 +29,7 @@ struct sbx_keeper {
 	int shared_listener; /* the socket for other users, or -1 */
 	bool shared;	     /* it has one whenever it is not dormant */
 	struct sbx_keeper_proxy proxy;
+	enum { SBX_REPRIEVE_NONE, SBX_REPRIEVE_WANTED, SBX_REPRIEVE_BEGUN } reprieve;
 	/* Of a paused sandbox without a kernel: the directory in SBX_SAVED_DIR that has its files, or "". */
 	char saved_files[SBX_NAME_SIZE];
 	int deletions; /* is readable after something in the sandbox's directory was deleted, or is -1 */
@@ -110,6 +111,13 @@ int sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e);
 /* hold.c */
 /* The provider's set_paused, with the timeouts of commands standing still meanwhile. */
 int sbx_machine_set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e);
+
+/* reprieve.c */
+#define SBX_TTL_RAN_OUT "its TTL ran out"
+sbx_keeper_handler sbx_keeper_ask_reprieve;
+/* At the end of the TTL: returns whether one has begun, which holds only if the second then succeeds. */
+bool sbx_keeper_begin_reprieve(struct sbx_keeper *k);
+int sbx_keeper_end_workload(struct sbx_keeper *k);
 
 /* serve.c */
 /* A "stop" that awaits its answer. */

@@ -138,6 +138,7 @@ static const struct sbx_keeper_operation operations[] = {
 	{ "connect", sbx_keeper_connect, 0 },
 	{ "stop", NULL, SBX_OP_POOLED },
 	{ "ttl", on_ttl, 0 },
+	{ "reprieve", sbx_keeper_ask_reprieve, 0 },
 	{ "pause", sbx_keeper_pause, SBX_OP_SLOW | SBX_OP_FREEZES },
 	{ "resume", sbx_keeper_resume, SBX_OP_SLOW | SBX_OP_FREEZES },
 	{ "save", sbx_keeper_save, SBX_OP_SLOW | SBX_OP_FREEZES },

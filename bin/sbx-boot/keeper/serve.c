@@ -244,15 +244,20 @@ static void
 attend_timer(void)
 {
 	static const struct sbx_keeper_operation pause = { .flags = SBX_OP_SLOW | SBX_OP_FREEZES };
-	bool paused = false;
+	static const struct sbx_keeper_operation expire = { .flags = SBX_OP_SLOW };
+	bool stays = false;
 
 	if (loop.ttl_pauses) {
 		begin(&pause);
-		paused = sbx_keeper_auto_pause(loop.keeper) == 0;
+		stays = sbx_keeper_auto_pause(loop.keeper) == 0;
+		finish();
+	} else if (loop.current == NULL && sbx_keeper_begin_reprieve(loop.keeper)) {
+		begin(&expire);
+		stays = sbx_keeper_end_workload(loop.keeper) == 0;
 		finish();
 	}
-	if (!paused)
-		end("ttl", "its TTL ran out");
+	if (!stays)
+		end("ttl", SBX_TTL_RAN_OUT);
 }
 
 /* An event would be one more file for whoever is deleting. */
