@@ -61,6 +61,7 @@ void sbx_plan_free(struct sbx_plan *plan);
 struct sbx_job_host {
 	const char *snapshot;	   /* the name that the job's "from" has here, or NULL for the same */
 	bool (*wanted)(void *arg); /* asked before files are copied out. May be NULL. */
+	void (*grows)(void *arg);  /* told before much output goes into the result. May be NULL. */
 	void *arg;
 };
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "client/exec.h"
 #include "sbx-batch/job.h"
 
 static void
@@ -165,6 +166,7 @@ plan_exec(json_object *job, json_object *settings, struct sbx_plan *plan, struct
 	add_filed_variables(settings, plan->command);
 	add_words(settings, "user", &plan->user);
 	sbx_list_add(&plan->exec, "sbx-exec");
+	sbx_list_add(&plan->exec, "--" SBX_FRAMES_OPTION);
 	sbx_step_arguments(settings, SBX_STEP_EXEC, &plan->exec);
 	return 0;
 }

@@ -3,9 +3,11 @@
 #include "client/call.h"
 #include "record/record.h"
 #include "sbx-batch/job.h"
+#include "sbx-batch/output.h"
 
 static const char *const verdict[] = { "reason", "exit_code", "signal", "stdout", "stdout_b64", "stderr",
-	"stderr_b64", "truncated", "wall_ms", "cpu_ms", "max_rss_kb", "oom_kills", "end_reason", "withheld" };
+	"stderr_b64", "truncated", "wall_ms", "cpu_ms", "max_rss_kb", "oom_kills", "host_disk_full",
+	"end_reason", "withheld" };
 
 void
 sbx_job_reset(json_object *job)
@@ -55,6 +57,7 @@ struct running {
 	json_object *job;
 	const struct sbx_plan *plan;
 	const struct sbx_job_host *host;
+	struct sbx_job_output *output;
 };
 
 static int
@@ -66,7 +69,8 @@ execute(json_object *sandbox, void *running, struct sbx_error *e)
 	sbx_json_copy(r->plan->command, sandbox, "id");
 
 	SBX_AUTOCLOSE int input = sbx_memory_file(sbx_json_text(r->plan->command, NULL), e);
-	int result = input != -1 ? sbx_call_for_record(r->plan->exec.items, input, &record, e) : -1;
+	int result = input != -1 ? sbx_job_output_collect(r->output, r->plan->exec.items, input, &record, e) :
+				   -1;
 	for (size_t i = 0; i < SBX_COUNT(verdict); i++)
 		sbx_json_copy(r->job, record, verdict[i]);
 	return result;
@@ -81,10 +85,23 @@ wants_files(void *running)
 	    (r->host->wanted == NULL || r->host->wanted(r->host->arg));
 }
 
+/* Without any, what sbx-exec has put in the record stands. */
+static int
+add_output(json_object *job, struct sbx_job_output *output, const struct sbx_job_host *host,
+    struct sbx_error *e)
+{
+	uint64_t total = output->streams[0].total + output->streams[1].total;
+
+	if (total > SBX_STASH_SMALL && host->grows != NULL)
+		host->grows(host->arg);
+	return total > 0 ? sbx_capture_finish_both(output->streams, job, e) : 0;
+}
+
 int
 sbx_job_run(json_object *job, struct sbx_plan *plan, const struct sbx_job_host *host, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *sandbox = NULL;
+	SBX_AUTOOUTPUT struct sbx_job_output output = { 0 };
 	struct sbx_run steps = plan->steps;
 
 	if (boot(job, plan, host->snapshot, &sandbox, e) == -1)
@@ -92,6 +109,8 @@ sbx_job_run(json_object *job, struct sbx_plan *plan, const struct sbx_job_host *
 	steps.result = job;
 	steps.execute = execute;
 	steps.wants_files = wants_files;
-	steps.arg = &(struct running){ .job = job, .plan = plan, .host = host };
-	return sbx_run_steps(&steps, sandbox, &(struct sbx_held){ .keeper = -1, .agent = -1 }, e);
+	steps.arg = &(struct running){ .job = job, .plan = plan, .host = host, .output = &output };
+
+	int result = sbx_run_steps(&steps, sandbox, &(struct sbx_held){ .keeper = -1, .agent = -1 }, e);
+	return add_output(job, &output, host, e) == 0 ? result : -1;
 }

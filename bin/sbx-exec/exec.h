@@ -7,7 +7,7 @@ struct options {
 	enum { RUN, LIST, ATTACH, SIGNAL } mode;
 	struct sbx_command_options command;
 	const char *save;
-	bool stop;
+	bool stop, frames;
 	int64_t pid, offset, signal;
 };
 

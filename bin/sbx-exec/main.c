@@ -6,7 +6,7 @@
 #include "client/decoder.h"
 #include "exec.h"
 
-enum { OPT_SAVE = SBX_OPT_AFTER_COMMAND, OPT_STOP, OPT_LIST, OPT_ATTACH, OPT_OFFSET, OPT_SIGNAL };
+enum { OPT_SAVE = SBX_OPT_AFTER_COMMAND, OPT_STOP, OPT_LIST, OPT_ATTACH, OPT_OFFSET, OPT_SIGNAL, OPT_FRAMES };
 
 static const struct option long_options[] = {
 	SBX_OPTIONS_COMMAND,
@@ -18,6 +18,7 @@ static const struct option long_options[] = {
 	{ "attach", required_argument, NULL, OPT_ATTACH },
 	{ "offset", required_argument, NULL, OPT_OFFSET },
 	{ "signal", required_argument, NULL, OPT_SIGNAL },
+	{ SBX_FRAMES_OPTION, no_argument, NULL, OPT_FRAMES },
 	SBX_OPTIONS_STAGE,
 	SBX_OPTIONS_END,
 };
@@ -61,6 +62,7 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 	default:
 		o->command.exec.detach |= ch == 'd';
 		o->stop |= ch == OPT_STOP;
+		o->frames |= ch == OPT_FRAMES;
 		return sbx_command_option(&o->command, ch == 'n' ? SBX_OPT_NO_STDIN : ch, arg, e);
 	}
 }

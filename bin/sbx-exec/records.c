@@ -95,7 +95,7 @@ follow(json_object *record, const struct options *o, struct job *job, struct sbx
 {
 	int live = o->command.stream ? STDERR_FILENO : -1, why;
 	struct sbx_sink sink = { { live, live }, .capture = true,
-		.whole = o->save != NULL ? &job->output : NULL };
+		.whole = o->save != NULL ? &job->output : NULL, .framed = o->frames };
 	bool threaded = job->input.len > 0;
 	pthread_t feeder;
 

@@ -8,6 +8,7 @@
 #include "cli/cancel.h"
 #include "cli/cli.h"
 #include "cli/handover.h"
+#include "state/stash.h"
 
 /* How far the other workers may run ahead of a slow record. */
 enum { WINDOW = 4096, MAX_WAITING_BYTES = 64 << 20 };
@@ -19,6 +20,7 @@ struct slot {
 	json_object *arrived; /* a copy of the record, while an action that a signal may abandon has it */
 	bool ready;
 	struct sbx_handover out;
+	struct sbx_stash stashed; /* its line instead, unless this is empty */
 };
 
 struct run {
@@ -180,6 +182,22 @@ write_line(struct run *run, const struct sbx_handover *out)
 }
 
 static void
+print_slot(struct run *run, struct slot *f)
+{
+	struct sbx_error e;
+
+	run->waiting_bytes -= f->out.line.len + f->stashed.len;
+	if (f->stashed.len == 0 || sbx_stash_take(&f->stashed, &f->out.line, &e) == 0) {
+		write_line(run, &f->out);
+	} else {
+		sbx_warn("a result is lost: %s", e.msg);
+		run->failed = true;
+	}
+	sbx_buf_free(&f->out.line);
+	f->ready = false;
+}
+
+static void
 deliver(struct run *run, size_t ticket, json_object *record)
 {
 	struct slot done = { .ready = true };
@@ -190,15 +208,15 @@ deliver(struct run *run, size_t ticket, json_object *record)
 	run->failed |= sbx_record_failed(record);
 	if (run->cancelled == 0)
 		run->cancelled = sbx_record_cancelled(record, 0);
-	*slot_of(run, ticket) = done;
 	run->waiting_bytes += done.out.line.len;
-	for (struct slot *f; (f = slot_of(run, run->printed))->ready;) {
-		write_line(run, &f->out);
-		run->waiting_bytes -= f->out.line.len;
-		sbx_buf_free(&f->out.line);
-		f->ready = false;
-		run->printed++;
+	if (run->stage->spills && ticket != run->printed && done.out.line.len > SBX_STASH_SMALL) {
+		done.stashed.spills = true;
+		sbx_stash_write(&done.stashed, 0, done.out.line.data, done.out.line.len);
+		sbx_buf_free(&done.out.line);
 	}
+	*slot_of(run, ticket) = done;
+	for (struct slot *f; (f = slot_of(run, run->printed))->ready; run->printed++)
+		print_slot(run, f);
 	pthread_cond_broadcast(&run->progress);
 	pthread_mutex_unlock(&run->output);
 }
@@ -206,11 +224,16 @@ deliver(struct run *run, size_t ticket, json_object *record)
 static void *
 work(void *arg)
 {
+	struct run *run = arg;
 	size_t ticket = 0;
 
-	for (json_object *record; (record = take(arg, &ticket)) != NULL; json_object_put(record))
-		if (act(arg, ticket, record))
-			deliver(arg, ticket, record);
+	for (json_object *record; (record = take(run, &ticket)) != NULL;) {
+		if (act(run, ticket, record))
+			deliver(run, ticket, record);
+		json_object_put(record);
+		if (run->stage->left != NULL)
+			run->stage->left(run->stage->arg);
+	}
 	return NULL;
 }
 

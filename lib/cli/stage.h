@@ -21,6 +21,9 @@ struct sbx_stage {
 	bool cleans_up;		       /* so the action goes on after a signal, on many records at once */
 	/* Sees every record before the action does, one at a time and in order. May be NULL. */
 	void (*arrived)(json_object *record, void *arg);
+	/* Runs in the action's thread once that has let go of the record. May be NULL. */
+	void (*left)(void *arg);
+	bool spills; /* long lines wait for their turn on disk */
 };
 
 /*

@@ -70,18 +70,26 @@ sbx_call_tool(char *const argv[], int in, int out, struct sbx_outcome *o, struct
 }
 
 int
+sbx_call_take_record(const char *tool, int result, const struct sbx_buf *printed, json_object **output,
+    struct sbx_error *e)
+{
+	struct sbx_error unreadable;
+
+	if (printed->len == 0)
+		return result;
+	sbx_json_putp(output);
+	if ((*output = sbx_json_parse(printed->data, printed->len, &unreadable)) != NULL)
+		return sbx_json_error(*output, e);
+	return result == -1 ? -1 : sbx_refuse(e, SBX_CORRUPT, "%s printed no record", tool);
+}
+
+int
 sbx_call_for_record(char *const argv[], int in, json_object **output, struct sbx_error *e)
 {
 	SBX_AUTOOUTCOME struct sbx_outcome o = { 0 };
-	struct sbx_error unreadable;
 	int result = sbx_call_tool(argv, in, -1, &o, e);
 
-	if (o.out.len == 0)
-		return result;
-	sbx_json_putp(output);
-	if ((*output = sbx_json_parse(o.out.data, o.out.len, &unreadable)) != NULL)
-		return sbx_json_error(*output, e);
-	return result == -1 ? -1 : sbx_refuse(e, SBX_CORRUPT, "%s printed no record", argv[0]);
+	return sbx_call_take_record(argv[0], result, &o.out, output, e);
 }
 
 json_object *

@@ -21,5 +21,8 @@ int sbx_call_program(const char *path, char *const argv[], int in, int out, stru
 int sbx_call_tool(char *const argv[], int in, int out, struct sbx_outcome *o, struct sbx_error *e);
 /* Stores the record that the tool prints, and fails if that has an error. */
 int sbx_call_for_record(char *const argv[], int in, json_object **output, struct sbx_error *e);
+/* Its second half, for a call that has returned result and whose output the caller has taken. */
+int sbx_call_take_record(const char *tool, int result, const struct sbx_buf *printed, json_object **output,
+    struct sbx_error *e);
 /* Returns that record, or an empty one if there is none, or NULL after a failure. input may be NULL. */
 json_object *sbx_call_with(char *const argv[], json_object *input, struct sbx_error *e);

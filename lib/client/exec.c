@@ -223,6 +223,19 @@ struct follower {
 	struct sbx_patience patience;
 };
 
+/* Only whole frames, since the record follows even if the sandbox breaks one off. */
+static int
+pass_frame(int type, const struct sbx_buf *payload, struct sbx_error *e)
+{
+	unsigned char header[SBX_FRAME_HEADER];
+
+	sbx_frame_encode(header, type, payload->len);
+	if (sbx_write_all(STDOUT_FILENO, header, sizeof(header)) == -1 ||
+	    sbx_write_all(STDOUT_FILENO, payload->data, payload->len) == -1)
+		return sbx_fail(e, errno, "write to stdout");
+	return 0;
+}
+
 static int
 take_output(struct follower *f, const struct sbx_frame *frame, struct sbx_error *e)
 {
@@ -240,6 +253,8 @@ take_output(struct follower *f, const struct sbx_frame *frame, struct sbx_error 
 	f->frame.len = 0;
 	if (sbx_frame_read(f->conn, frame, &f->frame, e) == -1)
 		return -1;
+	if (f->sink->framed)
+		return pass_frame(frame->type, &f->frame, e);
 	sbx_capture_add(&f->captures[i], f->frame.data, f->frame.len);
 	/* The live copy is a courtesy; the record is the result. */
 	if (fd != -1)
@@ -312,12 +327,8 @@ sbx_exec_follow(const struct sbx_command *command, struct sbx_sink *sink, json_o
 	else if (!command->attached)
 		sbx_events_exit(sbx_json_str(record, "id"), command->pid, record);
 	/* What came before a failure is kept too. */
-	if (sink->capture) {
-		bool truncated = sbx_capture_finish(&f.captures[0], record, "stdout");
-
-		truncated |= sbx_capture_finish(&f.captures[1], record, "stderr");
-		sbx_json_set_bool(record, "truncated", truncated);
-	}
+	if (sink->capture && sbx_capture_finish_both(f.captures, record, e) == -1)
+		result = -1;
 	sbx_spool_free(&f.spool);
 	sbx_buf_free(&f.frame);
 	return result;

@@ -37,10 +37,14 @@ void sbx_exec_feed(const struct sbx_command *command, const char *bytes, size_t 
 /* If fd cannot be read, the input is left open: its end would pass for the real one. */
 int sbx_exec_feed_fd(const struct sbx_command *command, int fd, struct sbx_error *e);
 
+/* The option that makes sbx-exec's sink framed, for the one record of a batch's job. */
+#define SBX_FRAMES_OPTION "frames"
+
 struct sbx_sink {
 	int fd[2];	       /* where stdout and stderr go as they come, or -1 */
 	bool capture;	       /* into the record */
 	struct sbx_buf *whole; /* with that, takes up to 64 MiB of stdout in its place. May be NULL. */
+	bool framed; /* with capture, the output goes to our stdout as frames, and the record's stays empty */
 
 	int64_t bytes, lost; /* counted: those that came, and those that a log no longer had */
 };

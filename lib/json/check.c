@@ -14,7 +14,7 @@ enum { END = -1, INCOMPLETE = -2 };
 
 struct checker {
 	struct sbx_json_source *src;
-	size_t start, values, members;
+	size_t start, values, containers, members;
 	bool flawed;	/* a fault was found that leaves the structure readable */
 	bool pairs;	/* it has an escaped surrogate pair */
 	bool name_keys; /* the slow search for the key that is repeated */
@@ -308,6 +308,15 @@ check_key(struct checker *c, json_object *seen)
 }
 
 static int
+too_many(struct checker *c, size_t most, const char *what)
+{
+	char why[80];
+
+	snprintf(why, sizeof(why), "record holds more than %zu %s", most, what);
+	return broken(c, SBX_LIMIT, why);
+}
+
+static int
 check_container(struct checker *c, int depth, bool object)
 {
 	SBX_AUTOPUT json_object *seen = object && c->name_keys ? sbx_json_object() : NULL;
@@ -315,6 +324,8 @@ check_container(struct checker *c, int depth, bool object)
 
 	if (depth == SBX_JSON_MAX_DEPTH)
 		return broken(c, SBX_LIMIT, "nesting is deeper than 32");
+	if (c->src->max_containers != 0 && ++c->containers > c->src->max_containers)
+		return too_many(c, c->src->max_containers, "objects and arrays");
 	c->src->pos++;
 	skip_space(c);
 	if (accept_char(c, closer))
@@ -334,12 +345,8 @@ check_value(struct checker *c, int depth)
 	size_t most = c->src->max_values != 0 ? c->src->max_values : SBX_JSON_MAX_VALUES;
 	int ch = peek(c);
 
-	if (++c->values > most) {
-		char why[64];
-
-		snprintf(why, sizeof(why), "record holds more than %zu values", most);
-		return broken(c, SBX_LIMIT, why);
-	}
+	if (++c->values > most)
+		return too_many(c, most, "values");
 	if (ch == '{' || ch == '[')
 		return check_container(c, depth, ch == '{');
 	if (ch == '"')

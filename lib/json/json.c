@@ -174,14 +174,20 @@ new_base64(const char *bytes, size_t len)
 }
 
 void
-sbx_json_set_bytes(json_object *o, const char *key, const char *bytes, size_t len)
+sbx_json_set_base64(json_object *o, const char *key, const char *bytes, size_t len)
 {
 	char twin[TWIN_SIZE];
 
+	sbx_json_set(o, twin_of(key, twin), new_base64(bytes, len));
+}
+
+void
+sbx_json_set_bytes(json_object *o, const char *key, const char *bytes, size_t len)
+{
 	if (sbx_utf8_valid(bytes, len))
 		sbx_json_set(o, key, new_string(bytes, len));
 	else
-		sbx_json_set(o, twin_of(key, twin), new_base64(bytes, len));
+		sbx_json_set_base64(o, key, bytes, len);
 }
 
 void

@@ -58,6 +58,8 @@ void sbx_json_set_bool(json_object *o, const char *key, bool value);
 void sbx_json_set_time(json_object *o, const char *key, int64_t seconds);
 /* Sets key, or its _b64 twin if the bytes are not UTF-8. */
 void sbx_json_set_bytes(json_object *o, const char *key, const char *bytes, size_t len);
+/* Sets only the twin. */
+void sbx_json_set_base64(json_object *o, const char *key, const char *bytes, size_t len);
 /* Removes key and its _b64 twin. */
 void sbx_json_unset(json_object *o, const char *key);
 /* Shares from's value for key with to, if there is one. */

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # sbx-batch on one host.
-# shellcheck disable=SC2016,SC2154 # scripts for the shell inside, and bats' $stderr
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154 # scripts for the shell inside, and variables shared with bats
 
 load ../support/common
 
@@ -65,6 +65,27 @@ release() {
 
 	run -1 batch '{"command":"sleep 60"}' '{"command":"sleep 0.4","timeout":60}' -- --timeout 0.2 -j 2 -o reason
 	[ "$output" = $'timeout\nexit' ]
+}
+
+@test "large output is whole and in order, binary as base64" {
+	jobs=('{"command":"sleep 0.3; seq 900000; printf \"a\\0b\\0\" >&2"}' '{"command":"head -c 5000000 /dev/zero"}')
+	seq 900000 >numbers
+	batch "${jobs[@]}" -- -j 2 >results
+	head -n 1 results | jq -j .stdout | cmp - <(head -c 2M numbers && tail -c 2M numbers)
+	head -n 1 results | jq -e '.truncated and .stderr == "a\u0000b\u0000"'
+	tail -n 1 results | jq -r 'select(has("stdout") | not).stdout_b64' | base64 -d | cmp - <(head -c 4M /dev/zero)
+}
+
+@test "the output of jobs that are still running waits on disk" {
+	yes "{\"command\":\"head -c 4000000 /dev/zero | tee /dev/stderr; $WAITS\"}" | head -n 6 >input
+	sbx-batch -j 6 -o exit_code input >codes 3>&- &
+	eventually alive_count 6
+	for id in $(sbx-ls -o id); do eventually inside 'test -e waiting'; done
+	on_disk() { [ "$(find -L "/proc/$1/fd" -maxdepth 1 -type f -links 0 -size 4000000c | wc -l)" = 12 ]; }
+	eventually on_disk $!
+	for id in $(sbx-ls -o id); do sbx-fs mkdir -s "$id" go 2>/dev/null || true; done
+	wait $!
+	[ "$(xargs <codes)" = '0 0 0 0 0 0' ]
 }
 
 @test "a job starts from a snapshot or a pool" {

@@ -69,6 +69,14 @@ ids() { sbx-token derive -o id; }
 	[ "$(big 63M | sbx-token derive | ids | xargs)" = 'x b' ]
 }
 
+@test "a record with too many objects is refused, and one at the limit is not" {
+	objects() { printf '{"id":"x","a":[' && yes '{},' | head -n $(($1 - 3)) | tr -d '\n' && printf '{}]}\nb\n'; }
+	run -1 --separate-stderr sbx-token derive -o id,error.code < <(objects 131073)
+	[ "$output" = $',limit\nb,' ]
+	[[ $stderr == *'more than 131072 objects and arrays'* ]]
+	[ "$(objects 131072 | sbx-token derive -o id | xargs)" = 'x b' ]
+}
+
 @test "a result too large to read back becomes an error that keeps the id" {
 	{ printf '{"id":"x","s":"' && head -c $(((64 << 20) - 40)) /dev/zero | tr '\0' y && echo '"}'; } >big
 	run -1 --separate-stderr sbx-token derive <big

@@ -1,5 +1,8 @@
 #include "base/text.h"
 
+#include <sys/resource.h>
+
+#include "archive/draft.h"
 #include "base/units.h"
 #include "client/capture.h"
 #include "spec/env.h"
@@ -115,6 +118,7 @@ captures_keep_both_ends(void)
 		SBX_AUTOPUT json_object *record = sbx_json_object();
 		SBX_AUTOBUF struct sbx_buf text = { 0 };
 		struct sbx_capture c = { 0 };
+		struct sbx_error e;
 
 		sbx_buf_add(&text, "<<<<", pad + 1);
 		while (text.len < 3 * SBX_CAPTURE_MAX)
@@ -124,7 +128,7 @@ captures_keep_both_ends(void)
 			n = 1 + below(SBX_MIN(text.len - at, 300000));
 			sbx_capture_add(&c, text.data + at, n);
 		}
-		CHECK(sbx_capture_finish(&c, record, "out"), NULL);
+		CHECK(sbx_capture_finish(&c, record, "out", &e) == 1, NULL);
 
 		const char *kept = sbx_json_str(record, "out");
 		size_t len = kept != NULL ? strlen(kept) : 0;
@@ -134,8 +138,42 @@ captures_keep_both_ends(void)
 	}
 }
 
+/* The limit on a file's size stands in for a disk that fills up at some point. */
+static void
+captures_outlast_a_full_disk(void)
+{
+	static const rlim_t rooms[] = { 0, 100000, 3 << 20, 64 << 20 };
+	const size_t half = SBX_CAPTURE_MAX / 2;
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	struct rlimit former;
+
+	setenv("SBX_HOME", sbx_temp_dir(), 1);
+	getrlimit(RLIMIT_FSIZE, &former);
+	for (int n = 0; text.len < 7 << 20; n++)
+		sbx_buf_printf(&text, "%60d\n", n);
+	for (size_t i = 0; i < SBX_COUNT(rooms); i++) {
+		SBX_AUTOPUT json_object *record = sbx_json_object();
+		struct sbx_capture c = { .kept.spills = true };
+		struct sbx_error e;
+
+		setrlimit(RLIMIT_FSIZE, &(struct rlimit){ rooms[i], former.rlim_max });
+		for (size_t at = 0, n; at < text.len; at += n) {
+			n = 1 + below(SBX_MIN(text.len - at, 50000));
+			sbx_capture_add(&c, text.data + at, n);
+		}
+		setrlimit(RLIMIT_FSIZE, &former);
+		CHECK(sbx_capture_finish(&c, record, "out", &e) == 1, NULL);
+
+		const char *kept = sbx_json_str(record, "out");
+		CHECK(kept != NULL && memcmp(kept, text.data, half) == 0 &&
+			strcmp(kept + half, text.data + text.len - half) == 0,
+		    NULL);
+	}
+}
+
 TESTS({ "base64 round-trips, and refuses what is not base64", base64_round_trips },
     { "UTF-8 is checked exactly", utf8_is_exact }, { "error messages are plain text", errors_are_plain_text },
     { "sizes, durations and signals parse", units_parse },
     { "secrets are told from plain settings", secrets_are_told_apart },
-    { "a capture keeps both ends, and text stays text", captures_keep_both_ends })
+    { "a capture keeps both ends, and text stays text", captures_keep_both_ends },
+    { "a capture that outgrows its file goes on in memory", captures_outlast_a_full_disk })
