@@ -9,7 +9,7 @@
 #include "sbx-fs/stream.h"
 #include "wire/message.h"
 
-#define RESULT " id token reason exit_code signal wall_ms cpu_ms max_rss_kb truncated "
+#define RESULT " id token reason exit_code signal wall_ms cpu_ms max_rss_kb oom_kills truncated "
 
 static void
 check_result(json_object *record, bool ended)
