@@ -111,8 +111,10 @@ was_cut_short() {
 	# These two are slow enough as they are. A stop would end gVisor, and outlast a nested machine's patience.
 	hold=signal_guest
 	[[ ! $SBX_PROVIDER =~ ^(gvisor|firecracker)$ ]] || hold=true
+	# A nested machine starts two commands a second, and a client waits its turn for two and a half minutes at most.
+	count=$((500 / SLOWNESS))
 	$hold STOP
-	for n in {1..500}; do
+	for n in $(seq $count); do
 		sbx-exec -s "$id" -- echo "$n" </dev/null >>out 2>>errors 3>&- &
 		pids+=($!)
 	done
@@ -120,7 +122,7 @@ was_cut_short() {
 	wait "${pids[@]}" || true
 	sort errors | uniq -c
 	[ ! -s errors ]
-	sort -n out | diff - <(seq 500)
+	sort -n out | diff - <(seq $count)
 }
 
 @test "with too few descriptors a start fails, and says what to raise" {
