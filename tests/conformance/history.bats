@@ -8,6 +8,8 @@ load ../support/common
 	boot --name brief --label team=a
 	sbx-exec -c 'exec sleep 300' <<<"$id" >result 2>said 3>&- &
 	eventually runs 'sleep 300'
+	# Without a cgroup, the peak is that of the commands that have ended.
+	inside true
 	sbx-ctl ttl -s "$id" 1ms
 	wait $! || [ $? = 1 ]
 	output=$(<result) is '.error.code == "disconnected" and .end_reason == "ttl"'

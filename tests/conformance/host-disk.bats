@@ -36,6 +36,7 @@ need_loop_device() {
 	on_small_home 32M scenario
 }
 
+# Recent releases of gVisor drop the error of fsync(2), so there only the end tells.
 @test "if the host's disk fills up unseen, fsync fails, and the sandbox ends with that cause" {
 	need_loop_device
 	scenario() {
@@ -51,7 +52,7 @@ need_loop_device() {
 		wait $! || true
 		empty_home
 		kill -CONT "$keeper"
-		[ "$(xargs <out)" = 'ready 1' ]
+		[[ $(xargs <out) == 'ready 1' || ($SBX_PROVIDER == gvisor && $(xargs <out) == 'ready 0') ]]
 		eventually gone "$id"
 		fails_with "the host's disk.* could not store" inside 'cat f'
 		[ "$(sbx-ls --all -o reason "$id")" = disk ]
