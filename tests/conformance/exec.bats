@@ -285,8 +285,7 @@ setup() {
 
 @test "a timeout does not run against a slow reader" {
 	sbx-exec -s "$id" -n --timeout 2 -- head -c 600000 /dev/zero 2>err | { sleep 13 && cat >/dev/null; }
-	[[ ${PIPESTATUS[0]} =~ ^(0|124)$ ]]
-	[ ! -s err ]
+	[[ "${PIPESTATUS[0]}:$(<err)" =~ ^(0:|'124:sbx-exec: the command was killed: its --timeout ran out')$ ]]
 }
 
 @test "-t ends a line editor's input too" {
