@@ -143,7 +143,8 @@ streams_are_exact_beside_a_stalled_one(void)
 				advance(&flows[i]);
 				left -= flows[i].over;
 			}
-			if (round >= 2 && below(200) == 0 && host.parks == parks && parks++ < 20)
+			if (round >= 2 && (parks == 0 || below(200) == 0) && host.parks == parks &&
+			    parks++ < 20)
 				CHECK(sbx_mux_park(host.channel, &e) == 0, e.msg);
 		}
 		for (size_t i = 0; i < SBX_COUNT(flows); i++) {
