@@ -87,8 +87,9 @@ provider() {
 	provider pausing "probe) echo '{\"isolation\":\"container\",\"pause\":\"freezer\"}' ;;
 		pause | resume) echo \$1 \$SBX_ID >>'$PWD/verbs'; env >'$PWD/env' ;;"
 	PRIVATE=hidden cold_boot -p pausing -e KEY=hidden --label key=hidden
-	run -0 sbx-ctl pause "$id"
+	run -0 --separate-stderr sbx-ctl pause "$id"
 	is '.state == "paused"'
+	[[ $stderr == *'paused in memory alone'*'has no snapshots' ]]
 	sbx-ctl resume "$id"
 	[ "$(xargs <verbs)" = "pause $id resume $id" ]
 	grep -q '^SBX_SPEC={"image":"default"' env
