@@ -58,7 +58,7 @@ run_guest() {
 		-virtfs local,path=/usr,mount_tag=usr,security_model=none,readonly=on,multidevs=remap </dev/null &
 	emulator=$! frozen=0
 	while kill -0 "$emulator" 2>/dev/null; do
-		[ -n "$(find "$work/console" -mmin -2)" ] || { frozen=1 && kill "$emulator"; }
+		[ -n "$(find "$work/console" -mmin -5)" ] || { frozen=1 && kill "$emulator"; }
 		sleep 0.5
 	done
 	emulator=''
