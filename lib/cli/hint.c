@@ -9,10 +9,11 @@
 #include "base/words.h"
 #include "cli/direct.h"
 
-/* Stores the program that a word names on the host, and where its links lead. */
+/* Stores where on the host a word leads, if to a program. */
 static bool
-find_on_host(const char *word, char found[PATH_MAX], char real[PATH_MAX])
+find_on_host(const char *word, char real[PATH_MAX])
 {
+	char found[PATH_MAX];
 	struct stat st;
 
 	if (word[0] == '/')
@@ -47,14 +48,14 @@ void
 sbx_hint_host_program(const struct sbx_list *argv, bool started)
 {
 	SBX_AUTOLIST struct sbx_list words = { 0 };
-	char found[PATH_MAX], real[PATH_MAX];
+	char real[PATH_MAX];
 
 	sbx_words_of_command(argv, &words);
 	/* A relative path is most often to something that was copied in. */
 	for (size_t i = 0; i < words.len && (started || i == 0); i++) {
 		const char *word = words.items[i];
 
-		if (!find_on_host(word, found, real) || (is_system(real) && is_on_usual_path(word)))
+		if (!find_on_host(word, real) || (is_system(real) && is_on_usual_path(word)))
 			continue;
 		if (is_system(real))
 			sbx_warn(
