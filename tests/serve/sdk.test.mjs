@@ -46,8 +46,11 @@ test("commands, input and signals", async () => {
 test("a terminal", async () => {
   let seen = "";
   const terminal = await box.pty.create({ cols: 80, rows: 24, onData: (data) => (seen += Buffer.from(data)) });
+  // Before each prompt, readline reads the size and writes it back, which would undo a resize in between.
+  await box.pty.sendInput(terminal.pid, Buffer.from("echo $((6*7))th; read -r _; stty size; exit\n"));
+  await eventually(() => seen.includes("42th"));
   await box.pty.resize(terminal.pid, { cols: 111, rows: 31 });
-  await box.pty.sendInput(terminal.pid, Buffer.from("stty size; exit\n"));
+  await box.pty.sendInput(terminal.pid, Buffer.from("\n"));
   await terminal.wait();
   assert.match(seen, /31 111/);
 });

@@ -58,8 +58,11 @@ def test_a_background_command_takes_input_and_outlasts_its_connection(box):
 def test_a_terminal_is_typed_into_and_resized(box):
     seen = []
     terminal = box.pty.create(e2b.PtySize(24, 80), **({"on_data": seen.append} if is_async(box) else {}))
+    # Before each prompt, readline reads the size and writes it back, which would undo a resize in between.
+    box.pty.send_stdin(terminal.pid, b": >/tmp/prompted; read -r _; stty size; echo $((6*7)); exit\n")
+    eventually(lambda: box.files.exists("/tmp/prompted"))
     box.pty.resize(terminal.pid, e2b.PtySize(rows=31, cols=111))
-    box.pty.send_stdin(terminal.pid, b"stty size; echo $((6*7)); exit\n")
+    box.pty.send_stdin(terminal.pid, b"\n")
     terminal.wait(**({} if is_async(box) else {"on_pty": seen.append}))
     assert b"31 111\r\n42\r\n" in b"".join(seen)
 
