@@ -106,7 +106,7 @@ plan_boot(json_object *settings, json_object *own, struct sbx_plan *plan)
 		sbx_list_add(&plan->boot, "take");
 	sbx_list_printf(&plan->boot, "--owner=%d", getpid());
 	/* A job's own TTL comes later, and wins. sbx-exec judges the timeout. */
-	if (timeout.len > 0 && sbx_parse_duration(timeout.items[0], &ms, &ignored) == 0 && ms != 0)
+	if (timeout.len > 0 && sbx_parse_duration(timeout.items[0], &ms, &ignored) == 0)
 		sbx_list_printf(&plan->boot, "--ttl=%lldms", (long long)sbx_run_default_ttl(ms));
 	sbx_step_arguments(settings, SBX_STEP_BOOT, &plan->boot);
 	if (has_network(settings, own))

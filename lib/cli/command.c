@@ -23,6 +23,7 @@ sbx_command_option(struct sbx_command_options *o, int ch, const char *arg, struc
 	case SBX_OPT_ENV_FILE:
 		return sbx_env_file(&o->filed, arg, e);
 	case SBX_OPT_TIMEOUT:
+		o->timeout_given = true;
 		return sbx_parse_duration(arg, &o->exec.timeout_ms, e);
 	default:
 		o->exec.tty |= ch == 't';

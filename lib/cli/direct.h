@@ -48,7 +48,7 @@ struct sbx_command_options {
 	struct sbx_exec exec;
 	struct sbx_list argv, env, filed;
 	json_object *withheld;
-	bool inherit_env, json, stream, no_stdin;
+	bool timeout_given, inherit_env, json, stream, no_stdin;
 };
 
 /* command.c */

@@ -12,7 +12,7 @@
 int64_t
 sbx_run_default_ttl(int64_t timeout_ms)
 {
-	return SBX_MIN(sbx_spec_int(NULL, "ttl_ms") + timeout_ms, SBX_DURATION_MAX);
+	return timeout_ms == 0 ? 0 : SBX_MIN(sbx_spec_int(NULL, "ttl_ms") + timeout_ms, SBX_DURATION_MAX);
 }
 
 static int

@@ -15,7 +15,7 @@ struct sbx_run {
 	void *arg;
 };
 
-/* For a run that names no TTL: the default must not cut a command short that has a timeout. */
+/* For a run that names a timeout and no TTL, which must not cut the command short. 0 is no limit for both. */
 int64_t sbx_run_default_ttl(int64_t timeout_ms);
 /* Adds SRC[:DEST]. Each {FIELD} in the host's path is taken from fields, unless that is NULL. */
 int sbx_run_add_copy(struct sbx_run *run, bool get, const char *pair, json_object *fields,

@@ -97,3 +97,20 @@ assert b"error" not in keeper.recv(999)' "$SBX_HOME/sandboxes/$id"
 	run -0 sbx-fs ls -s "$id"
 	[[ $output != *ran* ]]
 }
+
+@test "--timeout 0 lifts the default TTL, but not one that is given" {
+	read -ra from <<<"$(shortcut)"
+	script='touch up; until [ -e go ]; do sleep 0.05; done'
+	sbx-run "${from[@]}" --label n=run --timeout 0 -c "$script" </dev/null 3>&- &
+	waiting=($!)
+	echo '{"timeout":0}' | sbx-batch "${from[@]}" --label n=batch -c "$script" 3>&- &
+	waiting+=($!)
+	sbx-run "${from[@]}" --label n=given --ttl 2h --timeout 0 -c "$script" </dev/null 3>&- &
+	for name in run batch given; do
+		eventually running $name
+		output=$(sbx-ls "$id")
+		sbx-fs mkdir -s "$id" go || true
+		is "(.expires == null) == (\"$name\" != \"given\")"
+	done
+	for pid in "${waiting[@]}" $!; do wait "$pid"; done
+}

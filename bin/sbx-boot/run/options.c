@@ -192,7 +192,7 @@ run_parse(struct run_options *o, int argc, char *const given[])
 	sbx_command_finish(&o->command);
 	o->steps.user = o->command.exec.user;
 	o->command.json |= o->cli.output != NULL;
-	if (o->command.exec.timeout_ms != 0 && !sbx_spec_has(o->sandbox.spec, "ttl_ms"))
+	if (o->command.timeout_given && !sbx_spec_has(o->sandbox.spec, "ttl_ms"))
 		sbx_json_set_int(o->sandbox.spec, "ttl_ms", sbx_run_default_ttl(o->command.exec.timeout_ms));
 	sbx_json_set_int(o->sandbox.spec, "owner", getpid());
 }

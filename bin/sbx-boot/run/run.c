@@ -42,7 +42,7 @@ start_outside(const struct run_options *o, const char *path, struct sbx_error *e
 
 	sbx_list_add(&argv, path);
 	sbx_list_printf(&argv, "--owner=%d", getpid());
-	if (o->command.exec.timeout_ms != 0)
+	if (o->command.timeout_given)
 		sbx_list_printf(&argv, "--ttl=%lldms", (long long)sbx_spec_int(spec, "ttl_ms"));
 
 	bool as_given = o->sandbox.file == NULL && !o->sandbox.drained;
