@@ -22,10 +22,11 @@ list(const struct options *o, json_object *record, struct sbx_error *e)
 		"exit_code", "signal", "wall_ms", "cpu_ms", "max_rss_kb", NULL };
 	SBX_AUTOPUT json_object *request = sbx_request_new("list");
 	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, NULL, e);
+	struct sbx_table table = { columns, .fields = o->cli.output };
 
 	if (conn == -1)
 		return -1;
-	return sbx_items_print(conn, fields, &(struct sbx_table){ columns, .fields = o->cli.output }, e);
+	return sbx_table_end(&table, sbx_items_list(conn, record, fields, sbx_item_print, &table, e), e);
 }
 
 static int

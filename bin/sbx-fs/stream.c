@@ -10,10 +10,23 @@ const char *const sbx_entry_fields[] = { "name", "name_b64", "type", "size", "mo
 	"target", "target_b64", NULL };
 const char *const sbx_event_fields[] = { "event", "name", "name_b64", NULL };
 
-int
-sbx_fs_finish(int conn, struct sbx_error *e)
+static json_object *
+await_outcome(int conn, json_object *record, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *end = sbx_frame_end(conn, e);
+	struct sbx_patience pace;
+
+	if (sbx_fs_pace_begin(&pace, SBX_PACE_WORK, conn, record, e) == -1)
+		return NULL;
+
+	json_object *end = sbx_frame_end(conn, e);
+	sbx_fs_pace_end(&pace, end != NULL ? 0 : -1, e);
+	return end;
+}
+
+int
+sbx_fs_finish(int conn, json_object *record, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *end = await_outcome(conn, record, e);
 
 	return end != NULL ? 0 : -1;
 }
@@ -63,33 +76,44 @@ take_result(json_object *end, json_object *result)
 
 /* A guest that fails stops reading, so a lost connection may have a better reason waiting. */
 static int
-finish_upload(int conn, int sent, json_object *result, struct sbx_error *e)
+finish_upload(struct sbx_patience *pace, int sent, json_object *record, struct sbx_error *e)
 {
-	bool our_failure = sent == -1 && e->code != SBX_DISCONNECTED;
 	struct sbx_error ignored;
 
-	sbx_frame_send_end(conn, NULL, sent == -1 ? e : NULL);
+	sbx_frame_send_end(pace->conn, NULL, sent == -1 ? e : NULL);
+	/* If only the last frame was held up, sent does not show it. */
+	if (sbx_fs_pace_end(pace, pace->ran_out ? -1 : sent, e) == -1)
+		sent = -1;
 
 	/* Even after a failure of ours: the answer says that the draft is gone. */
-	SBX_AUTOPUT json_object *end = sbx_frame_end(conn, our_failure ? &ignored : e);
+	bool our_failure = sent == -1 && e->code != SBX_DISCONNECTED;
+	SBX_AUTOPUT json_object *end = await_outcome(pace->conn, record, our_failure ? &ignored : e);
 	if (end == NULL)
 		return -1;
-	take_result(end, result);
+	take_result(end, record);
 	return sent;
 }
 
 int
-sbx_fs_write(int conn, int fd, const struct sbx_buf *content, json_object *result, struct sbx_error *e)
+sbx_fs_write(int conn, int fd, const struct sbx_buf *content, json_object *record, struct sbx_error *e)
 {
 	SBX_AUTOSPOOL struct sbx_spool spool = sbx_spool_new(true);
+	struct sbx_patience pace;
+
+	if (sbx_fs_pace_begin(&pace, SBX_PACE_SEND, conn, record, e) == -1)
+		return -1;
+
 	int sent = fd != -1 ? sbx_spool_send(&spool, fd, "stdin", conn, SBX_FRAME_DATA, e) :
 			      sbx_frame_send_all(conn, SBX_FRAME_DATA, content->data, content->len, e);
-
-	return finish_upload(conn, sent, result, e);
+	return finish_upload(&pace, sent, record, e);
 }
 
 int
-sbx_fs_put(int conn, const char *source, json_object *result, struct sbx_error *e)
+sbx_fs_put(int conn, const char *source, json_object *record, struct sbx_error *e)
 {
-	return finish_upload(conn, sbx_pack(conn, source, false, e), result, e);
+	struct sbx_patience pace;
+
+	if (sbx_fs_pace_begin(&pace, SBX_PACE_SEND, conn, record, e) == -1)
+		return -1;
+	return finish_upload(&pace, sbx_pack(conn, source, false, e), record, e);
 }

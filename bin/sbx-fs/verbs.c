@@ -140,7 +140,7 @@ fetch(json_object *record, const struct options *o, const char *dest, struct sbx
 		.on_skip = warn_of_skip,
 		.arg = &given };
 	struct sbx_patience pace;
-	if (sbx_fs_pace_begin(&pace, conn, record, e) == -1)
+	if (sbx_fs_pace_begin(&pace, SBX_PACE_READ, conn, record, e) == -1)
 		return -1;
 	guard(conn);
 	int result = sbx_unpack(conn, &plan, record, e);
@@ -207,7 +207,7 @@ do_read(json_object *record, const struct options *o, struct sbx_error *e)
 
 	SBX_AUTOCLOSE int conn = sbx_fs_ask(record, request, NULL, e);
 	struct sbx_patience pace;
-	if (conn == -1 || sbx_fs_pace_begin(&pace, conn, record, e) == -1)
+	if (conn == -1 || sbx_fs_pace_begin(&pace, SBX_PACE_READ, conn, record, e) == -1)
 		return -1;
 
 	int result = sbx_fs_read(conn, direct(o) ? STDOUT_FILENO : -1, &content, max, e);
@@ -251,13 +251,14 @@ do_list(json_object *record, const struct options *o, struct sbx_error *e)
 	SBX_AUTOPUT json_object *request = sbx_fs_request(o->verb->name, o->path, o->user);
 	SBX_AUTOPUT json_object *entries = sbx_json_array();
 	SBX_AUTOCLOSE int conn = sbx_fs_ask(record, request, NULL, e);
+	struct sbx_table table = { columns, .fields = o->cli.output };
 
 	if (conn == -1)
 		return -1;
 	if (direct(o))
-		return sbx_items_print(conn, sbx_entry_fields,
-		    &(struct sbx_table){ columns, .fields = o->cli.output }, e);
-	if (sbx_items_read(conn, sbx_entry_fields, SBX_NEVER, sbx_item_collect,
+		return sbx_table_end(&table,
+		    sbx_items_list(conn, record, sbx_entry_fields, sbx_item_print, &table, e), e);
+	if (sbx_items_list(conn, record, sbx_entry_fields, sbx_item_collect,
 		&(struct sbx_collection){ entries, 0 }, e) == -1)
 		return -1;
 	sbx_json_set(record, "entries", json_object_get(entries));
@@ -272,7 +273,7 @@ do_change(json_object *record, const struct options *o, struct sbx_error *e)
 	sbx_json_set_str(request, "to", o->to);
 
 	SBX_AUTOCLOSE int conn = sbx_fs_ask(record, request, NULL, e);
-	return conn == -1 ? -1 : sbx_fs_finish(conn, e);
+	return conn == -1 ? -1 : sbx_fs_finish(conn, record, e);
 }
 
 struct watching {

@@ -4,6 +4,7 @@
 
 #include "base/io.h"
 #include "base/units.h"
+#include "client/fs.h"
 #include "wire/frame.h"
 #include "wire/message.h"
 
@@ -100,16 +101,21 @@ sbx_items_read(int conn, const char *const *fields, int64_t deadline, sbx_item_h
 	return end != NULL ? 0 : -1;
 }
 
-static int
-print_item(json_object *item, void *table, struct sbx_error *e)
+int
+sbx_items_list(int conn, json_object *record, const char *const *fields, sbx_item_handler *handler, void *arg,
+    struct sbx_error *e)
 {
-	return sbx_table_add(table, item, e);
+	struct sbx_patience pace;
+
+	if (sbx_fs_pace_begin(&pace, SBX_PACE_READ, conn, record, e) == -1)
+		return -1;
+	return sbx_fs_pace_end(&pace, sbx_items_read(conn, fields, SBX_NEVER, handler, arg, e), e);
 }
 
 int
-sbx_items_print(int conn, const char *const *fields, struct sbx_table *table, struct sbx_error *e)
+sbx_item_print(json_object *item, void *table, struct sbx_error *e)
 {
-	return sbx_table_end(table, sbx_items_read(conn, fields, SBX_NEVER, print_item, table, e), e);
+	return sbx_table_add(table, item, e);
 }
 
 int

@@ -13,9 +13,12 @@ typedef int sbx_item_handler(json_object *item, void *arg, struct sbx_error *e);
 int sbx_items_read(int conn, const char *const *fields, int64_t deadline, sbx_item_handler *handler,
     void *arg, struct sbx_error *e);
 
-/* Prints them all. */
-int sbx_items_print(int conn, const char *const *fields, struct sbx_table *table, struct sbx_error *e);
+/* The same for a list, which the record's sandbox has at hand and must send at the pace of a transfer. */
+int sbx_items_list(int conn, json_object *record, const char *const *fields, sbx_item_handler *handler,
+    void *arg, struct sbx_error *e);
 
+/* A handler that takes an sbx_table. */
+sbx_item_handler sbx_item_print;
 /* A handler that takes an sbx_collection. */
 sbx_item_handler sbx_item_collect;
 

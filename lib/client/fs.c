@@ -9,7 +9,7 @@
 #include "wire/frame.h"
 #include "wire/message.h"
 
-enum { PACE_MS = 60000, PACE_BYTES = 64 << 10 };
+enum { PACE_MS = 60000, PACE_BYTES = 64 << 10, WORK_MS = 10 * 60000 };
 
 json_object *
 sbx_fs_request(const char *verb, const char *path, const char *user)
@@ -38,6 +38,21 @@ add_absolute(json_object *request, struct sbx_list *paths)
 	}
 }
 
+static int
+read_root(int conn, json_object *record, struct sbx_buf *root, struct sbx_error *e)
+{
+	struct sbx_patience pace;
+	struct sbx_frame f;
+
+	if (sbx_fs_pace_begin(&pace, SBX_PACE_READ, conn, record, e) == -1)
+		return -1;
+
+	SBX_AUTOPUT json_object *entry = sbx_frame_next(conn, &f, e) == 0 ?
+	    sbx_frame_object(conn, &f, SBX_FRAME_ITEM, e) :
+	    NULL;
+	return sbx_fs_pace_end(&pace, entry != NULL ? sbx_json_path(entry, "path", root, e) : -1, e);
+}
+
 /*
  * A machine that is restored from a snapshot runs the agent that was saved with it. One whose reply lacks
  * "absolute" looks every path up below its root, which it names when it describes ".".
@@ -45,18 +60,15 @@ add_absolute(json_object *request, struct sbx_list *paths)
 static int
 check_reach(json_object *record, const struct sbx_list *paths, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *request = sbx_fs_request("stat", ".", "root"), *reply = NULL, *entry = NULL;
+	SBX_AUTOPUT json_object *request = sbx_fs_request("stat", ".", "root"), *reply = NULL;
 	SBX_AUTOBUF struct sbx_buf root = { 0 };
-	struct sbx_frame f;
 
 	sbx_json_set_str(request, "detail", "-");
 
 	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, &reply, e);
 	if (conn == -1 || sbx_json_bool(reply, "absolute"))
 		return conn == -1 ? -1 : 0;
-	if (sbx_frame_next(conn, &f, e) == -1 ||
-	    (entry = sbx_frame_object(conn, &f, SBX_FRAME_ITEM, e)) == NULL ||
-	    sbx_json_path(entry, "path", &root, e) == -1)
+	if (read_root(conn, record, &root, e) == -1)
 		return -1;
 	for (size_t i = 0; i < paths->len && strcmp(root.data, "/") != 0; i++) {
 		const char *below = sbx_after(paths->items[i], root.data);
@@ -105,16 +117,23 @@ sbx_fs_ask(json_object *record, json_object *request, json_object **reply, struc
 }
 
 int
-sbx_fs_pace_begin(struct sbx_patience *p, int conn, json_object *record, struct sbx_error *e)
+sbx_fs_pace_begin(struct sbx_patience *p, enum sbx_pace pace, int conn, json_object *record,
+    struct sbx_error *e)
 {
-	*p = (struct sbx_patience){ .conn = conn, .wait_ms = PACE_MS, .renew_bytes = PACE_BYTES };
+	*p = (struct sbx_patience){ .conn = conn,
+		.wait_ms = pace == SBX_PACE_WORK ? WORK_MS : PACE_MS,
+		.renew_bytes = pace == SBX_PACE_WORK ? 0 : PACE_BYTES,
+		.sending = pace == SBX_PACE_SEND };
 	return sbx_patience_begin(p, record, e);
 }
 
 int
 sbx_fs_pace_end(struct sbx_patience *p, int result, struct sbx_error *e)
 {
-	if (sbx_patience_end(p) && result == -1)
-		return sbx_refuse(e, SBX_TIMEOUT, "the sandbox has all but stopped sending for a minute");
-	return result;
+	if (!sbx_patience_end(p) || result != -1)
+		return result;
+	if (p->renew_bytes == 0)
+		return sbx_refuse(e, SBX_TIMEOUT, "the sandbox has not finished the change in ten minutes");
+	return sbx_refuse(e, SBX_TIMEOUT, "the sandbox has all but stopped %s for a minute",
+	    p->sending ? "reading" : "sending");
 }

@@ -13,11 +13,11 @@
 /* A step that takes far longer than it should has seen this process stopped, or the sandbox being saved. */
 enum { STEP_MS = 1000, LONGEST_STEP_MS = 2 * STEP_MS };
 
-/* If it has not, the caller is the slow one, or whoever reads the caller's output. */
+/* If not, the caller is the slow one, or whoever reads its output or writes its input. */
 static bool
-has_read_all(int conn)
+is_held_up(const struct sbx_patience *p)
 {
-	return sbx_wait_fd(conn, POLLIN, 0) == -1;
+	return sbx_wait_fd(p->conn, p->sending ? POLLOUT : POLLIN, 0) == -1;
 }
 
 /* Pauses are sampled, so a step counts only if the sandbox ran at both its ends. */
@@ -25,22 +25,22 @@ static void *
 keep_time(void *arg)
 {
 	struct sbx_patience *p = arg;
-	int64_t ran = 0, waited = 0, renewed_at = *p->received;
+	int64_t ran = 0, waited = 0, renewed_at = *p->moved;
 	bool was_paused = false;
 
 	for (int64_t began = sbx_now(); sbx_wait_fd(p->recall, POLLIN, began + STEP_MS) == -1;) {
 		bool paused = sbx_is_paused(p->sandbox);
-		int64_t now = sbx_now(), received = *p->received;
+		int64_t now = sbx_now(), moved = *p->moved;
 		int64_t step = paused || was_paused ? 0 : SBX_MIN(now - began, LONGEST_STEP_MS);
 
 		began = now;
 		was_paused = paused;
 		ran += step;
 		p->overdue = ran >= p->free_ms + p->wait_ms;
-		if (p->renew_bytes != 0 && received - renewed_at >= p->renew_bytes) {
-			renewed_at = received;
+		if (p->renew_bytes != 0 && moved - renewed_at >= p->renew_bytes) {
+			renewed_at = moved;
 			waited = 0;
-		} else if (ran > p->free_ms && has_read_all(p->conn)) {
+		} else if (ran > p->free_ms && is_held_up(p)) {
 			waited += SBX_MIN(step, ran - p->free_ms);
 		}
 		if (waited >= p->wait_ms) {
@@ -69,7 +69,7 @@ sbx_patience_begin(struct sbx_patience *p, json_object *record, struct sbx_error
 	if ((p->recall = eventfd(0, EFD_CLOEXEC)) == -1)
 		return sbx_fail(e, errno, "keep a deadline");
 	p->sandbox = copy_identity(record);
-	p->received = &sbx_frame_bytes;
+	p->moved = &sbx_frame_bytes;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &former);
 

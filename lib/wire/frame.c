@@ -5,6 +5,8 @@
 #include "base/io.h"
 #include "wire/message.h"
 
+_Thread_local _Atomic int64_t sbx_frame_bytes;
+
 void
 sbx_frame_encode(unsigned char header[SBX_FRAME_HEADER], int type, size_t len)
 {
@@ -44,6 +46,7 @@ sbx_frame_send(int fd, int type, const void *data, size_t len, struct sbx_error 
 	struct msghdr msg = { .msg_iov = iov, .msg_iovlen = 2 };
 
 	sbx_frame_encode(header, type, len);
+	sbx_frame_bytes += (int64_t)len;
 	while (iov[0].iov_len + iov[1].iov_len > 0) {
 		ssize_t n = sendmsg(fd, &msg, MSG_NOSIGNAL);
 
@@ -98,8 +101,6 @@ read_exactly(int fd, void *dst, size_t len, struct sbx_error *e)
 
 	return n == (ssize_t)len ? 0 : sbx_wire_lost(e, n == -1 ? errno : 0);
 }
-
-_Thread_local _Atomic int64_t sbx_frame_bytes;
 
 int
 sbx_frame_next(int fd, struct sbx_frame *f, struct sbx_error *e)

@@ -34,7 +34,7 @@ int sbx_frame_send_json(int fd, int type, json_object *o, struct sbx_error *e);
 /* Sends the END frame: failure if that is not NULL, else fields, which may be NULL. */
 void sbx_frame_send_end(int fd, json_object *fields, const struct sbx_error *failure);
 
-/* The sum of the lengths of the frames that this thread has begun to read. */
+/* The sum of the lengths of the frames that this thread has begun to read or send. */
 extern _Thread_local _Atomic int64_t sbx_frame_bytes;
 
 int sbx_frame_next(int fd, struct sbx_frame *f, struct sbx_error *e);

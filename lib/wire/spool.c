@@ -158,6 +158,7 @@ sbx_spool_send(struct sbx_spool *s, int fd, const char *what, int sock, int type
 			sbx_pipe_widen(fd);
 		sbx_progress_add((size_t)n);
 		sbx_frame_encode(header, type, (size_t)n);
+		sbx_frame_bytes += n;
 		if (sbx_write_all(sock, header, sizeof(header)) == -1 || drain_all(s, sock) == -1)
 			return sbx_wire_lost(e, errno);
 	}

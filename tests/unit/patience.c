@@ -9,9 +9,11 @@
 #include "base/io.h"
 #include "base/remove.h"
 #include "base/units.h"
+#include "cli/items.h"
 #include "client/connect.h"
 #include "client/exec.h"
 #include "client/fs.h"
+#include "sbx-fs/stream.h"
 #include "state/home.h"
 #include "state/sandbox.h"
 #include "tap.h"
@@ -236,7 +238,7 @@ download(struct sbx_error *e)
 	SBX_AUTOBUF struct sbx_buf bytes = { 0 };
 	struct sbx_patience pace;
 	struct sbx_frame f = { 0 };
-	int result = sbx_fs_pace_begin(&pace, scene.near, scene.record, e), count = 0;
+	int result = sbx_fs_pace_begin(&pace, SBX_PACE_READ, scene.near, scene.record, e), count = 0;
 
 	while (result == 0 && (result = sbx_frame_next(scene.near, &f, e)) == 0 && f.type != SBX_FRAME_END) {
 		result = sbx_frame_read(scene.near, &f, &bytes, e);
@@ -275,6 +277,155 @@ a_transfer_must_keep_pace(void)
 	clear_scene();
 }
 
+enum { UPLOAD_BYTES = 10 << 20 };
+
+/* Writes a file, or with put has it copied. Its stdin is that file unless input is given. */
+static int
+upload(bool put, int input, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf path = { 0 }, bytes = { 0 };
+
+	sbx_buf_printf(&path, "%s/upload", scene.home);
+	memset(sbx_buf_room(&bytes, UPLOAD_BYTES), 'x', UPLOAD_BYTES);
+
+	SBX_AUTOCLOSE int file = open(path.data, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+	if (pwrite(file, bytes.data, UPLOAD_BYTES, 0) != UPLOAD_BYTES)
+		abort();
+	return put ? sbx_fs_put(scene.near, path.data, scene.record, e) :
+		     sbx_fs_write(scene.near, input != -1 ? input : file, NULL, scene.record, e);
+}
+
+/* Reads up to the last frame, and succeeds. It may answer a probe before each 128 KiB. */
+static void
+take_upload(bool in_step)
+{
+	SBX_AUTOBUF struct sbx_buf bytes = { 0 };
+	struct sbx_frame f = { 0 };
+	struct sbx_error e;
+
+	for (size_t steps = 0; f.type != SBX_FRAME_END;) {
+		if (sbx_frame_next(scene.far, &f, &e) == -1 ||
+		    sbx_frame_read(scene.far, &f, &bytes, &e) == -1)
+			return;
+		for (; in_step && steps < bytes.len >> 17; steps++)
+			answer_probe(false);
+	}
+	succeed();
+}
+
+static void *
+take_steadily(void *arg)
+{
+	take_upload(true);
+	sbx_closep(&scene.other);
+	return NULL;
+}
+
+/* For ten hours, unless it is cut off. */
+static void *
+sip(void *arg)
+{
+	char byte;
+
+	for (int i = 0; i < 12000 && poll(&(struct pollfd){ scene.far, POLLRDHUP, 0 }, 1, 3000) == 0; i++)
+		(void)!read(scene.far, &byte, 1);
+	shutdown(scene.far, SHUT_RDWR);
+	return NULL;
+}
+
+static void
+an_upload_must_be_taken_at_a_pace(void)
+{
+	for (int put = 0; put < 2; put++) {
+		struct sbx_error e;
+
+		set_scene();
+		play(sip);
+		CHECK(upload(put, -1, &e) == -1 && e.code == SBX_TIMEOUT, NULL);
+		CHECK(strstr(e.msg, "reading") != NULL && sbx_json_get(scene.record, "bytes") == NULL, e.msg);
+		clear_scene();
+		set_scene();
+		scene.other = sbx_unix_listen(scene.dir, SBX_SOCKET_FILE);
+		play(take_steadily);
+		CHECK(upload(put, -1, &e) == 0, e.msg);
+		clear_scene();
+	}
+}
+
+static int late_input[2];
+
+static void *
+give_input_late(void *arg)
+{
+	for (int i = 0; i < 80 && answer_probe(false); i++)
+		continue;
+	sbx_closep(&scene.other);
+	close(late_input[1]);
+	take_upload(false);
+	return NULL;
+}
+
+static void
+slow_input_is_waited_for(void)
+{
+	struct sbx_error e;
+
+	set_scene();
+	if (pipe(late_input) == -1)
+		abort();
+	scene.other = sbx_unix_listen(scene.dir, SBX_SOCKET_FILE);
+	play(give_input_late);
+	CHECK(upload(false, late_input[0], &e) == 0, e.msg);
+	close(late_input[0]);
+	clear_scene();
+}
+
+/* The object of the last frame is padded with blanks, and takes ten hours to come. */
+static void *
+dribble_outcome(void *arg)
+{
+	unsigned char header[SBX_FRAME_HEADER];
+
+	sbx_frame_encode(header, SBX_FRAME_END, 12000 + strlen("{}"));
+	sbx_write_all(scene.far, header, sizeof(header));
+	for (int i = 0; i < 12000 && write(scene.far, " ", 1) == 1; i++)
+		rest(3000);
+	sbx_write_all(scene.far, "{}", strlen("{}"));
+	return NULL;
+}
+
+static void
+an_outcome_has_a_deadline(void)
+{
+	for (int write = 0; write < 2; write++) {
+		struct sbx_error e;
+
+		set_scene();
+		play(dribble_outcome);
+
+		int result = write ? sbx_fs_write(scene.near, -1, &(struct sbx_buf){ .data = "x", .len = 1 },
+					 scene.record, &e) :
+				     sbx_fs_finish(scene.near, scene.record, &e);
+		CHECK(result == -1 && e.code == SBX_TIMEOUT, NULL);
+		clear_scene();
+	}
+}
+
+static void
+a_list_must_keep_pace(void)
+{
+	SBX_AUTOPUT json_object *entries = sbx_json_array();
+	struct sbx_error e;
+
+	set_scene();
+	play(dribble_outcome);
+	CHECK(sbx_items_list(scene.near, scene.record, sbx_entry_fields, sbx_item_collect,
+		  &(struct sbx_collection){ entries, 0 }, &e) == -1 &&
+		e.code == SBX_TIMEOUT,
+	    NULL);
+	clear_scene();
+}
+
 static void *
 remove_slowly(void *arg)
 {
@@ -304,4 +455,8 @@ TESTS({ "an agent that dribbles past a timeout is cut off, with no status", a_dr
     { "a slow reader is not held against the agent", a_slow_reader_is_waited_for },
     { "nor is a pause", a_pause_does_not_count },
     { "a transfer may take long, but not dribble", a_transfer_must_keep_pace },
+    { "so may an upload", an_upload_must_be_taken_at_a_pace },
+    { "slow input is not held against the agent", slow_input_is_waited_for },
+    { "the outcome of a change has a deadline", an_outcome_has_a_deadline },
+    { "a list may not dribble", a_list_must_keep_pace },
     { "a stop waits for as long as the removal takes", a_slow_removal_is_no_failure })
