@@ -13,6 +13,20 @@ struct seen {
 	size_t count;
 };
 
+/* json-c keeps a text with the value that it is asked for, so it is asked for an array that then goes. */
+static void
+add_scalar(json_object *value, struct sbx_buf *out)
+{
+	SBX_AUTOPUT json_object *alone = sbx_json_array();
+	size_t len;
+
+	sbx_json_append(alone, json_object_get(value));
+
+	const char *text = sbx_json_text(alone, &len);
+	sbx_buf_add(out, text + strlen("["), len - strlen("[]"));
+	sbx_buf_puts(out, ",");
+}
+
 /* Neither the order of an object's members nor the way that it was written counts. Stored keys rely on this.
  */
 static void
@@ -36,7 +50,7 @@ add_canonical(json_object *value, struct sbx_buf *out)
 	} else if (json_object_is_type(value, json_type_double)) {
 		sbx_buf_printf(out, "%.17g,", json_object_get_double(value));
 	} else {
-		sbx_buf_printf(out, "%s,", value != NULL ? sbx_json_text(value, NULL) : "null");
+		add_scalar(value, out);
 	}
 }
 

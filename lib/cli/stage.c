@@ -17,7 +17,7 @@ enum { WINDOW = 4096, MAX_WAITING_BYTES = 64 << 20 };
 enum { CLEANING_JOBS = 32 };
 
 struct slot {
-	json_object *arrived; /* a copy of the record, while an action that a signal may abandon has it */
+	char *arrived; /* the text of the record, while an action that a signal may abandon has it */
 	bool ready;
 	struct sbx_handover out;
 	struct sbx_stash stashed; /* its line instead, unless this is empty */
@@ -106,15 +106,15 @@ enum { ABANDONED = 1 };
 static int
 attempt(struct run *run, size_t ticket, json_object *record, struct sbx_error *e)
 {
-	json_object *copy = NULL;
-
 	if (!run->catches || run->stage->cleans_up)
 		return run->stage->action(record, run->stage->arg, e);
-	json_object_deep_copy(record, &copy, NULL);
+
+	/* A copy of the values themselves would double the memory that a record takes. */
+	char *copy = sbx_must(strdup(sbx_json_text(record, NULL)));
 	pthread_mutex_lock(&run->output);
 
 	int result = sbx_cancel_check(e);
-	slot_of(run, ticket)->arrived = result == 0 ? sbx_must(copy) : NULL;
+	slot_of(run, ticket)->arrived = result == 0 ? copy : NULL;
 	pthread_mutex_unlock(&run->output);
 	if (result == 0) {
 		result = run->stage->action(record, run->stage->arg, e);
@@ -126,7 +126,7 @@ attempt(struct run *run, size_t ticket, json_object *record, struct sbx_error *e
 		pthread_mutex_unlock(&run->output);
 	}
 	if (result != ABANDONED)
-		json_object_put(copy);
+		free(copy);
 	return result;
 }
 
@@ -245,11 +245,16 @@ abandon_actions(struct run *run, const struct sbx_error *why)
 
 	size_t first = run->printed;
 	for (size_t ticket = first; ticket < first + run->window_size; ticket++) {
-		SBX_AUTOPUT json_object *record = slot_of(run, ticket)->arrived;
+		SBX_AUTOFREE char *text = slot_of(run, ticket)->arrived;
 
-		if (record == NULL)
+		if (text == NULL)
 			continue;
 		pthread_mutex_unlock(&run->output);
+
+		SBX_AUTOPUT json_object *record = sbx_json_parse(text, strlen(text),
+		    &(struct sbx_error){ 0 });
+		if (record == NULL)
+			record = sbx_json_object();
 		sbx_record_fail(record, why);
 		deliver(run, ticket, record);
 		pthread_mutex_lock(&run->output);

@@ -11,10 +11,12 @@
 #include "json/json.h"
 
 enum { END = -1, INCOMPLETE = -2 };
+/* What json-c and the tools' buffers take. An object comes with room for some keys. */
+enum { BYTE_COST = 4, VALUE_COST = 100, CONTAINER_COST = 750, KEY_COST = 200, FREE_KEYS = 10 };
 
 struct checker {
 	struct sbx_json_source *src;
-	size_t start, values, containers, members;
+	size_t start, values, containers, members, costly_keys;
 	bool flawed;	/* a fault was found that leaves the structure readable */
 	bool pairs;	/* it has an escaped surrogate pair */
 	bool name_keys; /* the slow search for the key that is repeated */
@@ -317,20 +319,33 @@ too_many(struct checker *c, size_t most, const char *what)
 }
 
 static int
+check_memory(struct checker *c)
+{
+	size_t memory = (c->src->pos - c->start) * BYTE_COST + c->values * VALUE_COST +
+	    c->containers * CONTAINER_COST + c->costly_keys * KEY_COST;
+
+	if (!c->src->is_record || memory <= SBX_RECORD_MAX_MEMORY)
+		return 0;
+	return broken(c, SBX_LIMIT, "record would take more than 288 MiB of memory");
+}
+
+static int
 check_container(struct checker *c, int depth, bool object)
 {
 	SBX_AUTOPUT json_object *seen = object && c->name_keys ? sbx_json_object() : NULL;
 	int closer = object ? '}' : ']';
+	size_t keys = 0;
 
 	if (depth == SBX_JSON_MAX_DEPTH)
 		return broken(c, SBX_LIMIT, "nesting is deeper than 32");
-	if (c->src->max_containers != 0 && ++c->containers > c->src->max_containers)
-		return too_many(c, c->src->max_containers, "objects and arrays");
+	if (c->src->is_record && ++c->containers > SBX_RECORD_MAX_CONTAINERS)
+		return too_many(c, SBX_RECORD_MAX_CONTAINERS, "objects and arrays");
 	c->src->pos++;
 	skip_space(c);
 	if (accept_char(c, closer))
 		return 0;
 	do {
+		c->costly_keys += object && ++keys > FREE_KEYS;
 		skip_space(c);
 		if ((object && check_key(c, seen) == -1) || check_value(c, depth + 1) == -1)
 			return -1;
@@ -347,6 +362,8 @@ check_value(struct checker *c, int depth)
 
 	if (++c->values > most)
 		return too_many(c, most, "values");
+	if (check_memory(c) == -1)
+		return -1;
 	if (ch == '{' || ch == '[')
 		return check_container(c, depth, ch == '{');
 	if (ch == '"')
@@ -367,7 +384,7 @@ check(struct checker *c)
 	c->src->complete = true;
 	if (c->src->pos - c->start > SBX_JSON_MAX_BYTES)
 		return broken(c, SBX_LIMIT, "record is too large");
-	return c->flawed ? -1 : 0;
+	return c->flawed ? -1 : check_memory(c);
 }
 
 int
@@ -402,6 +419,7 @@ sbx_json_read(struct sbx_json_source *src, json_object **out, struct sbx_error *
 	SBX_AUTOPUT json_object *value = build(&c, c.start);
 	/* json-c keeps one member per key, so a repeated key shows as a shortfall. */
 	if (count_members(value) != c.members) {
+		sbx_json_putp(&value);
 		src->pos = c.start;
 		check(&(struct checker){ .src = src, .start = c.start, .name_keys = true, .e = e });
 		return -1;

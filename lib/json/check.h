@@ -16,6 +16,8 @@
 #define SBX_JSON_MAX_VALUES ((size_t)2 << 20)
 /* Those are objects and arrays, so a record may have only this many. */
 #define SBX_RECORD_MAX_CONTAINERS ((size_t)128 << 10)
+/* All of a record's parts together, by the reckoning that sbx-records(5) states. */
+#define SBX_RECORD_MAX_MEMORY ((size_t)288 << 20)
 
 /* Text that may still be arriving. */
 struct sbx_json_source {
@@ -24,8 +26,8 @@ struct sbx_json_source {
 	size_t pos;
 	/* Makes len grow, and may move data. Returns false at the end. May be NULL. */
 	bool (*more)(struct sbx_json_source *);
-	size_t max_values;     /* 0 for SBX_JSON_MAX_VALUES */
-	size_t max_containers; /* 0 for as many */
+	size_t max_values; /* 0 for SBX_JSON_MAX_VALUES */
+	bool is_record;	   /* and so has the limits of one */
 
 	/* After a refusal: where the fault is, and whether pos nevertheless passed the whole value. */
 	size_t fault;

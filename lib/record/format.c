@@ -112,7 +112,7 @@ add_for_terminal(const char *json, size_t len, struct sbx_buf *out)
 static void
 add_json(json_object *record, struct sbx_buf *out)
 {
-	struct sbx_json_source src = { .max_containers = SBX_RECORD_MAX_CONTAINERS };
+	struct sbx_json_source src = { .is_record = true };
 	struct sbx_error e;
 
 	src.data = sbx_json_text(record, &src.len);

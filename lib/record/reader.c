@@ -347,11 +347,9 @@ sbx_reader_line(struct sbx_reader *r, struct sbx_buf *line, size_t *number, stru
 void
 sbx_reader_init(struct sbx_reader *r, int fd, const char *bare_key)
 {
-	*r = (struct sbx_reader){ .src.more = more,
-		.src.max_containers = SBX_RECORD_MAX_CONTAINERS,
-		.fd = fd,
-		.bare_key = bare_key,
-		.line = 1 };
+	*r = (struct sbx_reader){
+		.src.more = more, .src.is_record = true, .fd = fd, .bare_key = bare_key, .line = 1
+	};
 }
 
 void

@@ -163,3 +163,24 @@ ids() { sbx-token derive -o id; }
 	[ "$output" = 'stopped,sbx-desktop: click does not take 1 arguments' ]
 	no_sandboxes
 }
+
+@test "the limit on a record bounds memory, whatever the record is made of" {
+	strings() { printf '{"id":"x","a":[' && yes "\"$1\"," | head -n 2000000 | tr -d '\n' && printf '0]}\nb\n'; }
+	keys() { printf '{' && seq -f '"%.0f":0,' "$1" | tr -d '\n' && printf '"id":"x"}\nb\n'; }
+	derive() { /usr/bin/time -f %M -o peak sbx-token derive -o id,error.code; }
+	took_under() { grep -q __asan_init "$BUILD/bin/sbx-token" || (($(tail -n 1 peak) < $1 << 10)); }
+	for input in 'strings 0123456789012345678901234' 'keys 999999'; do
+		read -ra words <<<"$input"
+		run -1 --separate-stderr derive < <("${words[@]}")
+		[[ $output == $',limit\nb,' && $stderr == *'more than 288 MiB of memory'* ]]
+		took_under 80
+	done
+	for input in 'strings ab' 'keys 800000'; do
+		read -ra words <<<"$input"
+		[ "$("${words[@]}" | derive | xargs)" = 'x, b,' ]
+		took_under 288
+	done
+	run -1 --separate-stderr /usr/bin/time -f %M -o peak sbx-batch -o error.code < <(strings ab)
+	[ "$output" = $'invalid\ninvalid' ]
+	took_under 288
+}
