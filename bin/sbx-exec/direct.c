@@ -1,6 +1,7 @@
 /* With -s: what can be done in one sandbox. */
 #include "cli/items.h"
 #include "client/connect.h"
+#include "client/events.h"
 #include "exec.h"
 #include "record/record.h"
 #include "wire/message.h"
@@ -15,6 +16,24 @@ static const struct sbx_column columns[] = {
 	{ NULL, NULL, false },
 };
 
+/* The agent keeps far fewer. */
+enum { MAX_RESULTS = 10000 };
+
+struct listing {
+	struct sbx_table table;
+	json_object *results;
+};
+
+static int
+take_command(json_object *item, void *listing, struct sbx_error *e)
+{
+	struct listing *l = listing;
+
+	if (sbx_json_bool(item, "detached") && json_object_object_length(l->results) < MAX_RESULTS)
+		sbx_events_collect(l->results, sbx_json_int(item, "pid", 0), item);
+	return sbx_table_add(&l->table, item, e);
+}
+
 static int
 list(const struct options *o, json_object *record, struct sbx_error *e)
 {
@@ -22,11 +41,15 @@ list(const struct options *o, json_object *record, struct sbx_error *e)
 		"exit_code", "signal", "wall_ms", "cpu_ms", "max_rss_kb", NULL };
 	SBX_AUTOPUT json_object *request = sbx_request_new("list");
 	SBX_AUTOCLOSE int conn = sbx_ask_agent(record, request, NULL, e);
-	struct sbx_table table = { columns, .fields = o->cli.output };
+	SBX_AUTOPUT json_object *results = sbx_json_object();
+	struct listing l = { { columns, .fields = o->cli.output }, results };
 
 	if (conn == -1)
 		return -1;
-	return sbx_table_end(&table, sbx_items_list(conn, record, fields, sbx_item_print, &table, e), e);
+
+	int result = sbx_items_list(conn, record, fields, take_command, &l, e);
+	sbx_events_late_exits(sbx_json_str(record, "id"), results);
+	return sbx_table_end(&l.table, result, e);
 }
 
 static int

@@ -257,9 +257,9 @@ main(int argc, char *argv[])
 	if (!named && sbx_sandbox_list(&ids, true, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 
-	SBX_AUTOPUT json_object *past = o.all || (ids.len > 0 && !o.prometheus) ?
-	    sbx_past_records(o.all, &e) :
-	    NULL;
+	SBX_AUTOPUT json_object *past = o.all ? sbx_past_records(&e) :
+	    o.prometheus		      ? NULL :
+						sbx_past_commands(&ids);
 	if (o.all && past == NULL)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 	for (size_t i = 0; i < ids.len; i++) {

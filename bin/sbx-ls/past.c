@@ -3,6 +3,7 @@
 #include "base/units.h"
 #include "record/record.h"
 #include "state/history.h"
+#include "state/sandbox.h"
 
 static void
 take_start(json_object *record, json_object *event)
@@ -61,14 +62,14 @@ take_end(json_object *record, json_object *event)
 }
 
 json_object *
-sbx_past_records(bool with_ends, struct sbx_error *e)
+sbx_past_records(struct sbx_error *e)
 {
 	SBX_AUTOHISTORY struct sbx_history h = SBX_NEW_HISTORY;
 
 	if (sbx_history_read(&h, e) == -1)
 		return NULL;
 	for (json_object *records = sbx_json_object();;) {
-		SBX_AUTOPUT json_object *event = sbx_history_next(&h, NULL, with_ends ? NULL : "command");
+		SBX_AUTOPUT json_object *event = sbx_history_next(&h, NULL, NULL);
 		const char *id = sbx_json_str(event, "id");
 
 		if (event == NULL)
@@ -86,4 +87,32 @@ sbx_past_records(bool with_ends, struct sbx_error *e)
 		else if (sbx_json_is(event, "event", "end"))
 			take_end(record, event);
 	}
+}
+
+static bool
+take_command(json_object *event, void *records)
+{
+	if (!sbx_json_is(event, "event", "command"))
+		return false;
+	sbx_json_set(records, sbx_json_str(event, "id"),
+	    SBX_OBJECT(SBX_STR("command", sbx_json_str(event, "command"))));
+	return true;
+}
+
+json_object *
+sbx_past_commands(const struct sbx_list *names)
+{
+	SBX_AUTOLIST struct sbx_list ids = { 0 };
+	json_object *records = sbx_json_object();
+
+	for (size_t i = 0; i < names->len; i++) {
+		SBX_AUTOPUT json_object *asked = sbx_record_new(names->items[i]);
+		struct sbx_error ignored;
+		char id[SBX_NAME_SIZE];
+
+		if (sbx_sandbox_identify(asked, id, &ignored) == 0)
+			sbx_list_add(&ids, id);
+	}
+	sbx_history_look_back(&ids, take_command, records);
+	return records;
 }

@@ -3,8 +3,7 @@
 
 #include "json/json.h"
 
-/*
- * Returns an object with a record for each sandbox, by id. Unless with_ends, those have only "command". One
- * that has ended has the state "ended".
- */
-json_object *sbx_past_records(bool with_ends, struct sbx_error *e);
+/* Returns an object with a record for each sandbox, by id. One that has ended has the state "ended". */
+json_object *sbx_past_records(struct sbx_error *e);
+/* The same for the sandboxes with these ids or names, whose records have only "command". */
+json_object *sbx_past_commands(const struct sbx_list *names);

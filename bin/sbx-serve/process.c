@@ -22,6 +22,7 @@ add_end(struct exchange *x, json_object *result, struct sbx_buf *text)
 	const char *name = sig > 0 && sig < NSIG ? sigdescr_np((int)sig) : NULL;
 	char status[80];
 
+	sbx_events_late_exit(x->id, x->pid, result);
 	if (sbx_json_is(result, "reason", "timeout"))
 		return sbx_refuse(&x->e, SBX_TIMEOUT, "the command's timeout has run out");
 	name = name != NULL ? name : "unknown";
@@ -75,6 +76,7 @@ follow(struct exchange *x, int64_t pid, bool tty)
 {
 	char first[64];
 
+	x->pid = pid;
 	snprintf(first, sizeof(first), "{\"event\":{\"start\":{\"pid\":%u}}}", (unsigned)pid);
 	return rpc_stream(x, first, tty ? add_terminal_event : add_pipe_event,
 	    "{\"event\":{\"keepalive\":{}}}");

@@ -84,6 +84,7 @@ struct exchange {
 	int port;
 	json_object *record;
 	int agent;
+	int64_t pid;	    /* of the command that is being followed */
 	json_object *items; /* an array of those that agent_next has read ahead, or NULL */
 	size_t items_taken;
 

@@ -196,8 +196,8 @@ sbx_exec_feed_fd(const struct sbx_command *command, int fd, struct sbx_error *e)
 	return 0;
 }
 
-static int
-take_result(json_object *end, json_object *record, struct sbx_error *e)
+int
+sbx_exec_take_result(json_object *end, json_object *record, struct sbx_error *e)
 {
 	static const char *const numbers[] = { "exit_code", "signal", "wall_ms", "cpu_ms", "max_rss_kb",
 		"oom_kills" };
@@ -302,7 +302,7 @@ follow(struct follower *f, json_object *record, struct sbx_error *e)
 		} else {
 			SBX_AUTOPUT json_object *end = sbx_frame_object(f->conn, &frame, SBX_FRAME_END, e);
 
-			return end == NULL ? -1 : take_result(end, record, e);
+			return end == NULL ? -1 : sbx_exec_take_result(end, record, e);
 		}
 	}
 }
@@ -324,7 +324,9 @@ sbx_exec_follow(const struct sbx_command *command, struct sbx_sink *sink, json_o
 		timeout_ignored(e);
 	if (result == -1)
 		sbx_history_explain(record, e);
-	else if (!command->attached)
+	else if (command->attached)
+		sbx_events_late_exit(sbx_json_str(record, "id"), command->pid, record);
+	else
 		sbx_events_exit(sbx_json_str(record, "id"), command->pid, record);
 	/* What came before a failure is kept too. */
 	if (sink->capture && sbx_capture_finish_both(f.captures, record, e) == -1)

@@ -49,6 +49,8 @@ struct sbx_sink {
 	int64_t bytes, lost; /* counted: those that came, and those that a log no longer had */
 };
 
+/* Checks what the agent has said of a command's end, and sets the result's fields in record. */
+int sbx_exec_take_result(json_object *end, json_object *record, struct sbx_error *e);
 /* Takes the command's output until it ends, and sets the result's fields in record. */
 int sbx_exec_follow(const struct sbx_command *command, struct sbx_sink *sink, json_object *record,
     struct sbx_error *e);

@@ -14,7 +14,7 @@
 #define CURRENT "history.jsonl"
 #define FORMER "history.old.jsonl"
 
-enum { FILE_BYTES = 2 << 20, MAX_READ = 64 << 20 };
+enum { FILE_BYTES = 2 << 20, MAX_READ = 64 << 20, BACK_STEP = 16 << 10, MAX_LINE = 1 << 20, LOCK_TRIES = 3 };
 /* A client may see its connection close before the keeper has seen the guest end. */
 enum { LOOKS = 10, LOOK_US = 20000 };
 
@@ -62,6 +62,24 @@ append(const struct sbx_buf *line)
 	ssize_t written = write(fd, line->data, line->len);
 	if (written > 0 && (size_t)written < line->len)
 		(void)!ftruncate(fd, lseek(fd, 0, SEEK_CUR) - written);
+}
+
+/* The file cannot be renamed while it is locked. */
+int
+sbx_history_lock(void)
+{
+	SBX_AUTOBUF struct sbx_buf current = { 0 };
+
+	path_of(CURRENT, &current);
+	for (int tries = 0; tries < LOCK_TRIES; tries++) {
+		SBX_AUTOCLOSE int fd = open_to_append(current.data);
+
+		if (fd == -1 || sbx_lock(fd, LOCK_EX, &(struct sbx_error){ 0 }) == -1)
+			return -1;
+		if (is_file_at(fd, current.data))
+			return sbx_take_fd(&fd);
+	}
+	return -1;
 }
 
 void
@@ -142,37 +160,156 @@ sbx_history_read(struct sbx_history *h, struct sbx_error *e)
 	return 0;
 }
 
-static bool
-mentions(const char *line, size_t len, const char *text)
+/* An event's line, whose own id and kind come before any other field of those names. */
+struct line {
+	const char *text;
+	size_t len;
+};
+
+#define ID_KEY "\"id\":\""
+#define EVENT_KEY "\"event\":\""
+
+/* Stores the word that follows key, at a fraction of the cost of parsing. It is empty if there is none. */
+static const char *
+peek(struct line line, const char *key, char word[SBX_NAME_SIZE])
 {
-	return text == NULL || memmem(line, len, text, strlen(text)) != NULL;
+	const char *at = memmem(line.text, line.len, key, strlen(key));
+	const char *start = at != NULL ? at + strlen(key) : NULL;
+	const char *end = at != NULL ? memchr(start, '"', (size_t)(line.text + line.len - start)) : NULL;
+	size_t len = end != NULL && end - start < SBX_NAME_SIZE ? (size_t)(end - start) : 0;
+
+	if (len > 0)
+		memcpy(word, start, len);
+	word[len] = '\0';
+	return word;
 }
 
-/* A damaged line is passed over. */
+static bool
+has(struct line line, const char *key, const char *wanted)
+{
+	char word[SBX_NAME_SIZE];
+
+	return wanted == NULL || strcmp(peek(line, key, word), wanted) == 0;
+}
+
+/* NULL for a damaged line. */
+static json_object *
+parse(struct line line)
+{
+	struct sbx_error ignored;
+	SBX_AUTOPUT json_object *event = sbx_json_parse(line.text, line.len, &ignored);
+
+	return sbx_json_str(event, "id") != NULL ? json_object_get(event) : NULL;
+}
+
+static bool
+next_line(struct sbx_history *h, struct line *line)
+{
+	const char *end = h->at < h->text.len ? memchr(h->text.data + h->at, '\n', h->text.len - h->at) :
+						NULL;
+
+	if (end == NULL)
+		return false;
+	*line = (struct line){ h->text.data + h->at, (size_t)(end - h->text.data) - h->at };
+	h->at += line->len + 1;
+	return true;
+}
+
 json_object *
 sbx_history_next(struct sbx_history *h, const char *id, const char *event)
 {
-	struct sbx_error ignored;
+	json_object *found = NULL;
 
-	for (const char *end; h->at < h->text.len &&
-	     (end = memchr(h->text.data + h->at, '\n', h->text.len - h->at)) != NULL;) {
-		const char *line = h->text.data + h->at;
-		size_t len = (size_t)(end - line);
-
-		h->at += len + 1;
-		if (!mentions(line, len, id) || !mentions(line, len, event))
-			continue;
-
-		SBX_AUTOPUT json_object *found = sbx_json_parse(line, len, &ignored);
-		if (sbx_json_str(found, "id") != NULL && (id == NULL || sbx_json_is(found, "id", id)) &&
-		    (event == NULL || sbx_json_is(found, "event", event)))
-			return json_object_get(found);
-	}
-	return NULL;
+	for (struct line line; found == NULL && next_line(h, &line);)
+		if (has(line, ID_KEY, id) && has(line, EVENT_KEY, event))
+			found = parse(line);
+	return found;
 }
 
-json_object *
-sbx_history_end_of(const char *id)
+struct search {
+	json_object *open; /* has the ids whose events still count */
+	sbx_history_visitor *visit;
+	void *arg;
+};
+
+static void
+offer(struct search *s, struct line line)
+{
+	char id[SBX_NAME_SIZE];
+	SBX_AUTOPUT json_object *event = sbx_json_bool(s->open, peek(line, ID_KEY, id)) ? parse(line) : NULL;
+
+	if (event != NULL && (s->visit(event, s->arg) || sbx_json_is(event, "event", "start")))
+		json_object_object_del(s->open, id);
+}
+
+static void
+search_back(int fd, struct search *s)
+{
+	/* The end of a line whose start is yet to be read. */
+	SBX_AUTOBUF struct sbx_buf rest = { 0 };
+
+	for (off_t unread = lseek(fd, 0, SEEK_END); unread > 0 && json_object_object_length(s->open) > 0;) {
+		SBX_AUTOBUF struct sbx_buf text = { 0 };
+		size_t step = (size_t)SBX_MIN(unread, BACK_STEP);
+
+		if (pread(fd, sbx_buf_room(&text, step), step, unread -= (off_t)step) != (ssize_t)step)
+			return;
+		sbx_buf_resize(&text, step);
+		if (rest.len > 0 && rest.len < MAX_LINE)
+			sbx_buf_add(&text, rest.data, rest.len);
+
+		const char *end = text.data + text.len;
+		for (const char *newline;
+		     (newline = memrchr(text.data, '\n', (size_t)(end - text.data))) != NULL; end = newline)
+			offer(s, (struct line){ newline + 1, (size_t)(end - newline - 1) });
+		sbx_buf_resize(&rest, 0);
+		sbx_buf_add(&rest, text.data, (size_t)(end - text.data));
+		if (unread == 0)
+			offer(s, (struct line){ rest.data, rest.len });
+	}
+}
+
+void
+sbx_history_look_back(const struct sbx_list *ids, sbx_history_visitor *visit, void *arg)
+{
+	SBX_AUTOBUF struct sbx_buf current = { 0 }, former = { 0 };
+	SBX_AUTOCLOSE int newer = open(path_of(CURRENT, &current), SBX_O_FILE);
+	SBX_AUTOCLOSE int older = open(path_of(FORMER, &former), SBX_O_FILE);
+	SBX_AUTOPUT json_object *open = sbx_json_object();
+	struct search s = { open, visit, arg };
+
+	if (is_file_at(newer, former.data))
+		sbx_closep(&older);
+	for (size_t i = 0; i < ids->len; i++)
+		sbx_json_set_bool(open, ids->items[i], true);
+	search_back(newer, &s);
+	search_back(older, &s);
+}
+
+bool
+sbx_ends_include(struct sbx_ends *ends, const char *id)
+{
+	struct sbx_error ignored;
+	char ended[SBX_NAME_SIZE];
+
+	if (ends->ids == NULL)
+		ends->ids = sbx_json_object();
+	sbx_history_read(&ends->history, &ignored);
+	for (struct line line; next_line(&ends->history, &line);)
+		if (has(line, EVENT_KEY, "end"))
+			sbx_json_set_bool(ends->ids, peek(line, ID_KEY, ended), true);
+	return sbx_json_bool(ends->ids, id);
+}
+
+void
+sbx_ends_close(struct sbx_ends *ends)
+{
+	sbx_history_close(&ends->history);
+	sbx_json_putp(&ends->ids);
+}
+
+static json_object *
+end_of(const char *id)
 {
 	SBX_AUTOHISTORY struct sbx_history h = SBX_NEW_HISTORY;
 	struct sbx_error ignored;
@@ -188,7 +325,7 @@ find_end(const char *id, bool disconnected)
 		SBX_AUTOPUT json_object *now = sbx_history_covers(id) ? sbx_sandbox_describe(id, &ignored) :
 									NULL;
 		bool runs = sbx_json_is(now, "state", "running");
-		json_object *end = runs && !disconnected ? NULL : sbx_history_end_of(id);
+		json_object *end = runs && !disconnected ? NULL : end_of(id);
 
 		if (end == NULL && sbx_json_is(now, "state", "dead"))
 			return SBX_OBJECT(SBX_STR("reason", "crash"),

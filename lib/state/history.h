@@ -29,11 +29,27 @@ void sbx_history_close(struct sbx_history *h);
 int sbx_history_read(struct sbx_history *h, struct sbx_error *e);
 /* The next event that has been read, or NULL. Unless NULL, id and event say which ones count. */
 json_object *sbx_history_next(struct sbx_history *h, const char *id, const char *event);
+
+/* Returns whether it has seen enough of that event's sandbox. */
+typedef bool sbx_history_visitor(json_object *event, void *arg);
+/* Visits the events of these sandboxes from the latest back to their start, and reads no more than it must.
+ */
+void sbx_history_look_back(const struct sbx_list *ids, sbx_history_visitor *visit, void *arg);
+/* For a writer whose event depends on what it reads first. Returns a descriptor to close, or -1. */
+int sbx_history_lock(void);
+
 #define SBX_KEEPER_WAS_KILLED "its keeper was killed, or the host restarted"
 #define SBX_OWNER_HAS_GONE "the process that owned it has ended"
 #define SBX_WAS_STOPPED "it was stopped"
-/* A sandbox's "end" event, or NULL. */
-json_object *sbx_history_end_of(const char *id);
+
+/* For asking about many sandboxes. Starts as { .history = SBX_NEW_HISTORY }. */
+struct sbx_ends {
+	struct sbx_history history;
+	json_object *ids;
+};
+/* Whether the sandbox has an "end" event by now. No part of the history is read twice. */
+bool sbx_ends_include(struct sbx_ends *ends, const char *id);
+void sbx_ends_close(struct sbx_ends *ends);
 
 /* If an error says no more than that the record's sandbox is gone, adds why, and "end_reason" to the record.
  */

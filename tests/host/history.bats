@@ -99,3 +99,78 @@ setup() {
 	[ -z "$(fc-snap list)" ]
 	gone "$id"
 }
+
+@test "a script is named by a program or by its shell, never by a keyword or by data" {
+	boot
+	for script in 'for hidden in 1; do :; done' 'if true; then :; fi' 'while false; do :; done' 'case hidden in *) esac' \
+		'exec  echo hidden' 'exec 2>hidden' '2>hidden true' 'exec env A=hidden true'; do
+		inside "$script"
+	done
+	[ "$(sbx-log -o command | xargs)" = '/bin/sh /bin/sh /bin/sh /bin/sh echo /bin/sh /bin/sh env' ]
+	not grep hidden "$SBX_HOME"/history*
+}
+
+@test "a detached command gets one exit event, however many clients learn of its end" {
+	exits() { sbx-log | jq -r 'select(.event == "exit") | "\(.pid):\(.exit_code)"' | xargs; }
+	boot
+	first=$(inside 'until [ -e go ]; do sleep 0.05; done; exit 3' --detach -o pid)
+	sbx-exec -s "$id" --list
+	[ -z "$(exits)" ]
+	for _ in 1 2 3 4; do
+		sbx-exec -s "$id" --attach "$first" 3>&- &
+		clients+=($!)
+	done
+	sbx-fs mkdir -s "$id" go
+	for client in "${clients[@]}"; do wait "$client" || [ $? = 3 ]; done
+	[ "$(exits)" = "$first:3" ]
+	second=$(inside 'exit 4' --detach -o pid)
+	all_ended() { [ "$(sbx-exec -s "$id" --list -o state | xargs)" = 'exited exited' ]; }
+	eventually all_ended
+	[ "$(exits)" = "$first:3 $second:4" ]
+	run -4 sbx-exec -s "$id" --attach "$second"
+	[ "$(exits)" = "$first:3 $second:4" ]
+}
+
+# Prints how many bytes of the history a command reads.
+history_read_by() {
+	strace -f -o traced -e trace=read,pread64 -P "$SBX_HOME/history.jsonl" -P "$SBX_HOME/history.old.jsonl" "$@" >printed
+	awk '$(NF - 1) == "=" { n += $NF } END { print n + 0 }' traced
+}
+
+pad_history() {
+	yes '{"time":"2026-01-01T00:00:00.000Z","id":"aaaaaaaaaaaaaaaaaaaa","event":"command","command":"other","pid":2}' |
+		head -n "$1" >>"$SBX_HOME/history.jsonl"
+}
+
+@test "sbx-ls reads the history only as far back as the latest commands" {
+	command -v strace >/dev/null || skip 'strace is not installed'
+	boot --name early
+	inside 'echo'
+	inside 'sleep 0'
+	pad_history 20000
+	boot --name late
+	pad_history 10000
+	inside true
+	[ -s "$SBX_HOME/history.old.jsonl" ]
+	[ "$(sbx-ls -o command early late | xargs)" = 'sleep true' ]
+	bytes=$(ASAN_OPTIONS=detect_leaks=0 history_read_by sbx-ls -o command late)
+	[ "$(<printed)" = true ]
+	((bytes > 0 && bytes < 100000))
+}
+
+@test "gc reads the history once, and gives each dead sandbox one end" {
+	command -v strace >/dev/null || skip 'strace is not installed'
+	for _ in 1 2 3; do
+		boot
+		keeper=$(keeper_pid "$id")
+		kill -KILL "$keeper"
+		eventually not alive "$keeper"
+	done
+	echo '{"time":"2026-01-01T00:00:00.000Z","id":"'"$id"'","event":"end","reason":"stop"}' >>"$SBX_HOME/history.jsonl"
+	pad_history 1000
+	all_dead() { [ "$(sbx-ls -o state | xargs)" = 'dead dead dead' ]; }
+	eventually all_dead
+	bytes=$(ASAN_OPTIONS=detect_leaks=0 history_read_by sbx-ctl gc)
+	((bytes > 0 && bytes <= $(wc -c <"$SBX_HOME/history.jsonl")))
+	[ "$(sbx-log -o reason | xargs)" = 'stop crash crash' ]
+}

@@ -317,3 +317,15 @@ def test_the_log_says_once_that_a_stronger_provider_was_passed_over(serve, monke
     gateway.create()
     gateway.create()
     assert gateway.log.read_text().count("sbx-serve: using ns, not gvisor: SBX_RUNSC") == 1
+
+
+def test_a_command_has_one_exit_in_the_history(box: e2b.Sandbox) -> None:
+    with pytest.raises(e2b.CommandExitException):
+        box.commands.run("for hidden in 1; do exit 3; done", envs={"A": "hidden"})
+    history = tool("sbx-log", box.sandbox_id)
+    command, end = [event for event in map(json.loads, history.splitlines()) if "pid" in event]
+    assert command["event"] == "command" and command["command"].endswith("sh")
+    assert (end["event"], end["pid"], end["exit_code"]) == ("exit", command["pid"], 3)
+    assert "hidden" not in history
+    tool("sbx-exec", "-s", box.sandbox_id, "--list")
+    assert tool("sbx-log", box.sandbox_id) == history

@@ -13,12 +13,13 @@
 static int
 collect(const char *fields, const struct sbx_list *ids)
 {
+	SBX_AUTO(sbx_ends_close) struct sbx_ends ends = { .history = SBX_NEW_HISTORY };
 	int status = SBX_EXIT_OK;
 	struct sbx_error e;
 
 	for (size_t i = 0; i < ids->len; i++) {
 		SBX_AUTOPUT json_object *record = sbx_record_new(ids->items[i]);
-		int collected = sbx_sandbox_collect(ids->items[i], &e);
+		int collected = sbx_sandbox_collect(ids->items[i], &ends, &e);
 
 		if (collected == 0 || (collected == -1 && e.code == SBX_NOT_FOUND))
 			continue;

@@ -1,6 +1,7 @@
 #include "sbx-boot/collector/leftovers.h"
 
 #include <poll.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -17,7 +18,6 @@
 #include "pool/pool.h"
 #include "sbx-boot/collector/peaks.h"
 #include "sbx-boot/provider/engine_store.h"
-#include "state/history.h"
 #include "state/home.h"
 #include "state/sandbox.h"
 
@@ -25,8 +25,9 @@
 
 enum { EXIT_WAIT_MS = 10000 };
 
-/* What this process has noted, should the file be deleted. */
+/* What this process has noted. It saves reading the file, which may also have been deleted. */
 static struct sbx_buf own_notes;
+static pthread_mutex_t own_lock = PTHREAD_MUTEX_INITIALIZER;
 
 int
 sbx_leftover_note(int dir, const char *kind, const char *value, struct sbx_error *e)
@@ -35,7 +36,9 @@ sbx_leftover_note(int dir, const char *kind, const char *value, struct sbx_error
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
 
 	sbx_buf_printf(&line, "%s %s\n", kind, value);
+	pthread_mutex_lock(&own_lock);
 	sbx_buf_puts(&own_notes, line.data);
+	pthread_mutex_unlock(&own_lock);
 	if (fd == -1 || sbx_write_all(fd, line.data, line.len) == -1)
 		return sbx_fail(e, errno, "write in %s/sandboxes", sbx_home_path());
 	return 0;
@@ -76,52 +79,75 @@ own_path(const char *line, const char *kind, const char *id)
 	    NULL;
 }
 
+static void
+split_notes(const struct sbx_buf *text, struct sbx_list *notes)
+{
+	SBX_AUTOFREE char *copy = sbx_must(strdup(text->len > 0 ? text->data : ""));
+
+	for (char *rest = copy; rest != NULL;)
+		sbx_list_add(notes, strsep(&rest, "\n"));
+}
+
+static void
+recall_notes(struct sbx_list *notes)
+{
+	pthread_mutex_lock(&own_lock);
+	split_notes(&own_notes, notes);
+	pthread_mutex_unlock(&own_lock);
+}
+
 static int
 read_notes(int dir, struct sbx_list *notes, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 
-	if (sbx_read_file(dir, NOTES_FILE, 1 << 20, &text, e) == -1) {
-		if (e->code != SBX_NOT_FOUND)
-			return -1;
-		sbx_buf_puts(&text, own_notes.len > 0 ? own_notes.data : "");
-	}
-	for (char *rest = text.data; rest != NULL;)
-		sbx_list_add(notes, strsep(&rest, "\n"));
+	if (sbx_read_file(dir, NOTES_FILE, 1 << 20, &text, e) == 0)
+		split_notes(&text, notes);
+	else if (e->code == SBX_NOT_FOUND)
+		recall_notes(notes);
+	else
+		return -1;
 	return 0;
 }
 
-void
-sbx_sandbox_note_end(int dir, const char *id, const char *reason, const char *message)
+static void
+note_end(const struct sbx_list *notes, const char *id, const char *reason, const char *message)
 {
-	SBX_AUTOLIST struct sbx_list notes = { 0 };
 	struct sbx_peaks peaks = { 0 };
-	struct sbx_error ignored;
 
-	read_notes(dir, &notes, &ignored);
-	for (size_t i = 0; i < notes.len; i++)
-		if (own_path(notes.items[i], "cgroup ", id) != NULL)
-			sbx_peaks_read(own_path(notes.items[i], "cgroup ", id), &peaks);
+	for (size_t i = 0; i < notes->len; i++)
+		if (own_path(notes->items[i], "cgroup ", id) != NULL)
+			sbx_peaks_read(own_path(notes->items[i], "cgroup ", id), &peaks);
 	sbx_history_add(id, "end",
 	    SBX_OBJECT(SBX_STR("reason", reason), SBX_STR("message", message),
 		{ "peak", sbx_peaks_describe(&peaks) }));
 }
 
+void
+sbx_sandbox_note_end(const char *id, const char *reason, const char *message)
+{
+	SBX_AUTOLIST struct sbx_list notes = { 0 };
+
+	recall_notes(&notes);
+	note_end(&notes, id, reason, message);
+}
+
 /* A keeper that was killed while it removed its sandbox has noted the end. */
 static void
-note_orphan(int dir, const char *id, json_object *stored, bool wanted_gone)
+note_orphan(int dir, const char *id, json_object *stored, bool wanted_gone, struct sbx_ends *ends)
 {
-	bool dormant = sbx_json_get(stored, "dormant") != NULL;
-	SBX_AUTOPUT json_object *noted = stored != NULL ? sbx_history_end_of(id) : NULL;
+	SBX_AUTOLIST struct sbx_list notes = { 0 };
+	struct sbx_error ignored;
 
-	if (noted != NULL || sbx_json_is(stored, "state", "pooled"))
+	if (sbx_json_is(stored, "state", "pooled") || (stored != NULL && sbx_ends_include(ends, id)))
 		return;
-	if (dormant)
-		sbx_sandbox_note_end(dir, id, "owner", SBX_OWNER_HAS_GONE);
+	read_notes(dir, &notes, &ignored);
+	if (sbx_json_get(stored, "dormant") != NULL)
+		note_end(&notes, id, "owner", SBX_OWNER_HAS_GONE);
 	else if (stored != NULL)
-		sbx_sandbox_note_end(dir, id, "crash", SBX_KEEPER_WAS_KILLED);
+		note_end(&notes, id, "crash", SBX_KEEPER_WAS_KILLED);
 	else if (wanted_gone)
-		sbx_sandbox_note_end(dir, id, "stop", SBX_WAS_STOPPED);
+		note_end(&notes, id, "stop", SBX_WAS_STOPPED);
 }
 
 /* With kept, the notes that still hold while it is dormant are added there and not undone. */
@@ -218,7 +244,7 @@ sbx_sandbox_tidy(int dir, const char *id, struct sbx_error *e)
 }
 
 static int
-collect(const char *id, bool even_damaged, struct sbx_error *e)
+collect(const char *id, bool even_damaged, struct sbx_ends *ends, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, e);
 
@@ -244,18 +270,20 @@ collect(const char *id, bool even_damaged, struct sbx_error *e)
 		return -1;
 	if (dormant == -1 && !even_damaged)
 		return sbx_refuse(e, SBX_CORRUPT, "%s; 'sbx-ctl stop %s' removes it", e->msg, id);
-	note_orphan(dir, id, stored, dormant == -1);
+	note_orphan(dir, id, stored, dormant == -1, ends);
 	return remove_sandbox(dir, id, -1, true, e) == 0 ? 1 : -1;
 }
 
 int
-sbx_sandbox_collect(const char *id, struct sbx_error *e)
+sbx_sandbox_collect(const char *id, struct sbx_ends *ends, struct sbx_error *e)
 {
-	return collect(id, false, e);
+	return collect(id, false, ends, e);
 }
 
 int
 sbx_sandbox_discard(const char *id, struct sbx_error *e)
 {
-	return collect(id, true, e);
+	SBX_AUTO(sbx_ends_close) struct sbx_ends ends = { .history = SBX_NEW_HISTORY };
+
+	return collect(id, true, &ends, e);
 }

@@ -6,7 +6,7 @@
 
 #include <sys/types.h>
 
-#include "base/error.h"
+#include "state/history.h"
 
 /* kind is "cgroup", "socket", "container", "pool" or "name". */
 int sbx_leftover_note(int dir, const char *kind, const char *value, struct sbx_error *e);
@@ -21,10 +21,11 @@ int sbx_leftover_process(int dir, pid_t pid, struct sbx_error *e);
  */
 int sbx_sandbox_remove(int dir, const char *id, int userns, struct sbx_error *e);
 /* Does the same if the keeper is gone. Returns 1 if it did, and 0 if the sandbox is alive or dormant. */
-int sbx_sandbox_collect(const char *id, struct sbx_error *e);
+int sbx_sandbox_collect(const char *id, struct sbx_ends *ends, struct sbx_error *e);
 /* The same for a sandbox that the user wants gone: a saved machine whose record is damaged goes too. */
 int sbx_sandbox_discard(const char *id, struct sbx_error *e);
 /* For a dormant sandbox: removes all but its record, its saved state, its policy and log, and its name. */
 int sbx_sandbox_tidy(int dir, const char *id, struct sbx_error *e);
-/* Adds the end to the history, with the peaks of the cgroups that have been noted. */
-void sbx_sandbox_note_end(int dir, const char *id, const char *reason, const char *message);
+/* For any thread of the keeper: adds the end to the history, with the peaks of the cgroups that it has noted.
+ */
+void sbx_sandbox_note_end(const char *id, const char *reason, const char *message);

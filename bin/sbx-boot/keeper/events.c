@@ -45,7 +45,7 @@ sbx_events_end(const char *reason, const char *message)
 		sbx_error_set(&first_cause, SBX_DISCONNECTED, "%s",
 		    message != NULL ? message : "its agent has died");
 	if (watched != NULL)
-		sbx_sandbox_note_end(watched->dir, watched->id, reason, first_cause.msg);
+		sbx_sandbox_note_end(watched->id, reason, first_cause.msg);
 	watched = NULL;
 	pthread_mutex_unlock(&lock);
 }

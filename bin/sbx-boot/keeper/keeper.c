@@ -347,7 +347,7 @@ tear_down(struct sbx_keeper *k, struct sbx_stopper *stopper, struct sbx_error *e
 	if (stored && stopper->fd == -1 && !orphaned)
 		return sbx_sandbox_tidy(m->dir, m->id, e);
 	if (stored)
-		sbx_sandbox_note_end(m->dir, m->id, orphaned ? "owner" : "stop",
+		sbx_sandbox_note_end(m->id, orphaned ? "owner" : "stop",
 		    orphaned ? SBX_OWNER_HAS_GONE : SBX_WAS_STOPPED);
 	return sbx_sandbox_remove(m->dir, m->id, m->userns, e);
 }
