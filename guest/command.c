@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "base/io.h"
+#include "base/program.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "diagnose.h"
@@ -35,7 +36,7 @@ build_env(struct program *p, const struct call *call, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list own = { 0 };
 
-	sbx_env_put(&p->env, "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
+	sbx_env_put(&p->env, "PATH=" SBX_SYSTEM_PATH);
 	sbx_env_put(&p->env, "LANG=C.UTF-8");
 	put_variable(&p->env, "HOME", p->account.pw.home);
 	put_variable(&p->env, "USER", p->account.pw.name);

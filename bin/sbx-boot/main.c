@@ -82,7 +82,7 @@ become_outside_provider(char *path, const struct sbx_spec_options *o, const stru
 
 	argv[0] = path;
 	sbx_json_unset(o->spec, "caller");
-	if (o->drained || o->file != NULL)
+	if (sbx_spec_needs_rewording(o))
 		return sbx_start_with(path, o->spec, cli);
 	execv(path, argv);
 	sbx_error_sys(&e, errno, "run %s", path);

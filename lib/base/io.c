@@ -110,6 +110,20 @@ sbx_read_file(int dir, const char *path, size_t max, struct sbx_buf *out, struct
 	return sbx_read_fd(fd, path, max, out, e);
 }
 
+int64_t
+sbx_read_figure(int dir, const char *path_fmt, ...)
+{
+	char path[PATH_MAX], text[32] = "";
+	va_list ap;
+
+	va_start(ap, path_fmt);
+	int len = vsnprintf(path, sizeof(path), path_fmt, ap);
+	va_end(ap);
+
+	SBX_AUTOCLOSE int fd = len >= 0 && len < PATH_MAX ? openat(dir, path, SBX_O_FILE) : -1;
+	return fd != -1 && read(fd, text, sizeof(text) - 1) > 0 ? strtoll(text, NULL, 10) : 0;
+}
+
 int
 sbx_memory_file(const char *text, struct sbx_error *e)
 {

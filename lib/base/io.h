@@ -26,6 +26,8 @@ bool sbx_should_retry(int fd, short events);
 int sbx_read_fd(int fd, const char *what, size_t max, struct sbx_buf *out, struct sbx_error *e);
 /* Never blocks on a FIFO. */
 int sbx_read_file(int dir, const char *path, size_t max, struct sbx_buf *out, struct sbx_error *e);
+/* The number in one of the kernel's files, or 0 if that cannot be read. */
+int64_t sbx_read_figure(int dir, const char *path_fmt, ...) SBX_PRINTF(2, 3);
 /* A file in memory. Unlike a pipe, it needs no reader while a program writes to it. */
 int sbx_memory_file(const char *text, struct sbx_error *e);
 /* Reads it from its start. */

@@ -34,8 +34,8 @@ sbx_find_sibling(const char *name, char path[PATH_MAX], struct sbx_error *e)
 	return 0;
 }
 
-static bool
-search(const char *dirs, const char *name, char path[PATH_MAX])
+bool
+sbx_search_path(const char *dirs, const char *name, char path[PATH_MAX])
 {
 	struct stat st;
 
@@ -53,8 +53,7 @@ search(const char *dirs, const char *name, char path[PATH_MAX])
 bool
 sbx_find_program(const char *name, char path[PATH_MAX])
 {
-	return search(getenv("PATH"), name, path) ||
-	    search("/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", name, path);
+	return sbx_search_path(getenv("PATH"), name, path) || sbx_search_path(SBX_SYSTEM_PATH, name, path);
 }
 
 pid_t

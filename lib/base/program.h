@@ -8,10 +8,15 @@
 
 #include "base/buf.h"
 
+/* The system's directories, which are also the PATH that a sandbox has by default. */
+#define SBX_SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 /* The path of one of sbx's programs: beside the running one, or installed in ../libexec/sbx from there. */
 int sbx_find_sibling(const char *name, char path[PATH_MAX], struct sbx_error *e);
 /* Searches PATH's absolute entries and then the system directories, which cron's PATH omits. */
 bool sbx_find_program(const char *name, char path[PATH_MAX]);
+/* Searches only the absolute entries of dirs, which has the form of PATH. */
+bool sbx_search_path(const char *dirs, const char *name, char path[PATH_MAX]);
 
 /* Whether it is an ELF program that needs no dynamic loader. */
 bool sbx_is_static(const char *path);

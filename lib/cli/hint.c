@@ -3,7 +3,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/io.h"
 #include "base/program.h"
 #include "base/text.h"
 #include "base/words.h"
@@ -34,14 +33,9 @@ is_system(const char *path)
 static bool
 is_on_usual_path(const char *word)
 {
-	static const char *const dirs[] = { "/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin",
-		"/sbin", "/bin" };
-	SBX_AUTOCLOSE int dir = -1;
+	char found[PATH_MAX];
 
-	for (size_t i = 0; i < SBX_COUNT(dirs); i++, sbx_closep(&dir))
-		if (faccessat(dir = open(dirs[i], SBX_O_PATH), word, X_OK, 0) == 0)
-			return true;
-	return false;
+	return word[0] == '/' || sbx_search_path(SBX_SYSTEM_PATH, word, found);
 }
 
 void

@@ -237,3 +237,9 @@ sbx_spec_options_free(struct sbx_spec_options *o)
 	sbx_list_free(&o->rules);
 	sbx_list_free(&o->words);
 }
+
+bool
+sbx_spec_needs_rewording(const struct sbx_spec_options *o)
+{
+	return o->drained || o->file != NULL;
+}

@@ -28,3 +28,6 @@ int sbx_spec_next(struct sbx_spec_options *o, struct sbx_cli *cli, int argc, cha
 /* After the options: the one argument, which is a name. */
 char *sbx_spec_operand(struct sbx_cli *cli, int argc, char *argv[]);
 void sbx_spec_options_free(struct sbx_spec_options *o);
+/* Whether the words cannot be passed on as they were given, since they hold a spec or cannot be read again.
+ */
+bool sbx_spec_needs_rewording(const struct sbx_spec_options *o);

@@ -22,6 +22,17 @@ sbx_start_fail(const struct sbx_cli *cli, const struct sbx_error *e)
 	return SBX_EXIT_FAILED;
 }
 
+/* Options beat a spec, so those that an outside provider adds as defaults would beat the caller's. */
+json_object *
+sbx_start_words(json_object *spec, struct sbx_list *argv)
+{
+	json_object *rest = sbx_spec_words(spec, argv);
+
+	if (rest != NULL)
+		sbx_list_add(argv, "--spec=-");
+	return rest;
+}
+
 int
 sbx_start_with(const char *path, json_object *spec, const struct sbx_cli *cli)
 {
@@ -32,12 +43,10 @@ sbx_start_with(const char *path, json_object *spec, const struct sbx_cli *cli)
 	sbx_list_printf(&argv, "-j%lld", (long long)cli->jobs);
 	if (cli->output != NULL)
 		sbx_list_printf(&argv, "--output=%s", cli->output);
-
-	/* Options beat a spec, so those that an outside provider adds as defaults would beat the caller's. */
-	SBX_AUTOPUT json_object *rest = path != NULL ? sbx_spec_words(spec, &argv) : json_object_get(spec);
-	if (rest != NULL)
+	if (path == NULL)
 		sbx_list_add(&argv, "--spec=-");
 
+	SBX_AUTOPUT json_object *rest = path != NULL ? sbx_start_words(spec, &argv) : json_object_get(spec);
 	/* The spec's variables must not show in ps(1). */
 	SBX_AUTOCLOSE int text = sbx_memory_file(rest != NULL ? sbx_json_text(rest, NULL) : "", &e);
 	struct sbx_spawn plan = { .tool = path == NULL ? "sbx-boot" : NULL,

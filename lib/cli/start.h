@@ -11,6 +11,9 @@ int sbx_start_with(const char *path, json_object *spec, const struct sbx_cli *cl
 /* Prints a record with only this error. */
 int sbx_start_fail(const struct sbx_cli *cli, const struct sbx_error *e);
 
+/* Adds the words that give an outside provider this spec. Returns what it must get on stdin, or NULL. */
+json_object *sbx_start_words(json_object *spec, struct sbx_list *argv);
+
 /* The record of "sbx-boot --check". */
 json_object *sbx_start_check(json_object *spec, struct sbx_error *e);
 /* Stores a pidfd for the spec's owner, or -1 if it has none. */

@@ -82,3 +82,14 @@ load ../support/common
 	[[ $(<given) != *hidden* && $(sbx-exec -s "$(field .id)" -n -c 'echo $A') == hidden ]]
 	[ "$(sbx-run -p mine --spec spec -c 'test ! -L /usr/bin/env && pwd' </dev/null)" = '/a b' ]
 }
+
+@test "sbx-run gives an outside provider its owner and TTL once, with a spec or without" {
+	printf '#!/bin/sh\nprintf "%%s\\n" "$@" >given\nexec sbx-boot-ns --ttl 5m "$@"\n' >sbx-boot-mine
+	chmod +x sbx-boot-mine
+	echo '{"env":["A=hidden"]}' >spec
+	for way in --env=A=hidden --spec=spec; do
+		PATH=$PWD:$PATH run -0 sbx-run -p mine $way --timeout 0 -c 'echo $A' </dev/null
+		[[ $output == hidden && $(grep -c '^--owner=' given) == 1 && $(grep '^--ttl' given) == --ttl=0ms ]]
+	done
+	not grep hidden given
+}

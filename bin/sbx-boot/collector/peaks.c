@@ -2,16 +2,6 @@
 
 #include "base/io.h"
 
-static void
-read_figure(int dir, const char *name, int64_t *figure)
-{
-	SBX_AUTOCLOSE int fd = *figure == 0 ? openat(dir, name, O_RDONLY | O_CLOEXEC) : -1;
-	char text[32] = "";
-
-	if (fd != -1 && read(fd, text, sizeof(text) - 1) > 0)
-		*figure = strtoll(text, NULL, 10);
-}
-
 /* A v2 cgroup has the workload in "work". */
 void
 sbx_peaks_read(const char *path, struct sbx_peaks *peaks)
@@ -21,9 +11,11 @@ sbx_peaks_read(const char *path, struct sbx_peaks *peaks)
 
 	SBX_AUTOCLOSE int dir = open(path, SBX_O_PATH);
 	SBX_AUTOCLOSE int work = openat(dir, "work", SBX_O_PATH);
-	read_figure(work != -1 ? work : dir, work != -1 ? "memory.peak" : "memory.max_usage_in_bytes",
-	    &peaks->memory_bytes);
-	read_figure(work != -1 ? work : dir, "pids.peak", &peaks->processes);
+	if (peaks->memory_bytes == 0)
+		peaks->memory_bytes = work != -1 ? sbx_read_figure(work, "memory.peak") :
+						   sbx_read_figure(dir, "memory.max_usage_in_bytes");
+	if (peaks->processes == 0)
+		peaks->processes = sbx_read_figure(work != -1 ? work : dir, "pids.peak");
 }
 
 json_object *

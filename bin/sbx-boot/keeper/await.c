@@ -1,6 +1,7 @@
 /* Waiting for a guest. */
 #include <poll.h>
 
+#include "base/text.h"
 #include "base/units.h"
 #include "sbx-boot/keeper/internal.h"
 
@@ -9,10 +10,10 @@ enum { BOOT_MS = 120000 };
 int
 sbx_boot_timeout(int64_t *ms, struct sbx_error *e)
 {
-	const char *setting = getenv("SBX_BOOT_TIMEOUT");
+	const char *setting = sbx_setting("SBX_BOOT_TIMEOUT");
 
 	*ms = BOOT_MS;
-	if (setting != NULL && setting[0] != '\0' && sbx_parse_duration(setting, ms, e) == -1)
+	if (setting != NULL && sbx_parse_duration(setting, ms, e) == -1)
 		return sbx_refuse(e, SBX_INVALID, "SBX_BOOT_TIMEOUT: %s", e->msg);
 	return 0;
 }

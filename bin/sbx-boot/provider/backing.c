@@ -48,13 +48,7 @@ sbx_backing_watch(int mount, int file, const char *device, int64_t size, struct 
 static int64_t
 figure(const char *name)
 {
-	SBX_AUTOBUF struct sbx_buf path = { 0 }, text = { 0 };
-	struct sbx_error ignored;
-
-	sbx_buf_printf(&path, "%s/%s", disk.settings, name);
-	return sbx_read_file(AT_FDCWD, path.data, 32, &text, &ignored) == 0 && text.len > 0 ?
-	    strtoll(text.data, NULL, 10) :
-	    0;
+	return sbx_read_figure(AT_FDCWD, "%s/%s", disk.settings, name);
 }
 
 /* ext4 warns of data that it could not write, but of harmless things too. A sync tells them apart. */

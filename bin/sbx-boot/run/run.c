@@ -39,19 +39,18 @@ start_outside(const struct run_options *o, const char *path, struct sbx_error *e
 {
 	json_object *spec = o->sandbox.spec;
 	SBX_AUTOLIST struct sbx_list argv = { 0 };
+	SBX_AUTOPUT json_object *rest = NULL;
 
 	sbx_list_add(&argv, path);
-	sbx_list_printf(&argv, "--owner=%d", getpid());
-	if (o->command.timeout_given)
-		sbx_list_printf(&argv, "--ttl=%lldms", (long long)sbx_spec_int(spec, "ttl_ms"));
-
-	bool as_given = o->sandbox.file == NULL && !o->sandbox.drained;
-	for (size_t i = 0; as_given && i < o->sandbox.words.len; i++)
-		sbx_list_add(&argv, o->sandbox.words.items[i]);
-
-	SBX_AUTOPUT json_object *rest = as_given ? NULL : sbx_spec_words(spec, &argv);
-	if (rest != NULL)
-		sbx_list_add(&argv, "--spec=-");
+	if (sbx_spec_needs_rewording(&o->sandbox)) {
+		rest = sbx_start_words(spec, &argv);
+	} else {
+		sbx_list_printf(&argv, "--owner=%d", getpid());
+		if (o->command.timeout_given)
+			sbx_list_printf(&argv, "--ttl=%lldms", (long long)sbx_spec_int(spec, "ttl_ms"));
+		for (size_t i = 0; i < o->sandbox.words.len; i++)
+			sbx_list_add(&argv, o->sandbox.words.items[i]);
+	}
 
 	SBX_AUTOPUT json_object *record = sbx_call_with(argv.items, rest, e);
 	SBX_AUTOPUT json_object *request = sbx_request_new("egress"), *reply = NULL;
