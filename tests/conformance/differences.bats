@@ -30,7 +30,7 @@ agrees() {
 	agrees 'any program' test "$(sbx-egress on --allow nowhere.invalid -o egress.transparent <<<"$clone")" = true
 	agrees 'saved FIFOs' sbx-exec -- test -p pipe <<<"$clone"
 	sbx-ctl pause -s "$id"
-	if [ "$(difference 'paused in')" = disk ]; then eventually not keeper_pid "$id"; else keeper_pid "$id"; fi
+	if [ "$(difference 'paused in')" = disk ]; then eventually no_keeper "$id"; else keeper_pid "$id"; fi
 }
 
 @test "images and limits that the table rules out are unsupported" {

@@ -16,7 +16,8 @@ signal_guest() {
 	if [ "$SBX_PROVIDER" = docker ]; then
 		docker "$([ "$1" = STOP ] && echo pause || echo unpause)" "sbx-$id"
 	else
-		guest_pids | xargs kill "-$1"
+		# A helper of the start may end meanwhile.
+		for pid in $(guest_pids); do kill "-$1" "$pid" || not alive "$pid"; done
 	fi
 }
 
@@ -136,6 +137,8 @@ was_cut_short() {
 @test "a keeper that has run out of descriptors sleeps, and serves again once it has some" {
 	boot
 	keeper=$(keeper_pid "$id")
+	# Until it sleeps, it still opens and closes descriptors for the start.
+	eventually grep -q 'State:.S' "/proc/$keeper/status"
 	files=$(prlimit --pid "$keeper" --nofile --noheadings --raw -o soft)
 	for ((free = 0; ; free++)); do [ -L "/proc/$keeper/fd/$free" ] || break; done
 	prlimit --pid "$keeper" --nofile="$free":

@@ -112,7 +112,7 @@ copies() { docker images --filter label=sbx.home --format '{{.Tag}}' | sort; }
 	boot
 	sbx-ctl pause -s "$id"
 	kill -KILL "$(keeper_pid "$id")"
-	eventually not keeper_pid "$id"
+	eventually no_keeper "$id"
 	rm -r "$SBX_HOME/sandboxes/$id"
 	containers | grep -x "sbx-$id"
 

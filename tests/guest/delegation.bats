@@ -57,7 +57,8 @@ agent_group() { group_of "$(pgrep -P "$(keeper_pid "$id")" -x sbx-agent)"; }
 		done
 		for limit in infinity 500M; do
 			systemd-run -q --user --scope --unit "terminal-$limit" -p MemoryMax=$limit sbx-boot -o id,held_by.memory |
-				{ IFS=, read -r id held_by && echo "$held_by $(sed "s/$id/ID/" "/proc/$(pgrep -f "^sbx-keeper $id")/cgroup")"; }
+				{ IFS=, read -r id held_by && sbx-exec -s "$id" -n -- true &&
+					echo "$held_by $(sed "s/$id/ID/" "/proc/$(pgrep -f "^sbx-keeper $id")/cgroup")"; }
 		done
 	END
 	cd /

@@ -14,8 +14,9 @@ teardown() {
 	common_teardown
 }
 
-# tool_pid WORDS prints the pid of the pipeline's tool whose command line starts so.
-tool_pid() { pgrep -g "$group" -f "^([^ ]*/)?$1"; }
+# tool_pid WORDS prints the pid of the pipeline's tool whose command line starts so. A child that the tool has
+# just forked has the same line, so the oldest is taken.
+tool_pid() { pgrep -o -g "$group" -f "^([^ ]*/)?$1"; }
 
 # listens WORDS tells whether that tool has got as far as to catch TERM.
 listens() {

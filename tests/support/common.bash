@@ -207,9 +207,10 @@ has_host_time() {
 	((theirs >= before - 1 - SLOWNESS / 2 && theirs <= EPOCHSECONDS + 1))
 }
 
-keeper_pid() {
-	pgrep -f "^sbx-keeper $1"
-}
+# A keeper takes its title only after it has answered, and a child of it has that title until it execs.
+keeper_pid() { eventually pgrep -of "^sbx-keeper $1"; }
+
+no_keeper() { ! pgrep -f "^sbx-keeper $1"; }
 
 vmm_pid() {
 	ps -o pid=,comm= --ppid "$(keeper_pid "$id")" | awk '$2 !~ /^sbx-/ { print $1; found = 1 } END { exit !found }'

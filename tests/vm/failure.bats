@@ -101,7 +101,7 @@ signal_vmm() { kill -s "$1" "$vmm"; }
 	boot --owner $$
 	inside 'echo kept >f'
 	sbx-ctl pause -s "$id"
-	eventually not keeper_pid "$id"
+	eventually no_keeper "$id"
 	for fault in '-P record.json -e inject=openat:error=EIO' '-P saved -e inject=faccessat,faccessat2:error=EACCES' \
 		'-e inject=pidfd_open:error=EMFILE' "-P /proc/$$/stat -e inject=openat:error=ENOMEM"; do
 		# shellcheck disable=SC2086 # options

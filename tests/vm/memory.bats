@@ -61,7 +61,7 @@ setup() {
 	sbx-ctl pause -s "$id"
 	kill $!
 	wait $! || true
-	eventually not keeper_pid "$id"
+	eventually no_keeper "$id"
 	run -1 sbx-ctl resume -s "$id"
 	sbx-ctl gc
 	gone "$id"
