@@ -138,7 +138,8 @@ hold() {
 	hold pkg.test held
 	kill -KILL "$(jq .egress.pid egress.json)"
 	eventually inside 'test -e held.ended'
-	[ "$(sbx-ls -o egress.state "$id")" = failed ]
+	has_failed() { [ "$(sbx-ls -o egress.state "$id")" = failed ]; }
+	eventually has_failed
 	run ! inside 'http_proxy=http://127.0.0.1:15080 wget -qO- http://pkg.test/ || wget -Y off -qO- http://10.77.0.1/'
 	[ ! -s "$NET/requests" ]
 

@@ -156,7 +156,7 @@ setup() {
 	not runs 'sleep 301'
 	not runs 'sleep 302'
 	not runs 'sleep 303'
-	runs 'sleep 299'
+	eventually runs 'sleep 299'
 }
 
 @test "a timeout finds processes that hide" {
@@ -250,7 +250,7 @@ setup() {
 
 @test "--signal reaches a detached command, and only a command" {
 	pid=$(inside 'exec sleep 300' --detach -o pid)
-	runs 'sleep 300'
+	eventually runs 'sleep 300'
 	inside "test \$(cat /proc/$pid/comm) != ''"
 	run -125 sbx-exec -s "$id" --signal KILL 1
 	[[ $output == *not_found* ]]

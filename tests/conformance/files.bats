@@ -368,10 +368,11 @@ describe() {
 }
 
 @test "a slow transfer shows progress on a terminal, and only there" {
-	slow="{ echo a; sleep 0.8; echo b; } | sbx-fs write -s $id f"
-	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" -- sh -c "$slow"
+	# The input lasts until progress has been seen and a key is typed.
+	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" 'wait: MiB' 'type:\n' -- bash -c \
+		"until read -rt 0.05; do echo a; done | sbx-fs write -s $id f"
 	[[ $output == *'sbx-fs: 0.0 MiB'* ]]
-	run -0 sh -c "$slow"
+	run -0 sh -c "{ echo a; sleep 0.8; echo b; } | sbx-fs write -s $id f"
 	[ -z "$output" ]
 }
 

@@ -48,7 +48,7 @@ through() {
 @test "a filter delivers its backlog though a server keeps its input open" {
 	run -3 inside "$(through 'sleep 0.7; cat' 'sleep 300 & echo FAILED')"
 	[ "$output" = FAILED ]
-	runs 'sleep 300'
+	eventually runs 'sleep 300'
 }
 
 @test "a filter with much to pass on loses nothing to a late reader" {

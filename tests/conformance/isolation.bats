@@ -22,7 +22,7 @@ setup() {
 		run ! inside "$attempt"
 		[[ $output != *secret* ]]
 	done
-	runs 'sleep 300'
+	eventually runs 'sleep 300'
 }
 
 @test "writes reach neither the host, the image nor a sibling" {

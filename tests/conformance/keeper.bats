@@ -21,9 +21,10 @@ signal_guest() {
 	fi
 }
 
-# Has the keeper ask a guest that does not answer, and sets $asker.
+# stall [TTL] has the keeper ask a guest that does not answer, and sets $asker.
 stall() {
 	signal_guest STOP
+	[ $# = 0 ] || sbx-ctl ttl -s "$id" "$1"
 	sbx-egress on -s "$id" --allow pkg.test >stalled.json 2>/dev/null 3>&- &
 	asker=$!
 	eventually test -e "$SBX_HOME/sandboxes/$id/busy"
@@ -68,8 +69,7 @@ was_cut_short() {
 
 @test "the TTL ends a sandbox whose guest stalls" {
 	boot
-	sbx-ctl ttl -s "$id" $((5 * SLOWNESS))s
-	stall
+	stall $((5 * SLOWNESS))s
 	eventually gone "$id"
 	was_cut_short
 }

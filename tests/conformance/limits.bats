@@ -79,8 +79,9 @@ boot_watched() {
 	put_probe
 	# The bomb is set off only once the limit has been seen to hold.
 	(($(inside './probe fork 200; kill -KILL -1') < 24))
-	run -124 inside 'echo "while :; do setsid sh bomb & done" >bomb; setsid sh bomb 2>/dev/null & exec sleep 300' --timeout "$SLOWNESS"
 	none() { [ "$(sbx-ls --stats -o stats.processes "$id")" = 0 ]; }
+	eventually none
+	run -124 inside 'echo "while :; do setsid sh bomb & done" >bomb; setsid sh bomb 2>/dev/null & exec sleep 300' --timeout "$SLOWNESS"
 	eventually none
 	inside true
 }

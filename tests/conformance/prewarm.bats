@@ -49,7 +49,8 @@ new_value() { PHRASE=zq$((100000000 + SRANDOM % 900000000)); }
 	id=prewarm.ci
 	eventually inside 'test -s seen' 2>/dev/null
 	[[ $(ps -eww -o args) != *"$PHRASE"* ]]
-	inside 'touch go'
+	# The setup's sandbox may end before it has answered.
+	inside 'touch go' || true
 	wait $!
 
 	[ -z "$(stored_in_home "$PHRASE")" ]

@@ -55,6 +55,7 @@ load ../support/common
 	all_up() { [ "$(grep -c up log)" = 8 ]; }
 	from=$(shortcut)
 	for signal in INT KILL; do
+		: >log
 		env --default-signal=INT MAKEFLAGS= setsid make -j8 FROM="$from" >log 2>&1 </dev/null 3>&- &
 		eventually all_up
 		kill -s $signal -- -$!

@@ -16,7 +16,7 @@ load ../support/common
 	# A timeout ends its own command's processes alone.
 	inside 'sleep 1234 >/dev/null 2>&1 &'
 	run -124 inside 'sleep 4321' --timeout 200ms
-	runs 'sleep 1234'
+	eventually runs 'sleep 1234'
 
 	id=$(sbx-fork -s "$id" -e WHO=clone -o id)
 	[ "$(inside "$look")" = "${first/source/clone}" ]
@@ -26,7 +26,8 @@ load ../support/common
 	boot
 	for signal in STOP KILL; do
 		inside "{ until [ -e go$signal ]; do sleep 0.1; done; kill -$signal -1; touch sent$signal; } >/dev/null 2>&1 &" -u root
-		sbx-fs mkdir -s "$id" "go$signal"
+		# The signal may hit this request's helper before it has answered.
+		sbx-fs mkdir -s "$id" "go$signal" || true
 		eventually sbx-fs stat -s "$id" "sent$signal"
 		[ "$(timeout 100 sbx-exec -s "$id" -- echo ran </dev/null)" = ran ]
 	done

@@ -31,8 +31,8 @@ backdate() {
 		start "{ trap '' TERM; read -r _ <go; sbx-boot; } | $tool | sbx-ctl stop -o state,error.code"
 		eventually listens "${tool/sbx-fork/fc-snap}"
 		eventually listens 'sbx-ctl stop'
-		kill -- "-$group"
-		echo >go
+		# The FIFO opens only once the first shell has set its trap.
+		{ kill -- "-$group" && echo; } >go
 		ends_with 143
 		[[ $(<statuses) == '0 143 143' && ($(<out) == stopped,cancelled || $tool$(<out) == *wrongstopped,invalid) ]]
 		[[ ! -e got && -z $(fc-snap list) ]]
@@ -78,7 +78,7 @@ backdate() {
 	boot
 	for head in 'sbx-pool take ci' "sbx-fork -s $id"; do
 		start "$head -n 1000 | sbx-ctl stop -o state,error.code"
-		eventually test -s out
+		eventually awk 'END { exit NR < 2 }' out
 		kill "$(tool_pid '(sbx-pool take|fc-snap fork)')"
 		ends_with 143
 		[[ $(tail -n 1 out) == ,cancelled && $(ls "$SBX_HOME/sandboxes") == "$id" ]]

@@ -59,7 +59,8 @@ version() { fc-snap list -o version prewarm.ci; }
 	sbx-prewarm ci -n 1 --wait --setup 'touch second' 3>&- &
 	sleep 0.5
 	alive $!
-	inside 'touch go'
+	# The setup's sandbox may end before it has answered.
+	inside 'touch go' || true
 	wait $first
 	wait $!
 	[ "$(sbx-run --pool ci -- ls </dev/null)" = second ]
