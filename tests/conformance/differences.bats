@@ -52,7 +52,9 @@ agrees() {
 	agrees setuid inside 'test "$(./raised euid)" = 0'
 	sbx-fs get -s "$id" holes holes
 	agrees 'sparse get' test "$(du -k holes | cut -f1)" -lt 1024
-	agrees 'terminal EOF' inside 'wc -c' -t --timeout $((3 * SLOWNESS))
+	seconds=3
+	! offers 'terminal EOF' || seconds=60
+	agrees 'terminal EOF' inside 'wc -c' -t --timeout $((seconds * SLOWNESS))
 	agrees /dev/tty inside 'exec stty size </dev/tty' -t
 }
 

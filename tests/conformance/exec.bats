@@ -151,7 +151,7 @@ setup() {
 
 @test "a timeout kills the whole tree, and nothing else" {
 	inside 'exec sleep 299' --detach
-	run -124 inside 'trap "" TERM; setsid sleep 301 & (sleep 302 &); echo before; sleep 303' --timeout "$SLOWNESS" --json
+	run -124 inside 'trap "" TERM; setsid sleep 301 & (sleep 302 &); echo before; sleep 303' --timeout "$HEAD_START" --json
 	is '.reason == "timeout" and .exit_code == 124 and .stdout == "before\n"'
 	not runs 'sleep 301'
 	not runs 'sleep 302'
@@ -161,13 +161,13 @@ setup() {
 
 @test "a timeout finds processes that hide" {
 	put_probe
-	run -124 inside './probe hide thread a; ./probe hide hop b; sleep 300' --timeout "$SLOWNESS"
+	run -124 inside './probe hide thread a; ./probe hide hop b; sleep 300' --timeout "$HEAD_START"
 	before=$(inside 'test -s a && test -s b && cat a b | wc -c')
 	[ "$(inside 'sleep 0.3; cat a b | wc -c')" = "$before" ]
 }
 
 @test "a timeout fires while the client is not reading" {
-	sbx-exec -s "$id" --timeout "$SLOWNESS" -c 'touch started; exec yes' </dev/null 3>&- |
+	sbx-exec -s "$id" --timeout "$HEAD_START" -c 'touch started; exec yes' </dev/null 3>&- |
 		{ eventually inside 'test -e started' && eventually not runs yes && cat >/dev/null; }
 	[ "${PIPESTATUS[*]}" = '124 0' ]
 }

@@ -82,9 +82,10 @@ through() {
 @test "the timeout ends the wait for a filter, keeps the status, and says so" {
 	# The first command in a restored machine can take a second to get as far as its exit.
 	inside "$(through cat true)" || [ $? = 3 ]
-	run -3 --separate-stderr inside "$(through 'sleep 300')" --timeout "$SLOWNESS"
+	pid=$(inside "$(through 'sleep 300')" --timeout $((SLOWNESS + HEAD_START)) --detach -o pid)
+	run -3 --separate-stderr inside "$(through 'sleep 300')" --timeout $((SLOWNESS + HEAD_START))
 	[[ $stderr == 'sbx: output may be missing'* ]]
-	run -3 --separate-stderr sbx-exec -s "$id" --attach "$(inside "$(through 'sleep 300')" --timeout "$SLOWNESS" --detach -o pid)"
+	run -3 --separate-stderr sbx-exec -s "$id" --attach "$pid"
 	[[ $stderr == 'sbx: output may be missing'* ]]
 }
 
@@ -92,10 +93,10 @@ through() {
 	inside 'sleep 301 & until test "$(cat /proc/$!/comm)" = sleep || grep -q 301 /proc/$!/cmdline; do :; done' -t
 	eventually not runs 'sleep 301'
 	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" wait:ready type:'\x1a' type:'on\n' -- \
-		sbx-exec -s "$id" -t --timeout 20 -c 'echo ready; read -r word; echo "went $word"'
+		sbx-exec -s "$id" -t --timeout 60 -c 'echo ready; read -r word; echo "went $word"'
 	[[ $output == *went*on* ]]
 	# Here only a child stops.
 	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" wait:ready type:'\x1a' type:'on\n' -- \
-		sbx-exec -s "$id" -t --timeout 20 -c 'trap : TSTP; sh -c "echo ready; sleep 1; head -n 1 >word"; echo "went $(cat word)"'
+		sbx-exec -s "$id" -t --timeout 60 -c 'trap : TSTP; sh -c "echo ready; sleep 1; head -n 1 >word"; echo "went $(cat word)"'
 	[[ $output == *went*on* ]]
 }

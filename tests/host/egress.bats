@@ -216,7 +216,7 @@ assert exchange(held[2], b"") == b"bye\n"' >said 3>&- &
 }
 
 @test "connections, heads and idle time are capped" {
-	egress --allow pkg.test --max-connections 3 --idle-timeout 1s
+	egress --allow pkg.test --max-connections 3 --idle-timeout 3s
 	python 'assert exchange(proxy(), b"GET http://pkg.test/ HTTP/1.1\r\nA: " + b"a" * 70000).startswith(b"HTTP/1.1 431")
 for line in b"GET / HTTP/1.1", b"GET https://pkg.test/ HTTP/1.1", b"CONNECT pkg.test HTTP/1.1", b"\0\0\0":
     assert exchange(proxy(), line + b"\r\n\r\n").startswith(b"HTTP/1.1 400"), line

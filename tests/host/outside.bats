@@ -26,7 +26,7 @@ provider() {
 	is '.provider == "bwrap" and .isolation == "container" and .limits == {pids: 40} and .name == "mine"'
 	[ "$(inside hostname)" = "$id" ]
 	[ "$(inside 'id -u' -u root)" = 0 ]
-	run ! inside 'for n in $(seq 60); do sleep 5 & done'
+	run ! inside 'for n in $(seq 60); do sleep 300 & done'
 	[[ $output == *fork* ]]
 }
 

@@ -11,6 +11,10 @@ export PATH=$BUILD/bin:$BUILD/tests:$QUICK_JQ:$PATH
 export SBX_PROVIDER=${SBX_PROVIDER:-ns}
 # Stretches the timeouts that a command must get some way into, for hosts that are emulated themselves.
 SLOWNESS=${SBX_TEST_SLOWNESS:-1}
+# A timeout, in seconds, that must run out, but not before a short script has run. These two can take a second
+# to get that far.
+HEAD_START=$SLOWNESS
+[[ ! $SBX_PROVIDER =~ ^(gvisor|qemu)$ ]] || HEAD_START=$((3 * SLOWNESS))
 # No test reaches an engine that it was not given.
 export DOCKER_HOST=${SBX_TEST_DOCKER_HOST:-unix:///nonexistent/docker.sock}
 unset DOCKER_CONTEXT SBX_TOKEN SBX_SEED SBX_SEED_FILE SBX_ENDPOINT
