@@ -129,7 +129,7 @@ def test_sandboxes_are_limited(serve):
 
 def test_a_stream_has_keepalives_tags_and_errors_in_its_last_frame(gateway):
     box = gateway.create()
-    events = gateway.stream(box, START, shell("sleep 1.5"), **{"Keepalive-Ping-Interval": "1"})
+    events = gateway.stream(box, START, shell("sleep 4"), **{"Keepalive-Ping-Interval": "1"})
     assert (
         {"event": {"keepalive": {}}} in events and events[-2]["event"]["end"]["exited"] and events[-1] == {}
     )
