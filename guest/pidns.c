@@ -94,11 +94,25 @@ pidns_signal_all(int sig, struct sbx_error *e)
 	return 0;
 }
 
+/* A watcher stops and continues processes too: see usage_brake.c. This lock outlasts the helper. */
+static void
+lock_out_watcher(short type)
+{
+	fcntl(agent.oom, F_OFD_SETLKW, &(struct flock){ .l_type = type });
+}
+
 /* For hosts without a freezer. */
 int
 op_suspend(struct call *call, struct sbx_error *e)
 {
-	if (pidns_signal_all(sbx_json_is(call->request, "op", "suspend") ? SIGSTOP : SIGCONT, e) == -1)
+	bool suspend = sbx_json_is(call->request, "op", "suspend");
+
+	lock_out_watcher(F_RDLCK);
+
+	int sent = pidns_signal_all(suspend ? SIGSTOP : SIGCONT, e);
+	if (!suspend || sent == -1)
+		lock_out_watcher(F_UNLCK);
+	if (sent == -1)
 		return -1;
 	sbx_reply(call->conn, NULL);
 	return 0;

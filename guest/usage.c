@@ -2,9 +2,11 @@
 #include "usage.h"
 
 #include <getopt.h>
+#include <linux/sched/types.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <time.h>
 
 #include "base/io.h"
@@ -73,6 +75,18 @@ parse_options(int argc, char *argv[])
 	return watcher.proc != -1;
 }
 
+/* Since Linux 6.12, a process that asks for short turns gets them sooner after it wakes. */
+static void
+ask_for_short_turns(void)
+{
+	struct sched_attr attr;
+
+	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) == -1)
+		return;
+	attr.sched_runtime = 100000;
+	syscall(SYS_sched_setattr, 0, &attr, 0);
+}
+
 /* The keeper ends a sandbox whose watcher has exited. */
 int
 watcher_main(int argc, char *argv[])
@@ -88,6 +102,7 @@ watcher_main(int argc, char *argv[])
 	/* Where the scheduler shares time among sessions, this one gets its share however many the workload
 	 * runs. */
 	setsid();
+	ask_for_short_turns();
 	sbx_allow_many_files();
 
 	for (struct pollfd bell = { .fd = watcher.bell, .events = POLLIN };;) {

@@ -48,13 +48,26 @@ int64_t disk_tick(void);
  */
 int disk_watch_root(int64_t limit, struct sbx_error *e);
 
+/* usage_brake.c. The brake stops all processes at once, or else those that are added. */
+void brake_apply(bool all);
+bool brake_is_on(void);
+void brake_add(pid_t pid);
+void brake_release(void);
+
 /* usage_proc.c */
+struct pids {
+	pid_t *all;
+	size_t count;
+};
+void pids_add(struct pids *list, pid_t pid);
 /* Reads a file of watcher.proc's. A newline is put first. */
 bool proc_read(pid_t pid, const char *name, struct sbx_buf *text);
 /* What follows the label at the start of a line, or "". */
 const char *proc_field(const char *text, const char *label);
 /* The same as a number of kB, in bytes. */
 int64_t proc_bytes(const char *text, const char *label);
+/* Whether the text of a status file shows a signal that waits for the process. */
+bool proc_has_pending(const char *status, int sig);
 /* Calls visit for each regular file without a name that the process has open. */
 void proc_each_nameless(pid_t pid, void (*visit)(const struct stat *st, void *arg), void *arg);
 /* Whether that is a file of memfd_create(2), or is on this device like one. */

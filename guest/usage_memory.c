@@ -7,6 +7,7 @@
  *   3. Each process's share of its pages, for which the kernel walks its page tables.
  */
 #include <linux/kcmp.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -27,13 +28,15 @@
 #define BYTES_PER_MS (8 * SBX_MIB)
 
 enum { SOONEST_MS = 4, LATEST_MS = 1000, RELEASE_MS = 100, ROUTINE_FACTOR = 100 };
+/* See is_crowded(). */
+enum { CROWD_PER_PROCESSOR = 4, CROWDED_ROUTINE_MS = 10000, SAMPLES = 8 };
 
 struct process {
 	pid_t pid;	     /* of a thread that lives */
 	int64_t own, mapped; /* its anonymous memory, and the shared memory that it has mapped */
 	int64_t held;	     /* the memfds that it is the first to have open */
 	int64_t weight;	     /* what killing it may free */
-	bool busy, stopped;  /* the second: by the watcher */
+	bool busy;	     /* and not yet handed to the brake */
 };
 
 struct census {
@@ -41,7 +44,7 @@ struct census {
 	size_t count;
 	void *memfds;
 	int64_t kept; /* what outlives every process */
-	bool braking;
+	bool crowded;
 };
 
 static struct growth host;
@@ -49,9 +52,8 @@ static int64_t used, due, routine, kills;
 
 /* What tells whether the workload has run since it was last measured. */
 static struct {
-	pid_t *pids;
-	size_t count;
-	int64_t cpu_ns, last_pid;
+	struct pids pids;
+	int64_t cpu_ns, last_pid, host;
 } seen;
 
 static bool
@@ -74,13 +76,57 @@ estimate(void)
 		    proc_bytes(text.data, "SwapFree"));
 }
 
+static bool
+may_be_over(void)
+{
+	return estimate() > watcher.memory + watcher.memory / 16;
+}
+
+/* A column of /proc/loadavg. */
+enum load { RUNNING_ON_HOST = 3, LAST_PID };
+
 static int64_t
-last_pid(void)
+read_load(enum load column)
 {
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
-	const char *last = proc_read(0, "loadavg", &text) ? strrchr(text.data, ' ') : NULL;
+	char *rest = proc_read(0, "loadavg", &text) ? text.data : NULL;
 
-	return last != NULL ? strtoll(last, NULL, 10) : 0;
+	for (unsigned i = 0; i < column; i++)
+		strsep(&rest, " ");
+	return rest != NULL ? strtoll(rest, NULL, 10) : 0;
+}
+
+/* The processes that were seen, and every pid that has been given out since. */
+static int64_t
+most_processes(void)
+{
+	int64_t started = read_load(LAST_PID) - seen.last_pid;
+
+	return (int64_t)seen.pids.count + (started > 0 ? started : 0);
+}
+
+/*
+ * Whether so many of the workload's processes want to run that the watcher, after a few milliseconds of work,
+ * would wait for hundreds. To count them would be such work, so it judges by a few.
+ */
+static bool
+is_crowded(void)
+{
+	SBX_AUTOBUF struct sbx_buf status = { 0 };
+	cpu_set_t usable;
+	int64_t crowd = CROWD_PER_PROCESSOR *
+	    (int64_t)(sched_getaffinity(0, sizeof(usable), &usable) == 0 ? CPU_COUNT(&usable) : 1);
+	int64_t count = most_processes(), known = (int64_t)seen.pids.count, running = 0;
+
+	if (count <= crowd || read_load(RUNNING_ON_HOST) <= crowd)
+		return false;
+	for (int64_t i = 0; i < SAMPLES; i++) {
+		int64_t nth = count * (2 * i + 1) / SAMPLES / 2;
+		pid_t pid = nth < known ? seen.pids.all[nth] : (pid_t)(seen.last_pid + 1 + nth - known);
+
+		running += proc_read(pid, "status", &status) && proc_field(status.data, "State")[0] == 'R';
+	}
+	return running > 1 && running * count / SAMPLES > crowd;
 }
 
 static int64_t
@@ -99,9 +145,9 @@ has_run(void)
 {
 	int64_t sum = 0;
 
-	for (size_t i = 0; i < seen.count; i++)
-		sum += cpu_ns(seen.pids[i]);
-	return sum != seen.cpu_ns || last_pid() != seen.last_pid;
+	for (size_t i = 0; i < seen.pids.count; i++)
+		sum += cpu_ns(seen.pids.all[i]);
+	return sum != seen.cpu_ns || read_load(LAST_PID) != seen.last_pid;
 }
 
 static int64_t
@@ -132,12 +178,6 @@ is_workload(const char *status)
 	const char *inner = pids + strcspn(pids, "\t\n");
 
 	return is_whole() || (inner[0] == '\t' && strtol(inner, NULL, 10) != 1);
-}
-
-static bool
-is_dying(const char *status)
-{
-	return strtoull(proc_field(status, "ShdPnd"), NULL, 16) & 1U << (SIGKILL - 1);
 }
 
 static bool
@@ -179,17 +219,17 @@ total(const struct census *c)
 	return sum;
 }
 
-/*
- * Many hogs would leave the watcher too little of the processors to measure them in time. So they are stopped
- * meanwhile, but only while both the processes' sizes and the host's growth are past the limit.
- */
+/* For when the processes' sizes are past the limit. Programs notice it, so the host's growth must be too. */
 static void
 brake(struct census *c)
 {
-	c->braking = c->braking || (!is_whole() && estimate() > watcher.memory + watcher.memory / 16);
-	for (size_t i = 0; c->braking && i < c->count; i++)
-		if (c->all[i].busy && !c->all[i].stopped)
-			c->all[i].stopped = kill(c->all[i].pid, SIGSTOP) == 0;
+	if (!brake_is_on() && !is_whole() && may_be_over())
+		brake_apply(c->crowded);
+	for (size_t i = 0; brake_is_on() && i < c->count; i++) {
+		if (c->all[i].busy)
+			brake_add(c->all[i].pid);
+		c->all[i].busy = false;
+	}
 }
 
 static void
@@ -199,18 +239,17 @@ list_processes(struct census *c)
 	SBX_AUTOBUF struct sbx_buf status = { 0 };
 	int64_t sum = c->kept;
 
-	seen.count = 0;
+	seen.pids.count = 0;
 	seen.cpu_ns = 0;
-	seen.last_pid = last_pid();
+	seen.last_pid = read_load(LAST_PID);
 	for (pid_t pid; (pid = next_process(proc)) != 0;) {
 		int64_t ns = cpu_ns(pid);
 
 		if (pid == getpid() || !proc_read(pid, "status", &status) || !is_workload(status.data))
 			continue;
-		seen.pids = sbx_must(reallocarray(seen.pids, seen.count + 1, sizeof(pid)));
-		seen.pids[seen.count++] = pid;
+		pids_add(&seen.pids, pid);
 		seen.cpu_ns += ns;
-		if (is_dying(status.data) || (pid = find_living_thread(pid, &status)) == 0)
+		if (proc_has_pending(status.data, SIGKILL) || (pid = find_living_thread(pid, &status)) == 0)
 			continue;
 
 		char state = proc_field(status.data, "State")[0];
@@ -384,7 +423,7 @@ kill_heaviest(struct census *c)
 {
 	size_t victims = 0;
 
-	if (is_whole() || seen.count == 0)
+	if (is_whole() || seen.pids.count == 0)
 		watcher_end("memory");
 	if (c->count == 0)
 		return;
@@ -393,20 +432,24 @@ kill_heaviest(struct census *c)
 		left -= c->all[victims].weight;
 	kills += (int64_t)victims;
 	publish(c);
-	for (size_t i = 0; i < victims; i++)
-		kill(c->all[i].pid, SIGKILL);
+	for (size_t i = 0; i < victims; i++) {
+		/* The rest of a crowd would each have a turn before the watcher had its next. */
+		pid_t group = c->crowded ? getpgid(c->all[i].pid) : -1;
+
+		kill(group > 1 ? -group : c->all[i].pid, SIGKILL);
+	}
 	await_release(c, victims);
 	/* Whether that was enough shows soon. */
 	used = watcher.memory;
-	routine = 0;
+	routine = sbx_now();
 }
 
 /* Returns whether the workload may have a process. */
 static bool
-measure(void)
+measure(bool crowded)
 {
 	int64_t began = watcher_cpu_us(), grown = host.sum;
-	struct census c = { .kept = kept_bytes() };
+	struct census c = { .kept = kept_bytes(), .crowded = crowded };
 
 	list_processes(&c);
 	for (size_t i = 0; i < c.count; i++)
@@ -415,24 +458,30 @@ measure(void)
 		take_shares(&c);
 	used = total(&c);
 	host.sum -= grown;
+	seen.host = host.last;
 	routine = watcher_next_routine(began, ROUTINE_FACTOR);
 	if (used > watcher.memory)
 		kill_heaviest(&c);
 	else
 		publish(&c);
-	for (size_t i = 0; i < c.count; i++)
-		if (c.all[i].stopped)
-			kill(c.all[i].pid, SIGCONT);
+	brake_release();
 	free(c.all);
 	file_set_free(&c.memfds);
-	return seen.count > 0 || last_pid() != seen.last_pid;
+	return seen.pids.count > 0 || read_load(LAST_PID) != seen.last_pid;
 }
 
 void
 memory_wake(void)
 {
 	if (due == SBX_NEVER)
-		due = routine = 0;
+		due = routine = sbx_now();
+}
+
+/* In a crowd, a measurement without the brake leaves the watcher blind for a while. */
+static bool
+routine_is_due(void)
+{
+	return sbx_now() >= routine && (sbx_now() >= routine + CROWDED_ROUTINE_MS || !is_crowded());
 }
 
 int64_t
@@ -444,11 +493,16 @@ memory_tick(void)
 		return SBX_NEVER;
 	if (sbx_now() < due)
 		return due;
-	if (estimate() > limit + limit / 32 || sbx_now() >= routine) {
+	if (may_be_over() || routine_is_due()) {
+		bool crowded = !is_whole() && is_crowded();
+
 		routine = sbx_now() + LATEST_MS;
-		if (!has_run())
+		/* Processes that come and go add to the estimate, but not to this. */
+		if (crowded && used + host.last - seen.host > limit)
+			brake_apply(true);
+		if (!brake_is_on() && !has_run())
 			host.sum = 0;
-		else if (!measure() && watcher.bell != -1)
+		else if (!measure(crowded) && watcher.bell != -1)
 			return due = SBX_NEVER;
 	}
 

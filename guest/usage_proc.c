@@ -14,6 +14,13 @@
 /* Enough for the smaps of a process with as many mappings as Linux allows by default. */
 enum { MAX_TEXT = 128 << 20 };
 
+void
+pids_add(struct pids *list, pid_t pid)
+{
+	list->all = sbx_must(reallocarray(list->all, list->count + 1, sizeof(pid)));
+	list->all[list->count++] = pid;
+}
+
 bool
 proc_read(pid_t pid, const char *name, struct sbx_buf *text)
 {
@@ -40,6 +47,12 @@ int64_t
 proc_bytes(const char *text, const char *label)
 {
 	return strtoll(proc_field(text, label), NULL, 10) * 1024;
+}
+
+bool
+proc_has_pending(const char *status, int sig)
+{
+	return strtoull(proc_field(status, "ShdPnd"), NULL, 16) & 1ULL << (sig - 1);
 }
 
 /* Returns whether the thread has any. */

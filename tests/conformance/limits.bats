@@ -30,6 +30,18 @@ boot_watched() {
 	done
 }
 
+@test "a watcher ends a crowd of hogs, and leaves other processes running or stopped as they were" {
+	boot_watched --memory 32M
+	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
+	state() { [ "$(inside "cut -d ' ' -f 3 /proc/$1/stat")" = "$2" ]; }
+	asleep=$(inside 'exec sleep 300' --detach -o pid) stopped=$(inside 'kill -STOP $$' --detach -o pid)
+	eventually state "$stopped" T
+	run --separate-stderr inside 'exec ./hog private 2 100' --json --timeout $((60 * SLOWNESS))
+	is '.exit_code == 137 and .oom_kills > 0'
+	eventually state "$asleep" S
+	state "$stopped" T
+}
+
 @test "a watcher counts /dev/shm, and /proc/meminfo shows it" {
 	boot_watched --memory 64M
 	put_probe
