@@ -71,6 +71,7 @@ read_program(struct program *p, const struct call *call, struct sbx_error *e)
 
 	p->detached = sbx_json_bool(request, "detach");
 	p->fed = sbx_json_bool(request, "stdin");
+	p->last = sbx_json_bool(request, "last");
 	p->tty = tty != NULL;
 	p->rows = dimension(tty, "rows", 24);
 	p->cols = dimension(tty, "cols", 80);
@@ -297,7 +298,7 @@ awaits_filter(struct command *c, bool late)
 	if (c->terminal != -1 && kill(-c->pid, 0) == -1)
 		return false;
 	if (c->linger.leader == 0)
-		linger_start(&c->linger, c->inner_pid, c->output);
+		linger_start(&c->linger, c->inner_pid, c->output, c->program->last);
 	return linger_continues(&c->linger, late);
 }
 

@@ -47,7 +47,8 @@ struct program {
 	struct sbx_list argv, env;
 	struct sbx_buf cwd;
 	bool detached, tty;
-	bool fed; /* its input stays open though it is detached */
+	bool fed;  /* its input stays open though it is detached */
+	bool last; /* the sandbox ends after it */
 	unsigned short rows, cols;
 };
 

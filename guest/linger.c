@@ -4,11 +4,15 @@
  *
  * What tells them apart is their input. A filter reads a pipe that nothing feeds any more, and so will end.
  * That is no proof, since a server can inherit such a pipe, so every wait has a bound.
+ *
+ * A server can also keep a filter's input open, and a filter such as sed then keeps its output in a buffer.
+ * If the sandbox is about to end, such servers are killed first.
  */
 #include "linger.h"
 
 #include <limits.h>
 #include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/fsuid.h>
@@ -17,11 +21,13 @@
 
 #include "agent.h"
 #include "base/io.h"
+#include "base/program.h"
 #include "base/units.h"
 
 enum {
 	GRACE_MS = 100,	   /* for any process */
 	PIPED_MS = 400,	   /* for one whose input is still open */
+	FLUSH_MS = 2000,   /* for one that is idle since its input was closed for it */
 	DRAINED_MS = 5000, /* for an idle filter that has read everything */
 	UNREAD_MS = 15000, /* for one that has not */
 	UNFED_MS = 60000,  /* for one that works on, since it last read */
@@ -186,30 +192,64 @@ survey_process(struct lingering *l, int process, bool busy, struct survey *s)
 	}
 	if (drained && busy)
 		l->heard = clock_of(l);
+	s->anyone = true;
 	s->drained |= drained;
 	s->serves |= drained && listens(process, sockets, socket_count);
 }
 
+/* Whether it has one of the pipes, but none as its input. */
+static bool
+is_feeder(struct lingering *l, int process)
+{
+	SBX_AUTODIR DIR *fds = sbx_open_dir(process, "fd");
+	struct dirent *entry;
+	struct stat st;
+	bool holds = false;
+
+	for (int n = 0; fds != NULL && n < MAX_FDS && (entry = sbx_next_entry(fds)) != NULL; n++) {
+		if (fstatat(dirfd(fds), entry->d_name, &st, 0) == -1 || !S_ISFIFO(st.st_mode) ||
+		    find_pipe(l, &st, is_named(dirfd(fds), entry->d_name)) == NULL)
+			continue;
+		if (strcmp(entry->d_name, "0") == 0)
+			return false;
+		holds = true;
+	}
+	return holds;
+}
+
+/* A pid in /proc is the helper's own only where they share a pid namespace, and gVisor has no pidfds. */
+static void
+kill_if_feeder(struct lingering *l, int process, pid_t pid, struct survey *s)
+{
+	bool flat = platform.is_workload != NULL;
+
+	if ((!flat || platform.is_workload(pid)) && is_feeder(l, process))
+		s->anyone |= (flat ? kill(pid, SIGKILL) : sbx_pidfd_signal(process, SIGKILL)) == 0;
+}
+
 /* Descriptors are looked at as their owner, since on Docker the agent may trace nobody else. */
 static struct survey
-survey(struct lingering *l)
+survey(struct lingering *l, bool kill_feeders)
 {
 	SBX_AUTODIR DIR *proc = sbx_open_dir(AT_FDCWD, "/proc");
 	struct survey s = { .anyone = false };
 	struct stat owner;
 	char name[16];
-	bool busy;
+	bool busy = false;
 
 	for (pid_t pid; (pid = next_process(proc)) != 0;) {
 		snprintf(name, sizeof(name), "%d", pid);
 
 		SBX_AUTOCLOSE int process = openat(dirfd(proc), name, SBX_O_DIR);
-		if (process == -1 || !belongs(process, l->leader, &busy) || fstat(process, &owner) == -1)
+		if (process == -1 || !(kill_feeders || belongs(process, l->leader, &busy)) ||
+		    fstat(process, &owner) == -1)
 			continue;
-		s.anyone = true;
 		setfsgid(owner.st_gid);
 		setfsuid(owner.st_uid);
-		survey_process(l, process, busy, &s);
+		if (kill_feeders)
+			kill_if_feeder(l, process, pid, &s);
+		else
+			survey_process(l, process, busy, &s);
 		setfsuid(geteuid());
 		setfsgid(getegid());
 	}
@@ -231,9 +271,10 @@ linger_note_input(struct lingering *l, int input)
 }
 
 void
-linger_start(struct lingering *l, pid_t leader, const int output[2])
+linger_start(struct lingering *l, pid_t leader, const int output[2], bool last)
 {
 	l->leader = leader;
+	l->last = last;
 	l->own[1] = inode_of(output[0]);
 	l->own[2] = inode_of(output[1]);
 	l->epoch = l->next_look = sbx_now();
@@ -254,20 +295,34 @@ linger_excuses_client(const struct lingering *l)
 	return l->bytes < (l->has_filter ? 1024 : 2) * SBX_MIB;
 }
 
+/* Returns whether any filter is thereby to see the end of its input. */
+static bool
+start_flushing(struct lingering *l)
+{
+	l->flushing = survey(l, true).anyone;
+	l->fed = l->heard = clock_of(l);
+	return l->flushing;
+}
+
 bool
 linger_continues(struct lingering *l, bool late)
 {
 	if (sbx_now() < l->next_look && !late)
 		return true;
 
-	struct survey s = survey(l);
+	struct survey s = survey(l, false);
 	int64_t now = clock_of(l);
 
 	l->looks++;
 	l->next_look = sbx_now() + SBX_MIN(l->looks * 4, MAX_LOOK_MS);
 	l->has_filter = s.unread || (s.drained && !s.serves);
+	/* What does not end with its input, and has nothing to say, was no filter. */
+	if (l->flushing)
+		return s.piped && !late && now - l->heard < FLUSH_MS && now - l->fed < UNFED_MS;
 	if (!l->has_filter)
-		return s.anyone && !late && now - l->seen < (s.piped ? PIPED_MS : GRACE_MS);
+		return s.anyone && !late &&
+		    (now - l->seen < (s.piped ? PIPED_MS : GRACE_MS) ||
+			(l->last && s.piped && start_flushing(l)));
 	l->seen = now;
 	if (!late && now - l->heard < (s.unread ? UNREAD_MS : DRAINED_MS) && now - l->fed < UNFED_MS)
 		return true;

@@ -20,6 +20,8 @@ struct lingering {
 	} pipes[LINGER_PIPES];
 	size_t pipe_count;
 
+	bool last;     /* the sandbox ends after this command */
+	bool flushing; /* for that reason, what fed its filters has been killed */
 	bool has_filter;
 	bool abandoned; /* it ended while a filter was left */
 	int64_t looks, next_look;
@@ -30,7 +32,7 @@ struct lingering {
 
 /* input is the command's, unless that is a terminal. */
 void linger_note_input(struct lingering *l, int input);
-void linger_start(struct lingering *l, pid_t leader, const int output[2]);
+void linger_start(struct lingering *l, pid_t leader, const int output[2], bool last);
 void linger_note_output(struct lingering *l, size_t bytes);
 /* Whether the clock stops while the client is behind. If so, that time is to be added to epoch. */
 bool linger_excuses_client(const struct lingering *l);

@@ -112,5 +112,6 @@ main(int argc, char *argv[])
 	sbx_cli_check(&o.cli);
 
 	sbx_command_finish(&o.command);
+	o.command.exec.last = o.stop || o.frames;
 	return o.cli.sandbox != NULL ? run_direct(&o) : run_records(&o);
 }

@@ -32,6 +32,7 @@ exec_request(const struct sbx_exec *spec)
 	sbx_json_set_str(request, "user", spec->user);
 	sbx_json_set_int(request, "timeout_ms", spec->timeout_ms);
 	sbx_json_set_bool(request, "detach", spec->detach);
+	sbx_json_set_bool(request, "last", spec->last);
 	if (spec->tty) {
 		json_object *size = sbx_json_object();
 

@@ -8,6 +8,7 @@ struct sbx_exec {
 	const char *user, *cwd; /* may be NULL */
 	int64_t timeout_ms;	/* 0 for none */
 	bool detach, tty;
+	bool last;	 /* the sandbox is stopped after it */
 	bool entrypoint; /* argv follows the image's ENTRYPOINT, and if it is empty the image's CMD does */
 	int rows, cols;
 	int64_t queue_ms; /* as sbx_connect_queued gave it */

@@ -51,6 +51,23 @@ through() {
 	eventually runs 'sleep 300'
 }
 
+@test "a filter's buffer arrives before the sandbox ends, though a server keeps its input open" {
+	for server in 'sleep 300' 'setsid sleep 300'; do
+		run -3 sbx-run -c "$(through 'sort | cat' "$server & echo FAILED")" </dev/null
+		[ "$output" = FAILED ]
+	done
+	script=$(through sort 'sleep 300 & echo FAILED')
+	run -1 --separate-stderr sbx-batch -c "$script" <<<'{}'
+	is '.stdout == "FAILED\n"'
+	run -3 inside "$script" --stop
+	[ "$output" = FAILED ]
+}
+
+@test "a pipeline in the background is not taken for a filter at the end of a sandbox" {
+	run -0 inside 'echo up; yes | sleep 300 &' --stop
+	[ "$output" = up ]
+}
+
 @test "a filter with much to pass on loses nothing to a late reader" {
 	seq 600000 | sbx-fs write -s "$id" numbers
 	inside "$(through 'cat >held; sleep 0.5; cat held' 'cat numbers')" | { sleep 1.5 && cat; } | cmp - <(seq 600000)

@@ -190,6 +190,7 @@ run_parse(struct run_options *o, int argc, char *const given[])
 		    o->sandbox.early);
 	sbx_cli_check(&o->cli);
 	sbx_command_finish(&o->command);
+	o->command.exec.last = true;
 	o->steps.user = o->command.exec.user;
 	o->command.json |= o->cli.output != NULL;
 	if (o->command.timeout_given && !sbx_spec_has(o->sandbox.spec, "ttl_ms"))
