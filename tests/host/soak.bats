@@ -9,7 +9,7 @@ setup() {
 	cd "$BATS_TEST_TMPDIR" || return
 }
 
-teardown() { :; }
+teardown() { [ -z "${soak-}" ] || kill -HUP "$soak"; }
 
 # sabotaged CODE runs one lifecycle, with an sbx-pool that runs CODE when the soak drains its last pool.
 sabotaged() {
@@ -22,9 +22,21 @@ sabotaged() {
 }
 
 @test "a round of every kind of lifecycle, with kills and a full disk, leaves nothing" {
-	SOAK_COUNT=22 SOAK_WORKERS=2 SOAK_PROVIDER=ns run -0 "$ROOT/tests/soak/run.sh" "$BUILD"
-	[[ $output == *'lifecycles 22: '* && $output == *'kills that hit '[1-9]* && $output == *'fills 1'* ]]
-	[[ $output == *$'failures: 0\nleaks: 0' ]]
+	SOAK_COUNT=28 SOAK_WORKERS=2 SOAK_PROVIDER=ns run -0 "$ROOT/tests/soak/run.sh" "$BUILD"
+	[[ $output == *'lifecycles 28: '* && $output == *'kills that hit '[1-9]* && $output == *'fills '[1-9]* ]]
+	[[ $output == *$'damaged objects: 0\nfailures: 0\nleaks: 0' ]]
+}
+
+@test "after TERM the soak still gives its counts, and looks for leaks" {
+	SOAK_COUNT=100000 SOAK_WORKERS=1 SOAK_KINDS=brief SOAK_PROVIDER=ns "$ROOT/tests/soak/run.sh" "$BUILD" >out 2>&1 3>&- &
+	soak=$!
+	begun() { compgen -G "/proc/$(pgrep -P "$(pgrep -x -P "$soak" unshare)")/root/tmp/soak.*/scratch/life*"; }
+	eventually begun
+	kill -TERM "$soak"
+	wait "$soak" || status=$?
+	soak=''
+	cat out
+	[[ $status == 143 && $(<out) == *'lifecycles '[1-9]*$'damaged objects: 0\nfailures: 0\nleaks: 0' ]]
 }
 
 @test "the soak notices each kind of leak, and cleans up after it" {
@@ -46,5 +58,5 @@ sabotaged() {
 
 @test "the soak notices a damaged snapshot" {
 	run -1 sabotaged 'echo more >>"$SBX_HOME/snapshots/anchor/data/root/etc/passwd"'
-	[[ $output == *'FAILED: snapshot anchor is damaged'* ]]
+	[[ $output == *'FAILED: snapshot anchor is damaged'* && $output == *'damaged objects: 1'* ]]
 }

@@ -1,6 +1,7 @@
 """The kinds of lifecycle. A sandbox's file "data" follows from its id, so any clone's can be checked."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import json
@@ -9,10 +10,9 @@ import random
 import shutil
 import subprocess
 import tarfile
-import tempfile
 
 import leaks
-from lifecycle import DISK, HOME, PROVIDER, Failure, counts, eviction, same
+from lifecycle import DISK, HOME, IS_VM, PROVIDER, Damage, Failure, Lifecycle, counts, eviction, intact, same
 
 # One of the addresses that network.sh gives the loopback interface.
 SERVER = "10.77.0.1", 8080
@@ -23,20 +23,23 @@ REMOVERS = {
     "images": ("sbx-image", "remove"),
     "pools": ("sbx-pool", "drain"),
 }
+NOISE = random.Random(0).randbytes(1 << 20)
 
 
-def data_of(name):
-    generator = random.Random(name)
-    return generator.randbytes(generator.choice([1, 3000, 70_000, 300_000]))
+@functools.lru_cache(maxsize=16)
+def data_of(name: str) -> bytes:
+    choice = int.from_bytes(hashlib.sha256(name.encode()).digest(), "big")
+    size, offset = (1, 3000, 70_000, 300_000)[choice % 4], choice // 4 % 700_000
+    return NOISE[offset : offset + size]
 
 
-def digest_line(name, path="data"):
+def digest_line(name, path):
     return f"{hashlib.sha256(data_of(name)).hexdigest()}  {path}\n".encode()
 
 
 @contextlib.contextmanager
 def holding(data):
-    with tempfile.TemporaryFile(dir="scratch") as file:
+    with open(os.memfd_create("data"), "w+b") as file:
         file.write(data)
         file.seek(0)
         yield file
@@ -64,7 +67,14 @@ def write(life, sandbox):
 
 
 def check(life, sandbox, origin):
-    same("data", life.call("sbx-exec", "-s", sandbox, "--", "sha256sum", "data"), digest_line(origin))
+    intact("data", life.call("sbx-exec", "-s", sandbox, "--", "cat", "data"), data_of(origin))
+
+
+def check_copy(life: Lifecycle, path: str, origin: str) -> None:
+    if not os.path.exists(path):
+        raise life.error(f"{path} was not fetched")
+    with open(path, "rb") as file:
+        intact("copy", file.read(), data_of(origin))
 
 
 def stop(life, sandbox):
@@ -85,7 +95,7 @@ def inspect(life, name):
         return
     _, output, messages = life.attempt("fc-snap", "verify", name, "-o", "state")
     if output != b"intact\n" and "no such snapshot" not in messages:
-        raise Failure(f"snapshot {name} is damaged: {messages}")
+        raise Damage(f"snapshot {name} is damaged: {messages}")
     with life.afresh():
         restore(life, name)
     counts["snapshots verified and restored", "at the end" if life.name == "last" else "after a fault"] += 1
@@ -122,10 +132,13 @@ def run(life):
             return
         copy = f"{life.scratch}/copy"
         life.call("sbx-run", "--get", f"data:{copy}", "-c", "cat >data && exit 3", stdin=file, status=3)
-    if not os.path.exists(copy):
-        raise life.error("sbx-run got no file")
-    with open(copy, "rb") as file:
-        same("copy", file.read(), data_of(life.name))
+    check_copy(life, copy, life.name)
+
+
+def brief(life: Lifecycle) -> None:
+    sandbox = boot(life)
+    same("name", life.call("sbx-exec", "-s", sandbox, "--", "hostname"), f"{sandbox}\n".encode())
+    stop(life, sandbox)
 
 
 def files(life):
@@ -138,12 +151,12 @@ def files(life):
     life.call("sbx-fs", "put", "-s", sandbox, f"{life.scratch}/tree", ".")
     life.call("sbx-exec", "-s", sandbox, "--detach", "--", "sleep", "1000")
     life.call("sbx-exec", "-s", sandbox, "--", "cp", "-R", "tree", "copy")
-    same("file", life.call("sbx-fs", "read", "-s", sandbox, "copy/0"), tree["0"])
+    intact("file", life.call("sbx-fs", "read", "-s", sandbox, "copy/0"), tree["0"])
     life.call("sbx-fs", "get", "-s", sandbox, "copy", life.scratch)
     same("names", sorted(os.listdir(f"{life.scratch}/copy")), sorted(tree))
     for name, data in tree.items():
         with open(f"{life.scratch}/copy/{name}", "rb") as file:
-            same("file", file.read(), data)
+            intact("file", file.read(), data)
     stop(life, sandbox)
 
 
@@ -157,27 +170,28 @@ def records(life):
     same("results", [(r["stdout"], r["state"]) for r in results], [(f"{x}\n", "stopped") for x in life.ids])
 
 
-def await_end(life, sandbox):
-    life.fault = None
+def await_end(life: Lifecycle, sandbox: str, reason: str) -> None:
+    life.fault, life.reasons[sandbox] = None, reason
     life.until(f"the end of {sandbox}", lambda: life.collected(lambda: not life.exists(sandbox)))
 
 
 def ttl(life):
     sandbox = boot(life)
     life.call("sbx-exec", "-s", sandbox, "--detach", "--", "sleep", "1000")
+    life.reasons[sandbox] = "ttl"
     life.call("sbx-ctl", "ttl", "-s", sandbox, f"{life.random.randint(1, 50)}ms")
     life.attempt("sbx-exec", "-s", sandbox, "--", "sleep", "1000")
-    await_end(life, sandbox)
+    await_end(life, sandbox, "ttl")
 
 
 def owner(life):
     life.helpers.append(life.start(["sleep", "1000"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
     sandbox = boot(life, "--owner", life.helpers[0].pid)
     check(life, write(life, sandbox), sandbox)
-    if life.random.random() < 0.3 and not os.environ["SOAK_KERNEL"]:
+    if life.random.random() < 0.3 and not IS_VM:
         life.call("sbx-ctl", "pause", sandbox)
     life.helpers[0].kill()
-    await_end(life, sandbox)
+    await_end(life, sandbox, "owner")
 
 
 def pause(life):
@@ -202,7 +216,7 @@ def snapshot(life):
     same("parent", clone["parent"], sandbox)
     life.call("fc-snap", "save", "-s", write(life, clone["id"]), name)
     stop(life, clone["id"])
-    same("snapshot", life.call("fc-snap", "verify", name, "-o", "state"), b"intact\n")
+    intact("snapshot", life.call("fc-snap", "verify", name, "-o", "state"), b"intact\n")
     life.call("fc-snap", "remove", name)
 
 
@@ -300,9 +314,9 @@ def image(life):
     def whole_or_absent():
         status, output, messages = life.attempt("sbx-run", "-i", life.name, "--", "sha256sum", "/data")
         if status == 0 and output not in [digest_line(version, "/data") for version in versions]:
-            raise Failure(f"image {life.name} has the wrong data")
+            raise Damage(f"image {life.name} has the wrong data")
         if status != 0 and "no such image" not in messages and not life.was_full():
-            raise Failure(f"image {life.name} is damaged: {messages}")
+            raise Damage(f"image {life.name} is damaged: {messages}")
 
     remove_later(life, "images", life.name)
     life.undo.append(whole_or_absent)
@@ -310,7 +324,7 @@ def image(life):
     sandbox = boot(life, "-i", life.name)
     import_image(life, versions[1])
     found = life.call("sbx-exec", "-s", sandbox, "--", "sha256sum", "/data")
-    same("data", found, digest_line(versions[0], "/data"))
+    intact("data", found, digest_line(versions[0], "/data"))
 
 
 def first_use(life):
@@ -348,8 +362,3 @@ def first_use(life):
     remove_later(life, "images", "default")
     life.undo.append(usable)
     life.call("fc-snap", "save", "-s", write(life, boot(life)), own_snapshot(life))
-
-
-# Each kind, as often as it comes in a round.
-ROUND = [run] * 3 + [files, egress] * 2 + [records, ttl, owner, pause, snapshot, fork, transfer]
-ROUND += [shelve, unshelve, collect, pool, image] + [first_use] * (PROVIDER == "ns")

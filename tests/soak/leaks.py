@@ -17,6 +17,7 @@ LASTING = re.compile(
     r"|kernels(/current(/vmlinux|/kernel\.json|/initrd-[-.0-9a-f]+|/modules(/.*\.ko)?)?)?"
 )
 TIME_WAIT = "06"
+ENGINE = os.environ["DOCKER_HOST"].removeprefix("unix://")
 
 
 def stray_files(home, below=""):
@@ -37,7 +38,10 @@ def files():
 
 
 def others():
-    return (f"{p.pid} {p.name}" for p in processes.everyone() if p.pid != os.getpid())
+    """The engine is the first process of its pid namespace, and reaps no orphans."""
+    for process in processes.everyone():
+        if process.pid != os.getpid() and (process.name, process.state) != ("containerd-shim", "Z"):
+            yield f"{process.pid} {process.name}"
 
 
 def mounts():
@@ -45,12 +49,16 @@ def mounts():
 
 
 def cgroups():
-    return (path for top in os.environ["SOAK_CGROUPS"].split() for path, _, _ in os.walk(top))
+    """The engine keeps a group in which it makes those of containers."""
+    found = (path for top in os.environ["SOAK_CGROUPS"].split() for path, _, _ in os.walk(top))
+    return (path for path in found if os.path.basename(path) != os.path.basename(os.path.dirname(ENGINE)))
 
 
 def sockets():
+    """The engine may keep its end of a connection whose client was killed."""
     for line in processes.read("/proc/net/unix").splitlines()[1:]:
-        yield "unix " + " ".join(line.split()[6:])
+        if not line.endswith(f" {ENGINE}"):
+            yield "unix " + " ".join(line.split()[6:])
     for protocol in "tcp", "tcp6", "udp", "udp6":
         for fields in map(str.split, processes.read(f"/proc/net/{protocol}").splitlines()[1:]):
             if fields[3] != TIME_WAIT:

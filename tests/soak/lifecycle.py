@@ -7,24 +7,33 @@ wrong output, a crash, a hang or a damaged snapshot.
 
 import collections
 import contextlib
+import functools
 import json
 import multiprocessing
 import os
 import random
 import re
+import select
 import shutil
 import subprocess
 import tempfile
 import time
+import traceback
+from collections.abc import Callable, Iterator
 
 import processes
 
 PATIENCE = int(os.environ["SOAK_PATIENCE"])
 PROVIDER = os.environ["SBX_PROVIDER"]
+IS_VM = bool(os.environ["SOAK_KERNEL"])
+SEED = os.environ["SOAK_SEED"]
 HOME = os.environ["SBX_HOME"]
 DISK = os.path.dirname(HOME)
 BLOCK = 4096
 NO_SPACE = re.compile("No space left|ENOSPC")
+
+Tool = subprocess.Popen[bytes]
+locate = functools.cache(shutil.which)
 
 counts = collections.Counter()
 # A fault's moment is drawn from how many calls its kind last made, and how long that call last took.
@@ -33,6 +42,10 @@ calls_made, seconds_taken = {}, {}
 
 class Failure(Exception):
     """sbx has broken a promise."""
+
+
+class Damage(Failure):
+    """A snapshot, an image or a file is not what was stored."""
 
 
 class Excused(Exception):
@@ -64,22 +77,52 @@ class Spell:
 full_disk, eviction = Spell(), Spell()
 
 
-def same(what, found, expected):
+def same(what: str, found: object, expected: object, failure: type[Failure] = Failure) -> None:
     if found != expected:
-        raise Failure(f"wrong {what}: {found!r:.200} in place of {expected!r:.200}")
+        raise failure(f"wrong {what}: {found!r:.200} in place of {expected!r:.200}")
+
+
+intact = functools.partial(same, failure=Damage)
+
+
+def finish(tool: Tool) -> tuple[bytes, bytes] | None:
+    """Its output and messages, or None if it hangs. With a timeout, communicate() would sleep and poll."""
+    deadline, poller = time.monotonic() + PATIENCE, select.poll()
+    pipes = {pipe.fileno(): bytearray() for pipe in (tool.stdout, tool.stderr) if pipe}
+    with contextlib.ExitStack() as stack:
+        waiting = set(pipes)
+        if tool.returncode is None:
+            waiting.add(pidfd := os.pidfd_open(tool.pid))
+            stack.callback(os.close, pidfd)
+        for fd in waiting:
+            poller.register(fd, select.POLLIN)
+        while waiting:
+            if (left := deadline - time.monotonic()) < 0:
+                return None
+            for fd, _ in poller.poll(left * 1000):
+                if fd in pipes and (data := os.read(fd, 1 << 16)):
+                    pipes[fd] += data
+                else:
+                    waiting.remove(fd)
+                    poller.unregister(fd)
+    with tool:
+        return tuple(bytes(pipes[pipe.fileno()]) if pipe else b"" for pipe in (tool.stdout, tool.stderr))
 
 
 class Lifecycle:
     def __init__(self, name, kind, fault=None):
         self.name, self.kind, self.fault = name, kind, fault
-        self.random = random.Random(f"{os.environ['SOAK_SEED']} {name}")
+        self.random = random.Random(f"{SEED} {name}")
         self.chance = random.Random(self.random.random())
         self.fatal_call = int(self.chance.random() * calls_made.get(kind, 3))
         self.was_full, self.was_evicted = full_disk.watch(), eviction.watch()
-        self.home, self.scratch = HOME, tempfile.mkdtemp(dir="scratch")
+        self.home, self.scratch = HOME, f"scratch/{name}"
         self.calls, self.killed, self.filler = 0, False, None
         self.history, self.ids, self.helpers = [], [], []
         self.undo, self.filling = [], contextlib.ExitStack()
+        # Why each sandbox is to end, unless it is stopped.
+        self.reasons: dict[str, str] = {}
+        self.stops_commands = False
 
     def victims(self):
         found = processes.descendants(os.getpid())
@@ -99,31 +142,57 @@ class Lifecycle:
             role = self.chance.choice(sorted(by_role))
             self.kill_one(self.chance.choice(by_role[role]), role)
 
-    def kill_one(self, process, role):
-        if processes.kill(process):
-            self.killed = True
+    def strike(self, process: processes.Process, role: str) -> bool:
+        """A kill that excuses nothing."""
+        if hit := processes.kill(process):
             self.history.append(f"kill -9 {process.pid}, {role} {process.name}")
             counts["kills that hit", role] += 1
+        return hit
 
-    def fill(self):
+    def kill_one(self, process, role):
+        self.killed |= self.strike(process, role)
+
+    def fill(self, spare: int | None = None) -> None:
         """Takes all the space there is, but for some blocks, so that a write fails anywhere along its way."""
         if self.filler is None:
             self.filling.enter_context(full_disk.cast())
             self.filler = self.filling.enter_context(tempfile.TemporaryFile(dir=DISK)).fileno()
             counts["full disks", "fills"] += 1
-        spare = self.chance.choice([0, 0, self.chance.randrange(40), self.chance.randrange(800)])
+        if spare is None:
+            spare = self.chance.choice([0, 0, self.chance.randrange(40), self.chance.randrange(800)])
         free = os.statvfs(DISK).f_bavail - spare
         if free > 0:
             with contextlib.suppress(OSError):
                 os.posix_fallocate(self.filler, os.fstat(self.filler).st_size, free * BLOCK)
         self.history.append(f"fill the disk but for {spare} blocks")
 
+    def make_room(self) -> None:
+        self.filling.close()
+        self.filler = None
+
+    @contextlib.contextmanager
+    def with_room(self) -> Iterator[None]:
+        """For calls whose errors no earlier full disk excuses."""
+        was_full, self.was_full = self.was_full, full_disk.watch()
+        try:
+            yield
+        finally:
+            self.was_full = was_full
+
+    def moment_of(self, *key: str) -> float:
+        """The seconds until some moment in a kind's call of a tool and a verb."""
+        return self.chance.random() * seconds_taken.get(key, 0.01)
+
     def start(self, argv, **streams):
         self.history.append(" ".join(argv))
-        return subprocess.Popen(argv, env={**os.environ, "SBX_HOME": self.home}, **streams)
+        env = None if self.home == HOME else {**os.environ, "SBX_HOME": self.home}
+        return subprocess.Popen(argv, bufsize=0, executable=locate(argv[0]), env=env, **streams)
 
-    def attempt(self, *argv, stdin=None, stdout=subprocess.PIPE):
-        """Runs a tool, perhaps with the fault. Returns its status, output and messages."""
+    def attempt(self, *argv, stdin=None, stdout=subprocess.PIPE, meanwhile=None):
+        """Runs a tool, perhaps with the fault. Returns its status, output and messages.
+
+        meanwhile is called with the tool as that runs. It may use poll(), but until() would reap the tool.
+        """
         argv = [str(word) for word in argv]
         key = self.kind, argv[0], argv[1]
         due = self.fault if self.calls >= self.fatal_call else None
@@ -134,7 +203,7 @@ class Lifecycle:
         began = time.monotonic()
         tool = self.start(argv, stdin=stdin or subprocess.DEVNULL, stdout=stdout, stderr=subprocess.PIPE)
         if due:
-            time.sleep(self.chance.random() * seconds_taken.get(key, 0.01))
+            time.sleep(self.moment_of(*key))
         if due == "fill":
             self.fill()
         elif due == "kill":
@@ -144,16 +213,17 @@ class Lifecycle:
                 self.kill()
             if self.killed and self.chance.random() < 0.8:
                 self.fault = None
-        try:
-            output, messages = tool.communicate(timeout=PATIENCE)
-        except subprocess.TimeoutExpired:
-            raise self.hang(argv[0]) from None
-        messages = messages.decode(errors="replace").strip()
+        if meanwhile:
+            self.helpers.append(tool)
+            meanwhile(tool)
+        if not (streams := finish(tool)):
+            raise self.hang(argv[0])
+        output, messages = streams[0], streams[1].decode(errors="replace").strip()
         if tool.returncode == 0 and not due:
             seconds_taken[key] = min(time.monotonic() - began, 1.5 * seconds_taken.get(key, PATIENCE))
         if tool.returncode != 0:
             self.history.append(f"  status {tool.returncode}: {messages:.500}")
-        if NO_SPACE.search(messages):
+        if NO_SPACE.search(messages) and self.was_full():
             counts["full disks", "errors met"] += 1
         if {-tool.returncode, tool.returncode - 128} & processes.CRASHES or "Sanitizer" in messages:
             raise Failure(f"{argv[0]} crashed")
@@ -184,16 +254,20 @@ class Lifecycle:
             raise Failure(f"{argv[0]} failed: {messages}")
         return output.decode().split()
 
-    def until(self, what, condition):
+    def poll(self, what: str, condition: Callable[[], object]) -> None:
         deadline, pause = time.monotonic() + PATIENCE, 0.002
-        while True:
-            for crash in processes.reap():
-                raise Failure(crash)
-            if condition():
-                return
+        while not condition():
             if time.monotonic() > deadline:
                 raise self.hang(what)
             time.sleep(pause := min(pause * 1.5, 0.5))
+
+    def until(self, what: str, condition: Callable[[], object]) -> None:
+        def reaped() -> object:
+            for crash in processes.reap():
+                raise Failure(crash)
+            return condition()
+
+        self.poll(what, reaped)
 
     def exists(self, sandbox):
         return os.path.exists(f"{self.home}/sandboxes/{sandbox}")
@@ -208,13 +282,17 @@ class Lifecycle:
         if not self.exists(sandbox):
             return True
         self.attempt("sbx-ctl", "resume", sandbox)
+        if self.stops_commands:
+            return self.attempt("sbx-fs", "ls", "-s", sandbox)[0] == 0
         return self.attempt("sbx-exec", "-s", sandbox, "--", "echo", "ok")[:2] == (0, b"ok\n")
 
     def labelled(self, fields="id"):
         return self.insist("sbx-ls", "--label", f"soak={self.name}", "-o", fields)
 
     def stop_all(self):
-        for sandbox in {*self.labelled(), *filter(self.exists, self.ids)}:
+        """Only a fault can keep a sandbox's id from its lifecycle."""
+        unknown = self.labelled() if self.killed or self.was_full() or self.was_evicted() else []
+        for sandbox in {*unknown, *filter(self.exists, self.ids)}:
             self.insist("sbx-ctl", "stop", sandbox)
 
     @contextlib.contextmanager
@@ -245,7 +323,7 @@ class Lifecycle:
         for helper in self.helpers:
             helper.kill()
         self.stop_all()
-        self.filling.close()
+        self.make_room()
         while self.undo:
             with contextlib.suppress(Excused):
                 self.undo.pop()()
@@ -253,6 +331,7 @@ class Lifecycle:
 
     def run(self, steps):
         """Returns how it ended."""
+        os.mkdir(self.scratch)
         try:
             try:
                 steps(self)
@@ -260,8 +339,11 @@ class Lifecycle:
             except Excused:
                 end = "cut short"
             self.recover()
-        except Failure as failure:
+        except Exception as failure:
+            if not isinstance(failure, Failure):
+                traceback.print_exc()
             end = "failed"
+            counts["damaged objects", ""] += isinstance(failure, Damage)
             lines = [f"FAILED: {self.name} ({self.kind}): {failure}", *self.history[:60]]
             print("\n    ".join(lines), flush=True)
             self.abandon()
@@ -270,7 +352,7 @@ class Lifecycle:
 
     def abandon(self):
         """Keeps one failure from being reported again by each later lifecycle."""
-        self.filling.close()
+        self.make_room()
         self.fault, self.killed = None, True
         for process in processes.descendants(os.getpid()):
             processes.kill(process)

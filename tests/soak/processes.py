@@ -16,8 +16,8 @@ Process = collections.namedtuple("Process", "pid name state parent began")
 def read(path):
     """The text of a file that may vanish, or else nothing."""
     try:
-        with open(path, errors="replace") as file:
-            return file.read()
+        with open(path, "rb", 0) as file:
+            return file.read().decode(errors="replace")
     except OSError:
         return ""
 
@@ -52,7 +52,7 @@ def descendants(*roots):
 
 def role(process):
     """Which part of sbx it is, or None for a workload or a helper of the soak's."""
-    if process.name in ("sbx-keeper", "sbx-agent"):
+    if process.name in ("sbx-keeper", "sbx-agent", "sbx-watcher"):
         return process.name[4:]
     if process.name == "sbx-egress" and "--proxy-of" in read(f"/proc/{process.pid}/cmdline"):
         return "proxy"

@@ -1,14 +1,15 @@
 #!/bin/sh
 # run.sh BUILD
 # For root: runs the soak in pid, mount and network namespaces, cgroups and a file system of its own. So it can
-# signal and fill nothing else, and whatever is in them at the end is a leak.
+# signal and fill nothing else, and whatever is in them at the end is a leak. It prints its progress every minute.
+# After TERM it finishes the lifecycles under way, checks and counts as usual, and exits with 143 if all is well.
 #
 #   SOAK_COUNT     how many lifecycles (10000)
 #   SOAK_SEED      decides each one's kind, data and faults, though not their timing (1)
 #   SOAK_PROVIDER  ns, gvisor, docker, qemu or firecracker (ns)
 #   SOAK_ACCOUNT   root, or an ordinary user: separate, with subordinate ids and cgroups, or shared, with neither
 #   SOAK_WORKERS   how many lifecycles run at once (4)
-#   SOAK_KINDS     only these of the kinds in kinds.py
+#   SOAK_KINDS     only these of the kinds in deck.py, each as often as the others
 #   SOAK_PATIENCE  the seconds after which a step counts as hung (120)
 set -eu
 
@@ -43,6 +44,19 @@ clean_up() {
 	for group in $SOAK_CGROUPS; do find "$group" -depth -type d -delete; done
 }
 
+# Bounds the hogs, should their own limits fail.
+limit_memory() {
+	for file in "$1/memory.max" "$1/memory.limit_in_bytes"; do
+		[ ! -e "$file" ] || echo 8G >"$file"
+	done
+}
+
+# shellcheck disable=SC2317 # called by the trap
+ask_to_stop() {
+	interrupted=1 stopped=143
+	first=$(pgrep -P "$child") && touch "/proc/$first/root/tmp/$SOAK_NAME/scratch/stop" 2>/dev/null || exit 143
+}
+
 outside() {
 	[ "$(id -u)" = 0 ] || refuse 'it takes root to set up; SOAK_ACCOUNT then picks an ordinary user'
 	for number in "$SOAK_COUNT" "$SOAK_WORKERS" "$SOAK_PATIENCE"; do
@@ -66,11 +80,17 @@ outside() {
 	for parent in $(cgroup_parents); do
 		mkdir "$parent/$SOAK_NAME" "$parent/$SOAK_NAME/load"
 		SOAK_CGROUPS="$SOAK_CGROUPS $parent/$SOAK_NAME"
+		limit_memory "$parent/$SOAK_NAME"
 	done
-	unshare --pid --mount --mount-proc --propagation private --kill-child \
+	# In a session of its own, it does not get a TERM that is sent to this script's process group.
+	setpriv --pdeathsig KILL setsid unshare --pid --mount --mount-proc --propagation private --kill-child \
 		"$tests/support/network.sh" "$tests/soak/run.sh" --inside "$1" </dev/null &
-	child=$!
-	wait "$child" && status=0 || status=$?
+	child=$! interrupted=1 stopped=0
+	trap ask_to_stop TERM
+	while [ -n "$interrupted" ]; do
+		interrupted=''
+		wait "$child" && status=$stopped || status=$?
+	done
 	child=''
 	exit "$status"
 }
@@ -78,7 +98,7 @@ outside() {
 # The tree may lie in the /tmp that is covered here, or where an ordinary user cannot read it.
 take_copies() {
 	exec 3<"$1/bin" 4<"$tests" 5<"$(dirname "${SOAK_KERNEL:-/}")/.."
-	mount -t tmpfs -o mode=1777 soak /tmp
+	mount -t tmpfs -o mode=1777,size=6G soak /tmp
 	mkdir -p "$place/bin" "$place/disk" "$place/scratch"
 	cp -R /proc/self/fd/3/. "$place/bin"
 	cp -R /proc/self/fd/4/soak /proc/self/fd/4/support "$place"
@@ -93,7 +113,7 @@ take_copies() {
 
 inside() {
 	[ $$ = 1 ] || refuse 'this is not the first process of a pid namespace'
-	place=/tmp/$SOAK_NAME uid=0 size=256M account='' engine=''
+	place=/tmp/$SOAK_NAME uid=0 size=512M account='' engine=''
 	take_copies "$1"
 	[ "$SOAK_ACCOUNT" = root ] || uid=${SBX_TEST_UID:-61234} account="support/as-user.sh $SOAK_ACCOUNT"
 	[ -z "$SOAK_KERNEL" ] || size=4G
