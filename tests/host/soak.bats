@@ -21,14 +21,15 @@ sabotaged() {
 	SOAK_COUNT=1 SOAK_WORKERS=1 SOAK_KINDS=run SOAK_PROVIDER=ns SOAK_PATIENCE=30 "$ROOT/tests/soak/run.sh" spoiled
 }
 
+# With one worker, a full disk strikes the same lifecycles each time.
 @test "a round of every kind of lifecycle, with kills and a full disk, leaves nothing" {
-	SOAK_COUNT=28 SOAK_WORKERS=2 SOAK_PROVIDER=ns run -0 "$ROOT/tests/soak/run.sh" "$BUILD"
+	SOAK_COUNT=28 SOAK_WORKERS=1 SOAK_PROVIDER=ns run -0 "$ROOT/tests/soak/run.sh" "$BUILD"
 	[[ $output == *'lifecycles 28: '* && $output == *'kills that hit '[1-9]* && $output == *'fills '[1-9]* ]]
 	[[ $output == *$'damaged objects: 0\nfailures: 0\nleaks: 0' ]]
 }
 
 @test "after TERM the soak still gives its counts, and looks for leaks" {
-	SOAK_COUNT=100000 SOAK_WORKERS=1 SOAK_KINDS=brief SOAK_PROVIDER=ns "$ROOT/tests/soak/run.sh" "$BUILD" >out 2>&1 3>&- &
+	SOAK_COUNT=100000 SOAK_WORKERS=2 SOAK_KINDS=brief SOAK_PROVIDER=ns "$ROOT/tests/soak/run.sh" "$BUILD" >out 2>&1 3>&- &
 	soak=$!
 	begun() { compgen -G "/proc/$(pgrep -P "$(pgrep -x -P "$soak" unshare)")/root/tmp/soak.*/scratch/life*"; }
 	eventually begun

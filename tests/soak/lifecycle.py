@@ -278,13 +278,20 @@ class Lifecycle:
             self.insist("sbx-ctl", "gc")
         return condition()
 
+    def probe(self, sandbox: str) -> tuple[int, bytes, str]:
+        """A request that any running sandbox serves."""
+        if self.stops_commands:
+            return self.attempt("sbx-fs", "ls", "-s", sandbox)
+        found = self.attempt("sbx-exec", "-s", sandbox, "--", "echo", "ok")
+        if found[0] == 0:
+            same("output", found[1], b"ok\n")
+        return found
+
     def usable_or_gone(self, sandbox):
         if not self.exists(sandbox):
             return True
         self.attempt("sbx-ctl", "resume", sandbox)
-        if self.stops_commands:
-            return self.attempt("sbx-fs", "ls", "-s", sandbox)[0] == 0
-        return self.attempt("sbx-exec", "-s", sandbox, "--", "echo", "ok")[:2] == (0, b"ok\n")
+        return self.probe(sandbox)[0] == 0
 
     def labelled(self, fields="id"):
         return self.insist("sbx-ls", "--label", f"soak={self.name}", "-o", fields)
@@ -306,7 +313,7 @@ class Lifecycle:
             self.stop_all()
 
     def check_listed_state(self, sandbox, state):
-        refused = "is paused" in self.attempt("sbx-exec", "-s", sandbox, "--", "true")[2]
+        refused = "is paused" in self.probe(sandbox)[2]
         if refused != (state == "paused") and state != "dead" and self.exists(sandbox):
             raise Failure(f"sandbox {sandbox} is wrongly listed as {state}")
 

@@ -159,7 +159,10 @@ def wind_down(life):
     for name in sorted({"anchor", *kinds.SHELF} & set(life.insist("fc-snap", "list", "-o", "name"))):
         kinds.inspect(life, name)
         life.call("fc-snap", "remove", name)
-    life.call("sbx-image", "remove", "default")
+    # gVisor may try the host image, to find out why a start has failed.
+    for name in "default", "host":
+        if os.path.lexists(f"{life.home}/images/{name}"):
+            life.call("sbx-image", "remove", name)
     life.call("sbx-ctl", "gc")
     same("list of sandboxes", life.insist("sbx-ls", "-o", "id"), [])
 
