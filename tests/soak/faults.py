@@ -130,7 +130,7 @@ def expired_run(life: Lifecycle) -> None:
 
     def expire(tool: Tool) -> None:
         def listed() -> bool:
-            life.ids += life.call("sbx-ls", "--label", f"soak={life.name}", "-o", "id").decode().split()
+            life.ids += life.labelled()
             return bool(life.ids) or tool.poll() is not None
 
         life.poll("the start", listed)

@@ -293,8 +293,11 @@ class Lifecycle:
         self.attempt("sbx-ctl", "resume", sandbox)
         return self.probe(sandbox)[0] == 0
 
-    def labelled(self, fields="id"):
-        return self.insist("sbx-ls", "--label", f"soak={self.name}", "-o", fields)
+    def labelled(self) -> list[str]:
+        """A list of all sandboxes by sbx-ls searches the whole history for the anchor's last command."""
+        top = f"{self.home}/sandboxes"
+        records = {name: processes.read(f"{top}/{name}/record.json") for name in os.listdir(top)}
+        return [name for name, text in records.items() if f'"soak":"{self.name}"' in text]
 
     def stop_all(self):
         """Only a fault can keep a sandbox's id from its lifecycle."""
@@ -312,7 +315,8 @@ class Lifecycle:
             self.killed = killed
             self.stop_all()
 
-    def check_listed_state(self, sandbox, state):
+    def check_listed_state(self, sandbox: str) -> None:
+        state = self.attempt("sbx-ls", sandbox, "-o", "state")[1].decode().strip()
         refused = "is paused" in self.probe(sandbox)[2]
         if refused != (state == "paused") and state != "dead" and self.exists(sandbox):
             raise Failure(f"sandbox {sandbox} is wrongly listed as {state}")
@@ -320,8 +324,8 @@ class Lifecycle:
     def recover(self):
         """Sandboxes are stopped on the full disk, since that is how one would make room."""
         self.fault = None
-        for line in self.labelled("id,state") if self.was_full() and not self.killed else []:
-            self.check_listed_state(*line.split(","))
+        for sandbox in self.labelled() if self.was_full() and not self.killed else []:
+            self.check_listed_state(sandbox)
         for sandbox in self.labelled() if self.killed else []:
             self.until(
                 f"sandbox {sandbox}, neither usable nor collected,",

@@ -53,6 +53,8 @@ limit_memory() {
 
 # shellcheck disable=SC2317 # called by the trap
 ask_to_stop() {
+	# timeout(1) sends a second TERM to the whole process group, which would end these commands.
+	trap '' TERM
 	interrupted=1 stopped=143
 	first=$(pgrep -P "$child") && touch "/proc/$first/root/tmp/$SOAK_NAME/scratch/stop" 2>/dev/null || exit 143
 }
