@@ -8,6 +8,8 @@
 
 /* For messages. */
 #define SBX_HOST_DISK "the host's disk, which holds SBX_HOME,"
+#define SBX_HOST_DISK_FAILED \
+	SBX_HOST_DISK " was full or has failed, and could not store what the sandbox had written"
 
 /* An absolute path, or NULL if there is no telling where. */
 const char *sbx_home_path(void);

@@ -1,18 +1,33 @@
 /* A carrier's jobs: the host's end of the multiplexer, and the console. */
 #include <arpa/inet.h>
 #include <poll.h>
+#include <string.h>
 
 #include "base/io.h"
 #include "mux/mux.h"
 #include "sbx-boot/confined/console.h"
 #include "sbx-boot/confined/jobs.h"
+#include "spec/limits.h"
 
 static struct sbx_mux mux = { .input = -1, .output = -1, .side = -1 };
 static struct sbx_console console;
 static struct sbx_work_order settings;
 static bool spoke;
 
-/* Returns 1 if it has read some, 0 at the end, or -1 once for a fatal flood. */
+/* Whether the latest bytes complete the VMM's word of a failed disk. That counts only once. */
+static bool
+tells_of_failed_disk(size_t latest)
+{
+	size_t len = strlen(settings.word), span = SBX_MIN(latest + len, console.tail.len);
+
+	if (len == 0 || span == 0 ||
+	    memmem(console.tail.data + console.tail.len - span, span, settings.word, len) == NULL)
+		return false;
+	settings.word[0] = '\0';
+	return true;
+}
+
+/* Returns 1 if it has read some, 0 at the end, or -1 once for a fatal flood or a failed disk. */
 static int
 read_console(struct sbx_error *e)
 {
@@ -23,6 +38,8 @@ read_console(struct sbx_error *e)
 		sbx_closep(&mux.side);
 	else if (!sbx_console_add(&console, data, (size_t)n) && settings.flood_is_fatal)
 		return sbx_refuse(e, SBX_LIMIT, SBX_FLOOD);
+	else if (tells_of_failed_disk((size_t)n))
+		return sbx_refuse(e, SBX_LIMIT, SBX_PAST_LIMIT "disk");
 	return n > 0;
 }
 

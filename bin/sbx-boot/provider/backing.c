@@ -120,9 +120,7 @@ sbx_backing_check(struct sbx_machine *m, int64_t *again, struct sbx_error *e)
 	if (disk.root == -1)
 		return 0;
 	if (has_lost_a_write())
-		return sbx_refuse(e, SBX_LIMIT,
-		    SBX_HOST_DISK
-		    " was full or has failed, and could not store what the sandbox had written");
+		return sbx_refuse(e, SBX_LIMIT, SBX_HOST_DISK_FAILED);
 
 	bool is_short = sbx_backing_is_short(disk.file, disk.size);
 	m->host_disk_full = is_short && fit_to_host();

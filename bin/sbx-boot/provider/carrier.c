@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -54,6 +55,8 @@ sbx_carrier_start(const struct sbx_machine *m, const struct sbx_carrier_plan *pl
 		.patience_ms = plan->patience_ms,
 		.engine_frames = plan->console == -1,
 		.flood_is_fatal = plan->flood_is_fatal };
+	if (plan->disk_failure != NULL)
+		snprintf(order.word, sizeof(order.word), "%s", plan->disk_failure);
 	if (sbx_parser_start(&carrier.process, "sbx-carrier", SBX_CONSOLE_MAX_FILE, e) == -1)
 		return -1;
 	return sbx_parser_order(&carrier.process, &order, e);

@@ -10,15 +10,16 @@ struct sbx_carrier_plan {
 	/* What the guest and its VMM or runtime print, or -1 if that comes in a Docker engine's frames. */
 	int console;
 	bool flood_is_fatal;
-	size_t max_streams; /* 0 for as many as the multiplexer takes */
-	int patience_ms;    /* how long the guest may be silent, or 0 */
+	const char *disk_failure; /* text on the console that ends the sandbox with out_of_disk, or NULL */
+	size_t max_streams;	  /* 0 for as many as the multiplexer takes */
+	int patience_ms;	  /* how long the guest may be silent, or 0 */
 	/* Ends the console and the agent's output. It can be called from any thread, and again. */
 	void (*cut)(void);
 	/* Whether the VMM or runtime has ended for lack of memory. May be NULL. */
 	bool (*out_of_memory)(void);
 	struct {
 		const char *unstarted, *ended, *out_of_memory;
-		const char *out_of_disk; /* NULL unless the agent watches the disk */
+		const char *out_of_disk; /* NULL unless that, or the agent, watches the disk */
 	} messages;
 };
 

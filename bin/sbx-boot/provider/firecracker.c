@@ -17,7 +17,8 @@
 #define PORT "1024"
 
 static int api = -1;
-static bool stopped;
+static bool unanswered; /* the latest request has timed out, and its answer is still to come */
+static enum { RUNNING, PAUSED, SAVED } guest;
 
 static int
 find(char path[PATH_MAX], struct sbx_error *e)
@@ -98,20 +99,30 @@ prepare(struct sbx_vm *vm, struct sbx_error *e)
 	return 0;
 }
 
+static int
+hear(const char *target, int64_t deadline, struct sbx_report *answer, struct sbx_error *e)
+{
+	struct sbx_work_order order = { .job = SBX_JOB_API, .fds = { api }, .fd_count = 1 };
+
+	snprintf(order.word, sizeof(order.word), "%s", target);
+
+	int result = sbx_vm_hear(&order, deadline, answer, e);
+	unanswered = result == -1 && e->code == SBX_TIMEOUT;
+	return result;
+}
+
 /* target is a method and a path. */
 static int
 query(const char *target, const char *body, int64_t ms, struct sbx_report *answer, struct sbx_error *e)
 {
-	struct sbx_work_order order = { .job = SBX_JOB_API, .fds = { api }, .fd_count = 1 };
 	SBX_AUTOBUF struct sbx_buf request = { 0 };
 
-	snprintf(order.word, sizeof(order.word), "%s", target);
 	sbx_buf_printf(&request,
 	    "%s HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n\r\n%s", target,
 	    strlen(body), body);
 	if (sbx_write_all(api, request.data, request.len) == -1)
 		return sbx_wire_lost(e, errno);
-	return sbx_vm_hear(&order, sbx_now() + ms, answer, e);
+	return hear(target, sbx_now() + ms, answer, e);
 }
 
 static int
@@ -200,45 +211,71 @@ boot_guest(struct sbx_vm *vm, struct sbx_error *e)
 	return reach_guest(vm, e);
 }
 
-static int
-open_output(const struct sbx_vm *vm, const char *inside)
-{
-	return openat(vm->dir, strrchr(inside, '/') + 1, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
-}
-
 /*
  * A snapshot must follow every pause: 1.16.1 delivers nothing over vsock after a resume until the guest has
  * answered the reset that only a snapshot sends, even one that then fails.
  */
 static int
-save(struct sbx_vm *vm, int state, int memory, struct sbx_error *e)
+create_snapshot(struct sbx_error *e)
 {
 	static const char create[] = "{\"snapshot_path\":\"" SBX_VM_NEW_STATE
 				     "\",\"mem_file_path\":\"" SBX_VM_NEW_MEMORY "\"}";
-	SBX_AUTOCLOSE int new_state = open_output(vm, SBX_VM_NEW_STATE);
-	SBX_AUTOCLOSE int new_memory = open_output(vm, SBX_VM_NEW_MEMORY);
 
-	if (new_state == -1 || new_memory == -1)
-		return sbx_fail(e, errno, "open the VMM's files");
-	if (call("PATCH /vm", "{\"state\":\"Paused\"}", e) == -1)
-		return -1;
-	stopped = true;
+	guest = SAVED;
+	return query("PUT /snapshot/create", create, SBX_VM_SAVE_MS, &(struct sbx_report){ 0 }, e);
+}
 
-	int result = query("PUT /snapshot/create", create, SBX_VM_SAVE_MS, &(struct sbx_report){ 0 }, e);
-	if (result == 0 &&
-	    (sbx_copy_squeezed(new_state, state) == -1 || sbx_copy_squeezed(new_memory, memory) == -1))
-		result = sbx_fail(e, errno, "write the snapshot");
-	if ((ftruncate(new_state, 0) == -1 || ftruncate(new_memory, 0) == -1) && result == 0)
-		result = sbx_fail(e, errno, "empty the VMM's files");
-	return result;
+/* Empties one of the files that Firecracker saves to, after a copy to kept unless that is -1. */
+static int
+take_output(const struct sbx_vm *vm, const char *inside, int kept, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int fd = openat(vm->dir, strrchr(inside, '/') + 1, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+	int result = fd == -1 || (kept != -1 && sbx_copy_squeezed(fd, kept) == -1) ?
+	    sbx_fail(e, errno, "write the snapshot") :
+	    0;
+
+	return ftruncate(fd, 0) == -1 && result == 0 ? sbx_fail(e, errno, "empty the VMM's files") : result;
+}
+
+static void
+discard_output(const struct sbx_vm *vm)
+{
+	struct sbx_error ignored;
+
+	take_output(vm, SBX_VM_NEW_STATE, -1, &ignored);
+	take_output(vm, SBX_VM_NEW_MEMORY, -1, &ignored);
+}
+
+static int
+save(struct sbx_vm *vm, int state, int memory, struct sbx_error *e)
+{
+	guest = PAUSED;
+	if (call("PATCH /vm", "{\"state\":\"Paused\"}", e) == 0 && create_snapshot(e) == 0 &&
+	    take_output(vm, SBX_VM_NEW_STATE, state, e) == 0 &&
+	    take_output(vm, SBX_VM_NEW_MEMORY, memory, e) == 0)
+		return 0;
+	discard_output(vm);
+	return -1;
+}
+
+/* Sees a save that has timed out to its end, whether or not Firecracker then refuses it. */
+static int
+finish_late_save(const struct sbx_vm *vm, struct sbx_error *e)
+{
+	hear("a save", vm->deadline, &(struct sbx_report){ 0 }, e);
+	if (!unanswered && guest == PAUSED)
+		create_snapshot(e);
+	discard_output(vm);
+	return unanswered ? -1 : 0;
 }
 
 static int
 carry_on(struct sbx_vm *vm, struct sbx_error *e)
 {
-	if (stopped && call("PATCH /vm", "{\"state\":\"Resumed\"}", e) == -1)
+	if ((unanswered && finish_late_save(vm, e) == -1) ||
+	    (guest != RUNNING && call("PATCH /vm", "{\"state\":\"Resumed\"}", e) == -1))
 		return -1;
-	stopped = false;
+	guest = RUNNING;
 	return reach_guest(vm, e);
 }
 
@@ -251,6 +288,7 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 		.boot = boot_guest,
 		.save = save,
 		.carry_on = carry_on,
+		.disk_failure = "block request: FileEngine(",
 		.saves_to_files = true };
 
 	return sbx_vm_start(&firecracker, m, boot, e);

@@ -13,6 +13,7 @@
 #include "kernel/kernel.h"
 #include "mux/mux.h"
 #include "sbx-boot/provider/carrier.h"
+#include "state/home.h"
 #include "wire/message.h"
 #include "wire/unix.h"
 
@@ -144,11 +145,13 @@ launch(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 		/* Each stream takes some of the guest's memory. */
 		.max_streams = (size_t)SBX_MIN(vm.memory_mib, SBX_MUX_MAX_STREAMS),
 		.patience_ms = SILENCE_MS,
+		.disk_failure = keeper.vmm->disk_failure,
 		.cut = cut,
 		.out_of_memory = out_of_memory,
 		.messages = { .unstarted = "the virtual machine stopped as it started",
 		    .ended = "its virtual machine stopped",
-		    .out_of_memory = "its VMM ran out of memory" } };
+		    .out_of_memory = "its VMM ran out of memory",
+		    .out_of_disk = SBX_HOST_DISK_FAILED } };
 	return started ? sbx_carrier_start(m, &plan, e) : -1;
 }
 

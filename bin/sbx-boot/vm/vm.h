@@ -61,6 +61,8 @@ struct sbx_vmm {
 	int (*save)(struct sbx_vm *vm, int state, int memory, struct sbx_error *e);
 	/* Lets it run if it was stopped, and returns a new socket again. */
 	int (*carry_on)(struct sbx_vm *vm, struct sbx_error *e);
+	/* What it prints when it fails a guest's use of a disk for the host's fault, or NULL if it waits. */
+	const char *disk_failure;
 	bool saves_to_files;
 };
 

@@ -1,0 +1,28 @@
+#!/usr/bin/env bats
+# shellcheck disable=SC2154 # common.bash sets them
+load ../support/common
+
+@test "a machine whose save times out runs on, and can be saved again" {
+	need_root 'tracing the keeper'
+	strace -o /dev/null true || skip 'strace does not work here'
+	boot
+	inside 'echo kept >f'
+	keeper=$(keeper_pid "$id") vmm=$(vmm_pid)
+	# The keeper is held up just after it has started the reader. Its first clone is the thread for its loop.
+	strace -p "$keeper" -o /dev/null -e inject=clone,clone3,vfork:when=2+:delay_exit=120s 2>attached 3>&- &
+	tracer=$!
+	eventually grep -qs attached attached
+	fc-snap save -s "$id" late >saved 3>&- &
+	saver=$!
+	eventually pgrep -x -P "$keeper" sbx-vmm-reader
+	reader=$(pgrep -x -P "$keeper" sbx-vmm-reader)
+	kill -STOP "$vmm"
+	kill -KILL $tracer
+	SBX_TEST_PATIENCE=120 eventually not alive "$reader"
+	kill -CONT "$vmm"
+	not wait $saver
+	output=$(<saved) is '.error.code == "timeout"'
+	[ "$(inside 'cat f')" = kept ]
+	fc-snap save -s "$id" late
+	[ "$(sbx-run --from late -- cat f </dev/null)" = kept ]
+}
