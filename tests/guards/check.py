@@ -76,7 +76,8 @@ class Copy:
     def test(self, threat):
         """Returns "passed", "failed", "skipped" or "did not run", and the output."""
         folder, suite = threat.file.rsplit(".", 1)[0].split("/", 1)
-        job = f"{PARTS.get(folder, 'self')}:{folder}/{suite.removeprefix('test_')}"
+        part = "shared" if threat.name.startswith("watcher-") else PARTS.get(folder, "self")
+        job = f"{part}:{folder}/{suite.removeprefix('test_')}"
         argv = ["/tmp/tree/tests/support/job.sh", "/tmp/tree", "/tmp/tree/build", "/tmp", job]
         if threat.file.endswith(".c"):
             argv = [f"/tmp/tree/build/tests/{folder}/{suite}"]
