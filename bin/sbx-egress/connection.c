@@ -33,6 +33,7 @@ sbx_connection_close(struct sbx_connection *c, bool orderly)
 	(orderly ? sbx_closep : sbx_socket_abort)(&c->client.fd);
 	c->stage = SBX_CLOSED;
 	c->proxy->count--;
+	sbx_allowance_return(c);
 }
 
 void
@@ -72,6 +73,8 @@ sbx_connection_start(struct sbx_proxy *p, int fd, const struct sbx_destination *
 	c->server = (struct sbx_side){ .connection = c, .fd = -1 };
 	c->surplus = ++p->count > p->most;
 	c->deadline = p->now + (c->surplus ? SURPLUS_MS : REQUEST_MS);
+	sbx_allowance_take(c);
+	sbx_allowance_apply(c, fd);
 	sbx_side_watch(&c->client, false);
 	if (to != NULL) {
 		begin(c, to->host, to->port);

@@ -9,6 +9,9 @@
 #include "sbx-egress/inspect.h"
 #include "state/sandbox.h"
 
+/* Of a connection's buffers: see allowance.c. */
+enum sbx_size { SBX_SIZE_TUNED, SBX_SIZE_LARGE, SBX_SIZE_SMALL, SBX_SIZES };
+
 struct sbx_proxy {
 	char id[SBX_NAME_SIZE];
 	struct sbx_policy policy;
@@ -17,7 +20,9 @@ struct sbx_proxy {
 	int events;
 	int64_t now;
 	struct sbx_connection *first;
-	size_t count, most; /* a few more than most are let in, to be told so */
+	size_t count, most;	    /* a few more than most are let in, to be told so */
+	int64_t allowance;	    /* of memory, or 0 for any amount */
+	int64_t of_size[SBX_SIZES]; /* how many connections have each */
 };
 
 /* What the loop is told of. Without a connection it is one of the proxy's own descriptors. */
@@ -46,6 +51,7 @@ struct sbx_connection {
 		SBX_CLOSED,
 	} stage;
 	enum { SBX_BY_HTTP, SBX_BY_CONNECT, SBX_BY_SOCKS, SBX_BY_DIRECT } route;
+	enum sbx_size size;
 	int64_t deadline;
 	bool surplus, established;
 	bool held;	  /* the inspector has bytes that it has not been asked about */
@@ -67,6 +73,16 @@ struct sbx_connection {
 	bool undecided; /* it has a host, and no line in the log */
 	struct sbx_log_entry entry;
 };
+
+/* allowance.c */
+
+/* How many connections the allowance is enough for. */
+int64_t sbx_allowance_connections(const struct sbx_proxy *p);
+/* Gives a new connection its size. */
+void sbx_allowance_take(struct sbx_connection *c);
+void sbx_allowance_return(struct sbx_connection *c);
+/* Sizes the buffers of one of its sockets. */
+void sbx_allowance_apply(const struct sbx_connection *c, int fd);
 
 /* connection.c */
 

@@ -182,6 +182,7 @@ try_connect(struct sbx_connection *c)
 		c->server.fd = socket(sa.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 		c->server.readable = false;
 		sbx_socket_no_delay(c->server.fd);
+		sbx_allowance_apply(c, c->server.fd);
 	}
 
 	int why = c->server.fd != -1 && connect(c->server.fd, &sa.any, len) == 0 ? 0 : errno;

@@ -113,7 +113,9 @@ take_policy(json_object *order, struct sbx_error *e)
 	other = former;
 	proxy.policy.idle_ms = proxy.policy.idle_ms != 0 ? proxy.policy.idle_ms : DEFAULT_IDLE_MS;
 
-	int64_t most = proxy.policy.max_connections != 0 ? proxy.policy.max_connections : DEFAULT_MOST;
+	int64_t most = proxy.policy.max_connections != 0 ?
+	    proxy.policy.max_connections :
+	    SBX_MIN(sbx_allowance_connections(&proxy), DEFAULT_MOST);
 	most = SBX_MIN(most, listeners.fds[0] != -1 ? most : MOST_FETCHED);
 	most = SBX_MIN(most, (files - OWN_FILES) / 2 - SURPLUS);
 	proxy.most = most > 0 ? (size_t)most : 1;
@@ -258,6 +260,7 @@ start(struct sbx_error *e)
 	if (sbx_json_str(order, "id") == NULL || (proxy.events = epoll_create1(EPOLL_CLOEXEC)) == -1)
 		return sbx_fail(e, errno, "start the proxy");
 	strlcpy(proxy.id, sbx_json_str(order, "id"), sizeof(proxy.id));
+	proxy.allowance = sbx_json_int(order, "memory", 0) / 2;
 	proxy.log = (struct sbx_log){ .files = { fds[SBX_PROXY_LOG], fds[SBX_PROXY_LOG + 1] } };
 	sbx_log_start(&proxy.log);
 

@@ -232,6 +232,25 @@ assert b"502" in exchange(tunnel(81), b"GET / HTTP/1.1\r\n\r\n")'
 	[ "$(decisions reason)" = 'limit invalid invalid invalid invalid invalid invalid ok ok ok limit ok unreachable' ]
 }
 
+@test "the proxy holds no more for a sandbox than its memory allows" {
+	boot -i host --memory 64M
+	egress --allow pkg.test
+	output=$(<egress.json) is '.egress.connections == 32'
+	mkfifo finish
+	exec {finish}<>finish
+	sbx-exec -s "$id" -- python3 -IS -c 'import select, socket, sys
+held = [socket.create_connection(("pkg.test", 7)) for _ in range(16)]
+while writable := select.select([], held, [], 1)[1]:
+    for s in writable: s.send(bytes(65536), socket.MSG_DONTWAIT)
+print("full", flush=True); sys.stdin.readline()' <finish >said 3>&- &
+	eventually test -s said
+	# These are the proxy's connections to port 7, and what waits in them each way.
+	queues=$(awk '$3 ~ /:0007$/ && $4 == "01" { sub(":", "+0x", $5); printf "+0x%s", $5 }' /proc/net/tcp)
+	((queues > 0 && queues < 16 << 20))
+	echo >&"$finish"
+	wait $!
+}
+
 @test "a thousand connections can be open at once" {
 	egress --allow 10.77.0.1
 	python 'import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (2000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
