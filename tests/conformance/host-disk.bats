@@ -40,7 +40,8 @@ need_loop_device() {
 @test "if the host's disk fills up unseen, fsync fails, and the sandbox ends with that cause" {
 	need_loop_device
 	scenario() {
-		id=$(sbx-boot -o id)
+		# The host has room for all of this disk when the sandbox starts.
+		id=$(sbx-boot --disk 16M -o id)
 		keeper=$(keeper_pid "$id")
 		mkfifo go
 		exec {go}<>go

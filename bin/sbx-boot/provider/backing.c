@@ -26,12 +26,6 @@ static struct {
 	int64_t warnings, errors_due;
 } disk = { .root = -1, .file = -1 };
 
-bool
-sbx_backing_is_short(int dir, int64_t size)
-{
-	return sbx_free_space(dir) < size + MARGIN;
-}
-
 int
 sbx_backing_watch(int mount, int file, const char *device, int64_t size, struct sbx_error *e)
 {
@@ -122,7 +116,7 @@ sbx_backing_check(struct sbx_machine *m, int64_t *again, struct sbx_error *e)
 	if (has_lost_a_write())
 		return sbx_refuse(e, SBX_LIMIT, SBX_HOST_DISK_FAILED);
 
-	bool is_short = sbx_backing_is_short(disk.file, disk.size);
+	bool is_short = sbx_free_space(disk.file) < disk.size + MARGIN;
 	m->host_disk_full = is_short && fit_to_host();
 	if (!is_short && disk.withheld != disk.usual)
 		withhold(0);

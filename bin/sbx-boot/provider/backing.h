@@ -7,8 +7,6 @@
 
 #include "sbx-boot/keeper/keeper.h"
 
-/* Whether the host has too little room for a whole disk of this size. */
-bool sbx_backing_is_short(int dir, int64_t size);
 /* mount is the file system, file what backs it, and device a name such as "loop0". All are copied. */
 int sbx_backing_watch(int mount, int file, const char *device, int64_t size, struct sbx_error *e);
 /* A provider's check_disk. It does nothing for a sandbox without a loop device. */

@@ -80,7 +80,7 @@ mount_usr(const struct sbx_ns_root *r, int link, int scratch, int root, struct s
 					 .lower = view,
 					 .upper = "usr-upper",
 					 .work = "usr-work",
-					 .syncs = r->syncs },
+					 .syncs = r->disk != -1 },
 		    scratch, e);
 	if (usr == -1 && r->usr_lower != -1)
 		return sbx_refuse(e, SBX_UNSUPPORTED,

@@ -8,7 +8,6 @@
 #include "base/units.h"
 #include "jail/mount.h"
 #include "sbx-boot/collector/leftovers.h"
-#include "sbx-boot/provider/backing.h"
 #include "sbx-boot/provider/disk.h"
 #include "state/home.h"
 #include "wire/unix.h"
@@ -30,8 +29,6 @@ sbx_ns_root_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const struct s
 		.tmpfs_bytes = limits->disk.asked && fits ? limits->disk.value : 0,
 		.shm_bytes = sbx_shm_bytes(limits),
 		.builtin = boot->snapshot.dir == -1 && sbx_image_is_builtin(boot->image),
-		.syncs = geteuid() == 0 && limits->disk.value != 0 &&
-		    sbx_backing_is_short(m->dir, limits->disk.value),
 		.host.dir = -1,
 		.disk = -1,
 		.tmpfs = -1,
@@ -47,7 +44,8 @@ sbx_ns_root_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const struct s
 	return 0;
 }
 
-/* The keeper holds the disk until it exits, so that "stop" does not wait for its release. */
+/* The keeper holds the disk and the jail's mounts until it exits, so that "stop" does not wait for their
+ * release. */
 int
 sbx_ns_root_send(struct sbx_ns_root *r, struct sbx_machine *m, const struct sbx_jail *jail,
     struct sbx_error *e)
@@ -63,6 +61,8 @@ sbx_ns_root_send(struct sbx_ns_root *r, struct sbx_machine *m, const struct sbx_
 	if (r->disk_bytes != 0 && (r->disk = sbx_disk_loop(m->dir, r->disk_bytes, r->ids, e)) == -1 &&
 	    e->code != SBX_UNSUPPORTED)
 		return -1;
+	snprintf(path, sizeof(path), "/proc/%d/ns/mnt", jail->pid);
+	r->mounts = r->disk != -1 ? open(path, O_RDONLY | O_CLOEXEC) : -1;
 	sbx_jail_send(jail, (int[]){ [FD_DISK] = r->disk, [FD_USR] = usr }, MOUNT_FDS);
 	return sbx_leftover_process(m->dir, jail->pid, e);
 }
@@ -93,7 +93,7 @@ int
 sbx_ns_overlay(const struct sbx_ns_layers *l, int scratch, struct sbx_error *e)
 {
 	char paths[3][64];
-	/* Unless volatile, unmounting would sync the whole file system below. */
+	/* Unless volatile, unmounting syncs the whole file system below, which may be the host's. */
 	const char *options[] = { "source", "overlay", "lowerdir", paths[0], "upperdir", paths[1], "workdir",
 		paths[2], "userxattr", "", "xino", l->one_device ? "on" : "off", l->syncs ? NULL : "volatile",
 		"", NULL };
@@ -146,7 +146,6 @@ sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
 		return -1;
 	r->disk = fds[FD_DISK];
 	r->usr = fds[FD_USR];
-	r->syncs &= r->disk != -1;
 
 	int scratch = open_scratch(r, e);
 	if (scratch == -1)
@@ -158,7 +157,7 @@ sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
 		.lower = r->base,
 		.upper = "upper",
 		.work = "work",
-		.syncs = r->syncs,
+		.syncs = r->disk != -1,
 		.one_device = r->builtin && scratch != r->scratch };
 	SBX_AUTOCLOSE int root = sbx_ns_overlay(&layers, scratch, e);
 	if (root == -1 || sbx_mount_attach(root, r->lower, "", e) == -1 ||

@@ -15,7 +15,6 @@ struct sbx_ns_root {
 	char usr_layer[PATH_MAX]; /* a snapshot's changes to the host's /usr, or "" */
 	struct sbx_host_layer host;
 	bool builtin; /* the image is one of sbx's own, and no snapshot */
-	bool syncs;   /* the host may not have room for all of the disk, so fsync(2) must find out */
 	const char *id;
 	const struct sbx_idmap *ids;
 	int64_t disk_bytes;
@@ -25,6 +24,7 @@ struct sbx_ns_root {
 	int lower, usr_lower, scratch; /* opened by sbx_ns_root_gather */
 	int layer, base;	       /* likewise the host's layer and its tree, or -1 */
 	int disk;		       /* a detached mount to write to, or -1 */
+	int mounts;		       /* with that, the jail's mount namespace */
 	int tmpfs;		       /* in the jail, the disk if it is in memory, or -1 */
 	int usr;		       /* the host's /usr under the sandbox's ids, or -1 */
 	int handover[2];	       /* a disk in memory is made in the jail, and comes back on this */
@@ -50,7 +50,7 @@ struct sbx_ns_layers {
 	const char *upper, *work; /* new directories in scratch, for the changes */
 	/* Gives the lower files inode numbers that Node.js cannot tell apart, so none may be hard-linked. */
 	bool one_device;
-	bool syncs; /* or else fsync(2) writes nothing */
+	bool syncs; /* fsync(2) finds out whether the host can store a write, or else does nothing */
 };
 int sbx_ns_overlay(const struct sbx_ns_layers *l, int scratch, struct sbx_error *e);
 /* The host image's share. The first gives root on the host a /usr with the sandbox's ids, or else -1. */
