@@ -176,3 +176,20 @@ copies() { docker images --filter label=sbx.home --format '{{.Tag}}' | sort; }
 		'sbx-boot | sbx-exec -c "echo kept >f" | sbx-fork 2>/dev/null | sbx-exec -- cat f | sbx-ctl stop'
 	is '.provider == "docker" and .isolation == "container" and .stdout == "kept\n"'
 }
+
+@test "stop interrupts a save" {
+	strace -o /dev/null true || skip 'strace does not work here'
+	boot
+	inside 'head -c 60000000 /dev/zero >large'
+	keeper=$(keeper_pid "$id")
+	# The export would take minutes.
+	strace -f -o /dev/null -e trace=read -e inject=read:when=100+:delay_enter=200ms -p "$keeper" 2>attached 3>&- &
+	eventually grep -qs attached attached
+	fc-snap save -s "$id" slow >saved 2>/dev/null 3>&- &
+	eventually pgrep -x -P "$keeper" sbx-image
+	sbx-ctl stop "$id"
+	not wait $!
+	output=$(<saved) is '.error != null'
+	[[ $(fc-snap list -o name) != *slow* ]]
+	gone "$id"
+}

@@ -213,6 +213,13 @@ save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_e
 	return sbx_docker_root_save(&docker.root, m, data, meta, e);
 }
 
+static void
+interrupt(void)
+{
+	sbx_docker_root_interrupt();
+	sbx_carrier_interrupt();
+}
+
 /* What fails here is left to gc. */
 static void
 halt(struct sbx_machine *m)
@@ -235,6 +242,6 @@ const struct sbx_provider sbx_provider_docker = { .name = "docker",
 	.dial = sbx_carrier_dial,
 	.set_paused = set_paused,
 	.save = save,
-	.interrupt = sbx_carrier_interrupt,
+	.interrupt = interrupt,
 	.halt = halt,
 	.own_images = true };
