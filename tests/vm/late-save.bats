@@ -8,16 +8,17 @@ load ../support/common
 	boot
 	inside 'echo kept >f'
 	keeper=$(keeper_pid "$id") vmm=$(vmm_pid)
-	# The keeper is held up just after it has started the reader. Its first clone is the thread for its loop.
-	strace -p "$keeper" -o /dev/null -e inject=clone,clone3,vfork:when=2+:delay_exit=120s 2>attached 3>&- &
+	# The keeper is held up as it links the image: the guest is parked, and the VMM has not been asked yet.
+	strace -p "$keeper" -o traced -e trace=linkat -e inject=linkat:delay_enter=120s 2>attached 3>&- &
 	tracer=$!
 	eventually grep -qs attached attached
 	fc-snap save -s "$id" late >saved 3>&- &
 	saver=$!
-	eventually pgrep -x -P "$keeper" sbx-vmm-reader
-	reader=$(pgrep -x -P "$keeper" sbx-vmm-reader)
+	eventually grep -q linkat traced
 	kill -STOP "$vmm"
 	kill -KILL $tracer
+	eventually pgrep -x -P "$keeper" sbx-vmm-reader
+	reader=$(pgrep -x -P "$keeper" sbx-vmm-reader)
 	SBX_TEST_PATIENCE=120 eventually not alive "$reader"
 	kill -CONT "$vmm"
 	not wait $saver
