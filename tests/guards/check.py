@@ -37,7 +37,8 @@ class Copy:
         for directory in scratch, scratch / "tmp", scratch / "bin", self.tree / "build/results":
             directory.mkdir(exist_ok=True)
             directory.chmod(0o1777)
-        (scratch / "build").symlink_to("tree/build")
+        for name in "build", "tests":
+            (scratch / name).symlink_to(f"tree/{name}")
         # bats takes a filter only as an option.
         real = shlex.quote(shutil.which("bats"))
         (scratch / "bin/bats").write_text(f'#!/bin/sh\nexec {real} --filter "$SBX_TEST_FILTER" "$@"\n')
