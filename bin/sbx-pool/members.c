@@ -7,19 +7,25 @@
 #include "cli/start.h"
 #include "client/connect.h"
 #include "pool/take.h"
+#include "record/record.h"
 #include "snapshot/snapshot.h"
 #include "state/home.h"
+#include "wire/message.h"
 
 /* It is taken first, so that one that somebody else has just got is left alone. */
 static int
 retire(const struct sbx_pool *p, const char *id, struct sbx_error *e)
 {
 	int keeper;
-	SBX_AUTOPUT json_object *record = sbx_pool_take_member(id, NULL, -1, &keeper, NULL, e);
+	SBX_AUTOPUT json_object *record = sbx_record_new(id), *request = sbx_request_new("take");
 
-	if (record != NULL)
+	sbx_json_set_bool(request, "retire", true);
+
+	SBX_AUTOPUT json_object *reply = sbx_order_keeper(record,
+	    (struct sbx_order){ .request = request, .passed = -1 }, &keeper, e);
+	if (reply != NULL)
 		sbx_keeper_dismiss(keeper, false);
-	else if (e->code == SBX_TIMEOUT ||
+	else if (e->code == SBX_TIMEOUT || e->code == SBX_LIMIT ||
 	    (e->errnum != 0 && e->code != SBX_NOT_FOUND && e->code != SBX_DISCONNECTED))
 		return sbx_refuse(e, e->code, "%s: %s", id, e->msg);
 	else if (sbx_is_id(id))

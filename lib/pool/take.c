@@ -17,9 +17,9 @@ microseconds(void)
 	return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
-json_object *
-sbx_pool_take_member(const char *id, json_object *spec, int owner, int *keeper, int *agent,
-    struct sbx_error *e)
+/* agent may be NULL, and owner -1. */
+static json_object *
+take_member(const char *id, json_object *spec, int owner, int *keeper, int *agent, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *record = sbx_record_new(id), *request = sbx_request_new("take");
 	SBX_AUTOPUT json_object *late = sbx_spec_select(spec, SBX_AT_TAKE, 0);
@@ -68,7 +68,7 @@ sbx_taker_next(struct sbx_taker *t, json_object **record, int *keeper, struct sb
 
 		if (sbx_pool_is_ready(&t->pool, id, t->stamp, e) != 1)
 			continue;
-		if ((*record = sbx_pool_take_member(id, t->spec, t->owner, keeper, t->agent, e)) != NULL) {
+		if ((*record = take_member(id, t->spec, t->owner, keeper, t->agent, e)) != NULL) {
 			sbx_json_set_str(*record, "source", "pool");
 			return 1;
 		}

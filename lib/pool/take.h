@@ -24,8 +24,5 @@ int sbx_taker_fall_back(struct sbx_taker *t, struct sbx_error *e);
 /* Counts takes as sbx_pool_count does, with the time since the last. */
 void sbx_taker_count(struct sbx_taker *t, const char *source, int64_t takes);
 
-/* Asks one member's keeper. spec may be NULL, and agent too, and owner -1. */
-json_object *sbx_pool_take_member(const char *id, json_object *spec, int owner, int *keeper, int *agent,
-    struct sbx_error *e);
 /* Gives spec what it lacks of a pool's stored options. */
 int sbx_pool_fill_spec(json_object *spec, json_object *config, struct sbx_error *e);

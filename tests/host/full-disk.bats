@@ -64,3 +64,13 @@ load ../support/small-home
 	}
 	on_small_home 64M scenario
 }
+
+@test "a pool can be drained on a full disk" {
+	scenario() {
+		sbx-pool fill ci -n 2 --disk 0
+		fill_home
+		sbx-pool drain ci
+		[ -z "$(sbx-ls --state pooled)$(sbx-ls)$(sbx-pool status)" ]
+	}
+	on_small_home 64M scenario
+}
