@@ -23,7 +23,7 @@ static struct {
 	char settings[48]; /* its directory in /sys */
 	int64_t size;
 	int64_t usual, withheld; /* blocks that no write can have: by default, and now. 0 until needed. */
-	int64_t warnings, errors_due;
+	int64_t warnings, errors_due, sync_due;
 } disk = { .root = -1, .file = -1 };
 
 int
@@ -32,6 +32,7 @@ sbx_backing_watch(int mount, int file, const char *device, int64_t size, struct 
 	snprintf(disk.settings, sizeof(disk.settings), "/sys/fs/ext4/%s", device);
 	disk.size = size;
 	disk.errors_due = sbx_now() + ERRORS_MS;
+	disk.sync_due = sbx_now() + SHORT_MS;
 	if ((disk.file = fcntl(file, F_DUPFD_CLOEXEC, 0)) == -1 ||
 	    (disk.root = openat(mount, ".", SBX_O_DIR)) == -1)
 		return sbx_fail(e, errno, "open the sandbox's disk");
@@ -45,6 +46,17 @@ figure(const char *name)
 	return sbx_read_figure(AT_FDCWD, "%s/%s", disk.settings, name);
 }
 
+/* The kernel would wait half a minute, by when the host may be full. A large sync would hold up the keeper.
+ */
+static bool
+is_time_to_sync(void)
+{
+	if (sbx_now() < disk.sync_due)
+		return false;
+	disk.sync_due = sbx_now() + SHORT_MS;
+	return figure("delayed_allocation_blocks") * BLOCK < MARGIN;
+}
+
 /* ext4 warns of data that it could not write, but of harmless things too. A sync tells them apart. */
 static bool
 has_lost_a_write(void)
@@ -55,7 +67,8 @@ has_lost_a_write(void)
 	int64_t before = disk.warnings;
 	disk.errors_due = sbx_now() + ERRORS_MS;
 	disk.warnings = figure("warning_count");
-	return figure("errors_count") > 0 || (disk.warnings != before && syncfs(disk.root) == -1);
+	return figure("errors_count") > 0 ||
+	    ((disk.warnings != before || is_time_to_sync()) && syncfs(disk.root) == -1);
 }
 
 static void
