@@ -88,6 +88,11 @@ pid_t pidns_fork(int cgroup, struct sbx_error *e);
 int pidns_signal_all(int sig, struct sbx_error *e);
 /* The next pid in /proc, which may be NULL, or 0 at the end. */
 pid_t next_process(DIR *proc);
+struct pids {
+	pid_t *all;
+	size_t count;
+};
+void pids_add(struct pids *list, pid_t pid);
 
 /* Adds a command to the table, and returns its helper's end of the control line. */
 int jobs_add(struct sbx_error *e);

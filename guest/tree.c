@@ -12,6 +12,13 @@ enum { PATIENCE_ROUNDS = 16 };
 /* Processes outside the tree can wake those inside, so stopping them all may never succeed. */
 enum { MAX_STOP_PASSES = 8 };
 
+void
+pids_add(struct pids *list, pid_t pid)
+{
+	list->all = sbx_must(reallocarray(list->all, list->count + 1, sizeof(pid)));
+	list->all[list->count++] = pid;
+}
+
 pid_t
 next_process(DIR *proc)
 {

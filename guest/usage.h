@@ -48,6 +48,10 @@ int64_t disk_tick(void);
  */
 int disk_watch_root(int64_t limit, struct sbx_error *e);
 
+/* usage_sockets.c, in bytes */
+int64_t sockets_on_host(void);
+int64_t sockets_in_sandbox(void);
+
 /* usage_brake.c. The brake stops all processes at once, or else those that are added. */
 void brake_apply(bool all);
 bool brake_is_on(void);
@@ -55,11 +59,6 @@ void brake_add(pid_t pid);
 void brake_release(void);
 
 /* usage_proc.c */
-struct pids {
-	pid_t *all;
-	size_t count;
-};
-void pids_add(struct pids *list, pid_t pid);
 /* Reads a file of watcher.proc's. A newline is put first. */
 bool proc_read(pid_t pid, const char *name, struct sbx_buf *text);
 /* What follows the label at the start of a line, or "". */

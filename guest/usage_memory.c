@@ -73,13 +73,21 @@ estimate(void)
 	    growth_note(&host,
 		proc_bytes(text.data, "AnonPages") + proc_bytes(text.data, "Shmem") +
 		    proc_bytes(text.data, "PageTables") + proc_bytes(text.data, "SwapTotal") -
-		    proc_bytes(text.data, "SwapFree"));
+		    proc_bytes(text.data, "SwapFree") + sockets_on_host());
 }
 
 static bool
 may_be_over(void)
 {
 	return estimate() > watcher.memory + watcher.memory / 16;
+}
+
+/* Memory that is taken and given back adds to the estimate, but not to this. */
+static bool
+has_likely_grown_over(void)
+{
+	estimate();
+	return used + host.last - seen.host > watcher.memory;
 }
 
 /* A column of /proc/loadavg. */
@@ -167,7 +175,7 @@ kept_bytes(void)
 	shmctl(0, SHM_INFO, (struct shmid_ds *)&segments);
 	msgctl(0, MSG_INFO, (struct msqid_ds *)&queues);
 	return file_system_bytes(watcher.shm) + file_system_bytes(watcher.tmpfs) + queues.msgtql +
-	    (int64_t)(segments.shm_rss + segments.shm_swp) * sysconf(_SC_PAGESIZE);
+	    sockets_in_sandbox() + (int64_t)(segments.shm_rss + segments.shm_swp) * sysconf(_SC_PAGESIZE);
 }
 
 /* Commands are in a nested pid namespace, whose first process is the agent's. */
@@ -223,7 +231,7 @@ total(const struct census *c)
 static void
 brake(struct census *c)
 {
-	if (!brake_is_on() && !is_whole() && may_be_over())
+	if (!brake_is_on() && !is_whole() && has_likely_grown_over())
 		brake_apply(c->crowded);
 	for (size_t i = 0; brake_is_on() && i < c->count; i++) {
 		if (c->all[i].busy)
@@ -497,13 +505,14 @@ memory_tick(void)
 		bool crowded = !is_whole() && is_crowded();
 
 		routine = sbx_now() + LATEST_MS;
-		/* Processes that come and go add to the estimate, but not to this. */
-		if (crowded && used + host.last - seen.host > limit)
+		if (crowded && has_likely_grown_over())
 			brake_apply(true);
-		if (!brake_is_on() && !has_run())
+		if (!brake_is_on() && !has_run()) {
 			host.sum = 0;
-		else if (!measure(crowded) && watcher.bell != -1)
+			seen.host = host.last;
+		} else if (!measure(crowded) && watcher.bell != -1) {
 			return due = SBX_NEVER;
+		}
 	}
 
 	int64_t wait = (limit + limit / 4 - used - host.sum) / BYTES_PER_MS;

@@ -14,13 +14,6 @@
 /* Enough for the smaps of a process with as many mappings as Linux allows by default. */
 enum { MAX_TEXT = 128 << 20 };
 
-void
-pids_add(struct pids *list, pid_t pid)
-{
-	list->all = sbx_must(reallocarray(list->all, list->count + 1, sizeof(pid)));
-	list->all[list->count++] = pid;
-}
-
 bool
 proc_read(pid_t pid, const char *name, struct sbx_buf *text)
 {

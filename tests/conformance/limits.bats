@@ -175,9 +175,12 @@ boot_watched_disk() {
 @test "the buffers of loopback connections are bounded by --memory" {
 	[ "$SBX_PROVIDER" = ns ] || skip 'its limit is not set by sbx on this kernel'
 	boot_limited --memory 32M
-	[ "$(field .held_by.memory "$record")" = cgroup ] || skip 'a watcher does not count them'
-	[[ -e /sys/fs/cgroup/memory/memory.kmem.tcp.limit_in_bytes ]] || skip 'only cgroup v1 needs to be told'
 	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
+	if [ "$(field .held_by.memory "$record")" = watcher ]; then
+		run -137 inside 'sleep 300 | ./hog sockets 64' --timeout $((60 * SLOWNESS))
+		return
+	fi
+	[[ -e /sys/fs/cgroup/memory/memory.kmem.tcp.limit_in_bytes ]] || skip 'only cgroup v1 needs to be told'
 	run -0 inside './hog sockets 64'
 	((output <= 32))
 }
