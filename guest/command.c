@@ -328,7 +328,8 @@ command_wait(struct command *c, struct pollfd *fds, size_t count)
 	fds[0] = (struct pollfd){ .fd = c->children, .events = POLLIN };
 	fds[1] = (struct pollfd){ .fd = c->control, .events = POLLIN };
 	if (platform.poll(fds, count,
-		SBX_MIN(SBX_MIN(workload_clock_due(c->deadline), c->alarm), SBX_MIN(look, c->resume))) == -1)
+		SBX_MIN(SBX_MIN(workload_clock_due(c->deadline), c->alarm),
+		    SBX_MIN(look, workload_clock_due(c->resume)))) == -1)
 		for (size_t i = 0; i < count; i++)
 			fds[i].revents = 0;
 	if (excused)

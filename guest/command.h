@@ -30,8 +30,8 @@ struct command {
 	int children, control;
 	int64_t started, oom_kills;
 	int64_t deadline; /* by workload_clock() */
+	int64_t resume;	  /* likewise, when its group is continued after a Ctrl-Z */
 	int64_t alarm;	  /* when command_wait returns even without an event */
-	int64_t resume;	  /* when its group is continued after a Ctrl-Z */
 	bool timed_out, signalled;
 	json_object *info;			   /* its entry in the list of commands */
 	json_object *result;			   /* NULL until it has exited */

@@ -6,7 +6,7 @@
  * That is no proof, since a server can inherit such a pipe, so every wait has a bound.
  *
  * A server can also keep a filter's input open, and a filter such as sed then keeps its output in a buffer.
- * If the sandbox is about to end, such servers are killed first.
+ * If the sandbox is about to end, all that the command has left but its filters is killed first.
  */
 #include "linger.h"
 
@@ -39,7 +39,9 @@ enum {
 
 struct survey {
 	bool anyone, piped, drained, unread;
-	bool serves; /* a process that passed for a drained filter listens on a socket */
+	struct pids *others; /* if not NULL, all that is asked for: the processes that are no filters */
+	bool feeder;	     /* a process that is no filter keeps the input of one open */
+	bool serves;	     /* a process that passed for a drained filter listens on a socket */
 };
 
 static int64_t
@@ -197,42 +199,52 @@ survey_process(struct lingering *l, int process, bool busy, struct survey *s)
 	s->serves |= drained && listens(process, sockets, socket_count);
 }
 
-/* Whether it has one of the pipes, but none as its input. */
-static bool
-is_feeder(struct lingering *l, int process)
+enum role { BYSTANDER, FEEDER, FILTER };
+
+/*
+ * A script starts its filter before the processes that inherit the filter's input, whereas a pipeline starts
+ * with its head. So a pipe leads to a filter if the oldest process that has it reads it, or is a filter.
+ * Processes and descriptors are listed in order.
+ */
+static enum role
+role_of(struct lingering *l, int process)
 {
 	SBX_AUTODIR DIR *fds = sbx_open_dir(process, "fd");
+	enum role role = BYSTANDER;
 	struct dirent *entry;
 	struct stat st;
-	bool holds = false;
 
 	for (int n = 0; fds != NULL && n < MAX_FDS && (entry = sbx_next_entry(fds)) != NULL; n++) {
-		if (fstatat(dirfd(fds), entry->d_name, &st, 0) == -1 || !S_ISFIFO(st.st_mode) ||
-		    find_pipe(l, &st, is_named(dirfd(fds), entry->d_name)) == NULL)
-			continue;
-		if (strcmp(entry->d_name, "0") == 0)
-			return false;
-		holds = true;
+		struct watched *w = fstatat(dirfd(fds), entry->d_name, &st, 0) == 0 && S_ISFIFO(st.st_mode) ?
+		    find_pipe(l, &st, is_named(dirfd(fds), entry->d_name)) :
+		    NULL;
+		bool filters = role == FILTER || strcmp(entry->d_name, "0") == 0;
+
+		if (w != NULL && w->leads == UNKNOWN)
+			w->leads = filters ? TO_FILTER : ELSEWHERE;
+		if (w != NULL && w->leads == TO_FILTER)
+			role = filters ? FILTER : FEEDER;
 	}
-	return holds;
+	return role;
 }
 
-/* A pid in /proc is the helper's own only where they share a pid namespace, and gVisor has no pidfds. */
 static void
-kill_if_feeder(struct lingering *l, int process, pid_t pid, struct survey *s)
+note_unless_filter(struct lingering *l, int process, pid_t pid, bool member, struct survey *s)
 {
-	bool flat = platform.is_workload != NULL;
+	enum role role = platform.is_workload == NULL || platform.is_workload(pid) ? role_of(l, process) :
+										     FILTER;
 
-	if ((!flat || platform.is_workload(pid)) && is_feeder(l, process))
-		s->anyone |= (flat ? kill(pid, SIGKILL) : sbx_pidfd_signal(process, SIGKILL)) == 0;
+	s->feeder |= role == FEEDER;
+	if (role == FEEDER || (role == BYSTANDER && member))
+		pids_add(s->others, pid);
 }
 
 /* Descriptors are looked at as their owner, since on Docker the agent may trace nobody else. */
 static struct survey
-survey(struct lingering *l, bool kill_feeders)
+survey(struct lingering *l, struct pids *others)
 {
 	SBX_AUTODIR DIR *proc = sbx_open_dir(AT_FDCWD, "/proc");
-	struct survey s = { .anyone = false };
+	struct survey s = { .others = others };
 	struct stat owner;
 	char name[16];
 	bool busy = false;
@@ -241,13 +253,13 @@ survey(struct lingering *l, bool kill_feeders)
 		snprintf(name, sizeof(name), "%d", pid);
 
 		SBX_AUTOCLOSE int process = openat(dirfd(proc), name, SBX_O_DIR);
-		if (process == -1 || !(kill_feeders || belongs(process, l->leader, &busy)) ||
-		    fstat(process, &owner) == -1)
+		bool member = process != -1 && belongs(process, l->leader, &busy);
+		if ((!member && others == NULL) || fstat(process, &owner) == -1)
 			continue;
 		setfsgid(owner.st_gid);
 		setfsuid(owner.st_uid);
-		if (kill_feeders)
-			kill_if_feeder(l, process, pid, &s);
+		if (others != NULL)
+			note_unless_filter(l, process, pid, member, &s);
 		else
 			survey_process(l, process, busy, &s);
 		setfsuid(geteuid());
@@ -295,11 +307,32 @@ linger_excuses_client(const struct lingering *l)
 	return l->bytes < (l->has_filter ? 1024 : 2) * SBX_MIB;
 }
 
-/* Returns whether any filter is thereby to see the end of its input. */
+/* A pid in /proc is the helper's own only where they share a pid namespace, and gVisor has no pidfds. */
+static void
+kill_listed(pid_t pid)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d", pid);
+
+	SBX_AUTOCLOSE int process = platform.is_workload == NULL ? open(path, SBX_O_DIR) : -1;
+	if (platform.is_workload == NULL)
+		sbx_pidfd_signal(process, SIGKILL);
+	else
+		kill(pid, SIGKILL);
+}
+
+/* Parents die first, so that no script goes on as if its job had finished. Returns whether there was a need.
+ */
 static bool
 start_flushing(struct lingering *l)
 {
-	l->flushing = survey(l, true).anyone;
+	struct pids others = { 0 };
+
+	l->flushing = survey(l, &others).feeder;
+	for (size_t i = 0; l->flushing && i < others.count; i++)
+		kill_listed(others.all[i]);
+	free(others.all);
 	l->fed = l->heard = clock_of(l);
 	return l->flushing;
 }
@@ -310,7 +343,7 @@ linger_continues(struct lingering *l, bool late)
 	if (sbx_now() < l->next_look && !late)
 		return true;
 
-	struct survey s = survey(l, false);
+	struct survey s = survey(l, NULL);
 	int64_t now = clock_of(l);
 
 	l->looks++;

@@ -17,11 +17,12 @@ struct lingering {
 		bool named;
 		int unread;
 		bool refilled;
+		enum { UNKNOWN, TO_FILTER, ELSEWHERE } leads;
 	} pipes[LINGER_PIPES];
 	size_t pipe_count;
 
 	bool last;     /* the sandbox ends after this command */
-	bool flushing; /* for that reason, what fed its filters has been killed */
+	bool flushing; /* for that reason, all but its filters has been killed */
 	bool has_filter;
 	bool abandoned; /* it ended while a filter was left */
 	int64_t looks, next_look;

@@ -46,13 +46,13 @@ session_note_typed(struct command *c, const char *typed, size_t len)
 
 	if (tcgetattr(c->terminal, &modes) == 0 && (modes.c_lflag & ISIG) &&
 	    modes.c_cc[VSUSP] != _POSIX_VDISABLE && memchr(typed, modes.c_cc[VSUSP], len) != NULL)
-		c->resume = sbx_now() + RESUME_MS;
+		c->resume = workload_clock() + RESUME_MS;
 }
 
 void
 session_resume(struct command *c)
 {
-	if (c->resume == SBX_NEVER || sbx_now() < c->resume)
+	if (c->resume == SBX_NEVER || workload_clock() < c->resume)
 		return;
 	c->resume = SBX_NEVER;
 	if (c->result == NULL)

@@ -56,7 +56,7 @@ through() {
 		run -3 sbx-run -c "$(through 'sort | cat' "$server & echo FAILED")" </dev/null
 		[ "$output" = FAILED ]
 	done
-	script=$(through sort 'sleep 300 & echo FAILED')
+	script=$(through sort '(sleep 300 | cat; echo went on) & echo FAILED')
 	run -1 --separate-stderr sbx-batch -c "$script" <<<'{}'
 	is '.stdout == "FAILED\n"'
 	run -3 inside "$script" --stop
@@ -64,7 +64,7 @@ through() {
 }
 
 @test "a pipeline in the background is not taken for a filter at the end of a sandbox" {
-	run -0 inside 'echo up; yes | sleep 300 &' --stop
+	run -0 inside 'echo up; (sleep 300 | cat; echo went on) & yes | sleep 300 & sleep 300 | wc -l &' --stop
 	[ "$output" = up ]
 }
 
@@ -116,4 +116,21 @@ through() {
 	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" wait:ready type:'\x1a' type:'on\n' -- \
 		sbx-exec -s "$id" -t --timeout 60 -c 'trap : TSTP; sh -c "echo ready; sleep 1; head -n 1 >word"; echo "went $(cat word)"'
 	[[ $output == *went*on* ]]
+}
+
+@test "Ctrl-Z does not continue a paused sandbox" {
+	[ "$(field .pause "$record")" = signal ] || skip 'no signal can undo its pause'
+	mkfifo keys
+	exec {keys}<>keys
+	sbx-exec -s "$id" -t -c 'while :; do echo tick; sleep 0.1; done' <keys >ticks 3>&- &
+	eventually test -s ticks
+	sbx-ctl pause "$id"
+	printf '\032' >&"$keys"
+	eventually grep -qF '^Z' ticks
+	sleep 1.5
+	ticked() { [[ $(<ticks) == *^Z*tick*tick* ]]; }
+	not ticked
+	sbx-ctl resume "$id"
+	eventually ticked
+	kill $!
 }
