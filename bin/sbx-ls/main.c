@@ -201,6 +201,17 @@ add_ended(const struct options *o, json_object *past, json_object *records)
 			sbx_json_append(records, json_object_get(one.val));
 }
 
+static bool
+prints_commands(const struct options *o)
+{
+	SBX_AUTOBUF struct sbx_buf fields = { 0 };
+
+	if (o->cli.output == NULL)
+		return !o->prometheus;
+	sbx_buf_printf(&fields, ",%s,", o->cli.output);
+	return strstr(fields.data, ",command,") != NULL;
+}
+
 static int
 print(const struct options *o, json_object *records)
 {
@@ -257,9 +268,7 @@ main(int argc, char *argv[])
 	if (!named && sbx_sandbox_list(&ids, true, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 
-	SBX_AUTOPUT json_object *past = o.all ? sbx_past_records(&e) :
-	    o.prometheus		      ? NULL :
-						sbx_past_commands(&ids);
+	SBX_AUTOPUT json_object *past = o.all ? sbx_past_records(&e) : NULL;
 	if (o.all && past == NULL)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
 	for (size_t i = 0; i < ids.len; i++) {
@@ -268,6 +277,8 @@ main(int argc, char *argv[])
 		if (record != NULL)
 			sbx_json_append(records, record);
 	}
+	if (!o.all && prints_commands(&o))
+		sbx_past_add_commands(records);
 	if (!named && o.all)
 		add_ended(&o, past, records);
 	if (!named)

@@ -3,7 +3,6 @@
 #include "base/units.h"
 #include "record/record.h"
 #include "state/history.h"
-#include "state/sandbox.h"
 
 static void
 take_start(json_object *record, json_object *event)
@@ -90,29 +89,31 @@ sbx_past_records(struct sbx_error *e)
 }
 
 static bool
-take_command(json_object *event, void *records)
+take_command(json_object *event, void *commands)
 {
 	if (!sbx_json_is(event, "event", "command"))
 		return false;
-	sbx_json_set(records, sbx_json_str(event, "id"),
-	    SBX_OBJECT(SBX_STR("command", sbx_json_str(event, "command"))));
+	sbx_json_set(commands, sbx_json_str(event, "id"), json_object_get(event));
 	return true;
 }
 
-json_object *
-sbx_past_commands(const struct sbx_list *names)
+void
+sbx_past_add_commands(json_object *records)
 {
 	SBX_AUTOLIST struct sbx_list ids = { 0 };
-	json_object *records = sbx_json_object();
+	SBX_AUTOPUT json_object *commands = sbx_json_object();
 
-	for (size_t i = 0; i < names->len; i++) {
-		SBX_AUTOPUT json_object *asked = sbx_record_new(names->items[i]);
-		struct sbx_error ignored;
-		char id[SBX_NAME_SIZE];
+	for (size_t i = 0; i < sbx_json_length(records); i++) {
+		json_object *record = json_object_array_get_idx(records, i);
 
-		if (sbx_sandbox_identify(asked, id, &ignored) == 0)
-			sbx_list_add(&ids, id);
+		/* An unknown sandbox or a pool's member has no start event to end the search. */
+		if (sbx_json_str(record, "state") != NULL && !sbx_json_is(record, "state", "pooled"))
+			sbx_list_add(&ids, sbx_json_str(record, "id"));
 	}
-	sbx_history_look_back(&ids, take_command, records);
-	return records;
+	sbx_history_look_back(&ids, take_command, commands);
+	for (size_t i = 0; i < sbx_json_length(records); i++) {
+		json_object *record = json_object_array_get_idx(records, i);
+
+		sbx_json_copy(record, sbx_json_get(commands, sbx_json_str(record, "id")), "command");
+	}
 }

@@ -5,5 +5,5 @@
 
 /* Returns an object with a record for each sandbox, by id. One that has ended has the state "ended". */
 json_object *sbx_past_records(struct sbx_error *e);
-/* The same for the sandboxes with these ids or names, whose records have only "command". */
-json_object *sbx_past_commands(const struct sbx_list *names);
+/* Gives each record in the array the "command" that its sandbox last started, if any. */
+void sbx_past_add_commands(json_object *records);
