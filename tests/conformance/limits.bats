@@ -13,6 +13,7 @@ boot_watched() {
 @test "--memory kills what goes past it, and the sandbox still answers" {
 	boot_limited --memory 64M
 	output=$record is '.limits.memory == 67108864'
+	! is_vm || output=$record is '.held_by.memory == "guest"'
 	put_probe
 	[ "$(inside './probe allocate 16')" = allocated ]
 	run -137 sbx-exec -s "$id" --json -- ./probe allocate 256 linger </dev/null
@@ -61,8 +62,13 @@ boot_watched() {
 }
 
 @test "the record says what holds each limit, and no default is missing" {
-	[[ $SBX_PROVIDER =~ ^(ns|gvisor|docker)$ ]] || skip 'it has one way to hold each'
+	is_vm || [[ $SBX_PROVIDER =~ ^(ns|gvisor|docker)$ ]] || skip 'a provider from elsewhere need not say'
 	boot
+	if is_vm; then
+		output=$record is '.limits == {cpus: 1, memory: 536870912, pids: 1024, disk: 10737418240}'
+		output=$record is '.held_by == {cpus: "machine", memory: "machine", pids: "guest", disk: "machine"}'
+		return
+	fi
 	output=$record is '.limits == {memory: 2147483648, pids: 1024, disk: 10737418240}'
 	output=$record is '(.held_by | keys) == (.limits | keys) and (.held_by.memory | test("^(cgroup|watcher)$"))'
 }

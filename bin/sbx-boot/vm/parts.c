@@ -45,7 +45,11 @@ size_guest(struct sbx_vm *vm, struct sbx_machine *m)
 	vm->cpus = (vm->millicpus + 999) / 1000;
 	vm->disk_bytes = in_force.disk.value != 0 ? in_force.disk.value / SBX_BLOCK * SBX_BLOCK :
 						    UNLIMITED_DISK;
-	sbx_limits_describe(&in_force, sbx_json_get(m->record, "limits"));
+	in_force.millicpus.held_by = vm->millicpus % 1000 != 0 ? "cgroup" : "machine";
+	in_force.memory.held_by = in_force.memory.value < MIN_MIB * SBX_MIB ? "guest" : "machine";
+	in_force.pids.held_by = "guest";
+	in_force.disk.held_by = "machine";
+	sbx_limits_record(&in_force, m->record);
 
 	json_object *machine = sbx_json_object();
 	sbx_json_set_int(machine, "cpus", vm->cpus);
