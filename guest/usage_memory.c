@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/msg.h>
 #include <sys/shm.h>
+#include <sys/socket.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -22,6 +23,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "spec/limits.h"
 #include "usage.h"
 
 /* How fast a workload is expected to take memory at most. */
@@ -386,6 +388,7 @@ take_shares(struct census *c)
 static void
 publish(const struct census *c)
 {
+	static int64_t peak;
 	int64_t own = 0;
 	char text[160];
 
@@ -397,6 +400,10 @@ publish(const struct census *c)
 	    (long long)kills, (long long)own, shared, shared);
 	if (!is_whole() && pwrite(watcher.tally, text, (size_t)len, 0) == -1)
 		watcher_end("memory");
+	/* A keeper that does not read must not hold up the watcher. */
+	len = snprintf(text, sizeof(text), SBX_NEW_PEAK "%lld", (long long)used);
+	if (used > peak && send(watcher.line, text, (size_t)len, MSG_DONTWAIT | MSG_NOSIGNAL) == len)
+		peak = used;
 }
 
 static int

@@ -15,6 +15,8 @@ struct sbx_limits {
 
 /* A watcher's last words, which end with "memory" or "disk". */
 #define SBX_PAST_LIMIT "past the limit on "
+/* What it says before that, with a number of bytes, whenever it has measured more memory than ever. */
+#define SBX_NEW_PEAK "peak "
 
 /* With NULL for spec, these are the defaults. */
 struct sbx_limits sbx_limits_of(json_object *spec);

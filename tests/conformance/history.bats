@@ -8,8 +8,6 @@ load ../support/common
 	boot --name brief --label team=a
 	sbx-exec -c 'exec sleep 300' <<<"$id" >result 2>said 3>&- &
 	eventually runs 'sleep 300'
-	# Without a cgroup, the peak is that of the commands that have ended.
-	inside true
 	sbx-ctl ttl -s "$id" 1ms
 	wait $! || [ $? = 1 ]
 	output=$(<result) is '.error.code == "disconnected" and .end_reason == "ttl"'
@@ -19,6 +17,27 @@ load ../support/common
 	run -0 sbx-ls --all brief
 	is ".id == \"$id\" and .state == \"ended\" and .reason == \"ttl\" and .ended_ms >= .created_ms and .labels.team == \"a\""
 	[ "$SBX_PROVIDER" != ns ] || is '.peak.memory_bytes > 0'
+}
+
+# The end event's own figure owes nothing to the commands that have ended.
+peak_at_end() { sbx-log "$id" | jq 'select(.event == "end") | .peak.memory_bytes // 0'; }
+
+@test "the end has the most memory that a watcher measured" {
+	[[ $SBX_PROVIDER =~ ^(ns|gvisor)$ ]] || skip 'it has no watcher of memory'
+	boot --memory 64M
+	[ "$(field .held_by.memory "$record")" = watcher ] || skip 'this user has a cgroup'
+	least=0
+	if [ "$SBX_PROVIDER" = ns ]; then
+		# The watcher has measured what it kills, and later figures are lower.
+		put_probe
+		run -137 inside 'exec ./probe allocate 256 linger'
+		least=$((64 << 20))
+	fi
+	inside true
+	sbx-ctl ttl -s "$id" 1ms
+	eventually gone "$id"
+	(($(peak_at_end) > least))
+	(($(sbx-ls --all -o peak.memory_bytes "$id") >= $(peak_at_end)))
 }
 
 @test "the events of a sandbox come in order, and following them ends with it" {

@@ -93,4 +93,5 @@ load ../support/examples
 			sbx-ctl stop -o provider,stdout
 		sbx-ctl stop -s "$id" -o state'
 	[ "$(xargs <<<"${output//\"/}")" = 'gvisor,user mine stopped' ]
+	output=$(grep '"event":"end"' "$home/history.jsonl") is '.peak.memory_bytes > 0'
 }

@@ -111,10 +111,9 @@ read_notes(int dir, struct sbx_list *notes, struct sbx_error *e)
 }
 
 static void
-note_end(const struct sbx_list *notes, const char *id, const char *reason, const char *message)
+note_end(const struct sbx_list *notes, struct sbx_peaks peaks, const char *id, const char *reason,
+    const char *message)
 {
-	struct sbx_peaks peaks = { 0 };
-
 	for (size_t i = 0; i < notes->len; i++)
 		if (own_path(notes->items[i], "cgroup ", id) != NULL)
 			sbx_peaks_read(own_path(notes->items[i], "cgroup ", id), &peaks);
@@ -129,7 +128,8 @@ sbx_sandbox_note_end(const char *id, const char *reason, const char *message)
 	SBX_AUTOLIST struct sbx_list notes = { 0 };
 
 	recall_notes(&notes);
-	note_end(&notes, id, reason, message);
+	note_end(&notes, (struct sbx_peaks){ .memory_bytes = sbx_peaks_watched_memory() }, id, reason,
+	    message);
 }
 
 /* A keeper that was killed while it removed its sandbox has noted the end. */
@@ -143,11 +143,11 @@ note_orphan(int dir, const char *id, json_object *stored, bool wanted_gone, stru
 		return;
 	read_notes(dir, &notes, &ignored);
 	if (sbx_json_get(stored, "dormant") != NULL)
-		note_end(&notes, id, "owner", SBX_OWNER_HAS_GONE);
+		note_end(&notes, (struct sbx_peaks){ 0 }, id, "owner", SBX_OWNER_HAS_GONE);
 	else if (stored != NULL)
-		note_end(&notes, id, "crash", SBX_KEEPER_WAS_KILLED);
+		note_end(&notes, (struct sbx_peaks){ 0 }, id, "crash", SBX_KEEPER_WAS_KILLED);
 	else if (wanted_gone)
-		note_end(&notes, id, "stop", SBX_WAS_STOPPED);
+		note_end(&notes, (struct sbx_peaks){ 0 }, id, "stop", SBX_WAS_STOPPED);
 }
 
 /* With kept, the notes that still hold while it is dormant are added there and not undone. */

@@ -26,6 +26,5 @@ int sbx_sandbox_collect(const char *id, struct sbx_ends *ends, struct sbx_error 
 int sbx_sandbox_discard(const char *id, struct sbx_error *e);
 /* For a dormant sandbox: removes all but its record, its saved state, its policy and log, and its name. */
 int sbx_sandbox_tidy(int dir, const char *id, struct sbx_error *e);
-/* For any thread of the keeper: adds the end to the history, with the peaks of the cgroups that it has noted.
- */
+/* For any thread of the keeper: adds the end to the history, with its watcher's and cgroups' peaks. */
 void sbx_sandbox_note_end(const char *id, const char *reason, const char *message);

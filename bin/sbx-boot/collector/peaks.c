@@ -2,6 +2,20 @@
 
 #include "base/io.h"
 
+static int64_t (*_Atomic ask_watcher)(void);
+
+void
+sbx_peaks_set_watcher(int64_t (*highest_memory)(void))
+{
+	ask_watcher = highest_memory;
+}
+
+int64_t
+sbx_peaks_watched_memory(void)
+{
+	return ask_watcher != NULL ? ask_watcher() : 0;
+}
+
 /* A v2 cgroup has the workload in "work". */
 void
 sbx_peaks_read(const char *path, struct sbx_peaks *peaks)

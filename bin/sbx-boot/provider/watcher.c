@@ -9,9 +9,11 @@
 
 #include "base/io.h"
 #include "base/program.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "jail/mount.h"
 #include "jail/privilege.h"
+#include "sbx-boot/collector/peaks.h"
 
 #define CAPS (SBX_CAP(DAC_READ_SEARCH) | SBX_CAP(SYS_PTRACE) | SBX_CAP(KILL))
 
@@ -19,7 +21,11 @@ static struct {
 	int line, jail;
 	void (*interrupt)(void);
 	struct sbx_limits limits;
-} listener;
+	pthread_mutex_t lock; /* for peak, and for taking words off the line */
+	int64_t peak, memory_limit;
+} listener = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+enum { WORDS_SIZE = 64 };
 
 int
 sbx_watcher_prepare(struct sbx_watcher *w, struct sbx_error *e)
@@ -105,18 +111,55 @@ sbx_watcher_explain(const struct sbx_limits *limits, bool disk)
 	return message;
 }
 
+/* Leaves the watcher's next words on the line. They are empty if there are none. */
+static const char *
+peek(char words[WORDS_SIZE], int flags)
+{
+	ssize_t len;
+
+	do
+		len = recv(listener.line, words, WORDS_SIZE - 1, MSG_PEEK | flags);
+	while (len == -1 && errno == EINTR);
+	words[len > 0 ? len : 0] = '\0';
+	return words;
+}
+
+/* For any thread: takes in the figures that have come, and returns the highest. */
+static int64_t
+take_peaks(void)
+{
+	char words[WORDS_SIZE];
+
+	pthread_mutex_lock(&listener.lock);
+	for (const char *figure; (figure = sbx_after(peek(words, MSG_DONTWAIT), SBX_NEW_PEAK)) != NULL;) {
+		listener.peak = strtoll(figure, NULL, 10);
+		sbx_read_some(listener.line, words, sizeof(words));
+	}
+
+	int64_t peak = listener.peak;
+	pthread_mutex_unlock(&listener.lock);
+	return peak;
+}
+
 /* The line closes when the jail ends. If the watcher has died alone, the jail must not go on without it. */
 static void *
 await_verdict(void *arg)
 {
-	char verdict[64] = "";
+	char verdict[WORDS_SIZE];
 
-	if (sbx_read_some(listener.line, verdict, sizeof(verdict) - 1) <= 0) {
+	while (sbx_after(peek(verdict, 0), SBX_NEW_PEAK) != NULL)
+		take_peaks();
+	if (verdict[0] == '\0') {
 		sbx_pidfd_signal(listener.jail, SIGKILL);
 		return NULL;
 	}
 
 	bool disk = strcmp(verdict, SBX_PAST_LIMIT "disk") == 0;
+	/* The measurement that ends a sandbox comes without its figure. */
+	pthread_mutex_lock(&listener.lock);
+	if (!disk && listener.peak < listener.memory_limit)
+		listener.peak = listener.memory_limit;
+	pthread_mutex_unlock(&listener.lock);
 	sbx_events_end(disk ? "disk" : "memory", sbx_watcher_explain(&listener.limits, disk));
 	listener.interrupt();
 	return NULL;
@@ -137,6 +180,8 @@ sbx_watcher_listen(struct sbx_watcher *w, const struct sbx_ns_root *root, struct
 	listener.jail = jail->pidfd;
 	listener.interrupt = m->provider->interrupt;
 	listener.limits = *limits;
+	listener.memory_limit = w->memory;
+	sbx_peaks_set_watcher(take_peaks);
 
 	int why = pthread_create(&thread, NULL, await_verdict, NULL);
 	if (why != 0)
