@@ -59,6 +59,8 @@ code_of(int errnum)
 	case EOPNOTSUPP:
 	case EXDEV:
 		return SBX_UNSUPPORTED;
+	case ECANCELED:
+		return SBX_CANCELLED;
 	case ETIMEDOUT:
 		return SBX_TIMEOUT;
 	case EPIPE:

@@ -82,7 +82,8 @@ setup() {
 	[[ ${lines[0]} == *AGE*COMMAND* && ${lines[1]} =~ \ [0-9]+[sm]\ +sleep\  ]]
 }
 
-@test "stop interrupts a save" {
+# Returns once a save is copying files. $! is its client.
+begin_slow_save() {
 	command -v strace >/dev/null || skip 'strace is not installed'
 	need_root 'tracing the keeper'
 	boot
@@ -93,11 +94,28 @@ setup() {
 	eventually grep -q attached attached
 	fc-snap save -s "$id" slow >saved 2>/dev/null 3>&- &
 	eventually grep -q fchown traced
-	sbx-ctl stop "$id"
+}
+
+save_has_failed() {
 	wait $! || [ $? = 1 ]
 	output=$(<saved) is '.error != null'
 	[ -z "$(fc-snap list)" ]
+}
+
+@test "stop interrupts a save" {
+	begin_slow_save
+	sbx-ctl stop "$id"
+	save_has_failed
 	gone "$id"
+}
+
+@test "the TTL interrupts a save" {
+	begin_slow_save
+	# A short TTL could run out before the save began, and "sbx-ctl ttl" would wait for the save.
+	/usr/bin/python3 "$ROOT/tests/support/expire.py" "$(keeper_pid "$id")"
+	eventually gone "$id"
+	save_has_failed
+	[ "$(sbx-ls --all -o reason "$id")" = ttl ]
 }
 
 @test "a script is named by a program or by its shell, never by a keyword or by data" {
@@ -156,6 +174,24 @@ pad_history() {
 	bytes=$(ASAN_OPTIONS=detect_leaks=0 history_read_by sbx-ls -o command late)
 	[ "$(<printed)" = true ]
 	((bytes > 0 && bytes < 100000))
+}
+
+@test "sbx-ls searches only for the commands that it prints, and not before a sandbox's start" {
+	command -v strace >/dev/null || skip 'strace is not installed'
+	export ASAN_OPTIONS=detect_leaks=0
+	boot --name early
+	inside echo
+	pad_history 10000
+	boot --name idle --label a=b
+	sbx-pool fill spare -n 1
+	[ "$(history_read_by sbx-ls -o id,labels.command)" = 0 ]
+	[ "$(wc -l <printed)" = 2 ]
+	[ "$(history_read_by sbx-ls --state pooled -o state,command)" = 0 ]
+	[ "$(<printed)" = pooled, ]
+	bytes=$(history_read_by sbx-ls --label a=b)
+	output=$(<printed) is '.name == "idle" and .command == null'
+	((bytes > 0 && bytes < 100000))
+	[ "$(sbx-ls -o name,command,state early)" = early,echo,running ]
 }
 
 @test "gc reads the history once, and gives each dead sandbox one end" {

@@ -27,3 +27,25 @@ load ../support/common
 	fc-snap save -s "$id" late
 	[ "$(sbx-run --from late -- cat f </dev/null)" = kept ]
 }
+
+@test "stop interrupts the copy of a machine's disk" {
+	need_root 'tracing the keeper'
+	strace -o /dev/null true || skip 'strace does not work here'
+	boot
+	echo data >original
+	! cp --reflink=always original clone 2>/dev/null || skip 'a copy is one step on this file system'
+	# Each call seems to succeed and copies nothing, so the copy would never end.
+	strace -p "$(keeper_pid "$id")" -o traced -e trace=sendfile -e inject=sendfile:retval=1:delay_enter=100ms \
+		2>attached 3>&- &
+	tracer=$!
+	eventually grep -qs attached attached
+	fc-snap save -s "$id" endless >saved 3>&- &
+	saver=$!
+	SBX_TEST_PATIENCE=120 eventually grep -q sendfile traced
+	sbx-ctl stop "$id" 3>&- &
+	SBX_TEST_PATIENCE=120 eventually gone "$id" || { kill $tracer && false; }
+	wait $!
+	not wait $saver
+	output=$(<saved) is '.error != null'
+	[ ! -L "$SBX_HOME/snapshots/endless" ]
+}

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "base/io.h"
+#include "base/sparse.h"
 #include "base/units.h"
 #include "jail/idmap.h"
 #include "sbx-boot/keeper/internal.h"
@@ -74,6 +75,7 @@ stand_in(void *arg)
 	while (!loop.ending && loop.fds[CALLER].revents == 0);
 	if (loop.ending) {
 		sbx_idmap_interrupt(true);
+		sbx_sparse_interrupt(true);
 		loop.keeper->machine.provider->interrupt();
 	}
 	return NULL;
@@ -102,6 +104,7 @@ sbx_keeper_stand_down(void)
 	eventfd_write(loop.recall, 1);
 	pthread_join(loop.stand_in, NULL);
 	sbx_idmap_interrupt(false);
+	sbx_sparse_interrupt(false);
 	sbx_closep(&loop.recall);
 	loop.look_again = 0;
 }
