@@ -6,6 +6,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "image/image.h"
 #include "sbx-boot/boot.h"
 #include "sbx-boot/provider/engine.h"
@@ -83,16 +84,20 @@ has_original(const char *tag)
 	return strcmp(tag, current) == 0;
 }
 
+/* The engine may be removing it already. To wait for that through its API can miss the moment, and never end.
+ */
 int
 sbx_engine_remove(const char *address, const char *id, struct sbx_error *e)
 {
-	if (sbx_engine_tell(address, "DELETE", e, "/containers/sbx-%s?force=1&v=1", id) == 0)
-		return 0;
-	/* The engine is removing it already. */
-	if (e->code == SBX_EXISTS &&
-	    sbx_engine_tell(address, "POST", e, "/containers/sbx-%s/wait?condition=removed", id) == 0)
-		return 0;
-	return e->code == SBX_NOT_FOUND ? 0 : -1;
+	enum { REMOVAL_MS = 600000, RETRY_US = 20000 };
+	int64_t deadline = sbx_now() + REMOVAL_MS;
+
+	while (sbx_engine_tell(address, "DELETE", e, "/containers/sbx-%s?force=1&v=1", id) == -1) {
+		if (e->code != SBX_EXISTS || sbx_now() >= deadline)
+			return e->code == SBX_NOT_FOUND ? 0 : -1;
+		usleep(RETRY_US);
+	}
+	return 0;
 }
 
 static json_object *
