@@ -184,36 +184,13 @@ sbx_poll_timeout(int64_t deadline)
 	return left < 0 ? 0 : (int)SBX_MIN(left, INT_MAX);
 }
 
-/* Divides, rounding down, and leaves the remainder in *n. */
-static int64_t
-take_whole(int64_t *n, int64_t unit)
-{
-	int64_t whole = *n / unit - (*n % unit < 0);
-
-	*n = (*n % unit + unit) % unit;
-	return whole;
-}
-
-/*
- * gmtime(3) reads /etc/localtime even for UTC, which three processes of each run would pay for. Years start
- * in March here, so that a leap day is the last of its year, and repeat in cycles of 400.
- */
 void
 sbx_format_time(char dst[SBX_TIME_SIZE], int64_t seconds)
 {
-	enum { DAYS_BEFORE_1970 = 719468, CYCLE_DAYS = 146097 };
-	int64_t day = take_whole(&seconds, 86400) + DAYS_BEFORE_1970, cycle = take_whole(&day, CYCLE_DAYS);
-	int64_t year = (day - day / 1460 + day / 36524 - day / (CYCLE_DAYS - 1)) / 365;
+	time_t t = seconds;
+	struct tm tm;
 
-	day -= 365 * year + year / 4 - year / 100;
-
-	int64_t month = (5 * day + 2) / 153;
-	day -= (153 * month + 2) / 5;
-	year += 400 * cycle + (month >= 10);
-	if (year < INT_MIN || year > INT_MAX ||
-	    snprintf(dst, SBX_TIME_SIZE, "%04d-%02d-%02dT%02d:%02d:%02dZ", (int)year,
-		(int)(month + 2) % 12 + 1, (int)day + 1, (int)seconds / 3600, (int)seconds / 60 % 60,
-		(int)seconds % 60) >= SBX_TIME_SIZE)
+	if (gmtime_r(&t, &tm) == NULL || strftime(dst, SBX_TIME_SIZE, "%FT%TZ", &tm) == 0)
 		dst[0] = '\0';
 }
 

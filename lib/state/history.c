@@ -86,14 +86,11 @@ void
 sbx_history_add(const char *id, const char *event, json_object *fields)
 {
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
-	int64_t now = sbx_wall_clock();
-	char time[SBX_TIME_SIZE];
 	int saved = errno;
-
-	sbx_format_instant(time, now / 1000, now % 1000, 3);
-
-	SBX_AUTOPUT json_object *whole = SBX_OBJECT(SBX_STR("time", time), SBX_STR("id", id),
+	/* To spell the time out, the C library would load the time zone. That is left to the readers. */
+	SBX_AUTOPUT json_object *whole = SBX_OBJECT(SBX_INT("time", sbx_wall_clock()), SBX_STR("id", id),
 	    SBX_STR("event", event));
+
 	sbx_json_merge(whole, fields);
 	sbx_json_putp(&fields);
 	sbx_buf_printf(&line, "%s\n", sbx_json_text(whole, NULL));
@@ -198,7 +195,13 @@ parse(struct line line)
 {
 	struct sbx_error ignored;
 	SBX_AUTOPUT json_object *event = sbx_json_parse(line.text, line.len, &ignored);
+	int64_t ms = sbx_json_int(event, "time", -1);
+	char time[SBX_TIME_SIZE];
 
+	if (ms >= 0) {
+		sbx_format_instant(time, ms / 1000, ms % 1000, 3);
+		sbx_json_set_str(event, "time", time);
+	}
 	return sbx_json_str(event, "id") != NULL ? json_object_get(event) : NULL;
 }
 

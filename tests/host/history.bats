@@ -26,7 +26,7 @@ setup() {
 	sbx-log -f "$id" -o event >followed 3>&- &
 	eventually grep -q start followed
 	for round in 1 2 3; do
-		yes '{"time":"2026-01-01T00:00:00.000Z","id":"aaaaaaaaaaaaaaaaaaaa","event":"pause"}' | head -n 27000 \
+		yes '{"time":1767225600000,"id":"aaaaaaaaaaaaaaaaaaaa","event":"pause"}' | head -n 32000 \
 			>>"$SBX_HOME/history.jsonl"
 		inside true
 		has_round() { [ "$(grep -c exit followed)" = "$round" ]; }
@@ -156,7 +156,7 @@ history_read_by() {
 }
 
 pad_history() {
-	yes '{"time":"2026-01-01T00:00:00.000Z","id":"aaaaaaaaaaaaaaaaaaaa","event":"command","command":"other","pid":2}' |
+	yes '{"time":1767225600000,"id":"aaaaaaaaaaaaaaaaaaaa","event":"command","command":"other","pid":2}' |
 		head -n "$1" >>"$SBX_HOME/history.jsonl"
 }
 
@@ -202,7 +202,7 @@ pad_history() {
 		kill -KILL "$keeper"
 		eventually not alive "$keeper"
 	done
-	echo '{"time":"2026-01-01T00:00:00.000Z","id":"'"$id"'","event":"end","reason":"stop"}' >>"$SBX_HOME/history.jsonl"
+	echo '{"time":1767225600000,"id":"'"$id"'","event":"end","reason":"stop"}' >>"$SBX_HOME/history.jsonl"
 	pad_history 1000
 	all_dead() { [ "$(sbx-ls -o state | xargs)" = 'dead dead dead' ]; }
 	eventually all_dead

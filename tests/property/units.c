@@ -1,6 +1,5 @@
 /* Sizes and durations, against sums that are worked out here. */
 #include <ctype.h>
-#include <time.h>
 
 #include "../unit/tap.h"
 #include "base/units.h"
@@ -95,28 +94,7 @@ unclear_is_refused(void)
 		CHECK(sbx_parse_size(sizes[i], &n, &e) == -1, sizes[i]);
 }
 
-static void
-times_agree_with_libc(void)
-{
-	char ours[SBX_TIME_SIZE], theirs[SBX_TIME_SIZE];
-	struct tm tm;
-
-	/* Each day from 1559 to 2380, at a random time. */
-	for (int64_t day = -150000; day < 150000; day++) {
-		time_t seconds = day * 86400 + (int64_t)below(86400);
-
-		sbx_format_time(ours, seconds);
-		strftime(theirs, sizeof(theirs), "%FT%TZ", gmtime_r(&seconds, &tm));
-		CHECK(strcmp(ours, theirs) == 0, theirs);
-	}
-	for (int i = 0; i < 2; i++) {
-		sbx_format_time(ours, i == 0 ? INT64_MIN : INT64_MAX);
-		CHECK(ours[0] == '\0', ours);
-	}
-}
-
 TESTS({ "a size is the same in every spelling", spellings_agree },
     { "a duration is the sum of its parts, in falling order", parts_add_up },
     { "damaged text is refused or in range", damage_stays_in_range },
-    { "what could mean two things is refused", unclear_is_refused },
-    { "a time is written as the C library writes it", times_agree_with_libc })
+    { "what could mean two things is refused", unclear_is_refused })
