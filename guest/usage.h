@@ -48,6 +48,16 @@ int64_t disk_tick(void);
  */
 int disk_watch_root(int64_t limit, struct sbx_error *e);
 
+/* usage_activity.c. A measurement forgets the processes, and notes each with its time from before it was
+ * read. */
+void activity_forget(void);
+int64_t activity_cpu_ns(pid_t pid);
+void activity_note(pid_t pid, int64_t cpu_ns);
+bool activity_has_run(void);
+/* Whether the workload may have a process. */
+bool activity_is_possible(void);
+bool activity_is_crowded(void);
+
 /* usage_sockets.c, in bytes */
 int64_t sockets_on_host(void);
 int64_t sockets_in_sandbox(void);

@@ -7,7 +7,6 @@
  *   3. Each process's share of its pages, for which the kernel walks its page tables.
  */
 #include <linux/kcmp.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,7 +16,6 @@
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
-#include <time.h>
 
 #include "agent.h"
 #include "base/io.h"
@@ -30,8 +28,7 @@
 #define BYTES_PER_MS (8 * SBX_MIB)
 
 enum { SOONEST_MS = 4, LATEST_MS = 1000, RELEASE_MS = 100, ROUTINE_FACTOR = 100 };
-/* See is_crowded(). */
-enum { CROWD_PER_PROCESSOR = 4, CROWDED_ROUTINE_MS = 10000, SAMPLES = 8 };
+enum { CROWDED_ROUTINE_MS = 10000 };
 
 struct process {
 	pid_t pid;	     /* of a thread that lives */
@@ -46,17 +43,12 @@ struct census {
 	size_t count;
 	void *memfds;
 	int64_t kept; /* what outlives every process */
+	bool any;     /* there is a process, if only a dying one */
 	bool crowded;
 };
 
 static struct growth host;
-static int64_t used, due, routine, kills;
-
-/* What tells whether the workload has run since it was last measured. */
-static struct {
-	struct pids pids;
-	int64_t cpu_ns, last_pid, host;
-} seen;
+static int64_t used, host_when_measured, due, routine, kills;
 
 static bool
 is_whole(void)
@@ -89,75 +81,7 @@ static bool
 has_likely_grown_over(void)
 {
 	estimate();
-	return used + host.last - seen.host > watcher.memory;
-}
-
-/* A column of /proc/loadavg. */
-enum load { RUNNING_ON_HOST = 3, LAST_PID };
-
-static int64_t
-read_load(enum load column)
-{
-	SBX_AUTOBUF struct sbx_buf text = { 0 };
-	char *rest = proc_read(0, "loadavg", &text) ? text.data : NULL;
-
-	for (unsigned i = 0; i < column; i++)
-		strsep(&rest, " ");
-	return rest != NULL ? strtoll(rest, NULL, 10) : 0;
-}
-
-/* The processes that were seen, and every pid that has been given out since. */
-static int64_t
-most_processes(void)
-{
-	int64_t started = read_load(LAST_PID) - seen.last_pid;
-
-	return (int64_t)seen.pids.count + (started > 0 ? started : 0);
-}
-
-/*
- * Whether so many of the workload's processes want to run that the watcher, after a few milliseconds of work,
- * would wait for hundreds. To count them would be such work, so it judges by a few.
- */
-static bool
-is_crowded(void)
-{
-	SBX_AUTOBUF struct sbx_buf status = { 0 };
-	cpu_set_t usable;
-	int64_t crowd = CROWD_PER_PROCESSOR *
-	    (int64_t)(sched_getaffinity(0, sizeof(usable), &usable) == 0 ? CPU_COUNT(&usable) : 1);
-	int64_t count = most_processes(), known = (int64_t)seen.pids.count, running = 0;
-
-	if (count <= crowd || read_load(RUNNING_ON_HOST) <= crowd)
-		return false;
-	for (int64_t i = 0; i < SAMPLES; i++) {
-		int64_t nth = count * (2 * i + 1) / SAMPLES / 2;
-		pid_t pid = nth < known ? seen.pids.all[nth] : (pid_t)(seen.last_pid + 1 + nth - known);
-
-		running += proc_read(pid, "status", &status) && proc_field(status.data, "State")[0] == 'R';
-	}
-	return running > 1 && running * count / SAMPLES > crowd;
-}
-
-static int64_t
-cpu_ns(pid_t pid)
-{
-	struct timespec t = { 0 };
-	clockid_t clock;
-
-	if (clock_getcpuclockid(pid, &clock) == 0)
-		clock_gettime(clock, &t);
-	return t.tv_sec * 1000000000 + t.tv_nsec;
-}
-
-static bool
-has_run(void)
-{
-	int64_t sum = 0;
-
-	for (size_t i = 0; i < seen.pids.count; i++)
-		sum += cpu_ns(seen.pids.all[i]);
-	return sum != seen.cpu_ns || read_load(LAST_PID) != seen.last_pid;
+	return used + host.last - host_when_measured > watcher.memory;
 }
 
 static int64_t
@@ -249,16 +173,14 @@ list_processes(struct census *c)
 	SBX_AUTOBUF struct sbx_buf status = { 0 };
 	int64_t sum = c->kept;
 
-	seen.pids.count = 0;
-	seen.cpu_ns = 0;
-	seen.last_pid = read_load(LAST_PID);
+	activity_forget();
 	for (pid_t pid; (pid = next_process(proc)) != 0;) {
-		int64_t ns = cpu_ns(pid);
+		int64_t ns = activity_cpu_ns(pid);
 
 		if (pid == getpid() || !proc_read(pid, "status", &status) || !is_workload(status.data))
 			continue;
-		pids_add(&seen.pids, pid);
-		seen.cpu_ns += ns;
+		activity_note(pid, ns);
+		c->any = true;
 		if (proc_has_pending(status.data, SIGKILL) || (pid = find_living_thread(pid, &status)) == 0)
 			continue;
 
@@ -438,7 +360,7 @@ kill_heaviest(struct census *c)
 {
 	size_t victims = 0;
 
-	if (is_whole() || seen.pids.count == 0)
+	if (is_whole() || !c->any)
 		watcher_end("memory");
 	if (c->count == 0)
 		return;
@@ -473,7 +395,7 @@ measure(bool crowded)
 		take_shares(&c);
 	used = total(&c);
 	host.sum -= grown;
-	seen.host = host.last;
+	host_when_measured = host.last;
 	routine = watcher_next_routine(began, ROUTINE_FACTOR);
 	if (used > watcher.memory)
 		kill_heaviest(&c);
@@ -482,7 +404,7 @@ measure(bool crowded)
 	brake_release();
 	free(c.all);
 	file_set_free(&c.memfds);
-	return seen.pids.count > 0 || read_load(LAST_PID) != seen.last_pid;
+	return activity_is_possible();
 }
 
 void
@@ -496,7 +418,7 @@ memory_wake(void)
 static bool
 routine_is_due(void)
 {
-	return sbx_now() >= routine && (sbx_now() >= routine + CROWDED_ROUTINE_MS || !is_crowded());
+	return sbx_now() >= routine && (sbx_now() >= routine + CROWDED_ROUTINE_MS || !activity_is_crowded());
 }
 
 int64_t
@@ -509,14 +431,14 @@ memory_tick(void)
 	if (sbx_now() < due)
 		return due;
 	if (may_be_over() || routine_is_due()) {
-		bool crowded = !is_whole() && is_crowded();
+		bool crowded = !is_whole() && activity_is_crowded();
 
 		routine = sbx_now() + LATEST_MS;
 		if (crowded && has_likely_grown_over())
 			brake_apply(true);
-		if (!brake_is_on() && !has_run()) {
+		if (!brake_is_on() && !activity_has_run()) {
 			host.sum = 0;
-			seen.host = host.last;
+			host_when_measured = host.last;
 		} else if (!measure(crowded) && watcher.bell != -1) {
 			return due = SBX_NEVER;
 		}

@@ -1,0 +1,104 @@
+/* What the watcher can tell cheaply of the workload's processes, between two measurements. */
+#include <sched.h>
+#include <string.h>
+#include <time.h>
+
+#include "agent.h"
+#include "usage.h"
+
+enum { CROWD_PER_PROCESSOR = 4, SAMPLES = 8 };
+
+/* At the latest measurement. */
+static struct {
+	struct pids pids;
+	int64_t cpu_ns, last_pid;
+} seen;
+
+/* A column of /proc/loadavg. */
+enum load { RUNNING_ON_HOST = 3, LAST_PID };
+
+static int64_t
+read_load(enum load column)
+{
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	char *rest = proc_read(0, "loadavg", &text) ? text.data : NULL;
+
+	for (unsigned i = 0; i < column; i++)
+		strsep(&rest, " ");
+	return rest != NULL ? strtoll(rest, NULL, 10) : 0;
+}
+
+/* The processes that were seen, and every pid that has been given out since. */
+static int64_t
+most_processes(void)
+{
+	int64_t started = read_load(LAST_PID) - seen.last_pid;
+
+	return (int64_t)seen.pids.count + (started > 0 ? started : 0);
+}
+
+/*
+ * Whether so many of the workload's processes want to run that the watcher, after a few milliseconds of work,
+ * would wait for hundreds. To count them would be such work, so it judges by a few.
+ */
+bool
+activity_is_crowded(void)
+{
+	SBX_AUTOBUF struct sbx_buf status = { 0 };
+	cpu_set_t usable;
+	int64_t crowd = CROWD_PER_PROCESSOR *
+	    (int64_t)(sched_getaffinity(0, sizeof(usable), &usable) == 0 ? CPU_COUNT(&usable) : 1);
+	int64_t count = most_processes(), known = (int64_t)seen.pids.count, running = 0;
+
+	if (count <= crowd || read_load(RUNNING_ON_HOST) <= crowd)
+		return false;
+	for (int64_t i = 0; i < SAMPLES; i++) {
+		int64_t nth = count * (2 * i + 1) / SAMPLES / 2;
+		pid_t pid = nth < known ? seen.pids.all[nth] : (pid_t)(seen.last_pid + 1 + nth - known);
+
+		running += proc_read(pid, "status", &status) && proc_field(status.data, "State")[0] == 'R';
+	}
+	return running > 1 && running * count / SAMPLES > crowd;
+}
+
+int64_t
+activity_cpu_ns(pid_t pid)
+{
+	struct timespec t = { 0 };
+	clockid_t clock;
+
+	if (clock_getcpuclockid(pid, &clock) == 0)
+		clock_gettime(clock, &t);
+	return t.tv_sec * 1000000000 + t.tv_nsec;
+}
+
+bool
+activity_has_run(void)
+{
+	int64_t sum = 0;
+
+	for (size_t i = 0; i < seen.pids.count; i++)
+		sum += activity_cpu_ns(seen.pids.all[i]);
+	return sum != seen.cpu_ns || read_load(LAST_PID) != seen.last_pid;
+}
+
+void
+activity_forget(void)
+{
+	seen.pids.count = 0;
+	seen.cpu_ns = 0;
+	seen.last_pid = read_load(LAST_PID);
+}
+
+void
+activity_note(pid_t pid, int64_t cpu_ns)
+{
+	pids_add(&seen.pids, pid);
+	seen.cpu_ns += cpu_ns;
+}
+
+bool
+activity_is_possible(void)
+{
+	return seen.pids.count > 0 || read_load(LAST_PID) != seen.last_pid;
+}
