@@ -183,7 +183,7 @@ boot_watched_disk() {
 	boot_limited --memory 32M
 	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
 	if [ "$(field .held_by.memory "$record")" = watcher ]; then
-		run -137 inside 'sleep 300 | ./hog sockets 64' --timeout $((60 * SLOWNESS))
+		run -137 inside 'mkfifo open; exec ./hog sockets 64 <>open' --timeout $((60 * SLOWNESS))
 		return
 	fi
 	[[ -e /sys/fs/cgroup/memory/memory.kmem.tcp.limit_in_bytes ]] || skip 'only cgroup v1 needs to be told'
