@@ -5,6 +5,8 @@
 #include "usage.h"
 
 enum { QUEUES_COLUMN = 4 };
+/* Its pid. It may have made another network namespace since the watcher started. */
+enum { AGENT = 1 };
 
 int64_t
 sockets_on_host(void)
@@ -29,7 +31,7 @@ sockets_in_sandbox(void)
 	if (sockets_on_host() < watcher.memory / 16)
 		return 0;
 	for (size_t i = 0; i < SBX_COUNT(tables); i++) {
-		proc_read(0, tables[i], &text);
+		proc_read(AGENT, tables[i], &text);
 		for (char *rest = text.data, *line, *at; (line = strsep(&rest, "\n")) != NULL;) {
 			char *word = strtok_r(line, " ", &at);
 
