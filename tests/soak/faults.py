@@ -150,6 +150,8 @@ def expired_run(life: Lifecycle) -> None:
     )
     with holding(data_of(life.name)) as file:
         expect(life, life.attempt("sbx-run", *options, stdin=file, meanwhile=expire), 125, "its TTL ran out")
+    if life.killed:
+        raise life.error("a kill may have cut the command's input short")
     check_copy(life, copy, life.name)
     met("TTL of a run")
 
