@@ -11,10 +11,12 @@ guest_pids() {
 	done
 }
 
-# signal_guest STOP|CONT
+# signal_guest STOP|CONT. A real signal to its processes can end gVisor.
 signal_guest() {
 	if [ "$SBX_PROVIDER" = docker ]; then
 		docker "$([ "$1" = STOP ] && echo pause || echo unpause)" "sbx-$id"
+	elif [ "$SBX_PROVIDER" = gvisor ]; then
+		nsenter -at "$(vmm_pid)" /runsc --root=/run --ignore-cgroups "$([ "$1" = STOP ] && echo pause || echo resume)" sbx
 	else
 		# A helper of the start may end meanwhile.
 		for pid in $(guest_pids); do kill "-$1" "$pid" || not alive "$pid"; done
@@ -109,7 +111,7 @@ was_cut_short() {
 
 @test "500 commands that arrive while the agent is held up are all served" {
 	boot --pids 2000
-	# These two are slow enough as they are. A stop would end gVisor, and outlast a nested machine's patience.
+	# These two are slow enough as they are. A stop would outlast their patience.
 	hold=signal_guest
 	[[ ! $SBX_PROVIDER =~ ^(gvisor|firecracker)$ ]] || hold=true
 	# A nested machine starts two commands a second, and a client waits its turn for two and a half minutes at most.
