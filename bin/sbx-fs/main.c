@@ -20,6 +20,7 @@ static const struct option long_options[] = {
 	{ "with-git", no_argument, NULL, 'G' },
 	{ "force", no_argument, NULL, 'F' },
 	{ "rescue", no_argument, NULL, 'K' },
+	{ "salvage", no_argument, NULL, 'S' },
 	{ "mode", required_argument, NULL, 'm' },
 	{ "recursive", no_argument, NULL, 'r' },
 	{ "parents", no_argument, NULL, 'p' },
@@ -40,6 +41,7 @@ static const char help[] =
     "      --with-git       get: take git's repositories too, whose hooks can run on the host\n"
     "      --force          get: replace files that were changed on the host meanwhile\n"
     "      --rescue         get: if files on the host are in the way, copy to a new directory\n"
+    "      --salvage        get: also from a sandbox that a full disk on the host has ended\n"
     "  -m, --mode MODE      write: the file's mode, in octal\n"
     "  -r, --recursive      watch: also every directory below\n"
     "      --count N        watch: end after N events\n"
@@ -64,6 +66,9 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 	case 'u':
 		o->user = arg;
 		return sbx_user_check(arg, e);
+	case 'S':
+		sbx_accept_damage();
+		return 0;
 	case 'M':
 		return sbx_parse_size(arg, &o->max_size, e);
 	case 'm':
@@ -106,7 +111,7 @@ take_arguments(struct options *o, int argc, char *argv[])
 		sbx_cli_reject(&o->cli, "a path is empty");
 	if (o->ready_fd != -1 && o->cli.sandbox == NULL)
 		sbx_cli_reject(&o->cli, "--ready-fd needs -s");
-	sbx_cli_only(&o->cli, verb->name, "MGFKmrpCTR", verb->options);
+	sbx_cli_only(&o->cli, verb->name, "MGFKSmrpCTR", verb->options);
 }
 
 static int

@@ -339,7 +339,7 @@ static const char *const copied[] = { "files", "bytes", "skipped", "skipped_coun
 
 const struct verb verbs[] = {
 	{ "put", 2, "", do_put, false, copied },
-	{ "get", 2, "MGFK", do_get, false, copied },
+	{ "get", 2, "MGFKS", do_get, false, copied },
 	{ "mv", 2, "", do_change, false, NULL },
 	{ "read", 1, "M", do_read, true, (const char *const[]){ "content", NULL } },
 	{ "write", 1, "m", do_write, false, (const char *const[]){ "bytes", NULL } },

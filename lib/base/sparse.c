@@ -6,26 +6,10 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
+#include "base/interrupt.h"
 #include "base/io.h"
 
 enum { CHUNK = 64 * SBX_BLOCK, MAX_SEND = 16 << 20 };
-
-static _Atomic bool interrupted;
-
-void
-sbx_sparse_interrupt(bool on)
-{
-	interrupted = on;
-}
-
-static int
-check_interrupt(void)
-{
-	if (!interrupted)
-		return 0;
-	errno = ECANCELED;
-	return -1;
-}
 
 int
 sbx_copy_sparse(int from, int to)
@@ -42,7 +26,7 @@ sbx_copy_sparse(int from, int to)
 		if (end == -1 || lseek(to, at, SEEK_SET) == -1)
 			return -1;
 		for (ssize_t n = 1; at < end && n > 0;)
-			if (check_interrupt() == -1 ||
+			if (sbx_interrupt_check() == -1 ||
 			    (n = sendfile(to, from, &at, (size_t)SBX_MIN(end - at, MAX_SEND))) == -1)
 				return -1;
 		at = end;
@@ -66,7 +50,7 @@ sbx_each_run(int fd, int (*fn)(void *arg, off_t offset, const char *data, size_t
 		if ((at = lseek(fd, at, SEEK_DATA)) == -1)
 			return errno == ENXIO ? 0 : -1;
 		at -= at % SBX_BLOCK;
-		if (check_interrupt() == -1 || lseek(fd, at, SEEK_SET) == -1 ||
+		if (sbx_interrupt_check() == -1 || lseek(fd, at, SEEK_SET) == -1 ||
 		    (n = sbx_read_full(fd, chunk, CHUNK)) == -1)
 			return -1;
 		for (size_t start = 0, end, len = (size_t)n; start < len; start = end + SBX_BLOCK) {

@@ -22,6 +22,3 @@ bool sbx_is_zero(const char *data, size_t len);
 /* Calls fn, in order, with runs of the blocks that are not all zeros. Only the last block can be short. */
 int sbx_each_run(int fd, int (*fn)(void *arg, off_t offset, const char *data, size_t len), void *arg);
 int sbx_write_at(int fd, off_t offset, const void *data, size_t len);
-
-/* For another thread: copies and sbx_each_run fail with ECANCELED until this is called with false. */
-void sbx_sparse_interrupt(bool on);

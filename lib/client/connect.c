@@ -161,13 +161,24 @@ sbx_is_paused(json_object *record)
 	return reply == NULL && strcmp(e.msg, SBX_IS_PAUSED) == 0;
 }
 
+static bool salvaging;
+
+void
+sbx_accept_damage(void)
+{
+	salvaging = true;
+}
+
 int
 sbx_connect_queued(json_object *record, int64_t *queue_ms, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new("connect");
 	SBX_AUTOCLOSE int agent = -1;
-	SBX_AUTOPUT json_object *reply = call_with_token(record, request, &agent, e);
 
+	if (salvaging)
+		sbx_json_set_bool(request, "salvage", true);
+
+	SBX_AUTOPUT json_object *reply = call_with_token(record, request, &agent, e);
 	if (reply == NULL)
 		return -1;
 	if (agent == -1)

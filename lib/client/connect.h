@@ -6,6 +6,8 @@
 /* Whether a request can carry this as its "user". */
 int sbx_user_check(const char *user, struct sbx_error *e);
 
+/* From here on, this process is also let into a sandbox whose writes the host has lost. */
+void sbx_accept_damage(void);
 /* Returns a connection to the agent, good for one request. */
 int sbx_connect(json_object *record, struct sbx_error *e);
 /* The same, and stores how much longer than usual its answer may take. */

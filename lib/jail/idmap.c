@@ -1,7 +1,6 @@
 #include "jail/idmap.h"
 
 #include <grp.h>
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -9,6 +8,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
+#include "base/interrupt.h"
 #include "base/io.h"
 #include "base/passwd.h"
 #include "base/program.h"
@@ -180,29 +180,6 @@ run_child(const struct task *t, int parent)
 	_exit(1);
 }
 
-static struct {
-	pthread_mutex_t lock;
-	pid_t latest; /* until it has ended, and else 0 */
-	bool interrupted;
-} children = { .lock = PTHREAD_MUTEX_INITIALIZER };
-
-static void
-set_children(const pid_t *latest, const bool *interrupted)
-{
-	pthread_mutex_lock(&children.lock);
-	children.latest = latest != NULL ? *latest : children.latest;
-	children.interrupted = interrupted != NULL ? *interrupted : children.interrupted;
-	if (children.interrupted && children.latest != 0)
-		kill(children.latest, SIGKILL);
-	pthread_mutex_unlock(&children.lock);
-}
-
-void
-sbx_idmap_interrupt(bool interrupted)
-{
-	set_children(NULL, &interrupted);
-}
-
 static int
 run_in_namespace(const struct task *t, struct sbx_error *e)
 {
@@ -224,7 +201,7 @@ run_in_namespace(const struct task *t, struct sbx_error *e)
 		run_child(t, far);
 	}
 	sbx_closep(&far);
-	set_children(&pid, NULL);
+	sbx_interrupt_aim(pid, -1);
 
 	int why = EIO, result = 0;
 	if (sbx_read_full(near, &why, sizeof(why)) == -1 || why != 0)
@@ -236,7 +213,7 @@ run_in_namespace(const struct task *t, struct sbx_error *e)
 		if (sbx_write_all(near, "", 1) == 0)
 			sbx_read_full(near, e, sizeof(*e));
 	}
-	set_children(&(pid_t){ 0 }, NULL);
+	sbx_interrupt_aim(0, -1);
 	sbx_closep(&near);
 	return sbx_wait(pid) == 0 ? result : -1;
 }

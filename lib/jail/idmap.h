@@ -40,8 +40,3 @@ int sbx_idmap_enter(const struct sbx_idmap *map, int userns, int (*fn)(void *, s
     struct sbx_error *e);
 /* sbx_remove_tree for files of mapped ids. userns, if not -1, saves making a namespace. */
 int sbx_idmap_remove(int dir, const char *name, int userns, int flags, struct sbx_error *e);
-/*
- * For another thread than the one that calls those: kills the child that is at work, and each later one until
- * it is called with false.
- */
-void sbx_idmap_interrupt(bool interrupted);

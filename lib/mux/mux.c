@@ -101,10 +101,22 @@ sendable(const struct sbx_mux_state *m)
 	return m->parking ? m->last_bytes : m->out.len;
 }
 
+static int
+ask(int channel, char type, struct sbx_error *e)
+{
+	return sbx_write_all(channel, &type, 1) == 0 ? 0 : sbx_wire_lost(e, errno);
+}
+
 int
 sbx_mux_park(int channel, struct sbx_error *e)
 {
-	return sbx_write_all(channel, &(char){ SBX_MUX_PARK }, 1) == 0 ? 0 : sbx_wire_lost(e, errno);
+	return ask(channel, SBX_MUX_PARK, e);
+}
+
+int
+sbx_mux_abandon(int channel, struct sbx_error *e)
+{
+	return ask(channel, SBX_MUX_CLOSE, e);
 }
 
 int
@@ -403,6 +415,14 @@ check_pulse(struct sbx_mux_state *m)
 }
 
 static void
+end_streams(struct sbx_mux_state *m)
+{
+	for (size_t i = 0; i < m->count; i++)
+		if (m->streams[i].fd != -1)
+			end_stream(m, &m->streams[i]);
+}
+
+static void
 read_channel(struct sbx_mux_state *m)
 {
 	char byte;
@@ -412,6 +432,9 @@ read_channel(struct sbx_mux_state *m)
 		return;
 	if (byte == SBX_MUX_PARK) {
 		start_parking(m);
+	} else if (byte == SBX_MUX_CLOSE) {
+		end_streams(m);
+		m->mux->patience_ms = 0;
 	} else if (fd != -1) {
 		add_stream(m, ++m->last_id, fd, -1);
 		tell(m, SBX_MUX_OPEN, m->last_id, 0);
@@ -452,7 +475,7 @@ step(struct sbx_mux_state *m)
 	for (size_t n = 0; n < watched; n++) {
 		size_t i = (m->turn + n) % watched;
 
-		if (m->fds[STREAMS + i].revents != 0)
+		if (m->fds[STREAMS + i].revents != 0 && m->streams[i].fd != -1)
 			serve_stream(m, &m->streams[i], m->fds[STREAMS + i].revents);
 	}
 	return m->fds[INPUT].revents != 0 && read_transport(m) == -1 ? -1 : 1;
@@ -461,8 +484,7 @@ step(struct sbx_mux_state *m)
 static void
 drop_streams(struct sbx_mux_state *m)
 {
-	for (size_t i = 0; i < m->count; i++)
-		end_stream(m, &m->streams[i]);
+	end_streams(m);
 	sbx_buf_free(&m->out);
 }
 

@@ -61,6 +61,8 @@ struct sbx_mux {
 int sbx_mux_run(struct sbx_mux *mux, struct sbx_error *e);
 /* Asks the host's end, through its channel, to park. */
 int sbx_mux_park(int channel, struct sbx_error *e);
+/* Asks it likewise to close the connections that it has, and from then on to bear any silence. */
+int sbx_mux_abandon(int channel, struct sbx_error *e);
 /* For the host: greets a guest that is parked, which then answers with a ping. */
 int sbx_mux_rejoin(int transport, bool keep_streams, struct sbx_error *e);
 /* Sends one end of a new socket pair down a channel, and returns the other. */

@@ -37,12 +37,14 @@ need_loop_device() {
 }
 
 # Recent releases of gVisor drop the error of fsync(2), so there only the end tells.
-@test "if the host's disk fills up unseen, fsync fails, and the sandbox ends with that cause" {
+@test "if the host's disk fills up unseen, fsync fails, the sandbox ends with that cause, and its synced files can be fetched" {
 	need_loop_device
 	scenario() {
 		# The host has room for all of this disk when the sandbox starts.
 		id=$(sbx-boot --disk 16M -o id)
 		keeper=$(keeper_pid "$id")
+		inside 'seq 100000 >kept && sync kept'
+		inside 'exec sleep 314159' --detach
 		mkfifo go
 		exec {go}<>go
 		sbx-exec -s "$id" -c 'echo ready; read -r _; head -c 4000000 /dev/urandom >f; sync f; echo "$?"' <go >out &
@@ -54,9 +56,10 @@ need_loop_device() {
 		empty_home
 		kill -CONT "$keeper"
 		[[ $(xargs <out) == 'ready 1' || ($SBX_PROVIDER == gvisor && $(xargs <out) == 'ready 0') ]]
-		eventually gone "$id"
-		fails_with "the host's disk.* could not store" inside 'cat f'
-		[ "$(sbx-ls --all -o reason "$id")" = disk ]
+		is_damaged() { [ "$(sbx-ls -o damaged "$id")" = true ]; }
+		eventually is_damaged
+		eventually not pgrep -xf 'sleep 314159'
+		is_salvaged 'could not store'
 	}
 	on_small_home 32M scenario
 }

@@ -8,7 +8,7 @@ on_small_home() {
 	own_home
 	mkdir -m 700 home
 	unshare --mount --propagation private bash -ec "
-		$(declare -f "$2" fill_home empty_home fails_with eventually field gone inside is keeper_pid not)
+		$(declare -f "$2" fill_home empty_home fails_with is_salvaged eventually field gone inside is keeper_pid not)
 		mount -t tmpfs -o size=$1,mode=700 small home
 		trap 'empty_home; sbx-ctl stop --all >/dev/null' EXIT
 		trap 'echo \"failed: \$BASH_COMMAND\" >&2' ERR
@@ -30,5 +30,19 @@ fails_with() {
 		echo "did not fail: ${*:2}" >&2
 		return 1
 	fi
-	grep -qE "$1" said || { cat said >&2 && return 1; }
+	grep -qE -e "$1" said || { cat said >&2 && return 1; }
+}
+
+# is_salvaged WORDS: sandbox $id has ended for its host's disk, runs nothing more, and still has the file "kept".
+is_salvaged() {
+	fails_with "the host's disk.* $1.*--salvage" inside 'touch ran'
+	fails_with --salvage sbx-fs get -s "$id" kept kept
+	fails_with --salvage sbx-fs put -s "$id" /etc/passwd ran
+	[ ! -e kept ]
+	sbx-fs get -s "$id" --salvage kept kept
+	seq 100000 | cmp - kept
+	fails_with not_found sbx-fs get -s "$id" --salvage ran ran
+	sbx-ctl stop "$id"
+	gone "$id"
+	[ "$(sbx-ls --all -o reason "$id")" = disk ]
 }

@@ -7,7 +7,6 @@
 #include "mux/mux.h"
 #include "sbx-boot/confined/console.h"
 #include "sbx-boot/confined/jobs.h"
-#include "spec/limits.h"
 
 static struct sbx_mux mux = { .input = -1, .output = -1, .side = -1 };
 static struct sbx_console console;
@@ -27,7 +26,7 @@ tells_of_failed_disk(size_t latest)
 	return true;
 }
 
-/* Returns 1 if it has read some, 0 at the end, or -1 once for a fatal flood or a failed disk. */
+/* Returns 1 if it has read some, 0 at the end, or -1 once for a fatal flood. */
 static int
 read_console(struct sbx_error *e)
 {
@@ -39,7 +38,7 @@ read_console(struct sbx_error *e)
 	else if (!sbx_console_add(&console, data, (size_t)n) && settings.flood_is_fatal)
 		return sbx_refuse(e, SBX_LIMIT, SBX_FLOOD);
 	else if (tells_of_failed_disk((size_t)n))
-		return sbx_refuse(e, SBX_LIMIT, SBX_PAST_LIMIT "disk");
+		sbx_report_send(&(struct sbx_report){ .outcome = SBX_LOST_WRITE });
 	return n > 0;
 }
 

@@ -41,7 +41,15 @@ struct sbx_work_order {
 	bool flood_is_fatal; /* or else the console is only no longer kept */
 };
 
-enum sbx_outcome { SBX_FAILED = -1, SBX_DONE, SBX_SPOKE, SBX_PARKED, SBX_LAST_WORDS, SBX_FLOODED };
+enum sbx_outcome {
+	SBX_FAILED = -1,
+	SBX_DONE,
+	SBX_SPOKE,
+	SBX_PARKED,
+	SBX_LOST_WRITE,
+	SBX_LAST_WORDS,
+	SBX_FLOODED
+};
 
 struct sbx_report {
 	int outcome;

@@ -30,6 +30,7 @@ struct sbx_keeper {
 	bool shared;	     /* it has one whenever it is not dormant */
 	struct sbx_keeper_proxy proxy;
 	enum { SBX_REPRIEVE_NONE, SBX_REPRIEVE_WANTED, SBX_REPRIEVE_BEGUN } reprieve;
+	struct sbx_error damage; /* what clients are told once the host has lost a write */
 	/* Of a paused sandbox without a kernel: the directory in SBX_SAVED_DIR that has its files, or "". */
 	char saved_files[SBX_NAME_SIZE];
 	int deletions; /* is readable after something in the sandbox's directory was deleted, or is -1 */
@@ -39,6 +40,12 @@ static inline bool
 sbx_keeper_is_paused(const struct sbx_keeper *k)
 {
 	return k->state == SBX_KEEPER_PAUSED || k->state == SBX_KEEPER_DORMANT;
+}
+
+static inline bool
+sbx_keeper_is_damaged(const struct sbx_keeper *k)
+{
+	return k->damage.msg[0] != '\0';
 }
 
 /* Whether it outlives this keeper. */
@@ -118,6 +125,12 @@ sbx_keeper_handler sbx_keeper_ask_reprieve;
 /* At the end of the TTL: returns whether one has begun, which holds only if the second then succeeds. */
 bool sbx_keeper_begin_reprieve(struct sbx_keeper *k);
 int sbx_keeper_end_workload(struct sbx_keeper *k);
+
+/* salvage.c */
+/* Ends the workload after a failed check_disk. Returns whether the sandbox can stay. */
+bool sbx_keeper_keep_for_salvage(struct sbx_keeper *k, const struct sbx_error *cause);
+/* Refuses all but a salvage from then on. */
+int sbx_keeper_check_damage(const struct sbx_keeper *k, json_object *request, struct sbx_error *e);
 
 /* serve.c */
 /* A "stop" that awaits its answer. */

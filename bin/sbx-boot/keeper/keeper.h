@@ -44,7 +44,7 @@ struct sbx_provider {
 	int (*save)(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e);
 	/*
 	 * For a disk that is a sparse file, and else NULL. Runs whenever the keeper wakes between operations,
-	 * and at the time that it stores in *again. Fails if the sandbox must end for want of room on the
+	 * and at the time that it stores in *again. Fails if the workload must end for want of room on the
 	 * host.
 	 */
 	int (*check_disk)(struct sbx_machine *m, int64_t *again, struct sbx_error *e);

@@ -8,10 +8,9 @@
 #include <sys/eventfd.h>
 #include <sys/stat.h>
 
+#include "base/interrupt.h"
 #include "base/io.h"
-#include "base/sparse.h"
 #include "base/units.h"
-#include "jail/idmap.h"
 #include "sbx-boot/keeper/internal.h"
 #include "state/history.h"
 #include "wire/message.h"
@@ -74,8 +73,7 @@ stand_in(void *arg)
 		turn();
 	while (!loop.ending && loop.fds[CALLER].revents == 0);
 	if (loop.ending) {
-		sbx_idmap_interrupt(true);
-		sbx_sparse_interrupt(true);
+		sbx_interrupt(true);
 		loop.keeper->machine.provider->interrupt();
 	}
 	return NULL;
@@ -103,8 +101,7 @@ sbx_keeper_stand_down(void)
 		return;
 	eventfd_write(loop.recall, 1);
 	pthread_join(loop.stand_in, NULL);
-	sbx_idmap_interrupt(false);
-	sbx_sparse_interrupt(false);
+	sbx_interrupt(false);
 	sbx_closep(&loop.recall);
 	loop.look_again = 0;
 }
@@ -143,7 +140,7 @@ has_launcher(void)
 }
 
 static int
-check_state(const struct sbx_keeper_operation *op, struct sbx_error *e)
+check_state(const struct sbx_keeper_operation *op, json_object *request, struct sbx_error *e)
 {
 	if (loop.state == SBX_KEEPER_POOLED && !(op->flags & SBX_OP_POOLED))
 		return sbx_refuse(e, SBX_DENIED, "the sandbox is in a pool: run 'sbx-pool take %s'",
@@ -152,7 +149,7 @@ check_state(const struct sbx_keeper_operation *op, struct sbx_error *e)
 		return sbx_refuse(e, SBX_DENIED, "the sandbox is not there to be taken");
 	if (op->run == sbx_keeper_connect && loop.state != SBX_KEEPER_RUNNING)
 		return sbx_refuse(e, SBX_DENIED, SBX_IS_PAUSED);
-	return 0;
+	return sbx_keeper_check_damage(loop.keeper, request, e);
 }
 
 static void
@@ -169,7 +166,7 @@ perform(const struct sbx_keeper_operation *op, struct sbx_client *c)
 	if (!connects)
 		begin(op);
 
-	int result = check_state(op, &e) == 0 ? op->run(loop.keeper, &v, &e) : -1;
+	int result = check_state(op, c->request, &e) == 0 ? op->run(loop.keeper, &v, &e) : -1;
 	if (!connects)
 		finish();
 	sbx_closep(&v.passed);
@@ -250,7 +247,7 @@ attend_timer(void)
 	static const struct sbx_keeper_operation expire = { .flags = SBX_OP_SLOW };
 	bool stays = false;
 
-	if (loop.ttl_pauses) {
+	if (loop.ttl_pauses && !sbx_keeper_is_damaged(loop.keeper)) {
 		begin(&pause);
 		stays = sbx_keeper_auto_pause(loop.keeper) == 0;
 		finish();
@@ -282,7 +279,8 @@ check_disk(void)
 
 	loop.disk_due = SBX_NEVER;
 	if (loop.state != SBX_KEEPER_DORMANT && m->provider->check_disk != NULL &&
-	    m->provider->check_disk(m, &loop.disk_due, &e) == -1)
+	    m->provider->check_disk(m, &loop.disk_due, &e) == -1 && !sbx_keeper_is_damaged(loop.keeper) &&
+	    !sbx_keeper_keep_for_salvage(loop.keeper, &e))
 		end("disk", e.msg);
 }
 

@@ -13,10 +13,13 @@
 #include "mux/mux.h"
 #include "sbx-boot/confined/console.h"
 #include "sbx-boot/confined/process.h"
+#include "state/home.h"
 #include "wire/message.h"
 
 /* What the carrier needs for itself. Each stream takes one more. */
 enum { OWN_FILES = 16 };
+/* How long background work may go on after a lost write. Clients are cut off at once. */
+enum { DISK_MS = 5000 };
 /* A carrier that a guest has taken over may say nothing, so it is waited for only so long. */
 enum { EXIT_MS = 1000, LAST_WORDS_MS = 10000, PARK_MS = 2 * SBX_REPLY_MS };
 
@@ -28,7 +31,8 @@ static struct {
 	pthread_t watcher;
 	bool watched;
 	atomic_bool over; /* its end is expected, or has been noted */
-	atomic_int far;	  /* the carrier's end of the channel, which must not close before that note */
+	atomic_bool lost_write;
+	atomic_int far; /* the carrier's end of the channel, which must not close before that note */
 } carrier = { .far = -1 };
 
 int
@@ -62,6 +66,20 @@ sbx_carrier_start(const struct sbx_machine *m, const struct sbx_carrier_plan *pl
 	return sbx_parser_order(&carrier.process, &order, e);
 }
 
+void
+sbx_carrier_abandon(const char *message)
+{
+	sbx_events_end("disk", message);
+	sbx_mux_abandon(carrier.channel, &(struct sbx_error){ 0 });
+}
+
+int
+sbx_carrier_check_disk(struct sbx_machine *m, int64_t *again, struct sbx_error *e)
+{
+	*again = sbx_now() + DISK_MS;
+	return carrier.lost_write ? sbx_refuse(e, SBX_LIMIT, SBX_HOST_DISK_FAILED) : 0;
+}
+
 /* "unsupported" would bring on a weaker provider, which is not for a guest to ask for. */
 static int
 expect(enum sbx_outcome wanted, int64_t deadline, struct sbx_error *e)
@@ -69,6 +87,11 @@ expect(enum sbx_outcome wanted, int64_t deadline, struct sbx_error *e)
 	struct sbx_report report;
 	int outcome = sbx_parser_report(&carrier.process, deadline, &report, e);
 
+	/* It may come at any time, but only once. */
+	if (outcome == SBX_LOST_WRITE && !atomic_exchange(&carrier.lost_write, true)) {
+		sbx_carrier_abandon(SBX_HOST_DISK_FAILED);
+		outcome = sbx_parser_report(&carrier.process, deadline, &report, e);
+	}
 	if (outcome == wanted)
 		return 0;
 	if (outcome != SBX_FAILED || e->code == SBX_UNSUPPORTED)
@@ -91,8 +114,9 @@ add_last_words(struct sbx_error *e)
 	int outcome = -1;
 
 	sbx_parser_order(&carrier.process, &(struct sbx_work_order){ .job = SBX_JOB_LAST_WORDS }, &ignored);
-	/* These may be ahead of it: a flood, the agent's first word, and the loss of the agent. */
-	for (int n = 0; n < 4 && outcome < SBX_LAST_WORDS; n++)
+	/* These may be ahead of it: a flood, a lost write, the agent's first word, and the loss of the agent.
+	 */
+	for (int n = 0; n < 5 && outcome < SBX_LAST_WORDS; n++)
 		outcome = sbx_parser_report(&carrier.process, deadline, &report, &ignored);
 	if (outcome == SBX_FLOODED)
 		sbx_error_set(e, SBX_LIMIT, SBX_FLOOD);

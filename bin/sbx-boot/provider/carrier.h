@@ -10,7 +10,7 @@ struct sbx_carrier_plan {
 	/* What the guest and its VMM or runtime print, or -1 if that comes in a Docker engine's frames. */
 	int console;
 	bool flood_is_fatal;
-	const char *disk_failure; /* text on the console that ends the sandbox with out_of_disk, or NULL */
+	const char *disk_failure; /* what the console says of a lost write, or NULL */
 	size_t max_streams;	  /* 0 for as many as the multiplexer takes */
 	int patience_ms;	  /* how long the guest may be silent, or 0 */
 	/* Ends the console and the agent's output. It can be called from any thread, and again. */
@@ -19,7 +19,7 @@ struct sbx_carrier_plan {
 	bool (*out_of_memory)(void);
 	struct {
 		const char *unstarted, *ended, *out_of_memory;
-		const char *out_of_disk; /* NULL unless that, or the agent, watches the disk */
+		const char *out_of_disk; /* NULL unless the agent watches the disk */
 	} messages;
 };
 
@@ -38,6 +38,10 @@ void sbx_carrier_explain(struct sbx_error *e, enum sbx_code code);
 int sbx_carrier_dial(struct sbx_machine *m, struct sbx_error *e);
 /* Returns once no byte is on its way. It can then be connected again. */
 int sbx_carrier_park(struct sbx_error *e);
+/* For want of room on the host: notes the sandbox's end, and cuts off its clients, but keeps the guest. */
+void sbx_carrier_abandon(const char *message);
+/* The check_disk of a VMM that has a disk_failure. */
+int sbx_carrier_check_disk(struct sbx_machine *m, int64_t *again, struct sbx_error *e);
 /* Ends the guest, and notes why. */
 void sbx_carrier_give_up(const struct sbx_error *why);
 /* From here on, the loss of the guest is no failure. */

@@ -213,13 +213,6 @@ save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_e
 	return sbx_docker_root_save(&docker.root, m, data, meta, e);
 }
 
-static void
-interrupt(void)
-{
-	sbx_docker_root_interrupt();
-	sbx_carrier_interrupt();
-}
-
 /* What fails here is left to gc. */
 static void
 halt(struct sbx_machine *m)
@@ -242,6 +235,6 @@ const struct sbx_provider sbx_provider_docker = { .name = "docker",
 	.dial = sbx_carrier_dial,
 	.set_paused = set_paused,
 	.save = save,
-	.interrupt = interrupt,
+	.interrupt = sbx_carrier_interrupt,
 	.halt = halt,
 	.own_images = true };

@@ -1,13 +1,12 @@
 #include "sbx-boot/provider/docker_root.h"
 
 #include <bsd/string.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 
+#include "base/interrupt.h"
 #include "base/io.h"
 #include "base/program.h"
 #include "base/sparse.h"
@@ -198,25 +197,6 @@ sbx_docker_root_furnish(const struct sbx_docker_root *r, const struct sbx_machin
 	return done != NULL ? 0 : -1;
 }
 
-/* The connection on which a save is coming. An interrupt comes from another thread. */
-static struct {
-	pthread_mutex_t lock;
-	int fd;
-	bool interrupted;
-} export = { .lock = PTHREAD_MUTEX_INITIALIZER, .fd = -1 };
-
-/* Returns whether there has been an interrupt. */
-static bool
-set_export(int fd)
-{
-	pthread_mutex_lock(&export.lock);
-	export.fd = fd;
-
-	bool interrupted = export.interrupted;
-	pthread_mutex_unlock(&export.lock);
-	return interrupted;
-}
-
 int
 sbx_docker_root_save(const struct sbx_docker_root *r, const struct sbx_machine *m, int data,
     json_object *meta, struct sbx_error *e)
@@ -237,17 +217,11 @@ sbx_docker_root_save(const struct sbx_docker_root *r, const struct sbx_machine *
 	if (sbx_engine_open(&call, &(struct sbx_engine_request){ r->address, "GET", path, .slow = true },
 		e) == -1)
 		return -1;
+	sbx_interrupt_aim(0, call.fd);
 
-	int result = set_export(call.fd) ? -1 : sbx_chore(SBX_CHORE_SAVE, NULL, NULL, call.fd, file, e);
+	int result = sbx_chore(SBX_CHORE_SAVE, NULL, NULL, call.fd, file, e);
+	sbx_interrupt_aim(0, -1);
 	/* An archive that is cut off between two files looks whole. */
-	return set_export(-1) ? sbx_refuse(e, SBX_CANCELLED, "the save was interrupted") : result;
-}
-
-void
-sbx_docker_root_interrupt(void)
-{
-	pthread_mutex_lock(&export.lock);
-	export.interrupted = true;
-	shutdown(export.fd, SHUT_RDWR);
-	pthread_mutex_unlock(&export.lock);
+	return sbx_interrupt_check() == -1 ? sbx_refuse(e, SBX_CANCELLED, "the save was interrupted") :
+					     result;
 }

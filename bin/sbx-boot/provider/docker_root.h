@@ -22,5 +22,3 @@ int sbx_docker_root_furnish(const struct sbx_docker_root *r, const struct sbx_ma
     const struct sbx_boot *boot, struct sbx_error *e);
 int sbx_docker_root_save(const struct sbx_docker_root *r, const struct sbx_machine *m, int data,
     json_object *meta, struct sbx_error *e);
-/* Makes that fail, now or later. It can be called from any thread. */
-void sbx_docker_root_interrupt(void);

@@ -326,7 +326,8 @@ static int
 check_disk(struct sbx_machine *m, int64_t *again, struct sbx_error *e)
 {
 	static int64_t since, retry_at;
-	static bool waits;
+	static bool waits, given_up;
+	bool overdue = false;
 	int64_t now = sbx_now();
 
 	if (since != 0 && sbx_free_space(m->dir) >= SBX_MIB)
@@ -334,10 +335,7 @@ check_disk(struct sbx_machine *m, int64_t *again, struct sbx_error *e)
 	if (has_met_full_disk()) {
 		since = since != 0 ? since : now;
 		waits = true;
-		if (now - since >= ROOM_MS)
-			return sbx_refuse(e, SBX_LIMIT,
-			    SBX_HOST_DISK " stayed full for %d seconds while the sandbox waited to write",
-			    ROOM_MS / 1000);
+		overdue = now - since >= ROOM_MS;
 	}
 	/* No answer is read here, so the monitor must not be sent more than it takes. */
 	if (waits && now >= retry_at && sbx_wait_fd(monitor, POLLOUT, 0) == 0) {
@@ -346,7 +344,13 @@ check_disk(struct sbx_machine *m, int64_t *again, struct sbx_error *e)
 		waits = false;
 	}
 	*again = now + RETRY_MS;
-	return 0;
+	if (!overdue || given_up)
+		return 0;
+	given_up = true;
+	sbx_error_set(e, SBX_LIMIT,
+	    SBX_HOST_DISK " stayed full for %d seconds while the sandbox waited to write", ROOM_MS / 1000);
+	sbx_carrier_abandon(e->msg);
+	return -1;
 }
 
 static int

@@ -150,8 +150,7 @@ launch(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 		.out_of_memory = out_of_memory,
 		.messages = { .unstarted = "the virtual machine stopped as it started",
 		    .ended = "its virtual machine stopped",
-		    .out_of_memory = "its VMM ran out of memory",
-		    .out_of_disk = SBX_HOST_DISK_FAILED } };
+		    .out_of_memory = "its VMM ran out of memory" } };
 	return started ? sbx_carrier_start(m, &plan, e) : -1;
 }
 

@@ -7,13 +7,12 @@ load ../../support/small-home
 @test "a write that the host cannot store is not acknowledged, and ends the sandbox with that cause" {
 	scenario() {
 		id=$(sbx-boot -o id)
+		inside 'seq 100000 >kept && sync kept'
 		fill_home
 		not inside 'seq 1000000 >f && sync f && echo stored' >out
 		[ ! -s out ]
 		empty_home
-		eventually gone "$id"
-		fails_with "the host's disk.* could not store" inside 'cat f'
-		[ "$(sbx-ls --all -o reason "$id")" = disk ]
+		is_salvaged 'could not store'
 	}
 	on_small_home 400M scenario
 }

@@ -18,11 +18,11 @@ load ../../support/small-home
 		wait $!
 		kill $tracer
 		[ "$(inside 'dd if=f iflag=direct bs=4096 2>/dev/null' | cksum)" = "$(seq 100000 | cksum)" ]
+		inside 'mv f kept'
 		fill_home
 		fails_with "the host's disk.* stayed full" inside 'seq 1000000 >g && sync g'
 		empty_home
-		eventually gone "$id"
-		[ "$(sbx-ls --all -o reason "$id")" = disk ]
+		is_salvaged 'stayed full'
 	}
 	on_small_home 1G scenario
 }
