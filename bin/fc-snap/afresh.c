@@ -5,7 +5,7 @@
 #include "cli/start.h"
 #include "client/decoder.h"
 #include "client/exec.h"
-#include "fc-snap/save.h"
+#include "client/save.h"
 #include "record/record.h"
 #include "snap.h"
 

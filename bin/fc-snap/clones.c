@@ -5,7 +5,7 @@
 #include "cli/cli.h"
 #include "cli/stage.h"
 #include "cli/start.h"
-#include "fc-snap/save.h"
+#include "client/save.h"
 #include "record/reader.h"
 #include "snap.h"
 

@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "cli/named.h"
 #include "cli/stage.h"
-#include "fc-snap/save.h"
+#include "client/save.h"
 #include "image/chore.h"
 #include "record/record.h"
 #include "snap.h"

@@ -7,12 +7,13 @@
 #include "base/io.h"
 #include "base/sparse.h"
 #include "snap.h"
+#include "state/home.h"
 
 /* A shorter value may well be there by chance. */
 enum { SHORTEST = 12 };
 
 struct search {
-	int data;
+	struct sbx_view layers; /* the directories that have its data, and that of those below */
 	const struct sbx_list *names;
 	size_t longest;
 	struct sbx_buf path, window; /* the second starts with the end of the run before */
@@ -103,8 +104,10 @@ static int
 search_all(void *arg, struct sbx_error *e)
 {
 	struct search *s = arg;
-	int result = search_entry(s, s->data, ".", 0, e);
+	int result = 0;
 
+	for (size_t i = 0; i < s->layers.count && result == 0; i++)
+		result = search_entry(s, s->layers.dirs[i], ".", 0, e);
 	sbx_buf_free(&s->path);
 	sbx_buf_free(&s->window);
 	return result;
@@ -113,20 +116,22 @@ search_all(void *arg, struct sbx_error *e)
 int
 refuse_values(const struct sbx_snapshot *snapshot, const struct sbx_list *names, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int data = openat(snapshot->dir, SBX_SNAPSHOT_DATA, SBX_O_DIR | O_NOFOLLOW);
-	struct search s = { data, names, .longest = 0 };
+	struct search s = { .names = names };
+	struct sbx_stack stack;
 
 	for (size_t i = 0; i < names->len; i++)
 		if (value_of(names->items[i]) != NULL && strlen(value_of(names->items[i])) > s.longest)
 			s.longest = strlen(value_of(names->items[i]));
 	if (s.longest == 0)
 		return 0;
-	if (data == -1)
-		return sbx_fail(e, errno, "open the new snapshot");
 	if (holds_value(&s, sbx_json_text(snapshot->meta, NULL), strlen(sbx_json_text(snapshot->meta, NULL))))
 		return sbx_refuse(e, SBX_DENIED,
 		    "the snapshot is not kept: the value of %s is in its settings", s.found);
-	if (sbx_snapshot_enter(snapshot, search_all, &s, e) == -1)
-		return sbx_refuse(e, e->code, "the snapshot is not kept: %s", e->msg);
-	return 0;
+
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
+	bool clean = home != -1 && sbx_snapshot_stack(snapshot, &stack, e) == 0 &&
+	    sbx_stack_open(&stack, home, 0, stack.count, ".", &s.layers, e) == 0 &&
+	    sbx_snapshot_enter(snapshot, search_all, &s, e) == 0;
+	sbx_view_close(&s.layers);
+	return clean ? 0 : sbx_refuse(e, e->code, "the snapshot is not kept: %s", e->msg);
 }

@@ -1,13 +1,17 @@
-/* An image's files under other ids than those of its import. */
+/* A layer's files under other ids than those of its import. */
 #include <sys/file.h>
 
 #include "base/io.h"
+#include "layer/digest.h"
 #include "sbx-image/chores.h"
 #include "sbx-image/feeder.h"
 #include "sbx-image/rootfs.h"
+#include "state/home.h"
 
 struct copy {
-	int input, from, draft;
+	int input, draft;
+	struct sbx_view
+	    variants; /* its own and those below, whose notes hold for the directories that it repeats */
 	char block[1 << 16];
 };
 
@@ -32,15 +36,36 @@ unpack_copy(void *arg, struct sbx_error *e)
 {
 	struct copy *c = arg;
 	SBX_AUTOROOTFS struct sbx_rootfs r = SBX_NO_ROOTFS;
-	SBX_AUTOPUT json_object *notes = sbx_notes_load(c->from, e);
-	struct sbx_layer layer = {
-		.read = read_block, .arg = c, .packed = true, .amend = amend_from_notes, .amend_arg = notes
-	};
 
-	if (notes == NULL || sbx_rootfs_begin(&r, c->draft, "root", INT64_MAX, e) == -1 ||
-	    sbx_layer_apply(&r, &layer, e) == -1 || sbx_rootfs_finish(&r, c->draft, NULL, e) == -1)
+	for (size_t i = c->variants.count; i-- > 0;)
+		if (sbx_notes_gather(c->variants.dirs[i], &r.notes.earlier, e) == -1)
+			return -1;
+
+	struct sbx_layer layer = { .read = read_block,
+		.arg = c,
+		.stored = true,
+		.packed = true,
+		.amend = amend_from_notes,
+		.amend_arg = r.notes.earlier };
+	if (sbx_rootfs_begin(&r, c->draft, "root", (struct sbx_tally){ .max_bytes = INT64_MAX }, e) == -1 ||
+	    sbx_layer_apply(&r, &layer, e) == -1 || sbx_rootfs_finish(&r, c->draft, e) == -1 ||
+	    sbx_summary_write(c->draft, e) == -1)
 		return -1;
 	return syncfs(c->draft) == 0 ? 0 : sbx_fail(e, errno, "copy the image");
+}
+
+static int
+open_variants(int parent, int own, const struct sbx_idmap *ids, struct sbx_view *v, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *record = sbx_stored_load(parent, SBX_IMAGE_FILE, "a layer", e);
+	SBX_AUTOCLOSE int home = record != NULL ? sbx_home_open(".", e) : -1;
+	struct sbx_stack below = { .ids = *ids };
+
+	if (home == -1 || sbx_stack_read(&below, record, e) == -1)
+		return -1;
+	if (sbx_view_add(v, own, ".") == -1)
+		return sbx_fail(e, errno, "open its files");
+	return sbx_stack_open(&below, home, 0, below.count, ".", v, e);
 }
 
 int
@@ -61,11 +86,15 @@ sbx_variant_copy(int parent, const struct sbx_idmap *from, const struct sbx_idma
 	if (faccessat(parent, new, F_OK, 0) == 0)
 		return 0;
 
+	SBX_AUTOVIEW struct sbx_view variants = { 0 };
+	if (open_variants(parent, source, from, &variants, e) == -1)
+		return -1;
+
 	SBX_AUTOCLOSE int draft = sbx_variant_begin(parent, e);
 	if (draft == -1 || sbx_feeder_start(&feeder, source, "root", from, e) == -1)
 		return -1;
 
-	struct copy c = { .input = feeder.output, .from = source, .draft = draft };
+	struct copy c = { .input = feeder.output, .draft = draft, .variants = variants };
 	if (sbx_feeder_finish(&feeder, sbx_image_enter(to, unpack_copy, &c, e), e) == 0)
 		return sbx_variant_commit(parent, draft, new, e);
 	sbx_idmap_remove(parent, SBX_VARIANT_DRAFT, -1, 0, &ignored);

@@ -1,12 +1,12 @@
 #include "sbx-image/feeder.h"
 
 #include <signal.h>
-#include <sys/mman.h>
 
 #include "archive/archive.h"
 #include "base/io.h"
 #include "base/program.h"
 #include "base/progress.h"
+#include "base/shared.h"
 
 struct feed {
 	int dir, output;
@@ -34,8 +34,8 @@ sbx_feeder_start(struct sbx_feeder *f, int dir, const char *path, const struct s
 
 	SBX_AUTOCLOSE int near = ends[0];
 	SBX_AUTOCLOSE int far = ends[1];
-	f->error = mmap(NULL, sizeof(*f->error), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (f->error == MAP_FAILED || (f->pid = fork()) == -1)
+	f->error = sbx_shared_new(sizeof(*f->error));
+	if ((f->pid = fork()) == -1)
 		return sbx_fail(e, errno, "read %s", path);
 	if (f->pid == 0) {
 		struct feed job = { .dir = dir, .output = far, .path = path };
@@ -61,6 +61,6 @@ sbx_feeder_finish(struct sbx_feeder *f, int result, struct sbx_error *e)
 		*e = *f->error;
 		result = -1;
 	}
-	munmap(f->error, sizeof(*f->error));
+	sbx_shared_free(&(void *){ f->error });
 	return result;
 }

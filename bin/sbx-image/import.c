@@ -5,43 +5,30 @@
  */
 #include "sbx-image/import.h"
 
-#include <signal.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/mman.h>
-#include <sys/resource.h>
 
 #include "base/io.h"
-#include "base/program.h"
-#include "base/progress.h"
-#include "base/remove.h"
 #include "base/text.h"
 #include "image/builtin.h"
-#include "image/store.h"
+#include "sbx-image/chain.h"
 #include "sbx-image/feeder.h"
-#include "sbx-image/layout.h"
-#include "sbx-image/rootfs.h"
 #include "state/home.h"
 
 struct job {
 	const struct sbx_import *plan;
-	struct sbx_idmap ids, caller;
+	struct sbx_maker *maker;
+	struct sbx_idmap caller;
 	struct sbx_layout source;
 	struct sbx_manifest manifest; /* has layers once the source is known to be an image */
 	bool directory;		      /* and no layout */
-	int input, draft;
-	json_object *record;
-	int result; /* a file in which the child leaves the record */
+	int input;
 };
 
 static void
 free_job(struct job *j)
 {
 	sbx_closep(&j->source.fd);
-	sbx_closep(&j->draft);
-	sbx_closep(&j->result);
 	sbx_json_putp(&j->source.members);
-	sbx_json_putp(&j->record);
 	sbx_manifest_close(&j->manifest);
 }
 
@@ -55,18 +42,57 @@ apply_blob(struct sbx_rootfs *r, const struct sbx_blob *blob, struct sbx_layer l
 	return sbx_stream_confine(stream, e) == 0 ? sbx_layer_apply(r, &layer, e) : -1;
 }
 
+/* Damage shows in many ways before the end is reached. A wrong digest says it best. */
 static int
-apply_layers(struct job *j, struct sbx_rootfs *r, struct sbx_error *e)
+blame_layer(struct job *j, size_t i, struct sbx_error *e)
 {
-	for (size_t i = 0; i < j->manifest.count; i++) {
-		struct sbx_blob *blob = &j->manifest.layers[i];
+	if (e->code == SBX_CORRUPT && j->manifest.layers[i].digest[0] != '\0')
+		sbx_blob_read(&j->manifest.layers[i], NULL, e);
+	return sbx_refuse(e, e->code, "layer %zu of %zu: %s", i + 1, j->manifest.count, e->msg);
+}
 
-		if (apply_blob(r, blob, (struct sbx_layer){ .stacked = true }, e) == 0)
-			continue;
-		/* Damage shows in many ways before the end is reached. A wrong digest says it best. */
-		if (e->code == SBX_CORRUPT && blob->digest[0] != '\0')
-			sbx_blob_read(blob, NULL, e);
-		return sbx_refuse(e, e->code, "layer %zu of %zu: %s", i + 1, j->manifest.count, e->msg);
+/* A layer that is stored already is only checked. */
+static int
+check_blob(const struct job *j, size_t i, struct sbx_error *e)
+{
+	SBX_AUTO(sbx_stream_close) struct sbx_stream *stream = sbx_stream_open(&j->manifest.layers[i]);
+	struct sbx_tally read = { .max_bytes = j->plan->max_bytes };
+	const void *unused;
+	ssize_t n = sbx_stream_confine(stream, e);
+
+	while (n != -1 && (n = sbx_stream_read(stream, &unused, e)) > 0)
+		n = sbx_tally_charge(&read, 0, n, e);
+	return (int)n;
+}
+
+/* Each gets a stored layer of its own, until there is room for only one more. */
+static int
+apply_layers(struct sbx_rootfs *r, void *arg, struct sbx_error *e)
+{
+	struct job *j = arg;
+
+	do {
+		size_t i = (size_t)r->tally.layers;
+
+		if (apply_blob(r, &j->manifest.layers[i], (struct sbx_layer){ .stacked = true }, e) == -1)
+			return blame_layer(j, i, e);
+	} while ((size_t)r->tally.layers < j->manifest.count &&
+	    (r->alone || j->maker->stack.count >= SBX_IMAGE_LAYERS_CUT));
+	return 0;
+}
+
+static int
+add_layers(struct job *j, struct sbx_error *e)
+{
+	if (sbx_chain_reuse(j->maker, &j->manifest, e) == -1)
+		return -1;
+	for (size_t i = 0; i < (size_t)j->maker->tally.layers; i++)
+		if (check_blob(j, i, e) == -1)
+			return blame_layer(j, i, e);
+	while ((size_t)j->maker->tally.layers < j->manifest.count) {
+		if (sbx_maker_add(j->maker, apply_layers, j, e) == -1)
+			return -1;
+		sbx_chain_note(j->maker, &j->manifest);
 	}
 	return 0;
 }
@@ -84,9 +110,10 @@ static void
 translate_owner(void *arg, const char *path, struct sbx_attrs *attrs)
 {
 	const struct job *j = arg;
+	const struct sbx_idmap *ids = &j->maker->stack.ids;
 
-	attrs->uid = id_inside(attrs->uid, j->caller.uid, j->ids.several, j->ids.uid);
-	attrs->gid = id_inside(attrs->gid, j->caller.gid, j->ids.several, j->ids.gid);
+	attrs->uid = id_inside(attrs->uid, j->caller.uid, ids->several, ids->uid);
+	attrs->gid = id_inside(attrs->gid, j->caller.gid, ids->several, ids->gid);
 }
 
 /* "tar -cf image.tar rootfs" is an easy mistake, and its result would fail only at the first command. */
@@ -110,59 +137,49 @@ check_root(int root, struct sbx_error *e)
 	return 0;
 }
 
-/* Leaves either a root file system in r, or an image's layers in j and nothing in r. */
 static int
-unpack_input(struct job *j, struct sbx_rootfs *r, struct sbx_error *e)
+unpack_input(struct sbx_rootfs *r, void *arg, struct sbx_error *e)
 {
+	struct job *j = arg;
 	struct sbx_layer layer = {
 		.packed = j->directory, .amend = j->directory ? translate_owner : NULL, .amend_arg = j
 	};
 
 	if (apply_blob(r, &(struct sbx_blob){ .fd = j->input, .size = -1 }, layer, e) == -1)
 		return -1;
+	if (sbx_layout_is_image(&(struct sbx_layout){ .fd = r->root }))
+		return SBX_FILL_PASSING;
+	return j->plan->ref == NULL ?
+	    check_root(r->root, e) :
+	    sbx_refuse(e, SBX_INVALID, "it is a root file system, so there is nothing for --ref to pick");
+}
 
-	struct sbx_layout unpacked = { .fd = r->root };
-	if (!sbx_layout_is_image(&unpacked)) {
-		sbx_json_set_str(j->record, "kind", j->directory ? "directory" : "tarball");
-		return j->plan->ref == NULL ?
-		    check_root(r->root, e) :
-		    sbx_refuse(e, SBX_INVALID,
-			"it is a root file system, so there is nothing for --ref to pick");
-	}
-	/* The layers are open, and so outlast their names. */
-	if (sbx_manifest_read(&j->manifest, &unpacked, j->plan->ref, j->record, e) == -1 ||
-	    sbx_remove_tree(j->draft, "root", 0, e) == -1)
+/* The layers are then open, and so outlast their names. */
+static int
+read_unpacked(struct job *j, struct sbx_error *e)
+{
+	struct sbx_maker *m = j->maker;
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
+	SBX_AUTOVIEW struct sbx_view tree = { 0 };
+
+	if (home == -1 || sbx_stack_open(&m->stack, home, 0, 1, "root", &tree, e) == -1 ||
+	    sbx_manifest_read(&j->manifest, &(struct sbx_layout){ .fd = tree.dirs[0] }, j->plan->ref,
+		m->record, e) == -1)
 		return -1;
-	sbx_rootfs_free(r);
-	*r = (struct sbx_rootfs)SBX_NO_ROOTFS;
-	return sbx_rootfs_begin(r, j->draft, "root", j->plan->max_bytes, e);
+	m->stack.count = 0;
+	m->tally = (struct sbx_tally){ .max_bytes = j->plan->max_bytes };
+	sbx_version_discard(&m->holder);
+	return 0;
 }
 
 static int
-build(void *arg, struct sbx_error *e)
+add_directory(struct job *j, struct sbx_error *e)
 {
-	SBX_AUTOROOTFS struct sbx_rootfs r = SBX_NO_ROOTFS;
-	struct job *j = arg;
-	size_t len;
+	SBX_AUTOCLOSE int made = sbx_home_open(".", e);
 
-#ifndef __SANITIZE_ADDRESS__
-	setrlimit(RLIMIT_DATA, &(struct rlimit){ SBX_IMPORT_MEMORY_BYTES, SBX_IMPORT_MEMORY_BYTES });
-#endif
-	bool built = sbx_rootfs_begin(&r, j->draft, "root", j->plan->max_bytes, e) == 0 &&
-	    (j->manifest.count > 0 || unpack_input(j, &r, e) == 0) && apply_layers(j, &r, e) == 0 &&
-	    sbx_rootfs_finish(&r, j->draft, j->record, e) == 0;
-	sbx_progress_clear();
-	if (!built)
+	if (made == -1)
 		return -1;
-	sbx_json_set_int(j->record, "layers", r.layers);
 
-	const char *text = sbx_json_text(j->record, &len);
-	return sbx_write_all(j->result, text, len) == 0 ? 0 : sbx_fail(e, errno, "write the record");
-}
-
-static int
-build_from_directory(struct job *j, struct sbx_error *e)
-{
 	SBX_AUTOFREE char *path = realpath(j->plan->source, NULL);
 	SBX_AUTOFREE char *home = realpath(sbx_home_path(), NULL);
 	struct sbx_feeder feeder;
@@ -176,7 +193,7 @@ build_from_directory(struct job *j, struct sbx_error *e)
 	if (sbx_feeder_start(&feeder, AT_FDCWD, path, NULL, e) == -1)
 		return -1;
 	j->input = feeder.output;
-	return sbx_feeder_finish(&feeder, sbx_image_enter(&j->ids, build, j, e), e);
+	return sbx_feeder_finish(&feeder, sbx_maker_add(j->maker, unpack_input, j, e), e);
 }
 
 static int
@@ -195,71 +212,36 @@ open_source(struct job *j, struct sbx_error *e)
 	if (isatty(j->source.fd))
 		return sbx_refuse(e, SBX_INVALID, "it is a terminal, and no archive");
 	if ((S_ISDIR(st.st_mode) || sbx_layout_index(&j->source)) && sbx_layout_is_image(&j->source))
-		return sbx_manifest_read(&j->manifest, &j->source, j->plan->ref, j->record, e);
+		return sbx_manifest_read(&j->manifest, &j->source, j->plan->ref, j->maker->record, e);
 	j->directory = S_ISDIR(st.st_mode);
 	j->input = j->source.fd;
 	return 0;
 }
 
 static int
-fill(struct job *j, struct sbx_version *v, struct sbx_error *e)
+add_input(struct job *j, struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf text = { 0 };
-	char variant[SBX_NAME_SIZE];
+	int added = j->directory ? add_directory(j, e) : sbx_maker_add(j->maker, unpack_input, j, e);
 
-	if ((j->result = memfd_create("record", MFD_CLOEXEC)) == -1)
-		return sbx_fail(e, errno, "memfd_create");
-	sbx_variant_name(&j->ids, variant);
-	if ((j->draft = sbx_variant_begin(v->dir, e)) == -1 ||
-	    (j->directory ? build_from_directory(j, e) : sbx_image_enter(&j->ids, build, j, e)) == -1 ||
-	    lseek(j->result, 0, SEEK_SET) == -1 ||
-	    sbx_read_fd(j->result, "the record", 4 << 20, &text, e) == -1 ||
-	    (v->record = sbx_json_parse(text.data, text.len, e)) == NULL)
-		return -1;
-	sbx_json_set_time(v->record, "created", sbx_wall_clock() / 1000);
-	sbx_version_set_ids(v, &j->ids);
-	return sbx_variant_commit(v->dir, j->draft, variant, e);
-}
-
-/* Starts a process that sweeps once the draft's lock is free, which it also is after any signal. */
-static pid_t
-start_janitor(int draft)
-{
-	struct sbx_error e;
-	pid_t pid = fork();
-
-	if (pid != 0)
-		return pid;
-
-	int own = openat(draft, ".", SBX_O_DIR);
-	setsid();
-	sbx_close_others(&own, 1);
-	if (sbx_drop_stdio(&e) == 0 && sbx_lock(own, LOCK_EX, &e) == 0 && close(own) == 0)
-		sbx_image_sweep(&e);
-	_exit(0);
+	sbx_json_set_str(j->maker->record, "kind", j->directory ? "directory" : "tarball");
+	return added == SBX_FILL_PASSING ? read_unpacked(j, e) : added;
 }
 
 static int
 import(const struct sbx_import *plan, struct sbx_error *e)
 {
+	SBX_AUTOMAKER struct sbx_maker m = sbx_maker_new(plan->max_bytes);
 	SBX_AUTO(free_job)
-	struct job j = { .plan = plan,
-		.caller = { .uid = geteuid(), .gid = getegid() },
-		.source.fd = -1,
-		.draft = -1,
-		.record = sbx_json_object(),
-		.result = -1 };
-	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
+	struct job j = {
+		.plan = plan, .maker = &m, .caller = { .uid = geteuid(), .gid = getegid() }, .source.fd = -1
+	};
 
-	sbx_idmap_find(&j.ids);
-	if (open_source(&j, e) == -1 || sbx_version_draft(&v, e) == -1)
+	if (open_source(&j, e) == -1 || (j.manifest.count == 0 && add_input(&j, e) == -1) ||
+	    (j.manifest.count > 0 && add_layers(&j, e) == -1) || sbx_maker_count(&m, e) == -1)
 		return -1;
-
-	pid_t janitor = start_janitor(v.dir);
-	int result = fill(&j, &v, e) == 0 ? sbx_version_publish(&v, plan->name, e) : -1;
-	if (janitor != -1 && kill(janitor, SIGKILL) == 0)
-		sbx_wait(janitor);
-	return result;
+	sbx_json_set_int(m.record, "skipped", m.tally.skipped);
+	sbx_json_set_int(m.record, "layers", m.tally.layers);
+	return sbx_maker_publish(&m, plan->name, e);
 }
 
 int
@@ -273,15 +255,9 @@ sbx_image_import_check(const char *name, struct sbx_error *e)
 json_object *
 sbx_image_import(const struct sbx_import *plan, struct sbx_error *e)
 {
-	struct sbx_error left_to_gc;
-
 	if (sbx_image_import_check(plan->name, e) == -1)
 		return NULL;
-	sbx_allow_many_files();
-
-	int result = import(plan, e);
-	sbx_image_sweep(&left_to_gc);
-	if (result == 0)
+	if (import(plan, e) == 0)
 		return sbx_image_describe(plan->name, e);
 	sbx_error_set(e, e->code, "import %.200s: %s",
 	    strcmp(plan->source, "-") == 0 ? "stdin" : plan->source, e->msg);

@@ -1,5 +1,7 @@
 #include <string.h>
+#include <sys/xattr.h>
 
+#include "archive/acl.h"
 #include "archive/archive.h"
 #include "archive/reader.h"
 #include "base/io.h"
@@ -24,6 +26,7 @@ struct applier {
 	struct sbx_place parent;
 	struct sbx_buf parent_name; /* as the archive spells it */
 	bool parent_known;
+	bool parent_has_acl; /* a default one, from a layer below, which no new file is to inherit */
 	struct timespec parent_times[2];
 
 	struct sbx_error *e;
@@ -37,8 +40,8 @@ receive(void *arg, const void **data, struct sbx_error *e)
 
 	if (a->header_start != -1 && a->received - a->header_start > SBX_MAX_HEADER_BYTES)
 		return sbx_refuse(e, SBX_LIMIT, "an archive header is over 4 MiB");
-	if (a->received > a->r->max_bytes)
-		return sbx_rootfs_charge(a->r, 0, a->received, e);
+	if (a->received > a->r->tally.max_bytes)
+		return sbx_tally_charge(&a->r->tally, 0, a->received, e);
 
 	ssize_t n = a->layer->read(a->layer->arg, data, e);
 	if (n == -1)
@@ -111,6 +114,7 @@ enter_parent(struct applier *a, const char *name, bool make)
 	a->parent_times[0] = st.st_atim;
 	a->parent_times[1] = st.st_mtim;
 	a->parent_known = make;
+	a->parent_has_acl = a->r->stacked && fgetxattr(a->parent.fd, SBX_ACL_DEFAULT, NULL, 0) > 0;
 	a->parent_name.len = 0;
 	sbx_buf_puts(&a->parent_name, name);
 	return 1;
@@ -154,9 +158,9 @@ make_hard_link(struct applier *a, const char *name)
 	if (found == -1)
 		return -1;
 	/* It may be one more name of a device, which was left out. */
-	if (found == 1 && a->r->skipped > 0 && fstatat(from.fd, last, &st, AT_SYMLINK_NOFOLLOW) == -1 &&
+	if (found == 1 && a->r->tally.skipped > 0 && fstatat(from.fd, last, &st, AT_SYMLINK_NOFOLLOW) == -1 &&
 	    errno == ENOENT) {
-		a->r->skipped++;
+		a->r->tally.skipped++;
 		return make_room(a, name);
 	}
 	if (found == 0 || fstatat(from.fd, last, &st, AT_SYMLINK_NOFOLLOW) == -1 || S_ISDIR(st.st_mode))
@@ -210,6 +214,19 @@ create(const struct applier *a, const char *name, int *fd)
 }
 
 static int
+keep_opaque(const struct applier *a, const char *name)
+{
+	for (struct sbx_xattr x = { 0 }; sbx_xattr_next(&a->entry->attrs, &x);) {
+		if (strcmp(x.name, SBX_OPAQUE) != 0)
+			continue;
+
+		SBX_AUTOCLOSE int dir = openat(a->parent.fd, name, SBX_O_DIR);
+		return fsetxattr(dir, x.name, x.value, x.size, 0);
+	}
+	return 0;
+}
+
+static int
 make_entry(struct applier *a, const char *name)
 {
 	mode_t type = a->entry->attrs.mode & S_IFMT;
@@ -218,8 +235,10 @@ make_entry(struct applier *a, const char *name)
 
 	if (a->entry->hardlink != NULL)
 		return make_hard_link(a, name);
+	if (type == S_IFCHR && a->layer->stored)
+		return mknodat(a->parent.fd, name, S_IFCHR, 0) == 0 ? 0 : sbx_fail(a->e, errno, "create");
 	if (type != S_IFREG && type != S_IFDIR && type != S_IFLNK && type != S_IFIFO) {
-		a->r->skipped++;
+		a->r->tally.skipped++;
 		return make_room(a, name);
 	}
 
@@ -237,7 +256,9 @@ make_entry(struct applier *a, const char *name)
 		return sbx_fail(a->e, errno, "create");
 	if (fd != -1 && write_contents(a, fd) == -1)
 		return -1;
-	return sbx_notes_apply(&a->r->notes, &a->entry->attrs, a->parent.fd, name, true, a->e);
+	if (type == S_IFDIR && a->layer->stored && keep_opaque(a, name) == -1)
+		return sbx_fail(a->e, errno, "make it opaque");
+	return sbx_notes_apply(&a->r->notes, &a->entry->attrs, a->parent.fd, name, !a->parent_has_acl, a->e);
 }
 
 static int
@@ -245,7 +266,7 @@ apply_entry(struct applier *a)
 {
 	SBX_AUTOBUF struct sbx_buf path = { 0 };
 
-	if (sbx_rootfs_charge(a->r, 1, a->entry->size, a->e) == -1 ||
+	if (sbx_tally_charge(&a->r->tally, 1, a->entry->size, a->e) == -1 ||
 	    clean_name(a, a->entry->name, &path) == -1)
 		return -1;
 	/* The root directory is the sandbox's own. */
@@ -298,7 +319,7 @@ apply(struct applier *a)
 	int64_t end = a->received;
 	while ((more = receive(a, &rest, a->e)) > 0)
 		continue;
-	return more == 0 ? sbx_rootfs_charge(a->r, 0, a->received - end, a->e) : -1;
+	return more == 0 ? sbx_tally_charge(&a->r->tally, 0, a->received - end, a->e) : -1;
 }
 
 int
@@ -316,6 +337,7 @@ sbx_layer_apply(struct sbx_rootfs *r, const struct sbx_layer *layer, struct sbx_
 	sbx_buf_free(&a.parent_name);
 	sbx_tar_close(&a.reader);
 	sbx_map_free(&r->own);
-	r->layers++;
+	r->tally.layers++;
+	r->stacked = true;
 	return result;
 }

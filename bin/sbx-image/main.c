@@ -4,11 +4,13 @@
 #include "base/progress.h"
 #include "cli/cli.h"
 #include "cli/named.h"
+#include "cli/stage.h"
 #include "image/chore.h"
 #include "image/image.h"
 #include "kernel/kernel.h"
 #include "record/record.h"
 #include "sbx-image/chores.h"
+#include "sbx-image/commit.h"
 #include "sbx-image/import.h"
 #include "sbx-image/transfer.h"
 
@@ -16,18 +18,21 @@ static const struct option long_options[] = {
 	{ "check", no_argument, NULL, 'C' },
 	{ "max-size", required_argument, NULL, 'S' },
 	{ "modules", required_argument, NULL, 'M' },
+	{ "sandbox", required_argument, NULL, 's' },
 	{ "ref", required_argument, NULL, 'R' },
 	SBX_OPTIONS_END,
 };
 
 static const char help[] =
     "usage: sbx-image import [--ref REF] [--max-size SIZE] NAME SOURCE\n"
+    "       sbx-image commit [-s ID] NAME\n"
     "       sbx-image list [NAME...]\n"
     "       sbx-image remove NAME...\n"
     "       sbx-image kernel [--modules DIR] [VMLINUZ]\n"
     "Keep the root file systems that sandboxes start from. SOURCE is a directory, a root tarball, an archive\n"
-    "from 'docker save', an OCI layout, or - for an archive on stdin. kernel makes the guest kernel from a\n"
-    "distribution's kernel, by default the newest in /boot.\n\n"
+    "from 'docker save', an OCI layout, or - for an archive on stdin. commit makes an image of each sandbox on\n"
+    "stdin. kernel makes the guest kernel from a distribution's kernel, by default the newest in /boot.\n\n"
+    "  -s, --sandbox ID     commit this sandbox and read no records\n"
     "      --check          import nothing, and only fail if NAME or an option is wrong\n"
     "      --ref REF        which of the source's images, if it has several\n"
     "      --max-size SIZE  refuse an image that expands to more (default 32G)\n"
@@ -48,6 +53,20 @@ import(const char *name, void *plan, struct sbx_error *e)
 {
 	sbx_progress_start();
 	return sbx_image_import(plan, e);
+}
+
+static const char *const committed[] = { "committed", NULL };
+
+static int
+commit(json_object *record, void *pattern, struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf name = { 0 };
+
+	if (sbx_record_expand(record, pattern, true, &name, e) == -1 ||
+	    sbx_image_commit(record, name.data, e) == -1)
+		return -1;
+	sbx_json_set_str(record, "committed", name.data);
+	return 0;
 }
 
 static json_object *
@@ -92,18 +111,23 @@ make_kernel(const struct sbx_cli *cli, const char *path, const char *modules)
 static void
 check_usage(struct sbx_cli *cli, const char *verb, int count)
 {
-	bool imports = strcmp(verb, "import") == 0, kernel = strcmp(verb, "kernel") == 0;
+	bool imports = strcmp(verb, "import") == 0, kernel = strcmp(verb, "kernel") == 0,
+	     commits = strcmp(verb, "commit") == 0;
 
-	if (!imports && !kernel && strcmp(verb, "list") != 0 && strcmp(verb, "remove") != 0)
-		sbx_cli_reject(cli, "name one of import, list, remove and kernel");
+	if (!imports && !kernel && !commits && strcmp(verb, "list") != 0 && strcmp(verb, "remove") != 0)
+		sbx_cli_reject(cli, "name one of import, commit, list, remove and kernel");
 	else if (imports && count != 2 && !(count == 1 && cli->seen['C']))
 		sbx_cli_reject(cli, "import takes a NAME and a SOURCE, which is - for stdin");
+	else if (commits && count != 1)
+		sbx_cli_reject(cli, "commit takes one NAME");
 	else if (kernel && count > 1)
 		sbx_cli_reject(cli, "kernel takes one file at most");
 	else if (strcmp(verb, "remove") == 0 && count == 0)
 		sbx_cli_reject(cli, "remove takes a NAME");
 	sbx_cli_only(cli, verb, "CSR", imports ? "CSR" : "");
 	sbx_cli_only(cli, verb, "M", kernel ? "M" : "");
+	sbx_cli_only(cli, verb, "s", commits ? "s" : "");
+	cli->reads_records = commits;
 	sbx_cli_check(cli);
 }
 
@@ -111,7 +135,7 @@ int
 main(int argc, char *argv[])
 {
 	struct sbx_cli cli = {
-		.help = help, .short_options = ":o:", .long_options = long_options, .reads_records = false
+		.help = help, .short_options = ":o:s:", .long_options = long_options, .reads_records = false
 	};
 	struct sbx_import plan = { .max_bytes = SBX_IMPORT_MAX_BYTES };
 	const char *modules = NULL;
@@ -135,6 +159,8 @@ main(int argc, char *argv[])
 	check_usage(&cli, verb, argc - optind);
 	if (strcmp(verb, "kernel") == 0)
 		return make_kernel(&cli, words[0], modules);
+	if (strcmp(verb, "commit") == 0)
+		return sbx_stage_run(&cli, &(struct sbx_stage){ commit, words[0], committed, .ids = NULL });
 	if (strcmp(verb, "list") == 0)
 		return list(&cli, words);
 	if (strcmp(verb, "remove") == 0)

@@ -11,6 +11,9 @@
 
 enum { NOBODY = 65534, MAX_NOTE_BYTES = 8 << 20, NOTE_OVERHEAD = 192, MAX_VALUE_BYTES = 4000 };
 
+/* In place of a number: the file has all that it should, whatever an earlier layer has noted for its path. */
+#define EXACT UINT32_MAX
+
 /* Returns whether the file now has the very owner. */
 static int
 give_owner(int dir, const char *name, uint32_t uid, uint32_t gid)
@@ -110,7 +113,9 @@ sbx_notes_apply(struct sbx_notes *n, const struct sbx_attrs *attrs, int dir, con
 
 	if ((!exact || xattrs != NULL) && (number = number_note(n, attrs, xattrs)) == 0)
 		return sbx_refuse(e, SBX_LIMIT, "the image has too many different owners and ACLs");
-	if (n->texts.len == 0)
+	if (number == 0 && n->earlier != NULL && json_object_object_length(n->earlier) > 0)
+		number = EXACT;
+	if (n->texts.len == 0 && number == 0)
 		return 0;
 	/* The inode may be that of a file that was noted and then deleted. */
 	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == -1)
@@ -120,16 +125,24 @@ sbx_notes_apply(struct sbx_notes *n, const struct sbx_attrs *attrs, int dir, con
 }
 
 int
-sbx_notes_write(const struct sbx_notes *n, const struct sbx_visit *file, FILE *out, struct sbx_error *e)
+sbx_notes_write(const struct sbx_notes *n, int root, const struct sbx_visit *file, FILE *out,
+    struct sbx_error *e)
 {
-	uint32_t number = sbx_map_get(&n->by_inode, file->st.st_ino);
 	SBX_AUTOBUF struct sbx_buf acl = { 0 };
+	struct stat st;
 
-	if (number == 0)
+	/* Through an overlay, a directory has the inode of its lowest layer. */
+	if (fstatat(root, file->path + 1, &st, AT_SYMLINK_NOFOLLOW) == -1)
+		return errno == ENOENT ? 0 : sbx_fail(e, errno, "stat %s", file->path);
+
+	uint32_t number = sbx_map_get(&n->by_inode, st.st_ino);
+	if (number == 0 || (number == EXACT && sbx_json_get(n->earlier, file->path) == NULL))
 		return 0;
 
-	const char *text = n->texts.items[number - 1];
-	SBX_AUTOPUT json_object *note = sbx_json_parse(text, strlen(text), e);
+	const char *text = number != EXACT ? n->texts.items[number - 1] : NULL;
+	SBX_AUTOPUT json_object *note = text != NULL ?
+	    sbx_json_parse(text, strlen(text), e) :
+	    SBX_OBJECT(SBX_INT("uid", st.st_uid), SBX_INT("gid", st.st_gid));
 	if (note == NULL)
 		return -1;
 	if (S_ISDIR(file->st.st_mode) &&
@@ -141,8 +154,7 @@ sbx_notes_write(const struct sbx_notes *n, const struct sbx_visit *file, FILE *o
 			return sbx_fail(e, errno, "set the ACL of %s", file->path);
 	}
 	sbx_json_set_bytes(note, "path", file->path, strlen(file->path));
-	return fprintf(out, "%s\n", sbx_json_text(note, NULL)) >= 0 ? 0 :
-								      sbx_fail(e, errno, "write the image");
+	return sbx_note_write(out, note, e);
 }
 
 void
@@ -151,22 +163,8 @@ sbx_notes_free(struct sbx_notes *n)
 	sbx_map_free(&n->by_inode);
 	sbx_list_free(&n->texts);
 	sbx_json_putp(&n->by_text);
+	sbx_json_putp(&n->earlier);
 	*n = (struct sbx_notes){ 0 };
-}
-
-static int
-remember(void *notes, const char *path, json_object *note, struct sbx_error *e)
-{
-	sbx_json_set_str(notes, path, sbx_json_text(note, NULL));
-	return 0;
-}
-
-json_object *
-sbx_notes_load(int variant, struct sbx_error *e)
-{
-	SBX_AUTOPUT json_object *notes = sbx_json_object();
-
-	return sbx_notes_each(variant, remember, notes, e) == 0 ? json_object_get(notes) : NULL;
 }
 
 void

@@ -5,16 +5,16 @@
 
 #include "base/io.h"
 #include "base/remove.h"
-#include "base/sparse.h"
 
 enum { ENTRY_BYTES = 4096, MAX_LINKS = 40, MAX_STEPS = 1024 };
 
 int
-sbx_rootfs_begin(struct sbx_rootfs *r, int variant, const char *name, int64_t max_bytes, struct sbx_error *e)
+sbx_rootfs_begin(struct sbx_rootfs *r, int variant, const char *name, struct sbx_tally tally,
+    struct sbx_error *e)
 {
-	r->max_bytes = max_bytes;
-	if (mkdirat(variant, name, 0700) == -1 || (r->root = openat(variant, name, SBX_O_DIR)) == -1 ||
-	    fchmod(r->root, 0755) == -1)
+	r->tally = tally;
+	if ((mkdirat(variant, name, 0700) == -1 && errno != EEXIST) ||
+	    (r->root = openat(variant, name, SBX_O_DIR)) == -1 || fchmod(r->root, 0755) == -1)
 		return sbx_fail(e, errno, "make an image");
 	return 0;
 }
@@ -35,14 +35,14 @@ sbx_place_free(struct sbx_place *p)
 }
 
 int
-sbx_rootfs_charge(struct sbx_rootfs *r, int64_t entries, int64_t bytes, struct sbx_error *e)
+sbx_tally_charge(struct sbx_tally *t, int64_t entries, int64_t bytes, struct sbx_error *e)
 {
-	if ((r->entries += entries) > SBX_IMAGE_MAX_ENTRIES)
+	if ((t->entries += entries) > SBX_IMAGE_MAX_ENTRIES)
 		return sbx_refuse(e, SBX_LIMIT, "the image has more than %d entries", SBX_IMAGE_MAX_ENTRIES);
-	if (bytes < 0 || bytes > r->max_bytes - r->bytes - entries * ENTRY_BYTES)
+	if (bytes < 0 || bytes > t->max_bytes - t->bytes - entries * ENTRY_BYTES)
 		return sbx_refuse(e, SBX_LIMIT, "the image expands past --max-size, %lld bytes",
-		    (long long)r->max_bytes);
-	r->bytes += bytes + entries * ENTRY_BYTES;
+		    (long long)t->max_bytes);
+	t->bytes += bytes + entries * ENTRY_BYTES;
 	return 0;
 }
 
@@ -68,7 +68,7 @@ sbx_rootfs_note_made(struct sbx_rootfs *r, struct sbx_place *p, const char *name
 		return sbx_refuse(e, SBX_LIMIT, "a path has at most %d parts and %d bytes",
 		    SBX_IMAGE_MAX_DEPTH, PATH_MAX - 1);
 	/* The first layer has nothing below it to hide. */
-	if (r->layers > 0) {
+	if (r->stacked) {
 		extend(p, name);
 		sbx_map_set(&r->own, key_of(r, p), 1);
 		sbx_buf_resize(&p->path, len);
@@ -80,12 +80,12 @@ sbx_rootfs_note_made(struct sbx_rootfs *r, struct sbx_place *p, const char *name
 static int
 make_directory(struct sbx_rootfs *r, struct sbx_place *p, const char *name, struct sbx_error *e)
 {
-	if (sbx_rootfs_charge(r, 1, 0, e) == -1)
+	if (sbx_tally_charge(&r->tally, 1, 0, e) == -1)
 		return -1;
 	if (mkdirat(p->fd, name, 0700) == -1)
 		return sbx_fail(e, errno, "make %s/%s", p->path.data, name);
 	return sbx_notes_apply(&r->notes,
-	    &(struct sbx_attrs){ .mode = S_IFDIR | 0755, .mtime.tv_sec = time(NULL) }, p->fd, name, true, e);
+	    &(struct sbx_attrs){ .mode = S_IFDIR | 0755, .mtime.tv_sec = time(NULL) }, p->fd, name, false, e);
 }
 
 /* Returns -1 with errno set, and p as it was. */
@@ -162,7 +162,7 @@ sbx_rootfs_find(struct sbx_rootfs *r, const char *path, bool make, struct sbx_pl
 
 	int found = follow(r, p, rest, make, 0, &budget, e);
 	/* What the layer puts there needs every directory above it. */
-	for (size_t len = 1; found == 1 && make && r->layers > 0 && len <= p->path.len; len++)
+	for (size_t len = 1; found == 1 && make && r->stacked && len <= p->path.len; len++)
 		if (len == p->path.len || p->path.data[len] == '/')
 			sbx_map_set(&r->own, sbx_map_key(&r->own, p->path.data, len), 1);
 	return found;
@@ -175,7 +175,7 @@ hide_all(struct sbx_rootfs *r, struct sbx_place *p, struct sbx_error *e)
 
 	/* These count, or an archive could have the same files looked at without end. */
 	for (struct dirent *entry; d != NULL && (entry = sbx_next_entry(d)) != NULL;)
-		if ((r->entries++, sbx_rootfs_charge(r, 0, 0, e)) == -1 ||
+		if ((r->tally.entries++, sbx_tally_charge(&r->tally, 0, 0, e)) == -1 ||
 		    sbx_rootfs_hide(r, p, entry->d_name, e) == -1)
 			return -1;
 	return errno == 0 ? 0 : sbx_fail(e, errno, "read %s", p->path.data);
@@ -187,7 +187,7 @@ sbx_rootfs_hide(struct sbx_rootfs *r, struct sbx_place *p, const char *name, str
 	SBX_AUTOPLACE struct sbx_place below = { .fd = -1 };
 	struct stat st;
 
-	if (r->layers == 0)
+	if (!r->stacked)
 		return 0;
 	if (name == NULL)
 		return hide_all(r, p, e);
@@ -205,40 +205,30 @@ sbx_rootfs_hide(struct sbx_rootfs *r, struct sbx_place *p, const char *name, str
 	return result;
 }
 
-struct census {
-	const struct sbx_notes *notes;
+struct noting {
+	const struct sbx_rootfs *r;
 	FILE *out;
-	int64_t files;
-	double bytes;
 };
 
 static int
-count(void *arg, const struct sbx_visit *file, struct sbx_error *e)
+write_note(void *arg, const struct sbx_visit *file, struct sbx_error *e)
 {
-	struct census *c = arg;
+	const struct noting *n = arg;
 
-	c->files++;
-	if (S_ISREG(file->st.st_mode))
-		c->bytes += (double)file->st.st_size / (double)file->st.st_nlink;
-	return sbx_notes_write(c->notes, file, c->out, e);
+	return sbx_notes_write(&n->r->notes, n->r->root, file, n->out, e);
 }
 
 int
-sbx_rootfs_finish(struct sbx_rootfs *r, int variant, json_object *record, struct sbx_error *e)
+sbx_rootfs_finish(struct sbx_rootfs *r, int variant, struct sbx_error *e)
 {
-	int fd = sbx_new_file(variant, SBX_NOTES_FILE, 0644);
+	if (r->notes.by_inode.len == 0)
+		return 0;
 
-	if (fd == -1)
-		return sbx_fail(e, errno, "write the image");
+	SBX_AUTOCLOSE int tree = openat(variant, "root", SBX_O_DIR);
+	struct noting n = { r, sbx_notes_append(variant, e) };
+	if (n.out == NULL)
+		return -1;
 
-	struct census c = { .notes = &r->notes, .out = sbx_must(fdopen(fd, "w")) };
-	int result = sbx_tree_walk(r->root, count, &c, e);
-	if (fclose(c.out) != 0 && result == 0)
-		return sbx_fail(e, errno, "write the image");
-	if (record != NULL) {
-		sbx_json_set_int(record, "files", c.files);
-		sbx_json_set_int(record, "size", (int64_t)(c.bytes + 0.5));
-		sbx_json_set_int(record, "skipped", r->skipped);
-	}
-	return result;
+	int result = sbx_tree_walk(tree, write_note, &n, e);
+	return fclose(n.out) != 0 && result == 0 ? sbx_fail(e, errno, "write the image") : result;
 }

@@ -9,10 +9,17 @@
 #define SBX_IMAGE_MAX_DEPTH 128
 #define SBX_IMAGE_MAX_ENTRIES 2000000
 
-struct sbx_rootfs {
-	int root;
-	int64_t max_bytes, bytes, entries; /* of all layers, with what later ones delete */
+/* Of all archives so far, with what later ones delete. */
+struct sbx_tally {
+	int64_t max_bytes, bytes, entries;
 	int64_t layers, skipped;
+};
+
+struct sbx_rootfs {
+	int root;     /* the tree, or an overlay that writes to it */
+	bool stacked; /* something was there before the current archive */
+	bool alone;   /* this host cannot put another layer on it without copying it */
+	struct sbx_tally tally;
 	struct sbx_map own; /* the paths that the current layer made, which its whiteouts spare */
 	struct sbx_notes notes;
 };
@@ -34,14 +41,15 @@ void sbx_place_free(struct sbx_place *p);
 
 /* rootfs.c */
 
-int sbx_rootfs_begin(struct sbx_rootfs *r, int variant, const char *name, int64_t max_bytes,
+/* Makes the tree, unless it is there. */
+int sbx_rootfs_begin(struct sbx_rootfs *r, int variant, const char *name, struct sbx_tally tally,
     struct sbx_error *e);
-/* Writes the notes. Sets "files", "size" and "skipped" in record, unless that is NULL. */
-int sbx_rootfs_finish(struct sbx_rootfs *r, int variant, json_object *record, struct sbx_error *e);
+/* Writes the notes. */
+int sbx_rootfs_finish(struct sbx_rootfs *r, int variant, struct sbx_error *e);
 void sbx_rootfs_free(struct sbx_rootfs *r);
 
 /* Counts something against the limits, before it is made. */
-int sbx_rootfs_charge(struct sbx_rootfs *r, int64_t entries, int64_t bytes, struct sbx_error *e);
+int sbx_tally_charge(struct sbx_tally *t, int64_t entries, int64_t bytes, struct sbx_error *e);
 /* Returns 1 with the directory at path. If there is none it makes one, or else returns 0. */
 int sbx_rootfs_find(struct sbx_rootfs *r, const char *path, bool make, struct sbx_place *p,
     struct sbx_error *e);
@@ -57,6 +65,7 @@ struct sbx_layer {
 	ssize_t (*read)(void *arg, const void **data, struct sbx_error *e);
 	void *arg;
 	bool stacked; /* one of an image's layers: it has whiteouts, and a digest vouches for its end */
+	bool stored;  /* it is a stored layer, with the whiteouts and opaque directories of overlayfs */
 	bool packed;  /* every name starts with SBX_TOP */
 	/* May change those of each entry first. The path starts with a slash. */
 	void (*amend)(void *arg, const char *path, struct sbx_attrs *attrs);

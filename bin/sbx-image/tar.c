@@ -6,7 +6,6 @@
 #include "archive/archive.h"
 #include "base/io.h"
 #include "base/text.h"
-#include "image/builtin.h"
 #include "sbx-image/chores.h"
 #include "sbx-image/feeder.h"
 #include "sbx-image/owners.h"
@@ -59,7 +58,7 @@ copy_entry(const struct rewrite *r, struct archive_entry *entry)
 	if (target != NULL)
 		archive_entry_set_hardlink(entry, target);
 	if (r->builtin)
-		attrs.uid = attrs.gid = sbx_image_is_users(path + 1) ? SBX_USER_ID : 0;
+		attrs.uid = attrs.gid = 0;
 	sbx_note_restore(sbx_json_str(r->notes, path), &attrs);
 	sbx_attrs_to_entry(&attrs, entry);
 	archive_entry_sparse_clear(entry);
@@ -96,11 +95,11 @@ sbx_variant_write_tar(int variant, const struct sbx_idmap *ids, int fd, struct s
 	SBX_AUTO(free_rewrite)
 	struct rewrite r = { .in = sbx_must(archive_read_new()),
 		.out = sbx_must(archive_write_new()),
-		.notes = sbx_notes_load(variant, e),
 		.builtin = ids == NULL };
 	struct sbx_feeder feeder;
 
-	if (r.notes == NULL || sbx_feeder_start(&feeder, variant, "root", ids, e) == -1)
+	if (sbx_notes_gather(variant, &r.notes, e) == -1 ||
+	    sbx_feeder_start(&feeder, variant, "root", ids, e) == -1)
 		return -1;
 	return sbx_feeder_finish(&feeder, copy_entries(&r, feeder.output, fd, e), e);
 }

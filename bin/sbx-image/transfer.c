@@ -64,6 +64,13 @@ run(const struct sbx_snapshot *s, int (*fn)(void *, struct sbx_error *), struct 
 int
 sbx_snapshot_export(const struct sbx_snapshot *s, int fd, struct sbx_error *e)
 {
+	SBX_AUTOSNAPSHOT struct sbx_snapshot flat = SBX_NO_SNAPSHOT;
+
+	if (sbx_json_get(s->meta, SBX_BELOW) != NULL) {
+		if (sbx_snapshot_flatten(s, &flat, e) == -1)
+			return -1;
+		s = &flat;
+	}
 	return run(s, pack_here, &(struct transfer){ .snapshot = s, .fd = fd }, e);
 }
 
@@ -71,7 +78,7 @@ static int
 take_description(struct sbx_snapshot *s, int fd, struct sbx_error *e)
 {
 	static const char *const fields[] = { "kind", "provider", "created", "origin_ms", "parent", "kernel",
-		"note", "needs", "settings", "hashes", SBX_HASHED_BY_FILE, "packed" };
+		"note", "needs", "settings", "hashes", SBX_HASHED_BY_FILE, SBX_LINKED, "packed" };
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
 	SBX_AUTOPUT json_object *given = NULL;
 

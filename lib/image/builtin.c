@@ -13,11 +13,13 @@
 #include "base/sparse.h"
 #include "base/text.h"
 #include "image/notes.h"
+#include "image/store.h"
 #include "image/tree.h"
+#include "layer/digest.h"
 #include "state/home.h"
 
 /* Part of each tree's name. A running sandbox keeps the tree that it started with. */
-#define LAYOUT_VERSION 3
+#define LAYOUT_VERSION 4
 
 const char *const sbx_host_parts[] = { "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs",
 	"/etc/fonts", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", NULL };
@@ -59,17 +61,8 @@ struct build {
 	int dir;
 	bool chown;
 	int busybox; /* -1 for the host image */
-	struct sbx_buf applets;
+	struct sbx_buf applets, notes;
 };
-
-bool
-sbx_image_is_users(const char *path)
-{
-	for (size_t i = 0; i < SBX_COUNT(directories); i++)
-		if (strcmp(path, directories[i].path) == 0)
-			return directories[i].users;
-	return false;
-}
 
 static int
 find_busybox(struct build *b, struct sbx_error *e)
@@ -105,20 +98,19 @@ copy_busybox(const struct build *b, int root, const char *path, struct sbx_error
  * note does, for the providers that make their own root from it.
  */
 static int
-add_ping(const struct build *b, int root, struct sbx_error *e)
+add_ping(struct build *b, int root, struct sbx_error *e)
 {
 	const struct vfs_cap_data caps = { htole32(VFS_CAP_REVISION_2 | VFS_CAP_FLAGS_EFFECTIVE),
 		{ { htole32(1U << CAP_NET_RAW), 0 } } };
 	SBX_AUTOCLOSE int copy = copy_busybox(b, root, "usr/bin/ping", e);
-	SBX_AUTOBUF struct sbx_buf note = { 0 };
 
 	if (copy == -1 || fsetxattr(copy, "security.capability", &caps, sizeof(caps), 0) == 0)
 		return copy == -1 ? -1 : 0;
-	sbx_buf_puts(&note,
+	sbx_buf_puts(&b->notes,
 	    "{\"path\":\"/usr/bin/ping\",\"uid\":0,\"gid\":0,\"xattrs\":{\"security.capability\":\"");
-	sbx_base64_encode(&note, (const char *)&caps, sizeof(caps));
-	sbx_buf_puts(&note, "\"}}\n");
-	return sbx_create_file(b->dir, SBX_NOTES_FILE, 0644, note.data, e);
+	sbx_base64_encode(&b->notes, (const char *)&caps, sizeof(caps));
+	sbx_buf_puts(&b->notes, "\"}}\n");
+	return 0;
 }
 
 /*
@@ -143,7 +135,7 @@ hide_ping_applets(const struct build *b, int copy, struct sbx_error *e)
 }
 
 static int
-add_busybox(const struct build *b, int root, struct sbx_error *e)
+add_busybox(struct build *b, int root, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int copy = -1;
 	char path[PATH_MAX];
@@ -189,7 +181,7 @@ add_host_parts(int root, struct sbx_error *e)
 static int
 build_tree(void *arg, struct sbx_error *e)
 {
-	const struct build *b = arg;
+	struct build *b = arg;
 	SBX_AUTOCLOSE int root = -1;
 
 	if (mkdirat(b->dir, "root", 0755) == -1 || (root = openat(b->dir, "root", SBX_O_DIR)) == -1)
@@ -201,6 +193,9 @@ build_tree(void *arg, struct sbx_error *e)
 		    (b->chown && directories[i].users &&
 			fchownat(root, path, SBX_USER_ID, SBX_USER_ID, 0) == -1))
 			return sbx_fail(e, errno, "make /%s", path);
+		if (!b->chown && directories[i].users)
+			sbx_buf_printf(&b->notes, "{\"path\":\"/%s\",\"uid\":%d,\"gid\":%d}\n", path,
+			    SBX_USER_ID, SBX_USER_ID);
 	}
 	for (size_t i = 0; i < SBX_COUNT(files); i++) {
 		if (sbx_create_file(root, files[i][0], 0644, files[i][1], e) == -1)
@@ -213,7 +208,10 @@ build_tree(void *arg, struct sbx_error *e)
 	if (make_link(root, "/proc/self/mounts", "etc/mtab", e) == -1 ||
 	    make_link(root, "../run", "var/run", e) == -1)
 		return -1;
-	return b->busybox != -1 ? add_busybox(b, root, e) : add_host_parts(root, e);
+	if ((b->busybox != -1 ? add_busybox(b, root, e) : add_host_parts(root, e)) == -1 ||
+	    (b->notes.len > 0 && sbx_create_file(b->dir, SBX_NOTES_FILE, 0644, b->notes.data, e) == -1))
+		return -1;
+	return sbx_summary_write(b->dir, e);
 }
 
 static void
@@ -222,22 +220,33 @@ free_build(struct build *b)
 	sbx_closep(&b->dir);
 	sbx_closep(&b->busybox);
 	sbx_buf_free(&b->applets);
+	sbx_buf_free(&b->notes);
 }
 
 static int
-make_tree(int image, const char *variant, bool host, const struct sbx_idmap *ids, struct sbx_error *e)
+make_layer(int image, const char *link, bool host, const struct sbx_idmap *ids, struct sbx_error *e)
 {
+	SBX_AUTO(sbx_version_discard) struct sbx_version v = { .dir = -1, .record = sbx_json_object() };
 	SBX_AUTO(free_build) struct build b = { .dir = -1, .chown = ids->several, .busybox = -1 };
 	SBX_AUTOCLOSE int turn = openat(image, ".", SBX_O_DIR);
+	char variant[SBX_NAME_SIZE], target[SBX_VERSION_PATH_SIZE];
 
 	if (sbx_lock(turn, LOCK_EX, e) == -1)
 		return -1;
-	if (faccessat(image, variant, F_OK, 0) == 0)
+	if (faccessat(image, link, F_OK, 0) == 0)
 		return 0;
-	if ((!host && find_busybox(&b, e) == -1) || (b.dir = sbx_variant_begin(image, e)) == -1 ||
-	    sbx_idmap_run(ids, build_tree, &b, e) == -1)
+	sbx_variant_name(ids, variant);
+	if ((!host && find_busybox(&b, e) == -1) || sbx_version_draft(&v, e) == -1 ||
+	    (b.dir = sbx_variant_begin(v.dir, e)) == -1 || sbx_idmap_run(ids, build_tree, &b, e) == -1 ||
+	    sbx_variant_commit(v.dir, b.dir, variant, e) == -1 ||
+	    sbx_version_store(&v, &(struct sbx_stack){ .ids = *ids }, SBX_PUBLISH_SYNC, e) == -1)
 		return -1;
-	return sbx_variant_commit(image, b.dir, variant, e);
+	snprintf(target, sizeof(target), "../" SBX_VERSIONS "/%.20s", v.id);
+	unlinkat(image, link, 0);
+	if (symlinkat(target, image, link) == -1)
+		return sbx_fail(e, errno, "publish an image");
+	sbx_version_close(&v);
+	return 0;
 }
 
 bool
@@ -251,34 +260,38 @@ sbx_builtin_open(const char *name, const struct sbx_idmap *ids, struct sbx_image
 {
 	SBX_AUTOCLOSE int images = -1;
 	SBX_AUTOCLOSE int dir = -1;
-	char variant[48];
+	char link[48], target[SBX_VERSION_PATH_SIZE] = "", now[SBX_VERSION_PATH_SIZE] = "";
 
 	image->host_usr = strcmp(name, "host") == 0;
 	if ((images = sbx_home_open("images", e)) == -1 || (dir = sbx_private_dir(images, name, 0, e)) == -1)
 		return -1;
-	snprintf(variant, sizeof(variant), "v%d-%u-%u", LAYOUT_VERSION, ids->uid, ids->gid);
+	snprintf(link, sizeof(link), "v%d-%u-%u", LAYOUT_VERSION, ids->uid, ids->gid);
 	/* It may be removed while we wait for its lock. */
-	for (image->dir = -1;;) {
-		struct stat st;
-
+	for (image->dir = -1; image->dir == -1 || strcmp(target, now) != 0;) {
 		sbx_closep(&image->dir);
-		if (faccessat(dir, variant, F_OK, 0) == -1 &&
-		    make_tree(dir, variant, image->host_usr, ids, e) == -1)
+		if ((faccessat(dir, link, F_OK, 0) == -1 &&
+			make_layer(dir, link, image->host_usr, ids, e) == -1) ||
+		    sbx_stored_link(dir, link, target, sizeof(target), e) == -1)
 			return -1;
-		if ((image->dir = openat(dir, variant, SBX_O_DIR)) == -1 && errno != ENOENT)
+		if ((image->dir = openat(dir, link, SBX_O_DIR)) == -1 && errno != ENOENT)
 			return sbx_fail(e, errno, "open images/%s", name);
-		if (image->dir != -1 && sbx_lock(image->dir, LOCK_SH, e) == -1)
+		if ((image->dir != -1 && sbx_lock(image->dir, LOCK_SH, e) == -1) ||
+		    sbx_stored_link(dir, link, now, sizeof(now), e) == -1)
 			return -1;
-		if (image->dir != -1 && fstat(image->dir, &st) == 0 && st.st_nlink > 0)
-			break;
 	}
+	if (sbx_after(target, "../" SBX_VERSIONS "/") == NULL)
+		return sbx_refuse(e, SBX_CORRUPT, "image %s is damaged: 'sbx-image remove %s' renews it",
+		    name, name);
+	image->stack.ids = *ids;
+	image->stack.count = 1;
+	sbx_versions_path(&sbx_images, strrchr(target, '/') + 1, image->stack.versions[0]);
 	sbx_random_name(image->version, SBX_ID_LENGTH);
 	if (symlinkat(image->version, dir, SBX_VERSION_LINK) == -1 && errno != EEXIST)
 		return sbx_fail(e, errno, "write in images/%s", name);
 	if (sbx_image_resolve(name, image->version, e) == -1)
 		return -1;
 	image->config = NULL;
-	return sbx_format(image->tree, sizeof(image->tree), e, "images/%s/%s/root", name, variant);
+	return 0;
 }
 
 void

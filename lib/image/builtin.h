@@ -1,4 +1,5 @@
-/* The two images that need no download. Each is a directory tree that is made on first use. */
+/* The two images that need no download. images/NAME has a link to a layer for each set of ids,
+ * which is made on first use. */
 #pragma once
 
 #include "image/image.h"
@@ -7,8 +8,6 @@
 extern const char *const sbx_host_parts[];
 
 bool sbx_image_is_builtin(const char *name);
-/* Whether a path such as "home/user" belongs to the account "user". The rest is root's. */
-bool sbx_image_is_users(const char *path);
 /* The name and release of the host's system, whose /usr the host image is. */
 void sbx_image_host_system(struct sbx_buf *out);
 

@@ -28,47 +28,58 @@ note_use(const char *name, const struct sbx_image *image)
 	strlcpy(used.name, name, sizeof(used.name));
 }
 
-void
-sbx_version_set_ids(struct sbx_version *v, const struct sbx_idmap *ids)
+static int
+provide_variant(const struct sbx_stack *stack, size_t layer, int home, struct sbx_error *e)
 {
-	json_object *stored = sbx_json_object();
+	char path[PATH_MAX], imported[SBX_NAME_SIZE], variant[SBX_NAME_SIZE];
 
-	sbx_json_set_bool(stored, "several", ids->several);
-	sbx_json_set_int(stored, "uid", ids->uid);
-	sbx_json_set_int(stored, "gid", ids->gid);
-	sbx_json_set(v->record, "ids", stored);
-}
+	sbx_stack_path(stack, layer, ".", path);
+	if (faccessat(home, path, F_OK, 0) == 0)
+		return 0;
 
-struct sbx_idmap
-sbx_version_ids(const struct sbx_version *v)
-{
-	json_object *stored = sbx_json_get(v->record, "ids");
+	SBX_AUTOCLOSE int dir = openat(home, stack->versions[layer], SBX_O_DIR);
+	SBX_AUTOPUT json_object *record = dir != -1 ? sbx_stored_load(dir, SBX_IMAGE_FILE, "a layer", e) :
+						      NULL;
+	if (dir == -1 && errno != ENOENT)
+		return sbx_fail(e, errno, "open %s", stack->versions[layer]);
+	if (dir == -1)
+		return sbx_refuse(e, SBX_CORRUPT, "the image has lost a layer, so import it again");
+	if (record == NULL)
+		return -1;
 
-	return (struct sbx_idmap){ .several = sbx_json_bool(stored, "several"),
-		.uid = (uid_t)sbx_json_int(stored, "uid", 0),
-		.gid = (gid_t)sbx_json_int(stored, "gid", 0) };
+	struct sbx_idmap first = sbx_record_ids(record);
+	sbx_variant_name(&first, imported);
+	sbx_variant_name(&stack->ids, variant);
+	if (sbx_chore(SBX_CHORE_COPY, imported, variant, dir, SBX_DEV_NULL, e) == -1)
+		return sbx_refuse(e, e->code,
+		    "the image was imported under other ids, so import it again: %s", e->msg);
+	return 0;
 }
 
 int
 sbx_version_use(struct sbx_version *v, const struct sbx_idmap *ids, struct sbx_image *image,
     struct sbx_error *e)
 {
-	struct sbx_idmap first = sbx_version_ids(v);
-	char imported[SBX_NAME_SIZE], variant[SBX_NAME_SIZE];
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
+	struct sbx_stack *stack = &image->stack;
+	char own[SBX_VERSION_PATH_SIZE];
 
-	sbx_variant_name(&first, imported);
-	sbx_variant_name(ids, variant);
-	if (faccessat(v->dir, variant, F_OK, 0) == -1 &&
-	    sbx_chore(SBX_CHORE_COPY, imported, variant, v->dir, SBX_DEV_NULL, e) == -1)
-		return sbx_refuse(e, e->code,
-		    "the image was imported under other ids, so import it again: %s", e->msg);
+	stack->ids = *ids;
+	sbx_versions_path(&sbx_images, v->id, own);
+	if (home == -1 || sbx_stack_read(stack, v->record, e) == -1 ||
+	    (!sbx_json_bool(v->record, SBX_IMAGE_EMPTY) && sbx_stack_push(stack, own, e) == -1))
+		return -1;
+	if (stack->count == 0 || stack->count > SBX_IMAGE_LAYERS || sbx_stack_images(stack) != stack->count)
+		return sbx_refuse(e, SBX_CORRUPT, "image %s is damaged, so import it again", v->name);
+	for (size_t i = 0; i < stack->count; i++)
+		if (provide_variant(stack, i, home, e) == -1)
+			return -1;
 	image->host_usr = false;
 	image->dir = sbx_take_fd(&v->dir);
 	image->config = json_object_get(sbx_json_get(v->record, "config"));
 	memcpy(image->version, v->id, sizeof(v->id));
 	note_use(v->name, image);
-	return sbx_format(image->tree, sizeof(image->tree), e, "images/" SBX_IMAGE_STORE "/%s/%s/root", v->id,
-	    variant);
+	return 0;
 }
 
 int
@@ -116,7 +127,7 @@ sbx_image_collect_used(void)
 	if (used.dir == -1 || sbx_image_is_builtin(used.name))
 		return;
 	if (sbx_image_resolve(used.name, now, &left_to_gc) == 0 && strcmp(now, used.version) != 0)
-		sbx_image_sweep(&left_to_gc);
+		sbx_versions_sweep(&left_to_gc);
 }
 
 int
@@ -137,6 +148,7 @@ sbx_image_names(struct sbx_list *names, struct sbx_error *e)
 json_object *
 sbx_image_describe(const char *name, struct sbx_error *e)
 {
+	static const char *const inner[] = { "format", "ids", SBX_BELOW, SBX_IMAGE_EMPTY, SBX_IMAGE_CHAIN };
 	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
 	bool builtin = sbx_image_is_builtin(name);
 
@@ -148,8 +160,8 @@ sbx_image_describe(const char *name, struct sbx_error *e)
 	sbx_json_set_str(record, "version", v.id[0] != '\0' ? v.id : NULL);
 	sbx_json_set_str(record, "kind", builtin ? "builtin" : NULL);
 	sbx_json_merge(record, v.record);
-	sbx_json_unset(record, "format");
-	sbx_json_unset(record, "ids");
+	for (size_t i = 0; i < SBX_COUNT(inner); i++)
+		sbx_json_unset(record, inner[i]);
 	return record;
 }
 
@@ -158,5 +170,5 @@ sbx_image_remove(const char *name, struct sbx_error *e)
 {
 	int result = sbx_image_is_builtin(name) ? sbx_builtin_remove(name, e) : sbx_version_unname(name, e);
 
-	return result == 0 ? sbx_image_sweep(e) : -1;
+	return result == 0 ? sbx_versions_sweep(e) : -1;
 }

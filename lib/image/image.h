@@ -4,18 +4,20 @@
 #include <limits.h>
 
 #include "image/config.h"
-#include "jail/idmap.h"
-#include "state/sandbox.h"
+#include "layer/stack.h"
+
+/* An image has at most the first number of layers. One that would get more is cut back to the second. */
+enum { SBX_IMAGE_LAYERS = 24, SBX_IMAGE_LAYERS_CUT = 16 };
 
 struct sbx_image {
-	char tree[PATH_MAX]; /* relative to $SBX_HOME */
-	bool host_usr;	     /* the host's /usr and sbx_host_parts are to be mounted in it */
-	int dir;	     /* holds the tree, and is locked against removal until this process ends */
+	struct sbx_stack stack;
+	bool host_usr; /* the host's /usr and sbx_host_parts are to be mounted in it */
+	int dir;       /* its version, which is locked against removal until this process ends */
 	char version[SBX_NAME_SIZE]; /* [a-z0-9], and another whenever the content may be */
 	json_object *config;	     /* as image/config.h describes it, or NULL */
 };
 
-/* Finds or makes the tree whose files belong to these ids. */
+/* Finds or makes the layers whose files belong to these ids. */
 int sbx_image_open(const char *name, const struct sbx_idmap *ids, struct sbx_image *image,
     struct sbx_error *e);
 /* Whether there is such an image. */
@@ -32,5 +34,3 @@ int sbx_image_names(struct sbx_list *names, struct sbx_error *e);
 json_object *sbx_image_describe(const char *name, struct sbx_error *e);
 /* Removes an image that is not in use. A built-in one is made again when it is needed. */
 int sbx_image_remove(const char *name, struct sbx_error *e);
-/* Removes the versions that have no name and no user, and what killed imports left. */
-int sbx_image_sweep(struct sbx_error *e);

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/io.h"
 
@@ -29,4 +30,37 @@ sbx_notes_each(int variant, sbx_note_reader *fn, void *arg, struct sbx_error *e)
 		result = sbx_fail(e, errno, "read the image's notes");
 	fclose(in);
 	return result;
+}
+
+static int
+remember(void *notes, const char *path, json_object *note, struct sbx_error *e)
+{
+	sbx_json_set_str(notes, path, sbx_json_text(note, NULL));
+	return 0;
+}
+
+int
+sbx_notes_gather(int variant, json_object **notes, struct sbx_error *e)
+{
+	*notes = *notes != NULL ? *notes : sbx_json_object();
+	return sbx_notes_each(variant, remember, *notes, e);
+}
+
+FILE *
+sbx_notes_append(int variant, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int fd = openat(variant, SBX_NOTES_FILE, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC,
+	    0644);
+
+	if (fd != -1 && fchmod(fd, 0644) == 0)
+		return sbx_must(fdopen(sbx_take_fd(&fd), "a"));
+	sbx_error_sys(e, errno, "write the image");
+	return NULL;
+}
+
+int
+sbx_note_write(FILE *out, json_object *note, struct sbx_error *e)
+{
+	return fprintf(out, "%s\n", sbx_json_text(note, NULL)) >= 0 ? 0 :
+								      sbx_fail(e, errno, "write the image");
 }

@@ -17,7 +17,7 @@ static void
 release(struct locks *l)
 {
 	while (l->count > 0)
-		close(l->fds[--l->count]);
+		sbx_closep(&l->fds[--l->count]);
 }
 
 int
@@ -35,11 +35,11 @@ sbx_builtin_remove(const char *name, struct sbx_error *e)
 		if (all.items[i][0] != '.')
 			sbx_list_add(&trees, all.items[i]);
 	for (size_t i = 0; i < trees.len && i < MAX_TREES; i++) {
-		int tree = openat(dir, trees.items[i], SBX_O_DIR | O_NOFOLLOW);
+		int tree = openat(dir, trees.items[i], SBX_O_DIR);
 
-		if (tree == -1)
+		if (tree == -1 && errno != ENOENT)
 			return sbx_fail(e, errno, "open images/%s/%s", name, trees.items[i]);
-		if (flock(locks.fds[locks.count++] = tree, LOCK_EX | LOCK_NB) == -1)
+		if ((locks.fds[locks.count++] = tree) != -1 && flock(tree, LOCK_EX | LOCK_NB) == -1)
 			return sbx_refuse(e, SBX_DENIED, "image %s is in use: sandboxes run from it", name);
 	}
 	if (sbx_pool_check_unused("image", name, e) == -1)

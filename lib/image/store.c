@@ -10,8 +10,6 @@
 #include "state/home.h"
 #include "state/pools.h"
 
-static const struct sbx_versions images = { "images", SBX_IMAGE_FILE };
-
 void
 sbx_version_close(struct sbx_version *v)
 {
@@ -29,7 +27,7 @@ sbx_image_resolve(const char *name, char version[SBX_NAME_SIZE], struct sbx_erro
 	if (sbx_name_check(name, e) == -1)
 		return 0;
 	if (!sbx_image_is_builtin(name))
-		return sbx_versions_resolve(&images, name, version, e);
+		return sbx_versions_resolve(&sbx_images, name, version, e);
 
 	SBX_AUTOCLOSE int names = sbx_home_open("images", e);
 	snprintf(link, sizeof(link), "%s/" SBX_VERSION_LINK, name);
@@ -55,7 +53,7 @@ sbx_version_check(const char *name, struct sbx_error *e)
 int
 sbx_version_open(struct sbx_version *v, const char *name, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int store = sbx_versions_open(&images, e);
+	SBX_AUTOCLOSE int store = sbx_versions_open(&sbx_images, e);
 	char now[SBX_NAME_SIZE], what[16 + SBX_NAME_SIZE];
 
 	if (store == -1 || sbx_image_resolve(name, now, e) == -1)
@@ -84,10 +82,43 @@ sbx_version_open(struct sbx_version *v, const char *name, struct sbx_error *e)
 int
 sbx_version_draft(struct sbx_version *v, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int store = sbx_versions_open(&images, e);
+	SBX_AUTOCLOSE int store = sbx_versions_open(&sbx_images, e);
 
 	v->dir = store == -1 ? -1 : sbx_locked_dir(store, "images", LOCK_SH, v->id, e);
 	return v->dir == -1 ? -1 : 0;
+}
+
+void
+sbx_version_discard(struct sbx_version *v)
+{
+	bool held = v->dir != -1;
+
+	sbx_version_close(v);
+	if (held)
+		sbx_versions_collect(&sbx_images, v->id, false, &(struct sbx_error){ 0 });
+}
+
+struct sbx_idmap
+sbx_record_ids(json_object *record)
+{
+	json_object *stored = sbx_json_get(record, "ids");
+
+	return (struct sbx_idmap){ .several = sbx_json_bool(stored, "several"),
+		.uid = (uid_t)sbx_json_int(stored, "uid", 0),
+		.gid = (gid_t)sbx_json_int(stored, "gid", 0) };
+}
+
+int
+sbx_version_store(struct sbx_version *v, const struct sbx_stack *stack, int flags, struct sbx_error *e)
+{
+	json_object *ids = SBX_OBJECT(SBX_INT("uid", stack->ids.uid), SBX_INT("gid", stack->ids.gid));
+
+	sbx_json_set_bool(ids, "several", stack->ids.several);
+	sbx_json_set(v->record, "ids", ids);
+	sbx_stack_note(stack, stack->count, v->record);
+	if (sbx_publish(v->dir, SBX_IMAGE_FILE, sbx_json_text(v->record, NULL), flags, e) == -1)
+		return -1;
+	return sbx_versions_settle(v->record, e);
 }
 
 int
@@ -95,9 +126,6 @@ sbx_version_publish(struct sbx_version *v, const char *name, struct sbx_error *e
 {
 	char target[16 + SBX_NAME_SIZE];
 
-	sbx_json_set_int(v->record, "format", SBX_FORMAT);
-	if (sbx_publish(v->dir, SBX_IMAGE_FILE, sbx_json_text(v->record, NULL), 0, e) == -1)
-		return -1;
 	if (syncfs(v->dir) == -1)
 		return sbx_fail(e, errno, "write image %s", name);
 
@@ -105,7 +133,7 @@ sbx_version_publish(struct sbx_version *v, const char *name, struct sbx_error *e
 	SBX_AUTOCLOSE int names = sbx_home_lock("images", e);
 	if (names == -1)
 		return -1;
-	snprintf(target, sizeof(target), SBX_IMAGE_STORE "/%s", v->id);
+	snprintf(target, sizeof(target), SBX_VERSIONS "/%s", v->id);
 	unlinkat(names, ".new", 0);
 	if (symlinkat(target, names, ".new") == -1 || renameat(names, ".new", names, name) == -1 ||
 	    fsync(names) == -1)
@@ -117,7 +145,7 @@ sbx_version_publish(struct sbx_version *v, const char *name, struct sbx_error *e
 int
 sbx_version_unname(const char *name, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int store = sbx_version_check(name, e) == 0 ? sbx_versions_open(&images, e) : -1;
+	SBX_AUTOCLOSE int store = sbx_version_check(name, e) == 0 ? sbx_versions_open(&sbx_images, e) : -1;
 	SBX_AUTOCLOSE int names = store == -1 ? -1 : sbx_home_lock("images", e);
 	char id[SBX_NAME_SIZE];
 
@@ -134,11 +162,6 @@ sbx_version_unname(const char *name, struct sbx_error *e)
 	if (unlinkat(names, name, 0) == -1 || fsync(names) == -1)
 		return sbx_fail(e, errno, "remove image %s", name);
 	sbx_closep(&names);
-	return sbx_idmap_remove(store, id, -1, 0, e);
-}
-
-int
-sbx_image_sweep(struct sbx_error *e)
-{
-	return sbx_versions_sweep(&images, e);
+	sbx_closep(&dir);
+	return sbx_versions_collect(&sbx_images, id, true, e);
 }

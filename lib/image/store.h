@@ -1,14 +1,15 @@
 /*
- * images/NAME is a link to a version, images/.store/ID, which holds SBX_IMAGE_FILE and a tree for each set of
- * ids. Whoever uses or builds a version holds a shared lock on it. It is private, as set-id files lie below.
+ * images/NAME is a link to a version, images/.store/ID, which holds SBX_IMAGE_FILE and, if it is a layer, a
+ * tree for each set of ids. It is private, as set-id files lie below. See state/versions.h.
  */
 #pragma once
 
 #include "image/image.h"
 #include "state/versions.h"
 
-#define SBX_IMAGE_STORE SBX_VERSIONS
-#define SBX_IMAGE_FILE "image.json"
+/* In its record: true if it has no layer of its own, and what sbx-image/chain.h describes. */
+#define SBX_IMAGE_EMPTY "empty"
+#define SBX_IMAGE_CHAIN "chain"
 
 struct sbx_version {
 	int dir;
@@ -23,13 +24,16 @@ int sbx_version_check(const char *name, struct sbx_error *e);
 int sbx_version_open(struct sbx_version *v, const char *name, struct sbx_error *e);
 /* A new, empty one. */
 int sbx_version_draft(struct sbx_version *v, struct sbx_error *e);
-/* Stores its record, and gives it the name. */
+/* Closes one that has no name, and removes it unless another lies on it. */
+void sbx_version_discard(struct sbx_version *v);
+/* Stores its record, as that of a version which lies on stack. flags are those of sbx_publish. */
+int sbx_version_store(struct sbx_version *v, const struct sbx_stack *stack, int flags, struct sbx_error *e);
+/* Then puts it and its layers on disk for good, and gives it the name. */
 int sbx_version_publish(struct sbx_version *v, const char *name, struct sbx_error *e);
 int sbx_version_unname(const char *name, struct sbx_error *e);
 
-/* The ids of the tree that was imported. Other trees, and the disk, are made from that one. */
-void sbx_version_set_ids(struct sbx_version *v, const struct sbx_idmap *ids);
-struct sbx_idmap sbx_version_ids(const struct sbx_version *v);
-/* Fills image with that tree, or with a copy for other ids, and hands it the lock. */
+/* The ids under which a version was made. Its other trees, and the disk, are made from that one. */
+struct sbx_idmap sbx_record_ids(json_object *record);
+/* Fills image with its layers, which are copied if these ids are others, and hands it the lock. */
 int sbx_version_use(struct sbx_version *v, const struct sbx_idmap *ids, struct sbx_image *image,
     struct sbx_error *e);

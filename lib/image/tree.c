@@ -6,7 +6,7 @@
 #include "base/io.h"
 
 struct call {
-	sbx_task *fn;
+	sbx_task *first, *fn;
 	void *arg;
 };
 
@@ -20,7 +20,7 @@ call_as_root(void *arg, struct sbx_error *e)
 		sbx_write_control(AT_FDCWD, "/proc/self/uid_map", e, "0 %d 1", SBX_USER_ID) == -1 ||
 		sbx_write_control(AT_FDCWD, "/proc/self/gid_map", e, "0 %d 1", SBX_USER_ID) == -1))
 		return sbx_userns_blocked("map an id", errno, e);
-	return c->fn(c->arg, e);
+	return c->first == NULL || c->first(c->arg, e) == 0 ? c->fn(c->arg, e) : -1;
 }
 
 int
@@ -29,10 +29,13 @@ sbx_image_enter(const struct sbx_idmap *ids, sbx_task *fn, void *arg, struct sbx
 	return sbx_idmap_enter(ids, -1, call_as_root, &(struct call){ .fn = fn, .arg = arg }, e);
 }
 
-void
-sbx_variant_name(const struct sbx_idmap *ids, char name[SBX_NAME_SIZE])
+/* A lone id stays the caller's, and what it mounts must belong to the inner namespace. */
+int
+sbx_image_enter_after(const struct sbx_idmap *ids, sbx_task *first, sbx_task *fn, void *arg,
+    struct sbx_error *e)
 {
-	snprintf(name, SBX_NAME_SIZE, "%s-%u-%u", ids->several ? "several" : "one", ids->uid, ids->gid);
+	return ids->several ? sbx_idmap_enter_after(ids, first, fn, arg, e) :
+			      sbx_idmap_enter(ids, -1, call_as_root, &(struct call){ first, fn, arg }, e);
 }
 
 int

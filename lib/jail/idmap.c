@@ -162,6 +162,7 @@ struct task {
 	int userns; /* to enter, or -1 to make one */
 	int (*fn)(void *, struct sbx_error *);
 	void *arg;
+	int (*first)(void *, struct sbx_error *); /* for become_and_run, or NULL */
 };
 
 static _Noreturn void
@@ -224,7 +225,7 @@ become_and_run(void *arg, struct sbx_error *e)
 	const struct task *t = arg;
 	pid_t parent = getppid();
 
-	if (sbx_idmap_become(t->map, e) == -1)
+	if ((t->first != NULL && t->first(t->arg, e) == -1) || sbx_idmap_become(t->map, e) == -1)
 		return -1;
 	/* Left alone, it would go on writing where gc is removing. */
 	if (prctl(PR_SET_PDEATHSIG, SIGKILL) == -1 || getppid() != parent)
@@ -236,9 +237,18 @@ int
 sbx_idmap_enter(const struct sbx_idmap *map, int userns, int (*fn)(void *, struct sbx_error *), void *arg,
     struct sbx_error *e)
 {
-	struct task inner = { map, -1, fn, arg };
+	struct task inner = { map, -1, fn, .arg = arg };
 
-	return run_in_namespace(&(struct task){ map, userns, become_and_run, &inner }, e);
+	return run_in_namespace(&(struct task){ map, userns, become_and_run, .arg = &inner }, e);
+}
+
+int
+sbx_idmap_enter_after(const struct sbx_idmap *map, int (*first)(void *, struct sbx_error *),
+    int (*fn)(void *, struct sbx_error *), void *arg, struct sbx_error *e)
+{
+	struct task inner = { map, -1, fn, arg, first };
+
+	return run_in_namespace(&(struct task){ map, -1, become_and_run, .arg = &inner }, e);
 }
 
 int
@@ -273,5 +283,5 @@ sbx_idmap_remove(int dir, const char *name, int userns, int flags, struct sbx_er
 	if (e->code != SBX_DENIED || !map.several)
 		return -1;
 	/* The child keeps the caller's uid for the caller's files, and gains power over the rest. */
-	return run_in_namespace(&(struct task){ &map, userns, remove_tree, &r }, e);
+	return run_in_namespace(&(struct task){ &map, userns, remove_tree, .arg = &r }, e);
 }

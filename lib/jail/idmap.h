@@ -38,5 +38,8 @@ int sbx_idmap_run(const struct sbx_idmap *map, int (*fn)(void *, struct sbx_erro
 /* The same, always in a child, which has power over every file of those ids. userns may be -1. */
 int sbx_idmap_enter(const struct sbx_idmap *map, int userns, int (*fn)(void *, struct sbx_error *), void *arg,
     struct sbx_error *e);
+/* The same, but first runs before the child has given up the caller's ids, and so can follow its paths. */
+int sbx_idmap_enter_after(const struct sbx_idmap *map, int (*first)(void *, struct sbx_error *),
+    int (*fn)(void *, struct sbx_error *), void *arg, struct sbx_error *e);
 /* sbx_remove_tree for files of mapped ids. userns, if not -1, saves making a namespace. */
 int sbx_idmap_remove(int dir, const char *name, int userns, int flags, struct sbx_error *e);

@@ -8,9 +8,10 @@
 #include "snapshot/snapshot.h"
 #include "state/home.h"
 
-enum { MAX_PARTS = 4 };
+enum { MAX_PARTS = SBX_MAX_LAYERS };
 
-/* Machines share their image, and those saved from one paused machine share every part. */
+/* Trees share layers. Machines share their image, and those saved from one paused machine share every part.
+ */
 struct part {
 	ino_t inode;
 	int64_t bytes;
@@ -91,7 +92,36 @@ by_use(const void *a, const void *b)
 	return (x->tv_nsec > y->tv_nsec) - (x->tv_nsec < y->tv_nsec);
 }
 
-/* Trees share nothing, so a tree is one part. */
+static int
+add_tree(struct candidate *c, const struct sbx_snapshot *s, struct sbx_error *e)
+{
+	struct stat st;
+
+	if (fstatat(s->dir, SBX_SNAPSHOT_DATA, &st, AT_SYMLINK_NOFOLLOW) == -1)
+		return sbx_fail(e, errno, "open the files of snapshot %s", c->name);
+	c->parts[c->part_count] = (struct part){ st.st_ino, sbx_snapshot_size(s, e) };
+	return c->parts[c->part_count++].bytes == -1 ? -1 : 0;
+}
+
+/* Those of its image are not counted. */
+static int
+measure_layers(struct candidate *c, const struct sbx_snapshot *s, struct sbx_error *e)
+{
+	struct sbx_stack stack;
+
+	c->part_count = 0;
+	if (sbx_snapshot_stack(s, &stack, e) == -1)
+		return -1;
+	for (size_t i = sbx_stack_images(&stack); i + 1 < stack.count; i++) {
+		SBX_AUTOSNAPSHOT struct sbx_snapshot layer = SBX_NO_SNAPSHOT;
+
+		if (sbx_snapshot_open_layer(&layer, stack.versions[i], false, e) == -1 ||
+		    add_tree(c, &layer, e) == -1)
+			return -1;
+	}
+	return add_tree(c, s, e);
+}
+
 static int
 measure(struct candidate *c, struct sbx_error *e)
 {
@@ -103,13 +133,10 @@ measure(struct candidate *c, struct sbx_error *e)
 		return -1;
 
 	SBX_AUTOCLOSE int data = openat(s.dir, SBX_SNAPSHOT_DATA, SBX_O_DIR | O_NOFOLLOW);
-	if (data == -1 || fstat(data, &st) == -1)
+	if (data == -1)
 		return sbx_fail(e, errno, "open the files of snapshot %s", c->name);
-	if (sbx_snapshot_is_tree(s.meta)) {
-		c->parts[0] = (struct part){ st.st_ino, sbx_snapshot_size(&s, e) };
-		c->part_count = 1;
-		return c->parts[0].bytes == -1 ? -1 : 0;
-	}
+	if (sbx_snapshot_is_tree(s.meta))
+		return measure_layers(c, &s, e);
 	if (sbx_list_dir(data, ".", &names, e) == -1)
 		return -1;
 	c->part_count = SBX_MIN(names.len, MAX_PARTS);

@@ -1,14 +1,14 @@
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
 
 #include "base/io.h"
 #include "base/progress.h"
+#include "base/shared.h"
 #include "jail/idmap.h"
+#include "layer/digest.h"
 #include "snapshot/snapshot.h"
-#include "snapshot/tree.h"
 #include "spec/spec.h"
 #include "state/home.h"
 #include "token/seed.h"
@@ -190,19 +190,15 @@ survey(const struct sbx_snapshot *s, enum sbx_hashing how, json_object *found, s
 		return errno == ENOENT ? sbx_refuse(e, SBX_CORRUPT, "the snapshot has no files") :
 					 sbx_fail(e, errno, "open the snapshot's files");
 
-	struct hashes *h = mmap(NULL, sizeof(*h), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (h == MAP_FAILED)
-		return sbx_fail(e, errno, "mmap");
+	SBX_AUTOSHARED void *shared = sbx_shared_new(sizeof(struct hashes));
+	struct hashes *h = shared;
 	*h = (struct hashes){ data, .parts = parts_of(s->meta), .how = how };
 
 	int status = sbx_snapshot_enter(s, hash_parts, h, e);
 	const char *const *parts = h->parts;
 	for (size_t i = 0; parts[i] != NULL && h->digests[i][0] != '\0'; i++)
 		sbx_json_set_str(found, parts[i], h->digests[i]);
-
-	int64_t bytes = status == 0 ? h->bytes : -1;
-	munmap(h, sizeof(*h));
-	return bytes;
+	return status == 0 ? h->bytes : -1;
 }
 
 /* Sets "hashes" and "bytes" in result. */
@@ -231,12 +227,67 @@ sbx_snapshot_size(const struct sbx_snapshot *s, struct sbx_error *e)
 	return sbx_json_int(s->meta, "bytes", 0);
 }
 
+static int
+verify_summary(void *variant, struct sbx_error *e)
+{
+	return sbx_summary_verify(*(int *)variant, e);
+}
+
+static int
+verify_layer(const struct sbx_stack *below, size_t i, struct sbx_error *e)
+{
+	SBX_AUTOSNAPSHOT struct sbx_snapshot layer = SBX_NO_SNAPSHOT;
+	SBX_AUTOPUT json_object *unused = sbx_json_object();
+	SBX_AUTOVIEW struct sbx_view parts = { 0 };
+
+	if (i >= sbx_stack_images(below))
+		return sbx_snapshot_open_layer(&layer, below->versions[i], true, e) == 0 ?
+		    hash(&layer, unused, e) :
+		    -1;
+
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
+	if (home == -1 || sbx_stack_open(below, home, i, i + 1, "root", &parts, e) == -1 ||
+	    sbx_stack_open(below, home, i, i + 1, ".", &parts, e) == -1)
+		return -1;
+	return sbx_idmap_enter(&below->ids, -1, verify_summary, &parts.dirs[1], e);
+}
+
 int
 sbx_snapshot_verify(const struct sbx_snapshot *s, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *result = sbx_json_object();
+	SBX_AUTOPUT json_object *unused = sbx_json_object();
+	struct sbx_stack stack;
 
-	return hash(s, result, e);
+	if (hash(s, unused, e) == -1 || sbx_snapshot_stack(s, &stack, e) == -1)
+		return -1;
+	for (size_t i = 0; i + 1 < stack.count; i++)
+		if (verify_layer(&stack, i, e) == -1)
+			return -1;
+	return 0;
+}
+
+/* The snapshot that a fork's clones run from is sealed only once another lies on it. */
+static int
+seal_below(const struct sbx_snapshot *s, struct sbx_error *e)
+{
+	SBX_AUTOSNAPSHOT struct sbx_snapshot layer = SBX_NO_SNAPSHOT;
+	struct sbx_stack below;
+
+	if (sbx_stack_read(&below, s->meta, e) == -1)
+		return -1;
+	if (below.count == sbx_stack_images(&below))
+		return 0;
+
+	/* Its clones take turns, or one's signature could meet another's metadata. */
+	char data[PATH_MAX];
+	sbx_stack_path(&below, below.count - 1, ".", data);
+
+	SBX_AUTOCLOSE int turn = sbx_home_lock(data, e);
+	if (turn == -1 || sbx_snapshot_open_layer(&layer, below.versions[below.count - 1], false, e) == -1)
+		return -1;
+	return sbx_json_get(layer.meta, "hashes") == NULL ?
+	    sbx_snapshot_seal(&layer, SBX_SEAL_HASH | SBX_SEAL_SYNC, e) :
+	    0;
 }
 
 /* For a tree, one call costs less than one for each file. */
@@ -272,14 +323,16 @@ sbx_snapshot_seal(struct sbx_snapshot *s, int flags, struct sbx_error *e)
 	char key[SBX_TOKEN_SIZE], signature[SBX_TOKEN_SIZE];
 	int sync = flags & SBX_SEAL_SYNC ? SBX_PUBLISH_SYNC : 0;
 
-	sbx_json_set_int(s->meta, "format", SBX_FORMAT);
+	sbx_versions_set_format(s->meta);
 	if (sbx_snapshot_is_tree(s->meta) && sbx_json_get(s->meta, "hashes") == NULL)
 		sbx_json_set_bool(s->meta, SBX_HASHED_BY_FILE, true);
-	if (sbx_snapshot_check(s->meta, e) == -1 || ((flags & SBX_SEAL_HASH) && hash(s, s->meta, e) == -1))
+	if (sbx_snapshot_check(s->meta, e) == -1)
 		return -1;
-	if (sync && sync_data(s) == -1)
+	/* Files may take more blocks once they are written, so this comes before they are measured. */
+	if (sync && sync_data(s) == -1 && errno != ENOENT)
 		return sbx_fail(e, errno, "write the snapshot");
-	if (signing_key(key, e) == -1)
+	if (((flags & SBX_SEAL_HASH) && (seal_below(s, e) == -1 || hash(s, s->meta, e) == -1)) ||
+	    signing_key(key, e) == -1)
 		return -1;
 	add_signed_text(s, sbx_json_text(s->meta, NULL), &text);
 	sbx_text_sign(key, text.data, signature);

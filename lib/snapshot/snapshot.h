@@ -1,26 +1,27 @@
 /*
  * A snapshot is a directory, snapshots/.store/ID, that never changes, and its name is a link to it. Whoever
- * uses one holds a shared lock on it. One that has neither a name nor a user is removed. See fc-snap(1).
+ * uses one holds a shared lock on it. See state/versions.h and fc-snap(1).
  */
 #pragma once
 
-#include "state/sandbox.h"
+#include "layer/stack.h"
 
-#define SBX_SNAPSHOT_FILE "snapshot.json"
-#define SBX_SNAPSHOT_DATA "data"
-/* In there, the files of a snapshot that is "packed": one tar archive in place of a tree. */
+/* In SBX_SNAPSHOT_DATA, the files of a snapshot that is "packed": one tar archive in place of a tree. */
 #define SBX_SNAPSHOT_PACKED "root.tar"
 /* In the metadata of a tree: true if its hashes are of the kind SBX_HASH_FILES. */
 #define SBX_HASHED_BY_FILE "hashed_by_file"
+/* Likewise: false if its own layer has no hard links. */
+#define SBX_LINKED "linked"
 #define SBX_KIND_MEMORY "memory"
 #define SBX_KIND_FILES "files"
 
 struct sbx_snapshot {
 	int dir;
-	char id[SBX_NAME_SIZE];	  /* "" for the state of a paused machine */
-	char name[SBX_NAME_SIZE]; /* or "" */
-	char path[64];		  /* relative to $SBX_HOME */
+	char id[SBX_NAME_SIZE];		  /* "" for the state of a paused machine */
+	char name[SBX_NAME_SIZE];	  /* or "" */
+	char path[SBX_VERSION_PATH_SIZE]; /* relative to $SBX_HOME */
 	json_object *meta;
+	bool borrowed; /* another keeps it, so closing it collects nothing */
 };
 
 #define SBX_AUTOSNAPSHOT SBX_AUTO(sbx_snapshot_close)
@@ -49,8 +50,6 @@ bool sbx_snapshot_is_gone(const char *id);
 int sbx_snapshot_names(struct sbx_list *names, struct sbx_error *e);
 /* SBX_DENIED if it is in use. */
 int sbx_snapshot_remove(const char *name, struct sbx_error *e);
-/* Removes those that have neither a name nor a user. */
-int sbx_snapshot_sweep(struct sbx_error *e);
 
 /* meta.c: the signed description. */
 
@@ -64,9 +63,9 @@ int sbx_snapshot_load(struct sbx_snapshot *s, struct sbx_error *e);
 int sbx_snapshot_check(json_object *meta, struct sbx_error *e);
 /* Writes and signs s->meta. */
 int sbx_snapshot_seal(struct sbx_snapshot *s, int flags, struct sbx_error *e);
-/* Hashes its files again. */
+/* Hashes its files again, and those of the layers below. */
 int sbx_snapshot_verify(const struct sbx_snapshot *s, struct sbx_error *e);
-/* The space that its files take, or -1. */
+/* The space that its own files take, or -1. */
 int64_t sbx_snapshot_size(const struct sbx_snapshot *s, struct sbx_error *e);
 bool sbx_snapshot_has_memory(json_object *meta);
 bool sbx_snapshot_is_tree(json_object *meta);
@@ -78,6 +77,28 @@ int sbx_snapshot_enter(const struct sbx_snapshot *s, int (*fn)(void *, struct sb
 /* Notes in meta what a restore needs of this host, and refuses where a host has another value. */
 void sbx_snapshot_note_need(json_object *meta, const char *what, const char *value);
 int sbx_snapshot_check_need(json_object *meta, const char *what, const char *value, struct sbx_error *e);
+
+/* tree.c: those that are layers. */
+
+/* The layers of a tree, with its own on top. */
+int sbx_snapshot_stack(const struct sbx_snapshot *s, struct sbx_stack *stack, struct sbx_error *e);
+/* Opens a layer of that which is a snapshot, without a lock, and loads it. Only if sealed must it be signed.
+ */
+int sbx_snapshot_open_layer(struct sbx_snapshot *s, const char *path, bool sealed, struct sbx_error *e);
+
+struct sbx_tree_copy {
+	const struct sbx_stack *stack;
+	size_t kept;	/* so many of its layers stay below the copy, which takes in the others */
+	int scratch;	/* has a sandbox's changes, "upper" and "usr-upper", or is -1 */
+	int host_layer; /* the directory of the host image's layer, or -1 */
+	int userns;	/* or -1 */
+};
+
+/* Fills data, and notes in meta what it lies on. */
+int sbx_snapshot_copy_tree(const struct sbx_tree_copy *plan, int data, json_object *meta,
+    struct sbx_error *e);
+/* Makes a draft that has all of s in one layer, and seals it. */
+int sbx_snapshot_flatten(const struct sbx_snapshot *s, struct sbx_snapshot *flat, struct sbx_error *e);
 
 /* catalog.c: the store as a whole. */
 

@@ -5,32 +5,29 @@
 #include <sys/stat.h>
 
 #include "base/io.h"
-#include "jail/idmap.h"
 #include "snapshot/snapshot.h"
 #include "state/home.h"
 #include "state/pools.h"
 #include "state/versions.h"
 
-static const struct sbx_versions snapshots = { "snapshots", SBX_SNAPSHOT_FILE };
-
 static int
 open_store(struct sbx_error *e)
 {
-	return sbx_versions_open(&snapshots, e);
+	return sbx_versions_open(&sbx_snapshots, e);
 }
 
 int
 sbx_snapshot_resolve(const char *name, char id[SBX_NAME_SIZE], struct sbx_error *e)
 {
-	return sbx_versions_resolve(&snapshots, name, id, e);
+	return sbx_versions_resolve(&sbx_snapshots, name, id, e);
 }
 
 bool
 sbx_snapshot_is_gone(const char *id)
 {
-	char path[2 * SBX_NAME_SIZE];
+	char path[SBX_VERSION_PATH_SIZE];
 
-	snprintf(path, sizeof(path), "snapshots/" SBX_VERSIONS "/%s", id);
+	sbx_versions_path(&sbx_snapshots, id, path);
 	return sbx_home_lacks(path);
 }
 
@@ -49,22 +46,16 @@ is_named(const struct sbx_snapshot *s, struct sbx_error *e)
 	return sbx_snapshot_resolve(s->name, found, e) == -1 ? -1 : strcmp(found, s->id) == 0;
 }
 
-int
-sbx_snapshot_sweep(struct sbx_error *e)
-{
-	return sbx_versions_sweep(&snapshots, e);
-}
-
 void
 sbx_snapshot_close(struct sbx_snapshot *s)
 {
-	bool held = s->dir != -1 && s->id[0] != '\0';
+	bool held = s->dir != -1 && s->id[0] != '\0' && !s->borrowed;
 	struct sbx_error left_to_gc;
 
 	sbx_closep(&s->dir);
 	sbx_json_putp(&s->meta);
 	if (held && (s->name[0] == '\0' || is_named(s, &left_to_gc) == 0))
-		sbx_versions_collect(&snapshots, s->id, &left_to_gc);
+		sbx_versions_collect(&sbx_snapshots, s->id, false, &left_to_gc);
 	*s = (struct sbx_snapshot)SBX_NO_SNAPSHOT;
 }
 
@@ -82,7 +73,7 @@ lock_named(struct sbx_snapshot *s, const char *name, int operation, struct sbx_e
 		return -1;
 	if (s->id[0] == '\0')
 		return sbx_refuse(e, SBX_NOT_FOUND, "no such snapshot: %s", name);
-	snprintf(s->path, sizeof(s->path), "snapshots/" SBX_VERSIONS "/%.20s", s->id);
+	sbx_versions_path(&sbx_snapshots, s->id, s->path);
 	if ((s->dir = openat(store, s->id, SBX_O_DIR | O_NOFOLLOW)) == -1) {
 		sbx_error_sys(e, errno, "open snapshot %s", name);
 		return is_named(s, e) != 0 ? -1 : 0;
@@ -107,7 +98,7 @@ sbx_snapshot_draft(struct sbx_snapshot *s, struct sbx_error *e)
 
 	if (store == -1 || (s->dir = sbx_locked_dir(store, "snapshots", LOCK_SH, s->id, e)) == -1)
 		return -1;
-	snprintf(s->path, sizeof(s->path), "snapshots/" SBX_VERSIONS "/%.20s", s->id);
+	sbx_versions_path(&sbx_snapshots, s->id, s->path);
 	return sbx_snapshot_make_data(s, e);
 }
 
@@ -130,7 +121,7 @@ sbx_snapshot_open_draft(struct sbx_snapshot *s, const char *id, struct sbx_error
 		return -1;
 	if ((s->dir = openat(store, id, SBX_O_DIR | O_NOFOLLOW)) == -1)
 		return sbx_fail(e, errno, "open the new snapshot");
-	snprintf(s->path, sizeof(s->path), "snapshots/" SBX_VERSIONS "/%.20s", id);
+	sbx_versions_path(&sbx_snapshots, id, s->path);
 	if (sbx_lock(s->dir, LOCK_SH, e) == -1 ||
 	    (s->meta = sbx_stored_load(s->dir, SBX_SNAPSHOT_FILE, "the new snapshot", e)) == NULL)
 		return -1;
@@ -157,7 +148,7 @@ sbx_snapshot_publish(struct sbx_snapshot *s, const char *name, struct sbx_error 
 	strlcpy(s->name, name, sizeof(s->name));
 	sbx_closep(&names);
 	if (former[0] != '\0')
-		sbx_versions_collect(&snapshots, former, &left_to_gc);
+		sbx_versions_collect(&sbx_snapshots, former, false, &left_to_gc);
 	return 0;
 }
 
@@ -181,5 +172,6 @@ sbx_snapshot_remove(const char *name, struct sbx_error *e)
 	if (unlinkat(names, name, 0) == -1 || fsync(names) == -1)
 		return sbx_fail(e, errno, "remove snapshot %s", name);
 	sbx_closep(&names);
-	return sbx_idmap_remove(store, s.id, -1, 0, e);
+	sbx_closep(&s.dir);
+	return sbx_versions_collect(&sbx_snapshots, s.id, true, e);
 }

@@ -141,10 +141,10 @@ sbx_stored_parse(const struct sbx_buf *text, const char *name, const char *what,
 	}
 
 	int64_t format = sbx_json_int(stored, "format", 0);
-	if (format > SBX_FORMAT)
+	if (format > SBX_LAYERED_FORMAT)
 		sbx_error_set(e, SBX_UNSUPPORTED,
 		    "%s is stored in format %lld, and this release of sbx reads up to format %d", what,
-		    (long long)format, SBX_FORMAT);
+		    (long long)format, SBX_LAYERED_FORMAT);
 	else if (format < 1)
 		sbx_error_set(e, SBX_CORRUPT, "%s of %s has no format number", name, what);
 	else

@@ -3,8 +3,9 @@
 
 #include "json/json.h"
 
-/* The version of every stored record. */
+/* The version of a stored record, and that of one which lies on other layers. */
 #define SBX_FORMAT 1
+#define SBX_LAYERED_FORMAT 2
 
 /* For messages. */
 #define SBX_HOST_DISK "the host's disk, which holds SBX_HOME,"

@@ -9,6 +9,41 @@
 #include "base/text.h"
 #include "jail/idmap.h"
 #include "state/home.h"
+#include "json/check.h"
+
+const struct sbx_versions sbx_images = { "images", SBX_IMAGE_FILE },
+			  sbx_snapshots = { "snapshots", SBX_SNAPSHOT_FILE };
+
+static const struct sbx_versions *const kinds[] = { &sbx_snapshots, &sbx_images };
+
+void
+sbx_versions_path(const struct sbx_versions *v, const char *id, char path[SBX_VERSION_PATH_SIZE])
+{
+	snprintf(path, SBX_VERSION_PATH_SIZE, "%s/" SBX_VERSIONS "/%.20s", v->kind, id);
+}
+
+const struct sbx_versions *
+sbx_versions_of(const char *path, const char **id)
+{
+	for (size_t i = 0; i < SBX_COUNT(kinds) && path != NULL; i++) {
+		const char *rest = sbx_after(path, kinds[i]->kind);
+
+		if (rest == NULL || (rest = sbx_after(rest, "/" SBX_VERSIONS "/")) == NULL ||
+		    !sbx_is_id(rest))
+			continue;
+		if (id != NULL)
+			*id = rest;
+		return kinds[i];
+	}
+	return NULL;
+}
+
+void
+sbx_versions_set_format(json_object *record)
+{
+	sbx_json_set_int(record, "format",
+	    sbx_json_get(record, SBX_BELOW) != NULL ? SBX_LAYERED_FORMAT : SBX_FORMAT);
+}
 
 int
 sbx_versions_open(const struct sbx_versions *v, struct sbx_error *e)
@@ -35,74 +70,200 @@ sbx_versions_resolve(const struct sbx_versions *v, const char *name, char id[SBX
 	return 0;
 }
 
-/* Returns an object with a key for each id in a link, so also for one in a link that we did not write. */
-static json_object *
-named_versions(const struct sbx_versions *v, struct sbx_error *e)
+static const char *
+layer_of(json_object *record, size_t i)
 {
-	SBX_AUTOLIST struct sbx_list names = { 0 };
-	SBX_AUTOPUT json_object *named = sbx_json_object();
-	SBX_AUTOCLOSE int dir = sbx_home_open(v->kind, e);
-	char target[PATH_MAX];
-
-	if (dir == -1 || sbx_list_dir(dir, ".", &names, e) == -1)
-		return NULL;
-	for (size_t i = 0; i < names.len; i++) {
-		if (names.items[i][0] == '.')
-			continue;
-		if (sbx_stored_link(dir, names.items[i], target, sizeof(target), e) == -1)
-			return NULL;
-		for (char *rest = target, *part; (part = strsep(&rest, "/")) != NULL;)
-			if (sbx_is_id(part))
-				sbx_json_set_bool(named, part, true);
-	}
-	return json_object_get(named);
+	return sbx_json_as_str(json_object_array_get_idx(sbx_json_get(record, SBX_BELOW), i));
 }
 
-/* Only a holder of the lock can give it a name, so once we have the lock, the names tell the truth. */
+/* A collector may have missed the new record. This waits until it is done, and it has then seen the old one.
+ */
 int
-sbx_versions_collect(const struct sbx_versions *v, const char *id, struct sbx_error *e)
+sbx_versions_settle(json_object *record, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int store = sbx_versions_open(v, e);
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
 
-	if (store == -1)
+	for (size_t i = 0; home != -1 && i < sbx_json_length(sbx_json_get(record, SBX_BELOW)); i++) {
+		SBX_AUTOCLOSE int dir = openat(home, layer_of(record, i), SBX_O_DIR);
+
+		if (dir == -1)
+			return sbx_fail(e, errno, "open %s", layer_of(record, i));
+		if (sbx_lock(dir, LOCK_SH, e) == -1)
+			return -1;
+	}
+	return home == -1 ? -1 : 0;
+}
+
+/* These add a key to kept for each id that they find. A directory that is not there keeps nothing. */
+static int
+list_if_there(int dir, const char *path, struct sbx_list *names, struct sbx_error *e)
+{
+	return sbx_list_dir(dir, path, names, e) == 0 || e->errnum == ENOENT || e->errnum == ENOTDIR ? 0 : -1;
+}
+
+static void
+keep_ids(char *path, json_object *kept)
+{
+	for (char *part; (part = strsep(&path, "/")) != NULL;)
+		if (sbx_is_id(part))
+			sbx_json_set_bool(kept, part, true);
+}
+
+/* Also a link that we did not write counts. A built-in image is a directory of links. */
+static int
+find_named(int home, const char *dir, bool descend, json_object *kept, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+	char target[PATH_MAX];
+
+	if (list_if_there(home, dir, &names, e) == -1)
 		return -1;
+	for (size_t i = 0; i < names.len; i++) {
+		SBX_AUTOBUF struct sbx_buf path = { 0 };
 
-	SBX_AUTOCLOSE int dir = openat(store, id, SBX_O_DIR | O_NOFOLLOW);
+		sbx_buf_printf(&path, "%s/%s", dir, names.items[i]);
+		if (names.items[i][0] == '.')
+			continue;
+		if (sbx_stored_link(home, path.data, target, sizeof(target), e) == -1 ||
+		    (target[0] == '\0' && descend && find_named(home, path.data, false, kept, e) == -1))
+			return -1;
+		keep_ids(target, kept);
+	}
+	return 0;
+}
+
+/* Reads the record of each directory in dir, whatever its format. One that is lost for good keeps nothing. */
+static int
+find_below(int home, const char *dir, const char *file, json_object *kept, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list ids = { 0 };
+
+	if (list_if_there(home, dir, &ids, e) == -1)
+		return -1;
+	for (size_t i = 0; i < ids.len; i++) {
+		SBX_AUTOBUF struct sbx_buf path = { 0 }, text = { 0 };
+
+		sbx_buf_printf(&path, "%s/%s/%s", dir, ids.items[i], file);
+		if (!sbx_is_id(ids.items[i]))
+			continue;
+		if (sbx_read_file(home, path.data, SBX_JSON_MAX_BYTES, &text, e) == -1) {
+			if (!sbx_stored_is_lost(e) && e->errnum != ENOTDIR)
+				return -1;
+			continue;
+		}
+
+		SBX_AUTOPUT json_object *record = sbx_json_parse(text.data, text.len, e);
+		for (size_t k = 0; k < sbx_json_length(sbx_json_get(record, SBX_BELOW)); k++) {
+			const char *id;
+
+			if (sbx_versions_of(layer_of(record, k), &id) != NULL)
+				sbx_json_set_bool(kept, id, true);
+		}
+	}
+	return 0;
+}
+
+static int
+find_layers(int home, json_object *kept, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list sandboxes = { 0 };
+	char path[PATH_MAX];
+
+	for (size_t i = 0; i < SBX_COUNT(kinds); i++) {
+		sbx_versions_path(kinds[i], "", path);
+		if (find_below(home, path, kinds[i]->record, kept, e) == -1)
+			return -1;
+	}
+	if (list_if_there(home, "sandboxes", &sandboxes, e) == -1)
+		return -1;
+	for (size_t i = 0; i < sandboxes.len; i++) {
+		snprintf(path, sizeof(path), "sandboxes/%s/" SBX_SAVED_DIR, sandboxes.items[i]);
+		if (find_below(home, path, SBX_SNAPSHOT_FILE, kept, e) == -1)
+			return -1;
+	}
+	return 0;
+}
+
+/*
+ * Returns 1 with its record, if it had one, once it is gone. Only a holder of the lock can give it a name, so
+ * once we have the lock, the names tell the truth.
+ */
+static int
+collect_one(int home, const char *path, bool asked, json_object **record, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *kept = sbx_json_object();
+	const char *id;
+	const struct sbx_versions *v = sbx_versions_of(path, &id);
+
+	if (v == NULL)
+		return 0;
+
+	SBX_AUTOCLOSE int dir = openat(home, path, SBX_O_DIR | O_NOFOLLOW);
 	if (dir == -1 || flock(dir, LOCK_EX | LOCK_NB) == -1)
 		return errno == ENOENT || errno == ENOTDIR || errno == EWOULDBLOCK ?
 		    0 :
-		    sbx_fail(e, errno, "lock %s/" SBX_VERSIONS "/%s", v->kind, id);
-
-	SBX_AUTOPUT json_object *named = named_versions(v, e);
-	if (named == NULL || sbx_json_bool(named, id))
-		return named == NULL ? -1 : 0;
-
-	/* A newer release may have other ways than a name to keep one. */
-	SBX_AUTOPUT json_object *record = sbx_stored_load(dir, v->record, id, e);
-	if (record == NULL && !sbx_stored_is_lost(e))
+		    sbx_fail(e, errno, "lock %s", path);
+	if (find_named(home, v->kind, true, kept, e) == -1 ||
+	    (!sbx_json_bool(kept, id) && find_layers(home, kept, e) == -1))
+		return -1;
+	if (sbx_json_bool(kept, id))
+		return 0;
+	/* A newer release may have other ways to keep one. */
+	if ((*record = sbx_stored_load(dir, v->record, id, e)) == NULL && !asked && !sbx_stored_is_lost(e))
 		return e->errnum == 0 ? 0 : -1;
-	return sbx_idmap_remove(store, id, -1, 0, e);
+
+	SBX_AUTOCLOSE int store = sbx_versions_open(v, e);
+	return store != -1 && sbx_idmap_remove(store, id, -1, 0, e) == 0 ? 1 : -1;
 }
 
+/* Whatever keeps one layer keeps those below it too. */
 int
-sbx_versions_sweep(const struct sbx_versions *v, struct sbx_error *e)
+sbx_versions_collect(const struct sbx_versions *v, const char *id, bool asked, struct sbx_error *e)
 {
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
+	SBX_AUTOPUT json_object *record = NULL;
+	char path[SBX_VERSION_PATH_SIZE];
+
+	sbx_versions_path(v, id, path);
+
+	int gone = home == -1 ? -1 : collect_one(home, path, asked, &record, e);
+	for (size_t i = sbx_json_length(sbx_json_get(record, SBX_BELOW)); gone == 1 && i-- > 0;) {
+		SBX_AUTOPUT json_object *unused = NULL;
+
+		gone = collect_one(home, layer_of(record, i), false, &unused, e);
+	}
+	return gone == -1 ? -1 : 0;
+}
+
+static int
+sweep_kind(int home, const struct sbx_versions *v, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *kept = sbx_json_object();
 	SBX_AUTOLIST struct sbx_list ids = { 0 };
-	char path[SBX_NAME_SIZE];
+	char store[SBX_VERSION_PATH_SIZE];
 	struct sbx_error later;
 	int result = 0;
 
-	snprintf(path, sizeof(path), "%s/" SBX_VERSIONS, v->kind);
-	if (sbx_home_lacks(path))
-		return 0;
-
-	SBX_AUTOCLOSE int store = sbx_versions_open(v, e);
-	SBX_AUTOPUT json_object *named = store == -1 ? NULL : named_versions(v, e);
-	if (named == NULL || sbx_list_dir(store, ".", &ids, e) == -1)
+	sbx_versions_path(v, "", store);
+	if (list_if_there(home, store, &ids, e) == -1 ||
+	    (ids.len > 0 &&
+		(find_named(home, v->kind, true, kept, e) == -1 || find_layers(home, kept, e) == -1)))
 		return -1;
 	for (size_t i = 0; i < ids.len; i++)
-		if (sbx_is_id(ids.items[i]) && !sbx_json_bool(named, ids.items[i]) &&
-		    sbx_versions_collect(v, ids.items[i], result == 0 ? e : &later) == -1)
+		if (sbx_is_id(ids.items[i]) && !sbx_json_bool(kept, ids.items[i]) &&
+		    sbx_versions_collect(v, ids.items[i], false, result == 0 ? e : &later) == -1)
 			result = -1;
+	return result;
+}
+
+int
+sbx_versions_sweep(struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
+	struct sbx_error later;
+	int result = home == -1 ? -1 : 0;
+
+	for (size_t i = 0; i < SBX_COUNT(kinds) && home != -1; i++)
+		result |= sweep_kind(home, kinds[i], result == 0 ? e : &later);
 	return result;
 }

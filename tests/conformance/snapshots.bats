@@ -16,7 +16,7 @@ kind() { difference snapshots; }
 		rm /etc/nsswitch.conf; echo 127.0.0.9 db >>/etc/hosts
 		echo secret >/etc/private; chmod 600 /etc/private' -u root -e HOLES
 	offers 'saved FIFOs' || inside 'rm pipe' -u root
-	look='cat f d/soft; stat -c "%n %F %a %u %h" * d/* /etc/private; stat -c %s holes; ls /etc; echo $COLOUR
+	look='cat f d/soft; stat -c "%n %F %a %u" * d/* /etc/private; stat -c "%s %h" f holes; ls /etc; echo $COLOUR
 		sed s/$(hostname)/self/ /etc/hosts'
 	before=$(inside "$look" -u root)
 	run -0 fc-snap save ready <<<"$id"
@@ -35,6 +35,18 @@ kind() { difference snapshots; }
 	run -0 fc-snap list ready
 	is '.bytes < 500e6 and .image == "default" and .provider == env.SBX_PROVIDER and .needs.processor != null'
 	[ "$(stat -Lc %a "$SBX_HOME/snapshots/ready")" = 700 ]
+}
+
+@test "files that were hard-linked in the working directory stay one file in each generation" {
+	boot
+	inside 'mkdir -p a b; echo 0 >a/f; ln a/f b/f; ln a/f g; echo other >h; ln h a/h; touch -d @1000000000 b'
+	for generation in 1 2; do
+		fc-snap save -s "$id" linked
+		sbx-ctl stop "$id"
+		boot --from linked
+		inside "echo $generation >>b/f"
+	done
+	[ "$(inside 'cat a/f g a/h; stat -c %h g h; stat -c %Y b; ls -A b' | xargs)" = '0 1 2 0 1 2 other 3 2 1000000000 f' ]
 }
 
 @test "each clone has its own id, host name, machine-id, randomness and token, and the host's time" {

@@ -56,5 +56,5 @@ sbx-token derive nap -o token >"$out/token"
 timeout 2 sbx-serve --listen 127.0.0.1:0 || true
 
 truncate -s 0 home/snapshots/memory/data/* home/sandboxes/*/saved/data/*
-rm -r home/kernels home/disks home/images/tiny/*/disk.ext4
+rm -r home/kernels home/disks home/images/.store/*/*/disk.ext4
 tar -C home --sort=name --numeric-owner --sparse --xattrs -cf - . | gzip -9n >"$out/home.tar.gz"

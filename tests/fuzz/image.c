@@ -34,10 +34,10 @@ check_file(const char *path, const struct stat *st, int flag, struct FTW *walk)
 static void
 check_notes(int variant)
 {
-	SBX_AUTOPUT json_object *notes = sbx_notes_load(variant, &e);
+	SBX_AUTOPUT json_object *notes = NULL;
 	SBX_AUTOATTRS struct sbx_attrs attrs = { 0 };
 
-	REQUIRE(GOT(notes));
+	REQUIRE(OK(sbx_notes_gather(variant, &notes, &e)));
 	SBX_JSON_EACH(notes, note)
 		sbx_note_restore(sbx_json_as_str(note.val), &attrs);
 }
@@ -46,12 +46,11 @@ static void
 stack_layers(struct bytes in)
 {
 	SBX_AUTOROOTFS struct sbx_rootfs r = SBX_NO_ROOTFS;
-	SBX_AUTOPUT json_object *record = sbx_json_object();
 	bool good = true;
 
 	clear_directory("dest");
 	SBX_AUTOCLOSE int variant = open("dest", SBX_O_DIR);
-	REQUIRE(OK(sbx_rootfs_begin(&r, variant, "root", MAX_BYTES, &e)));
+	REQUIRE(OK(sbx_rootfs_begin(&r, variant, "root", (struct sbx_tally){ .max_bytes = MAX_BYTES }, &e)));
 	while (good && in.len > 0) {
 		struct bytes archive = archive_of(PART(in));
 
@@ -59,12 +58,10 @@ stack_layers(struct bytes in)
 		    OK(sbx_layer_apply(&r, &(struct sbx_layer){ read_some, &archive, .stacked = true }, &e));
 	}
 	check_tripwires("./dest");
-	REQUIRE(r.bytes <= MAX_BYTES &&
+	REQUIRE(r.tally.bytes <= MAX_BYTES &&
 	    (nftw("dest/root", check_file, 16, FTW_PHYS) == 0 || errno == ENAMETOOLONG));
-	if (good && OK(sbx_rootfs_finish(&r, variant, record, &e))) {
-		REQUIRE(sbx_json_int(record, "size", -1) <= MAX_BYTES);
+	if (good && OK(sbx_rootfs_finish(&r, variant, &e)))
 		check_notes(variant);
-	}
 }
 
 static void

@@ -72,10 +72,12 @@ despite_failures() {
 @test "gc removes nothing that it cannot read just now" {
 	add_paused
 	sbx-ctl stop -s "$id"
+	# Only the snapshot then keeps the first layer.
+	sbx-image import tiny tree
 	despite_failures sbx-ctl gc
 	fc-snap verify ready
 	run -1 --separate-stderr strace -o /dev/null -e inject=readlinkat:error=EIO sbx-ctl gc
-	[[ $stderr == *'read the link ready in '*': Input/output error' ]]
+	[[ $stderr == *'read the link snapshots/ready in '*': Input/output error' ]]
 }
 
 @test "nor when it runs out of descriptors" {
@@ -153,10 +155,10 @@ despite_failures() {
 		sbx-ctl gc
 		[ -d "$version" ]
 		rm "$SBX_HOME/$name"
-		sed -i 's/"format":1/"format":99/' "$version"/*.json
+		sed -i 's/"format":2/"format":99/' "$version"/*.json
 		sbx-ctl gc
 		[ -d "$version" ]
-		sed -i 's/"format":99/"format":1/' "$version"/*.json
+		sed -i 's/"format":99/"format":2/' "$version"/*.json
 		sbx-ctl gc
 		[ ! -e "$version" ]
 	done
@@ -165,7 +167,7 @@ despite_failures() {
 @test "a save that cannot look into a layer fails, and leaves no file out" {
 	[[ $EUID == 0 || $(field .accounts "$record") == shared ]] || skip 'newuidmap does not work under strace'
 	echo new | sbx-fs write -s "$id" new
-	strace -f -p "$(keeper_pid "$id")" -o /dev/null -P etc -e inject=faccessat2:error=EIO 2>attached 3>&- &
+	strace -f -p "$(keeper_pid "$id")" -o /dev/null -P etc -e inject=openat:error=EIO 2>attached 3>&- &
 	tracer=$!
 	eventually grep -qs attach attached
 	not grep -q 'not permitted' attached || skip 'strace cannot attach here'

@@ -50,6 +50,28 @@ is_clone() {
 	for_each_home snapshot
 }
 
+@test "a stored image or snapshot can lie below a new one, which outlasts its name" {
+	layered() {
+		cold_boot -i tiny
+		sbx-image commit -s "$id" made
+		cold_boot --from files
+		fc-snap save -s "$id" later
+		sbx-ctl stop --all
+		sbx-pool drain warm
+		sbx-image remove tiny
+		fc-snap remove files
+		[ "$(fc-snap verify later -o state)" = intact ]
+		cold_boot -i made
+		has_image_files
+		fc-snap export later | fc-snap import copy
+		for name in later copy; do
+			cold_boot --from $name
+			is_clone
+		done
+	}
+	for_each_home layered
+}
+
 @test "an exported snapshot imports" {
 	for fixture in "$ROOT"/tests/formats/*/; do
 		gzip -dc "$fixture/export.tar.gz" | fc-snap import files

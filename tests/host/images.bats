@@ -56,7 +56,8 @@ three_layers() {
 			listing "$(tree_of app)" | diff expected -
 		done
 	done
-	[ "$(stored_images | wc -l)" = 2 ]
+	# Two images, and the four layers that they share.
+	[ "$(stored_images | wc -l)" = 6 ]
 }
 
 @test "a root tarball can have any compression, and a directory needs none" {
@@ -143,7 +144,7 @@ disk_says() { PATH=$PATH:/usr/sbin:/sbin debugfs -R "$1" disk 2>/dev/null | tr -
 
 	# As if the caller had had a single id at the import.
 	rm -r "${usual%/*}"
-	stored=$SBX_HOME/images/app/image.json
+	stored=${usual%/*/root}/image.json
 	jq -c '.ids = {several: false, uid: 0, gid: 0}' "$stored" >changed && cp changed "$stored"
 	listing "$(image-parts usual app)" | diff expected -
 }
@@ -162,9 +163,9 @@ disk_says() { PATH=$PATH:/usr/sbin:/sbin debugfs -R "$1" disk 2>/dev/null | tr -
 	run -2 sbx-image import a
 	run -2 sbx-image list --ref x
 
-	sed -i 's/"format":1/"format":2/' "$SBX_HOME/images/b/image.json"
+	sed -i 's/"format":2/"format":3/' "$SBX_HOME/images/b/image.json"
 	run -1 --separate-stderr sbx-boot -i b
-	is '.error.code == "unsupported" and (.error.message | test("image b is stored in format 2"))'
+	is '.error.code == "unsupported" and (.error.message | test("image b is stored in format 3"))'
 	run -1 --separate-stderr sbx-image remove a absent b
 	[ "$(field '.state // .error.code' | xargs)" = 'removed not_found removed' ]
 	[ -z "$(stored_images)" ]
@@ -180,10 +181,10 @@ disk_says() { PATH=$PATH:/usr/sbin:/sbin debugfs -R "$1" disk 2>/dev/null | tr -
 	is '.error.code == "denied"'
 	new=$(sbx-image import app root.tar -o version)
 	sbx-ctl gc
-	[ "$(stored_images)" = "$(printf '%s\n' "$old" "$new" | sort)" ]
+	[[ $(stored_images | wc -l) == 4 && $(stored_images) == *$old* ]]
 	inside 'ls /bin/sh'
 	sbx-ctl stop -s "$id"
-	only_new() { sbx-ctl gc && [ "$(stored_images)" = "$new" ]; }
+	only_new() { sbx-ctl gc && [[ $(stored_images | wc -l) == 2 && $(stored_images) == *$new* ]]; }
 	eventually only_new
 }
 

@@ -62,10 +62,10 @@ dead() {
 
 @test "a newer format is refused by name, and kept" {
 	dead aaaaaaaaaaaaaaaaaaaa
-	echo '{"format":2}' >"$dir/record.json"
+	echo '{"format":3}' >"$dir/record.json"
 	for tool in sbx-ls 'sbx-ctl gc'; do
 		run -1 --separate-stderr sh -c "$tool"
-		is '.error.code == "unsupported" and (.error.message | test("format 2"))'
+		is '.error.code == "unsupported" and (.error.message | test("format 3"))'
 	done
 	rm -r "$dir"
 }

@@ -131,7 +131,8 @@ stack_layers(void *arena, struct sbx_error *e)
 	for (int i = 0; i < rounds(1000, 300) && check_failures == 0; i++) {
 		SBX_AUTOROOTFS struct sbx_rootfs r = SBX_NO_ROOTFS;
 
-		if (sbx_rootfs_begin(&r, AT_FDCWD, "tree", 1 << 20, e) == -1)
+		if (sbx_rootfs_begin(&r, AT_FDCWD, "tree", (struct sbx_tally){ .max_bytes = 1 << 20 }, e) ==
+		    -1)
 			return -1;
 		/* An import would end at the first refusal, but what that leaves is a tree like any other. */
 		for (int layer = 0; layer < 4; layer++) {

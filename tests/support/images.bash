@@ -18,7 +18,7 @@ sudo_entries() {
 	printf '%s\n' 'f etc/pam.d/sudo "text=auth required pam_permit.so\naccount required pam_permit.so\nsession required pam_permit.so\n"'
 }
 
-tree_of() { echo "$SBX_HOME/images/$1"/*/root; }
+tree_of() { image-parts usual "$1"; }
 
 # with_power COMMAND... runs it with power over the files of images.
 with_power() {

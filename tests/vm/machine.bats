@@ -32,11 +32,11 @@ setup() {
 	[[ $output != *allowed* ]]
 	[ -z "$(inside 'for d in /dev/vport* /dev/vda /dev/vdb; do test ! -r $d -a ! -w $d || echo $d; done')" ]
 
-	before=$(cksum "$SBX_HOME"/images/default/*/disk.ext4)
+	before=$(cksum "$SBX_HOME"/images/default/*/*/disk.ext4)
 	run -0 --separate-stderr inside 'for d in vda vdb; do test $(cat /sys/block/$d/ro) = 0 || {
 		blockdev --setrw /dev/$d; dd if=/dev/urandom of=/dev/$d bs=4k count=1 conv=fsync || echo refused; }; done' -u root
 	[ "$output" = refused ]
-	[ "$(cksum "$SBX_HOME"/images/default/*/disk.ext4)" = "$before" ]
+	[ "$(cksum "$SBX_HOME"/images/default/*/*/disk.ext4)" = "$before" ]
 }
 
 # bats test_tags=sample
@@ -113,8 +113,8 @@ setup() {
 	own_home_with_kernel
 	echo kept >victim
 	SBX_BOOT_TIMEOUT=1ms run -1 sbx-boot
-	rm "$SBX_HOME"/kernels/current/initrd* "$SBX_HOME"/disks/* "$SBX_HOME"/images/default/*/disk.ext4
-	for dir in "$SBX_HOME"/{kernels/current,disks} "$SBX_HOME"/images/default/*; do
+	rm "$SBX_HOME"/kernels/current/initrd* "$SBX_HOME"/disks/* "$SBX_HOME"/images/default/*/*/disk.ext4
+	for dir in "$SBX_HOME"/{kernels/current,disks} "$SBX_HOME"/images/default/*/*/; do
 		ln -s "$PWD/victim" "$dir/.new"
 		ln -s "$PWD/victim" "$dir/.script"
 	done

@@ -2,7 +2,6 @@
 #include "base/units.h"
 #include "cli/cli.h"
 #include "cli/named.h"
-#include "image/image.h"
 #include "kernel/kernel.h"
 #include "sbx-boot/boot.h"
 #include "sbx-boot/collector/drafts.h"
@@ -38,10 +37,10 @@ collect_store(const char *fields, int64_t max_size)
 {
 	SBX_AUTOLIST struct sbx_list removed = { 0 };
 	struct sbx_error e, ignored;
-	bool good = sbx_snapshot_sweep(&e) == 0 &&
+	bool good = sbx_versions_sweep(&e) == 0 &&
 	    (max_size == -1 || sbx_snapshot_evict(max_size, &removed, &e) == 0);
 
-	good = good && sbx_image_sweep(&e) == 0 && sbx_engine_sweep(&e) == 0;
+	good = good && sbx_engine_sweep(&e) == 0;
 	sbx_kernel_tidy();
 	sbx_drafts_sweep();
 	for (size_t i = 0; i < removed.len; i++) {

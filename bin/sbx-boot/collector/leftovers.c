@@ -20,6 +20,7 @@
 #include "sbx-boot/provider/engine_store.h"
 #include "state/home.h"
 #include "state/sandbox.h"
+#include "state/versions.h"
 
 #define NOTES_FILE "leftovers"
 
@@ -198,7 +199,14 @@ remove_sandbox(int dir, const char *id, int userns, bool orphaned, struct sbx_er
 		return -1;
 	/* Without its record it is no longer listed, and gc finishes whatever is cut short here. */
 	unlinkat(dir, SBX_RECORD_FILE, 0);
-	return sbx_idmap_remove(parent, id, userns, orphaned ? 0 : SBX_REMOVE_LAZY, e);
+
+	/* The files of a pause may have been the last to lie on some layers. */
+	bool was_paused = faccessat(dir, SBX_SAVED_DIR, F_OK, 0) == 0;
+	if (sbx_idmap_remove(parent, id, userns, orphaned ? 0 : SBX_REMOVE_LAZY, e) == -1)
+		return -1;
+	if (was_paused)
+		sbx_versions_sweep(&(struct sbx_error){ 0 });
+	return 0;
 }
 
 int

@@ -177,6 +177,7 @@ sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e)
 {
 	struct sbx_machine *m = &k->machine;
 	SBX_AUTOPUT json_object *request = request_with_time("claim");
+	json_object *from = k->start->boot->snapshot.meta;
 
 	sbx_json_set_str(request, "hostname", m->id);
 	set_random(request, "machine_id", 16);
@@ -184,6 +185,9 @@ sbx_keeper_claim(struct sbx_keeper *k, struct sbx_error *e)
 	sbx_json_copy(request, k->settings, "fs_root_b64");
 	sbx_json_copy(request, k->settings, "env");
 	sbx_json_set_bool(request, "expect_command", k->start->connect || k->state == SBX_KEEPER_POOLED);
+	if (from != NULL && !m->provider->own_kernel &&
+	    (sbx_json_get(from, SBX_LINKED) == NULL || sbx_json_bool(from, SBX_LINKED)))
+		sbx_json_set_bool(request, "relink", true);
 	if (m->config != NULL)
 		keep_config(k, m->config);
 	sbx_json_copy(request, k->settings, "config");

@@ -85,7 +85,8 @@ sbx_keeper_save(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 
 	int result = capture(k, &s, sbx_json_str(v->request, "kind"), false, e);
 	if ((runs && sbx_machine_set_paused(m, false, result == 0 ? e : &later) == -1) || result == -1 ||
-	    sbx_publish(s.dir, SBX_SNAPSHOT_FILE, sbx_json_text(s.meta, NULL), 0, e) == -1)
+	    sbx_publish(s.dir, SBX_SNAPSHOT_FILE, sbx_json_text(s.meta, NULL), 0, e) == -1 ||
+	    sbx_versions_settle(s.meta, e) == -1)
 		return -1;
 	sbx_history_add(m->id, "snapshot", SBX_OBJECT(SBX_STR("kind", sbx_json_str(s.meta, "kind"))));
 	sbx_json_set(v->reply, "policy", sbx_keeper_policy(k, &later));
@@ -164,7 +165,7 @@ store_files(struct sbx_keeper *k, struct sbx_error *e)
 	memcpy(k->saved_files, s.id, sizeof(s.id));
 	if (saved == -1 || (s.dir = sbx_private_dir(saved, s.id, O_NOFOLLOW, e)) == -1 ||
 	    sbx_snapshot_make_data(&s, e) == -1 || capture(k, &s, NULL, false, e) == -1 ||
-	    sbx_snapshot_seal(&s, SBX_SEAL_SYNC, e) == -1) {
+	    sbx_snapshot_seal(&s, SBX_SEAL_SYNC, e) == -1 || sbx_versions_settle(s.meta, e) == -1) {
 		remove_files(k);
 		return -1;
 	}

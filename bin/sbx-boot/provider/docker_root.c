@@ -89,7 +89,7 @@ static int
 copy_image(struct sbx_docker_root *r, struct sbx_machine *m, const char *name, struct sbx_error *e)
 {
 	struct sbx_idmap own = { .uid = geteuid(), .gid = getegid() };
-	struct sbx_image_source source;
+	SBX_AUTOSOURCE struct sbx_image_source source = SBX_NO_SOURCE;
 
 	if (sbx_image_source_open(&source, name, &own, e) == -1)
 		return -1;
@@ -105,9 +105,9 @@ copy_image(struct sbx_docker_root *r, struct sbx_machine *m, const char *name, s
 	if (archive == -1)
 		return sbx_fail(e, errno, "make a file in %s", sbx_home_path());
 
-	SBX_AUTOCLOSE int dir = sbx_image_source_dir(&source, e);
+	SBX_AUTOCLOSE int dir = sbx_image_source_flat(&source, e);
 	char variant[SBX_NAME_SIZE];
-	sbx_variant_name(&source.ids, variant);
+	sbx_variant_name(&source.image.stack.ids, variant);
 	if (dir == -1 ||
 	    sbx_chore(SBX_CHORE_TAR, source.builtin ? NULL : variant, NULL, dir, archive, e) == -1)
 		return -1;

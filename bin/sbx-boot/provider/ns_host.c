@@ -70,19 +70,21 @@ mount_usr(const struct sbx_ns_root *r, int link, int scratch, int root, struct s
 {
 	SBX_AUTOCLOSE int view = -1;
 	SBX_AUTOCLOSE int usr = -1;
+	struct sbx_view lower = r->usr_lower;
 
 	/* An overlay's layers must be attached. Each is then covered by the next. */
 	if (r->usr != -1 && sbx_mount_attach(r->usr, root, "usr", e) == 0 &&
 	    public_usr(r, link, &view, e) == -1)
 		return -1;
+	lower.dirs[lower.count++] = view;
 	if (view != -1 && sbx_mount_attach(view, root, "usr", e) == 0)
-		usr = sbx_ns_overlay(&(struct sbx_ns_layers){ .middle = r->usr_lower,
-					 .lower = view,
-					 .upper = "usr-upper",
-					 .work = "usr-work",
-					 .syncs = r->disk != -1 },
-		    scratch, e);
-	if (usr == -1 && r->usr_lower != -1)
+		usr = sbx_overlay_mount(&(struct sbx_overlay){ .lower = &lower,
+					    .dir = scratch,
+					    .upper = "usr-upper",
+					    .work = "usr-work",
+					    .syncs = r->disk != -1 },
+		    e);
+	if (usr == -1 && r->usr_lower.count > 0)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "the snapshot changes the host's /usr, which only root can restore, and only where nothing is mounted below it");
 	if (usr == -1 && (usr = sbx_mount_view("/usr", e)) == -1)

@@ -70,50 +70,24 @@ sbx_ns_root_send(struct sbx_ns_root *r, struct sbx_machine *m, const struct sbx_
 int
 sbx_ns_root_gather(struct sbx_ns_root *r, struct sbx_error *e)
 {
+	const struct sbx_stack *stack = &r->image.stack;
 	char path[64];
 
 	snprintf(path, sizeof(path), "sandboxes/%s/" SBX_NS_SCRATCH, r->id);
-	if ((r->lower = open(r->image.tree, SBX_O_PATH)) == -1)
-		return sbx_fail(e, errno, "open %s", r->image.tree);
-	r->usr_lower = r->layer = r->base = -1;
+	if (sbx_stack_open(stack, AT_FDCWD, 0, stack->count, "root", &r->lower, e) == -1)
+		return -1;
+	r->layer = -1;
 	if (r->image.host_usr &&
 	    ((r->layer = open(r->host.path, SBX_O_PATH)) == -1 ||
-		(r->base = openat(r->layer, SBX_LAYER_TREE, SBX_O_PATH)) == -1))
+		sbx_view_add(&r->lower, r->layer, SBX_LAYER_TREE) == -1))
 		return sbx_fail(e, errno, "open %s", r->host.path);
-	if (r->usr_layer[0] != '\0' && (r->usr_lower = open(r->usr_layer, SBX_O_PATH | O_NOFOLLOW)) == -1)
-		return sbx_fail(e, errno, "open %s", r->usr_layer);
+	if (r->image.host_usr &&
+	    sbx_stack_open(stack, AT_FDCWD, sbx_stack_images(stack), stack->count, "usr", &r->usr_lower, e) ==
+		-1)
+		return -1;
 	if ((r->scratch = open(path, SBX_O_PATH)) == -1)
 		return sbx_fail(e, errno, "open %s", path);
 	return 0;
-}
-
-/* The layers are named by descriptor, so no host path shows inside, and commas and colons in one do no harm.
- */
-int
-sbx_ns_overlay(const struct sbx_ns_layers *l, int scratch, struct sbx_error *e)
-{
-	char paths[3][64];
-	/* Unless volatile, unmounting syncs the whole file system below, which may be the host's. */
-	const char *options[] = { "source", "overlay", "lowerdir", paths[0], "upperdir", paths[1], "workdir",
-		paths[2], "userxattr", "", "xino", l->one_device ? "on" : "off", l->syncs ? NULL : "volatile",
-		"", NULL };
-
-	snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d", l->middle != -1 ? l->middle : l->lower);
-	if (l->middle != -1 && l->lower != -1)
-		snprintf(paths[0], sizeof(paths[0]), "/proc/self/fd/%d:/proc/self/fd/%d", l->middle,
-		    l->lower);
-	snprintf(paths[1], sizeof(paths[1]), "/proc/self/fd/%d/%s", scratch, l->upper);
-	snprintf(paths[2], sizeof(paths[2]), "/proc/self/fd/%d/%s", scratch, l->work);
-	if (mkdirat(scratch, l->upper, 0755) == -1 || mkdirat(scratch, l->work, 0700) == -1)
-		return sbx_fail(e, errno, "make the sandbox's disk");
-
-	int fd = sbx_mount_new("overlay", options, MOUNT_ATTR_NODEV, e);
-	if (fd == -1 && (e->errnum == EINVAL || e->errnum == EPERM || e->errnum == ENODEV))
-		return sbx_refuse(e, SBX_UNSUPPORTED,
-		    "%s: this needs Linux 5.14 with overlayfs, and SBX_HOME (%s) on a local file system "
-		    "such as ext4, XFS, Btrfs or tmpfs",
-		    e->msg, sbx_home_path());
-	return fd;
 }
 
 static int
@@ -153,14 +127,14 @@ sbx_ns_root_mount(struct sbx_ns_root *r, int link, struct sbx_error *e)
 	if (in_memory(r))
 		r->tmpfs = scratch;
 
-	struct sbx_ns_layers layers = { .middle = r->lower,
-		.lower = r->base,
+	struct sbx_overlay overlay = { .lower = &r->lower,
+		.dir = scratch,
 		.upper = "upper",
 		.work = "work",
 		.syncs = r->disk != -1,
 		.one_device = r->builtin && scratch != r->scratch };
-	SBX_AUTOCLOSE int root = sbx_ns_overlay(&layers, scratch, e);
-	if (root == -1 || sbx_mount_attach(root, r->lower, "", e) == -1 ||
+	SBX_AUTOCLOSE int root = sbx_overlay_mount(&overlay, e);
+	if (root == -1 || sbx_mount_attach(root, r->lower.dirs[0], "", e) == -1 ||
 	    (r->image.host_usr && sbx_ns_host_mount(r, link, scratch, root, e) == -1))
 		return -1;
 	if (in_memory(r) && sbx_send_fds(r->handover[1], "", 1, &scratch, 1) == -1)

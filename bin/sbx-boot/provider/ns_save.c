@@ -1,18 +1,12 @@
-/*
- * An ns sandbox as a snapshot: "root" is its whole tree, so it needs no image and no earlier snapshot, and
- * "usr" is a layer for the host's /usr. Of the host's /etc, too, it holds only the changes.
- */
-#include <stdio.h>
+/* An ns sandbox as a snapshot, and the layers that it starts from. */
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/io.h"
 #include "sbx-boot/provider/ns_root.h"
-#include "snapshot/tree.h"
 
-struct job {
-	int scratch, lower, base, usr_lower, host_usr, data;
-};
+/* More would slow each start and each first look at a file. */
+enum { MAX_SNAPSHOT_LAYERS = SBX_MAX_LAYERS - SBX_IMAGE_LAYERS };
 
 /* Notes in meta what the files need of a host, or with check compares that. */
 static int
@@ -49,46 +43,24 @@ sbx_ns_root_find(struct sbx_ns_root *r, const struct sbx_boot *boot, struct sbx_
 	if (st.st_uid - ids->uid >= (ids->several ? SBX_ID_COUNT : 1))
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "the snapshot was saved under other subordinate ids: export it under those, and import it under these");
-	snprintf(r->image.tree, sizeof(r->image.tree), "%s/" SBX_SNAPSHOT_DATA "/root", s->path);
-	if (r->image.host_usr &&
-	    (faccessat(s->dir, SBX_SNAPSHOT_DATA "/usr", F_OK, 0) == 0 || errno != ENOENT))
-		snprintf(r->usr_layer, sizeof(r->usr_layer), "%s/" SBX_SNAPSHOT_DATA "/usr", s->path);
+	r->image.stack.ids = *ids;
+	if (sbx_stack_read(&r->image.stack, s->meta, e) == -1 ||
+	    sbx_stack_push(&r->image.stack, s->path, e) == -1)
+		return -1;
 	return handle_needs(s->meta, r->image.host_usr, true, e);
 }
 
-static bool
-is_empty(int dir)
+/*
+ * The first snapshot of a chain tends to be the large one, so a chain that is too long is cut back to that.
+ * The files of an earlier pause are in no store, and so cannot stay below.
+ */
+static size_t
+layers_to_keep(const struct sbx_stack *stack)
 {
-	SBX_AUTODIR DIR *d = sbx_open_dir(dir, ".");
+	size_t images = sbx_stack_images(stack);
+	size_t stored = stack->count - (sbx_versions_of(stack->versions[stack->count - 1], NULL) == NULL);
 
-	return d != NULL && sbx_next_entry(d) == NULL && errno == 0;
-}
-
-/* The lower layers come as paths, which only the keeper can follow and only we may be able to read. */
-static int
-copy_layers(void *arg, struct sbx_error *e)
-{
-	const struct job *j = arg;
-	SBX_AUTOCLOSE int upper = openat(j->scratch, "upper", SBX_O_DIR | O_NOFOLLOW);
-	SBX_AUTOCLOSE int lower = upper == -1 ? -1 : openat(j->lower, ".", SBX_O_DIR);
-
-	if (lower == -1)
-		return sbx_fail(e, errno, "open the sandbox's files");
-	if (sbx_tree_merge(&(struct sbx_layers){ upper, lower, j->base }, j->data, "root", e) == -1)
-		return -1;
-
-	SBX_AUTOCLOSE int usr = openat(j->scratch, "usr-upper", SBX_O_DIR | O_NOFOLLOW);
-	if (usr == -1 && errno == ENOENT)
-		return 0;
-	if (usr == -1 || j->host_usr == -1)
-		return sbx_fail(e, errno, "open the sandbox's /usr");
-
-	SBX_AUTOCLOSE int usr_lower = j->usr_lower != -1 ? openat(j->usr_lower, ".", SBX_O_DIR) : -1;
-	if (j->usr_lower == -1 && is_empty(usr))
-		return 0;
-	if (j->usr_lower != -1 && usr_lower == -1)
-		return sbx_fail(e, errno, "open the sandbox's /usr");
-	return sbx_tree_merge(&(struct sbx_layers){ usr, usr_lower, j->host_usr }, j->data, "usr", e);
+	return stored - images < MAX_SNAPSHOT_LAYERS ? stored : images + 1;
 }
 
 int
@@ -96,17 +68,15 @@ sbx_ns_root_save(const struct sbx_ns_root *r, const struct sbx_machine *m, int d
     struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int scratch = r->disk == -1 ? openat(m->dir, SBX_NS_SCRATCH, SBX_O_PATH) : -1;
-	SBX_AUTOCLOSE int lower = open(r->image.tree, SBX_O_PATH);
-	SBX_AUTOCLOSE int base = r->image.host_usr ? openat(r->host.dir, SBX_LAYER_TREE, SBX_O_PATH) : -1;
-	SBX_AUTOCLOSE int usr_lower = r->usr_layer[0] != '\0' ? open(r->usr_layer, SBX_O_PATH) : -1;
-	SBX_AUTOCLOSE int host_usr = open("/usr", SBX_O_PATH);
-	struct job j = { r->disk != -1 ? r->disk : scratch, lower, base, usr_lower, host_usr, data };
 
-	if (r->image.host_usr && base == -1)
-		return sbx_refuse(e, SBX_INTERNAL, "cannot open the host image's layer");
-	if (r->usr_layer[0] != '\0' && usr_lower == -1)
-		return sbx_refuse(e, SBX_CORRUPT, "cannot open %s", r->usr_layer);
+	if (r->disk == -1 && scratch == -1)
+		return sbx_fail(e, errno, "open the sandbox's files");
 	sbx_json_set_str(meta, "kind", SBX_KIND_FILES);
 	handle_needs(meta, r->image.host_usr, false, e);
-	return sbx_idmap_enter(r->ids, m->userns, copy_layers, &j, e);
+	return sbx_snapshot_copy_tree(&(struct sbx_tree_copy){ .stack = &r->image.stack,
+					  .kept = layers_to_keep(&r->image.stack),
+					  .scratch = r->disk != -1 ? r->disk : scratch,
+					  .host_layer = r->host.dir,
+					  .userns = m->userns },
+	    data, meta, e);
 }

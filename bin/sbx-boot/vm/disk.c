@@ -12,7 +12,6 @@
 #include "base/sparse.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "image/builtin.h"
 #include "image/notes.h"
 #include "image/source.h"
 #include "image/tree.h"
@@ -24,9 +23,9 @@ enum { MAX_LINE = 1000, MAX_SCRIPT = 256 << 10, MAX_ODD_COMMANDS = 10000, INODE_
 
 struct maker {
 	int variant, draft;
-	bool builtin;
 	int64_t bytes, files, odd_commands;
 	struct sbx_buf script;
+	json_object *notes;
 };
 
 /* Its status says nothing. It echoes each command, and all else that it prints is a complaint. */
@@ -88,8 +87,10 @@ set_owner(struct maker *m, const char *path, int64_t uid, int64_t gid, struct sb
 }
 
 static int
-apply_note(void *maker, const char *path, json_object *note, struct sbx_error *e)
+apply_note(struct maker *maker, const char *path, const char *text, struct sbx_error *e)
 {
+	SBX_AUTOPUT json_object *note = sbx_json_parse(text, strlen(text), e);
+
 	SBX_JSON_EACH(sbx_json_get(note, "xattrs"), it) {
 		SBX_AUTOBUF struct sbx_buf value = { 0 }, rest = { 0 };
 
@@ -115,9 +116,17 @@ survey(void *arg, const struct sbx_visit *file, struct sbx_error *e)
 	m->files++;
 	m->bytes += file->st.st_size / (S_ISREG(file->st.st_mode) ? (off_t)file->st.st_nlink : 1) +
 	    2 * SBX_BLOCK + 2 * INODE_BYTES;
-	if (m->builtin && sbx_image_is_users(file->path + 1))
-		return set_owner(m, file->path, SBX_USER_ID, SBX_USER_ID, e);
 	return 0;
+}
+
+/* A note may outlast its file, so the files lead. */
+static int
+restore(void *arg, const struct sbx_visit *file, struct sbx_error *e)
+{
+	struct maker *m = arg;
+	const char *text = sbx_json_str(m->notes, file->path);
+
+	return text != NULL ? apply_note(m, file->path, text, e) : 0;
 }
 
 static int
@@ -141,32 +150,36 @@ write_disk(void *arg, struct sbx_error *e)
 		NULL, e) == -1 ||
 	    (faccessat(root, "lost+found", F_OK, 0) == -1 &&
 		command(m, "rmdir", "/lost+found", "", e) == -1) ||
-	    sbx_notes_each(m->variant, apply_note, m, e) == -1)
+	    sbx_notes_gather(m->variant, &m->notes, e) == -1 ||
+	    (json_object_object_length(m->notes) > 0 && sbx_tree_walk(root, restore, m, e) == -1))
 		return -1;
 	return flush(m, e);
 }
 
 /* Its mode lets the ids' root write to it. The image's own directory keeps other users out. */
 static int
-make_disk(int variant, const struct sbx_idmap *ids, bool builtin, struct sbx_error *e)
+make_disk(struct sbx_image_source *source, int top, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int turn = openat(variant, "root", SBX_O_DIR);
+	SBX_AUTOCLOSE int turn = openat(top, "root", SBX_O_DIR);
 
 	if (sbx_lock(turn, LOCK_EX, e) == -1)
 		return -1;
-	if (faccessat(variant, DISK, F_OK, 0) == 0)
+	if (faccessat(top, DISK, F_OK, 0) == 0)
 		return 0;
+
+	SBX_AUTOCLOSE int variant = sbx_image_source_flat(source, e);
+	if (variant == -1)
+		return -1;
 	unlinkat(variant, DRAFT, 0);
 
 	SBX_AUTOCLOSE int draft = sbx_new_file(variant, DRAFT, 0666);
 	if (draft == -1)
 		return sbx_fail(e, errno, "make the image's disk");
 
-	int result = sbx_image_enter(ids, write_disk,
-	    &(struct maker){ .variant = variant, .draft = draft, .builtin = builtin }, e);
+	int result = sbx_image_enter(&source->image.stack.ids, write_disk,
+	    &(struct maker){ .variant = variant, .draft = draft }, e);
 	if (result == 0 &&
-	    (fchmod(draft, 0644) == -1 || fsync(draft) == -1 ||
-		renameat(variant, DRAFT, variant, DISK) == -1))
+	    (fchmod(draft, 0644) == -1 || fsync(draft) == -1 || renameat(variant, DRAFT, top, DISK) == -1))
 		result = sbx_fail(e, errno, "make the image's disk");
 	unlinkat(variant, DRAFT, 0);
 	return result;
@@ -175,7 +188,7 @@ make_disk(int variant, const struct sbx_idmap *ids, bool builtin, struct sbx_err
 int
 sbx_image_disk(const char *name, int to_dir, const char *to, json_object **config, struct sbx_error *e)
 {
-	struct sbx_image_source source;
+	SBX_AUTOSOURCE struct sbx_image_source source = SBX_NO_SOURCE;
 	struct sbx_idmap ids;
 
 	if (strcmp(name, "host") == 0)
@@ -186,10 +199,9 @@ sbx_image_disk(const char *name, int to_dir, const char *to, json_object **confi
 		return -1;
 
 	SBX_AUTOPUT json_object *own = source.image.config;
-	SBX_AUTOCLOSE int variant = sbx_image_source_dir(&source, e);
+	SBX_AUTOCLOSE int variant = sbx_image_source_top(&source, e);
 	if (variant == -1 ||
-	    (faccessat(variant, DISK, F_OK, 0) == -1 &&
-		make_disk(variant, &source.ids, source.builtin, e) == -1))
+	    (faccessat(variant, DISK, F_OK, 0) == -1 && make_disk(&source, variant, e) == -1))
 		return -1;
 	if (sbx_share_at(variant, DISK, to_dir, to) == -1)
 		return sbx_fail(e, errno, "link to the image's disk");

@@ -10,7 +10,7 @@
 #include "base/progress.h"
 #include "base/sparse.h"
 #include "base/text.h"
-#include "snapshot/tree.h"
+#include "layer/digest.h"
 #include "json/json.h"
 
 struct hasher {
@@ -127,13 +127,13 @@ add_entry(struct hasher *h, int dir, const char *name, int depth)
 	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == -1 ||
 	    ((S_ISREG(st.st_mode) || S_ISDIR(st.st_mode)) && (fd = openat(dir, name, SBX_O_FILE)) == -1) ||
 	    sbx_attrs_read(&h->attrs, &st, fd) == -1)
-		return sbx_fail(h->e, errno, "read the snapshot's %s", name);
+		return sbx_fail(h->e, errno, "read the stored %s", name);
 	add_bytes(&h->ctx, name, strlen(name));
 	add_number(&h->ctx, st.st_mode);
 	add_number(&h->ctx, S_ISREG(st.st_mode) ? (uint64_t)st.st_size : 0);
 	add_xattrs(h);
 	if (add_file(h, fd, &st) == -1 || (S_ISLNK(st.st_mode) && add_link(&h->ctx, dir, name) == -1))
-		return sbx_fail(h->e, errno, "read the snapshot's %s", name);
+		return sbx_fail(h->e, errno, "read the stored %s", name);
 	if (S_ISDIR(st.st_mode) && sbx_list_dir(fd, ".", &names, h->e) == -1)
 		return -1;
 	for (size_t i = 0; i < names.len; i++)
@@ -157,4 +157,44 @@ sbx_tree_digest(int dir, const char *name, enum sbx_hashing how, char digest[SBX
 	finish(&h.ctx, digest);
 	*bytes += h.bytes;
 	return result;
+}
+
+static int
+summarize(int variant, json_object *summary, struct sbx_error *e)
+{
+	char digest[SBX_DIGEST_SIZE];
+	int64_t bytes = 0;
+	int result = sbx_tree_digest(variant, "root", SBX_HASH_FILES, digest, &bytes, e);
+
+	sbx_progress_clear();
+	sbx_json_set_str(summary, "hash", digest);
+	sbx_json_set_int(summary, "bytes", bytes);
+	return result;
+}
+
+int
+sbx_summary_write(int variant, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *summary = sbx_json_object();
+
+	if (summarize(variant, summary, e) == -1)
+		return -1;
+	return sbx_create_file(variant, SBX_SUMMARY_FILE, 0644, sbx_json_text(summary, NULL), e);
+}
+
+int
+sbx_summary_verify(int variant, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *found = sbx_json_object();
+	SBX_AUTOBUF struct sbx_buf text = { 0 };
+
+	if (sbx_read_file(variant, SBX_SUMMARY_FILE, SBX_BLOCK, &text, e) == -1)
+		return e->errnum == ENOENT ? 0 : -1;
+	if (summarize(variant, found, e) == -1)
+		return -1;
+
+	SBX_AUTOPUT json_object *stored = sbx_json_parse(text.data, text.len, e);
+	return sbx_json_is(stored, "hash", sbx_json_str(found, "hash")) ?
+	    0 :
+	    sbx_refuse(e, SBX_CORRUPT, "a layer of its image does not match its hash");
 }

@@ -1,4 +1,4 @@
-#include "fc-snap/save.h"
+#include "client/save.h"
 
 #include "client/connect.h"
 #include "state/history.h"

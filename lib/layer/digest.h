@@ -1,4 +1,4 @@
-/* The work on a snapshot's files. For a root file system it is done in a user namespace, as its root. */
+/* Hashes of stored files. For a layer the work is done in a user namespace, as its root. */
 #pragma once
 
 #include <stdint.h>
@@ -6,15 +6,6 @@
 #include "base/error.h"
 
 #define SBX_DIGEST_SIZE 65
-
-/* The layers of an overlay, as directories. All but upper may be -1. */
-struct sbx_layers {
-	int upper, lower;
-	int base; /* stays below the copy, which so keeps the whiteouts that hide its files */
-};
-
-/* Makes name in dir: one tree that shows what upper over lower does. Sockets are left out. */
-int sbx_tree_merge(const struct sbx_layers *layers, int dir, const char *name, struct sbx_error *e);
 
 /* What sbx_tree_digest does with a file's contents. */
 enum sbx_hashing {
@@ -29,3 +20,10 @@ enum sbx_hashing {
  */
 int sbx_tree_digest(int dir, const char *name, enum sbx_hashing how, char digest[SBX_DIGEST_SIZE],
     int64_t *bytes, struct sbx_error *e);
+
+/* Beside an image's tree, "root": a record of its "hash" and "bytes". */
+#define SBX_SUMMARY_FILE "summary"
+
+int sbx_summary_write(int variant, struct sbx_error *e);
+/* Hashes the tree again. A tree of format 1 has nothing to compare with, and passes. */
+int sbx_summary_verify(int variant, struct sbx_error *e);

@@ -1,0 +1,158 @@
+/*
+ * A snapshot that is a layer: "root" has the changes to the layers below it, and "usr" those to the host's
+ * /usr, if there are any.
+ */
+#include <bsd/string.h>
+#include <string.h>
+
+#include "base/io.h"
+#include "base/shared.h"
+#include "image/host.h"
+#include "snapshot/snapshot.h"
+#include "state/home.h"
+
+int
+sbx_snapshot_stack(const struct sbx_snapshot *s, struct sbx_stack *stack, struct sbx_error *e)
+{
+	sbx_idmap_find(&stack->ids);
+	return sbx_stack_read(stack, s->meta, e) == 0 ? sbx_stack_push(stack, s->path, e) : -1;
+}
+
+int
+sbx_snapshot_open_layer(struct sbx_snapshot *s, const char *path, bool sealed, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
+
+	if (home == -1)
+		return -1;
+	if ((s->dir = openat(home, path, SBX_O_DIR | O_NOFOLLOW)) == -1)
+		return errno == ENOENT ? sbx_refuse(e, SBX_CORRUPT, "the layer %s is missing", path) :
+					 sbx_fail(e, errno, "open %s", path);
+	strlcpy(s->id, strrchr(path, '/') + 1, sizeof(s->id));
+	strlcpy(s->path, path, sizeof(s->path));
+	s->borrowed = true;
+	if (sealed)
+		return sbx_snapshot_load(s, e);
+	return (s->meta = sbx_stored_load(s->dir, SBX_SNAPSHOT_FILE, path, e)) != NULL ? 0 : -1;
+}
+
+struct part {
+	const char *name, *upper;
+	struct sbx_view layers, base;
+};
+
+struct job {
+	struct part root, usr;
+	int scratch, data;
+	bool *linked; /* shared with the child */
+};
+
+static void
+free_job(struct job *j)
+{
+	sbx_view_close(&j->root.layers);
+	sbx_view_close(&j->root.base);
+	sbx_view_close(&j->usr.layers);
+	sbx_view_close(&j->usr.base);
+}
+
+static bool
+is_empty(int dir)
+{
+	SBX_AUTODIR DIR *d = sbx_open_dir(dir, ".");
+
+	return d != NULL && sbx_next_entry(d) == NULL && errno == 0;
+}
+
+/* Only we may be able to open the sandbox's own changes, and only our parent could follow the other paths. */
+static int
+copy_part(const struct job *j, const struct part *p, struct sbx_error *e)
+{
+	SBX_AUTOVIEW struct sbx_view layers = { 0 };
+	bool optional = p == &j->usr;
+
+	if (j->scratch != -1 && sbx_view_add(&layers, j->scratch, p->upper) == -1 &&
+	    (!optional || errno != ENOENT))
+		return sbx_fail(e, errno, "open the sandbox's files");
+	if (optional && p->layers.count == 0 && (layers.count == 0 || is_empty(layers.dirs[0])))
+		return 0;
+	for (size_t i = 0; i < p->layers.count; i++)
+		if (sbx_view_add(&layers, p->layers.dirs[i], ".") == -1)
+			return sbx_fail(e, errno, "open the sandbox's files");
+
+	struct sbx_merge plan = { .layers = &layers, .base = &p->base };
+	int result = sbx_view_merge(&plan, j->data, p->name, e);
+	*j->linked |= plan.linked;
+	return result;
+}
+
+static int
+copy_parts(void *arg, struct sbx_error *e)
+{
+	const struct job *j = arg;
+
+	return copy_part(j, &j->root, e) == 0 ? copy_part(j, &j->usr, e) : -1;
+}
+
+static int
+open_part(const struct sbx_tree_copy *plan, int home, struct part *p, struct sbx_error *e)
+{
+	if (sbx_stack_open(plan->stack, home, plan->kept, plan->stack->count, p->name, &p->layers, e) == -1)
+		return -1;
+	return sbx_stack_open(plan->stack, home, 0, plan->kept, p->name, &p->base, e);
+}
+
+int
+sbx_snapshot_copy_tree(const struct sbx_tree_copy *plan, int data, json_object *meta, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
+	SBX_AUTOSHARED void *linked = sbx_shared_new(sizeof(bool));
+	SBX_AUTO(free_job)
+	struct job j = { .root = { .name = "root", .upper = "upper" },
+		.usr = { .name = "usr", .upper = "usr-upper" },
+		.scratch = plan->scratch,
+		.data = data,
+		.linked = linked };
+
+	if (home == -1 || open_part(plan, home, &j.root, e) == -1 || open_part(plan, home, &j.usr, e) == -1)
+		return -1;
+	if (plan->host_layer != -1 &&
+	    (sbx_view_add(&j.root.base, plan->host_layer, SBX_LAYER_TREE) == -1 ||
+		sbx_view_add(&j.usr.base, AT_FDCWD, "/usr/") == -1))
+		return sbx_fail(e, errno, "open the host's files");
+	if (sbx_idmap_enter(&plan->stack->ids, plan->userns, copy_parts, &j, e) == -1)
+		return -1;
+	sbx_json_set_bool(meta, SBX_LINKED, *j.linked);
+	sbx_stack_note(plan->stack, plan->kept, meta);
+	return 0;
+}
+
+/* New hashes would vouch for any damage, so the old ones are checked first. */
+int
+sbx_snapshot_flatten(const struct sbx_snapshot *s, struct sbx_snapshot *flat, struct sbx_error *e)
+{
+	struct sbx_host_layer host = { .dir = -1 };
+	struct sbx_stack stack;
+
+	if (sbx_snapshot_verify(s, e) == -1 || sbx_snapshot_stack(s, &stack, e) == -1 ||
+	    sbx_snapshot_draft(flat, e) == -1 ||
+	    (sbx_json_is(sbx_json_get(s->meta, "settings"), "image", "host") &&
+		sbx_host_layer_open(&stack.ids, &host, e) == -1))
+		return -1;
+
+	SBX_AUTOCLOSE int host_layer = host.dir;
+	SBX_AUTOCLOSE int data = openat(flat->dir, SBX_SNAPSHOT_DATA, SBX_O_DIR | O_NOFOLLOW);
+	if (data == -1)
+		return sbx_fail(e, errno, "open the new snapshot");
+	flat->meta = sbx_json_object();
+	sbx_json_merge(flat->meta, s->meta);
+	sbx_json_unset(flat->meta, "hashes");
+	if (sbx_snapshot_copy_tree(&(struct sbx_tree_copy){ .stack = &stack,
+				       .scratch = -1,
+				       .host_layer = host_layer,
+				       .userns = -1 },
+		data, flat->meta, e) == -1)
+		return -1;
+	sbx_json_copy(flat->meta, s->meta, SBX_LINKED);
+	return sbx_snapshot_seal(flat, SBX_SEAL_HASH, e);
+}

@@ -1,0 +1,194 @@
+#!/usr/bin/env bats
+# Images and snapshots share their layers.
+# shellcheck disable=SC2016,SC2030,SC2031,SC2154 # code for the shell inside, and variables of common.bash
+load ../support/common
+load ../support/images
+
+setup() {
+	common_setup
+	own_home
+}
+
+stored_kib() { with_power du -sk "$SBX_HOME"/{images,snapshots} 2>/dev/null | awk '{ sum += $1 } END { print sum }'; }
+
+depth() { jq '.below | length' "$SBX_HOME/$1"/{image,snapshot}.json 2>/dev/null || true; }
+
+store_is_empty() { has_no_entries "$SBX_HOME/images/.store" && has_no_entries "$SBX_HOME/snapshots/.store"; }
+
+import_large() {
+	head -c 8M /dev/urandom >large
+	shell_layer base.tar 'f large copy=large' 'd gone' 'f gone/file' 'f renewed/old' 'd workspace mode=777'
+	images oci base base.tar
+	sbx-image import base base >/dev/null
+}
+
+# step FROM NAME SCRIPT saves a clone after it has run the script. FROM is an option of sbx-boot.
+step() {
+	sbx-boot "$1" | sbx-exec -u root -c "$3" | fc-snap save "$2" | sbx-ctl stop >/dev/null
+}
+
+@test "a snapshot and a fork take the room of what changed" {
+	import_large
+	before=$(stored_kib)
+	boot -i base
+	inside 'head -c 1024 /dev/urandom >/small'
+	fc-snap save -s "$id" one
+	sbx-fork -s "$id" | sbx-exec -c 'cat /small /large | md5sum' -o stdout >sum
+	(($(stored_kib) - before < 512))
+	[ "$(<sum)" = "$(inside 'cat /small /large | md5sum')" ]
+}
+
+@test "what was made from an image or a snapshot outlasts it, and takes the last of it along" {
+	import_large
+	step --image=base one 'echo 1 >/one; rm -r /gone /renewed; mkdir /renewed; touch /renewed/new'
+	sbx-boot --from one >parent
+	sbx-fork <parent 2>/dev/null | sbx-exec -c 'echo 2 >/two' | fc-snap save two | sbx-ctl stop
+	sbx-ctl stop <parent
+	sbx-image remove base
+	fc-snap remove one
+	sbx-ctl gc
+	look='cat /one /two; ls /renewed; test ! -e /gone && md5sum </large'
+	expected=$(printf '1\n2\nnew\n' && md5sum <large)
+	[ "$(sbx-run --from two -c "$look" </dev/null)" = "$expected" ]
+	[ "$(fc-snap verify two -o state)" = intact ]
+	fc-snap export two >archive
+	not grep -E '/gone|/old$' <(tar -tf archive)
+	eventually no_sandboxes
+	fc-snap remove two
+	eventually store_is_empty
+	fc-snap import copy <archive
+	[ "$(sbx-run --from copy -c "$look" </dev/null)" = "$expected" ]
+}
+
+@test "a paused sandbox keeps its layers without its keeper" {
+	import_large
+	boot -i base
+	inside 'echo kept >/own'
+	sbx-ctl pause "$id"
+	keeper=$(keeper_pid "$id")
+	kill -KILL "$keeper"
+	eventually not alive "$keeper"
+	sbx-ctl gc
+	eventually sbx-image remove base
+	sbx-ctl gc
+	sbx-ctl resume "$id"
+	fc-snap save -s "$id" later
+	sbx-ctl stop "$id"
+	[ "$(sbx-run --from later -c 'cat /own; md5sum </large' </dev/null)" = "$(echo kept && md5sum <large)" ]
+	eventually no_sandboxes
+	fc-snap remove later
+	eventually store_is_empty
+}
+
+@test "a long chain is cut back, and shows what the same changes show in one sandbox" {
+	RANDOM=${SBX_TEST_SEED:-1}
+	images tar seeds.tar 'f t/a/a/f' 'f t/a/b' 'f t/b/a' 'f t/c'
+	shell_layer shell.tar
+	images oci seeded shell.tar seeds.tar
+	sbx-image import seeded seeded
+	boot -i seeded
+	from=--image=seeded names=(a b c)
+	for round in $(seq 36); do
+		script='cd /t;'
+		for _ in 1 2 3; do
+			path=${names[RANDOM % 3]}
+			while ((RANDOM % 2)); do path+=/${names[RANDOM % 3]}; done
+			changes=("rm -rf $path" "rm -rf $path; mkdir -p $path" "mkdir -p $path" "echo $round >>$path"
+				"chmod 7$((RANDOM % 8))5 $path" "rm -rf $path; ln -s nowhere/$round $path")
+			script+=" { ${changes[RANDOM % 6]}; } 2>/dev/null;"
+		done
+		inside "$script true"
+		step "$from" chain "$script true"
+		from=--from=chain
+		(($(depth snapshots/chain) < 2 + 16))
+	done
+	look='cd /t; find . | sort | while read -r f; do stat -c "%N %F %a" $f; [ ! -f $f ] || cat $f; done'
+	[ "$(sbx-run --from chain -c "$look" </dev/null)" = "$(inside "$look")" ]
+	fc-snap export chain | fc-snap import copy
+	[ "$(sbx-run --from copy -c "$look" </dev/null)" = "$(inside "$look")" ]
+}
+
+@test "images with a common base store it once" {
+	import_large
+	before=$(stored_kib)
+	for name in one two; do
+		images tar $name.tar "f name text=$name" 'f gone/.wh.file'
+		images oci $name base.tar $name.tar
+		sbx-image import $name $name
+	done
+	(($(stored_kib) - before < 512))
+	run -1 sbx-image import --max-size 4M three two
+	[[ $output == *--max-size* ]]
+	sbx-image remove base one
+	[ "$(sbx-run -i two -c 'cat /name; ls /gone; md5sum </large' </dev/null)" = "two$(md5sum <large)" ]
+	eventually no_sandboxes
+	sbx-image remove two
+	eventually store_is_empty
+}
+
+@test "an image of many layers is stored in few" {
+	shell_layer 0.tar
+	for n in $(seq 45); do images tar "$n.tar" "f n/$n" "f n/.wh.$((n - 2))"; done
+	images oci many {0..45}.tar
+	[ "$(sbx-image import many many -o layers)" = 46 ]
+	[ "$(depth images/many)" = 17 ]
+	[ "$(sbx-run -i many -c 'echo /n/*' </dev/null)" = '/n/44 /n/45' ]
+}
+
+@test "a home that can hold no overlay gets each image in one layer" {
+	need_root 'a mount namespace'
+	images tar 1.tar 'f kept' 'f gone'
+	images tar 2.tar 'f .wh.gone' 'f new'
+	images oci app 1.tar 2.tar
+	mkdir lower upper work home
+	unshare --mount --propagation private sh -ec 'mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none home
+		chmod 700 home; sbx-image import app app >/dev/null; ls "$(image-parts usual app)"
+		jq ".below | length" home/images/app/image.json' >found
+	[ "$(xargs <found)" = 'kept new 1' ]
+}
+
+@test "verify and export find a change in a layer below" {
+	import_large
+	step --image=base one 'echo 1 >/one'
+	step --from=one two true
+	for file in "$SBX_HOME/snapshots/one/data/root/one" "$(tree_of base)/gone/file"; do
+		with_power cp "$file" "$file.old"
+		run -1 --separate-stderr fc-snap verify two
+		is '.error.code == "corrupt"'
+		run -1 --separate-stderr fc-snap export two
+		[[ -z $output && $stderr == *'does not match its hash'* ]]
+		with_power rm "$file.old"
+		fc-snap verify two
+	done
+}
+
+@test "--without looks into the layers below" {
+	export SECRET=a-value-of-some-length
+	step --image=default one "echo $SECRET >/leak"
+	boot --from one
+	run -1 --separate-stderr fc-snap save -s "$id" --without SECRET two
+	is '.error.code == "denied" and (.error.message | contains("leak"))'
+	[ ! -L "$SBX_HOME/snapshots/two" ]
+}
+
+@test "gc --max-size counts a shared layer once, and until its last user has gone" {
+	step --image=default one 'head -c 4000000 /dev/urandom >/large'
+	step --from=one two true
+	step --from=one three true
+	[ -z "$(sbx-ctl gc --max-size 5M)" ]
+	[ "$(sbx-ctl gc --max-size 3M -o name | sort | xargs)" = 'one three two' ]
+}
+
+@test "commit makes an image of a clone, which needs no snapshot" {
+	step --image=default one 'echo 1 >/one; rm /etc/resolv.conf'
+	sbx-boot --from one -e COLOUR=red | sbx-exec -c 'echo 2 >two' | sbx-image commit made | sbx-ctl stop -o committed >name
+	[ "$(<name)" = made ]
+	fc-snap remove one
+	sbx-image remove default
+	has_no_entries "$SBX_HOME/snapshots/.store"
+	[ "$(sbx-run -i made -c 'cat /one two; id -un; echo $COLOUR; test ! -e /etc/resolv.conf' </dev/null | xargs)" = '1 2 user red' ]
+	boot -i host
+	run -1 --separate-stderr sbx-image commit -s "$id" refused
+	is '.error.code == "unsupported"'
+	[ ! -L "$SBX_HOME/images/refused" ]
+}
