@@ -7,6 +7,7 @@
 
 #include "agent.h"
 #include "base/units.h"
+#include "supervisor.h"
 #include "wire/message.h"
 
 enum { HELD_LOOK_MS = 200 };
@@ -73,7 +74,10 @@ workload_has_expired(void)
 int
 op_hold(struct call *call, struct sbx_error *e)
 {
-	workload_clock_hold(sbx_json_bool(call->request, "held"));
-	sbx_reply(call->conn, NULL);
+	bool held = sbx_json_bool(call->request, "held");
+
+	workload_clock_hold(held);
+	if (!supervisor_hold(held, call->conn))
+		sbx_reply(call->conn, NULL);
 	return 0;
 }

@@ -14,8 +14,10 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "command.h"
+#include "jail/privilege.h"
 #include "jail/processors.h"
 #include "mux/mux.h"
+#include "supervisor.h"
 #include "usage.h"
 
 #define GROUPS "/dev/.cgroup"
@@ -64,13 +66,46 @@ carry_connections(void *mux)
 	_exit(0);
 }
 
-/* A thread, as a process could be killed by the workload's root. */
+/* Threads, as a process could be killed by the workload's root. */
+static int
+start_thread(void *(*run)(void *), void *arg, struct sbx_error *e)
+{
+	sigset_t all, former;
+	pthread_t thread;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &former);
+
+	int why = pthread_create(&thread, NULL, run, arg);
+	pthread_sigmask(SIG_SETMASK, &former, NULL);
+	return why == 0 ? 0 : sbx_fail(e, why, "start a thread");
+}
+
+static void *
+supervise(void *arg)
+{
+	supervisor_serve();
+}
+
+/*
+ * An engine's container starts with two capabilities more than the workload's. That to install a filter
+ * without no_new_privs goes at once, and only the supervisor's thread keeps that to read other processes.
+ */
+static int
+start_supervisor(struct sbx_error *e)
+{
+	supervisor_intercept(SBX_CALLS_RENAME);
+	if (sbx_caps_bound(SBX_CAPS_WORKLOAD, e) == -1 ||
+	    sbx_caps_set(SBX_CAPS_WORKLOAD | supervisor_caps(), false, e) == -1 ||
+	    (supervisor_caps() != 0 && start_thread(supervise, NULL, e) == -1))
+		return -1;
+	return sbx_caps_set(SBX_CAPS_WORKLOAD, false, e);
+}
+
 static int
 start_multiplexer(struct sbx_error *e)
 {
 	static struct sbx_mux mux;
-	sigset_t all, former;
-	pthread_t thread;
 	int pair[2];
 
 	if ((mux.input = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3)) == -1 ||
@@ -79,12 +114,7 @@ start_multiplexer(struct sbx_error *e)
 		return sbx_fail(e, errno, "take over stdin and stdout");
 	agent.channel = pair[0];
 	mux.channel = pair[1];
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &former);
-
-	int why = pthread_create(&thread, NULL, carry_connections, &mux);
-	pthread_sigmask(SIG_SETMASK, &former, NULL);
-	return why == 0 ? 0 : sbx_fail(e, why, "start a thread");
+	return start_thread(carry_connections, &mux, e);
 }
 
 /* Closing stderr tells the provider that the agent is up. */
@@ -96,6 +126,8 @@ start(const char *self, struct sbx_error *e)
 	if (agent.millicpus != 0 &&
 	    (sbx_processors_pick(&processors, agent.millicpus, agent.first_processor, e) == -1 ||
 		sbx_processors_keep_to(&processors, e) == -1))
+		return -1;
+	if (runtime_filters() && start_supervisor(e) == -1)
 		return -1;
 	/* Neither belongs in the sandbox's files: this program, or a /tmp that the runtime put in memory. */
 	umount2(self, MNT_DETACH);

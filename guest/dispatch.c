@@ -7,6 +7,7 @@
 #include "agent.h"
 #include "base/io.h"
 #include "entrypoint.h"
+#include "supervisor.h"
 #include "wire/message.h"
 
 enum { MAX_HELPERS = 1024 };
@@ -72,11 +73,11 @@ reap_helpers(void)
 static void
 close_others(int conn, int control, int next_calls)
 {
-	int keep[6 + SBX_MAX_HIERARCHIES] = { conn, control, next_calls, agent.cgroup, agent.oom,
-		agent.init };
+	int keep[7 + SBX_MAX_HIERARCHIES] = { conn, control, next_calls, agent.cgroup, agent.oom, agent.init,
+		supervisor_line() };
 
-	memcpy(keep + 6, agent.tasks, sizeof(agent.tasks));
-	sbx_close_others(keep, 6 + agent.task_files);
+	memcpy(keep + 7, agent.tasks, sizeof(agent.tasks));
+	sbx_close_others(keep, 7 + agent.task_files);
 }
 
 static _Noreturn void

@@ -12,6 +12,7 @@
 #include "base/io.h"
 #include "base/remove.h"
 #include "files.h"
+#include "supervisor.h"
 #include "wire/message.h"
 #include "wire/spool.h"
 
@@ -154,10 +155,11 @@ do_mv(struct call *call, const struct target *t, json_object *result, struct sbx
 	else if (crosses && !to.outside && !exact && readlinkat(dir, new_name.data, (char[1]){ 0 }, 1) == 1)
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "%s is a link, which a move into --fs-root does not follow", to.path);
-	if (renameat(from, name.data, dir, new_name.data) == -1)
+	if (supervised_rename(from, name.data, dir, new_name.data) == -1)
 		return errno == EXDEV ?
 		    sbx_refuse(e, SBX_UNSUPPORTED,
-			"%s is part of the image or on another file system: run mv with sbx-exec", t->path) :
+			"%s is on another file system or holds a mount point: run mv with sbx-exec",
+			t->path) :
 		    sbx_fail(e, errno, "move %s to %s", t->path, to.path);
 	if (crosses && !to.outside) {
 		sbx_buf_puts(&path, agent.fs_root);
@@ -219,7 +221,7 @@ op_files(struct call *call, struct sbx_error *e)
 		return -1;
 	if (platform.advance_clock != NULL)
 		platform.advance_clock(sbx_json_int(call->request, "time_ms", 0));
-	sbx_close_others((int[]){ call->conn, call->control }, 2);
+	sbx_close_others((int[]){ call->conn, call->control, run == do_mv ? supervisor_line() : -1 }, 3);
 #ifndef __SANITIZE_ADDRESS__
 	/* This process is outside the workload's limits, and the workload decides what it finds. */
 	setrlimit(RLIMIT_DATA, &(struct rlimit){ 64 << 20, 64 << 20 });

@@ -1,6 +1,7 @@
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/prctl.h>
 
 #include "agent.h"
@@ -10,6 +11,7 @@
 #include "base/units.h"
 #include "config.h"
 #include "jail/jail.h"
+#include "supervisor.h"
 #include "usage.h"
 
 struct agent agent = { .channel = -1, .cgroup = -1, .oom = -1, .init = -1 };
@@ -138,6 +140,8 @@ main(int argc, char *argv[])
 	program_invocation_short_name = "sbx-agent";
 	if (argc > 1 && sbx_after(argv[1], "--watch=") != NULL)
 		return watcher_main(argc, argv);
+	if (argc == 2 && strcmp(argv[1], "--supervise") == 0)
+		supervisor_main();
 	parse_options(argc, argv);
 
 	bool failed = start(argv[0], &e) == -1 || serve(&e) == -1;

@@ -45,7 +45,7 @@ start(const char *self, struct sbx_error *e)
 {
 	if (agent.nproc != 0)
 		net_sysctls = open(SBX_NET_SYSCTLS, SBX_O_PATH);
-	return pidns_start(set_up_init, e) == 0 ? sbx_drop_stdio(e) : -1;
+	return pidns_start(set_up_init, true, e) == 0 ? sbx_drop_stdio(e) : -1;
 }
 
 static int

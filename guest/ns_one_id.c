@@ -16,7 +16,7 @@
 static int
 start(const char *self, struct sbx_error *e)
 {
-	return pidns_start(sbx_mount_masked_proc, e) == 0 ? sbx_drop_stdio(e) : -1;
+	return pidns_start(sbx_mount_masked_proc, true, e) == 0 ? sbx_drop_stdio(e) : -1;
 }
 
 static int

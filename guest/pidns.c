@@ -1,5 +1,5 @@
 /*
- * The pid namespace in which commands live. Its PID 1 only answers sysinfo(2): with SIGCHLD ignored,
+ * The pid namespace in which commands live. Its PID 1 is only the supervisor: with SIGCHLD ignored,
  * the kernel reaps the orphans that it inherits.
  */
 #include <sched.h>
@@ -9,30 +9,26 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "jail/jail.h"
-#include "sysinfo.h"
+#include "jail/privilege.h"
+#include "supervisor.h"
 #include "wire/message.h"
 
 /* Closes once PID 1 is ready, or brings its error. */
 static int init_report = -1;
 
 static _Noreturn void
-be_init(int (*set_up)(struct sbx_error *e), int report, int listener)
+be_init(int (*set_up)(struct sbx_error *e), int report)
 {
 	struct sbx_error e;
 
 	signal(SIGCHLD, SIG_IGN);
-	if (set_up(&e) == -1 || sbx_caps_set(listener != -1 ? SYSINFO_CAPS : 0, false, &e) == -1 ||
-	    sbx_drop_stdio(&e) == -1)
+	if (set_up(&e) == -1 || sbx_caps_set(supervisor_caps(), false, &e) == -1 || sbx_drop_stdio(&e) == -1)
 		sbx_write_all(report, &e, sizeof(e));
-	sbx_close_others(&listener, 1);
-	if (listener != -1)
-		sysinfo_serve(listener);
-	for (;;)
-		pause();
+	supervisor_take_over();
 }
 
 int
-pidns_start(int (*set_up)(struct sbx_error *e), struct sbx_error *e)
+pidns_start(int (*set_up)(struct sbx_error *e), bool renames, struct sbx_error *e)
 {
 	int report[2];
 
@@ -41,13 +37,16 @@ pidns_start(int (*set_up)(struct sbx_error *e), struct sbx_error *e)
 
 	init_report = report[0];
 
-	SBX_AUTOCLOSE int listener = sysinfo_intercept();
+	supervisor_intercept((agent.shown_bytes != 0 ? SBX_CALLS_SYSINFO : 0) |
+	    (renames ? SBX_CALLS_RENAME : 0));
+
 	pid_t pid = sbx_clone(CLONE_NEWPID, -1, &agent.init);
 	if (pid == 0)
-		be_init(set_up, report[1], listener);
+		be_init(set_up, report[1]);
 	if (pid == -1)
 		return sbx_fail(e, errno, "make a pid namespace");
 	close(report[1]);
+	supervisor_leave();
 	return 0;
 }
 

@@ -74,8 +74,9 @@ int pin_root_by_mount(int dir);
 int network_pass_listeners(struct sbx_listeners *l, int conn, json_object *reply, struct sbx_error *e);
 int network_start_helper(struct sbx_listeners *l, int conn, json_object *reply, struct sbx_error *e);
 
-/* pidns.c. The namespace's PID 1 runs set_up alongside the first claim, which then waits for it. */
-int pidns_start(int (*set_up)(struct sbx_error *e), struct sbx_error *e);
+/* pidns.c. The namespace's PID 1 runs set_up alongside the first claim, which then waits for it. It
+ * supervises renames if asked to. */
+int pidns_start(int (*set_up)(struct sbx_error *e), bool renames, struct sbx_error *e);
 /* Returns 1 the first time, and 0 after that. */
 int pidns_await(struct sbx_error *e);
 

@@ -1,10 +1,9 @@
 /*
  * sysinfo(2) with the sandbox's memory. sysconf(3) asks it, and so GNU sort, xz and Python size themselves by
- * it. A filter hands each call to the nested PID 1, which fills in the answer.
+ * it. A filter hands each call to the supervisor, which fills in the answer.
  */
 #include "sysinfo.h"
 
-#include <linux/seccomp.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -15,14 +14,9 @@
 #include "base/units.h"
 #include "procfiles.h"
 
-/* PID 1 is outside the limit on processor time, so past this many answers in a second it takes its time. */
+/* The supervisor is outside the limit on processor time, so past this many answers in a second it takes its
+ * time. */
 enum { QUICK_ANSWERS = 2000, SLOW_ANSWER_US = 1000 };
-
-int
-sysinfo_intercept(void)
-{
-	return agent.shown_bytes != 0 ? sbx_filter_listen_to_sysinfo() : -1;
-}
 
 static bool
 describe(struct sysinfo *info)
@@ -31,7 +25,7 @@ describe(struct sysinfo *info)
 	struct sbx_error e;
 
 	sbx_buf_puts(&shown, "\n");
-	if (syscall(SYS_sysinfo, info, SBX_HOST_SYSINFO) == -1 ||
+	if (syscall(SYS_sysinfo, info, SBX_UNSUPERVISED) == -1 ||
 	    sbx_read_file(AT_FDCWD, "/proc/meminfo", 1 << 16, &shown, &e) == -1)
 		return false;
 	info->totalram = (unsigned long)procfiles_figure(&shown, "MemTotal:") * 1024;
@@ -71,16 +65,11 @@ keep_pace(void)
 
 /* The kernel performs the calls that get no answer: the agent's, which has no pid here, and bad ones. */
 void
-sysinfo_serve(int listener)
+sysinfo_answer(int listener, const struct seccomp_notif *call)
 {
-	for (;; keep_pace()) {
-		struct seccomp_notif call = { 0 };
+	struct seccomp_notif_resp reply = { .id = call->id,
+		.flags = answer(listener, call) ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE };
 
-		if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == -1)
-			continue;
-
-		struct seccomp_notif_resp reply = { .id = call.id,
-			.flags = answer(listener, &call) ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE };
-		ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &reply);
-	}
+	ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &reply);
+	keep_pace();
 }

@@ -31,7 +31,7 @@ mount_proc(struct sbx_error *e)
 static int
 start(const char *self, struct sbx_error *e)
 {
-	return vm_boot(e) == 0 ? pidns_start(mount_proc, e) : -1;
+	return vm_boot(e) == 0 ? pidns_start(mount_proc, false, e) : -1;
 }
 
 static int

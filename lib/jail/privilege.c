@@ -24,19 +24,29 @@ sbx_caps_bound(uint64_t keep, struct sbx_error *e)
 	return 0;
 }
 
-int
-sbx_caps_set(uint64_t caps, bool ambient, struct sbx_error *e)
+static int
+set_caps(uint64_t effective, uint64_t held, uint64_t inheritable, struct sbx_error *e)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct data[2];
 
-	for (unsigned i = 0; i < 2; i++) {
-		uint32_t half = (uint32_t)(caps >> (32 * i));
+	for (unsigned i = 0; i < 2; i++)
+		data[i] = (struct __user_cap_data_struct){ (uint32_t)(effective >> (32 * i)),
+			(uint32_t)(held >> (32 * i)), (uint32_t)(inheritable >> (32 * i)) };
+	return syscall(SYS_capset, &header, data) == 0 ? 0 : sbx_fail(e, errno, "set capabilities");
+}
 
-		data[i] = (struct __user_cap_data_struct){ half, half, ambient ? half : 0 };
-	}
-	if (syscall(SYS_capset, &header, data) == -1)
-		return sbx_fail(e, errno, "set capabilities");
+int
+sbx_caps_use(uint64_t effective, uint64_t held, struct sbx_error *e)
+{
+	return set_caps(effective, held, 0, e);
+}
+
+int
+sbx_caps_set(uint64_t caps, bool ambient, struct sbx_error *e)
+{
+	if (set_caps(caps, caps, ambient ? caps : 0, e) == -1)
+		return -1;
 	for (unsigned long cap = 0; ambient && cap < 64; cap++)
 		if ((caps >> cap & 1) && prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, cap, 0L, 0L) == -1)
 			return sbx_fail(e, errno, "raise capabilities");
@@ -70,10 +80,21 @@ sbx_filter_install(enum sbx_filter filter, struct sbx_error *e)
 	return 0;
 }
 
+/* Since Linux 5.19, no signal need interrupt a call that the supervisor has taken up. */
 int
-sbx_filter_listen_to_sysinfo(void)
+sbx_filter_listen(int calls)
 {
-	struct sock_fprog program = { SBX_COUNT(sysinfo_filter), (struct sock_filter *)sysinfo_filter };
+	struct sock_fprog programs[] = {
+		[SBX_CALLS_SYSINFO] = { SBX_COUNT(sysinfo_filter), (struct sock_filter *)sysinfo_filter },
+		[SBX_CALLS_RENAME] = { SBX_COUNT(rename_filter), (struct sock_filter *)rename_filter },
+		[SBX_CALLS_SYSINFO | SBX_CALLS_RENAME] = { SBX_COUNT(sysinfo_and_rename_filter),
+		    (struct sock_filter *)sysinfo_and_rename_filter },
+	};
+	long fd = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+	    SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &programs[calls]);
 
-	return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program);
+	if (fd == -1 && errno == EINVAL)
+		fd = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER,
+		    &programs[calls]);
+	return (int)fd;
 }

@@ -27,6 +27,8 @@
 int sbx_caps_bound(uint64_t keep, struct sbx_error *e);
 /* Holds exactly these. With ambient they also survive exec under a uid other than 0. */
 int sbx_caps_set(uint64_t caps, bool ambient, struct sbx_error *e);
+/* Holds exactly these, with only some of them in effect. */
+int sbx_caps_use(uint64_t effective, uint64_t held, struct sbx_error *e);
 
 enum sbx_filter {
 	SBX_FILTER_JAIL,       /* for everything in a jail: the calls that are allowed at all */
@@ -48,7 +50,11 @@ void sbx_filter_describe(uint64_t key, struct sbx_buf *out);
 /* Needs CAP_SYS_ADMIN in the user namespace, or no_new_privs. */
 int sbx_filter_install(enum sbx_filter filter, struct sbx_error *e);
 
-/* As a second argument, this takes a call of sysinfo(2) past the next function's filter. */
-#define SBX_HOST_SYSINFO 0x7362782d686f7374UL
-/* Returns a descriptor as in seccomp_unotify(2), or -1. */
-int sbx_filter_listen_to_sysinfo(void);
+enum { SBX_CALLS_SYSINFO = 1, SBX_CALLS_RENAME = 2 };
+/* As an argument after the last, this takes sysinfo(2) or renameat2(2) past the next function's filter. */
+#define SBX_UNSUPERVISED 0x7362782d686f7374UL
+/*
+ * From here on, those calls of this thread and its descendants wait for a supervisor. Returns the descriptor
+ * for that, as in seccomp_unotify(2), or -1.
+ */
+int sbx_filter_listen(int calls);

@@ -87,3 +87,9 @@ agrees() {
 	agrees 'spare limits' sbx-fs stat -s "$id" probe
 	exec 8<&-
 }
+
+@test "rename flags are as the table says" {
+	boot
+	sbx-fs put -s "$id" "$BUILD/tests/rename" rename
+	agrees 'rename flags' test "$(inside 'touch a b; ./rename exchange a b; ./rename noreplace a c' | xargs)" = 'ok ok'
+}

@@ -30,16 +30,20 @@ copies() { docker images --filter label=sbx.home --format '{{.Tag}}' | sort; }
 	read -r usual _ < <(docker run --rm --network none "$(field .Image)" cat /proc/1/status | status_of)
 	read -r caps seccomp < <(inside 'cat /proc/1/status' | status_of)
 	(((0x$caps & ~0x$usual) == 0 && 0x$caps != 0x$usual && seccomp == 2))
+	# Only the supervisor's thread keeps a capability that root lacks, which is CAP_SYS_PTRACE.
+	[ "$(inside 'cat /proc/1/task/*/status' | awk '/^CapBnd:/ { print $2 }' | sort -u)" = "$caps" ]
+	extra=$(inside 'cat /proc/1/task/*/status' | awk '/^CapPrm:/ { print $2 }' | while read -r held; do echo $((0x$held & ~0x$caps)); done)
+	[ "$(sort -n <<<"$extra" | xargs)" = "0 0 $((1 << 19))" ]
 	run ! inside 'mknod disk b 8 0 || mount -t tmpfs none /mnt' -u root
 	inside 'test ! -e disk && test ! -e /.sbx-agent'
 }
 
-@test "the jail's filter is the container's only one, and holds for root by way of a setuid program" {
+@test "the jail's filter is the container's only one but for the supervisor's, and holds for root by way of a setuid program" {
 	boot
 	put_probe
 	inside 'cp probe raised; chmod 4755 raised' -u root
 	[ "$(inside './raised euid')" = 0 ]
-	[ "$(inside 'awk "/^Seccomp_filters/ { print \$2 }" /proc/self/status')" = $(($(awk '/^Seccomp_filters/ { print $2 }' /proc/self/status) + 1)) ]
+	[ "$(inside 'awk "/^Seccomp_filters/ { print \$2 }" /proc/self/status')" = $(($(awk '/^Seccomp_filters/ { print $2 }' /proc/self/status) + 2)) ]
 	for program in probe raised; do
 		run -0 inside "./$program calls"
 		[ "$(grep allowed <<<"$output")" = 'socket-tcp allowed' ]

@@ -64,10 +64,9 @@ host_pid_of() {
 @test "a command runs under the jail's filter and its own" {
 	boot
 	filters() { awk '$1 == "Seccomp_filters:" { print $2 }'; }
-	# With a limit on memory, a third filter hands over sysinfo(2).
-	own=$(field 'if .limits.memory then 3 else 2 end' "$record")
+	# The third hands calls to the supervisor.
 	for user in user root; do
-		(($(inside 'cat /proc/self/status' -u $user | filters) - $(filters </proc/self/status) == own))
+		(($(inside 'cat /proc/self/status' -u $user | filters) - $(filters </proc/self/status) == 3))
 	done
 }
 

@@ -15,6 +15,7 @@
 #include "client/call.h"
 #include "jail/cgroup.h"
 #include "jail/mount.h"
+#include "jail/privilege.h"
 #include "jail/processors.h"
 #include "jail/share.h"
 #include "sbx-boot/collector/leftovers.h"
@@ -160,6 +161,21 @@ build_cell(int root, struct sbx_error *e)
 	return sbx_watcher_start(&gv.watcher, &gv.root, agent, e);
 }
 
+/* It is runsc that renames on the overlay, so the supervisor runs beside it. The listener is its stdin. */
+static int
+start_supervisor(struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int listener = sbx_filter_listen(SBX_CALLS_RENAME);
+	pid_t pid = listener != -1 ? sbx_clone(0, -1, NULL) : 1;
+
+	if (pid == 0) {
+		sbx_jail_exec(&gv.ids, (int[]){ listener, -1, -1 }, open(SBX_GVISOR_AGENT, SBX_O_PATH),
+		    (char *[]){ "sbx-supervisor", "--supervise", NULL }, SBX_CAPS_AGENT, e);
+		_exit(1);
+	}
+	return pid != -1 ? 0 : sbx_fail(e, errno, "start the supervisor");
+}
+
 static int
 enter(void *arg, int keeper, struct sbx_error *e)
 {
@@ -170,7 +186,7 @@ enter(void *arg, int keeper, struct sbx_error *e)
 	SBX_AUTOLIST struct sbx_list argv = { 0 };
 	int root = sbx_ns_root_mount(&gv.root, keeper, e);
 
-	if (root == -1 || build_cell(root, e) == -1)
+	if (root == -1 || build_cell(root, e) == -1 || start_supervisor(e) == -1)
 		return -1;
 	sbx_list_add(&argv, "runsc");
 	for (size_t i = 0; i < SBX_COUNT(flags); i++)

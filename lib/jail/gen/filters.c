@@ -347,12 +347,21 @@ print_mark_filter(void)
 }
 
 static void
-print_sysinfo_filter(void)
+print_supervising_filter(const char *name, int calls)
 {
 	scmp_filter_ctx ctx = begin(SCMP_ACT_ALLOW);
 
-	RULE(ctx, SCMP_ACT_NOTIFY, sysinfo, IS_NOT(1, SBX_HOST_SYSINFO));
-	puts("static const struct sock_filter sysinfo_filter[] = {");
+	if (calls & SBX_CALLS_SYSINFO)
+		RULE(ctx, SCMP_ACT_NOTIFY, sysinfo, IS_NOT(1, SBX_UNSUPERVISED));
+	if (calls & SBX_CALLS_RENAME) {
+		add_all(ctx, SCMP_ACT_NOTIFY, "rename renameat");
+		RULE(ctx, SCMP_ACT_NOTIFY, renameat2, IS_NOT(5, SBX_UNSUPERVISED));
+		/* There can be no second listener. runsc asks in this way, and does without one only after
+		 * this error. */
+		RULE(ctx, SCMP_ACT_ERRNO(EINVAL), seccomp, INT_IS(0, SECCOMP_SET_MODE_FILTER),
+		    INT_IS(1, SECCOMP_FILTER_FLAG_NEW_LISTENER), IS(2, 0));
+	}
+	printf("static const struct sock_filter %s_filter[] = {\n", name);
 	print_rules(ctx);
 }
 
@@ -555,7 +564,9 @@ main(void)
 	print_jail_filter();
 	print_workload_filter();
 	print_mark_filter();
-	print_sysinfo_filter();
+	print_supervising_filter("sysinfo", SBX_CALLS_SYSINFO);
+	print_supervising_filter("rename", SBX_CALLS_RENAME);
+	print_supervising_filter("sysinfo_and_rename", SBX_CALLS_SYSINFO | SBX_CALLS_RENAME);
 	print_container_profile();
 	print_lending_filter();
 	print_proxy_filter();

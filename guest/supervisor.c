@@ -1,0 +1,302 @@
+/*
+ * Until the supervisor has received a call, a signal can interrupt it. So its first thread never waits for
+ * anything else. Renames of directories go to a second, which does one at a time and lives while there are
+ * any.
+ */
+#include "supervisor.h"
+
+#include <bsd/string.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <time.h>
+
+#include "base/io.h"
+#include "base/units.h"
+#include "renames.h"
+#include "sysinfo.h"
+#include "wire/message.h"
+#include "wire/unix.h"
+
+#ifndef SECCOMP_IOCTL_NOTIF_SET_FLAGS
+#define SECCOMP_IOCTL_NOTIF_SET_FLAGS SECCOMP_IOW(4, __u64)
+#define SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP 1UL
+#endif
+
+/* A lift is given up GRACE_MS after a hold, which is well within the time for which the keeper waits. */
+enum { GRACE_MS = 3000, LOOK_US = 50000, MAX_JOBS = 4096 };
+enum { AGENT, SUPERVISOR };
+
+/* What the agent and its helpers send, with a descriptor for the answer and those of the two places. */
+struct request {
+	enum { CALL, RENAME, HOLD, RELEASE } kind;
+	struct place ends[2];
+};
+
+struct job {
+	STAILQ_ENTRY(job) next;
+	struct request request;
+	struct seccomp_notif call;
+	int answer;
+	bool late; /* it came during a hold */
+};
+
+static int intercepted, listener = -1, line[2] = { -1, -1 };
+static struct lifter lifter;
+static _Atomic int64_t held_since = SBX_NEVER;
+
+/* The first job stays in the queue while it is being done. */
+static STAILQ_HEAD(, job) queue = STAILQ_HEAD_INITIALIZER(queue);
+static size_t queued;
+static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
+
+void
+supervisor_intercept(int calls)
+{
+	if (calls == 0 || (listener = sbx_filter_listen(calls)) == -1)
+		return;
+	intercepted = calls;
+	if (calls & SBX_CALLS_RENAME)
+		socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, line);
+}
+
+uint64_t
+supervisor_caps(void)
+{
+	return (intercepted & SBX_CALLS_SYSINFO ? SYSINFO_CAPS : 0) |
+	    (intercepted & SBX_CALLS_RENAME ? RENAMES_CAPS : 0);
+}
+
+static void
+answer_call(const struct seccomp_notif *call, int why)
+{
+	struct seccomp_notif_resp reply = {
+		.id = call->id, .error = -why, .flags = why == 0 ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0
+	};
+
+	ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &reply);
+}
+
+static void
+finish(struct job *j, int why)
+{
+	if (j->request.kind == CALL) {
+		answer_call(&j->call, why);
+		return;
+	}
+	if (j->request.kind == RENAME)
+		send(j->answer, &why, sizeof(why), MSG_NOSIGNAL | MSG_DONTWAIT);
+	else
+		sbx_reply(j->answer, NULL);
+	sbx_closep(&j->answer);
+	sbx_closep(&j->request.ends[0].dir);
+	sbx_closep(&j->request.ends[1].dir);
+}
+
+static void
+run(struct job *j)
+{
+	if (j->request.kind == CALL)
+		finish(j, rename_prepare_call(&lifter, listener, &j->call));
+	else
+		finish(j, j->request.kind == RENAME ? rename_prepare(&lifter, j->request.ends) : 0);
+}
+
+static bool
+is_overdue(void)
+{
+	return held_since < sbx_now() - GRACE_MS;
+}
+
+/* Returns the next job. */
+static struct job *
+retire(struct job *j)
+{
+	pthread_mutex_lock(&queue_lock);
+	STAILQ_REMOVE_HEAD(&queue, next);
+	queued--;
+
+	struct job *following = STAILQ_FIRST(&queue);
+	pthread_mutex_unlock(&queue_lock);
+	free(j);
+	return following;
+}
+
+static void *
+work(void *first)
+{
+	for (struct job *j = first; j != NULL; j = retire(j)) {
+		while (j->late && held_since != SBX_NEVER)
+			usleep(LOOK_US);
+		run(j);
+	}
+	return NULL;
+}
+
+static void
+submit(struct job *job)
+{
+	struct job *j = sbx_must(malloc(sizeof(*j)));
+	pthread_t thread;
+
+	*j = *job;
+	pthread_mutex_lock(&queue_lock);
+
+	size_t ahead = queued;
+	bool waits = j->request.kind == HOLD ? ahead > 0 : ahead < MAX_JOBS;
+	if (waits) {
+		STAILQ_INSERT_TAIL(&queue, j, next);
+		queued++;
+	}
+	pthread_mutex_unlock(&queue_lock);
+	if (!waits) {
+		finish(j, 0);
+		free(j);
+	} else if (ahead == 0 && pthread_create(&thread, NULL, work, j) == 0) {
+		pthread_detach(thread);
+	} else if (ahead == 0) {
+		/* The workload has taken all processes. This thread must not wait for a release that only it
+		 * can hear. */
+		if (held_since == SBX_NEVER)
+			run(j);
+		else
+			finish(j, EAGAIN);
+		retire(j);
+	}
+}
+
+static void
+take_call(void)
+{
+	struct seccomp_notif call = { 0 };
+
+	if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) == -1)
+		return;
+	if (call.data.nr == SYS_sysinfo)
+		sysinfo_answer(listener, &call);
+	else if (call.pid != 0 && rename_moves_directory(lifter.proc, &call))
+		submit(&(struct job){ .request.kind = CALL, .call = call });
+	else
+		answer_call(&call, 0);
+}
+
+static void
+take_request(void)
+{
+	struct job j = { 0 };
+	int fds[3];
+
+	if (sbx_recv_fds(line[SUPERVISOR], &j.request, sizeof(j.request), fds, 3) <= 0) {
+		sbx_closep(&line[SUPERVISOR]);
+		return;
+	}
+	j.answer = fds[0];
+	j.request.ends[0].dir = fds[1];
+	j.request.ends[1].dir = fds[2];
+	if (j.request.kind == RENAME)
+		j.late = held_since != SBX_NEVER;
+	else
+		held_since = j.request.kind == HOLD ? sbx_now() : SBX_NEVER;
+	if (j.request.kind == RELEASE)
+		finish(&j, 0);
+	else
+		submit(&j);
+}
+
+/* No freezer can stop a process whose call has been received, which is why none is during a hold. */
+void
+supervisor_serve(void)
+{
+	struct sbx_error ignored;
+
+	sbx_caps_set(supervisor_caps(), false, &ignored);
+	lifter = (struct lifter){ .proc = open("/proc", SBX_O_PATH), .must_stop = is_overdue };
+	clock_gettime(CLOCK_REALTIME, &lifter.started);
+	/* Since Linux 6.6, the caller and the supervisor can take turns on one processor. */
+	ioctl(listener, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP);
+	for (;;) {
+		struct pollfd fds[] = { { .fd = held_since == SBX_NEVER ? listener : -1, .events = POLLIN },
+			{ .fd = line[SUPERVISOR], .events = POLLIN } };
+
+		poll(fds, SBX_COUNT(fds), -1);
+		if (fds[0].revents != 0)
+			take_call();
+		if (fds[1].revents != 0)
+			take_request();
+	}
+}
+
+void
+supervisor_take_over(void)
+{
+	sbx_close_others((int[]){ listener, line[SUPERVISOR] }, 2);
+	supervisor_serve();
+}
+
+void
+supervisor_main(void)
+{
+	listener = STDIN_FILENO;
+	intercepted = SBX_CALLS_RENAME;
+	prctl(PR_SET_DUMPABLE, 0L);
+	prctl(PR_SET_NAME, "sbx-supervisor");
+	sbx_allow_many_files();
+	supervisor_take_over();
+}
+
+void
+supervisor_leave(void)
+{
+	sbx_closep(&listener);
+	sbx_closep(&line[SUPERVISOR]);
+}
+
+int
+supervisor_line(void)
+{
+	return line[AGENT];
+}
+
+bool
+supervisor_hold(bool held, int conn)
+{
+	struct request r = { .kind = held ? HOLD : RELEASE };
+
+	return line[AGENT] != -1 && sbx_send_fds(line[AGENT], &r, sizeof(r), &conn, 1) != -1;
+}
+
+/* A name may end with a slash. */
+static void
+set_name(struct place *p, const char *name)
+{
+	strlcpy(p->name, name, sizeof(p->name));
+	p->name[strcspn(p->name, "/")] = '\0';
+}
+
+int
+supervised_rename(int from_dir, const char *from, int to_dir, const char *to)
+{
+	struct request r = { .kind = RENAME };
+	int pair[2], why = 0;
+
+	if (renameat(from_dir, from, to_dir, to) == 0)
+		return 0;
+	if (errno != EXDEV || line[AGENT] == -1 ||
+	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == -1)
+		return -1;
+	set_name(&r.ends[0], from);
+	set_name(&r.ends[1], to);
+	sbx_send_fds(line[AGENT], &r, sizeof(r), (int[]){ pair[1], from_dir, to_dir }, 3);
+	close(pair[1]);
+	sbx_read_some(pair[0], &why, sizeof(why));
+	close(pair[0]);
+	errno = why;
+	return why == 0 ? renameat(from_dir, from, to_dir, to) : -1;
+}
