@@ -56,31 +56,29 @@ is_whole(void)
 	return watcher.tally == -1;
 }
 
-/* The most that the workload is likely to have by now. */
-static int64_t
-estimate(void)
+static void
+look_at_host(void)
 {
 	static struct sbx_buf text;
 
 	proc_read(0, "meminfo", &text);
-	return used +
-	    growth_note(&host,
-		proc_bytes(text.data, "AnonPages") + proc_bytes(text.data, "Shmem") +
-		    proc_bytes(text.data, "PageTables") + proc_bytes(text.data, "SwapTotal") -
-		    proc_bytes(text.data, "SwapFree") + sockets_on_host());
+	growth_note(&host,
+	    proc_bytes(text.data, "AnonPages") + proc_bytes(text.data, "Shmem") +
+		proc_bytes(text.data, "PageTables") + proc_bytes(text.data, "SwapTotal") -
+		proc_bytes(text.data, "SwapFree") + sockets_on_host());
 }
 
+/* This and the next go by the latest look at the host. */
 static bool
 may_be_over(void)
 {
-	return estimate() > watcher.memory + watcher.memory / 16;
+	return used + host.sum > watcher.memory + watcher.memory / 16;
 }
 
-/* Memory that is taken and given back adds to the estimate, but not to this. */
+/* Memory that is taken and given back adds to the host's growth, but not to this. */
 static bool
 has_likely_grown_over(void)
 {
-	estimate();
 	return used + host.last - host_when_measured > watcher.memory;
 }
 
@@ -157,8 +155,11 @@ total(const struct census *c)
 static void
 brake(struct census *c)
 {
-	if (!brake_is_on() && !is_whole() && has_likely_grown_over())
-		brake_apply(c->crowded);
+	if (!brake_is_on() && !is_whole()) {
+		look_at_host();
+		if (has_likely_grown_over())
+			brake_apply(c->crowded);
+	}
 	for (size_t i = 0; brake_is_on() && i < c->count; i++) {
 		if (c->all[i].busy)
 			brake_add(c->all[i].pid);
@@ -414,11 +415,26 @@ memory_wake(void)
 		due = routine = sbx_now();
 }
 
-/* In a crowd, a measurement without the brake leaves the watcher blind for a while. */
+/* Measures if there is reason to. Returns whether the workload may have a process. */
 static bool
-routine_is_due(void)
+check(void)
 {
-	return sbx_now() >= routine && (sbx_now() >= routine + CROWDED_ROUTINE_MS || !activity_is_crowded());
+	look_at_host();
+	if (!may_be_over() && sbx_now() < routine)
+		return true;
+
+	bool crowded = !is_whole() && activity_is_crowded();
+	/* In a crowd, a measurement without the brake leaves the watcher blind for a while. */
+	if (crowded && !may_be_over() && sbx_now() < routine + CROWDED_ROUTINE_MS)
+		return true;
+	routine = sbx_now() + LATEST_MS;
+	if (crowded && has_likely_grown_over())
+		brake_apply(true);
+	if (brake_is_on() || activity_has_run())
+		return measure(crowded);
+	host.sum = 0;
+	host_when_measured = host.last;
+	return true;
 }
 
 int64_t
@@ -430,19 +446,8 @@ memory_tick(void)
 		return SBX_NEVER;
 	if (sbx_now() < due)
 		return due;
-	if (may_be_over() || routine_is_due()) {
-		bool crowded = !is_whole() && activity_is_crowded();
-
-		routine = sbx_now() + LATEST_MS;
-		if (crowded && has_likely_grown_over())
-			brake_apply(true);
-		if (!brake_is_on() && !activity_has_run()) {
-			host.sum = 0;
-			host_when_measured = host.last;
-		} else if (!measure(crowded) && watcher.bell != -1) {
-			return due = SBX_NEVER;
-		}
-	}
+	if (!check() && watcher.bell != -1)
+		return due = SBX_NEVER;
 
 	int64_t wait = (limit + limit / 4 - used - host.sum) / BYTES_PER_MS;
 	return due = sbx_now() + (wait < SOONEST_MS ? SOONEST_MS : SBX_MIN(wait, LATEST_MS));
