@@ -88,6 +88,12 @@ pid_t pidns_fork(int cgroup, struct sbx_error *e);
 int pidns_signal_all(int sig, struct sbx_error *e);
 /* The next pid in /proc, which may be NULL, or 0 at the end. */
 pid_t next_process(DIR *proc);
+/*
+ * On Docker the agent may trace nobody else, so it sees a process's descriptors only with its owner's ids.
+ * The first takes a directory of the process in /proc, and returns false if the process is gone.
+ */
+bool borrow_owners_ids(int process);
+void return_owners_ids(void);
 struct pids {
 	pid_t *all;
 	size_t count;

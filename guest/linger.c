@@ -15,7 +15,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/fsuid.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
@@ -23,6 +22,7 @@
 #include "base/io.h"
 #include "base/program.h"
 #include "base/units.h"
+#include "net_table.h"
 
 enum {
 	GRACE_MS = 100,	   /* for any process */
@@ -33,15 +33,35 @@ enum {
 	UNFED_MS = 60000,  /* for one that works on, since it last read */
 	MAX_LOOK_MS = 32,
 	MAX_FDS = 128,
-	STATE_COLUMN = 3,
 	HALF_A_PIPE = 32 << 10,
+};
+
+struct process {
+	pid_t pid;
+	int dir;
+	bool member; /* of the command's group or session */
+	bool busy;
+};
+
+/* A walk through a process's descriptors, with its owner's ids. */
+struct descriptors {
+	DIR *dir;
+	int count;
+	/* The latest. */
+	const char *name;
+	struct stat st;
+	struct watched *pipe; /* or NULL */
 };
 
 struct survey {
 	bool anyone, piped, drained, unread;
-	struct pids *others; /* if not NULL, all that is asked for: the processes that are no filters */
-	bool feeder;	     /* a process that is no filter keeps the input of one open */
-	bool serves;	     /* a process that passed for a drained filter listens on a socket */
+	bool serves; /* a process that passed for a drained filter listens on a socket */
+};
+
+/* The processes that are no filters. */
+struct others {
+	struct pids pids;
+	bool feeder; /* one of them keeps the input of a filter open */
 };
 
 static int64_t
@@ -137,30 +157,57 @@ is_named(int fds, const char *name)
 	return readlinkat(fds, name, &first, 1) == 1 && first == '/';
 }
 
+static struct descriptors
+open_descriptors(const struct process *p)
+{
+	return (struct descriptors){ .dir = borrow_owners_ids(p->dir) ? sbx_open_dir(p->dir, "fd") : NULL };
+}
+
+static void
+close_descriptors(struct descriptors *d)
+{
+	if (d->dir != NULL)
+		closedir(d->dir);
+	return_owners_ids();
+}
+
+static bool
+next_descriptor(struct lingering *l, struct descriptors *d)
+{
+	for (struct dirent *entry;
+	     d->dir != NULL && d->count++ < MAX_FDS && (entry = sbx_next_entry(d->dir)) != NULL;) {
+		d->name = entry->d_name;
+		if (fstatat(dirfd(d->dir), d->name, &d->st, 0) == -1)
+			continue;
+		d->pipe = S_ISFIFO(d->st.st_mode) ? find_pipe(l, &d->st, is_named(dirfd(d->dir), d->name)) :
+						    NULL;
+		return true;
+	}
+	return false;
+}
+
 /* A socket alone proves nothing: an event loop has a pair, and a filter may send a copy elsewhere. */
 static bool
 listens(int process, const ino_t *sockets, size_t count)
 {
-	/* How each table shows a listener's state, and where it has the inode. */
+	/* How each table shows a listener, and where it has the inode. */
 	static const struct {
-		const char *name, *state;
-		int inode_column;
-	} tables[] = { { "net/tcp", "0A", 9 }, { "net/tcp6", "0A", 9 }, { "net/unix", "00010000", 6 } };
+		const char *name, *mark;
+		int mark_column, inode_column;
+	} tables[] = { { "net/tcp", "0A", NET_STATE, NET_INODE }, { "net/tcp6", "0A", NET_STATE, NET_INODE },
+		{ "net/unix", "00010000", NET_UNIX_FLAGS, NET_UNIX_INODE } };
+	const char *columns[NET_COLUMNS];
 	struct sbx_error ignored;
 
 	for (size_t t = 0; count > 0 && t < SBX_COUNT(tables); t++) {
 		SBX_AUTOBUF struct sbx_buf text = { 0 };
 
 		sbx_read_file(process, tables[t].name, 4 << 20, &text, &ignored);
-		for (char *rest = text.data, *line, *at; (line = strsep(&rest, "\n")) != NULL;) {
-			char *word = strtok_r(line, " ", &at);
+		for (char *rest = text.data; net_table_next(&rest, columns);) {
+			bool listener = strcmp(columns[tables[t].mark_column], tables[t].mark) == 0;
 
-			for (int column = 0; word != NULL && column < tables[t].inode_column; column++)
-				word = column != STATE_COLUMN || strcmp(word, tables[t].state) == 0 ?
-				    strtok_r(NULL, " ", &at) :
-				    NULL;
-			for (size_t i = 0; word != NULL && i < count; i++)
-				if (strtoull(word, NULL, 10) == sockets[i])
+			for (size_t i = 0; listener && i < count; i++)
+				if (strtoull(columns[tables[t].inode_column], NULL, 10) == sockets[i])
 					return true;
 		}
 	}
@@ -168,35 +215,32 @@ listens(int process, const ino_t *sockets, size_t count)
 }
 
 static void
-survey_process(struct lingering *l, int process, bool busy, struct survey *s)
+survey_process(struct lingering *l, const struct process *p, void *survey)
 {
-	SBX_AUTODIR DIR *fds = sbx_open_dir(process, "fd");
+	if (!p->member)
+		return;
+
+	SBX_AUTO(close_descriptors) struct descriptors d = open_descriptors(p);
+	struct survey *s = survey;
 	bool drained = false;
 	ino_t sockets[MAX_FDS];
 	size_t socket_count = 0;
-	struct dirent *entry;
-	struct stat st;
 
-	for (int n = 0; fds != NULL && n < MAX_FDS && (entry = sbx_next_entry(fds)) != NULL; n++) {
-		if (fstatat(dirfd(fds), entry->d_name, &st, 0) == -1)
-			continue;
-		if (S_ISSOCK(st.st_mode))
-			sockets[socket_count++] = st.st_ino;
+	while (next_descriptor(l, &d)) {
+		if (S_ISSOCK(d.st.st_mode))
+			sockets[socket_count++] = d.st.st_ino;
 
-		struct watched *w = S_ISFIFO(st.st_mode) ?
-		    find_pipe(l, &st, is_named(dirfd(fds), entry->d_name)) :
-		    NULL;
-		SBX_AUTOCLOSE int fd = w != NULL ?
-		    openat(dirfd(fds), entry->d_name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC) :
+		SBX_AUTOCLOSE int fd = d.pipe != NULL ?
+		    openat(dirfd(d.dir), d.name, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC) :
 		    -1;
-		if (fd != -1 && fstat(fd, &st) == 0 && S_ISFIFO(st.st_mode))
-			drained |= weigh_pipe(l, w, fd, strcmp(entry->d_name, "0") == 0, s);
+		if (fd != -1 && fstat(fd, &d.st) == 0 && S_ISFIFO(d.st.st_mode))
+			drained |= weigh_pipe(l, d.pipe, fd, strcmp(d.name, "0") == 0, s);
 	}
-	if (drained && busy)
+	if (drained && p->busy)
 		l->heard = clock_of(l);
 	s->anyone = true;
 	s->drained |= drained;
-	s->serves |= drained && listens(process, sockets, socket_count);
+	s->serves |= drained && listens(p->dir, sockets, socket_count);
 }
 
 enum role { BYSTANDER, FEEDER, FILTER };
@@ -207,65 +251,52 @@ enum role { BYSTANDER, FEEDER, FILTER };
  * Processes and descriptors are listed in order.
  */
 static enum role
-role_of(struct lingering *l, int process)
+role_of(struct lingering *l, const struct process *p)
 {
-	SBX_AUTODIR DIR *fds = sbx_open_dir(process, "fd");
+	SBX_AUTO(close_descriptors) struct descriptors d = open_descriptors(p);
 	enum role role = BYSTANDER;
-	struct dirent *entry;
-	struct stat st;
 
-	for (int n = 0; fds != NULL && n < MAX_FDS && (entry = sbx_next_entry(fds)) != NULL; n++) {
-		struct watched *w = fstatat(dirfd(fds), entry->d_name, &st, 0) == 0 && S_ISFIFO(st.st_mode) ?
-		    find_pipe(l, &st, is_named(dirfd(fds), entry->d_name)) :
-		    NULL;
-		bool filters = role == FILTER || strcmp(entry->d_name, "0") == 0;
+	while (next_descriptor(l, &d)) {
+		bool filters = role == FILTER || strcmp(d.name, "0") == 0;
 
-		if (w != NULL && w->leads == UNKNOWN)
-			w->leads = filters ? TO_FILTER : ELSEWHERE;
-		if (w != NULL && w->leads == TO_FILTER)
+		if (d.pipe != NULL && d.pipe->leads == UNKNOWN)
+			d.pipe->leads = filters ? TO_FILTER : ELSEWHERE;
+		if (d.pipe != NULL && d.pipe->leads == TO_FILTER)
 			role = filters ? FILTER : FEEDER;
 	}
 	return role;
 }
 
 static void
-note_unless_filter(struct lingering *l, int process, pid_t pid, bool member, struct survey *s)
+note_unless_filter(struct lingering *l, const struct process *p, void *others)
 {
-	enum role role = platform.is_workload == NULL || platform.is_workload(pid) ? role_of(l, process) :
-										     FILTER;
+	enum role role = platform.is_workload == NULL || platform.is_workload(p->pid) ? role_of(l, p) :
+											FILTER;
+	struct others *o = others;
 
-	s->feeder |= role == FEEDER;
-	if (role == FEEDER || (role == BYSTANDER && member))
-		pids_add(s->others, pid);
+	o->feeder |= role == FEEDER;
+	if (role == FEEDER || (role == BYSTANDER && p->member))
+		pids_add(&o->pids, p->pid);
 }
 
-/* Descriptors are looked at as their owner, since on Docker the agent may trace nobody else. */
-static struct survey
-survey(struct lingering *l, struct pids *others)
+static void
+each_process(struct lingering *l, void (*visit)(struct lingering *l, const struct process *p, void *arg),
+    void *arg)
 {
 	SBX_AUTODIR DIR *proc = sbx_open_dir(AT_FDCWD, "/proc");
-	struct survey s = { .others = others };
-	struct stat owner;
 	char name[16];
-	bool busy = false;
 
 	for (pid_t pid; (pid = next_process(proc)) != 0;) {
 		snprintf(name, sizeof(name), "%d", pid);
 
-		SBX_AUTOCLOSE int process = openat(dirfd(proc), name, SBX_O_DIR);
-		bool member = process != -1 && belongs(process, l->leader, &busy);
-		if ((!member && others == NULL) || fstat(process, &owner) == -1)
+		SBX_AUTOCLOSE int dir = openat(dirfd(proc), name, SBX_O_DIR);
+		struct process p = { .pid = pid, .dir = dir };
+
+		if (dir == -1)
 			continue;
-		setfsgid(owner.st_gid);
-		setfsuid(owner.st_uid);
-		if (others != NULL)
-			note_unless_filter(l, process, pid, member, &s);
-		else
-			survey_process(l, process, busy, &s);
-		setfsuid(geteuid());
-		setfsgid(getegid());
+		p.member = belongs(dir, l->leader, &p.busy);
+		visit(l, &p, arg);
 	}
-	return s;
 }
 
 static ino_t
@@ -327,12 +358,13 @@ kill_listed(pid_t pid)
 static bool
 start_flushing(struct lingering *l)
 {
-	struct pids others = { 0 };
+	struct others others = { 0 };
 
-	l->flushing = survey(l, &others).feeder;
-	for (size_t i = 0; l->flushing && i < others.count; i++)
-		kill_listed(others.all[i]);
-	free(others.all);
+	each_process(l, note_unless_filter, &others);
+	l->flushing = others.feeder;
+	for (size_t i = 0; l->flushing && i < others.pids.count; i++)
+		kill_listed(others.pids.all[i]);
+	free(others.pids.all);
 	l->fed = l->heard = clock_of(l);
 	return l->flushing;
 }
@@ -343,9 +375,10 @@ linger_continues(struct lingering *l, bool late)
 	if (sbx_now() < l->next_look && !late)
 		return true;
 
-	struct survey s = survey(l, NULL);
-	int64_t now = clock_of(l);
+	struct survey s = { 0 };
+	each_process(l, survey_process, &s);
 
+	int64_t now = clock_of(l);
 	l->looks++;
 	l->next_look = sbx_now() + SBX_MIN(l->looks * 4, MAX_LOOK_MS);
 	l->has_filter = s.unread || (s.drained && !s.serves);

@@ -3,6 +3,8 @@
  * can a process group, a session or a parent.
  */
 #include <signal.h>
+#include <sys/fsuid.h>
+#include <sys/stat.h>
 
 #include "base/io.h"
 #include "base/units.h"
@@ -92,4 +94,23 @@ kill_tree(const struct command *c)
 	kill(-c->pid, SIGKILL);
 	kill(c->pid, SIGKILL);
 	platform.kill_descendants(c);
+}
+
+bool
+borrow_owners_ids(int process)
+{
+	struct stat owner;
+
+	if (fstat(process, &owner) == -1)
+		return false;
+	setfsgid(owner.st_gid);
+	setfsuid(owner.st_uid);
+	return true;
+}
+
+void
+return_owners_ids(void)
+{
+	setfsuid(geteuid());
+	setfsgid(getegid());
 }

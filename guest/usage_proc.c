@@ -3,7 +3,6 @@
 #include <search.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/fsuid.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -75,13 +74,8 @@ proc_each_nameless(pid_t pid, void (*visit)(const struct stat *st, void *arg), v
 	snprintf(path, sizeof(path), "%d/task", pid);
 
 	SBX_AUTODIR DIR *threads = sbx_open_dir(watcher.proc, path);
-	struct stat owner;
-	bool borrows = watcher.since_ns != 0 && threads != NULL && fstat(dirfd(threads), &owner) == 0;
+	bool borrows = watcher.since_ns != 0 && threads != NULL && borrow_owners_ids(dirfd(threads));
 
-	if (borrows) {
-		setfsgid(owner.st_gid);
-		setfsuid(owner.st_uid);
-	}
 	for (pid_t thread, former = 0; (thread = next_process(threads)) != 0;) {
 		if (former != 0) {
 			long order = syscall(SYS_kcmp, former, thread, KCMP_FILES, 0, 0);
@@ -93,10 +87,8 @@ proc_each_nameless(pid_t pid, void (*visit)(const struct stat *st, void *arg), v
 		if (each_in_table(thread, visit, arg))
 			former = thread;
 	}
-	if (borrows) {
-		setfsuid(geteuid());
-		setfsgid(getegid());
-	}
+	if (borrows)
+		return_owners_ids();
 }
 
 bool

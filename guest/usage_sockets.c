@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "base/io.h"
+#include "net_table.h"
 #include "usage.h"
 
-enum { QUEUES_COLUMN = 4 };
 /* Its pid. It may have made another network namespace since the watcher started. */
 enum { AGENT = 1 };
 
@@ -26,20 +26,19 @@ sockets_in_sandbox(void)
 {
 	static const char *const tables[] = { "net/tcp", "net/tcp6", "net/udp", "net/udp6" };
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	const char *columns[NET_COLUMNS];
 	int64_t sum = 0;
 
 	if (sockets_on_host() < watcher.memory / 16)
 		return 0;
 	for (size_t i = 0; i < SBX_COUNT(tables); i++) {
 		proc_read(AGENT, tables[i], &text);
-		for (char *rest = text.data, *line, *at; (line = strsep(&rest, "\n")) != NULL;) {
-			char *word = strtok_r(line, " ", &at);
+		for (char *rest = text.data; net_table_next(&rest, columns);) {
+			const char *received = strchr(columns[NET_QUEUES], ':');
 
-			for (int column = 0; word != NULL && column < QUEUES_COLUMN; column++)
-				word = strtok_r(NULL, " ", &at);
-			/* SENDING:RECEIVED, in hexadecimal */
-			if (word != NULL && strchr(word, ':') != NULL)
-				sum += strtoll(word, NULL, 16) + strtoll(strchr(word, ':') + 1, NULL, 16);
+			if (received != NULL)
+				sum += strtoll(columns[NET_QUEUES], NULL, 16) +
+				    strtoll(received + 1, NULL, 16);
 		}
 	}
 	return sum;
