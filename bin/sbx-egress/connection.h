@@ -22,6 +22,7 @@ struct sbx_proxy {
 	struct sbx_connection *first;
 	size_t count, most;	    /* a few more than most are let in, to be told so */
 	int64_t allowance;	    /* of memory, or 0 for any amount */
+	int64_t millicpus;	    /* its share of processor time, likewise */
 	int64_t of_size[SBX_SIZES]; /* how many connections have each */
 };
 
@@ -73,6 +74,11 @@ struct sbx_connection {
 	bool undecided; /* it has a host, and no line in the log */
 	struct sbx_log_entry entry;
 };
+
+/* pace.c */
+
+/* Charges the time spent since the last call, and returns when the proxy may work again. */
+int64_t sbx_pace_next_turn(const struct sbx_proxy *p);
 
 /* allowance.c */
 

@@ -203,6 +203,12 @@ serve(void)
 	struct epoll_event events[MAX_EVENTS];
 
 	for (int64_t due = 0;; regulate()) {
+		int64_t turn = sbx_pace_next_turn(&proxy);
+
+		/* An order does not wait for the end of a rest. */
+		if (turn > sbx_now())
+			sbx_wait_fd(ORDERS, POLLIN, turn);
+
 		int count = epoll_wait(proxy.events, events, MAX_EVENTS,
 		    proxy.first != NULL ? sbx_poll_timeout(due) : -1);
 
@@ -261,6 +267,7 @@ start(struct sbx_error *e)
 		return sbx_fail(e, errno, "start the proxy");
 	strlcpy(proxy.id, sbx_json_str(order, "id"), sizeof(proxy.id));
 	proxy.allowance = sbx_json_int(order, "memory", 0) / 2;
+	proxy.millicpus = (int64_t)(sbx_json_real(sbx_json_get(order, "cpus")) * 1000 / 2);
 	proxy.log = (struct sbx_log){ .files = { fds[SBX_PROXY_LOG], fds[SBX_PROXY_LOG + 1] } };
 	sbx_log_start(&proxy.log);
 

@@ -3,9 +3,10 @@
  * take the host's threads.
  *
  * Its keeper's orders come on stdin, a JSON line each, and are answered there. The first has the sandbox's
- * "id", and "doors" if the agent passes its listeners, and is followed by a byte with the descriptors below.
- * Each has a "policy". On stdout, a byte asks the keeper for a connection to the agent, and a byte comes back
- * with it. A longer message there tells of a denial, as "HOST:PORT REASON".
+ * "id", its limits on "memory" and "cpus", and "doors" if the agent passes its listeners, and is followed by
+ * a byte with the descriptors below. Each has a "policy". On stdout, a byte asks the keeper for a connection
+ * to the agent, and a byte comes back with it. A longer message there tells of a denial, as "HOST:PORT
+ * REASON".
  */
 #pragma once
 

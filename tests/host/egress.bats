@@ -251,6 +251,28 @@ print("full", flush=True); sys.stdin.readline()' <finish >said 3>&- &
 	wait $!
 }
 
+@test "the proxy spends no more than half of the sandbox's processor time" {
+	boot -i host --cpus 0.2
+	egress --allow pkg.test
+	truncate -s 1T "$NET/www/endless"
+	spent_ms() { awk '{ print 10 * ($14 + $15) }' "/proc/$(jq .egress.pid egress.json)/stat"; }
+	now_ms() { awk '{ printf "%.0f", $1 * 1000 }' /proc/uptime; }
+	began=$(now_ms) before=$(spent_ms)
+	# This reader copies nothing, so the proxy has most of the work.
+	sbx-exec -s "$id" --detach -- python3 -IS -c 'import socket
+s, room = socket.create_connection(("pkg.test", 80)), bytearray(4 << 20)
+s.sendall(b"GET /endless HTTP/1.1\r\nHost: pkg.test\r\n\r\n")
+while s.recv_into(room, 0, socket.MSG_TRUNC | socket.MSG_WAITALL): pass'
+	has_worked() { (($(spent_ms) - before >= 500)); }
+	SBX_TEST_PATIENCE=120 eventually has_worked
+	# A slow host can only add to the time that has passed. A second's share is spent at once.
+	spent=$(($(spent_ms) - before)) passed=$(($(now_ms) - began))
+	echo "$spent ms in $passed"
+	((spent <= (passed + 1000) / 10 + 100))
+	egress --allow other.test
+	[ "$(inside 'curl -s other.test')" = 'site 10.77.0.1' ]
+}
+
 @test "a thousand connections can be open at once" {
 	egress --allow 10.77.0.1
 	python 'import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (2000, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))

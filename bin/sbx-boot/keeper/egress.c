@@ -131,6 +131,7 @@ start_proxy(struct sbx_keeper *k, json_object *order, struct sbx_error *e)
 	json_object *state = sbx_json_get(m->record, "egress");
 	sbx_json_set_str(order, "id", m->id);
 	sbx_json_copy(order, sbx_json_get(m->record, "limits"), "memory");
+	sbx_json_copy(order, sbx_json_get(m->record, "limits"), "cpus");
 	sbx_json_set_bool(order, "doors", m->provider->redirect != NULL);
 	if (sbx_keeper_open_log(k, fds + SBX_PROXY_LOG, e) == -1)
 		return -1;
