@@ -7,16 +7,19 @@
 #include <sys/eventfd.h>
 
 #include "base/scope.h"
+#include "base/text.h"
+#include "base/units.h"
 #include "cli/neighbours.h"
 #include "cli/pipeline.h"
 
 enum { RELEASED = -1 };
-enum { PATIENCE_S = 5, HURRIED_S = 2 };
+enum { PATIENCE_TICKS = 5, HURRIED_TICKS = 2 };
 
 static pid_t catcher;
 static bool reading;
 static int wakeup = -1;
-static atomic_int caught, sent, seconds_left;
+static unsigned tick_s = 1;
+static atomic_int caught, sent, ticks_left;
 
 static void
 unblock(int sig)
@@ -48,7 +51,7 @@ void
 sbx_cancel_postpone(void)
 {
 	if (sent < 2)
-		seconds_left = PATIENCE_S;
+		ticks_left = PATIENCE_TICKS;
 }
 
 static void
@@ -62,8 +65,8 @@ on_tick(int sig)
 	/* The next tool will come to our records once it has finished with those before. */
 	if (!has_room(STDOUT_FILENO) && sbx_neighbour_reads())
 		sbx_cancel_postpone();
-	if (--seconds_left > 0) {
-		alarm(1);
+	if (--ticks_left > 0) {
+		alarm(tick_s);
 		errno = saved;
 		return;
 	}
@@ -84,19 +87,35 @@ on_signal(int sig, siginfo_t *info, void *context)
 	/* What a neighbour passes on is the same signal, and no second one. */
 	sent += info->si_code != SI_QUEUE;
 	if (atomic_compare_exchange_strong(&caught, &former, sig)) {
-		seconds_left = PATIENCE_S;
+		ticks_left = PATIENCE_TICKS;
 		sigaction(SIGALRM, &(struct sigaction){ .sa_handler = on_tick, .sa_flags = SA_RESTART },
 		    NULL);
-		alarm(1);
+		alarm(tick_s);
 		eventfd_write(wakeup, 1);
 		if (reading)
 			sbx_neighbours_signal(sig);
 	} else if (former == RELEASED) {
 		die_of(sig);
-	} else if (sent > 1 && seconds_left > HURRIED_S) {
-		seconds_left = HURRIED_S;
+	} else if (sent > 1 && ticks_left > HURRIED_TICKS) {
+		ticks_left = HURRIED_TICKS;
 	}
 	errno = saved;
+}
+
+/* A wrong setting must not keep a tool from cleaning up. */
+static void
+read_patience(void)
+{
+	const char *setting = sbx_setting("SBX_CANCEL_TIMEOUT");
+	struct sbx_error e;
+	int64_t ms;
+
+	if (setting == NULL)
+		return;
+	if (sbx_parse_duration(setting, &ms, &e) == -1)
+		sbx_warn("SBX_CANCEL_TIMEOUT is ignored: %s", e.msg);
+	else if (ms > 0)
+		tick_s = (unsigned)((ms - 1) / PATIENCE_TICKS / 1000 + 1);
 }
 
 void
@@ -108,6 +127,7 @@ sbx_cancel_catch(bool reads_records)
 	if (catcher != 0 || (wakeup = eventfd(0, EFD_CLOEXEC)) == -1)
 		return;
 	catcher = getpid();
+	read_patience();
 	sbx_pipeline_began();
 	reading = reads_records;
 	atexit(sbx_cancel_release);

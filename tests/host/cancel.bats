@@ -169,12 +169,25 @@ backdate() {
 	first=$(sort -n <<<"$keepers" | head -n 1)
 	kill -STOP "$first"
 	kill -INT -- "-$group"
-	ends_with 130 || { kill -CONT "$first" && false; }
+	only_it_is_left() { [ "$(find "$SBX_HOME/sandboxes" -mindepth 1 -maxdepth 1 | wc -l)" = 1 ]; }
+	{ eventually only_it_is_left && wear_out sbx-ctl && ends_with 130; } || { kill -CONT "$first" && false; }
 	left=$(find "$SBX_HOME/sandboxes" -mindepth 1 -maxdepth 1 | wc -l)
 	kill -CONT "$first"
 	[ "$left" = 1 ]
 	grep -q 'sbx-ctl: gave up waiting' said
 	eventually no_sandboxes
+}
+
+@test "a tool gives up on a stuck sandbox by itself" {
+	start 'sbx-boot | sbx-exec -- sleep 300 | SBX_CANCEL_TIMEOUT= sbx-ctl stop'
+	eventually working 1
+	eventually listens sbx-ctl
+	keeper=$(keeper_pid "$(sbx-ls -o id)")
+	kill -STOP "$keeper"
+	kill -INT -- "-$group"
+	ends_with 130 || { kill -CONT "$keeper" && false; }
+	kill -CONT "$keeper"
+	grep -q 'sbx-ctl: gave up waiting' said
 }
 
 @test "a stream of signals loses no sandbox, and input that never ends holds no tool" {
@@ -183,15 +196,16 @@ backdate() {
 	eventually working 3
 	eventually listens sbx-ctl
 	eventually tool_pid 'cat held'
-	interrupt() { kill -INT -- "-$group" && not tool_pid 'sbx-(exec|ctl)'; }
+	interrupt() { kill -INT -- "-$group" && has_no_entries "$SBX_HOME/sandboxes"; }
 	eventually interrupt
-	no_sandboxes
+	wear_out sbx-exec
+	eventually not tool_pid 'sbx-(exec|ctl)'
 	: >held
 	ends_with 130
 }
 
 @test "records that do not fit into the pipe wait for the next tool" {
-	start 'sbx-boot -n 3 | jq -c --unbuffered ".padding = \"x\" * 100000" | sbx-token derive -j3 |
+	start 'sbx-boot -n 3 | jq -c --unbuffered ".padding = \"x\" * 100000" | SBX_CANCEL_TIMEOUT= sbx-token derive -j3 |
 		sbx-exec --timeout 6s -- sleep 300 | sbx-ctl stop -o state'
 	eventually working 1
 	eventually not tool_pid jq

@@ -1,6 +1,9 @@
 # For tests that signal a pipeline.
 # shellcheck disable=SC2154 # common.bash sets these
 
+# No tool gives up because the host is slow.
+export SBX_CANCEL_TIMEOUT=1h
+
 # start PIPELINE runs it in a process group of its own, $group. Its shell outlasts signals, to tell the statuses.
 start() {
 	rm -f statuses out
@@ -21,7 +24,22 @@ tool_pid() { pgrep -o -g "$group" -f "^([^ ]*/)?$1"; }
 # listens WORDS tells whether that tool has got as far as to catch TERM.
 listens() {
 	local pid
-	pid=$(tool_pid "$1") && ((0x$(awk '/^SigCgt/ { print $2 }' "/proc/$pid/status") & 1 << 14))
+	pid=$(tool_pid "$1") && catches "$pid" 15
+}
+
+catches() { ((0x0$(awk '/^SigCgt/ { print $2 }' "/proc/$1/status") & 1 << ($2 - 1))); }
+
+# wear_out WORDS ends that tool's patience, which it counts in alarms, once it has had a signal.
+wear_out() {
+	local pid
+	pid=$(tool_pid "$1") || return 0
+	eventually is_worn_out "$pid"
+}
+
+is_worn_out() {
+	alive "$1" || return 0
+	! catches "$1" 14 || kill -ALRM "$1"
+	false
 }
 
 # ends_with STATUS waits for the pipeline, and checks its last tool's status.
