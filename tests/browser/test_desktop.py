@@ -1,10 +1,13 @@
 """The desktop from the command line, from a real browser, and from viewers that misbehave."""
 
+import contextlib
+import itertools
 import json
 import os
 import socket
 import ssl
 import struct
+import threading
 import time
 from urllib.parse import urlsplit
 
@@ -44,7 +47,7 @@ class Viewer:
     """VNC in a WebSocket, by hand."""
 
     def __init__(self, link, origin="own", wrap=lambda plain: plain):
-        url = urlsplit(link)
+        url, self.joined = urlsplit(link), time.monotonic()
         origin = f"{url.scheme}://{url.netloc}" if origin == "own" else origin
         self.socket = wrap(socket.create_connection((url.hostname, url.port), timeout=60))
         self.socket.sendall(
@@ -100,6 +103,31 @@ class Viewer:
     def close(self):
         self.file.close()
         self.socket.close()
+
+
+@contextlib.contextmanager
+def kept_talking(viewer, timeout):
+    """Sends pongs from a thread, so that the viewer is not silent while the test waits for something else."""
+    done, sent = threading.Event(), [viewer.joined]
+
+    def talk():
+        while not done.wait(0.05):
+            with contextlib.suppress(OSError):
+                viewer.send(b"", 0x8A)
+            sent.append(time.monotonic())
+
+    thread = threading.Thread(target=talk)
+    thread.start()
+    try:
+        yield viewer
+    except (AssertionError, OSError, ValueError):
+        # The gateway is right to drop a viewer that the host has kept from speaking.
+        if any(later - earlier >= timeout - 0.1 for earlier, later in itertools.pairwise([*sent, time.monotonic()])):
+            pytest.skip("the host held this test up for longer than the viewer's timeout")
+        raise
+    finally:
+        done.set()
+        thread.join()
 
 
 def keys(text):
@@ -342,7 +370,6 @@ def test_viewers_are_counted_and_either_side_frees_both(fresh, bridge, tmp_path)
 def test_a_viewer_that_is_silent_or_does_not_read_is_dropped(screen, bridge):
     bridge("--viewer-timeout", "2s")
     link = screen.desktop()
-    silent, deaf, good = Viewer(link).greet(), Viewer(link).greet(), Viewer(link).greet()
 
     def only_the_good_one_is_left():
         good.sync()
@@ -352,6 +379,11 @@ def test_a_viewer_that_is_silent_or_does_not_read_is_dropped(screen, bridge):
             return viewers_inside(screen) == 1
         time.sleep(0.1)
 
-    eventually(only_the_good_one_is_left)
-    assert silent.farewell() == (1001, "the viewer does not answer")
-    good.sync()
+    with kept_talking(Viewer(link), 2) as silent:
+        silent.greet()
+    with kept_talking(Viewer(link), 2) as good, kept_talking(Viewer(link), 2) as deaf:
+        good.greet()
+        deaf.greet()
+        eventually(only_the_good_one_is_left)
+        assert silent.farewell() == (1001, "the viewer does not answer")
+        good.sync()

@@ -71,8 +71,17 @@ give_up_on() { as_admin scontrol update nodename="$1" state=down reason=lost; }
 @test "jobs run on both nodes, at most N at once, and a rerun skips them" {
 	seq 9 >list
 	echo '{"name":"absent","image":"nope"}' >>list
-	local options=(-j 3 --results done.jsonl --get 'where:got/{name}' -c 'cat /proc/uptime; sleep 0.4; cat /proc/uptime')
+	local options=(-j 3 --results done.jsonl --get 'where:got/{name}' -c "cat /proc/uptime; $WAITS; sleep 0.4; cat /proc/uptime")
 	start "${options[@]}"
+	eventually waits_on n1
+	eventually waits_on n2
+	all_have_gone_on() {
+		for node in n1 n2; do
+			for id in $(on $node sbx-ls -o id); do on $node sbx-fs mkdir -s "$id" go 2>/dev/null || true; done
+		done
+		not alive "$batch"
+	}
+	SBX_TEST_PATIENCE=120 eventually all_have_gone_on
 	not wait "$batch"
 	[ "$(jq -r .name out | xargs)" = '1 2 3 4 5 6 7 8 9 absent' ]
 	[ "$(jq -r .node out | sort -u | xargs)" = 'n1 n2' ]

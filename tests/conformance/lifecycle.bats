@@ -87,8 +87,11 @@ load ../support/common
 	output=$record is '.expires == null'
 	kept=$id
 	boot
-	sbx-ctl ttl -s "$kept" 3
+	sbx-ctl ttl -s "$kept" 10m
 	sbx-ctl ttl -s "$kept" 1h
+	# A TTL short enough to wait for could run out before it is reset, so the kernel is asked for the timer.
+	seconds=$(cat "/proc/$(keeper_pid "$kept")"/fdinfo/* 2>/dev/null | awk -F '[(,]' '/^it_value/ && $2 > 0 { print $2 }')
+	((seconds > 600 && seconds <= 3600))
 	sbx-ctl ttl -s "$id" 3
 	eventually gone "$id"
 	sbx-exec -s "$kept" -- true </dev/null

@@ -67,7 +67,7 @@ kind() { difference snapshots; }
 	done
 	sbx-exec -- test ! -e ran <<<"$clone$parent"
 
-	id=$(field .id "$clone") has_host_time
+	has_host_time cold_boot --from ready
 	fc-snap save used <<<"$clone"
 	{ jq -r .token - clones <<<"$parent" && cat "$SBX_HOME"/secrets/{seed,store-key}; } | grep . >secrets
 	for name in ready used; do

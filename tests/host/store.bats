@@ -78,10 +78,18 @@ at_each_step() {
 @test "a keeper killed as it saves costs no earlier snapshot" {
 	inside 'mkdir many; cd many; seq 20000 | xargs touch'
 	keeper=$(keeper_pid "$id")
+	# However late the kill comes, the keeper cannot have finished: it is held up as it names the metadata.
+	strace -o /dev/null true || skip 'strace does not work here'
+	calls=renameat,renameat2,linkat
+	strace -p "$keeper" -o traced -e trace=$calls -e inject=$calls:delay_enter=600s 2>attached 3>&- &
+	tracer=$!
+	eventually grep -qs 'attach' attached
+	grep -q attached attached || skip 'this user may not trace the keeper'
 	fc-snap save -s "$id" ready >record 3>&- &
-	two() { [ "$(stored_snapshots | wc -l)" = 2 ]; }
-	eventually two
+	under_way() { [[ -s traced || -n $(find "$SBX_HOME/snapshots" -name many -print -quit 2>/dev/null) ]]; }
+	eventually under_way
 	kill -KILL "$keeper"
+	kill -KILL "$tracer" || true
 	not wait $!
 	output=$(cat record) is '.error.code == "disconnected"'
 	eventually gc_leaves_nothing

@@ -204,11 +204,14 @@ runs() {
 	inside 'for p in /proc/[0-9]*; do xargs -0 <$p/cmdline; done 2>/dev/null; true' | grep -qxF "$1"
 }
 
+# has_host_time COMMAND... runs a command that sets the clock of sandbox $id. The clock may lag by as long as
+# that took.
 has_host_time() {
-	local before=$EPOCHSECONDS theirs
+	local began=$EPOCHSECONDS theirs
+	"$@"
 	theirs=$(inside 'date +%s')
-	echo "the sandbox said $theirs, between $before and $EPOCHSECONDS"
-	((theirs >= before - 1 - SLOWNESS / 2 && theirs <= EPOCHSECONDS + 1))
+	echo "the sandbox said $theirs, between $began and $EPOCHSECONDS"
+	((theirs >= began - 1 && theirs <= EPOCHSECONDS + 1))
 }
 
 # A keeper takes its title only after it has answered, and a child of it has that title until it execs.

@@ -11,16 +11,14 @@ setup() {
 # What every virtual machine has, and the jail of its VMM.
 
 @test "a guest has its own kernel, the processors and memory asked for, and the host's time" {
-	boot --cpus 2 --memory 300M
+	has_host_time boot --cpus 2 --memory 300M
 	output=$record is '.machine == {cpus: 2, memory: 314572800} and .limits.cpus == 2'
 	[ "$(inside 'uname -r; nproc' | xargs)" = "$(field .kernel "$record") 2" ]
 	kib=$(inside 'awk "/^MemTotal/ { print \$2 }" /proc/meminfo')
 	((kib > 200000 && kib <= 307200))
-	has_host_time
 	sbx-ctl pause -s "$id"
 	sleep 4
-	sbx-ctl resume -s "$id"
-	has_host_time
+	has_host_time sbx-ctl resume -s "$id"
 }
 
 @test "a guest has no network device, nothing to dial, and cannot write its image" {
