@@ -213,9 +213,17 @@ pin_root(int dir)
 	return dir;
 }
 
+static int64_t
+tick(void)
+{
+	int64_t disk_due = disk_tick(), inotify_due = inotify_tick();
+
+	return SBX_MIN(disk_due, inotify_due);
+}
+
 const struct platform container_platform = {
 	.start = start,
-	.tick = disk_tick,
+	.tick = tick,
 	.become = account_become,
 	.chown = fchown,
 	.make_pipe = make_pipe,

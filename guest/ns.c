@@ -11,6 +11,8 @@
 #include "jail/jail.h"
 #include "jail/mount.h"
 #include "procfiles.h"
+#include "usage.h"
+#include "wire/unix.h"
 
 static int net_sysctls = -1;
 
@@ -48,6 +50,17 @@ start(const char *self, struct sbx_error *e)
 	return pidns_start(set_up_init, true, e) == 0 ? sbx_drop_stdio(e) : -1;
 }
 
+/* The watcher has stayed in the former network. Its bell is the last of the files that commands write to. */
+static int
+show_network_to_watcher(struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int diag = agent.watched ? sockets_open_diag() : -1;
+
+	if (diag != -1 && sbx_send_fds(agent.tasks[agent.task_files - 1], "0", 1, &diag, 1) == -1)
+		return sbx_fail(e, errno, "show the network to the watcher");
+	return 0;
+}
+
 static int
 finish_start(struct sbx_error *e)
 {
@@ -60,7 +73,7 @@ finish_start(struct sbx_error *e)
 	if (agent.nproc != 0 &&
 	    (sbx_write_control(AT_FDCWD, "/proc/1/uid_map", e, "0 0 %d", SBX_ID_COUNT) == -1 ||
 		sbx_write_control(AT_FDCWD, "/proc/1/gid_map", e, "0 0 %d", SBX_ID_COUNT) == -1 ||
-		sbx_jail_adopt_network(agent.init, sysctls, e) == -1))
+		sbx_jail_adopt_network(agent.init, sysctls, e) == -1 || show_network_to_watcher(e) == -1))
 		return -1;
 	return procfiles_start(e);
 }

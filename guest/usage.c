@@ -12,6 +12,7 @@
 #include "base/io.h"
 #include "base/units.h"
 #include "spec/limits.h"
+#include "wire/unix.h"
 
 struct watcher watcher;
 
@@ -108,11 +109,14 @@ watcher_main(int argc, char *argv[])
 	for (struct pollfd bell = { .fd = watcher.bell, .events = POLLIN };;) {
 		int64_t disk_due = disk_tick(), memory_due = memory_tick();
 		char rings[256];
+		int diag;
 
 		if (poll(&bell, 1, sbx_poll_timeout(SBX_MIN(disk_due, memory_due))) != 1)
 			continue;
-		if (read(bell.fd, rings, sizeof(rings)) <= 0)
+		if (sbx_recv_fds(bell.fd, rings, sizeof(rings), &diag, 1) <= 0)
 			return 1;
+		if (diag != -1)
+			sockets_use_diag(diag);
 		memory_wake();
 	}
 }

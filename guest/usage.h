@@ -1,7 +1,7 @@
 /*
  * The watcher, which holds the limits on memory and disk where the kernel does not. It is this program, run
  * beside a jail's first process and so outside the pid namespace or the kernel in which the workload lives.
- * In a Docker container, the agent itself watches the disk.
+ * In a Docker container, the agent itself watches the disk and inotify.
  */
 #pragma once
 
@@ -14,16 +14,24 @@
 struct watcher {
 	int line;	      /* to the keeper, which is sent the name of a limit that ends the sandbox */
 	int proc;	      /* the jail's /proc, with nothing covered */
+	bool in_container;    /* it is the agent there, and that is its own /proc */
 	int64_t memory, disk; /* 0 for what is not to be watched */
 	int files;	      /* the directory that takes the sandbox's writes */
 	int64_t since_ns; /* not 0 if that also has the image's files, which have not changed since then */
 	int shm, tmpfs;	  /* file systems that count as memory, or -1 */
-	int bell;	  /* each command writes to this as it starts, or -1 */
+	int bell;	  /* a socket to which each command writes as it starts, or -1 */
 	/* Takes the figures that a cgroup would show. With -1, no process is killed but all. */
 	int tally;
 };
 
 extern struct watcher watcher;
+
+/* One that a process has open. */
+struct descriptor {
+	int table; /* the directory that has it */
+	const char *name;
+	struct stat st;
+};
 
 /* usage.c */
 int watcher_main(int argc, char *argv[]);
@@ -61,6 +69,15 @@ bool activity_is_crowded(void);
 /* usage_sockets.c, in bytes */
 int64_t sockets_on_host(void);
 int64_t sockets_in_sandbox(void);
+/* A socket on which to ask about those of the caller's network. The watcher can be given another's. */
+int sockets_open_diag(void);
+void sockets_use_diag(int fd);
+
+/* usage_pipes.c */
+int64_t pipe_bytes(const struct descriptor *d);
+
+/* usage_inotify.c, for a container's agent. Returns when to be called again. */
+int64_t inotify_tick(void);
 
 /* usage_brake.c. The brake stops all processes at once, or else those that are added. */
 void brake_apply(bool all);
@@ -77,8 +94,11 @@ const char *proc_field(const char *text, const char *label);
 int64_t proc_bytes(const char *text, const char *label);
 /* Whether the text of a status file shows a signal that waits for the process. */
 bool proc_has_pending(const char *status, int sig);
-/* Calls visit for each regular file without a name that the process has open. */
-void proc_each_nameless(pid_t pid, void (*visit)(const struct stat *st, void *arg), void *arg);
+/* For a container's agent: makes its /proc the watcher's, unless that has been done. */
+bool proc_open_own(void);
+void proc_each_descriptor(pid_t pid, void (*visit)(const struct descriptor *d, void *arg), void *arg);
+/* Whether it is a regular file without a name. */
+bool is_nameless(const struct descriptor *d);
 /* Whether that is a file of memfd_create(2), or is on this device like one. */
 bool is_memory_device(dev_t device);
 

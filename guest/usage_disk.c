@@ -117,12 +117,13 @@ count_tree(struct use *use)
 
 /* An overlay's files have device numbers of its own making, so the others are ruled out. */
 static void
-count_deleted(const struct stat *st, void *use)
+count_deleted(const struct descriptor *d, void *use)
 {
 	struct stat shm;
 
-	if (!is_memory_device(st->st_dev) && (fstat(watcher.shm, &shm) == -1 || shm.st_dev != st->st_dev))
-		count(st, use);
+	if (is_nameless(d) && !is_memory_device(d->st.st_dev) &&
+	    (fstat(watcher.shm, &shm) == -1 || shm.st_dev != d->st.st_dev))
+		count(&d->st, use);
 }
 
 static struct use
@@ -139,7 +140,7 @@ measure(void)
 
 	SBX_AUTODIR DIR *proc = sbx_open_dir(watcher.proc, ".");
 	for (pid_t pid; (pid = next_process(proc)) != 0; memory_tick())
-		proc_each_nameless(pid, count_deleted, &use);
+		proc_each_descriptor(pid, count_deleted, &use);
 	file_set_free(&use.seen);
 	return use;
 }
@@ -162,12 +163,11 @@ disk_watch_root(int64_t limit, struct sbx_error *e)
 
 	clock_gettime(CLOCK_REALTIME_COARSE, &now);
 	watcher = (struct watcher){ .line = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3),
-		.proc = open("/proc", SBX_O_PATH),
 		.disk = limit,
 		.files = open("/", SBX_O_PATH),
 		.since_ns = now.tv_sec * 1000000000 + now.tv_nsec,
 		.shm = open("/dev/shm", SBX_O_PATH) };
-	if (watcher.line == -1 || watcher.proc == -1 || watcher.files == -1)
+	if (watcher.line == -1 || !proc_open_own() || watcher.files == -1)
 		return sbx_fail(e, errno, "watch the disk");
 	note_growth();
 	grown_bytes.sum = grown_inodes.sum = 0;

@@ -28,32 +28,59 @@
 #define BYTES_PER_MS (8 * SBX_MIB)
 
 enum { SOONEST_MS = 4, LATEST_MS = 1000, RELEASE_MS = 100, ROUTINE_FACTOR = 100 };
-enum { CROWDED_ROUTINE_MS = 10000 };
+enum { CROWDED_ROUTINE_MS = 10000, MANY_PIPES = 128 };
 
 struct process {
 	pid_t pid;	     /* of a thread that lives */
 	int64_t own, mapped; /* its anonymous memory, and the shared memory that it has mapped */
-	int64_t held;	     /* the memfds that it is the first to have open */
+	int64_t held;	     /* the memfds and pipes that it is the first to have open */
 	int64_t weight;	     /* what killing it may free */
 	bool busy;	     /* and not yet handed to the brake */
 };
 
 struct census {
 	struct process *all;
-	size_t count;
-	void *memfds;
+	size_t count, pipes;
+	void *held;   /* the set of memfds and pipes */
 	int64_t kept; /* what outlives every process */
 	bool any;     /* there is a process, if only a dying one */
 	bool crowded;
 };
 
-static struct growth host;
-static int64_t used, host_when_measured, due, routine, kills;
+/*
+ * The host has figures for most kinds of memory. The buffers of pipes and Unix sockets show only in all that
+ * it cannot reclaim, which varies more.
+ */
+static struct gauge {
+	struct growth growth; /* to which memory that is taken and given back adds too */
+	int64_t when_measured;
+} host, host_in_all;
+static int64_t used, due, routine, kills;
 
 static bool
 is_whole(void)
 {
 	return watcher.tally == -1;
+}
+
+/* Only its changes mean anything. MemFree would miss hundreds of MiB, from each processor's own free pages.
+ */
+static int64_t
+allocated_on_host(void)
+{
+	static struct sbx_buf text;
+	int64_t pages = 0;
+
+	proc_read(0, "vmstat", &text);
+	for (char *rest = text.data, *line; (line = strsep(&rest, "\n")) != NULL;) {
+		int sign = sbx_after(line, "pgalloc_") != NULL ? 1 :
+		    sbx_after(line, "pgfree ") != NULL	       ? -1 :
+								 0;
+
+		if (sign != 0)
+			pages += sign * strtoll(line + strcspn(line, " "), NULL, 10);
+	}
+	return pages * sysconf(_SC_PAGESIZE);
 }
 
 static void
@@ -62,24 +89,41 @@ look_at_host(void)
 	static struct sbx_buf text;
 
 	proc_read(0, "meminfo", &text);
-	growth_note(&host,
+
+	int64_t swapped = proc_bytes(text.data, "SwapTotal") - proc_bytes(text.data, "SwapFree");
+	growth_note(&host.growth,
 	    proc_bytes(text.data, "AnonPages") + proc_bytes(text.data, "Shmem") +
-		proc_bytes(text.data, "PageTables") + proc_bytes(text.data, "SwapTotal") -
-		proc_bytes(text.data, "SwapFree") + sockets_on_host());
+		proc_bytes(text.data, "PageTables") + swapped + sockets_on_host());
+	growth_note(&host_in_all.growth,
+	    allocated_on_host() + swapped - proc_bytes(text.data, "Active(file)") -
+		proc_bytes(text.data, "Inactive(file)") - proc_bytes(text.data, "KReclaimable"));
 }
 
-/* This and the next go by the latest look at the host. */
+/* The most that the workload is likely to have by now. */
+static int64_t
+estimate(void)
+{
+	return used + (host.growth.sum > host_in_all.growth.sum ? host.growth.sum : host_in_all.growth.sum);
+}
+
 static bool
 may_be_over(void)
 {
-	return used + host.sum > watcher.memory + watcher.memory / 16;
+	return estimate() > watcher.memory + watcher.memory / 16;
 }
 
-/* Memory that is taken and given back adds to the host's growth, but not to this. */
 static bool
-has_likely_grown_over(void)
+has_likely_grown_over(const struct gauge *g)
 {
-	return used + host.last - host_when_measured > watcher.memory;
+	return used + g->growth.last - g->when_measured > watcher.memory;
+}
+
+/* grown is as much of its growth as the measurement has seen. */
+static void
+note_measured(struct gauge *g, int64_t grown)
+{
+	g->growth.sum -= grown;
+	g->when_measured = g->growth.last;
 }
 
 static int64_t
@@ -151,13 +195,13 @@ total(const struct census *c)
 	return sum;
 }
 
-/* For when the processes' sizes are past the limit. Programs notice it, so the host's growth must be too. */
+/* For when the workload may be past the limit. Programs notice it, so the host's growth must be too. */
 static void
 brake(struct census *c)
 {
 	if (!brake_is_on() && !is_whole()) {
 		look_at_host();
-		if (has_likely_grown_over())
+		if (has_likely_grown_over(&host) || has_likely_grown_over(&host_in_all))
 			brake_apply(c->crowded);
 	}
 	for (size_t i = 0; brake_is_on() && i < c->count; i++) {
@@ -206,12 +250,17 @@ struct holder {
 };
 
 static void
-count_memfd(const struct stat *st, void *arg)
+count_held(const struct descriptor *d, void *arg)
 {
 	struct holder *h = arg;
+	bool is_pipe = S_ISFIFO(d->st.st_mode), is_memfd = is_nameless(d) && is_memory_device(d->st.st_dev);
 
-	if (is_memory_device(st->st_dev) && file_set_add(&h->census->memfds, st->st_dev, st->st_ino))
-		h->process->held += st->st_blocks * 512;
+	if ((!is_pipe && !is_memfd) || !file_set_add(&h->census->held, d->st.st_dev, d->st.st_ino))
+		return;
+	h->process->held += is_pipe ? pipe_bytes(d) : d->st.st_blocks * 512;
+	/* A process fills pipes faster than they are counted. */
+	if (is_pipe && ++h->census->pipes % MANY_PIPES == 0)
+		brake(h->census);
 }
 
 /* Its share of the shared memory that is counted nowhere else: anonymous mappings, and closed memfds. */
@@ -243,7 +292,7 @@ share_of_mapped(const struct census *c, pid_t pid)
 		ino_t inode = strtoull(line, &line, 10);
 		counts = strchr(words[1], 's') != NULL && is_memory_device(device) &&
 		    sbx_after(line + strspn(line, " "), "/SYSV") == NULL &&
-		    !file_set_has(&c->memfds, device, inode);
+		    !file_set_has(&c->held, device, inode);
 	}
 	return sum;
 }
@@ -386,17 +435,17 @@ kill_heaviest(struct census *c)
 static bool
 measure(bool crowded)
 {
-	int64_t began = watcher_cpu_us(), grown = host.sum;
+	int64_t began = watcher_cpu_us(), grown = host.growth.sum, grown_in_all = host_in_all.growth.sum;
 	struct census c = { .kept = kept_bytes(), .crowded = crowded };
 
 	list_processes(&c);
 	for (size_t i = 0; i < c.count; i++)
-		proc_each_nameless(c.all[i].pid, count_memfd, &(struct holder){ &c, &c.all[i] });
+		proc_each_descriptor(c.all[i].pid, count_held, &(struct holder){ &c, &c.all[i] });
 	if (c.count > 0 && total(&c) > watcher.memory && !blame_one(&c))
 		take_shares(&c);
 	used = total(&c);
-	host.sum -= grown;
-	host_when_measured = host.last;
+	note_measured(&host, grown);
+	note_measured(&host_in_all, grown_in_all);
 	routine = watcher_next_routine(began, ROUTINE_FACTOR);
 	if (used > watcher.memory)
 		kill_heaviest(&c);
@@ -404,7 +453,7 @@ measure(bool crowded)
 		publish(&c);
 	brake_release();
 	free(c.all);
-	file_set_free(&c.memfds);
+	file_set_free(&c.held);
 	return activity_is_possible();
 }
 
@@ -428,12 +477,12 @@ check(void)
 	if (crowded && !may_be_over() && sbx_now() < routine + CROWDED_ROUTINE_MS)
 		return true;
 	routine = sbx_now() + LATEST_MS;
-	if (crowded && has_likely_grown_over())
+	if (crowded && has_likely_grown_over(&host))
 		brake_apply(true);
 	if (brake_is_on() || activity_has_run())
 		return measure(crowded);
-	host.sum = 0;
-	host_when_measured = host.last;
+	note_measured(&host, host.growth.sum);
+	note_measured(&host_in_all, host_in_all.growth.sum);
 	return true;
 }
 
@@ -449,6 +498,6 @@ memory_tick(void)
 	if (!check() && watcher.bell != -1)
 		return due = SBX_NEVER;
 
-	int64_t wait = (limit + limit / 4 - used - host.sum) / BYTES_PER_MS;
+	int64_t wait = (limit + limit / 4 - estimate()) / BYTES_PER_MS;
 	return due = sbx_now() + (wait < SOONEST_MS ? SOONEST_MS : SBX_MIN(wait, LATEST_MS));
 }

@@ -47,34 +47,49 @@ proc_has_pending(const char *status, int sig)
 	return strtoull(proc_field(status, "ShdPnd"), NULL, 16) & 1ULL << (sig - 1);
 }
 
+bool
+proc_open_own(void)
+{
+	if (!watcher.in_container)
+		watcher.in_container = (watcher.proc = open("/proc", SBX_O_PATH)) != -1;
+	return watcher.in_container;
+}
+
+bool
+is_nameless(const struct descriptor *d)
+{
+	return S_ISREG(d->st.st_mode) && d->st.st_nlink == 0;
+}
+
 /* Returns whether the thread has any. */
 static bool
-each_in_table(pid_t thread, void (*visit)(const struct stat *st, void *arg), void *arg)
+each_in_table(pid_t thread, void (*visit)(const struct descriptor *d, void *arg), void *arg)
 {
 	char path[32];
-	struct stat st;
 	bool any = false;
 
 	snprintf(path, sizeof(path), "%d/fd", thread);
 
 	SBX_AUTODIR DIR *fds = sbx_open_dir(watcher.proc, path);
-	for (struct dirent *entry; fds != NULL && (entry = sbx_next_entry(fds)) != NULL; any = true)
-		if (fstatat(dirfd(fds), entry->d_name, &st, 0) == 0 && S_ISREG(st.st_mode) &&
-		    st.st_nlink == 0)
-			visit(&st, arg);
+	for (struct dirent *entry; fds != NULL && (entry = sbx_next_entry(fds)) != NULL; any = true) {
+		struct descriptor d = { .table = dirfd(fds), .name = entry->d_name };
+
+		if (fstatat(d.table, d.name, &d.st, 0) == 0)
+			visit(&d, arg);
+	}
 	return any;
 }
 
 /* A thread can have descriptors of its own. A container's agent sees them only with their owner's ids. */
 void
-proc_each_nameless(pid_t pid, void (*visit)(const struct stat *st, void *arg), void *arg)
+proc_each_descriptor(pid_t pid, void (*visit)(const struct descriptor *d, void *arg), void *arg)
 {
 	char path[32];
 
 	snprintf(path, sizeof(path), "%d/task", pid);
 
 	SBX_AUTODIR DIR *threads = sbx_open_dir(watcher.proc, path);
-	bool borrows = watcher.since_ns != 0 && threads != NULL && borrow_owners_ids(dirfd(threads));
+	bool borrows = watcher.in_container && threads != NULL && borrow_owners_ids(dirfd(threads));
 
 	for (pid_t thread, former = 0; (thread = next_process(threads)) != 0;) {
 		if (former != 0) {

@@ -29,12 +29,24 @@ sbx_share_before_jail(void)
 	setrlimit(RLIMIT_SIGPENDING, &limit);
 }
 
+static int64_t
+part_of(const char *path, int parts)
+{
+	return (setting(path) + parts - 1) / parts;
+}
+
+int64_t
+sbx_share_of_inotify(void)
+{
+	return part_of("/proc/sys/fs/inotify/max_user_instances", SBX_INOTIFY_PARTS);
+}
+
 static void
-take_part(const char *hosts, const char *own, int parts)
+lower(const char *path, int64_t value)
 {
 	struct sbx_error ignored;
 
-	sbx_write_control(AT_FDCWD, own, &ignored, "%lld", (long long)(setting(hosts) + parts - 1) / parts);
+	sbx_write_control(AT_FDCWD, path, &ignored, "%lld", (long long)value);
 }
 
 /* Editors and bundlers need many watches, but few instances. */
@@ -46,8 +58,8 @@ sbx_share_in_jail(void)
 	getrlimit(RLIMIT_SIGPENDING, &limit);
 	limit.rlim_cur = limit.rlim_max = SBX_MIN(limit.rlim_cur, SBX_MOST_SIGNALS);
 	setrlimit(RLIMIT_SIGPENDING, &limit);
-	take_part("/proc/sys/fs/inotify/max_user_instances", "/proc/sys/user/max_inotify_instances", 4);
-	take_part("/proc/sys/fs/inotify/max_user_watches", "/proc/sys/user/max_inotify_watches", 2);
+	lower("/proc/sys/user/max_inotify_instances", sbx_share_of_inotify());
+	lower("/proc/sys/user/max_inotify_watches", part_of("/proc/sys/fs/inotify/max_user_watches", 2));
 }
 
 int64_t

@@ -31,6 +31,15 @@ boot_watched() {
 	done
 }
 
+@test "a watcher counts what waits in pipes and Unix sockets" {
+	boot_watched --memory 16M
+	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
+	for way in pipes pairs orphans; do
+		run --separate-stderr inside "exec ./hog $way 24" --json --timeout $((60 * SLOWNESS))
+		is '.exit_code == 137 and .oom_kills > 0'
+	done
+}
+
 @test "a watcher ends a crowd of hogs, and leaves other processes running or stopped as they were" {
 	boot_watched --memory 32M
 	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
@@ -176,6 +185,29 @@ boot_watched_disk() {
 	read -r instances timers < <(inside 'cat instances timers' | xargs)
 	((instances > 0 && instances <= (all + 3) / 4 && timers > 0 && timers <= 4096))
 	[ "$(hog inotify 1 </dev/null) $(hog timers 1 </dev/null)" = '1 1' ]
+}
+
+# The account is one that nothing else on the host uses, as it is left without instances for a moment.
+@test "a container's workload does not keep an account of the host from inotify instances and timers" {
+	[ "$SBX_PROVIDER" = docker ] || skip 'only there are the accounts those of the host'
+	need_root 'taking an account'
+	boot
+	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
+	all=$(cat /proc/sys/fs/inotify/max_user_instances) uid=61235
+	inside "chmod a+rx . hog; mkfifo -m 666 /tmp/open" -u root
+	on_host() { setpriv --reuid $uid /proc/self/fd/4 "$@" 4<"$BUILD/tests/hog" </dev/null; }
+	inside 'exec ./hog timers 5000 <>/tmp/open >/tmp/timers' -u $uid --detach
+	modest=$(inside 'exec ./hog inotify 2 <>/tmp/open >/tmp/modest' -u $uid --detach -o pid)
+	eventually inside 'test -s /tmp/timers -a -s /tmp/modest'
+	timers=$(inside 'cat /tmp/timers' -u root)
+	((timers > 0 && timers <= 4096))
+	[ "$(on_host timers 1)" = 1 ]
+
+	run -137 --separate-stderr inside 'exec ./hog instances' -u $uid --timeout 120
+	[[ $stderr == *'inotify instances: the host is short of them'* ]]
+	has_the_rest() { [ "$(on_host inotify "$all")" = $((all - 2)) ]; }
+	eventually has_the_rest
+	inside "kill -0 $modest" -u $uid
 }
 
 @test "the buffers of loopback connections are bounded by --memory" {

@@ -3,19 +3,22 @@
  * it is killed. The ways "forked" and "vforked" only seem to take it several times, and end by themselves.
  *
  * hog inotify|timers|sockets MOST takes up to that many instances, timers or MiB of buffers, and prints how
- * many it got. It then keeps them until its input ends.
+ * many it got. It then keeps them until its input ends. hog instances never stops taking them.
  */
 #include <err.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdalign.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -66,6 +69,27 @@ take_segments(void)
 	}
 }
 
+/* Fills pipes or pairs of sockets that nobody reads. With orphans, their writing ends are closed. */
+static void
+take_buffers(bool sockets, bool orphans)
+{
+	static const char zeros[MIB / 16];
+	struct rlimit files;
+	int ends[2];
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	for (size_t done = 0; done < size;) {
+		if ((sockets ? socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) :
+			       pipe2(ends, O_NONBLOCK)) == -1)
+			err(1, "make a buffer");
+		for (ssize_t n; (n = write(ends[1], zeros, sizeof(zeros))) > 0;)
+			done += (size_t)n;
+		if (orphans)
+			close(ends[1]);
+	}
+}
+
 static int
 nap(void *arg)
 {
@@ -104,6 +128,10 @@ take(const char *way)
 		fill(memfd_create("hog", 0));
 	else if (strcmp(way, "segments") == 0)
 		take_segments();
+	else if (strcmp(way, "pipes") == 0)
+		take_buffers(false, true);
+	else if (strcmp(way, "pairs") == 0 || strcmp(way, "orphans") == 0)
+		take_buffers(true, way[0] == 'o');
 	else
 		errx(2, "no way %s", way);
 	pause();
@@ -126,6 +154,15 @@ fill_connection(void)
 	for (ssize_t n; (n = send(fd, zeros, sizeof(zeros), MSG_DONTWAIT)) > 0;)
 		sum += n;
 	return sum;
+}
+
+/* Takes every inotify instance of its account, and each that comes free. */
+static _Noreturn void
+take_instances(void)
+{
+	for (;;)
+		if (inotify_init() == -1)
+			usleep(10000);
 }
 
 static int
@@ -152,6 +189,8 @@ main(int argc, char *argv[])
 {
 	long processes = argc > 3 ? strtol(argv[3], NULL, 10) : 1;
 
+	if (argc == 2 && strcmp(argv[1], "instances") == 0)
+		take_instances();
 	if (argc < 3)
 		return 2;
 	if (strcmp(argv[1], "inotify") == 0 || strcmp(argv[1], "timers") == 0 ||

@@ -90,7 +90,8 @@ sbx_watcher_start(struct sbx_watcher *w, const struct sbx_ns_root *root, int age
 	if (!sbx_watcher_is_needed(w, root))
 		return 0;
 	if (w->memory != 0 && !w->whole &&
-	    (pipe2(bell, O_CLOEXEC) == -1 || (w->tally = memfd_create("tally", MFD_CLOEXEC)) == -1))
+	    (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, bell) == -1 ||
+		(w->tally = memfd_create("tally", MFD_CLOEXEC)) == -1))
 		return sbx_fail(e, errno, "start the watcher");
 	w->bell = bell[1];
 
