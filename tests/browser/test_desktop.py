@@ -122,7 +122,10 @@ def kept_talking(viewer, timeout):
         yield viewer
     except (AssertionError, OSError, ValueError):
         # The gateway is right to drop a viewer that the host has kept from speaking.
-        if any(later - earlier >= timeout - 0.1 for earlier, later in itertools.pairwise([*sent, time.monotonic()])):
+        if any(
+            later - earlier >= timeout - 0.1
+            for earlier, later in itertools.pairwise([*sent, time.monotonic()])
+        ):
             pytest.skip("the host held this test up for longer than the viewer's timeout")
         raise
     finally:

@@ -195,7 +195,7 @@ boot_watched_disk() {
 	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
 	all=$(cat /proc/sys/fs/inotify/max_user_instances) uid=61235
 	inside "chmod a+rx . hog; mkfifo -m 666 /tmp/open" -u root
-	on_host() { setpriv --reuid $uid /proc/self/fd/4 "$@" 4<"$BUILD/tests/hog" </dev/null; }
+	on_host() { setpriv --reuid "$uid" /proc/self/fd/4 "$@" 4<"$BUILD/tests/hog" </dev/null; }
 	inside 'exec ./hog timers 5000 <>/tmp/open >/tmp/timers' -u $uid --detach
 	modest=$(inside 'exec ./hog inotify 2 <>/tmp/open >/tmp/modest' -u $uid --detach -o pid)
 	eventually inside 'test -s /tmp/timers -a -s /tmp/modest'
