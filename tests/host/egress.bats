@@ -263,7 +263,7 @@ print("full", flush=True); sys.stdin.readline()' <finish >said 3>&- &
 s, room = socket.create_connection(("pkg.test", 80)), bytearray(4 << 20)
 s.sendall(b"GET /endless HTTP/1.1\r\nHost: pkg.test\r\n\r\n")
 while s.recv_into(room, 0, socket.MSG_TRUNC | socket.MSG_WAITALL): pass'
-	has_worked() { (($(spent_ms) - before >= 500)); }
+	has_worked() { (($(spent_ms) - before >= 800)); }
 	SBX_TEST_PATIENCE=120 eventually has_worked
 	# A slow host can only add to the time that has passed. A second's share is spent at once.
 	spent=$(($(spent_ms) - before)) passed=$(($(now_ms) - began))
