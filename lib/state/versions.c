@@ -184,33 +184,46 @@ find_layers(int home, json_object *kept, struct sbx_error *e)
 	return 0;
 }
 
+/* Returns 1 if a name keeps it, or with layers also if a record does. */
+static int
+is_kept(int home, const struct sbx_versions *v, const char *id, bool layers, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *kept = sbx_json_object();
+
+	if (find_named(home, v->kind, true, kept, e) == -1 || (layers && find_layers(home, kept, e) == -1))
+		return -1;
+	return sbx_json_bool(kept, id);
+}
+
 /*
  * Returns 1 with its record, if it had one, once it is gone. Only a holder of the lock can give it a name, so
- * once we have the lock, the names tell the truth.
+ * once we have the lock, the names tell the truth. A named one is not even locked, as it would seem to be in
+ * use. Collectors judge in turn, or each of two could leave a layer to the other.
  */
 static int
 collect_one(int home, const char *path, bool asked, json_object **record, struct sbx_error *e)
 {
-	SBX_AUTOPUT json_object *kept = sbx_json_object();
 	const char *id;
 	const struct sbx_versions *v = sbx_versions_of(path, &id);
+	int kept = v != NULL ? is_kept(home, v, id, false, e) : 1;
 
-	if (v == NULL)
-		return 0;
+	if (kept != 0)
+		return kept == 1 ? 0 : -1;
 
+	/* On a full disk there may be no such directory, and room is then made out of turn. */
+	SBX_AUTOCLOSE int turn = sbx_home_lock("images", e);
 	SBX_AUTOCLOSE int dir = openat(home, path, SBX_O_DIR | O_NOFOLLOW);
 	if (dir == -1 || flock(dir, LOCK_EX | LOCK_NB) == -1)
 		return errno == ENOENT || errno == ENOTDIR || errno == EWOULDBLOCK ?
 		    0 :
 		    sbx_fail(e, errno, "lock %s", path);
-	if (find_named(home, v->kind, true, kept, e) == -1 ||
-	    (!sbx_json_bool(kept, id) && find_layers(home, kept, e) == -1))
-		return -1;
-	if (sbx_json_bool(kept, id))
-		return 0;
+	if ((kept = is_kept(home, v, id, true, e)) != 0)
+		return kept == 1 ? 0 : -1;
 	/* A newer release may have other ways to keep one. */
 	if ((*record = sbx_stored_load(dir, v->record, id, e)) == NULL && !asked && !sbx_stored_is_lost(e))
 		return e->errnum == 0 ? 0 : -1;
+	unlinkat(dir, v->record, 0);
+	sbx_closep(&turn);
 
 	SBX_AUTOCLOSE int store = sbx_versions_open(v, e);
 	return store != -1 && sbx_idmap_remove(store, id, -1, 0, e) == 0 ? 1 : -1;

@@ -7,7 +7,7 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "$1" && pwd)
 PATH=$build/bin:$PATH:/usr/sbin
 shift
-[ $# -gt 0 ] || set -- start user exec stream files idle warm batch urls egress serve browser images gvisor docker qemu firecracker
+[ $# -gt 0 ] || set -- start user exec stream files idle warm layers batch urls egress serve browser images gvisor docker qemu firecracker
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
 need_packages hyperfine bubblewrap runc crun jq time procps python3 qemu-system-x86 cpio runsc docker.io \
@@ -203,6 +203,48 @@ bench_warm() {
 		'fc-snap restore empty | sbx-exec -- true' 'sbx-boot | sbx-exec -- true'
 	row 'restore of 1 GiB | exec' "$(median 0)" 'of none' "$(median 1)" 1.5
 	row 'restore of none | exec' "$(median 1)" cold "$(median 2)"
+}
+
+# written IMAGE prints the id of a sandbox that has written 1 KB.
+written() {
+	sbx-boot -i "$1" | sbx-exec -u root -o id -c 'head -c 1000 /dev/urandom >/written'
+}
+
+bench_layers() {
+	make_big
+	mkdir -p layers/bin
+	cp "$(command -v busybox)" layers/bin/sh
+	ln -s sh layers/bin/true
+	sbx-image import small layers >/dev/null
+	ln big/file layers/file
+	sbx-image import large layers >/dev/null
+	rm layers/file
+	large=$(written large) small=$(written small)
+	before=$(du -sk home | cut -f 1)
+	fc-snap save -s "$large" saved >/dev/null
+	printf '%-30s %8d KiB  (target: under 977)\n' 'disk for a save on 1 GiB' $(($(du -sk home | cut -f 1) - before))
+	race 10 5 -N "fc-snap save -s $large large" "fc-snap save -s $small small"
+	row 'save on 1 GiB' "$(median 0)" 'on 2 MiB' "$(median 1)" 1.3
+	race 10 5 "sbx-fork -s $large | sbx-ctl stop" "sbx-fork -s $small | sbx-ctl stop"
+	row 'fork on 1 GiB, and stop' "$(median 0)" 'on 2 MiB' "$(median 1)" 1.3
+
+	sbx-boot | fc-snap save chain1 | sbx-ctl stop >/dev/null
+	for n in $(seq 2 50); do
+		sbx-boot --from "chain$((n - 1))" | sbx-exec -c "echo >$n" | fc-snap save "chain$n" | sbx-ctl stop >/dev/null
+	done
+	race 10 20 -N --prepare 'sleep 0.01' 'sbx-run --from chain1 -- true' 'sbx-run --from chain50 -- true' \
+		'sbx-run --from chain46 -- true'
+	row 'start from a chain of 50' "$(median 1)" 'of one' "$(median 0)" 1.3
+	row 'of 46, the most layers' "$(median 2)" 'of one' "$(median 0)" 1.3
+
+	id=$(sbx-boot -i host -o id)
+	# shellcheck disable=SC2016 # for the shell inside
+	sbx-exec -s "$id" -n -c 'for d in $(seq 200); do mkdir $d && (cd $d && touch $(seq 1000)); done'
+	/usr/bin/time -f %M -o peak fc-snap save -s "$id" many >/dev/null
+	# A save's files are copied by a child of the keeper, which is not counted. An export does the same itself.
+	/usr/bin/time -f %M -a -o peak fc-snap export many >/dev/null
+	awk '{ printf "%-30s %8.1f MiB RSS  (target: under 64)\n", (NR == 1 ? "save" : "export") " of 200,000 files", $1 / 1024 }' peak
+	sbx-ctl stop --all >/dev/null
 }
 
 bench_batch() {

@@ -192,3 +192,13 @@ step() {
 	is '.error.code == "unsupported"'
 	[ ! -L "$SBX_HOME/images/refused" ]
 }
+
+@test "snapshots that are removed at once leave no layer to each other" {
+	for _ in 1 2 3; do
+		step --image=default base true
+		sbx-boot --from base -n 6 | fc-snap save '{id}' | sbx-ctl stop -o id >names
+		fc-snap remove base
+		xargs -P 6 -n 1 fc-snap remove <names
+		has_no_entries "$SBX_HOME/snapshots/.store"
+	done
+}
