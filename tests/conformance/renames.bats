@@ -84,6 +84,8 @@ look() { inside "cd $1; $LOOK" -u root; }
 	[ "$(look /bin)" = "$before" ]
 	[[ $EUID == 0 && -d /usr/share/base-files ]] && offers 'host image' || return 0
 	boot -i host
+	# Some hosts can show their /usr only read-only.
+	inside 'mkdir /usr/new' -u root || return 0
 	put_tools
 	renames plain /usr/share/base-files /usr/share/moved ok -u root
 	[ "$(inside 'test ! -e /usr/share/base-files && cat /usr/share/moved/*' | md5sum)" = "$(cat /usr/share/base-files/* | md5sum)" ]
