@@ -28,6 +28,7 @@ struct agent {
 	int64_t serial, vsock, memory_mib, millicpus;
 	bool one_device; /* the root's overlay is mounted with xino */
 
+	int64_t paced_mib;	 /* a limit on the disk that some watcher holds, or 0: see allocations.h */
 	int64_t disk_mib;	 /* a limit that a container's agent is to watch, or 0 */
 	int64_t first_processor; /* of those that millicpus comes to in a container */
 

@@ -19,7 +19,7 @@ struct platform platform;
 
 static const char help[] =
     "usage: sbx-agent --channel=FD [--tasks=FD]... [--cgroup=FD] [--oom=FD|--tally=FD] [--nproc=N]\n"
-    "           [--shown-mib=N]\n"
+    "           [--shown-mib=N] [--paced-mib=N]\n"
     "       sbx-agent --serial=PORT|--vsock=PORT --memory-mib=N [--nproc=N] [--millicpus=N] [--one-device]\n"
     "       sbx-agent --stdio [--memory-mib=N|--disk-mib=N] [--nproc=N] [--millicpus=N --first-processor=N]\n"
     "The program that providers start as PID 1 of a sandbox. See sbx-agent(8).\n";
@@ -54,7 +54,9 @@ take_number(int ch, int64_t n)
 	else if (ch == 'm')
 		agent.memory_mib = n;
 	else if (ch == 'D')
-		agent.disk_mib = n;
+		agent.paced_mib = agent.disk_mib = n;
+	else if (ch == 'P')
+		agent.paced_mib = n;
 	else if (ch == 'p')
 		agent.millicpus = n;
 	else
@@ -76,6 +78,7 @@ parse_options(int argc, char *argv[])
 		{ "vsock", required_argument, NULL, 'k' },
 		{ "memory-mib", required_argument, NULL, 'm' },
 		{ "disk-mib", required_argument, NULL, 'D' },
+		{ "paced-mib", required_argument, NULL, 'P' },
 		{ "millicpus", required_argument, NULL, 'p' },
 		{ "first-processor", required_argument, NULL, 'f' },
 		{ "stdio", no_argument, NULL, 'i' },
@@ -140,7 +143,8 @@ main(int argc, char *argv[])
 	program_invocation_short_name = "sbx-agent";
 	if (argc > 1 && sbx_after(argv[1], "--watch=") != NULL)
 		return watcher_main(argc, argv);
-	if (argc == 2 && strcmp(argv[1], "--supervise") == 0)
+	if (argc == 3 && strcmp(argv[1], "--supervise") == 0 &&
+	    sbx_parse_int(argv[2], 0, INT_MAX, &agent.paced_mib, &e) == 0)
 		supervisor_main();
 	parse_options(argc, argv);
 

@@ -1,7 +1,7 @@
 /*
  * Until the supervisor has received a call, a signal can interrupt it. So its first thread never waits for
- * anything else. Renames of directories go to a second, which does one at a time and lives while there are
- * any.
+ * anything else. Renames of directories, and allocations that must wait, go to a second, which does one at a
+ * time and lives while there are any.
  */
 #include "supervisor.h"
 
@@ -18,6 +18,8 @@
 #include <sys/syscall.h>
 #include <time.h>
 
+#include "agent.h"
+#include "allocations.h"
 #include "base/io.h"
 #include "base/units.h"
 #include "renames.h"
@@ -31,7 +33,7 @@
 #endif
 
 /* A lift is given up GRACE_MS after a hold, which is well within the time for which the keeper waits. */
-enum { GRACE_MS = 3000, LOOK_US = 50000, MAX_JOBS = 4096 };
+enum { GRACE_MS = 3000, LOOK_US = 50000, TURN_US = 1000, MAX_JOBS = 4096 };
 enum { AGENT, SUPERVISOR };
 
 /* What the agent and its helpers send, with a descriptor for the answer and those of the two places. */
@@ -60,6 +62,7 @@ static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
 void
 supervisor_intercept(int calls)
 {
+	calls |= agent.paced_mib != 0 ? SBX_CALLS_ALLOCATE : 0;
 	if (calls == 0 || (listener = sbx_filter_listen(calls)) == -1)
 		return;
 	intercepted = calls;
@@ -100,19 +103,30 @@ finish(struct job *j, int why)
 	sbx_closep(&j->request.ends[1].dir);
 }
 
-static void
-run(struct job *j)
-{
-	if (j->request.kind == CALL)
-		finish(j, rename_prepare_call(&lifter, listener, &j->call));
-	else
-		finish(j, j->request.kind == RENAME ? rename_prepare(&lifter, j->request.ends) : 0);
-}
-
 static bool
 is_overdue(void)
 {
 	return held_since < sbx_now() - GRACE_MS;
+}
+
+static int
+await_allocation(const struct seccomp_notif *call)
+{
+	for (; !allocation_take_turn(call); usleep(TURN_US))
+		if (is_overdue())
+			return EINTR;
+	return 0;
+}
+
+static void
+run(struct job *j)
+{
+	if (j->request.kind == CALL && j->call.data.nr == SYS_fallocate)
+		finish(j, await_allocation(&j->call));
+	else if (j->request.kind == CALL)
+		finish(j, rename_prepare_call(&lifter, listener, &j->call));
+	else
+		finish(j, j->request.kind == RENAME ? rename_prepare(&lifter, j->request.ends) : 0);
 }
 
 /* Returns the next job. */
@@ -157,7 +171,7 @@ submit(struct job *job)
 	}
 	pthread_mutex_unlock(&queue_lock);
 	if (!waits) {
-		finish(j, 0);
+		finish(j, j->call.data.nr == SYS_fallocate ? EINTR : 0);
 		free(j);
 	} else if (ahead == 0 && pthread_create(&thread, NULL, work, j) == 0) {
 		pthread_detach(thread);
@@ -181,7 +195,10 @@ take_call(void)
 		return;
 	if (call.data.nr == SYS_sysinfo)
 		sysinfo_answer(listener, &call);
-	else if (call.pid != 0 && rename_moves_directory(lifter.proc, &call))
+	else if (call.data.nr == SYS_fallocate && !allocation_fits(&call, agent.paced_mib * SBX_MIB))
+		answer_call(&call, ENOSPC);
+	else if (call.data.nr == SYS_fallocate ? !allocation_take_turn(&call) :
+						 call.pid != 0 && rename_moves_directory(lifter.proc, &call))
 		submit(&(struct job){ .request.kind = CALL, .call = call });
 	else
 		answer_call(&call, 0);

@@ -1,6 +1,7 @@
 /*
- * The supervisor gets those of the workload's system calls that need help: sysinfo(2), and renames. It is the
- * nested PID 1 where there is one, a thread of the agent under Docker, and a process beside runsc.
+ * The supervisor gets those of the workload's system calls that need help: sysinfo(2), renames, and
+ * fallocate(2). It is the nested PID 1 where there is one, a thread of the agent under Docker, and a process
+ * beside runsc.
  */
 #pragma once
 

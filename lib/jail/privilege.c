@@ -84,17 +84,12 @@ sbx_filter_install(enum sbx_filter filter, struct sbx_error *e)
 int
 sbx_filter_listen(int calls)
 {
-	struct sock_fprog programs[] = {
-		[SBX_CALLS_SYSINFO] = { SBX_COUNT(sysinfo_filter), (struct sock_filter *)sysinfo_filter },
-		[SBX_CALLS_RENAME] = { SBX_COUNT(rename_filter), (struct sock_filter *)rename_filter },
-		[SBX_CALLS_SYSINFO | SBX_CALLS_RENAME] = { SBX_COUNT(sysinfo_and_rename_filter),
-		    (struct sock_filter *)sysinfo_and_rename_filter },
-	};
 	long fd = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
-	    SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, &programs[calls]);
+	    SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
+	    &supervising_filters[calls]);
 
 	if (fd == -1 && errno == EINVAL)
 		fd = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER,
-		    &programs[calls]);
+		    &supervising_filters[calls]);
 	return (int)fd;
 }

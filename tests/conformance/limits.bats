@@ -158,6 +158,17 @@ boot_watched_disk() {
 	done
 }
 
+@test "under a watcher, fallocate cannot take more than --disk at once" {
+	boot_watched_disk
+	inside 'fallocate -l 10M fits'
+	run ! inside 'fallocate -l 200M large'
+	[[ $output == *'No space left'* ]]
+	[ "$(inside 'stat -c %s fits; stat -c %b large' | xargs)" = '10485760 0' ]
+	run ! inside 'for n in 1 2 3; do fallocate -l 20M $n; done; exec sleep 100'
+	[[ $output == *'more disk space or files than its limit of 24M'* ]]
+	eventually gone "$id"
+}
+
 @test "a watcher counts neither holes, nor further names, nor what has been removed" {
 	boot_watched_disk
 	inside 'truncate -s 1G holes; head -c 10000000 /dev/zero >f; ln f g; ln f h

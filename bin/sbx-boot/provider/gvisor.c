@@ -165,12 +165,18 @@ build_cell(int root, struct sbx_error *e)
 static int
 start_supervisor(struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int listener = sbx_filter_listen(SBX_CALLS_RENAME);
+	int paced = sbx_ns_root_paced_mib(&gv.root);
+	char limit[16];
+
+	snprintf(limit, sizeof(limit), "%d", paced);
+
+	SBX_AUTOCLOSE int listener = sbx_filter_listen(SBX_CALLS_RENAME |
+	    (paced != 0 ? SBX_CALLS_ALLOCATE : 0));
 	pid_t pid = listener != -1 ? sbx_clone(0, -1, NULL) : 1;
 
 	if (pid == 0) {
 		sbx_jail_exec(&gv.ids, (int[]){ listener, -1, -1 }, open(SBX_GVISOR_AGENT, SBX_O_PATH),
-		    (char *[]){ "sbx-supervisor", "--supervise", NULL }, SBX_CAPS_AGENT, e);
+		    (char *[]){ "sbx-supervisor", "--supervise", limit, NULL }, SBX_CAPS_AGENT, e);
 		_exit(1);
 	}
 	return pid != -1 ? 0 : sbx_fail(e, errno, "start the supervisor");

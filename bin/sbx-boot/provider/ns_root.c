@@ -148,6 +148,12 @@ sbx_ns_root_is_watched(const struct sbx_ns_root *r)
 	return r->disk == -1 && r->tmpfs_bytes == 0 && r->disk_bytes != 0;
 }
 
+int
+sbx_ns_root_paced_mib(const struct sbx_ns_root *r)
+{
+	return sbx_ns_root_is_watched(r) ? (int)SBX_MIN((r->disk_bytes + SBX_MIB - 1) / SBX_MIB, INT_MAX) : 0;
+}
+
 void
 sbx_ns_root_settle(struct sbx_ns_root *r, struct sbx_limits *limits)
 {

@@ -347,7 +347,7 @@ print_mark_filter(void)
 }
 
 static void
-print_supervising_filter(const char *name, int calls)
+print_supervising_filter(int calls)
 {
 	scmp_filter_ctx ctx = begin(SCMP_ACT_ALLOW);
 
@@ -361,8 +361,27 @@ print_supervising_filter(const char *name, int calls)
 		RULE(ctx, SCMP_ACT_ERRNO(EINVAL), seccomp, INT_IS(0, SECCOMP_SET_MODE_FILTER),
 		    INT_IS(1, SECCOMP_FILTER_FLAG_NEW_LISTENER), IS(2, 0));
 	}
-	printf("static const struct sock_filter %s_filter[] = {\n", name);
+	/* Smaller ones are no faster than writing. */
+	if (calls & SBX_CALLS_ALLOCATE)
+		RULE(ctx, SCMP_ACT_NOTIFY, fallocate,
+		    SCMP_CMP(1, SCMP_CMP_MASKED_EQ,
+			FALLOC_FL_PUNCH_HOLE | FALLOC_FL_COLLAPSE_RANGE | FALLOC_FL_INSERT_RANGE, 0),
+		    SCMP_CMP(3, SCMP_CMP_GT, 16 << 10));
+	printf("static const struct sock_filter supervising_%d[] = {\n", calls);
 	print_rules(ctx);
+}
+
+static void
+print_supervising_filters(void)
+{
+	for (int calls = 1; calls <= SBX_CALLS_ALL; calls++)
+		print_supervising_filter(calls);
+	puts("static const struct sock_fprog supervising_filters[] = { { 0, NULL },");
+	for (int calls = 1; calls <= SBX_CALLS_ALL; calls++)
+		printf(
+		    "{ sizeof(supervising_%d) / sizeof(struct sock_filter), (struct sock_filter *)supervising_%d },\n",
+		    calls, calls);
+	puts("};");
 }
 
 struct tests {
@@ -564,9 +583,7 @@ main(void)
 	print_jail_filter();
 	print_workload_filter();
 	print_mark_filter();
-	print_supervising_filter("sysinfo", SBX_CALLS_SYSINFO);
-	print_supervising_filter("rename", SBX_CALLS_RENAME);
-	print_supervising_filter("sysinfo_and_rename", SBX_CALLS_SYSINFO | SBX_CALLS_RENAME);
+	print_supervising_filters();
 	print_container_profile();
 	print_lending_filter();
 	print_proxy_filter();
