@@ -27,6 +27,7 @@ struct agent {
 	/* As init of a virtual machine. One of the two ports leads to the host. */
 	int64_t serial, vsock, memory_mib, millicpus;
 	bool one_device; /* the root's overlay is mounted with xino */
+	int upper;	 /* that overlay's upper directory, or -1 */
 
 	int64_t paced_mib;	 /* a limit on the disk that some watcher holds, or 0: see allocations.h */
 	int64_t disk_mib;	 /* a limit that a container's agent is to watch, or 0 */
@@ -61,7 +62,7 @@ struct call {
 typedef int operation(struct call *call, struct sbx_error *e);
 
 operation op_claim, op_clock, op_freeze, op_suspend, op_stats, op_exec, op_list, op_forward, op_files;
-operation op_environment, op_listen, op_unlisten, op_fetch, op_port, op_hold, op_expire;
+operation op_environment, op_listen, op_unlisten, op_fetch, op_port, op_hold, op_expire, op_changes;
 
 /* Serves the channel until the keeper is gone. */
 int serve(struct sbx_error *e);

@@ -46,6 +46,7 @@ static const struct {
 	{ "resize", op_forward, 0 },
 	{ "input", op_forward, 0 },
 	{ "fs", op_files, HELPER },
+	{ "changes", op_changes, HELPER },
 	{ "watcher", op_files, HELPER | JOB },
 	{ "events", op_forward, 0 },
 };
@@ -73,11 +74,11 @@ reap_helpers(void)
 static void
 close_others(int conn, int control, int next_calls)
 {
-	int keep[7 + SBX_MAX_HIERARCHIES] = { conn, control, next_calls, agent.cgroup, agent.oom, agent.init,
-		supervisor_line() };
+	int keep[8 + SBX_MAX_HIERARCHIES] = { conn, control, next_calls, agent.cgroup, agent.oom, agent.init,
+		agent.upper, supervisor_line() };
 
-	memcpy(keep + 7, agent.tasks, sizeof(agent.tasks));
-	sbx_close_others(keep, 7 + agent.task_files);
+	memcpy(keep + 8, agent.tasks, sizeof(agent.tasks));
+	sbx_close_others(keep, 8 + agent.task_files);
 }
 
 static _Noreturn void

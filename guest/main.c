@@ -14,7 +14,7 @@
 #include "supervisor.h"
 #include "usage.h"
 
-struct agent agent = { .channel = -1, .cgroup = -1, .oom = -1, .init = -1 };
+struct agent agent = { .channel = -1, .cgroup = -1, .oom = -1, .init = -1, .upper = -1 };
 struct platform platform;
 
 static const char help[] =

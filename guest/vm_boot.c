@@ -114,6 +114,7 @@ mount_disks(struct sbx_error *e)
 	    sbx_make_dirs(AT_FDCWD, "/disk/upper", 0755, e) == -1 ||
 	    sbx_make_dirs(AT_FDCWD, "/disk/work", 0700, e) == -1)
 		return -1;
+	agent.upper = open("/disk/upper", SBX_O_PATH);
 	return mount_new("overlay", "/new", "overlay", 0,
 	    agent.one_device ? LAYERS ",xino=on" : LAYERS ",xino=off", e);
 }

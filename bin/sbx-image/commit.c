@@ -1,8 +1,13 @@
 #include "sbx-image/commit.h"
 
+#include "base/io.h"
+#include "client/connect.h"
 #include "client/save.h"
+#include "sbx-image/difference.h"
 #include "sbx-image/import.h"
+#include "sbx-image/machine.h"
 #include "spec/env.h"
+#include "wire/message.h"
 
 /* An image without a configuration runs as "user", so one that needs a configuration names that account. */
 static int
@@ -31,8 +36,20 @@ take_settings(struct sbx_maker *m, json_object *settings, struct sbx_error *e)
 	return 0;
 }
 
-int
-sbx_commit_take(struct sbx_maker *m, json_object *sandbox, struct sbx_error *e)
+static int
+take_container(struct sbx_maker *m, const struct sbx_snapshot *s, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int archive = openat(s->dir, SBX_SNAPSHOT_DATA "/" SBX_SNAPSHOT_PACKED, SBX_O_FILE);
+
+	if (archive == -1)
+		return sbx_fail(e, errno, "open the container's files");
+	if (sbx_maker_take_layers(m, sbx_json_str(s->meta, SBX_SNAPSHOT_BASE), e) == -1)
+		return -1;
+	return sbx_maker_add(m, sbx_difference_apply, &archive, e);
+}
+
+static int
+take_saved(struct sbx_maker *m, json_object *sandbox, struct sbx_error *e)
 {
 	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
 
@@ -43,11 +60,36 @@ sbx_commit_take(struct sbx_maker *m, json_object *sandbox, struct sbx_error *e)
 	if (sbx_json_is(settings, "image", "host"))
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "the host image has no files of its own to make an image of");
-	if (!sbx_snapshot_is_tree(s.meta))
-		return sbx_refuse(e, SBX_UNSUPPORTED, "only a sandbox on ns or gVisor can be committed");
-	if (take_settings(m, settings, e) == -1 || sbx_snapshot_stack(&s, &m->stack, e) == -1)
+	if (take_settings(m, settings, e) == -1)
 		return -1;
-	return sbx_maker_add(m, NULL, NULL, e);
+	if (!sbx_snapshot_is_tree(s.meta))
+		return take_container(m, &s, e);
+	return sbx_snapshot_stack(&s, &m->stack, e) == 0 ? sbx_maker_add(m, NULL, NULL, e) : -1;
+}
+
+/* A machine is not saved, since the host does not read a guest's disk. */
+static int
+take_machine(struct sbx_maker *m, json_object *sandbox, int dir, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *request = sbx_request_new("settings");
+	SBX_AUTOPUT json_object *reply = sbx_ask_keeper(sandbox, request, true, e);
+
+	if (reply == NULL || take_settings(m, sbx_json_get(reply, "settings"), e) == -1)
+		return -1;
+	return sbx_machine_take_files(m, sandbox, dir, e);
+}
+
+int
+sbx_commit_take(struct sbx_maker *m, json_object *sandbox, struct sbx_error *e)
+{
+	char id[SBX_NAME_SIZE];
+
+	/* Where there is no such sandbox, the save says what has become of it. */
+	SBX_AUTOCLOSE int dir = sbx_sandbox_identify(sandbox, id, e) == 0 ? sbx_sandbox_open(id, e) : -1;
+	SBX_AUTOPUT json_object *stored = dir != -1 ? sbx_sandbox_load(dir, id, e) : NULL;
+
+	return sbx_json_get(stored, "machine") != NULL ? take_machine(m, sandbox, dir, e) :
+							 take_saved(m, sandbox, e);
 }
 
 int

@@ -266,6 +266,8 @@ apply_entry(struct applier *a)
 {
 	SBX_AUTOBUF struct sbx_buf path = { 0 };
 
+	if (a->layer->skip != NULL && a->layer->skip(a->layer->skip_arg, a->entry))
+		return 0;
 	if (sbx_tally_charge(&a->r->tally, 1, a->entry->size, a->e) == -1 ||
 	    clean_name(a, a->entry->name, &path) == -1)
 		return -1;
@@ -340,4 +342,17 @@ sbx_layer_apply(struct sbx_rootfs *r, const struct sbx_layer *layer, struct sbx_
 	r->tally.layers++;
 	r->stacked = true;
 	return result;
+}
+
+ssize_t
+sbx_stored_tar_read(void *tar, const void **data, struct sbx_error *e)
+{
+	struct sbx_stored_tar *t = tar;
+	ssize_t n = pread(t->fd, t->block, sizeof(t->block), t->offset);
+
+	if (n == -1)
+		return sbx_fail(e, errno, "read the sandbox's files");
+	t->offset += n;
+	*data = t->block;
+	return n;
 }

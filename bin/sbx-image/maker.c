@@ -9,6 +9,7 @@
 #include "base/remove.h"
 #include "base/shared.h"
 #include "base/units.h"
+#include "image/disks.h"
 #include "image/fold.h"
 #include "layer/digest.h"
 #include "sbx-image/stream.h"
@@ -50,6 +51,26 @@ sbx_maker_take(struct sbx_maker *m, const char *name, struct sbx_error *e)
 	return image.host_usr ?
 	    sbx_refuse(e, SBX_UNSUPPORTED, "the host image has no files of its own to make an image of") :
 	    0;
+}
+
+int
+sbx_maker_take_layers(struct sbx_maker *m, const char *top, struct sbx_error *e)
+{
+	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
+	struct sbx_image image;
+	int found = sbx_version_open_path(&v, top, e);
+
+	if (found != 1) {
+		m->stack.count = 0;
+		return found;
+	}
+	if (sbx_version_use(&v, &m->stack.ids, &image, e) == -1)
+		return -1;
+	json_object_put(image.config);
+	sbx_version_close(&m->holder);
+	m->holder.dir = image.dir;
+	m->stack = image.stack;
+	return 0;
 }
 
 /* Shared with the child. */
@@ -249,5 +270,8 @@ sbx_maker_publish(struct sbx_maker *m, const char *name, struct sbx_error *e)
 		return -1;
 	sbx_json_set_time(v.record, "created", sbx_wall_clock() / 1000);
 	sbx_json_set_bool(v.record, SBX_IMAGE_EMPTY, true);
-	return sbx_version_store(&v, &m->stack, 0, e) == 0 ? sbx_version_publish(&v, name, e) : -1;
+	if (sbx_version_store(&v, &m->stack, 0, e) == -1 || sbx_version_publish(&v, name, e) == -1)
+		return -1;
+	sbx_disks_tidy();
+	return 0;
 }

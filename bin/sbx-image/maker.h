@@ -23,6 +23,9 @@ void sbx_maker_close(struct sbx_maker *m);
 
 /* Takes over an image's layers and configuration. */
 int sbx_maker_take(struct sbx_maker *m, const char *name, struct sbx_error *e);
+/* Takes over the layer in the version at this path, and those below it. It has none if that is NULL or gone.
+ */
+int sbx_maker_take_layers(struct sbx_maker *m, const char *top, struct sbx_error *e);
 
 /*
  * Runs in a child, as the root of the stack's ids, on a tree that shows all the layers so far. It may return

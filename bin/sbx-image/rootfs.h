@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "archive/reader.h"
 #include "sbx-image/owners.h"
 
 #define SBX_IMAGE_MAX_DEPTH 128
@@ -70,7 +71,18 @@ struct sbx_layer {
 	/* May change those of each entry first. The path starts with a slash. */
 	void (*amend)(void *arg, const char *path, struct sbx_attrs *attrs);
 	void *amend_arg;
+	/* May pass over an entry. */
+	bool (*skip)(void *arg, const struct sbx_entry *entry);
+	void *skip_arg;
 };
+
+/* An uncompressed archive in a file, and the function that reads one as above. */
+struct sbx_stored_tar {
+	int fd;
+	off_t offset;
+	char block[1 << 16];
+};
+ssize_t sbx_stored_tar_read(void *tar, const void **data, struct sbx_error *e);
 
 /* Reads it to the very end. */
 int sbx_layer_apply(struct sbx_rootfs *r, const struct sbx_layer *layer, struct sbx_error *e);

@@ -26,8 +26,15 @@ struct sbx_pack {
 	const char *path;
 	const char *preface_name, *preface; /* a text file to put first */
 	bool whole; /* with what archive/attrs.h covers, FIFOs and whiteouts, and no mounts */
+	/*
+	 * With that, path may be an overlay of real root's, and this its upper directory. Only what that
+	 * changes is sent, and a whiteout precedes each directory that takes the place of what was there.
+	 */
+	const int *upper;
 };
 
+/* As sbx_pack. */
+int sbx_pack_framed(int sock, const struct sbx_pack *plan, struct sbx_error *e);
 /* Writes a plain archive, with no frames. It fails if a file changes meanwhile. */
 int sbx_pack_plain(int fd, const struct sbx_pack *plan, struct sbx_error *e);
 

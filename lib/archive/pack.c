@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 
 #include "archive/archive.h"
 #include "archive/attrs.h"
@@ -22,6 +23,7 @@ struct packer {
 	const char *root;
 	const struct sbx_pack *plan;
 	bool plain, without_git;
+	int upper; /* what the upper layer has of the directory that is next, or -1 to send all of it */
 	struct archive *archive;
 	struct archive_entry *entry;
 	struct sbx_buf name;	/* of the current entry in the archive */
@@ -128,7 +130,7 @@ leave_out(struct packer *p, const char *name, const char *mark)
 static bool
 may_skip(const struct packer *p)
 {
-	return !p->plain && strcmp(p->name.data, SBX_TOP) != 0;
+	return !p->plain && !p->plan->whole && strcmp(p->name.data, SBX_TOP) != 0;
 }
 
 /* These errors say that a name is gone, or has become another type of file, since it was listed. */
@@ -286,6 +288,50 @@ pack_child(struct packer *p, int dir, const struct dirent *child, int depth)
 					 pack_entry(p, dir, child->d_name, depth);
 }
 
+static bool
+replaces_lower(int dir)
+{
+	char value = 0;
+
+	fgetxattr(dir, "trusted.overlay.opaque", &value, 1);
+	return value == 'y' || fgetxattr(dir, "trusted.overlay.redirect", NULL, 0) != -1;
+}
+
+/* The upper layer only says what to send. The overlay shows what that is. */
+static int
+pack_change(struct packer *p, int upper, int dir, const char *name, int depth)
+{
+	SBX_AUTOCLOSE int below = -1;
+	struct stat st;
+
+	if (fstatat(upper, name, &st, AT_SYMLINK_NOFOLLOW) == -1 ||
+	    (S_ISDIR(st.st_mode) && (below = openat(upper, name, SBX_O_DIR | O_NOFOLLOW)) == -1))
+		return fail_at(p, errno);
+
+	bool gone = sbx_is_whiteout(&st) || S_ISSOCK(st.st_mode),
+	     whole = below == -1 || replaces_lower(below);
+	if ((gone || (whole && below != -1)) &&
+	    (describe(p, &(struct stat){ .st_mode = S_IFCHR }, AE_IFCHR, -1) == -1 || write_header(p) == -1))
+		return -1;
+	p->upper = whole ? -1 : below;
+	return gone ? 0 : pack_entry(p, dir, name, depth);
+}
+
+static int
+pack_changes(struct packer *p, int dir, int depth)
+{
+	SBX_AUTODIR DIR *d = sbx_open_dir(p->upper, ".");
+	size_t len = p->name.len;
+
+	for (struct dirent *child; d != NULL && (child = sbx_next_entry(d)) != NULL;
+	     sbx_buf_resize(&p->name, len)) {
+		sbx_buf_printf(&p->name, "/%s", child->d_name);
+		if (pack_change(p, dirfd(d), dir, child->d_name, depth + 1) == -1)
+			return -1;
+	}
+	return errno == 0 ? 0 : fail_at(p, errno);
+}
+
 static int
 pack_directory(struct packer *p, int dir, const char *name, const struct stat *st, int depth)
 {
@@ -305,6 +351,8 @@ pack_directory(struct packer *p, int dir, const char *name, const struct stat *s
 		return -1;
 	if (p->plan->whole && depth > 0 && is_mount_point(dirfd(d)))
 		return 0;
+	if (p->upper != -1)
+		return pack_changes(p, dirfd(d), depth);
 	for (struct dirent *child; (child = sbx_next_entry(d)) != NULL; sbx_buf_resize(&p->name, len)) {
 		sbx_buf_puts(&p->name, "/");
 		sbx_buf_puts(&p->name, child->d_name);
@@ -381,6 +429,7 @@ pack_to(int sock, const struct sbx_pack *plan, bool plain, bool without_git, str
 		.plan = plan,
 		.plain = plain,
 		.without_git = without_git,
+		.upper = plan->upper != NULL ? *plan->upper : -1,
 		.archive = sbx_must(archive_write_new()),
 		.entry = sbx_must(archive_entry_new()),
 		.links = sbx_json_object(),
@@ -405,6 +454,12 @@ int
 sbx_pack(int sock, const char *path, bool without_git, struct sbx_error *e)
 {
 	return pack_to(sock, &(struct sbx_pack){ .path = path }, false, without_git, e);
+}
+
+int
+sbx_pack_framed(int sock, const struct sbx_pack *plan, struct sbx_error *e)
+{
+	return pack_to(sock, plan, false, false, e);
 }
 
 int

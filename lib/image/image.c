@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "image/builtin.h"
 #include "image/chore.h"
+#include "image/disks.h"
 #include "image/store.h"
 #include "image/tree.h"
 #include "state/home.h"
@@ -145,6 +146,33 @@ sbx_image_names(struct sbx_list *names, struct sbx_error *e)
 	return 0;
 }
 
+int
+sbx_image_versions(int home, const char *name, struct sbx_list *paths, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list links = { 0 };
+	bool builtin = sbx_image_is_builtin(name);
+	char path[PATH_MAX], target[PATH_MAX];
+
+	snprintf(path, sizeof(path), "images/%s", builtin ? name : "");
+
+	SBX_AUTOCLOSE int dir = openat(home, path, SBX_O_DIR);
+	if (dir == -1)
+		return errno == ENOENT ? 0 : sbx_fail(e, errno, "open %s", path);
+	if (!builtin)
+		sbx_list_add(&links, name);
+	else if (sbx_list_dir(dir, ".", &links, e) == -1)
+		return -1;
+	for (size_t i = 0; i < links.len; i++) {
+		if (sbx_stored_link(dir, links.items[i], target, sizeof(target), e) == -1)
+			return -1;
+
+		const char *id = sbx_after(target, builtin ? "../" SBX_VERSIONS "/" : SBX_VERSIONS "/");
+		if (id != NULL && sbx_is_id(id))
+			sbx_list_printf(paths, "images/" SBX_VERSIONS "/%s", id);
+	}
+	return 0;
+}
+
 json_object *
 sbx_image_describe(const char *name, struct sbx_error *e)
 {
@@ -170,5 +198,8 @@ sbx_image_remove(const char *name, struct sbx_error *e)
 {
 	int result = sbx_image_is_builtin(name) ? sbx_builtin_remove(name, e) : sbx_version_unname(name, e);
 
-	return result == 0 ? sbx_versions_sweep(e) : -1;
+	if (result == -1 || sbx_versions_sweep(e) == -1)
+		return -1;
+	sbx_disks_tidy();
+	return 0;
 }

@@ -31,6 +31,8 @@ void sbx_image_release(void);
 void sbx_image_collect_used(void);
 /* The built-in names, and then the others. */
 int sbx_image_names(struct sbx_list *names, struct sbx_error *e);
+/* Adds the paths of the versions that a name leads to. A built-in image has one for each set of ids. */
+int sbx_image_versions(int home, const char *name, struct sbx_list *paths, struct sbx_error *e);
 json_object *sbx_image_describe(const char *name, struct sbx_error *e);
 /* Removes an image that is not in use. A built-in one is made again when it is needed. */
 int sbx_image_remove(const char *name, struct sbx_error *e);

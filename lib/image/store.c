@@ -79,6 +79,25 @@ sbx_version_open(struct sbx_version *v, const char *name, struct sbx_error *e)
 	return v->record != NULL ? 0 : -1;
 }
 
+/* A collector removes the record first, so one that has it is whole. */
+int
+sbx_version_open_path(struct sbx_version *v, const char *path, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int store = sbx_versions_open(&sbx_images, e);
+	const char *id;
+
+	if (store == -1 || sbx_versions_of(path, &id) != &sbx_images)
+		return store == -1 ? -1 : 0;
+	strlcpy(v->id, id, sizeof(v->id));
+	if ((v->dir = openat(store, id, SBX_O_DIR | O_NOFOLLOW)) == -1)
+		return errno == ENOENT ? 0 : sbx_fail(e, errno, "open %s", path);
+	if (sbx_lock(v->dir, LOCK_SH, e) == -1)
+		return -1;
+	if ((v->record = sbx_stored_load(v->dir, SBX_IMAGE_FILE, path, e)) == NULL)
+		return e->errnum == ENOENT ? 0 : -1;
+	return 1;
+}
+
 int
 sbx_version_draft(struct sbx_version *v, struct sbx_error *e)
 {

@@ -22,6 +22,8 @@ void sbx_version_close(struct sbx_version *v);
 
 int sbx_version_check(const char *name, struct sbx_error *e);
 int sbx_version_open(struct sbx_version *v, const char *name, struct sbx_error *e);
+/* Takes a path as in SBX_BELOW, or any other text or none. Returns 1, or 0 if there is no such version. */
+int sbx_version_open_path(struct sbx_version *v, const char *path, struct sbx_error *e);
 /* A new, empty one. */
 int sbx_version_draft(struct sbx_version *v, struct sbx_error *e);
 /* Closes one that has no name, and removes it unless another lies on it. */

@@ -8,6 +8,8 @@
 
 /* In SBX_SNAPSHOT_DATA, the files of a snapshot that is "packed": one tar archive in place of a tree. */
 #define SBX_SNAPSHOT_PACKED "root.tar"
+/* In its metadata, the top layer of the image that it came from. That is only a hint, and keeps nothing. */
+#define SBX_SNAPSHOT_BASE "base"
 /* In the metadata of a tree: true if its hashes are of the kind SBX_HASH_FILES. */
 #define SBX_HASHED_BY_FILE "hashed_by_file"
 /* Likewise: false if its own layer has no hard links. */

@@ -202,3 +202,23 @@ step() {
 		has_no_entries "$SBX_HOME/snapshots/.store"
 	done
 }
+
+@test "a machine's disk goes once its layer tops no image, and nothing uses it" {
+	shell_layer base.tar
+	images tar top.tar 'f top'
+	images oci low base.tar
+	images oci high base.tar top.tar
+	for name in low high; do
+		sbx-image import $name $name
+		image-parts disk $name $name.disk
+	done
+	disks() { compgen -G "$SBX_HOME/images/.store/*/*/disk.ext4" | wc -l; }
+	rm high.disk
+	sbx-image remove low
+	[ "$(disks)" = 2 ]
+	rm low.disk
+	sbx-ctl gc
+	[ "$(disks)" = 1 ]
+	image-parts disk high high.disk
+	[ "$(disks)" = 1 ]
+}

@@ -2,6 +2,7 @@
 #include "base/units.h"
 #include "cli/cli.h"
 #include "cli/named.h"
+#include "image/disks.h"
 #include "kernel/kernel.h"
 #include "sbx-boot/boot.h"
 #include "sbx-boot/collector/drafts.h"
@@ -41,6 +42,7 @@ collect_store(const char *fields, int64_t max_size)
 	    (max_size == -1 || sbx_snapshot_evict(max_size, &removed, &e) == 0);
 
 	good = good && sbx_engine_sweep(&e) == 0;
+	sbx_disks_tidy();
 	sbx_kernel_tidy();
 	sbx_drafts_sweep();
 	for (size_t i = 0; i < removed.len; i++) {

@@ -115,6 +115,15 @@ on_disk(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 	return 0;
 }
 
+static int
+on_settings(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+{
+	if (sbx_keeper_is_paused(k))
+		return sbx_refuse(e, SBX_DENIED, SBX_IS_PAUSED);
+	sbx_json_set(v->reply, "settings", json_object_get(k->settings));
+	return 0;
+}
+
 /*
  * "connect" needs the token. The rest needs the owner's uid, and no token, so that a lost seed
  * leaves no sandbox that cannot be stopped. A wrong token is refused either way.
@@ -146,6 +155,7 @@ static const struct sbx_keeper_operation operations[] = {
 	{ "rekey", on_rekey, SBX_OP_POOLED },
 	{ "share", on_share, 0 },
 	{ "disk", on_disk, 0 },
+	{ "settings", on_settings, 0 },
 	{ "egress", sbx_keeper_egress, SBX_OP_SLOW },
 	{ "configure", sbx_keeper_configure, SBX_OP_SLOW },
 };

@@ -77,6 +77,8 @@ copy_snapshot(struct sbx_docker_root *r, const struct sbx_snapshot *s, struct sb
 	if (archive == -1 || sbx_snapshot_check_need(s->meta, "processor", sbx_snapshot_processor(), e) == -1)
 		return -1;
 	sbx_engine_snapshot_tag(s->id, r->image);
+	if (sbx_json_str(s->meta, SBX_SNAPSHOT_BASE) != NULL)
+		strlcpy(r->base, sbx_json_str(s->meta, SBX_SNAPSHOT_BASE), sizeof(r->base));
 	r->throwaway = s->name[0] == '\0';
 
 	int found = await_copy(r, archive, e);
@@ -94,6 +96,7 @@ copy_image(struct sbx_docker_root *r, struct sbx_machine *m, const char *name, s
 	if (sbx_image_source_open(&source, name, &own, e) == -1)
 		return -1;
 	m->config = source.image.config;
+	memcpy(r->base, source.image.stack.versions[source.image.stack.count - 1], sizeof(r->base));
 	sbx_engine_image_tag(name, source.image.version, r->image);
 
 	SBX_AUTOCLOSE int turn = sbx_home_open("engines", e);
@@ -213,6 +216,7 @@ sbx_docker_root_save(const struct sbx_docker_root *r, const struct sbx_machine *
 	snprintf(path, sizeof(path), "/containers/sbx-%s/export", m->id);
 	sbx_json_set_str(meta, "kind", SBX_KIND_FILES);
 	sbx_json_set_bool(meta, "packed", true);
+	sbx_json_set_str(meta, SBX_SNAPSHOT_BASE, r->base[0] != '\0' ? r->base : NULL);
 	sbx_snapshot_note_need(meta, "processor", sbx_snapshot_processor());
 	if (sbx_engine_open(&call, &(struct sbx_engine_request){ r->address, "GET", path, .slow = true },
 		e) == -1)

@@ -7,7 +7,8 @@
 
 struct sbx_docker_root {
 	const char *address;
-	char image[SBX_REFERENCE_SIZE]; /* as the engine knows it */
+	char image[SBX_REFERENCE_SIZE];	  /* as the engine knows it */
+	char base[SBX_VERSION_PATH_SIZE]; /* as SBX_SNAPSHOT_BASE has it, or "" */
 	bool has_volumes;
 	bool throwaway; /* image is the copy of a snapshot without a name */
 };

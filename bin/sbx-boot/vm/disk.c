@@ -12,11 +12,11 @@
 #include "base/sparse.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "image/disks.h"
 #include "image/notes.h"
 #include "image/source.h"
 #include "image/tree.h"
 
-#define DISK "disk.ext4"
 #define DRAFT ".new"
 
 enum { MAX_LINE = 1000, MAX_SCRIPT = 256 << 10, MAX_ODD_COMMANDS = 10000, INODE_BYTES = 256 };
@@ -158,13 +158,11 @@ write_disk(void *arg, struct sbx_error *e)
 
 /* Its mode lets the ids' root write to it. The image's own directory keeps other users out. */
 static int
-make_disk(struct sbx_image_source *source, int top, struct sbx_error *e)
+make_disk(struct sbx_image_source *source, int top, int turn, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int turn = openat(top, "root", SBX_O_DIR);
-
 	if (sbx_lock(turn, LOCK_EX, e) == -1)
 		return -1;
-	if (faccessat(top, DISK, F_OK, 0) == 0)
+	if (faccessat(top, SBX_IMAGE_DISK, F_OK, 0) == 0)
 		return 0;
 
 	SBX_AUTOCLOSE int variant = sbx_image_source_flat(source, e);
@@ -179,7 +177,8 @@ make_disk(struct sbx_image_source *source, int top, struct sbx_error *e)
 	int result = sbx_image_enter(&source->image.stack.ids, write_disk,
 	    &(struct maker){ .variant = variant, .draft = draft }, e);
 	if (result == 0 &&
-	    (fchmod(draft, 0644) == -1 || fsync(draft) == -1 || renameat(variant, DRAFT, top, DISK) == -1))
+	    (fchmod(draft, 0644) == -1 || fsync(draft) == -1 ||
+		renameat(variant, DRAFT, top, SBX_IMAGE_DISK) == -1))
 		result = sbx_fail(e, errno, "make the image's disk");
 	unlinkat(variant, DRAFT, 0);
 	return result;
@@ -200,10 +199,11 @@ sbx_image_disk(const char *name, int to_dir, const char *to, json_object **confi
 
 	SBX_AUTOPUT json_object *own = source.image.config;
 	SBX_AUTOCLOSE int variant = sbx_image_source_top(&source, e);
-	if (variant == -1 ||
-	    (faccessat(variant, DISK, F_OK, 0) == -1 && make_disk(&source, variant, e) == -1))
+	SBX_AUTOCLOSE int turn = openat(variant, "root", SBX_O_DIR);
+	if (variant == -1 || sbx_lock(turn, LOCK_SH, e) == -1 ||
+	    (faccessat(variant, SBX_IMAGE_DISK, F_OK, 0) == -1 && make_disk(&source, variant, turn, e) == -1))
 		return -1;
-	if (sbx_share_at(variant, DISK, to_dir, to) == -1)
+	if (sbx_share_at(variant, SBX_IMAGE_DISK, to_dir, to) == -1)
 		return sbx_fail(e, errno, "link to the image's disk");
 	if (config != NULL)
 		*config = json_object_get(own);
