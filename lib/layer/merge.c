@@ -118,18 +118,34 @@ fill_directory(const struct level *in, const struct sbx_view *layers, const stru
 	return sbx_is_opaque(copy) == 0 || fremovexattr(copy, SBX_OPAQUE) == 0 ? 0 : fail_at(m);
 }
 
-/* It does no harm to keep a whiteout for what the base hides by itself, so that is not looked into. */
+/*
+ * Leaves out what the base itself hides. A whiteout for that could end up in a directory that no other layer
+ * adds to, where the kernel would list it. The host's directories need not be readable.
+ */
+static int
+enter_base(const struct sbx_view *base, const char *name, struct sbx_view *below)
+{
+	for (size_t i = 0; i < base->count; i++) {
+		if (sbx_view_add(below, base->dirs[i], name) == -1) {
+			if (errno == ENOENT || errno == EACCES)
+				continue;
+			return errno == ENOTDIR ? 0 : -1;
+		}
+
+		SBX_AUTOCLOSE int dir = openat(base->dirs[i], name, SBX_O_DIR | O_NOFOLLOW);
+		if (dir != -1 && sbx_is_opaque(dir) == 1)
+			break;
+	}
+	return 0;
+}
+
 static int
 merge_directory(const struct level *in, const struct sbx_view_entry *entry)
 {
 	SBX_AUTOVIEW struct sbx_view layers = { 0 }, base = { 0 };
 	int hides = sbx_view_enter(entry, &layers);
 
-	for (size_t i = 0; hides == 0 && i < in->base->count; i++)
-		if (sbx_view_add(&base, in->base->dirs[i], entry->name) == -1 && errno != ENOENT &&
-		    errno != ENOTDIR && errno != EACCES)
-			hides = -1;
-	if (hides == -1)
+	if (hides == -1 || (hides == 0 && enter_base(in->base, entry->name, &base) == -1))
 		return fail_at(in->m);
 	return fill_directory(in, &layers, &base, hides == 1 && sbx_view_has(in->base, entry->name) != 0,
 	    entry->name);

@@ -108,6 +108,18 @@ step() {
 	[ "$(sbx-run --from copy -c "$look" </dev/null)" = "$(inside "$look")" ]
 }
 
+@test "a chain that is cut back lists no file that was deleted twice" {
+	shell_layer base.tar 'f gone/file' 'f renewed/inner/file'
+	images oci base base.tar
+	sbx-image import base base
+	step --image=base chain 'rm -r /gone /renewed; mkdir /renewed'
+	step --from=chain chain 'mkdir /gone /renewed/inner; touch /gone/file /renewed/inner/file'
+	step --from=chain chain 'rm /gone/file /renewed/inner/file'
+	for _ in $(seq 14); do step --from=chain chain true; done
+	[ "$(depth snapshots/chain)" = 2 ]
+	[ "$(sbx-run --from chain -c 'echo /gone/* /renewed/*/*' </dev/null)" = '/gone/* /renewed/*/*' ]
+}
+
 @test "images with a common base store it once" {
 	import_large
 	before=$(stored_kib)
