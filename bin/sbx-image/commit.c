@@ -5,6 +5,7 @@
 #include "client/save.h"
 #include "sbx-image/difference.h"
 #include "sbx-image/import.h"
+#include "sbx-image/inherit.h"
 #include "sbx-image/machine.h"
 #include "spec/env.h"
 #include "wire/message.h"
@@ -48,6 +49,20 @@ take_container(struct sbx_maker *m, const struct sbx_snapshot *s, struct sbx_err
 	return sbx_maker_add(m, sbx_difference_apply, &archive, e);
 }
 
+/* The agent makes these two directories for "user" if the image lacks them. */
+static int
+guess_owners(const struct sbx_maker *m, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list users = { 0 };
+	json_object *config = sbx_json_get(m->record, "config");
+	const char *workdir = sbx_json_str(config, "workdir");
+
+	sbx_list_add(&users, "/home/user");
+	if (config == NULL || sbx_json_is(config, "user", "user"))
+		sbx_list_add(&users, workdir != NULL ? workdir : "/workspace");
+	return sbx_owners_inherit(&m->stack, &users, e);
+}
+
 static int
 take_saved(struct sbx_maker *m, json_object *sandbox, struct sbx_error *e)
 {
@@ -64,7 +79,9 @@ take_saved(struct sbx_maker *m, json_object *sandbox, struct sbx_error *e)
 		return -1;
 	if (!sbx_snapshot_is_tree(s.meta))
 		return take_container(m, &s, e);
-	return sbx_snapshot_stack(&s, &m->stack, e) == 0 ? sbx_maker_add(m, NULL, NULL, e) : -1;
+	if (sbx_snapshot_stack(&s, &m->stack, e) == -1 || sbx_maker_add(m, NULL, NULL, e) == -1)
+		return -1;
+	return m->stack.ids.several ? 0 : guess_owners(m, e);
 }
 
 /* A machine is not saved, since the host does not read a guest's disk. */

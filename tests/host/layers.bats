@@ -205,6 +205,20 @@ step() {
 	[ ! -L "$SBX_HOME/images/refused" ]
 }
 
+@test "a committed image leaves an account the files in its own directories" {
+	shell_layer root.tar 'f etc/passwd' 'f srv/kept owner=5:6'
+	sbx-image import plain root.tar
+	boot -i plain
+	inside 'mkdir made; touch made/file /home/user/file'
+	inside 'touch /etc/file /srv/kept' -u root
+	sbx-image commit -s "$id" made
+	image-parts disk made disk
+	for path in /workspace{,/made,/made/file} /home/user/file /etc/file /srv/kept; do
+		PATH=$PATH:/usr/sbin:/sbin debugfs -R "stat $path" disk | awk '$1 == "User:" { print $2 ":" $4 }'
+	done >owners
+	[ "$(xargs <owners)" = '1000:1000 1000:1000 1000:1000 1000:1000 0:0 5:6' ]
+}
+
 @test "snapshots that are removed at once leave no layer to each other" {
 	for _ in 1 2 3; do
 		step --image=default base true
