@@ -42,3 +42,9 @@ struct sbx_manifest {
 int sbx_manifest_read(struct sbx_manifest *m, const struct sbx_layout *l, const char *ref,
     json_object *record, struct sbx_error *e);
 void sbx_manifest_close(struct sbx_manifest *m);
+
+#define SBX_BLOB_PATH_SIZE 80
+/* Where an OCI layout has the blob with this digest. */
+void sbx_blob_path(const char *digest, char path[SBX_BLOB_PATH_SIZE]);
+/* As Go names it. */
+const char *sbx_host_architecture(void);

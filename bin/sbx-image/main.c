@@ -11,6 +11,7 @@
 #include "record/record.h"
 #include "sbx-image/chores.h"
 #include "sbx-image/commit.h"
+#include "sbx-image/export.h"
 #include "sbx-image/import.h"
 #include "sbx-image/transfer.h"
 
@@ -26,12 +27,14 @@ static const struct option long_options[] = {
 static const char help[] =
     "usage: sbx-image import [--ref REF] [--max-size SIZE] NAME SOURCE\n"
     "       sbx-image commit [-s ID] NAME\n"
+    "       sbx-image export NAME\n"
     "       sbx-image list [NAME...]\n"
     "       sbx-image remove NAME...\n"
     "       sbx-image kernel [--modules DIR] [VMLINUZ]\n"
     "Keep the root file systems that sandboxes start from. SOURCE is a directory, a root tarball, an archive\n"
     "from 'docker save', an OCI layout, or - for an archive on stdin. commit makes an image of each sandbox on\n"
-    "stdin. kernel makes the guest kernel from a distribution's kernel, by default the newest in /boot.\n\n"
+    "stdin. export writes an OCI archive to stdout. kernel makes the guest kernel from a distribution's kernel,\n"
+    "by default the newest in /boot.\n\n"
     "  -s, --sandbox ID     commit this sandbox and read no records\n"
     "      --check          import nothing, and only fail if NAME or an option is wrong\n"
     "      --ref REF        which of the source's images, if it has several\n"
@@ -95,6 +98,17 @@ list(struct sbx_cli *cli, char *names[])
 	return sbx_named_run_listed(cli, all.items, describe, NULL);
 }
 
+static int export(const char *name)
+{
+	struct sbx_error e;
+
+	sbx_progress_start();
+
+	int result = sbx_image_export(name, STDOUT_FILENO, &e);
+	sbx_progress_clear();
+	return result == 0 ? SBX_EXIT_OK : sbx_cli_fail_output(&e);
+}
+
 static int
 make_kernel(const struct sbx_cli *cli, const char *path, const char *modules)
 {
@@ -112,14 +126,17 @@ static void
 check_usage(struct sbx_cli *cli, const char *verb, int count)
 {
 	bool imports = strcmp(verb, "import") == 0, kernel = strcmp(verb, "kernel") == 0,
-	     commits = strcmp(verb, "commit") == 0;
+	     commits = strcmp(verb, "commit") == 0, exports = strcmp(verb, "export") == 0;
 
-	if (!imports && !kernel && !commits && strcmp(verb, "list") != 0 && strcmp(verb, "remove") != 0)
-		sbx_cli_reject(cli, "name one of import, commit, list, remove and kernel");
+	if (!imports && !kernel && !commits && !exports && strcmp(verb, "list") != 0 &&
+	    strcmp(verb, "remove") != 0)
+		sbx_cli_reject(cli, "name one of import, commit, export, list, remove and kernel");
 	else if (imports && count != 2 && !(count == 1 && cli->seen['C']))
 		sbx_cli_reject(cli, "import takes a NAME and a SOURCE, which is - for stdin");
-	else if (commits && count != 1)
-		sbx_cli_reject(cli, "commit takes one NAME");
+	else if ((commits || exports) && count != 1)
+		sbx_cli_reject(cli, "%s takes one NAME", verb);
+	else if (exports && (cli->output != NULL || isatty(STDOUT_FILENO)))
+		sbx_cli_reject(cli, "export writes an archive and no record: send it to a file or a pipe");
 	else if (kernel && count > 1)
 		sbx_cli_reject(cli, "kernel takes one file at most");
 	else if (strcmp(verb, "remove") == 0 && count == 0)
@@ -161,6 +178,8 @@ main(int argc, char *argv[])
 		return make_kernel(&cli, words[0], modules);
 	if (strcmp(verb, "commit") == 0)
 		return sbx_stage_run(&cli, &(struct sbx_stage){ commit, words[0], committed, .ids = NULL });
+	if (strcmp(verb, "export") == 0)
+		return export(words[0]);
 	if (strcmp(verb, "list") == 0)
 		return list(&cli, words);
 	if (strcmp(verb, "remove") == 0)

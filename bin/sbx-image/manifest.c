@@ -14,9 +14,8 @@ enum { HEX_DIGITS = 64, MAX_JSON_BYTES = 4 << 20, MAX_NESTING = 4, MAX_LISTED = 
 
 static const char *const ref_keys[] = { "io.containerd.image.name", "org.opencontainers.image.ref.name" };
 
-/* As Go names it. */
-static const char *
-host_architecture(void)
+const char *
+sbx_host_architecture(void)
 {
 	static const char *const names[][2] = { { "x86_64", "amd64" }, { "aarch64", "arm64" },
 		{ "i686", "386" }, { "armv7l", "arm" }, { "loongarch64", "loong64" } };
@@ -42,7 +41,7 @@ static bool
 fits_host(json_object *platform)
 {
 	return strcmp(text_or(platform, "os", "linux"), "linux") == 0 &&
-	    strcmp(text_or(platform, "architecture", host_architecture()), host_architecture()) == 0;
+	    strcmp(text_or(platform, "architecture", sbx_host_architecture()), sbx_host_architecture()) == 0;
 }
 
 static json_object *
@@ -69,15 +68,21 @@ take_digest(const char *text, char digest[SBX_SHA256_SIZE], struct sbx_error *e)
 	return 0;
 }
 
+void
+sbx_blob_path(const char *digest, char path[SBX_BLOB_PATH_SIZE])
+{
+	snprintf(path, SBX_BLOB_PATH_SIZE, BLOBS "%.64s", digest + strlen(SHA256));
+}
+
 static int
 open_descriptor(const struct sbx_layout *l, json_object *descriptor, struct sbx_blob *blob,
     struct sbx_error *e)
 {
-	char path[sizeof(BLOBS) + HEX_DIGITS];
+	char path[SBX_BLOB_PATH_SIZE];
 
 	if (take_digest(sbx_json_str(descriptor, "digest"), blob->digest, e) == -1)
 		return -1;
-	snprintf(path, sizeof(path), BLOBS "%.64s", blob->digest + strlen(SHA256));
+	sbx_blob_path(blob->digest, path);
 	if (sbx_layout_open(l, path, blob, e) == -1)
 		return -1;
 
@@ -227,7 +232,7 @@ choose(json_object *entries, const char *ref, bool top, struct sbx_error *e)
 		sbx_error_set(e, SBX_INVALID, "there are several images, so pick one with --ref:%s", known);
 	else if (chosen == NULL && platforms.len > 0)
 		sbx_error_set(e, SBX_UNSUPPORTED, "there is no image for linux/%s, only for%s",
-		    host_architecture(), platforms.data);
+		    sbx_host_architecture(), platforms.data);
 	else if (chosen == NULL && ref != NULL)
 		sbx_error_set(e, SBX_NOT_FOUND, "there is no image %s, only:%s", ref, known);
 	else if (chosen == NULL)
@@ -309,7 +314,7 @@ sbx_manifest_read(struct sbx_manifest *m, const struct sbx_layout *l, const char
 	if (!fits_host(config))
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "the image is for %.20s/%.20s, and this host is linux/%s", text_or(config, "os", "linux"),
-		    text_or(config, "architecture", host_architecture()), host_architecture());
+		    text_or(config, "architecture", sbx_host_architecture()), sbx_host_architecture());
 
 	json_object *ours = sbx_image_config_of(sbx_json_get(config, "config"), e);
 	if (ours == NULL)

@@ -3,7 +3,6 @@
 #include "sbx-image/stream.h"
 
 #include <archive.h>
-#include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <string.h>
 #include <zlib.h>
@@ -33,16 +32,16 @@ struct sbx_stream {
 	struct sbx_error error;
 };
 
-static EVP_MD_CTX *
-start_digest(void)
+EVP_MD_CTX *
+sbx_digest_start(void)
 {
 	EVP_MD_CTX *ctx = sbx_must(EVP_MD_CTX_new());
 
 	return sbx_must(EVP_DigestInit(ctx, EVP_sha256()) ? ctx : NULL);
 }
 
-static void
-finish_digest(EVP_MD_CTX *ctx, char digest[SBX_SHA256_SIZE])
+void
+sbx_digest_finish(EVP_MD_CTX *ctx, char digest[SBX_SHA256_SIZE])
 {
 	unsigned char sum[SHA256_DIGEST_LENGTH];
 
@@ -75,7 +74,7 @@ sbx_blob_read(struct sbx_blob *blob, struct sbx_buf *out, struct sbx_error *e)
 {
 	SBX_AUTOFREE char *block = sbx_must(malloc(STEP));
 	char found[SBX_SHA256_SIZE];
-	EVP_MD_CTX *ctx = start_digest();
+	EVP_MD_CTX *ctx = sbx_digest_start();
 	ssize_t n;
 
 	for (int64_t at = 0; (n = read_range(blob, at, block, STEP, e)) > 0; at += n) {
@@ -83,7 +82,7 @@ sbx_blob_read(struct sbx_blob *blob, struct sbx_buf *out, struct sbx_error *e)
 		if (out != NULL)
 			sbx_buf_add(out, block, (size_t)n);
 	}
-	finish_digest(ctx, found);
+	sbx_digest_finish(ctx, found);
 	EVP_MD_CTX_free(ctx);
 	if (n == -1 || compare(found, blob->digest, "digest", e) == -1)
 		return -1;
@@ -238,8 +237,8 @@ check_digests(struct sbx_stream *s)
 	/* A decompressor may stop before the end. */
 	while (s->blob.size != -1 && read_stored(s, s->input, STEP) > 0)
 		continue;
-	finish_digest(s->stored, stored);
-	finish_digest(s->plain, plain);
+	sbx_digest_finish(s->stored, stored);
+	sbx_digest_finish(s->plain, plain);
 	if (s->failed || compare(stored, s->blob.digest, "digest", &s->error) == -1)
 		return -1;
 	return compare(s->decode == next_input && s->archive == NULL ? stored : plain, s->blob.diff_id,
@@ -280,8 +279,8 @@ sbx_stream_open(const struct sbx_blob *blob)
 
 	s->blob = *blob;
 	s->pipe[0] = s->pipe[1] = -1;
-	s->stored = start_digest();
-	s->plain = start_digest();
+	s->stored = sbx_digest_start();
+	s->plain = sbx_digest_start();
 	return s;
 }
 

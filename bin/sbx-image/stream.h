@@ -1,6 +1,7 @@
 /* Stored bytes, decompressed and checked in a confined child. */
 #pragma once
 
+#include <openssl/evp.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -32,3 +33,7 @@ void sbx_stream_close(struct sbx_stream **stream);
 
 /* Reads a blob of known size as it is stored, into out unless that is NULL. Checks its digest, or sets it. */
 int sbx_blob_read(struct sbx_blob *blob, struct sbx_buf *out, struct sbx_error *e);
+
+/* The caller adds to the context, and frees it. */
+EVP_MD_CTX *sbx_digest_start(void);
+void sbx_digest_finish(EVP_MD_CTX *ctx, char digest[SBX_SHA256_SIZE]);

@@ -90,3 +90,30 @@ sbx_image_config_of(json_object *oci_config, struct sbx_error *e)
 	sbx_json_set_str(config, "user", user[0] != '\0' ? user : NULL);
 	return json_object_get(config);
 }
+
+/* To an engine, no user means root. The account is given by number, as the image may not have it. */
+json_object *
+sbx_image_config_to_oci(json_object *config, struct sbx_error *e)
+{
+	static const char *const keys[][2] = { { "env", "Env" }, { "workdir", "WorkingDir" },
+		{ "user", "User" }, { "entrypoint", "Entrypoint" }, { "cmd", "Cmd" }, { "shell", "Shell" },
+		{ "labels", "Labels" } };
+	SBX_AUTOPUT json_object *oci = sbx_json_object();
+
+	if (config == NULL)
+		sbx_json_set_str(oci, "User", "1000:1000");
+	for (size_t i = 0; i < SBX_COUNT(keys); i++) {
+		json_object *value = sbx_json_get(config, keys[i][0]);
+
+		for (size_t k = 0; k < sbx_json_length(value); k++)
+			if (sbx_json_as_str(json_object_array_get_idx(value, k)) == NULL) {
+				sbx_error_set(e, SBX_UNSUPPORTED,
+				    "item %zu of the image's %s is not UTF-8, as OCI needs it", k + 1,
+				    keys[i][1]);
+				return NULL;
+			}
+		if (value != NULL)
+			sbx_json_set(oci, keys[i][1], json_object_get(value));
+	}
+	return json_object_get(oci);
+}

@@ -9,3 +9,5 @@
 
 /* Takes them from the "config" of an OCI image configuration, which may be NULL. */
 json_object *sbx_image_config_of(json_object *oci_config, struct sbx_error *e);
+/* The reverse. config may be NULL, for an image that has none. */
+json_object *sbx_image_config_to_oci(json_object *config, struct sbx_error *e);

@@ -42,3 +42,21 @@ under_docker() { docker run --rm --network none "$@" </dev/null; }
 	[[ $theirs == *V_HOST=passed* ]]
 	same "$(sbx-run "${options[@]}" -i test:latest -c 'env | grep ^V_ | sort' </dev/null)" "$theirs"
 }
+
+@test "the engine loads an export, and shows the same files" {
+	import_varied My..Work_
+	[ "$(sbx-image export My..Work_ | docker load -q)" = 'Loaded image: my-work:latest' ]
+	same "$(under_docker my-work)" 'b c /app'
+	look='cd / && find home setid twin link fifo odd* long* renewed swapped gone -exec stat -c "%N %F %a %u:%g %Y" {} + 2>&1 |
+		sort; stat -c %h twin; cat home/locked swapped'
+	same "$(under_docker my-work "$look" | tr -c ' -~\n' '?')" "$(sbx-run -p ns -i My..Work_ -c "$look" </dev/null | tr -c ' -~\n' '?')"
+	same "$(under_docker my-work 'stat -c %u:%g /far; ls /renewed')" $'100000:100001\nnew'
+	docker rmi my-work
+}
+
+@test "a commit of the default image holds next to nothing" {
+	sbx-boot | sbx-exec -c 'echo x >made' | sbx-image commit made | sbx-ctl stop
+	top=$SBX_HOME/$(jq -r '.below[-1]' "$SBX_HOME/images/made/image.json")
+	same "$(find "$top"/*/root -mindepth 1 -printf '%P\n' | sort | xargs)" \
+		'etc etc/hostname etc/hosts etc/machine-id workspace workspace/made'
+}

@@ -248,3 +248,35 @@ step() {
 	image-parts disk high high.disk
 	[ "$(disks)" = 1 ]
 }
+
+@test "an export has true owners, and imports to the same tree and configuration" {
+	import_varied made
+	sbx-image export made >made.tar
+	sbx-image export made | cmp - made.tar
+	sbx-image import copy made.tar
+	listing "$(tree_of made)" >expected
+	grep -q /renewed/new expected
+	not grep -E '/gone|/renewed/old' expected
+	listing "$(tree_of copy)" | diff expected -
+	[ "$(sbx-image list copy | jq -cS .config)" = "$(sbx-image list made | jq -cS .config)" ]
+
+	mapfile -t layers < <(tar -xOf made.tar manifest.json | jq -r '.[0].Layers[]')
+	[ ${#layers[@]} = "$(depth images/made)" ]
+	owners=$(for layer in "${layers[@]}"; do tar -xOf made.tar "$layer" | tar -tv --numeric-owner 2>/dev/null; done |
+		awk '$6 ~ /^(far|home|link)/ { print $6, $2 }' | sort -u | xargs)
+	[ "$owners" = 'far 100000/100001 home/ 1234/1235 home/locked 1234/5 home/more 1234/6 link 9/9' ]
+}
+
+@test "an export of the default image keeps its account, and what OCI cannot say is refused" {
+	sbx-image export default | sbx-image import copy -
+	[ "$(sbx-run -i copy -c 'id -un; touch mine && pwd' </dev/null | xargs)" = 'user /workspace' ]
+	images tar odd.tar 'f etc/.wh.file'
+	sbx-image import odd odd.tar
+	for name in odd:unsupported host:unsupported absent:not_found; do
+		run -1 --separate-stderr sbx-image export "${name%:*}"
+		[[ -z $output && $stderr == *"${name#*:}"* ]]
+	done
+	run -2 sbx-image export copy -o name
+	run -1 --separate-stderr bash -c 'sbx-image export copy >/dev/full'
+	[[ $stderr == *'No space left'* ]]
+}

@@ -115,6 +115,18 @@ fails() {
 	done
 }
 
+@test "skopeo takes an export to a registry, and umoci unpacks the same tree from that" {
+	import_varied made
+	sbx-image export made >made.tar
+	skopeo --tmpdir "$PWD" copy -q --dest-tls-verify=false oci-archive:made.tar docker://$PLAIN/team/made
+	skopeo --tmpdir . copy -q docker-archive:made.tar oci:by-list:latest
+	skopeo copy -q docker://team/made oci:fetched:latest
+	rootless=()
+	[ "$EUID" = 0 ] || rootless=(--rootless)
+	umoci unpack "${rootless[@]}" --image fetched:latest bundle
+	diff <(listing "$(tree_of made)" | grep -v /far) <(listing bundle/rootfs | grep -v /far)
+}
+
 @test "the manual's examples work" {
 	run_examples "$ROOT/man/sbx-pull.1"
 }

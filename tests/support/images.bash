@@ -57,3 +57,17 @@ refused() {
 	}
 	[[ ! -L $SBX_HOME/images/refused && $(stored_images) == "$before" ]]
 }
+
+# import_varied NAME imports layers with all that an export must carry over, and commits one more on ns.
+import_varied() {
+	shell_layer 1.tar 'd home mode=700 owner=1234:1235' 'f home/locked mode=0 text=secret owner=1234:5' \
+		'f setid mode=6755 owner=7:8 user.k=v' 'h twin to=setid' 'l link to=setid owner=9:9' 'f far owner=100000:100001' \
+		'p fifo' "f 'odd\\xff\\n name'" "f $(printf 'long%.0s' {1..40})" 'f gone/file' 'f renewed/old' 'f swapped/file' 'd app'
+	images tar 2.tar 'f .wh.gone' 'f swapped text=file' 'f home/more owner=1234:6'
+	images tar none.tar
+	images oci varied 1.tar none.tar 2.tar none.tar \
+		'config={"Env":["A=b c"],"WorkingDir":"/app","User":"0:0","Entrypoint":["/bin/sh","-c"],"Cmd":["echo $A $PWD"]}'
+	sbx-image import varied varied >/dev/null
+	sbx-boot -p ns -i varied | sbx-exec -c 'rm -r /renewed && mkdir /renewed && echo new >/renewed/new' |
+		sbx-image commit "$1" | sbx-ctl stop >/dev/null
+}
