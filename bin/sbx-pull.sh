@@ -46,9 +46,11 @@ operand() {
 }
 
 # name_of REFERENCE. The registry and the path stay in, so that one publisher's "app" does not replace another's.
+# A hyphen of their own is doubled, to tell it from a slash. The tag is set aside on a second line meanwhile.
 name_of() {
 	SBX_FULL=$(printf '%s\n' "$1" | LC_ALL=C sed -E 's,^(index\.)?docker\.io/,,; s,^library/([^/]*)$,\1,
-		s/:latest$//; s/@sha256:(.{12}).*/-\1/; s/[^A-Za-z0-9._]/-/g; s/^[._-]*//')
+		s/:latest$//; s/@sha256:(.{12}).*/:\1/; s,(:[^/]*)?$,\n&,
+		h; s/\n.*//; s/-/--/g; G; s/\n.*\n//; s/[^A-Za-z0-9._]/-/g; s/^[._-]*//')
 	if [ ${#SBX_FULL} -le 63 ]; then
 		printf '%s\n' "$SBX_FULL"
 	else
@@ -134,8 +136,15 @@ main() {
 	"$SBX_BIN/sbx-image" import --check "$@" || exit
 	command -v skopeo >/dev/null || fail unsupported 'skopeo is missing: Debian package skopeo'
 	make_scratch
-	fetch || fail_as_skopeo
-	await "$SBX_BIN/sbx-image" import "$@" "$SBX_DIR/layout"
+	# Without placeholders every layer is fetched, and the import says what is wrong with the store.
+	"$SBX_BIN/sbx-image" --lay-placeholders "$SBX_DIR/layout" 2>/dev/null
+	# With status 3 it has removed some of them, and needs those layers.
+	while :; do
+		fetch || fail_as_skopeo
+		await "$SBX_BIN/sbx-image" import --placeholders "$@" "$SBX_DIR/layout"
+		SBX_STATUS=$?
+		[ "$SBX_STATUS" = 3 ] || return "$SBX_STATUS"
+	done
 }
 
 SBX_DIR='' SBX_CHILD=''

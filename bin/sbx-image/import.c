@@ -12,6 +12,7 @@
 #include "image/builtin.h"
 #include "sbx-image/chain.h"
 #include "sbx-image/feeder.h"
+#include "sbx-image/placeholders.h"
 #include "state/home.h"
 
 struct job {
@@ -81,14 +82,27 @@ apply_layers(struct sbx_rootfs *r, void *arg, struct sbx_error *e)
 	return 0;
 }
 
+/* A blob that is stored on other layers, or whose image has just been removed, is needed after all. */
+static int
+check_fetched(const struct job *j, struct sbx_error *e)
+{
+	int found = sbx_placeholders_remove(&j->source, &j->manifest, (size_t)j->maker->tally.layers, e);
+
+	*j->plan->lacking = found == 1;
+	return found == 1 ? sbx_refuse(e, SBX_NOT_FOUND, "some layers have not been fetched") : found;
+}
+
 static int
 add_layers(struct job *j, struct sbx_error *e)
 {
-	if (sbx_chain_reuse(j->maker, &j->manifest, e) == -1)
+	bool pulled = j->source.has_placeholders;
+
+	if (sbx_chain_reuse(j->maker, &j->manifest, e) == -1 || (pulled && check_fetched(j, e) == -1))
 		return -1;
 	for (size_t i = 0; i < (size_t)j->maker->tally.layers; i++)
-		if (check_blob(j, i, e) == -1)
+		if (!(pulled && sbx_is_placeholder(&j->manifest.layers[i])) && check_blob(j, i, e) == -1)
 			return blame_layer(j, i, e);
+	sbx_placeholders_note(j->maker->record, &j->manifest);
 	while ((size_t)j->maker->tally.layers < j->manifest.count) {
 		if (sbx_maker_add(j->maker, apply_layers, j, e) == -1)
 			return -1;
@@ -211,6 +225,7 @@ open_source(struct job *j, struct sbx_error *e)
 		return sbx_fail(e, errno, "open");
 	if (isatty(j->source.fd))
 		return sbx_refuse(e, SBX_INVALID, "it is a terminal, and no archive");
+	j->source.has_placeholders = j->plan->lacking != NULL && S_ISDIR(st.st_mode);
 	if ((S_ISDIR(st.st_mode) || sbx_layout_index(&j->source)) && sbx_layout_is_image(&j->source))
 		return sbx_manifest_read(&j->manifest, &j->source, j->plan->ref, j->maker->record, e);
 	j->directory = S_ISDIR(st.st_mode);

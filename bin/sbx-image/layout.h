@@ -9,7 +9,8 @@
 
 struct sbx_layout {
 	int fd;
-	json_object *members; /* of a tar file, by name. NULL for a directory. */
+	json_object *members;  /* of a tar file, by name. NULL for a directory. */
+	bool has_placeholders; /* so an empty blob may have any size; see placeholders.h */
 };
 
 /* The headers of a tar file, without its data. */
@@ -43,6 +44,7 @@ int sbx_manifest_read(struct sbx_manifest *m, const struct sbx_layout *l, const 
     json_object *record, struct sbx_error *e);
 void sbx_manifest_close(struct sbx_manifest *m);
 
+bool sbx_is_digest(const char *text);
 #define SBX_BLOB_PATH_SIZE 80
 /* Where an OCI layout has the blob with this digest. */
 void sbx_blob_path(const char *digest, char path[SBX_BLOB_PATH_SIZE]);

@@ -13,12 +13,14 @@
 #include "sbx-image/commit.h"
 #include "sbx-image/export.h"
 #include "sbx-image/import.h"
+#include "sbx-image/placeholders.h"
 #include "sbx-image/transfer.h"
 
 static const struct option long_options[] = {
 	{ "check", no_argument, NULL, 'C' },
 	{ "max-size", required_argument, NULL, 'S' },
 	{ "modules", required_argument, NULL, 'M' },
+	{ "placeholders", no_argument, NULL, 'P' },
 	{ "sandbox", required_argument, NULL, 's' },
 	{ "ref", required_argument, NULL, 'R' },
 	SBX_OPTIONS_END,
@@ -52,10 +54,16 @@ static const struct sbx_column columns[] = {
 };
 
 static json_object *
-import(const char *name, void *plan, struct sbx_error *e)
+import(const char *name, void *arg, struct sbx_error *e)
 {
+	const struct sbx_import *plan = arg;
+
 	sbx_progress_start();
-	return sbx_image_import(plan, e);
+
+	json_object *record = sbx_image_import(plan, e);
+	if (plan->lacking != NULL && *plan->lacking)
+		exit(SBX_EXIT_LACKING);
+	return record;
 }
 
 static const char *const committed[] = { "committed", NULL };
@@ -141,7 +149,7 @@ check_usage(struct sbx_cli *cli, const char *verb, int count)
 		sbx_cli_reject(cli, "kernel takes one file at most");
 	else if (strcmp(verb, "remove") == 0 && count == 0)
 		sbx_cli_reject(cli, "remove takes a NAME");
-	sbx_cli_only(cli, verb, "CSR", imports ? "CSR" : "");
+	sbx_cli_only(cli, verb, "CPSR", imports ? "CPSR" : "");
 	sbx_cli_only(cli, verb, "M", kernel ? "M" : "");
 	sbx_cli_only(cli, verb, "s", commits ? "s" : "");
 	cli->reads_records = commits;
@@ -156,15 +164,21 @@ main(int argc, char *argv[])
 	};
 	struct sbx_import plan = { .max_bytes = SBX_IMPORT_MAX_BYTES };
 	const char *modules = NULL;
+	bool lacking = false;
 	struct sbx_error e;
 
 	if (argc > 2 && strcmp(argv[1], SBX_CHORE_OPTION) == 0)
 		return sbx_chore_main(argv + 2);
 	if (argc > 4 && strcmp(argv[1], SBX_TRANSFER_OPTION) == 0)
 		return sbx_transfer_main(argv + 2);
+	if (argc == 3 && strcmp(argv[1], SBX_PLACEHOLDERS_OPTION) == 0)
+		return sbx_placeholders_lay(argv[2], &e) == 0 ? SBX_EXIT_OK :
+								sbx_cli_fail(&e, SBX_EXIT_FAILED);
 	for (int ch; (ch = sbx_cli_next(&cli, argc, argv)) != -1;) {
 		if (ch == 'M')
 			modules = optarg;
+		else if (ch == 'P')
+			plan.lacking = &lacking;
 		else if (ch == 'R')
 			plan.ref = optarg;
 		else if (ch == 'S')

@@ -57,10 +57,16 @@ is_hex(const char *text, const char *suffix)
 	    strcmp(text + HEX_DIGITS, suffix) == 0;
 }
 
+bool
+sbx_is_digest(const char *text)
+{
+	return text != NULL && is_hex(sbx_after(text, SHA256), "");
+}
+
 static int
 take_digest(const char *text, char digest[SBX_SHA256_SIZE], struct sbx_error *e)
 {
-	if (text == NULL || !is_hex(sbx_after(text, SHA256), ""))
+	if (!sbx_is_digest(text))
 		return sbx_refuse(e,
 		    text != NULL && sbx_after(text, "sha512:") ? SBX_UNSUPPORTED : SBX_CORRUPT,
 		    "\"%.80s\" is no SHA-256 digest", text != NULL ? text : "");
@@ -87,7 +93,7 @@ open_descriptor(const struct sbx_layout *l, json_object *descriptor, struct sbx_
 		return -1;
 
 	int64_t size = sbx_json_int(descriptor, "size", blob->size);
-	if (size == blob->size)
+	if (size == blob->size || (l->has_placeholders && blob->size == 0))
 		return 0;
 	sbx_closep(&blob->fd);
 	return sbx_refuse(e, SBX_CORRUPT, "%s should have %lld bytes, but has %lld", path, (long long)size,

@@ -176,7 +176,8 @@ sbx_image_versions(int home, const char *name, struct sbx_list *paths, struct sb
 json_object *
 sbx_image_describe(const char *name, struct sbx_error *e)
 {
-	static const char *const inner[] = { "format", "ids", SBX_BELOW, SBX_IMAGE_EMPTY, SBX_IMAGE_CHAIN };
+	static const char *const inner[] = { "format", "ids", SBX_BELOW, SBX_IMAGE_EMPTY, SBX_IMAGE_CHAIN,
+		SBX_IMAGE_BLOBS };
 	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
 	bool builtin = sbx_image_is_builtin(name);
 

@@ -7,9 +7,11 @@
 #include "image/image.h"
 #include "state/versions.h"
 
-/* In its record: true if it has no layer of its own, and what sbx-image/chain.h describes. */
+/* In its record: true if it has no layer of its own, and what chain.h and placeholders.h of sbx-image
+ * describe. */
 #define SBX_IMAGE_EMPTY "empty"
 #define SBX_IMAGE_CHAIN "chain"
+#define SBX_IMAGE_BLOBS "blobs"
 
 struct sbx_version {
 	int dir;

@@ -142,6 +142,50 @@ fails() {
 	[ "$output" = "${long:0:54}-$(printf %s "$long-1" | sha256sum | cut -c 1-8),not_found" ]
 }
 
+# pull_asks REPOSITORY LAYERS pulls it, and checks which of the files 1.tar, 2.tar and so on the registry was asked for.
+pull_asks() {
+	local log=$FILES/$PLAIN.log before layer asked=()
+	before=$(wc -l <"$log")
+	sbx-pull --name "$1" "layered/$1" >/dev/null
+	# The registry logs a request after it has answered, so the blobs of the image are told by a later one.
+	not skopeo inspect --raw "docker://layered/$1:after-$before" 2>/dev/null
+	eventually grep -q "GET /v2/layered/$1/manifests/after-$before" "$log"
+	for layer in 1 2 3; do
+		! tail -n +$((before + 1)) "$log" | grep -q "GET /v2/layered/$1/blobs/${BLOBS[layer]}" || asked+=("$layer")
+	done
+	echo "$1 asked for: ${asked[*]}"
+	[ "${asked[*]}" = "$2" ]
+}
+
+@test "only the layers that are missing are fetched" {
+	for layer in 1 2 3; do images tar $layer.tar "f only$layer" "f last text=$layer"; done
+	images oci base 1.tar 2.tar
+	images oci more 1.tar 2.tar 3.tar
+	images oci other 1.tar 3.tar
+	for name in base more other; do push $name layered/$name; done
+	mapfile -t -O 1 BLOBS < <(skopeo inspect oci:more:latest | jq -r '.Layers[]')
+	pull_asks base '1 2'
+	pull_asks base ''
+	pull_asks more 3
+	[ "$(names_in more)" = 'last only1 only2 only3' ]
+	# The third lies on another parent here.
+	pull_asks other 3
+	[[ $(names_in other) == 'last only1 only3' && $(cat "$(tree_of other)/last") == 3 ]]
+	sbx-image remove base more
+	pull_asks more '2 3'
+
+	# Only a pull may leave a blob out.
+	: >"base/blobs/sha256/${BLOBS[1]#*:}"
+	refused corrupt 'should have' base
+}
+
+@test "a hyphen and a slash give different names" {
+	for pair in a/b-c=a-b--c a-b/c=a--b-c a-b:1-c=a--b-1-c a--b/c=a----b-c; do
+		run -1 --separate-stderr sbx-pull -o name,error.code "${pair%=*}"
+		[ "$output" = "${pair#*=},not_found" ]
+	done
+}
+
 @test "a certificate and a password are needed, and are taken from files" {
 	image=$GUARDED/team/multi
 	fails internal x509 $image
