@@ -148,6 +148,12 @@ put_input() {
 	tool sbx-fs put -s "$SBX_ID" ${SBX_USER:+"--user=$SBX_USER"} -- "$@"
 }
 
+# What --inherit-env passes, but for what tells one run or login from the next.
+inherited() {
+	[ "$(field inherit_env)" != true ] || tool sbx-boot --inherited 2>/dev/null | LC_ALL=C sort -z |
+		LC_ALL=C grep -zavE "^($SBX_FLEETING)="
+}
+
 # Of a private variable, it counts only whether that is unset, empty or filled.
 stamp() {
 	SBX_FOUND=$(each_input describe_input && script | sha256sum) || return
@@ -157,13 +163,16 @@ stamp() {
 		printf '%s\0' "@VERSION@" "${SBX_PROVIDER-}" "$SBX_USER" "$SBX_PRIVATE"
 		for SBX_NAME in $SBX_PRIVATE; do printenv "$SBX_NAME" | head -c 2 | wc -c; done
 		with_spec sbx-boot --print-spec -n 1 --ttl 0 --no-policy
+		inherited
 	} | sha256sum | cut -c 1-64
 }
 
-# The image's version comes last. A built-in image has none before its first use, and an engine's has none here.
+# The image's version comes last. A built-in image has none before its first use.
 note() {
 	printf %s "$SBX_STAMP"
-	[ -n "$SBX_BASE" ] || tool sbx-image list -o version -- "${SBX_IMAGE:-default}" 2>/dev/null || :
+	[ -n "$SBX_BASE" ] || tool sbx-image list -o version -- "${SBX_IMAGE:-default}" 2>/dev/null ||
+		[ "$(with_spec sbx-boot --check -o provider 2>/dev/null)" != docker ] ||
+		tool sbx-boot --engine-image "$SBX_IMAGE" 2>/dev/null || :
 }
 
 stored() {
@@ -308,6 +317,8 @@ main() {
 
 SBX_PRIVATE='' SBX_HELD='' SBX_INPUTS='' SBX_USER='' SBX_TIMEOUT='' SBX_WAITS='' SBX_JOBS=1 SBX_STATUS=0 SBX_NEWLINE='
 '
+SBX_FLEETING='INVOCATION_ID|JOURNAL_STREAM|SYSTEMD_EXEC_PID|MEMORY_PRESSURE_[A-Z]+|TRIGGER_[A-Z_]+|SSH_[A-Z_]+'
+SBX_FLEETING=$SBX_FLEETING'|XDG_SESSION_[A-Z]+|MAKE(FLAGS|LEVEL|_TERMERR|_TERMOUT)|MFLAGS'
 SBX_CONTROLS='\000-\010\013-\037\177'
 unset SBX_POOL SBX_SETUP SBX_MAX_SIZE SBX_SPEC SBX_TOKEN SBX_ENDPOINT
 parse "$@"

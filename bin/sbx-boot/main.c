@@ -20,7 +20,10 @@
 #include "sbx-boot/collector/leftovers.h"
 #include "sbx-boot/confined/process.h"
 #include "sbx-boot/launch.h"
+#include "sbx-boot/provider/docker_root.h"
+#include "sbx-boot/provider/engine.h"
 #include "sbx-boot/provider/provider.h"
+#include "spec/env.h"
 
 enum { OPT_CHECK = SBX_OPT_TOOL, OPT_PRINT_SPEC };
 
@@ -176,6 +179,31 @@ discard(const char *id)
 			       sbx_start_fail(&(struct sbx_cli){ 0 }, &e);
 }
 
+/* Each variable that --inherit-env would pass, and a NUL after it. */
+static int
+print_inherited(void)
+{
+	SBX_AUTOLIST struct sbx_list env = { 0 };
+
+	json_object_put(sbx_env_inherit(&env));
+	for (size_t i = 0; i < env.len; i++)
+		fwrite(env.items[i], strlen(env.items[i]) + 1, 1, stdout);
+	return fflush(stdout) == 0 ? SBX_EXIT_OK : SBX_EXIT_FAILED;
+}
+
+static int
+print_engine_image(const char *reference)
+{
+	char address[SBX_ENGINE_ADDRESS_SIZE];
+	struct sbx_error e;
+	SBX_AUTOPUT json_object *image = sbx_engine_address(address, &e) == 0 ?
+	    sbx_docker_inspect_image(address, reference, &e) :
+	    NULL;
+
+	return image != NULL ? print(&(struct sbx_cli){ .output = "Id" }, image) :
+			       sbx_cli_fail(&e, SBX_EXIT_FAILED);
+}
+
 int
 main(int argc, char *argv[])
 {
@@ -187,7 +215,11 @@ main(int argc, char *argv[])
 	sbx_distrust_agents();
 	if (strcmp(name, "sbx-run") == 0)
 		return sbx_run_main(argc, argv);
-	/* The other tools ask for these three. */
+	/* The other tools ask for these. */
+	if (argc == 2 && strcmp(first, "--inherited") == 0)
+		return print_inherited();
+	if (argc == 3 && strcmp(first, "--engine-image") == 0)
+		return print_engine_image(argv[2]);
 	if (strcmp(first, "--gc") == 0)
 		return sbx_gc_main(argc - 1, argv + 1);
 	if (argc == 3 && strcmp(first, "--discard") == 0)

@@ -1,5 +1,7 @@
 #include "sbx-pool/members.h"
 
+#include <string.h>
+
 #include "base/io.h"
 #include "base/remove.h"
 #include "base/text.h"
@@ -191,5 +193,13 @@ pool_drain(const char *name, struct sbx_error *e)
 {
 	SBX_AUTOPOOL struct sbx_pool p = SBX_NO_POOL;
 
-	return sbx_pool_open(&p, name, SBX_POOL_LOCK | SBX_POOL_DAMAGED, e) == -1 ? -1 : remove_pool(&p, e);
+	if (sbx_pool_open(&p, name, SBX_POOL_LOCK | SBX_POOL_DAMAGED, e) == -1 || remove_pool(&p, e) == -1)
+		return -1;
+
+	/* The snapshot that sbx-prewarm has made for it goes too, unless another pool needs that. */
+	const char *from = sbx_json_str(p.config, "from"),
+		   *owner = from != NULL ? sbx_after(from, "prewarm.") : NULL;
+	if (owner == NULL || strcmp(owner, name) != 0 || sbx_snapshot_release(from, e) == 0)
+		return 0;
+	return e->code == SBX_NOT_FOUND || (e->code == SBX_DENIED && e->errnum == 0) ? 0 : -1;
 }

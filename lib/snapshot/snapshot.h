@@ -52,6 +52,8 @@ bool sbx_snapshot_is_gone(const char *id);
 int sbx_snapshot_names(struct sbx_list *names, struct sbx_error *e);
 /* SBX_DENIED if it is in use. */
 int sbx_snapshot_remove(const char *name, struct sbx_error *e);
+/* Takes away the name even so, unless a pool needs it. The files go with their last user. */
+int sbx_snapshot_release(const char *name, struct sbx_error *e);
 
 /* meta.c: the signed description. */
 

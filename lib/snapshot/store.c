@@ -152,8 +152,8 @@ sbx_snapshot_publish(struct sbx_snapshot *s, const char *name, struct sbx_error 
 	return 0;
 }
 
-int
-sbx_snapshot_remove(const char *name, struct sbx_error *e)
+static int
+unname(const char *name, int lock, struct sbx_error *e)
 {
 	SBX_AUTOSNAPSHOT struct sbx_snapshot s = SBX_NO_SNAPSHOT;
 	SBX_AUTOCLOSE int store = open_store(e);
@@ -162,7 +162,7 @@ sbx_snapshot_remove(const char *name, struct sbx_error *e)
 	if (names == -1)
 		return -1;
 	/* A name whose directory is gone can be removed too. */
-	if (lock_named(&s, name, LOCK_EX | LOCK_NB, e) != 1 && e->errnum != ENOENT)
+	if (lock_named(&s, name, lock | LOCK_NB, e) != 1 && e->errnum != ENOENT)
 		return e->errnum != EWOULDBLOCK ?
 		    -1 :
 		    sbx_refuse(e, SBX_DENIED,
@@ -174,4 +174,16 @@ sbx_snapshot_remove(const char *name, struct sbx_error *e)
 	sbx_closep(&names);
 	sbx_closep(&s.dir);
 	return sbx_versions_collect(&sbx_snapshots, s.id, true, e);
+}
+
+int
+sbx_snapshot_remove(const char *name, struct sbx_error *e)
+{
+	return unname(name, LOCK_EX, e);
+}
+
+int
+sbx_snapshot_release(const char *name, struct sbx_error *e)
+{
+	return unname(name, LOCK_SH, e);
 }

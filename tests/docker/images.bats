@@ -60,3 +60,14 @@ under_docker() { docker run --rm --network none "$@" </dev/null; }
 	same "$(find "$top"/*/root -mindepth 1 -printf '%P\n' | sort | xargs)" \
 		'etc etc/hostname etc/hosts etc/machine-id workspace workspace/made'
 }
+
+@test "sbx-prewarm notices that the engine's image was replaced" {
+	for value in 1 1 2; do
+		[ "$value" = "${loaded-}" ] || { rm -rf saved && load_configured "\"Env\":[\"V=$value\"]"; }
+		loaded=$value
+		sbx-prewarm ci -n 1 -i test:latest --setup 'echo $V >/made'
+		fc-snap list -o version prewarm.ci >>versions
+	done
+	[ "$(uniq -c versions | awk '{ print $1 }' | xargs)" = '2 1' ]
+	[ "$(sbx-run --pool ci -- /bin/busybox cat /made </dev/null)" = 2 ]
+}

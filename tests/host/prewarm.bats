@@ -25,6 +25,40 @@ version() { fc-snap list -o version prewarm.ci; }
 	nothing_leaks
 }
 
+@test "a new image, limit, directory or inherited value sets up anew" {
+	own_home
+	mkdir -p root/bin
+	cp "$(command -v busybox)" root/bin/sh
+	for applet in cat chmod rm; do ln -s sh root/bin/$applet; done
+	options=()
+	for change in true 'sbx-image remove default' 'sbx-image import app root; options+=(-i app)' 'sbx-image import app root' \
+		'options+=(--fs-root /work)' 'options+=(--disk 200M)' 'options+=(--inherit-env)' 'export COLOUR=red' COLOUR=blue; do
+		eval "$change"
+		for run in 1 2; do
+			INVOCATION_ID=$run sbx-prewarm ci -n 1 --setup 'echo $COLOUR >made' "${options[@]}"
+			version >>versions
+		done
+	done
+	[ "$(uniq -c versions | awk '{ print $1 }' | xargs)" = '2 2 2 2 2 2 2 2 2' ]
+	[ "$(sbx-run --pool ci -- cat made </dev/null)" = blue ]
+}
+
+@test "a drain releases the pool's own snapshot, which lasts while it is needed" {
+	sbx-prewarm ci -n 1 --setup 'echo kept >made'
+	sbx-pool fill other -n 1 --from prewarm.ci
+	sbx-pool drain ci
+	sbx-pool drain other
+	[ "$(fc-snap list -o name)" = prewarm.ci ]
+
+	sbx-prewarm ci -n 1 --setup 'echo kept >made'
+	id=$(sbx-pool take ci -o id)
+	sbx-pool drain ci
+	[ -z "$(fc-snap list)" ]
+	[ "$(inside 'cat made')" = kept ]
+	sbx-ctl stop "$id"
+	eventually has_no_entries "$SBX_HOME/snapshots/.store"
+}
+
 @test "a script's first line picks its interpreter, and a linked input is read" {
 	printf '%s\n' '#!/bin/awk -f' 'BEGIN { getline <"$(link)"; print >"made" }' >setup
 	echo content >target
@@ -197,7 +231,6 @@ version() { fc-snap list -o version prewarm.ci; }
 		sh -c "$command"
 		[ "$(sbx-pool take ci --no-fallback | sbx-exec -- cat deps | sbx-ctl stop -o stdout)" = ready ]
 		sbx-pool drain ci
-		fc-snap remove prewarm.ci
 	done
 	run -0 env -u MAKEFLAGS PYPI_TOKEN=private make -sf "$ROOT/examples/warm-tests.mk"
 	[ "${lines[-1]}" = ready ]
