@@ -23,9 +23,10 @@ static const char help[] =
     "usage: sbx-ctl stop|pause|resume [-s ID | --all | ID...]\n"
     "       sbx-ctl ttl [-s ID | --all] TIME\n"
     "       sbx-ctl gc [--max-size SIZE]\n"
+    "       sbx-ctl df\n"
     "       sbx-ctl fail CODE MESSAGE\n"
     "Act on each sandbox on stdin, or on those named. gc removes what dead sandboxes left.\n"
-    "fail only passes the records on, with this error.\n\n"
+    "df shows what takes the space, and what gc would free. fail only passes the records on, with this error.\n\n"
     "      --all            every sandbox\n"
     "      --max-size SIZE  also remove the least recently used snapshots until the rest fit\n" SBX_HELP_STAGE;
 
@@ -40,6 +41,12 @@ static bool
 is(const struct options *o, const char *verb)
 {
 	return strcmp(o->verb, verb) == 0;
+}
+
+static bool
+is_collectors(const struct options *o)
+{
+	return is(o, "gc") || is(o, "df");
 }
 
 /*
@@ -89,7 +96,8 @@ change(json_object *record, void *arg, struct sbx_error *e)
 static int
 become_collector(const struct options *o)
 {
-	char path[PATH_MAX], size[40], *argv[6] = { "sbx-ctl", "--gc" }, **next = argv + 2;
+	char path[PATH_MAX], size[40], *argv[6] = { "sbx-ctl", is(o, "df") ? "--df" : "--gc" },
+				       **next = argv + 2;
 	struct sbx_error e;
 
 	snprintf(size, sizeof(size), "--max-size=%lld", (long long)o->max_size);
@@ -149,17 +157,17 @@ take_arguments(struct options *o, int argc, char *argv[], struct sbx_list *ids)
 		sbx_cli_reject(cli, "ttl takes one TIME");
 	else if (is(o, "ttl") && sbx_parse_duration(argv[1], &o->ttl_ms, &e) == -1)
 		sbx_cli_reject(cli, "%s", e.msg);
-	else if (is(o, "gc") && (argc > 1 || o->all || cli->sandbox != NULL))
-		sbx_cli_reject(cli, "gc takes no sandboxes");
-	else if (!is(o, "ttl") && !is(o, "gc") && !is(o, "stop") && !is(o, "pause") && !is(o, "resume"))
-		sbx_cli_reject(cli, "name one of stop, pause, resume, ttl, gc and fail");
+	else if (is_collectors(o) && (argc > 1 || o->all || cli->sandbox != NULL))
+		sbx_cli_reject(cli, "%s takes no sandboxes", o->verb);
+	else if (!is(o, "ttl") && !is_collectors(o) && !is(o, "stop") && !is(o, "pause") && !is(o, "resume"))
+		sbx_cli_reject(cli, "name one of stop, pause, resume, ttl, gc, df and fail");
 
 	for (int i = 1; i < argc && !is(o, "ttl"); i++)
 		sbx_list_add(ids, argv[i]);
 	if (o->all + (cli->sandbox != NULL) + (ids->len > 0) > 1)
 		sbx_cli_reject(cli, "-s, --all and a list of sandboxes exclude each other");
 	sbx_cli_only(cli, o->verb, "M", is(o, "gc") ? "M" : "");
-	cli->reads_records &= !is(o, "gc") && !o->all && ids->len == 0;
+	cli->reads_records &= !is_collectors(o) && !o->all && ids->len == 0;
 	cli->always |= is(o, "stop");
 }
 
@@ -186,7 +194,7 @@ main(int argc, char *argv[])
 	take_arguments(&o, argc - optind, argv + optind, &ids);
 	sbx_cli_check(&o.cli);
 
-	if (is(&o, "gc"))
+	if (is_collectors(&o))
 		return become_collector(&o);
 	if (o.all && list_all(&o, &ids, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);

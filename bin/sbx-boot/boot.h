@@ -25,3 +25,4 @@ int sbx_boot_find_image(const struct sbx_boot *boot, struct sbx_error *e);
 /* The other jobs of this program. Each returns the exit status. */
 int sbx_run_main(int argc, char *argv[]);
 int sbx_gc_main(int argc, char *argv[]);
+int sbx_df_main(int argc, char *argv[]);

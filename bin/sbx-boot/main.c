@@ -220,6 +220,8 @@ main(int argc, char *argv[])
 		return print_inherited();
 	if (argc == 3 && strcmp(first, "--engine-image") == 0)
 		return print_engine_image(argv[2]);
+	if (strcmp(first, "--df") == 0)
+		return sbx_df_main(argc - 1, argv + 1);
 	if (strcmp(first, "--gc") == 0)
 		return sbx_gc_main(argc - 1, argv + 1);
 	if (argc == 3 && strcmp(first, "--discard") == 0)

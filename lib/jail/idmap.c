@@ -258,6 +258,15 @@ sbx_idmap_run(const struct sbx_idmap *map, int (*fn)(void *, struct sbx_error *)
 	return map->several ? sbx_idmap_enter(map, -1, fn, arg, e) : fn(arg, e);
 }
 
+int
+sbx_idmap_oversee(int (*fn)(void *, struct sbx_error *), void *arg, struct sbx_error *e)
+{
+	struct sbx_idmap map;
+
+	sbx_idmap_find(&map);
+	return run_in_namespace(&(struct task){ &map, -1, fn, .arg = arg }, e);
+}
+
 struct removal {
 	int dir, flags;
 	const char *name;

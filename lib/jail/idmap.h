@@ -41,5 +41,7 @@ int sbx_idmap_enter(const struct sbx_idmap *map, int userns, int (*fn)(void *, s
 /* The same, but first runs before the child has given up the caller's ids, and so can follow its paths. */
 int sbx_idmap_enter_after(const struct sbx_idmap *map, int (*first)(void *, struct sbx_error *),
     int (*fn)(void *, struct sbx_error *), void *arg, struct sbx_error *e);
+/* Runs fn in a child that keeps the caller's ids, and has power over the files of its sandboxes too. */
+int sbx_idmap_oversee(int (*fn)(void *, struct sbx_error *), void *arg, struct sbx_error *e);
 /* sbx_remove_tree for files of mapped ids. userns, if not -1, saves making a namespace. */
 int sbx_idmap_remove(int dir, const char *name, int userns, int flags, struct sbx_error *e);

@@ -65,13 +65,12 @@ sbx_kernel_open(struct sbx_kernel *kernel, const char *agent, struct sbx_error *
 }
 
 void
-sbx_kernel_tidy(void)
+sbx_kernel_list_stale(struct sbx_list *paths)
 {
 	SBX_AUTOLIST struct sbx_list names = { 0 };
 	struct sbx_error e;
 	SBX_AUTOCLOSE int home = sbx_home_open(".", &e);
-	SBX_AUTOCLOSE int lock = openat(home, "kernels", SBX_O_DIR);
-	SBX_AUTOCLOSE int dir = flock(lock, LOCK_EX | LOCK_NB) == 0 ? openat(lock, "current", SBX_O_DIR) : -1;
+	SBX_AUTOCLOSE int dir = openat(home, SBX_KERNEL_DIR, SBX_O_DIR);
 	const char *kept = NULL;
 	time_t newest = 0;
 	struct stat st;
@@ -82,10 +81,24 @@ sbx_kernel_tidy(void)
 		    fstatat(dir, names.items[i], &st, 0) == -1)
 			continue;
 		if (kept != NULL)
-			unlinkat(dir, st.st_mtime > newest ? kept : names.items[i], 0);
+			sbx_list_printf(paths, SBX_KERNEL_DIR "/%s",
+			    st.st_mtime > newest ? kept : names.items[i]);
 		if (kept == NULL || st.st_mtime > newest) {
 			kept = names.items[i];
 			newest = st.st_mtime;
 		}
 	}
+}
+
+void
+sbx_kernel_tidy(void)
+{
+	SBX_AUTOLIST struct sbx_list stale = { 0 };
+	SBX_AUTOCLOSE int home = sbx_home_open(".", &(struct sbx_error){ 0 });
+	SBX_AUTOCLOSE int lock = openat(home, "kernels", SBX_O_DIR);
+
+	if (flock(lock, LOCK_EX | LOCK_NB) == 0)
+		sbx_kernel_list_stale(&stale);
+	for (size_t i = 0; i < stale.len; i++)
+		unlinkat(home, stale.items[i], 0);
 }

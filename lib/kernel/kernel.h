@@ -25,3 +25,5 @@ int sbx_kernel_present(struct sbx_error *e);
 int sbx_kernel_open(struct sbx_kernel *kernel, const char *agent, struct sbx_error *e);
 /* Removes every initramfs but the newest, unless a machine is starting. */
 void sbx_kernel_tidy(void);
+/* Adds the paths of what that would remove, relative to $SBX_HOME. */
+void sbx_kernel_list_stale(struct sbx_list *paths);

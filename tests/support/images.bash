@@ -1,5 +1,5 @@
 # For the suites that import images.
-# shellcheck disable=SC2154 # common.bash and bats' "run" set them
+# shellcheck disable=SC2016,SC2154 # quoted code is for the shell inside, and common.bash and bats' "run" set variables
 
 images() { /usr/bin/python3 -IS "$ROOT/tests/support/images.py" "$@"; }
 

@@ -5,6 +5,7 @@
 #include <sys/file.h>
 
 #include "base/io.h"
+#include "base/text.h"
 #include "jail/idmap.h"
 #include "state/home.h"
 
@@ -20,8 +21,9 @@ static const struct {
 	{ "{.,engines,secrets,pools/*}/" SBX_PUBLISH_DRAFT "*", 0 },
 };
 
+/* Unless its writer is at work, adds it to found, or with NULL removes it. */
 static void
-remove_draft(const char *path, int levels)
+handle_draft(const char *path, int levels, struct sbx_list *found)
 {
 	SBX_AUTOFREE char *above = sbx_must(strdup(path));
 	struct sbx_error left_to_next_time;
@@ -30,12 +32,16 @@ remove_draft(const char *path, int levels)
 		*strrchr(above, '/') = '\0';
 
 	SBX_AUTOCLOSE int turn = levels > 0 ? open(above, SBX_O_DIR) : -1;
-	if (levels == 0 || flock(turn, LOCK_EX | LOCK_NB) == 0)
+	if (levels > 0 && flock(turn, LOCK_EX | LOCK_NB) == -1)
+		return;
+	if (found != NULL)
+		sbx_list_add(found, path + (sbx_after(path, "./") != NULL ? 2 : 0));
+	else
 		sbx_idmap_remove(AT_FDCWD, path, -1, 0, &left_to_next_time);
 }
 
-void
-sbx_drafts_sweep(void)
+static void
+handle_all(struct sbx_list *paths)
 {
 	struct sbx_error e;
 	SBX_AUTOCLOSE int home = sbx_home_open(".", &e);
@@ -47,7 +53,19 @@ sbx_drafts_sweep(void)
 
 		glob(places[i].pattern, GLOB_BRACE, NULL, &found);
 		for (size_t k = 0; k < found.gl_pathc; k++)
-			remove_draft(found.gl_pathv[k], places[i].levels);
+			handle_draft(found.gl_pathv[k], places[i].levels, paths);
 		globfree(&found);
 	}
+}
+
+void
+sbx_drafts_sweep(void)
+{
+	handle_all(NULL);
+}
+
+void
+sbx_drafts_list(struct sbx_list *paths)
+{
+	handle_all(paths);
 }
