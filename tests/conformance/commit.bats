@@ -70,3 +70,20 @@ look_on_ns() { sbx-run -p ns -i "$1" -c "$LOOK" </dev/null; }
 	[ "$(look_on_ns whole)" = "$(inside "$LOOK")" ]
 	[ "$(names_in whole | grep -o 'data[^ ]*' | xargs)" = 'data data/kept data/new' ]
 }
+
+@test "a commit sees one moment of a busy disk, which then takes writes again, and needs a running machine" {
+	is_vm || skip 'only a virtual machine is not frozen for a commit'
+	boot
+	inside 'echo 0 >first; echo 0 >second'
+	sbx-exec -s "$id" --detach -c 'n=0; while n=$((n + 1)); do echo $n >>first; echo $n >>second; done'
+	eventually inside 'grep -qx 10 second'
+	sbx-image commit -s "$id" busy
+	read -r first second < <(sbx-run -p ns -i busy -c 'echo $(tail -n 1 first) $(tail -n 1 second)' </dev/null)
+	((second >= 10 && (first == second || first == second + 1)))
+	eventually inside "grep -qx $((first + 1)) second"
+
+	sbx-ctl pause "$id"
+	run -1 --separate-stderr sbx-image commit -s "$id" refused
+	is '.error.code == "denied" and (.error.message | test("paused"))'
+	[ ! -L "$SBX_HOME/images/refused" ]
+}
