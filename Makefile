@@ -54,7 +54,7 @@ SCRIPTS = $(basename $(notdir $(wildcard bin/*.sh)))
 ALIASES = sbx-run fc-boot $(addprefix sbx-boot-,qemu gvisor ns docker)
 # Only sbx's own programs start these. They are built beside the others, and installed in libexec.
 LIBEXEC = sbx-agent
-PROGRAMS = $(filter-out $(LIBEXEC),$(TOOLS)) $(ALIASES) $(SCRIPTS)
+PROGRAMS = $(filter-out $(LIBEXEC),$(TOOLS)) $(ALIASES) sbx-build $(SCRIPTS)
 
 all: $(addprefix $(B)/bin/,$(PROGRAMS) $(LIBEXEC))
 
@@ -92,6 +92,8 @@ $(TOOLS:%=$(B)/bin/%): $(B)/bin/%: $$(call objects,$$(wildcard bin/$$*.c bin/$$*
 
 $(ALIASES:%=$(B)/bin/%): $(B)/bin/sbx-boot
 	@ln -sf sbx-boot $@
+$(B)/bin/sbx-build: $(B)/bin/sbx-image
+	@ln -sf sbx-image $@
 
 $(B)/obj/bin/sbx-doctor/everyday.o: bin/sbx-doctor/programs.sh
 $(B)/obj/bin/sbx-browser/launch.o: bin/sbx-browser/start.sh

@@ -10,6 +10,7 @@ usage: sbx-pull [options] [REGISTRY/]REPOSITORY[:TAG][@DIGEST]
 Fetch an image with skopeo and import it. python:3.12-slim gets the name python-3.12-slim.
 
       --name NAME         give it this name instead
+      --if-missing        fetch nothing if an image of that name is stored
       --authfile FILE     credentials, if not those from 'skopeo login' or 'docker login'
       --cert-dir DIR      certificates for the registry: *.crt to trust, *.cert and *.key to show
       --tls-verify=false  accept plain HTTP, and any certificate
@@ -20,7 +21,11 @@ END
 }
 
 flag() {
-	[ "$1" = --tls-verify ] && take "$1" true
+	case $1 in
+	--tls-verify) SBX_VERIFY=true ;;
+	--if-missing) SBX_IF_MISSING=1 ;;
+	*) return 1 ;;
+	esac
 }
 
 take() {
@@ -132,6 +137,9 @@ fetch() {
 main() {
 	[ -n "${SBX_REFERENCE+set}" ] || usage 'name an image, such as python:3.12-slim'
 	SBX_NAME=${SBX_NAME-$(name_of "$SBX_REFERENCE")}
+	if [ -n "$SBX_IF_MISSING" ] && "$SBX_BIN/sbx-image" list -- "$SBX_NAME" >/dev/null 2>&1; then
+		exec "$SBX_BIN/sbx-image" list ${SBX_OUTPUT+-o "$SBX_OUTPUT"} -- "$SBX_NAME"
+	fi
 	set -- ${SBX_OUTPUT+-o "$SBX_OUTPUT"} "$@" -- "$SBX_NAME"
 	"$SBX_BIN/sbx-image" import --check "$@" || exit
 	command -v skopeo >/dev/null || fail unsupported 'skopeo is missing: Debian package skopeo'
@@ -147,6 +155,6 @@ main() {
 	done
 }
 
-SBX_DIR='' SBX_CHILD=''
+SBX_DIR='' SBX_CHILD='' SBX_IF_MISSING=''
 unset SBX_REFERENCE SBX_NAME SBX_AUTHFILE SBX_CERT_DIR SBX_VERIFY SBX_RETRIES SBX_OUTPUT SBX_TOKEN SBX_ENDPOINT
 parse "$@" </dev/null

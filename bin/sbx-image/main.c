@@ -9,6 +9,7 @@
 #include "image/image.h"
 #include "kernel/kernel.h"
 #include "record/record.h"
+#include "sbx-image/build/build.h"
 #include "sbx-image/chores.h"
 #include "sbx-image/commit.h"
 #include "sbx-image/export.h"
@@ -167,6 +168,8 @@ main(int argc, char *argv[])
 	bool lacking = false;
 	struct sbx_error e;
 
+	if (strcmp(program_invocation_short_name, "sbx-build") == 0)
+		return sbx_build_main(argc, argv);
 	if (argc > 2 && strcmp(argv[1], SBX_CHORE_OPTION) == 0)
 		return sbx_chore_main(argv + 2);
 	if (argc > 4 && strcmp(argv[1], SBX_TRANSFER_OPTION) == 0)

@@ -54,23 +54,30 @@ sbx_maker_take(struct sbx_maker *m, const char *name, struct sbx_error *e)
 }
 
 int
-sbx_maker_take_layers(struct sbx_maker *m, const char *top, struct sbx_error *e)
+sbx_maker_take_version(struct sbx_maker *m, struct sbx_version *v, struct sbx_error *e)
 {
-	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
 	struct sbx_image image;
-	int found = sbx_version_open_path(&v, top, e);
 
-	if (found != 1) {
-		m->stack.count = 0;
-		return found;
-	}
-	if (sbx_version_use(&v, &m->stack.ids, &image, e) == -1)
+	if (sbx_version_use(v, &m->stack.ids, &image, e) == -1)
 		return -1;
 	json_object_put(image.config);
 	sbx_version_close(&m->holder);
 	m->holder.dir = image.dir;
 	m->stack = image.stack;
 	return 0;
+}
+
+int
+sbx_maker_take_layers(struct sbx_maker *m, const char *top, struct sbx_error *e)
+{
+	SBX_AUTOVERSION struct sbx_version v = { .dir = -1 };
+	int found = sbx_version_open_path(&v, top, e);
+
+	if (found != 1) {
+		m->stack.count = 0;
+		return found;
+	}
+	return sbx_maker_take_version(m, &v, e);
 }
 
 /* Shared with the child. */
@@ -183,12 +190,27 @@ layers_to_keep(const struct sbx_stack *stack)
 	return images < SBX_IMAGE_LAYERS ? images : SBX_IMAGE_LAYERS_CUT;
 }
 
+struct fills {
+	sbx_filler *first, *last;
+	void *first_arg, *last_arg;
+};
+
+static int
+fill_twice(struct sbx_rootfs *r, void *arg, struct sbx_error *e)
+{
+	const struct fills *f = arg;
+	int filled = f->first != NULL ? f->first(r, f->first_arg, e) : 0;
+
+	return filled == 0 ? f->last(r, f->last_arg, e) : filled;
+}
+
 int
 sbx_maker_add(struct sbx_maker *m, sbx_filler *fill, void *arg, struct sbx_error *e)
 {
 	SBX_AUTOVERSION struct sbx_version v = { .dir = -1, .record = sbx_json_object() };
 	SBX_AUTOSHARED void *shared = sbx_shared_new(sizeof(struct growth));
 	struct growth *g = shared;
+	struct fills both = { fill, m->finish, arg, m->finish_arg };
 	char path[SBX_VERSION_PATH_SIZE], variant[SBX_NAME_SIZE];
 
 	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
@@ -196,6 +218,10 @@ sbx_maker_add(struct sbx_maker *m, sbx_filler *fill, void *arg, struct sbx_error
 		return -1;
 	*g = (struct growth){ &m->stack, fill, arg, .home = home, .kept = layers_to_keep(&m->stack),
 		.tally = m->tally };
+	if (m->finish != NULL) {
+		g->fill = fill_twice;
+		g->arg = &both;
+	}
 	sbx_versions_path(&sbx_images, v.id, path);
 	snprintf(g->path, sizeof(g->path), "%s/" SBX_VARIANT_DRAFT, path);
 	sbx_variant_name(&m->stack.ids, variant);

@@ -248,8 +248,8 @@ sbx_is_static(const char *path)
 	return true;
 }
 
-static bool
-read_boot_id(struct sbx_buf *id)
+bool
+sbx_boot_id(struct sbx_buf *id)
 {
 	struct sbx_error e;
 
@@ -267,7 +267,7 @@ sbx_process_name(pid_t pid, char name[SBX_PROCESS_NAME_SIZE])
 	SBX_AUTOBUF struct sbx_buf boot = { 0 };
 	struct sbx_process_stat st;
 
-	return read_boot_id(&boot) && sbx_process_stat(pid, &st) &&
+	return sbx_boot_id(&boot) && sbx_process_stat(pid, &st) &&
 	    snprintf(name, SBX_PROCESS_NAME_SIZE, "%d %lld %.36s", pid, (long long)st.start_ticks,
 		boot.data) > 0;
 }
@@ -286,7 +286,7 @@ sbx_process_find(const char *name)
 	pid_t pid = (pid_t)strtol(name, NULL, 10);
 	char actual[SBX_PROCESS_NAME_SIZE];
 
-	if (!read_boot_id(&boot))
+	if (!sbx_boot_id(&boot))
 		return -1;
 	if (strstr(name, boot.data) == NULL)
 		return is_gone();

@@ -71,6 +71,9 @@ struct sbx_process_stat {
 /* Reads /proc/PID/stat. */
 bool sbx_process_stat(pid_t pid, struct sbx_process_stat *st);
 
+/* Adds a text that is another after each boot of the host. Returns false with errno set. */
+bool sbx_boot_id(struct sbx_buf *id);
+
 #define SBX_PROCESS_NAME_SIZE 96
 /* Text that names one process for ever: its pid, its start time and the host's boot. */
 bool sbx_process_name(pid_t pid, char name[SBX_PROCESS_NAME_SIZE]);

@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "state/sandbox.h"
 
 #define NUMBER "{\"seq\":"
 #define OPEN "\"open\":true }\n"
@@ -201,4 +202,31 @@ sbx_log_read(const int files[SBX_LOG_FILES], struct sbx_log_cursor *cursor)
 			break;
 	}
 	return found;
+}
+
+void
+sbx_log_name_denials(const char *id)
+{
+	enum { MOST = 5 };
+	SBX_AUTOLIST struct sbx_list seen = { 0 };
+	struct sbx_log_cursor cursor = { 0 };
+	int files[SBX_LOG_FILES];
+	struct sbx_error e;
+	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, &e);
+
+	sbx_log_open(dir, O_RDONLY, files);
+
+	SBX_AUTOPUT json_object *decisions = sbx_log_read(files, &cursor);
+	for (size_t i = 0; i < sbx_json_length(decisions) && seen.len <= MOST; i++) {
+		const char *denial = sbx_log_new_denial(json_object_array_get_idx(decisions, i), &seen);
+
+		if (denial != NULL && seen.len <= MOST)
+			sbx_warn("the policy denied %.*s (%s)", (int)strcspn(denial, " "), denial,
+			    strchr(denial, ' ') + 1);
+	}
+	if (seen.len > MOST)
+		sbx_warn("the policy denied more: see 'sbx-log %s'", id);
+	for (size_t i = 0; i < SBX_LOG_FILES; i++)
+		sbx_closep(&files[i]);
+	sbx_json_putp(&cursor.open);
 }

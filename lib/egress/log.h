@@ -51,3 +51,6 @@ struct sbx_log_cursor {
 
 /* Returns an array of the decisions that are new, and of those whose connections have since closed. */
 json_object *sbx_log_read(const int files[SBX_LOG_FILES], struct sbx_log_cursor *cursor);
+/* Says a sandbox's first few denials on stderr. Programs seldom say that it was the network which they
+ * lacked. */
+void sbx_log_name_denials(const char *id);

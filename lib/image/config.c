@@ -57,6 +57,18 @@ take_words(json_object *config, const char *key, json_object *oci_config, const 
 	return 0;
 }
 
+/* No command depends on them, so labels that are too long or no texts are left out, and fail nothing. */
+static void
+take_labels(json_object *config, json_object *given)
+{
+	SBX_AUTOPUT json_object *labels = sbx_json_object();
+
+	SBX_JSON_EACH(given, it)
+		sbx_json_set_str(labels, it.key, sbx_json_as_str(it.val));
+	if (sbx_json_first(labels) != NULL && strlen(sbx_json_text(labels, NULL)) <= SBX_IMAGE_LABEL_BYTES)
+		sbx_json_set(config, "labels", json_object_get(labels));
+}
+
 /* Returns "" if there is none. */
 static const char *
 text_of(json_object *oci_config, const char *key, size_t max, struct sbx_error *e)
@@ -83,8 +95,11 @@ sbx_image_config_of(json_object *oci_config, struct sbx_error *e)
 
 	if (user == NULL || take_env(config, sbx_json_get(oci_config, "Env"), e) == -1 ||
 	    take_words(config, "entrypoint", oci_config, "Entrypoint", e) == -1 ||
-	    take_words(config, "cmd", oci_config, "Cmd", e) == -1)
+	    take_words(config, "cmd", oci_config, "Cmd", e) == -1 ||
+	    (sbx_json_get(oci_config, "Shell") != NULL &&
+		take_words(config, "shell", oci_config, "Shell", e) == -1))
 		return NULL;
+	take_labels(config, sbx_json_get(oci_config, "Labels"));
 	sbx_buf_printf(&absolute, "%s%s", workdir[0] == '/' ? "" : "/", workdir);
 	sbx_json_set_str(config, "workdir", workdir[0] != '\0' ? absolute.data : NULL);
 	sbx_json_set_str(config, "user", user[0] != '\0' ? user : NULL);

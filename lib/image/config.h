@@ -1,11 +1,13 @@
 /*
  * What an image asks of its commands: {"env":["K=V"],"workdir":"/app","user":"1234:5"}, each optional, and
  * the arrays "entrypoint" and "cmd". Where those two are absent they are not known, which is not the same as
- * empty.
+ * empty. For sbx-build it may also have the array "shell" and the object "labels".
  */
 #pragma once
 
 #include "json/json.h"
+
+#define SBX_IMAGE_LABEL_BYTES (64 << 10)
 
 /* Takes them from the "config" of an OCI image configuration, which may be NULL. */
 json_object *sbx_image_config_of(json_object *oci_config, struct sbx_error *e);

@@ -10,6 +10,7 @@
 #include "image/builtin.h"
 #include "image/chore.h"
 #include "image/disks.h"
+#include "image/steps.h"
 #include "image/store.h"
 #include "image/tree.h"
 #include "state/home.h"
@@ -141,7 +142,7 @@ sbx_image_names(struct sbx_list *names, struct sbx_error *e)
 	if (sbx_home_names("images", &stored, e) == -1)
 		return -1;
 	for (size_t i = 0; i < stored.len; i++)
-		if (!sbx_image_is_builtin(stored.items[i]))
+		if (!sbx_image_is_builtin(stored.items[i]) && !sbx_image_is_step(stored.items[i]))
 			sbx_list_add(names, stored.items[i]);
 	return 0;
 }

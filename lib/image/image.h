@@ -29,7 +29,7 @@ void sbx_image_version_used(const char *name, char version[SBX_NAME_SIZE]);
 /* For a keeper whose sandbox is gone: these let go of that one, and remove it if it was replaced. */
 void sbx_image_release(void);
 void sbx_image_collect_used(void);
-/* The built-in names, and then the others. */
+/* The built-in names, and then the others but for cached steps. */
 int sbx_image_names(struct sbx_list *names, struct sbx_error *e);
 /* Adds the paths of the versions that a name leads to. A built-in image has one for each set of ids. */
 int sbx_image_versions(int home, const char *name, struct sbx_list *paths, struct sbx_error *e);

@@ -143,10 +143,15 @@ sbx_version_store(struct sbx_version *v, const struct sbx_stack *stack, int flag
 int
 sbx_version_publish(struct sbx_version *v, const char *name, struct sbx_error *e)
 {
-	char target[16 + SBX_NAME_SIZE];
-
 	if (syncfs(v->dir) == -1)
 		return sbx_fail(e, errno, "write image %s", name);
+	return sbx_version_name(v, name, true, e);
+}
+
+int
+sbx_version_name(struct sbx_version *v, const char *name, bool sync, struct sbx_error *e)
+{
+	char target[16 + SBX_NAME_SIZE];
 
 	/* Names change one at a time. */
 	SBX_AUTOCLOSE int names = sbx_home_lock("images", e);
@@ -155,7 +160,7 @@ sbx_version_publish(struct sbx_version *v, const char *name, struct sbx_error *e
 	snprintf(target, sizeof(target), SBX_VERSIONS "/%s", v->id);
 	unlinkat(names, ".new", 0);
 	if (symlinkat(target, names, ".new") == -1 || renameat(names, ".new", names, name) == -1 ||
-	    fsync(names) == -1)
+	    (sync && fsync(names) == -1))
 		return sbx_fail(e, errno, "publish image %s", name);
 	return 0;
 }

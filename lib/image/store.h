@@ -34,6 +34,8 @@ void sbx_version_discard(struct sbx_version *v);
 int sbx_version_store(struct sbx_version *v, const struct sbx_stack *stack, int flags, struct sbx_error *e);
 /* Then puts it and its layers on disk for good, and gives it the name. */
 int sbx_version_publish(struct sbx_version *v, const char *name, struct sbx_error *e);
+/* Only gives it the name, and without sync that may not outlast a power cut. */
+int sbx_version_name(struct sbx_version *v, const char *name, bool sync, struct sbx_error *e);
 int sbx_version_unname(const char *name, struct sbx_error *e);
 
 /* The ids under which a version was made. Its other trees, and the disk, are made from that one. */

@@ -15,7 +15,7 @@ BEGIN {
 	values["--provider"] = "@providers"
 	values["--setup"] = "@files"
 	names["fc-snap"] = "@snapshots"
-	names["sbx-image"] = "@images"
+	names["sbx-image"] = names["sbx-build"] = "@images"
 	names["sbx-pool"] = names["sbx-prewarm"] = "@pools"
 }
 

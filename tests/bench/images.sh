@@ -10,17 +10,8 @@ build=$(cd "$1" && pwd)
 export PATH=$build/bin:$PATH:/usr/sbin SBX_PROVIDER=ns
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
-
-if [[ $EUID == 0 && -z ${SBX_TEST_DOCKER_HOST-} ]] && command -v dockerd >/dev/null; then
-	exec "$root/tests/support/dockerd.sh" "$0" "$build"
-fi
-export DOCKER_HOST=${SBX_TEST_DOCKER_HOST:-unix:///nonexistent/docker.sock}
-
-work=$(mktemp -d)
-trap 'remove_tree "$work"' EXIT
-trap 'exit 130' INT TERM HUP
-cd "$work"
-export SBX_HOME=$work/home
+# shellcheck source=tests/bench/timing.bash
+. "$root/tests/bench/timing.bash"
 
 images() { /usr/bin/python3 -IS "$root/tests/support/images.py" "$@"; }
 
@@ -35,17 +26,6 @@ make_images() {
 	manifest=$(jq -r '.manifests[0].digest[7:]' oci/index.json)
 	mapfile -t compressed < <(jq -r '"oci/blobs/sha256/" + .layers[].digest[7:]' "oci/blobs/sha256/$manifest")
 }
-
-# timed LIST COMMAND... adds its milliseconds to that file.
-timed() {
-	local began=${EPOCHREALTIME/[.,]/}
-	"${@:2}" </dev/null >/dev/null
-	echo "$((${EPOCHREALTIME/[.,]/} - began))e-3" >>"$1.ms"
-}
-
-median() { sort -g "$1.ms" | awk '{ value[NR] = $1 } END { print value[int((NR + 1) / 2)] + 0 }'; }
-
-row() { echo "$1,$(median "$2"),$3,$(median "$4"),${5-}"; }
 
 untar() { for layer; do tar -C tree -xf "$layer"; done; }
 

@@ -7,7 +7,7 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "$1" && pwd)
 PATH=$build/bin:$PATH:/usr/sbin
 shift
-[ $# -gt 0 ] || set -- start user exec stream files idle warm layers batch urls egress serve browser images gvisor docker qemu firecracker
+[ $# -gt 0 ] || set -- start user exec stream files idle warm layers batch urls egress serve browser images build gvisor docker qemu firecracker
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
 need_packages hyperfine bubblewrap runc crun jq time procps python3 qemu-system-x86 cpio runsc docker.io \
@@ -374,6 +374,10 @@ bench_engine() {
 
 bench_images() {
 	rows "$root/tests/bench/images.sh" "$build"
+}
+
+bench_build() {
+	rows "$root/tests/bench/build.sh" "$build"
 }
 
 # rows COMMAND... lays out the figures that it prints. Other lines are its complaints, and its failure is ours.

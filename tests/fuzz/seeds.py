@@ -36,6 +36,14 @@ def raw(part):
     return part.encode() if isinstance(part, str) else part
 
 
+@target(8000, "bin/sbx-image/build/[deis]*.c")
+def dockerfile():
+    yield from (("d", path.read_bytes()) for path in sorted((ROOT / "tests/docker/dockerfiles").iterdir()))
+    yield "s", [{"op": "from", "image": "a"}, {"op": "add", "sources": ["a"], "dest": "/", "chmod": "u+x"}]
+    yield "x", "${A:-'b'}\"${A##*.}\"${A//?/\\}}$A", "a.tar.gz"
+    yield "i", "**/a\n!b/[^c-d]?/a/*.c\n", "b/ee/a/f.o"
+
+
 @target(8000, "lib/policy/*.c", "lib/net/url.c", "lib/net/host.c")
 def policy():
     urls = [

@@ -37,6 +37,10 @@ walk() {
 
 @test "sbx-prewarm takes each that members can share" { walk '--name --owner' sbx-prewarm p; }
 
+@test "sbx-build takes each that its steps do not decide" {
+	walk '--count --name --owner --image --from --fs-root --inherit-env' sbx-build app
+}
+
 @test "sbx-batch takes each that jobs can share" { walk '--count --name --owner' sbx-batch; }
 
 @test "sbx-serve takes each that is not its client's choice" {

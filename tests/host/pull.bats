@@ -252,3 +252,14 @@ pull_asks() {
 	[[ $(scratch) == /var/tmp/* ]]
 	no_scratch
 }
+
+@test "sbx-build fetches a registry's image once, and again with --pull" {
+	printf '%s\n' 'FROM python:3.12-slim' 'RUN echo $LANG >>/etc/new' >Dockerfile
+	[ "$(sbx-build app -o built)" = 1 ]
+	[ "$(sbx-run -i app -c 'cat /etc/new' </dev/null)" = newC.UTF-8 ]
+	[ "$(sbx-build app -o cached) $(wc -l <skopeo.log)" = '1 1' ]
+	[ "$(sbx-build app --pull -o cached)" = 1 ]
+	[ "$(wc -l <skopeo.log)" -gt 1 ]
+	run -1 --separate-stderr sbx-build app -f - <<<'FROM python:absent'
+	is '.error.code == "not_found" and .line == 1'
+}

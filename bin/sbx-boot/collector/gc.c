@@ -3,6 +3,7 @@
 #include "cli/cli.h"
 #include "cli/named.h"
 #include "image/disks.h"
+#include "image/steps.h"
 #include "kernel/kernel.h"
 #include "sbx-boot/boot.h"
 #include "sbx-boot/collector/drafts.h"
@@ -38,7 +39,8 @@ collect_store(const char *fields, int64_t max_size)
 {
 	SBX_AUTOLIST struct sbx_list removed = { 0 };
 	struct sbx_error e, ignored;
-	bool good = sbx_versions_sweep(&e) == 0 &&
+	bool good = sbx_steps_forget_idle(max_size == -1 ? SBX_STEP_IDLE_SECONDS : 0, &e) == 0 &&
+	    sbx_versions_sweep(&e) == 0 &&
 	    (max_size == -1 || sbx_snapshot_evict(max_size, &removed, &e) == 0);
 
 	good = good && sbx_engine_sweep(&e) == 0;

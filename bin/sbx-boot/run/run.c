@@ -1,7 +1,6 @@
 /* Start, copy in, run, copy out, stop. This process owns the sandbox, which so ends with it. */
 #include "sbx-boot/run/run.h"
 
-#include <fcntl.h>
 #include <string.h>
 
 #include "base/program.h"
@@ -129,34 +128,6 @@ hint_image(const char *word)
 		sbx_warn("an image is named by an option: sbx-run -i %s -- COMMAND", word);
 }
 
-/* Programs seldom say that it was the network which they lacked. */
-static void
-name_denials(const char *id)
-{
-	enum { MOST = 5 };
-	SBX_AUTOLIST struct sbx_list seen = { 0 };
-	struct sbx_log_cursor cursor = { 0 };
-	int files[SBX_LOG_FILES];
-	struct sbx_error e;
-	SBX_AUTOCLOSE int dir = sbx_sandbox_open(id, &e);
-
-	sbx_log_open(dir, O_RDONLY, files);
-
-	SBX_AUTOPUT json_object *decisions = sbx_log_read(files, &cursor);
-	for (size_t i = 0; i < sbx_json_length(decisions) && seen.len <= MOST; i++) {
-		const char *denial = sbx_log_new_denial(json_object_array_get_idx(decisions, i), &seen);
-
-		if (denial != NULL && seen.len <= MOST)
-			sbx_warn("the policy denied %.*s (%s)", (int)strcspn(denial, " "), denial,
-			    strchr(denial, ' ') + 1);
-	}
-	if (seen.len > MOST)
-		sbx_warn("the policy denied more: see 'sbx-log %s'", id);
-	for (size_t i = 0; i < SBX_LOG_FILES; i++)
-		sbx_closep(&files[i]);
-	sbx_json_putp(&cursor.open);
-}
-
 /* Its failure has been reported, and shows in the status. */
 static int
 execute(json_object *sandbox, void *options, struct sbx_error *e)
@@ -166,7 +137,7 @@ execute(json_object *sandbox, void *options, struct sbx_error *e)
 
 	o->status = sbx_direct_conclude(&o->command, sandbox, o->cli.output, result == -1 ? e : NULL);
 	if (o->status != 0 && sbx_spec_has(o->sandbox.spec, "policy"))
-		name_denials(sbx_json_str(sandbox, "id"));
+		sbx_log_name_denials(sbx_json_str(sandbox, "id"));
 	if (o->status == 127 && o->doubtful != NULL)
 		hint_image(o->doubtful);
 	return 0;
