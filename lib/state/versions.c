@@ -45,12 +45,46 @@ sbx_versions_set_format(json_object *record)
 	    sbx_json_get(record, SBX_BELOW) != NULL ? SBX_LAYERED_FORMAT : SBX_FORMAT);
 }
 
+static bool
+leads_to_shelter(int names, const char *name)
+{
+	char target[sizeof(SBX_SHELTER) + 1] = "";
+
+	return readlinkat(names, name, target, sizeof(target) - 1) > 0 && strcmp(target, SBX_SHELTER) == 0;
+}
+
+/* An exchange with a link to itself leaves no moment without a store. Where that fails, it stays put. */
+static void
+move_to_shelter(int names, int store)
+{
+	if (flock(store, LOCK_EX) == -1)
+		return;
+	if ((symlinkat(SBX_SHELTER, names, SBX_SHELTER) == 0 || leads_to_shelter(names, SBX_SHELTER)) &&
+	    renameat2(names, SBX_VERSIONS, names, SBX_SHELTER, RENAME_EXCHANGE) == -1)
+		unlinkat(names, SBX_SHELTER, 0);
+	flock(store, LOCK_UN);
+}
+
+/*
+ * Release 0.1.0 removes any version that has no name, as a layer has not, and its keepers outlast an upgrade.
+ * But it leaves a store alone that is a link.
+ */
 int
 sbx_versions_open(const struct sbx_versions *v, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int names = sbx_home_open(v->kind, e);
 
-	return names == -1 ? -1 : sbx_private_dir(names, SBX_VERSIONS, O_NOFOLLOW, e);
+	if (names == -1)
+		return -1;
+	if (!leads_to_shelter(names, SBX_VERSIONS)) {
+		SBX_AUTOCLOSE int store = sbx_private_dir(names, SBX_VERSIONS, O_NOFOLLOW, e);
+
+		if (store != -1)
+			move_to_shelter(names, store);
+		if (!leads_to_shelter(names, SBX_VERSIONS))
+			return sbx_take_fd(&store);
+	}
+	return sbx_private_dir(names, SBX_SHELTER, O_NOFOLLOW, e);
 }
 
 int

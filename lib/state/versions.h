@@ -8,6 +8,8 @@
 #include "state/sandbox.h"
 
 #define SBX_VERSIONS ".store"
+/* Beside it. That is usually a link to this, and all paths go through the link. */
+#define SBX_SHELTER ".versions"
 #define SBX_IMAGE_FILE "image.json"
 #define SBX_SNAPSHOT_FILE "snapshot.json"
 /* In those, the paths of the versions whose layers lie below its own. A later format must keep this key. */

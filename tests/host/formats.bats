@@ -50,6 +50,18 @@ is_clone() {
 	for_each_home snapshot
 }
 
+@test "a store that has been used is a link, which keeps the collector of 0.1.0 out" {
+	sheltered() {
+		before=$(ls "$SBX_HOME"/{images,snapshots}/.store/)
+		# A kill in the midst of the change leaves this.
+		[ -L "$SBX_HOME/images/.store" ] || ln -s .versions "$SBX_HOME/images/.versions"
+		seq 8 | xargs -P 8 -I{} sh -c 'sbx-image list tiny && fc-snap verify files' >/dev/null
+		[[ -L $SBX_HOME/images/.store && -L $SBX_HOME/snapshots/.store ]]
+		[ "$(ls "$SBX_HOME"/{images,snapshots}/.store/)" = "$before" ]
+	}
+	for_each_home sheltered
+}
+
 @test "a stored image or snapshot can lie below a new one, which outlasts its name" {
 	layered() {
 		cold_boot -i tiny

@@ -11,7 +11,7 @@ import processes
 
 # All that a state directory keeps once its sandboxes, pools, snapshots and images are removed.
 LASTING = re.compile(
-    r"sandboxes|names|pools|(snapshots|images)(/\.store)?|images/(default|host)|secrets(/seed|/store-key)?"
+    r"sandboxes|names|pools|(snapshots|images)(/\.store|/\.versions)?|images/(default|host)|secrets(/seed|/store-key)?"
     r"|disks(/\d+\.ext4)?|engines(/[0-9a-f]+)?|runsc-(flags|works)|processors|delivered|host(/.*)?"
     r"|history(\.old)?\.jsonl"
     r"|kernels(/current(/vmlinux|/kernel\.json|/initrd-[-.0-9a-f]+|/modules(/.*\.ko)?)?)?"

@@ -260,7 +260,7 @@ put_probe() {
 
 # The snapshots in the store, with those that have no name.
 stored_snapshots() {
-	find "$SBX_HOME/snapshots/.store" -mindepth 1 -maxdepth 1 -printf '%f\n' | sort
+	find "$SBX_HOME/snapshots/.store/" -mindepth 1 -maxdepth 1 -printf '%f\n' | sort
 }
 
 # nothing_leaks: there is no sandbox but those listed, and no snapshot but those with names.

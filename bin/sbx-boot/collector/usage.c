@@ -6,6 +6,7 @@
 #include "base/io.h"
 #include "base/shared.h"
 #include "jail/idmap.h"
+#include "state/versions.h"
 
 /* A sandbox chooses how deep its tree is, and each level holds a directory open. */
 enum { MAX_DEPTH = 1000, DEEPEST_SHARE = 6 };
@@ -96,7 +97,9 @@ measure(struct walk *w, int dir, const char *name, int depth)
 	SBX_AUTODIR DIR *d = fd != -1 ? sbx_must(fdopendir(fd)) : NULL;
 	for (struct dirent *entry; d != NULL && (entry = sbx_next_entry(d)) != NULL;
 	     sbx_buf_resize(&w->path, len)) {
-		sbx_buf_printf(&w->path, "%s%s", len > 0 ? "/" : "", entry->d_name);
+		bool store = depth == 1 && strcmp(entry->d_name, SBX_SHELTER) == 0;
+
+		sbx_buf_printf(&w->path, "%s%s", len > 0 ? "/" : "", store ? SBX_VERSIONS : entry->d_name);
 		if (depth >= DEEPEST_SHARE || sbx_usage_find(w->survey->usage, w->path.data) == NULL)
 			bytes += measure(w, fd, entry->d_name, depth + 1);
 	}
