@@ -1,7 +1,9 @@
 /* What a virtual machine has changed in its image's files, for sbx-image commit. */
 #include <linux/fs.h>
+#include <signal.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 
 #include "agent.h"
 #include "archive/archive.h"
@@ -9,6 +11,35 @@
 #include "jail/mount.h"
 #include "wire/frame.h"
 #include "wire/message.h"
+
+enum { STALL_SECONDS = 60 };
+
+static int client;
+
+/* Not even SIGKILL ends a write to a frozen disk, so a client that has stopped reading is cut off. */
+static void
+check_progress(int sig)
+{
+	static int64_t sent = -1;
+
+	if (sent == sbx_frame_bytes)
+		shutdown(client, SHUT_RDWR);
+	sent = sbx_frame_bytes;
+	alarm(STALL_SECONDS / 2);
+}
+
+static void
+watch_client(int conn)
+{
+	sigset_t only;
+
+	client = conn;
+	sigemptyset(&only);
+	sigaddset(&only, SIGALRM);
+	sigprocmask(SIG_UNBLOCK, &only, NULL);
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = check_progress, .sa_flags = SA_RESTART }, NULL);
+	check_progress(SIGALRM);
+}
 
 /* Without what is mounted on it. */
 static int
@@ -39,6 +70,7 @@ op_changes(struct call *call, struct sbx_error *e)
 	if (result == 0 && ioctl(upper, FIFREEZE, 0) == -1) {
 		result = sbx_fail(e, errno, "freeze the disk");
 	} else if (result == 0) {
+		watch_client(call->conn);
 		result = sbx_pack_framed(call->conn, &plan, e);
 		ioctl(upper, FITHAW, 0);
 	}
