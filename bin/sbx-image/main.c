@@ -9,7 +9,7 @@
 #include "image/image.h"
 #include "kernel/kernel.h"
 #include "record/record.h"
-#include "sbx-image/build/build.h"
+#include "sbx-image/builder/build.h"
 #include "sbx-image/chores.h"
 #include "sbx-image/commit.h"
 #include "sbx-image/export.h"

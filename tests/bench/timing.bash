@@ -9,7 +9,7 @@ export DOCKER_HOST=${SBX_TEST_DOCKER_HOST:-unix:///nonexistent/docker.sock}
 work=$(mktemp -d)
 trap 'remove_tree "$work"' EXIT
 trap 'exit 130' INT TERM HUP
-cd "$work"
+cd "$work" || exit
 export SBX_HOME=$work/home
 
 # timed LIST COMMAND... adds its milliseconds to that file.

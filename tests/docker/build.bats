@@ -48,8 +48,9 @@ agree() {
 @test "each Dockerfile gives what BuildKit makes of it" {
 	files=("$ROOT"/tests/docker/dockerfiles/*)
 	[ ${#files[@]} = 12 ]
+	version=$(docker version -f '{{.Server.Version}}')
 	for file in "${files[@]}"; do
-		[[ ${file##*/} != documents || $(docker version -f '{{.Server.Version}}') > 23 ]] || continue
+		[[ ${file##*/} != documents || ${version%%.*} -ge 23 ]] || continue
 		echo "building ${file##*/}"
 		cp "$file" context/Dockerfile
 		with_buildkit

@@ -1,9 +1,9 @@
 /* What sbx-build reads: Dockerfiles, steps, variables and .dockerignore. */
-#include "sbx-image/build/dockerfile.h"
+#include "sbx-image/builder/dockerfile.h"
 
 #include "fuzz.h"
-#include "sbx-image/build/ignore.h"
-#include "sbx-image/build/steps.h"
+#include "sbx-image/builder/ignore.h"
+#include "sbx-image/builder/steps.h"
 
 /* Steps that pass the check are printed by --print-steps, and must pass again when they are read back. */
 static void

@@ -36,7 +36,7 @@ def raw(part):
     return part.encode() if isinstance(part, str) else part
 
 
-@target(8000, "bin/sbx-image/build/[deis]*.c")
+@target(8000, "bin/sbx-image/builder/[deis]*.c")
 def dockerfile():
     yield from (("d", path.read_bytes()) for path in sorted((ROOT / "tests/docker/dockerfiles").iterdir()))
     yield "s", [{"op": "from", "image": "a"}, {"op": "add", "sources": ["a"], "dest": "/", "chmod": "u+x"}]

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # sbx-build. tests/docker/build.bats compares what each instruction does with Docker.
-# shellcheck disable=SC2016,SC2154 # code for other shells, and variables of common.bash
+# shellcheck disable=SC1003,SC2016,SC2154 # code for other shells, and variables of common.bash
 
 load ../support/common
 load ../support/images

@@ -4,9 +4,9 @@
 
 #include "../unit/tap.h"
 #include "base/text.h"
-#include "sbx-image/build/dockerfile.h"
-#include "sbx-image/build/ignore.h"
-#include "sbx-image/build/steps.h"
+#include "sbx-image/builder/dockerfile.h"
+#include "sbx-image/builder/ignore.h"
+#include "sbx-image/builder/steps.h"
 
 #define PICK(array) (array)[below(SBX_COUNT(array))]
 

@@ -1,4 +1,4 @@
-#include "sbx-image/build/origin.h"
+#include "sbx-image/builder/origin.h"
 
 #include <fnmatch.h>
 #include <limits.h>
@@ -6,7 +6,7 @@
 
 #include "archive/attrs.h"
 #include "base/io.h"
-#include "sbx-image/build/ignore.h"
+#include "sbx-image/builder/ignore.h"
 #include "sbx-image/rootfs.h"
 
 enum { MAX_LINKS = 40 };

@@ -1,12 +1,12 @@
-#include "sbx-image/build/dockerfile.h"
+#include "sbx-image/builder/dockerfile.h"
 
 #include <ctype.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/text.h"
-#include "sbx-image/build/lines.h"
-#include "sbx-image/build/steps.h"
+#include "sbx-image/builder/lines.h"
+#include "sbx-image/builder/steps.h"
 
 struct parser {
 	struct sbx_lines lines;
@@ -318,6 +318,8 @@ parse_instruction(struct parser *p, size_t line)
 		return p->rest[0] != '\0' ? known->parse(p) :
 					    sbx_refuse(p->e, SBX_INVALID, "%s needs an argument", name);
 	}
+	if (strstr(name, "\xc2\xa0") != NULL)
+		return sbx_refuse(p->e, SBX_INVALID, "it has a no-break space where a plain one must be");
 	return sbx_refuse(p->e, SBX_UNSUPPORTED,
 	    "%.64s is not supported: leave it out, or " SBX_OTHER_BUILDERS, name);
 }

@@ -3,8 +3,8 @@
 #include "base/io.h"
 #include "base/remove.h"
 #include "base/sparse.h"
-#include "sbx-image/build/build.h"
-#include "sbx-image/build/origin.h"
+#include "sbx-image/builder/build.h"
+#include "sbx-image/builder/origin.h"
 
 /* See guest/claim.c, and the providers' mount points. */
 static const char *const identity[] = { "hostname", "hosts", "machine-id" };

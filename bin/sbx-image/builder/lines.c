@@ -1,4 +1,4 @@
-#include "sbx-image/build/lines.h"
+#include "sbx-image/builder/lines.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 /* sbx-build, which is another name of sbx-image: steps become layers, stage by stage. */
 #pragma once
 
-#include "sbx-image/build/steps.h"
+#include "sbx-image/builder/steps.h"
 #include "sbx-image/maker.h"
 
 /* What the steps of a stage have made so far. */

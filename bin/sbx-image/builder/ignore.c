@@ -1,4 +1,4 @@
-#include "sbx-image/build/ignore.h"
+#include "sbx-image/builder/ignore.h"
 
 #include <fnmatch.h>
 #include <limits.h>
@@ -6,7 +6,7 @@
 
 #include "archive/draft.h"
 #include "base/text.h"
-#include "sbx-image/build/lines.h"
+#include "sbx-image/builder/lines.h"
 
 bool
 sbx_path_within_root(const char *path, struct sbx_buf *out)

@@ -5,8 +5,8 @@
 
 #include "base/io.h"
 #include "base/text.h"
-#include "sbx-image/build/ignore.h"
-#include "sbx-image/build/transfer.h"
+#include "sbx-image/builder/ignore.h"
+#include "sbx-image/builder/transfer.h"
 #include "sbx-image/stream.h"
 
 enum { TAR_BLOCK = 512, TAR_SUM_AT = 148, TAR_SUM_BYTES = 8 };

@@ -5,8 +5,8 @@
 #include "base/passwd.h"
 #include "base/sparse.h"
 #include "base/units.h"
-#include "sbx-image/build/steps.h"
-#include "sbx-image/build/transfer.h"
+#include "sbx-image/builder/steps.h"
+#include "sbx-image/builder/transfer.h"
 
 enum { MAX_LINKS = 40 };
 

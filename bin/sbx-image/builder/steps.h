@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "sbx-image/build/expand.h"
+#include "sbx-image/builder/expand.h"
 #include "json/json.h"
 
 enum { SBX_MAX_STEPS = 4096, SBX_MAX_STAGES = 128 };

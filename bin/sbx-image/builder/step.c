@@ -1,8 +1,8 @@
 #include <string.h>
 
-#include "sbx-image/build/build.h"
-#include "sbx-image/build/cache.h"
-#include "sbx-image/build/ignore.h"
+#include "sbx-image/builder/build.h"
+#include "sbx-image/builder/cache.h"
+#include "sbx-image/builder/ignore.h"
 
 enum { SHOWN_BYTES = 100 };
 

@@ -1,4 +1,4 @@
-#include "sbx-image/build/expand.h"
+#include "sbx-image/builder/expand.h"
 
 #include <ctype.h>
 #include <fnmatch.h>

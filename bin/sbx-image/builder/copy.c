@@ -4,9 +4,9 @@
 #include "base/io.h"
 #include "base/shared.h"
 #include "image/fold.h"
-#include "sbx-image/build/build.h"
-#include "sbx-image/build/cache.h"
-#include "sbx-image/build/transfer.h"
+#include "sbx-image/builder/build.h"
+#include "sbx-image/builder/cache.h"
+#include "sbx-image/builder/transfer.h"
 #include "sbx-image/feeder.h"
 #include "state/home.h"
 

@@ -7,9 +7,9 @@
 #include "cli/named.h"
 #include "cli/spec.h"
 #include "image/steps.h"
-#include "sbx-image/build/build.h"
-#include "sbx-image/build/dockerfile.h"
-#include "sbx-image/build/ignore.h"
+#include "sbx-image/builder/build.h"
+#include "sbx-image/builder/dockerfile.h"
+#include "sbx-image/builder/ignore.h"
 #include "sbx-image/import.h"
 #include "spec/env.h"
 

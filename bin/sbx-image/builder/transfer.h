@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "layer/digest.h"
-#include "sbx-image/build/origin.h"
+#include "sbx-image/builder/origin.h"
 #include "sbx-image/rootfs.h"
 
 enum sbx_item_kind {

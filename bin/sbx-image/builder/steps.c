@@ -1,4 +1,4 @@
-#include "sbx-image/build/steps.h"
+#include "sbx-image/builder/steps.h"
 
 #include <bsd/unistd.h>
 #include <ctype.h>

@@ -1,4 +1,4 @@
-#include "sbx-image/build/cache.h"
+#include "sbx-image/builder/cache.h"
 
 #include <nettle/sha2.h>
 #include <string.h>
