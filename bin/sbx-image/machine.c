@@ -78,5 +78,7 @@ sbx_machine_take_files(struct sbx_maker *m, json_object *sandbox, int dir, struc
 	int64_t room = SBX_MIN(m->tally.max_bytes, 2 * (image.st_size + disk.st_size) + 64 * SBX_MIB);
 	if (fetch(sandbox, m->stack.count == 0, file, room, e) == -1)
 		return -1;
+	/* In a build, each step's machine leaves a disk. */
+	sbx_disks_tidy();
 	return sbx_maker_add(m, unpack, &file, e);
 }

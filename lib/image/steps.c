@@ -35,8 +35,8 @@ sbx_step_forget(const char *name)
 }
 
 /* A build holds a lock on the step that it stands on, and may be about to start a sandbox by its name. */
-static bool
-is_idle(int names, const char *name, int64_t seconds)
+bool
+sbx_step_is_idle(int names, const char *name, int64_t seconds)
 {
 	struct stat st;
 
@@ -60,7 +60,7 @@ sbx_steps_forget_idle(int64_t seconds, struct sbx_error *e)
 
 	SBX_AUTOCLOSE int names = sbx_home_lock("images", e);
 	for (size_t i = 0; names != -1 && i < all.len; i++)
-		if (sbx_image_is_step(all.items[i]) && is_idle(names, all.items[i], seconds) &&
+		if (sbx_image_is_step(all.items[i]) && sbx_step_is_idle(names, all.items[i], seconds) &&
 		    unlinkat(names, all.items[i], 0) == -1 && errno != ENOENT)
 			return sbx_fail(e, errno, "remove images/%s", all.items[i]);
 	return names == -1 ? -1 : 0;

@@ -51,6 +51,7 @@ under_docker() { docker run --rm --network none "$@" </dev/null; }
 		sort; stat -c %h twin; cat home/locked swapped'
 	same "$(under_docker my-work "$look" | tr -c ' -~\n' '?')" "$(sbx-run -p ns -i My..Work_ -c "$look" </dev/null | tr -c ' -~\n' '?')"
 	same "$(under_docker my-work 'stat -c %u:%g /far; ls /renewed')" $'100000:100001\nnew'
+	same "$(docker inspect -f '{{.Config.Labels.k}} {{.Config.Shell}}' my-work)" 'v [/bin/sh]'
 	docker rmi my-work
 }
 

@@ -89,6 +89,23 @@ import_layers() {
 	[ "$(total reclaimable)" = 0 ]
 }
 
+@test "cached steps that no image has are a kind of their own, and reclaimable once they are idle" {
+	mkdir dir
+	printf '%s\n' 'FROM scratch' 'COPY data /' >dir/Dockerfile
+	for size in 1M 2M 4M; do
+		head -c $size /dev/urandom >dir/data
+		sbx-build app dir
+		[ $size != 1M ] || touch -hd '8 days ago' "$SBX_HOME"/images/build-step.*
+	done
+	run -0 sbx-ctl df
+	[ "$(field 'select(.kind == "image").name')" = app ]
+	[ "$(mib image app bytes) $(mib step '' bytes) $(mib step '' reclaimable)" = '4 3 1' ]
+	sbx-ctl gc
+	[ "$(du_bytes)" -le $(($(total bytes) - $(total reclaimable) + 16384)) ]
+	run -0 sbx-ctl df
+	[ "$(mib step '' bytes) $(total reclaimable)" = '2 0' ]
+}
+
 @test "a terminal gets a table, and df takes no sandbox" {
 	import_layers app 2
 	run -0 /usr/bin/python3 "$ROOT/tests/support/terminal.py" -- sbx-ctl df

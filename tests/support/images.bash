@@ -66,7 +66,8 @@ import_varied() {
 	images tar 2.tar 'f .wh.gone' 'f swapped text=file' 'f home/more owner=1234:6'
 	images tar none.tar
 	images oci varied 1.tar none.tar 2.tar none.tar \
-		'config={"Env":["A=b c"],"WorkingDir":"/app","User":"0:0","Entrypoint":["/bin/sh","-c"],"Cmd":["echo $A $PWD"]}'
+		'config={"Env":["A=b c"],"WorkingDir":"/app","User":"0:0","Labels":{"k":"v"},"Shell":["/bin/sh"],
+			"Entrypoint":["/bin/sh","-c"],"Cmd":["echo $A $PWD"]}'
 	sbx-image import varied varied >/dev/null
 	sbx-boot -p ns -i varied | sbx-exec -c 'rm -r /renewed && mkdir /renewed && echo new >/renewed/new' |
 		sbx-image commit "$1" | sbx-ctl stop >/dev/null

@@ -7,6 +7,7 @@
 #include "cli/cli.h"
 #include "cli/table.h"
 #include "image/disks.h"
+#include "image/steps.h"
 #include "image/store.h"
 #include "kernel/kernel.h"
 #include "sbx-boot/boot.h"
@@ -40,6 +41,7 @@ struct report {
 	struct row *rows; /* The first are those without a name, one for each kind. */
 	size_t count;
 	struct sbx_usage usage;
+	struct sbx_list idle_steps; /* their versions */
 };
 
 static void
@@ -51,6 +53,7 @@ free_report(struct report *r)
 	}
 	free(r->rows);
 	sbx_usage_free(&r->usage);
+	sbx_list_free(&r->idle_steps);
 	sbx_closep(&r->home);
 }
 
@@ -101,6 +104,42 @@ keep_version(struct report *r, size_t row, const char *version)
 	keep_below(r, row, version, sbx_versions_of(version, NULL)->record);
 }
 
+static int
+keep_image(struct report *r, size_t row, const char *name, struct sbx_error *e)
+{
+	SBX_AUTOLIST struct sbx_list versions = { 0 };
+
+	if (sbx_image_versions(r->home, name, &versions, e) == -1)
+		return -1;
+	claim_in(r, "images", name, row, false);
+	for (size_t i = 0; i < versions.len; i++)
+		keep_version(r, row, versions.items[i]);
+	return 0;
+}
+
+static bool
+is_idle(const char *step)
+{
+	SBX_AUTOCLOSE int names = sbx_home_lock("images", &(struct sbx_error){ 0 });
+
+	return sbx_step_is_idle(names, step, SBX_STEP_IDLE_SECONDS);
+}
+
+/* gc forgets an idle one, whose layer is then like any other without a name. */
+static int
+add_steps(struct report *r, const struct sbx_list *names, struct sbx_error *e)
+{
+	for (size_t i = 0; i < names->len; i++) {
+		const char *name = names->items[i];
+
+		if (sbx_image_is_step(name) &&
+		    (is_idle(name) ? sbx_image_versions(r->home, name, &r->idle_steps, e) :
+				     keep_image(r, STEP, name, e)) == -1)
+			return -1;
+	}
+	return 0;
+}
+
 /* A layer counts for an image that ends with it, and else for the first that has it. */
 static int
 add_images(struct report *r, struct sbx_error *e)
@@ -110,23 +149,17 @@ add_images(struct report *r, struct sbx_error *e)
 
 	if (sbx_home_names("images", &names, e) == -1)
 		return -1;
-	for (size_t i = 0; i < names.len; i++) {
-		SBX_AUTOLIST struct sbx_list versions = { 0 };
-		size_t row = add_row(r, IMAGE, names.items[i]);
-
-		if (sbx_image_versions(r->home, names.items[i], &versions, e) == -1)
+	for (size_t i = 0; i < names.len; i++)
+		if (!sbx_image_is_step(names.items[i]) &&
+		    keep_image(r, add_row(r, IMAGE, names.items[i]), names.items[i], e) == -1)
 			return -1;
-		claim_in(r, "images", names.items[i], row, false);
-		for (size_t k = 0; k < versions.len; k++)
-			keep_version(r, row, versions.items[k]);
-	}
 	for (size_t row = first; row < r->count; row++)
 		if (r->rows[row].below.len > 0)
 			sbx_usage_claim(&r->usage, r->rows[row].below.items[r->rows[row].below.len - 1], row,
 			    false);
 	for (size_t row = first; row < r->count; row++)
 		claim_each(r, &r->rows[row].below, row, false);
-	return 0;
+	return add_steps(r, &names, e);
 }
 
 static int
@@ -247,6 +280,7 @@ add_layers(struct report *r, struct sbx_error *e)
 		}
 	}
 	claim_kept_layers(r);
+	claim_each(r, &r->idle_steps, STEP, true);
 	claim_each(r, &loose, LAYER, true);
 	return 0;
 }
