@@ -323,6 +323,14 @@ sbx_stop(json_object *record, bool with_token, struct sbx_error *e)
 }
 
 int
+sbx_stop_early(json_object *record, struct sbx_error *e)
+{
+	struct sbx_held held = { .keeper = dial_local(sbx_json_str(record, "id"), e), .agent = -1 };
+
+	return sbx_stop_held(record, &held, e);
+}
+
+int
 sbx_stop_held(json_object *record, struct sbx_held *held, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new("stop");

@@ -35,6 +35,8 @@ struct sbx_held {
 };
 /* Returns once the workload is dead, the sandbox unlisted and its name free. Its removal goes on. */
 int sbx_stop_held(json_object *record, struct sbx_held *held, struct sbx_error *e);
+/* The same for a sandbox of the caller's that it does not hold. */
+int sbx_stop_early(json_object *record, struct sbx_error *e);
 /* Closes the socket on which a keeper handed over its sandbox. Unless kept, that ends it, and this waits. */
 void sbx_keeper_dismiss(int keeper, bool kept);
 /* Has the collector remove a sandbox whose keeper is gone. Returns 1 if it did, and 0 if that is alive or

@@ -135,7 +135,7 @@ run_in_image(struct sbx_build *b, struct sbx_maker *m, const char *image, const 
 
 	bool good = (program == NULL || write_program(sandbox, program, e) == 0) &&
 	    execute(b, exec, sandbox, e) == 0 && commit(m, sandbox, e) == 0;
-	return sbx_stop(sandbox, false, good ? e : &later) == 0 && good ? 0 : -1;
+	return sbx_stop_early(sandbox, good ? e : &later) == 0 && good ? 0 : -1;
 }
 
 /* The image has a name of its own, so that no other build can change what it means. */
