@@ -192,6 +192,14 @@ fails() {
 
 	dockerfile 'FROM scratch' 'COPY . /'
 	SBX_HOME=$PWD/dir/sub/home fails denied 'sub/home is SBX_HOME'
+	mkdir -p dir/sub/home/secrets
+	echo secret >dir/sub/home/secrets/seed
+	ln -s sub/home/secrets dir/short
+	for source in sub/home/secrets 'sub/*/*/seed' short/seed; do
+		dockerfile 'FROM scratch' "COPY $source /got/"
+		SBX_HOME=$PWD/dir/sub/home fails denied 'sub/home is SBX_HOME'
+	done
+	[ ! -L dir/sub/home/images/app ]
 }
 
 @test "links in a stage or an archive lead to no file of the host's" {

@@ -175,6 +175,33 @@ send_leaf(struct sender *s, const struct sbx_view_entry *entry, const char *name
 	    -1;
 }
 
+/* name is the directory that path, which is one in the origin, means. */
+static int
+check_not_home(const struct sender *s, int dir, const char *name, const char *path)
+{
+	struct stat st;
+
+	if (fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && st.st_dev == s->plan->home.st_dev &&
+	    st.st_ino == s->plan->home.st_ino)
+		return sbx_refuse(s->e, SBX_DENIED,
+		    ".%.300s is SBX_HOME, which has secrets: list it in .dockerignore", path);
+	return 0;
+}
+
+/* A source may name something within SBX_HOME. Its path in the build's directory has no links. */
+static int
+check_parents(const struct sender *s)
+{
+	for (const char *end = s->path.data; (end = strchr(end, '/')) != NULL; end++) {
+		SBX_AUTOFREE char *parent = sbx_must(strndup(s->path.data, (size_t)(end - s->path.data)));
+
+		if (check_not_home(s, s->plan->origin.top.dirs[0], parent[0] != '\0' ? parent + 1 : ".",
+			parent) == -1)
+			return -1;
+	}
+	return 0;
+}
+
 static int send_contents(struct sender *s, const struct sbx_view *dir, struct level *l, int depth);
 
 static int
@@ -200,14 +227,11 @@ send_contents(struct sender *s, const struct sbx_view *dir, struct level *l, int
 {
 	SBX_AUTOLIST struct sbx_list names = { 0 };
 	size_t len = s->path.len;
-	struct stat st;
 
 	if (depth >= SBX_IMAGE_MAX_DEPTH)
 		return sbx_refuse(s->e, SBX_LIMIT, "a path has at most %d parts", SBX_IMAGE_MAX_DEPTH);
-	if (dir->count > 0 && fstat(dir->dirs[0], &st) == 0 && st.st_dev == s->plan->home.st_dev &&
-	    st.st_ino == s->plan->home.st_ino)
-		return sbx_refuse(s->e, SBX_DENIED,
-		    ".%.300s is SBX_HOME, which has secrets: list it in .dockerignore", s->path.data);
+	if (dir->count > 0 && check_not_home(s, dir->dirs[0], ".", s->path.data) == -1)
+		return -1;
 	if (sbx_view_names(dir, &names) == -1)
 		return fail_at(s);
 	for (size_t i = 0; i < names.len; i++, sbx_buf_resize(&s->path, len)) {
@@ -291,6 +315,8 @@ send_path(struct sender *s, const char *path)
 		return found;
 	s->path.len = 0;
 	sbx_buf_puts(&s->path, f.path.data);
+	if (s->plan->origin.ignored != NULL && check_parents(s) == -1)
+		return -1;
 	s->top_len = s->path.len;
 	sbx_map_free(&s->links);
 	sbx_list_free(&s->first_names);
