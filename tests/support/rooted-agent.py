@@ -1,6 +1,7 @@
 """rooted-agent.py SOCKET plays a keeper, and an agent that looks every path up below /workspace.
 
 It prints each change that such an agent would make, and never sends what "get" asks for.
+A commit gets the file "changes.tar", whatever is in it.
 It ends by itself after a minute.
 """
 
@@ -21,6 +22,12 @@ def serve(conn):
     stream = conn.makefile("rb")
     request = json.loads(stream.readline())
     conn.sendall(b'{"v":1}\n')
+    if request["op"] == "changes":
+        with conn, open("changes.tar", "rb") as archive:
+            while data := archive.read(1 << 16):
+                conn.sendall(b"d" + struct.pack(">I", len(data)) + data)
+            conn.sendall(frame(b"x", {}))
+        return
     if request["verb"] == "stat":
         conn.sendall(frame(b"j", {"name": ".", "path": "/workspace"}) + frame(b"x", {}))
         return
