@@ -91,6 +91,14 @@ fails() {
 	[ "$(counts)" = 3,0 ]
 }
 
+@test "--pull says so when a name means a stored image" {
+	dockerfile 'FROM scratch' 'WORKDIR /a'
+	sbx-build stored dir
+	dockerfile 'FROM stored'
+	run -0 --separate-stderr sbx-build app dir --pull
+	[[ $stderr == *'write stored:latest' && $(names_in app) == a ]]
+}
+
 @test "a step that was never synced is trusted only until the host boots again" {
 	dockerfile 'FROM scratch' 'WORKDIR /a' 'COPY absent /'
 	fails not_found 'line 3'

@@ -4,6 +4,7 @@
 #include "base/program.h"
 #include "base/text.h"
 #include "client/call.h"
+#include "image/builtin.h"
 #include "sbx-image/builder/build.h"
 #include "sbx-image/builder/cache.h"
 #include "sbx-image/import.h"
@@ -54,6 +55,9 @@ take_image(const struct sbx_build *b, struct sbx_build_stage *s, const char *ima
 			return -1;
 		if ((image = sbx_json_str(pulled, "name")) == NULL)
 			return sbx_refuse(e, SBX_INTERNAL, "sbx-pull named no image");
+	} else if (b->pull && !sbx_image_is_builtin(image)) {
+		sbx_warn("--pull leaves the stored image %s as it is: for a registry's, write %s:latest",
+		    image, image);
 	}
 	if (sbx_maker_take(&s->maker, image, e) == -1)
 		return -1;
