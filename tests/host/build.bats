@@ -78,9 +78,9 @@ fails() {
 	[ "$(counts)" = 2,1 ]
 	ln -s a dir/sub/link
 	[ "$(counts)" = 2,1 ]
-	[ "$(counts --build-arg N=1)" = 1,2 ]
+	[ "$(counts --build-arg N=sesame)" = 1,2 ]
 	[ "$(counts -e SECRET=sesame)" = 3,0 ]
-	not with_power grep -rq sesame "$SBX_HOME/images/.store" --include='*.json'
+	not with_power grep -rq sesame "$SBX_HOME"
 	sed -i 's,/last,/other,' dir/Dockerfile
 	[ "$(counts)" = 1,2 ]
 
