@@ -80,6 +80,7 @@ fails() {
 	[ "$(counts)" = 2,1 ]
 	[ "$(counts --build-arg N=sesame)" = 1,2 ]
 	[ "$(counts -e SECRET=sesame)" = 3,0 ]
+	eventually no_sandboxes
 	not with_power grep -rq sesame "$SBX_HOME"
 	sed -i 's,/last,/other,' dir/Dockerfile
 	[ "$(counts)" = 1,2 ]
