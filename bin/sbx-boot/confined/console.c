@@ -42,6 +42,31 @@ sbx_console_add(struct sbx_console *c, const char *data, size_t len)
 	return c->allowance >= 0;
 }
 
+static void
+show(struct sbx_buf *shown, const char *at, const char *end)
+{
+	for (; at < end; at++) {
+		if (*at == '\n')
+			sbx_buf_puts(shown, " | ");
+		else if (*at != '\r' && *at != '\0')
+			sbx_buf_add(shown, at, 1);
+	}
+}
+
+/* Between an oops and its panic lie a trace and the registers, so the lines that name the fault go first. */
+static void
+show_fault(struct sbx_buf *shown, const char *start, const char *panic)
+{
+	static const char *const marks[] = { "Oops: ", "RIP: " };
+
+	for (size_t i = 0; i < SBX_COUNT(marks); i++) {
+		if ((start = memmem(start, (size_t)(panic - start), marks[i], strlen(marks[i]))) == NULL)
+			return;
+		show(shown, start, start + SBX_MIN(strcspn(start, "\r\n"), SHOWN / 6));
+		sbx_buf_puts(shown, " | ");
+	}
+}
+
 void
 sbx_console_last_words(const struct sbx_console *c, struct sbx_error *words)
 {
@@ -52,15 +77,13 @@ sbx_console_last_words(const struct sbx_console *c, struct sbx_error *words)
 
 	if (panic == NULL)
 		panic = memmem(start, c->tail.len, "panic: ", strlen("panic: "));
-	if (panic != NULL)
+	if (panic != NULL) {
 		end = panic + strcspn(panic, "\r\n");
+		show_fault(&shown, start, panic);
+		start = shown.len > 0 ? panic : start;
+	}
 	while (end > start && (end[-1] == '\n' || end[-1] == '\r'))
 		end--;
-	for (const char *at = end - SBX_MIN(end - start, SHOWN); at < end; at++) {
-		if (*at == '\n')
-			sbx_buf_puts(&shown, " | ");
-		else if (*at != '\r' && *at != '\0')
-			sbx_buf_add(&shown, at, 1);
-	}
+	show(&shown, end - SBX_MIN(end - start, SHOWN - (ptrdiff_t)shown.len), end);
 	sbx_error_set(words, SBX_INTERNAL, "%s", shown.len > 0 ? shown.data : "");
 }
