@@ -91,8 +91,10 @@ belongs(int process, pid_t leader, bool *busy)
 	return group == leader || session == leader;
 }
 
-/* Only the pipes that were there at the exit count, or a loop in the background could bring new ones for
- * ever. */
+/*
+ * Only the pipes that were there at the exit count, or a loop in the background could bring new ones for
+ * ever. But a filter may have been slow to make its own, so they are all taken in once more before any kill.
+ */
 static struct watched *
 find_pipe(struct lingering *l, const struct stat *st, bool named)
 {
@@ -102,7 +104,7 @@ find_pipe(struct lingering *l, const struct stat *st, bool named)
 	for (size_t i = 0; i < l->pipe_count; i++)
 		if (l->pipes[i].device == st->st_dev && l->pipes[i].inode == st->st_ino)
 			return &l->pipes[i];
-	if (l->looks > 1 || l->pipe_count == LINGER_PIPES)
+	if ((l->looks > 1 && !l->sorting) || l->pipe_count == LINGER_PIPES)
 		return NULL;
 	l->pipes[l->pipe_count] =
 	    (struct watched){ .device = st->st_dev, .inode = st->st_ino, .named = named, .unread = INT_MAX };
@@ -360,7 +362,9 @@ start_flushing(struct lingering *l)
 {
 	struct others others = { 0 };
 
+	l->sorting = true;
 	each_process(l, note_unless_filter, &others);
+	l->sorting = false;
 	l->flushing = others.feeder;
 	for (size_t i = 0; l->flushing && i < others.pids.count; i++)
 		kill_listed(others.pids.all[i]);

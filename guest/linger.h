@@ -22,6 +22,7 @@ struct lingering {
 	size_t pipe_count;
 
 	bool last;     /* the sandbox ends after this command */
+	bool sorting;  /* its filters are being told from the rest */
 	bool flushing; /* for that reason, all but its filters has been killed */
 	bool has_filter;
 	bool abandoned; /* it ended while a filter was left */

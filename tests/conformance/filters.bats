@@ -56,6 +56,8 @@ through() {
 		run -3 sbx-run -c "$(through 'sort | cat' "$server & echo FAILED")" </dev/null
 		[ "$output" = FAILED ]
 	done
+	run -3 sbx-run -c "$(through 'sleep 0.1; sort | cat' 'sleep 300 & echo FAILED')" </dev/null
+	[ "$output" = FAILED ]
 	script=$(through sort '(sleep 300 | cat; echo went on) & echo FAILED')
 	run -1 --separate-stderr sbx-batch -c "$script" <<<'{}'
 	is '.stdout == "FAILED\n"'

@@ -46,6 +46,7 @@ static struct {
 	struct sbx_watcher watcher;
 	json_object *spec;
 	char agent_path[PATH_MAX];
+	bool agent_is_static;
 	struct sbx_processors processors;
 	int64_t memory;
 	int runsc, parts, agent; /* as read-only mounts */
@@ -168,6 +169,10 @@ start_supervisor(struct sbx_error *e)
 	int paced = sbx_ns_root_paced_mib(&gv.root);
 	char limit[16];
 
+	/* Only a build with a sanitizer is not static. It could not start here, and every rename would fail.
+	 */
+	if (!gv.agent_is_static)
+		return 0;
 	snprintf(limit, sizeof(limit), "%d", paced);
 
 	SBX_AUTOCLOSE int listener = sbx_filter_listen(SBX_CALLS_RENAME |
@@ -238,6 +243,7 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_limits *l
 	if (sbx_ns_root_prepare(&gv.root, m, boot, &gv.ids, e) == -1 ||
 	    sbx_find_sibling("sbx-agent", gv.agent_path, e) == -1 || make_cgroups(m, limits, e) == -1)
 		return -1;
+	gv.agent_is_static = sbx_is_static(gv.agent_path);
 	gv.spec = sbx_gvisor_spec(m->id, limits, gv.root.shm_bytes);
 	gv.memory = SBX_MIN(limits->memory.value, (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
 	if (sbx_processors_take(&gv.processors, limits->millicpus.value, e) == -1 ||

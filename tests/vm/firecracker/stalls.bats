@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # A machine that its host holds up.
-# shellcheck disable=SC2016,SC2030,SC2031,SC2154,SC2317 # code for the shell inside, and for on_small_home
+# shellcheck disable=SC2016,SC2030,SC2031,SC2034,SC2154,SC2317 # code for the shell inside, and for on_small_home
 load ../../support/common
 load ../../support/small-home
 
