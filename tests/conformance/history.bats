@@ -6,6 +6,8 @@ load ../support/common
 
 @test "a client is told that the TTL ended the sandbox, and so is its record" {
 	boot --name brief --label team=a
+	# A watcher may not have looked yet, so this gives the history a peak.
+	[ "$SBX_PROVIDER" != ns ] || inside 'dd if=/dev/zero of=/dev/null bs=8M count=1'
 	sbx-exec -c 'exec sleep 300' <<<"$id" >result 2>said 3>&- &
 	eventually runs 'sleep 300'
 	sbx-ctl ttl -s "$id" 1ms
@@ -16,7 +18,7 @@ load ../support/common
 	[ -z "$(sbx-ls)" ]
 	run -0 sbx-ls --all brief
 	is ".id == \"$id\" and .state == \"ended\" and .reason == \"ttl\" and .ended_ms >= .created_ms and .labels.team == \"a\""
-	[ "$SBX_PROVIDER" != ns ] || is '.peak.memory_bytes > 0'
+	[ "$SBX_PROVIDER" != ns ] || is '.peak.memory_bytes > 4000000'
 }
 
 # The end event's own figure owes nothing to the commands that have ended.
