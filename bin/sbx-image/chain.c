@@ -1,12 +1,8 @@
 #include "sbx-image/chain.h"
 
-#include <nettle/sha2.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "image/builtin.h"
-
-#define SHA256 "sha256:"
 
 static void
 chain_id(const struct sbx_manifest *m, size_t count, char id[SBX_SHA256_SIZE])
@@ -14,14 +10,12 @@ chain_id(const struct sbx_manifest *m, size_t count, char id[SBX_SHA256_SIZE])
 	memcpy(id, m->layers[0].diff_id, SBX_SHA256_SIZE);
 	for (size_t i = 1; i < count; i++) {
 		SBX_AUTOBUF struct sbx_buf text = { 0 };
-		unsigned char sum[SHA256_DIGEST_SIZE];
-		struct sha256_ctx ctx;
+		EVP_MD_CTX *hash = sbx_digest_start();
 
 		sbx_buf_printf(&text, "%s %s", id, m->layers[i].diff_id);
-		sha256_init(&ctx);
-		sha256_update(&ctx, text.len, (const uint8_t *)text.data);
-		sha256_digest(&ctx, sizeof(sum), sum);
-		sbx_hex(id + strlen(SHA256), sum, sizeof(sum));
+		EVP_DigestUpdate(hash, text.data, text.len);
+		sbx_digest_finish(hash, id);
+		EVP_MD_CTX_free(hash);
 	}
 }
 

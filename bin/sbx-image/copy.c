@@ -37,9 +37,8 @@ unpack_copy(void *arg, struct sbx_error *e)
 	struct copy *c = arg;
 	SBX_AUTOROOTFS struct sbx_rootfs r = SBX_NO_ROOTFS;
 
-	for (size_t i = c->variants.count; i-- > 0;)
-		if (sbx_notes_gather(c->variants.dirs[i], &r.notes.earlier, e) == -1)
-			return -1;
+	if (sbx_notes_gather_all(&c->variants, &r.notes.earlier, e) == -1)
+		return -1;
 
 	struct sbx_layer layer = { .read = read_block,
 		.arg = c,

@@ -55,9 +55,8 @@ note_owners(void *arg, struct sbx_error *e)
 	struct estate *s = arg;
 	const struct sbx_view *variants = &s->fold->variants;
 
-	for (size_t i = variants->count; i-- > 0;)
-		if (sbx_notes_gather(variants->dirs[i], &s->notes, e) == -1)
-			return -1;
+	if (sbx_notes_gather_all(variants, &s->notes, e) == -1)
+		return -1;
 	if ((s->out = sbx_notes_append(variants->dirs[0], e)) == NULL)
 		return -1;
 

@@ -120,9 +120,8 @@ show_below(struct growth *g, struct sbx_rootfs *r, struct sbx_error *e)
 {
 	struct sbx_view lower = sbx_fold_bottom(&g->fold.trees, g->kept);
 
-	for (size_t i = g->fold.variants.count; i-- > 0;)
-		if (sbx_notes_gather(g->fold.variants.dirs[i], &r->notes.earlier, e) == -1)
-			return -1;
+	if (sbx_notes_gather_all(&g->fold.variants, &r->notes.earlier, e) == -1)
+		return -1;
 	r->stacked = g->stack->count > 0;
 	if (g->kept == 0)
 		return 0;

@@ -46,6 +46,15 @@ sbx_notes_gather(int variant, json_object **notes, struct sbx_error *e)
 	return sbx_notes_each(variant, remember, *notes, e);
 }
 
+int
+sbx_notes_gather_all(const struct sbx_view *variants, json_object **notes, struct sbx_error *e)
+{
+	for (size_t i = variants->count; i-- > 0;)
+		if (sbx_notes_gather(variants->dirs[i], notes, e) == -1)
+			return -1;
+	return 0;
+}
+
 FILE *
 sbx_notes_append(int variant, struct sbx_error *e)
 {

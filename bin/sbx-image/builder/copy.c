@@ -36,9 +36,8 @@ send_from_layers(void *arg, struct sbx_error *e)
 {
 	struct copy *c = arg;
 
-	for (size_t i = c->fold.variants.count; i-- > 0;)
-		if (sbx_notes_gather(c->fold.variants.dirs[i], &c->sending.notes, e) == -1)
-			return -1;
+	if (sbx_notes_gather_all(&c->fold.variants, &c->sending.notes, e) == -1)
+		return -1;
 	c->sending.origin.top = c->fold.trees;
 	return sbx_transfer_send(&c->sending, c->output, e);
 }
