@@ -6,12 +6,6 @@
 #include "base/io.h"
 #include "jail/mount.h"
 
-int
-sbx_fuse_open(void)
-{
-	return open("/dev/fuse", O_RDWR | O_CLOEXEC);
-}
-
 static int
 mount_device(int device, bool tree, unsigned attributes, struct sbx_error *e)
 {

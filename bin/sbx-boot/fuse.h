@@ -10,8 +10,6 @@
 /* Seconds for which the kernel may keep what never changes. */
 #define SBX_FUSE_FOREVER (1 << 30)
 
-/* The kernel wants the device opened in the user namespace that mounts it. Returns -1 with errno set. */
-int sbx_fuse_open(void);
 /* Returns a detached mount: of a file for the caller alone, or of a directory for its whole user namespace.
  */
 int sbx_fuse_mount_file(int device, struct sbx_error *e);

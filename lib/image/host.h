@@ -13,6 +13,7 @@
 struct sbx_host_layer {
 	char path[SBX_NAME_SIZE]; /* relative to $SBX_HOME */
 	int dir;		  /* locked against removal until this process ends */
+	bool mirrored;		  /* the sandbox is the caller, and FUSE is to keep private files from it */
 };
 
 #define SBX_LAYER_TREE "root"
@@ -27,7 +28,7 @@ int sbx_host_layer_open(const struct sbx_idmap *ids, struct sbx_host_layer *laye
 /* Paths are the host's, and absolute. */
 struct sbx_host_survey {
 	struct sbx_list links;	 /* where links lead into /etc */
-	struct sbx_list own;	 /* the caller has more rights there than others, and so may have below */
+	struct sbx_list own;	 /* the caller may have more rights there than others, and so below */
 	struct sbx_list sources; /* a change to one of these calls for a new survey */
 };
 
@@ -39,6 +40,8 @@ int sbx_host_find_private(const char *path, struct sbx_list *out, struct sbx_err
 bool sbx_host_resolve(const char *dir, const char *target, char path[PATH_MAX]);
 /* Whether group and others have all of these rights, which are given as for others. */
 bool sbx_host_grants(const struct stat *st, mode_t rights);
+/* Whether an account with no part in it can read a file, or list and enter a directory. */
+bool sbx_host_is_public(const struct stat *st);
 
 /* Makes etc in root, and adds to the survey's sources. */
 int sbx_host_copy_etc(int root, struct sbx_host_survey *s, struct sbx_error *e);

@@ -9,6 +9,7 @@
 #include "image/builtin.h"
 #include "image/host.h"
 #include "image/tree.h"
+#include "jail/mount.h"
 #include "state/home.h"
 
 #define CURRENT "current"
@@ -16,7 +17,7 @@
 #define SOURCES "sources"
 
 /* To be raised with each change to what a layer holds. */
-enum { RULE_VERSION = 2 };
+enum { RULE_VERSION = 3 };
 enum { STAMP_SIZE = 64, MAX_SOURCES = 64 << 20, MAX_GROUPS = 65536 };
 
 /* Besides dpkg's. The first changes when the image is removed. */
@@ -27,17 +28,18 @@ struct build {
 	int draft;
 	const struct sbx_idmap *ids;
 	const char *maker;
+	bool own; /* whether the survey is to look for the caller's private files */
 };
 
 static void
-describe_maker(const struct sbx_idmap *ids, struct sbx_buf *out)
+describe_maker(const struct sbx_idmap *ids, bool own, struct sbx_buf *out)
 {
 	static gid_t groups[MAX_GROUPS];
 
 	sbx_buf_printf(out, "%d %d %u %u", RULE_VERSION, ids->several, ids->uid, ids->gid);
-	if (ids->several)
+	if (!own)
 		return;
-	/* A new mode or owner of an old file changes no directory, so /usr is surveyed again each day. */
+	/* A new mode or owner of a public file changes no directory, so /usr is surveyed again each day. */
 	sbx_buf_printf(out, " %lld", (long long)time(NULL) / 86400);
 	for (int i = getgroups(MAX_GROUPS, groups); i > 0; i--)
 		sbx_buf_printf(out, " %u", groups[i - 1]);
@@ -108,7 +110,7 @@ fill(void *arg, struct sbx_error *e)
 	    mkdirat(b->draft, SBX_LAYER_TREE, 0755) == -1 ||
 	    (root = openat(b->draft, SBX_LAYER_TREE, SBX_O_DIR)) == -1)
 		return sbx_fail(e, errno, "write the host image's layer");
-	sbx_host_survey(&survey, !b->ids->several);
+	sbx_host_survey(&survey, b->own);
 	if (sbx_host_copy_etc(root, &survey, e) == -1 ||
 	    write_list(b->draft, SBX_LAYER_OWN, &survey.own, e) == -1)
 		return -1;
@@ -152,10 +154,10 @@ stamp_sources(const struct build *b, const struct timespec *began, struct sbx_er
 }
 
 static int
-make_layer(int store, const struct sbx_idmap *ids, const char *maker, struct sbx_error *e)
+make_layer(int store, const struct sbx_idmap *ids, const char *maker, bool own, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int draft = sbx_variant_begin(store, e);
-	struct build b = { draft, ids, maker };
+	struct build b = { draft, ids, maker, own };
 	struct timespec began;
 	char id[SBX_NAME_SIZE];
 
@@ -207,16 +209,17 @@ sbx_host_layer_open(const struct sbx_idmap *ids, struct sbx_host_layer *layer, s
 	static const int locks[] = { LOCK_SH, LOCK_EX };
 	SBX_AUTOCLOSE int store = sbx_home_open("host", e);
 	SBX_AUTOBUF struct sbx_buf maker = { 0 };
+	bool mirrored = !ids->several && sbx_has_fuse(), own = !ids->several && !mirrored;
 
-	layer->dir = -1;
-	describe_maker(ids, &maker);
+	*layer = (struct sbx_host_layer){ .dir = -1, .mirrored = mirrored };
+	describe_maker(ids, own, &maker);
 	for (size_t i = 0; i < SBX_COUNT(locks); i++) {
 		if (store == -1 || sbx_lock(store, locks[i], e) == -1)
 			return -1;
 		if (take_current(store, layer, e) == 0 && is_current(layer->dir, maker.data))
 			return 0;
 	}
-	if (make_layer(store, ids, maker.data, e) == -1 || take_current(store, layer, e) == -1)
+	if (make_layer(store, ids, maker.data, own, e) == -1 || take_current(store, layer, e) == -1)
 		return -1;
 	sweep(store);
 	return 0;

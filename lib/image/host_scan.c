@@ -18,6 +18,12 @@ sbx_host_grants(const struct stat *st, mode_t rights)
 }
 
 bool
+sbx_host_is_public(const struct stat *st)
+{
+	return (st->st_mode & S_IROTH) && (!S_ISDIR(st->st_mode) || (st->st_mode & S_IXOTH));
+}
+
+bool
 sbx_host_resolve(const char *dir, const char *target, char path[PATH_MAX])
 {
 	SBX_AUTOBUF struct sbx_buf whole = { 0 };
@@ -53,13 +59,14 @@ is_private(int dir, const char *name, const struct stat *st)
 	    (st->st_uid == geteuid() || may(dir, name, X_OK));
 }
 
+/* What others cannot read counts too, since a new owner or group would leave no trace in its directory. */
 static bool
 is_own(int dir, const char *name)
 {
 	struct stat st;
 
 	return fstatat(dir, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISLNK(st.st_mode) &&
-	    (st.st_uid == geteuid() || is_private(dir, name, &st) ||
+	    (st.st_uid == geteuid() || !sbx_host_is_public(&st) ||
 		(S_ISDIR(st.st_mode) && (st.st_mode & (S_IWGRP | S_IWOTH)) && may(dir, name, W_OK)));
 }
 

@@ -64,6 +64,20 @@ sbx_mount_expose(const char *path, int dir, const char *name, struct sbx_error *
 	return sbx_mount_attach(view, dir, name, e);
 }
 
+int
+sbx_fuse_open(void)
+{
+	return open("/dev/fuse", O_RDWR | O_CLOEXEC);
+}
+
+bool
+sbx_has_fuse(void)
+{
+	SBX_AUTOCLOSE int device = sbx_fuse_open();
+
+	return device != -1;
+}
+
 static int
 mount_at(const char *source, const char *target, const char *type, unsigned long flags, const char *options,
     struct sbx_error *e)

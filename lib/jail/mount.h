@@ -30,3 +30,7 @@ int sbx_mount_fd_links(struct sbx_error *e);
 int sbx_mount_pivot(int root, struct sbx_error *e);
 /* Mounts the caller's pid namespace on /proc, with whatever tells of the host hidden. */
 int sbx_mount_masked_proc(struct sbx_error *e);
+
+/* The kernel wants the device opened in the user namespace that mounts it. Returns -1 with errno set. */
+int sbx_fuse_open(void);
+bool sbx_has_fuse(void);

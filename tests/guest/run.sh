@@ -8,6 +8,8 @@ tree=$1
 shift
 modules='virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk netfs fscache
 	9pnet 9pnet_virtio 9p crc16 crc32c_generic mbcache jbd2 ext4 overlay loop fuse irqbypass kvm rng-core ccp kvm-amd'
+# A guest of this guest cannot enable AVX, as the emulator misreports the size of its state. GNU cksum uses it even so.
+processor=max,-erms,-fsrm,-avx,-avx2,-fma,-f16c,-vaes,-mpx,-pku
 
 work=$(mktemp -d)
 emulator=''
@@ -43,6 +45,7 @@ for wanted in /etc/alternatives /etc/ld.so.cache /etc/java-* /etc/python3* /etc/
 done
 echo 'root:x:0:0::/:/bin/sh' >"$root/etc/passwd"
 echo 'root:x:0:' >"$root/etc/group"
+echo '127.0.0.1 localhost' >"$root/etc/hosts"
 touch "$root/etc/subuid" "$root/etc/subgid"
 tar -C "$tree" --exclude ./tmp --exclude './sdk/node*' -cf - . | tar -C "$root/sbx" -xf -
 chmod 755 "$root" "$root/sbx"
@@ -54,7 +57,7 @@ run_guest() {
 	rm -f "$work/disk"
 	mke2fs -q -t ext4 -d "$root" "$work/disk" 8G >/dev/null || exit
 	: >"$work/console"
-	timeout 3600 qemu-system-x86_64 -accel tcg -M q35 -cpu max,-erms,-fsrm -smp "${SBX_TEST_GUEST_CPUS:-2}" -m 4096 \
+	timeout 3600 qemu-system-x86_64 -accel tcg -M q35 -cpu "$processor" -smp "${SBX_TEST_GUEST_CPUS:-2}" -m 4096 \
 		-nodefaults -display none -no-reboot -kernel "$kernel" -initrd "$work/initrd" \
 		-append 'console=ttyS0 panic=-1 quiet mitigations=off cryptomgr.notests' \
 		-serial "file:$work/console" -serial "file:$work/output" -drive "file=$work/disk,format=raw,if=virtio,cache=unsafe" \

@@ -4,7 +4,8 @@
 load ../support/common
 
 # What the host image shows of its host. Most tests make up a small host, whose /usr, /etc and package database
-# are mounted in a namespace of their own. It has the ordinary users "separate" and "shared".
+# are mounted in a namespace of their own. It has the ordinary users "separate" and "shared", and "bare", who
+# has neither subordinate ids nor FUSE.
 
 setup() {
 	common_setup
@@ -15,7 +16,7 @@ setup() {
 teardown() {
 	common_teardown
 	[ -n "$world" ] || return 0
-	for caller in root separate shared; do on_host sbx-ctl stop --all >/dev/null; done
+	for caller in root separate shared bare; do on_host sbx-ctl stop --all >/dev/null; done
 	rm -rf "$world"
 }
 
@@ -40,16 +41,16 @@ make_host() {
 	umask 022
 	world=$(mktemp -d)
 	chmod 755 "$world"
-	mkdir -p "$world"/{usr/{bin,sbin,lib,share/app/deep,local},etc/ssl/certs,dpkg,tools}
+	mkdir -p "$world"/{usr/{bin,sbin,lib,share/app/deep,local},etc/ssl/certs,dpkg,tools,nodes}
 	mkdir -m 1777 "$world/homes"
 	for name in busybox setpriv newuidmap newgidmap getfattr; do add_program "$name"; done
 	add_libraries "$BUILD"/bin/{sbx-ctl,sbx-fs,sbx-image,fc-snap}
 	"$world/usr/bin/busybox" --install "$world/usr/bin"
 	rm -f "$world/usr/bin/mke2fs"
-	printf '%s\n' root:x:0:0::/:/bin/sh separate:x:61234:61234::/:/bin/sh shared:x:61235:61235::/:/bin/sh >"$world/etc/passwd"
+	printf '%s\n' root:x:0:0::/:/bin/sh separate:x:61234:61234::/:/bin/sh {shared,bare}:x:61235:61235::/:/bin/sh >"$world/etc/passwd"
 	echo separate:1800000000:65536 | tee "$world/etc/subuid" >"$world/etc/subgid"
 	: >"$world/dpkg/status"
-	callers=(root:ns separate:ns shared:ns)
+	callers=(root:ns separate:ns shared:ns bare:ns)
 	if command -v "${SBX_RUNSC:-runsc}" >/dev/null; then
 		cp "$(command -v "${SBX_RUNSC:-runsc}")" "$world/runsc"
 		callers+=(root:gvisor separate:gvisor)
@@ -59,11 +60,13 @@ make_host() {
 
 # on_host COMMAND... runs it there as $caller, which is ACCOUNT[:PROVIDER]. All are in the group 50.
 on_host() {
-	local account=${caller%:*} provider=ns uid
+	local account=${caller%:*} provider=ns fuse=666 uid
+	[ "$account" != bare ] || fuse=600
 	[[ $caller != *:* ]] || provider=${caller#*:}
 	uid=$(awk -F : -v name="$account" '$1 == name { print $3 }' "$world/etc/passwd")
 	unshare --mount --propagation private sh -ec 'cd "$0"; mount --bind "$1" tools; mount --bind dpkg /var/lib/dpkg
-		mount --bind etc /etc; mount --bind usr /usr; shift; cd homes; exec "$@"' "$world" "$BUILD/bin" \
+		mount -t tmpfs nodes nodes; mknod -m "$2" nodes/fuse c 10 229; [ ! -e /dev/fuse ] || mount --bind nodes/fuse /dev/fuse
+		mount --bind etc /etc; mount --bind usr /usr; shift 2; cd homes; exec "$@"' "$world" "$BUILD/bin" "$fuse" \
 		/usr/bin/setpriv --reuid "$uid" --regid "$uid" --groups 50 /usr/bin/env "PATH=$world/tools:/usr/bin" \
 		"SBX_HOME=$world/homes/$account" "SBX_PROVIDER=$provider" "SBX_RUNSC=$world/runsc" "$@" </dev/null
 }
@@ -140,10 +143,10 @@ PRY='cd /usr/share/app/deep
 	for caller in "${callers[@]}"; do
 		echo "as $caller"
 		rm -rf "$world"/usr/share/app/deep/* "$world"/etc/ssl/certs/*
-		# One with a single id is the caller, so there it takes a new start.
+		# There nothing checks an access when it is made, so it takes a new start.
 		start
 		plant_all after
-		if [ "$caller" = shared:ns ]; then start; fi
+		if [ "$caller" = bare:ns ] || [ ! -w /dev/fuse ]; then start; fi
 		run -0 as_root "$PRY"
 		[[ $output == *public* ]]
 		[[ $output != *SECRET* ]]
@@ -152,7 +155,7 @@ PRY='cd /usr/share/app/deep
 
 @test "private settings that root gives the caller's group later are hidden from the next start" {
 	make_host
-	caller=shared:ns
+	caller=bare:ns
 	mkdir -p "$world/usr/local/etc/app"
 	start
 	echo public >"$world/usr/local/etc/app/open"
@@ -161,10 +164,51 @@ PRY='cd /usr/share/app/deep
 	[ "$(fresh 'cat /usr/local/etc/app/*')" = public ]
 }
 
+@test "a public file of /usr that root makes the caller's own is closed at once, even to a running sandbox" {
+	[ -w /dev/fuse ] || skip 'there is no FUSE'
+	make_host
+	local file=usr/share/app/deep/key
+	for caller in root:ns separate:ns shared:ns; do
+		rm -f "$world/$file"
+		echo public >"$world/$file"
+		start
+		[ "$(as_root "cat /$file")" = public ]
+		chown 61235 "$world/$file"
+		chmod 600 "$world/$file"
+		echo SECRET >"$world/$file"
+		run -1 as_root "cat /$file"
+		[[ $output == *'Permission denied' ]]
+		run -1 fresh "cat /$file"
+		[[ $output == *'Permission denied' ]]
+	done
+}
+
+@test "a private file of /usr that root hands to the caller is hidden from the next start" {
+	make_host
+	caller=bare:ns
+	plant usr/share/app/deep/key 600
+	sleep 0.1
+	start
+	chown 61235 "$world/usr/share/app/deep/key"
+	[[ $(on_host cat /usr/share/app/deep/key) == SECRET* ]]
+	[ "$(fresh 'cat /usr/share/app/deep/key; echo read')" = read ]
+}
+
+@test "a mirror of the host's directories leads to nothing else of the host" {
+	[ -w /dev/fuse ] || skip 'there is no FUSE'
+	make_host
+	caller=shared:ns
+	plant etc/ssl/beside 644
+	plant etc/ssl/certs/inside 644
+	start
+	run -0 as_root 'grep " /usr " /proc/mounts; cat /etc/ssl/certs/inside /etc/ssl/certs/../beside /usr/../etc/ssl/beside; true'
+	[[ $output == *fuse*'SECRET in etc/ssl/certs/inside'* && $output != *'SECRET in etc/ssl/beside'* ]]
+}
+
 @test "neither get nor a snapshot carries a private file of the host's /usr out" {
 	make_host
 	plant_all before
-	for caller in root:ns shared:ns; do
+	for caller in root:ns shared:ns bare:ns; do
 		id=$(on_host sbx-boot --ttl 10m -i host --fs-root / -o id)
 		mkdir -m 777 "$world/homes/got"
 		for name in open file-0 file-61235 group closed mine; do

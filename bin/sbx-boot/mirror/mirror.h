@@ -8,6 +8,8 @@
  *   "path"         for a copy-on-write mount: where it is inside. The mirror then writes a baseline
  *   "pooled"       the sandbox waits in a pool, so what the host changes meanwhile is not late
  *   "copy"         without FUSE: a directory to make in the sandbox's, and to copy the tree into
+ *   "system"       in place of all those: the host's root, with only the directories of the host image, and
+ *                  the contents of only what every account may read
  *
  * Its stdout is a socket. It answers there once, with the top directory's "mode" or an error. Unless it has
  * made a copy, it then waits for a struct sbx_mirror_owner, along with a mounted FUSE device, and serves

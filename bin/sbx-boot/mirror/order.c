@@ -53,6 +53,9 @@ begin_baseline(json_object *order, int sandbox, struct sbx_baseline *b, struct s
 static int
 prepare(json_object *order, struct sbx_tree *t, struct sbx_baseline *b, struct sbx_error *e)
 {
+	if (sbx_json_bool(order, "system"))
+		return sbx_tree_open_system(t, e);
+
 	SBX_AUTOCLOSE int sandbox = sbx_sandbox_open(sbx_json_str(order, "id"), e);
 	const char *copy = sbx_json_str(order, "copy");
 

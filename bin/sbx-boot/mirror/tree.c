@@ -7,6 +7,8 @@
 
 #include "base/io.h"
 #include "filter/mounted.h"
+#include "image/builtin.h"
+#include "image/host.h"
 
 /* A file system's clock can give two changes one time if they are this close. */
 enum { TICK_SECONDS = 2 };
@@ -75,6 +77,20 @@ sbx_tree_open(struct sbx_tree *t, const char *source, struct sbx_error *e)
 	return 0;
 }
 
+int
+sbx_tree_open_system(struct sbx_tree *t, struct sbx_error *e)
+{
+	char path[PATH_MAX];
+
+	if (realpath("/usr", path) == NULL)
+		return sbx_fail(e, errno, "find the host's /usr");
+	sbx_list_printf(&t->system, "%s/", path + 1);
+	for (const char *const *part = sbx_host_parts; *part != NULL; part++)
+		if (realpath(*part, path) != NULL)
+			sbx_list_printf(&t->system, "%s/", path + 1);
+	return sbx_tree_open(t, "/", e);
+}
+
 void
 sbx_tree_close(struct sbx_tree *t)
 {
@@ -83,6 +99,7 @@ sbx_tree_close(struct sbx_tree *t)
 	free(t->nodes);
 	sbx_map_free(&t->by_name);
 	sbx_filter_freep(&t->filter);
+	sbx_list_free(&t->system);
 	sbx_closep(&t->top);
 }
 
@@ -99,6 +116,9 @@ sbx_tree_open_node(const struct sbx_tree *t, uint32_t node, int flags, struct st
 		return sbx_fail(e, errno, "read %s", path.data);
 	if ((st->st_mode & S_IFMT) != (t->nodes[node].entry.mode & S_IFMT))
 		return sbx_fail(e, ENOENT, "read %s", path.data);
+	/* The kernel makes this check too, but with a mode that may be a second old. */
+	if (t->system.len > 0 && !(flags & O_PATH) && !sbx_host_is_public(st))
+		return sbx_fail(e, EACCES, "read %s", path.data);
 	return sbx_take_fd(&fd);
 }
 
@@ -278,6 +298,37 @@ add_child(struct sbx_tree *t, uint32_t dir, int fd, const char *name, const stru
 	return 0;
 }
 
+/* Whether path is in one of those directories, or on the way to one. */
+static bool
+is_of_system(const struct sbx_tree *t, const struct sbx_buf *path)
+{
+	for (size_t i = 0; i < t->system.len; i++) {
+		const char *dir = t->system.items[i];
+		size_t len = strlen(dir);
+
+		if (strncmp(dir, path->data, SBX_MIN(len, path->len)) == 0 &&
+		    (len <= path->len || dir[path->len] == '/'))
+			return true;
+	}
+	return false;
+}
+
+/* Returns 1 if the name in the directory fd shows, and then fills st. */
+static int
+judge(const struct sbx_tree *t, int fd, dev_t device, const char *name, const struct sbx_buf *path,
+    struct stat *st, struct sbx_error *e)
+{
+	if ((t->system.len > 0 && !is_of_system(t, path)) || fstatat(fd, name, st, AT_SYMLINK_NOFOLLOW) == -1)
+		return 0;
+	if (t->system.len > 0)
+		return S_ISDIR(st->st_mode) || S_ISREG(st->st_mode) || S_ISLNK(st->st_mode);
+	if (!sbx_mount_shows(&t->home, fd, device, name, st))
+		return 0;
+
+	int out = sbx_filter_leaves_out(t->filter, path->data, S_ISDIR(st->st_mode), e);
+	return out == -1 ? -1 : !out;
+}
+
 static int
 add_children(struct sbx_tree *t, uint32_t dir, int fd, const struct stat *own, struct sbx_error *e)
 {
@@ -294,12 +345,9 @@ add_children(struct sbx_tree *t, uint32_t dir, int fd, const struct stat *own, s
 	for (struct dirent *child; d != NULL && (child = sbx_next_entry(d)) != NULL;) {
 		sbx_buf_resize(&path, len);
 		sbx_buf_puts(&path, child->d_name);
-		if (fstatat(fd, child->d_name, &st, AT_SYMLINK_NOFOLLOW) == -1 ||
-		    !sbx_mount_shows(&t->home, fd, own->st_dev, child->d_name, &st))
-			continue;
 
-		int out = sbx_filter_leaves_out(t->filter, path.data, S_ISDIR(st.st_mode), e);
-		if (out == -1 || (out == 0 && add_child(t, dir, fd, child->d_name, &st, e) == -1))
+		int shows = judge(t, fd, own->st_dev, child->d_name, &path, &st, e);
+		if (shows == -1 || (shows == 1 && add_child(t, dir, fd, child->d_name, &st, e) == -1))
 			return -1;
 	}
 	return errno == 0 ? 0 : sbx_fail(e, errno, "list %.*s", (int)len, len > 0 ? path.data : "");

@@ -27,6 +27,8 @@ struct sbx_node {
 struct sbx_tree {
 	int top;
 	struct sbx_filter *filter;
+	struct sbx_list
+	    system;	  /* or in its place the directories to show, each as "usr/", as to a stranger */
 	struct stat home; /* SBX_HOME, which never shows */
 	struct sbx_baseline
 	    *baseline; /* with this a directory is listed once, and without it whenever it has changed */
@@ -38,6 +40,7 @@ struct sbx_tree {
 
 /* Runs in $SBX_HOME. The caller then sets the filter, which the tree takes over. */
 int sbx_tree_open(struct sbx_tree *t, const char *source, struct sbx_error *e);
+int sbx_tree_open_system(struct sbx_tree *t, struct sbx_error *e);
 void sbx_tree_close(struct sbx_tree *t);
 
 /* These set e->errnum when they fail. The first may move t->nodes. */

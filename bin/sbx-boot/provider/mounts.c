@@ -9,13 +9,13 @@
 #include "base/program.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "sbx-boot/fuse.h"
+#include "jail/mount.h"
 #include "sbx-boot/mirror/mirror.h"
 #include "sbx-boot/mirror/tree.h"
 #include "state/home.h"
 #include "wire/message.h"
 
-struct sbx_mount sbx_mounts[SBX_MAX_ATTACHMENTS];
+struct sbx_mount sbx_mounts[SBX_MAX_ATTACHMENTS + 1];
 
 static void
 add_literal(struct sbx_list *patterns, const char *path)
@@ -74,9 +74,8 @@ sbx_mounts_environment(struct sbx_list *env)
 }
 
 static int
-start_mirror(struct sbx_mount *mount, const char *id, const struct sbx_boot *boot, struct sbx_error *e)
+start_mirror(struct sbx_mount *mount, int order, struct sbx_error *e)
 {
-	SBX_AUTOCLOSE int order = write_order(mount, id, boot, e);
 	SBX_AUTOLIST struct sbx_list env = { 0 };
 	int pair[2];
 
@@ -152,18 +151,10 @@ sbx_mounts_check(const struct sbx_boot *boot, struct sbx_error *e)
 	return 0;
 }
 
-static bool
-has_fuse(void)
-{
-	SBX_AUTOCLOSE int device = sbx_fuse_open();
-
-	return device != -1;
-}
-
 int
 sbx_mounts_prepare(struct sbx_machine *m, const struct sbx_boot *boot, bool can_mirror, struct sbx_error *e)
 {
-	can_mirror = can_mirror && boot->attachments.count > 0 && has_fuse();
+	can_mirror = can_mirror && boot->attachments.count > 0 && sbx_has_fuse();
 	for (size_t i = 0; i < boot->attachments.count; i++) {
 		const struct sbx_attachment *a = &boot->attachments.all[i];
 		struct sbx_mount *mount = &sbx_mounts[i];
@@ -173,11 +164,20 @@ sbx_mounts_prepare(struct sbx_machine *m, const struct sbx_boot *boot, bool can_
 			continue;
 		mount->way = can_mirror ? SBX_WAY_MIRROR : SBX_WAY_BIND;
 		snprintf(mount->copy, sizeof(mount->copy), "mount-%u", (unsigned)i);
-		if (start_mirror(mount, m->id, boot, e) == -1 ||
-		    (!can_mirror && await_copy(mount, m, e) == -1))
+
+		SBX_AUTOCLOSE int order = write_order(mount, m->id, boot, e);
+		if (start_mirror(mount, order, e) == -1 || (!can_mirror && await_copy(mount, m, e) == -1))
 			return -1;
 	}
 	return 0;
+}
+
+int
+sbx_mounts_mirror_system(struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int order = sbx_memory_file("{\"system\":true}", e);
+
+	return start_mirror(SBX_SYSTEM_MOUNT, order, e);
 }
 
 void

@@ -19,7 +19,9 @@ struct sbx_mount {
 };
 
 /* One for each of the boot's attachments, in their order. Those of volumes have only "given" and "place". */
-extern struct sbx_mount sbx_mounts[SBX_MAX_ATTACHMENTS];
+extern struct sbx_mount sbx_mounts[SBX_MAX_ATTACHMENTS + 1];
+/* The last is for the host image's directories, and has only "mirror" and "line". */
+#define SBX_SYSTEM_MOUNT (&sbx_mounts[SBX_MAX_ATTACHMENTS])
 
 /* Before any provider starts. */
 int sbx_mounts_check(const struct sbx_boot *boot, struct sbx_error *e);
@@ -29,6 +31,7 @@ int sbx_mounts_check(const struct sbx_boot *boot, struct sbx_error *e);
  */
 int sbx_mounts_prepare(struct sbx_machine *m, const struct sbx_boot *boot, bool can_mirror,
     struct sbx_error *e);
+int sbx_mounts_mirror_system(struct sbx_error *e);
 /* A process that waits for a mirror cannot be killed, so this goes between killing a sandbox and waiting for
  * it. */
 void sbx_mounts_halt(void);

@@ -8,6 +8,7 @@
 
 #include "base/io.h"
 #include "jail/mount.h"
+#include "sbx-boot/provider/mounts.h"
 #include "sbx-boot/provider/ns_root.h"
 
 /* No account has this id, which is -1 to the old 16-bit calls. */
@@ -107,7 +108,7 @@ cover(const struct sbx_ns_root *r, int root, const char *path, struct sbx_error 
 	return mount == -1 ? -1 : sbx_mount_attach(mount, root, path + 1, e);
 }
 
-/* A sandbox with a single id is the caller, and there is no stranger to be had. */
+/* With a single id and no FUSE, nothing can check an access when it is made. */
 static int
 cover_private(const struct sbx_ns_root *r, int root, struct sbx_error *e)
 {
@@ -128,16 +129,58 @@ cover_private(const struct sbx_ns_root *r, int root, struct sbx_error *e)
 	return 0;
 }
 
+/* The one part that is no directory is a cache, which the host replaces and never rewrites. */
+static int
+mirror_part(int mirror, int root, const char *part, struct sbx_error *e)
+{
+	char path[PATH_MAX];
+	struct stat st;
+
+	if (realpath(part, path) == NULL || stat(path, &st) == -1)
+		return 0;
+	if (!S_ISDIR(st.st_mode))
+		return sbx_host_is_public(&st) ? sbx_mount_expose(part, root, part + 1, e) : 0;
+
+	SBX_AUTOCLOSE int mount = open_tree(mirror, path + 1, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+	if (mount == -1)
+		return errno == ENOENT || errno == EACCES ? 0 :
+							    sbx_fail(e, errno, "mirror the host's %s", part);
+	return sbx_mount_attach(mount, root, part + 1, e);
+}
+
+/* A sandbox with a single id is the caller, so a mirror stands in for the stranger. */
+static int
+mount_mirror(int root, struct sbx_error *e)
+{
+	struct sbx_mirror_owner nobody = { STRANGER, STRANGER };
+	int device = sbx_fuse_open();
+	mode_t mode;
+
+	if (device == -1)
+		return sbx_fail(e, errno, "open /dev/fuse");
+
+	/* Only an attached mount can be cloned. The part for /usr then covers it. */
+	SBX_AUTOCLOSE int mirror = sbx_ns_mirror_mount(SBX_SYSTEM_MOUNT->line, &device, nobody, &mode, e);
+	if (mirror == -1 || sbx_mount_attach(mirror, root, "usr", e) == -1 ||
+	    mirror_part(mirror, root, "/usr", e) == -1)
+		return -1;
+	return sbx_take_fd(&mirror);
+}
+
 int
 sbx_ns_host_mount(const struct sbx_ns_root *r, int link, int scratch, int root, struct sbx_error *e)
 {
+	/* For a snapshot that has changed /usr, mount_usr has the refusal. */
+	bool mirrored = r->host.mirrored && r->usr_lower.count == 0;
+	SBX_AUTOCLOSE int mirror = mirrored ? mount_mirror(root, e) : -1;
 	struct stat st;
 
-	if (mount_usr(r, link, scratch, root, e) == -1)
+	if (mirrored ? mirror == -1 : mount_usr(r, link, scratch, root, e) == -1)
 		return -1;
 	for (const char *const *part = sbx_host_parts; *part != NULL; part++)
 		if (fstatat(root, *part + 1, &st, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISLNK(st.st_mode) &&
-		    sbx_mount_expose(*part, root, *part + 1, e) == -1)
+		    (mirrored ? mirror_part(mirror, root, *part, e) :
+				sbx_mount_expose(*part, root, *part + 1, e)) == -1)
 			return -1;
-	return r->ids->several ? 0 : cover_private(r, root, e);
+	return r->ids->several || mirrored ? 0 : cover_private(r, root, e);
 }

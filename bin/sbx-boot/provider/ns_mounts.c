@@ -167,26 +167,33 @@ add_overlay(const struct sbx_ns_root *r, size_t i, int scratch, int lower, mode_
 	return 0;
 }
 
+/* The device is closed here, since if the mirror dies its requests must fail, and not wait for us. */
+int
+sbx_ns_mirror_mount(int line, int *device, struct sbx_mirror_owner owner, mode_t *mode, struct sbx_error *e)
+{
+	SBX_AUTOCLOSE int taken = sbx_take_fd(device);
+	SBX_AUTOCLOSE int mirror = sbx_fuse_mount_tree(taken, e);
+	SBX_AUTOPUT json_object *reply = mirror != -1 ? sbx_reply_read(line, SBX_NEVER, NULL, e) : NULL;
+
+	if (reply == NULL)
+		return -1;
+	if (sbx_send_fds(line, &owner, sizeof(owner), &taken, 1) == -1)
+		return sbx_fail(e, errno, "start a mirror");
+	*mode = (mode_t)sbx_json_int(reply, "mode", 0);
+	return sbx_take_fd(&mirror);
+}
+
 static int
 attach_mirror(struct sbx_ns_root *r, size_t i, int scratch, const struct place *p, struct sbx_error *e)
 {
 	const struct sbx_mount *mount = &sbx_mounts[i];
-	SBX_AUTOCLOSE int device = sbx_take_fd(&r->attached.sources[i]);
-	SBX_AUTOCLOSE int mirror = sbx_fuse_mount_tree(device, e);
-	SBX_AUTOPUT json_object *reply = mirror != -1 ? sbx_reply_read(mount->line, SBX_NEVER, NULL, e) :
-							NULL;
+	mode_t mode = 0;
+	SBX_AUTOCLOSE int mirror = sbx_ns_mirror_mount(mount->line, &r->attached.sources[i], p->owner, &mode,
+	    e);
 
-	if (reply == NULL)
+	if (mirror == -1 || sbx_mount_attach(mirror, p->dir, "", e) == -1)
 		return -1;
-	if (sbx_send_fds(mount->line, &p->owner, sizeof(p->owner), &device, 1) == -1)
-		return sbx_fail(e, errno, "start the mirror of %s", mount->given->source);
-	/* If the mirror dies now, its requests must fail, and not wait for us. */
-	sbx_closep(&device);
-	if (sbx_mount_attach(mirror, p->dir, "", e) == -1)
-		return -1;
-	return mount->given->read_only ?
-	    0 :
-	    add_overlay(r, i, scratch, mirror, (mode_t)sbx_json_int(reply, "mode", 0), p, e);
+	return mount->given->read_only ? 0 : add_overlay(r, i, scratch, mirror, mode, p, e);
 }
 
 int

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sbx-boot/keeper/keeper.h"
+#include "sbx-boot/mirror/mirror.h"
 
 struct sbx_ns_root;
 
@@ -19,5 +20,9 @@ int sbx_ns_mounts_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const st
 /* The two stages in the jail. */
 int sbx_ns_mounts_gather(struct sbx_ns_root *r, struct sbx_error *e);
 int sbx_ns_mounts_attach(struct sbx_ns_root *r, int scratch, int root, struct sbx_error *e);
+/* For the second: has the mirror on line serve a FUSE device. Returns the detached mount, and its top's mode.
+ */
+int sbx_ns_mirror_mount(int line, int *device, struct sbx_mirror_owner owner, mode_t *mode,
+    struct sbx_error *e);
 /* Once the jail is ready. */
 void sbx_ns_mounts_settle(struct sbx_ns_mounts *mounts);

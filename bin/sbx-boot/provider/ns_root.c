@@ -9,6 +9,7 @@
 #include "jail/mount.h"
 #include "sbx-boot/collector/leftovers.h"
 #include "sbx-boot/provider/disk.h"
+#include "sbx-boot/provider/mounts.h"
 #include "sbx-boot/provider/volumes.h"
 #include "state/home.h"
 #include "wire/unix.h"
@@ -35,7 +36,8 @@ sbx_ns_root_prepare(struct sbx_ns_root *r, struct sbx_machine *m, const struct s
 		.tmpfs = -1,
 		.handover = { -1, -1 } };
 	if (sbx_ns_root_find(r, boot, e) == -1 ||
-	    (r->image.host_usr && sbx_host_layer_open(ids, &r->host, e) == -1))
+	    (r->image.host_usr && sbx_host_layer_open(ids, &r->host, e) == -1) ||
+	    (r->host.mirrored && sbx_mounts_mirror_system(e) == -1))
 		return -1;
 	m->config = r->image.config;
 	/* The sandbox's root writes in there. The sandbox's own directory keeps other users out. */
@@ -167,5 +169,7 @@ sbx_ns_root_settle(struct sbx_ns_root *r, struct sbx_limits *limits)
 	if (in_memory(r))
 		sbx_recv_fds(r->handover[0], &byte, 1, &r->disk, 1);
 	sbx_closep(&r->handover[0]);
+	if (r->host.mirrored)
+		sbx_closep(&SBX_SYSTEM_MOUNT->line);
 	sbx_ns_mounts_settle(&r->attached);
 }
