@@ -35,10 +35,8 @@ sbx_await_fd(const int unwanted[3], int fd, int64_t deadline, struct sbx_error *
 }
 
 int
-sbx_await_before_jail(const int unwanted[3], int fd, struct sbx_error *e)
+sbx_keeper_start_jail(struct sbx_jail *jail, const struct sbx_jail_plan *plan, struct sbx_error *e)
 {
-	int result = sbx_await_fd(unwanted, fd, SBX_NEVER, e);
-
 	sbx_keeper_stand_down();
-	return result;
+	return sbx_jail_start(jail, plan, e);
 }

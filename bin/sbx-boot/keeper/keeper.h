@@ -1,6 +1,7 @@
 /* The one host process that each sandbox has, and what it needs from a provider. */
 #pragma once
 
+#include "jail/jail.h"
 #include "sbx-boot/boot.h"
 #include "state/sandbox.h"
 #include "token/seed.h"
@@ -111,8 +112,9 @@ int sbx_machine_call_by(struct sbx_machine *m, json_object *request, int64_t dea
 int sbx_boot_timeout(int64_t *ms, struct sbx_error *e);
 /* Returns 1 once fd is readable, or 0 at the deadline. Fails if nobody wants the sandbox any more. */
 int sbx_await_fd(const int unwanted[3], int fd, int64_t deadline, struct sbx_error *e);
-/* The same before there is a jail, with no deadline. It leaves no thread running. */
-int sbx_await_before_jail(const int unwanted[3], int fd, struct sbx_error *e);
+/* As sbx_jail_start. It first ends the thread that a wait may have left, whose locks the jail would inherit.
+ */
+int sbx_keeper_start_jail(struct sbx_jail *jail, const struct sbx_jail_plan *plan, struct sbx_error *e);
 
 /*
  * Says why the sandbox is about to end, for the history and so for its clients. Only the first call counts.

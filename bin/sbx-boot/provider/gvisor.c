@@ -305,7 +305,7 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 		return -1;
 
 	SBX_AUTOCLOSE int work = gv.cgroup.work[0] != '\0' ? open(gv.cgroup.work, SBX_O_DIR) : -1;
-	if (sbx_jail_start(&gv.jail,
+	if (sbx_keeper_start_jail(&gv.jail,
 		&(struct sbx_jail_plan){ .ids = &gv.ids, .cgroup = work, .gather = gather, .enter = enter },
 		e) == -1 ||
 	    sbx_ns_root_send(&gv.root, m, &gv.jail, e) == -1 || sbx_jail_ready(&gv.jail, e) == -1)

@@ -100,7 +100,7 @@ static int
 await_copy(struct sbx_mount *mount, const struct sbx_machine *m, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int line = sbx_take_fd(&mount->line);
-	SBX_AUTOPUT json_object *reply = sbx_await_before_jail(m->unwanted, line, e) != -1 ?
+	SBX_AUTOPUT json_object *reply = sbx_await_fd(m->unwanted, line, SBX_NEVER, e) != -1 ?
 	    sbx_reply_read(line, SBX_NEVER, NULL, e) :
 	    NULL;
 

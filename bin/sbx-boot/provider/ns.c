@@ -180,7 +180,8 @@ start(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 	if (prepare(m, boot, &ns.limits, e) == -1)
 		return -1;
 	plan.cgroup = ns.cgroup.agent;
-	if (sbx_jail_start(&ns.jail, &plan, e) == -1 || sbx_ns_root_send(&ns.root, m, &ns.jail, e) == -1 ||
+	if (sbx_keeper_start_jail(&ns.jail, &plan, e) == -1 ||
+	    sbx_ns_root_send(&ns.root, m, &ns.jail, e) == -1 ||
 	    (ns.late_cgroups && make_cgroups(m, &ns.limits, e) == -1))
 		return -1;
 	send_cgroups();

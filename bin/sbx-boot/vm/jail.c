@@ -240,7 +240,9 @@ sbx_vm_jail(struct sbx_vm *vm, const struct sbx_vmm *vmm, struct sbx_machine *m,
 	struct sbx_jail_plan plan = {
 		.ids = &c->ids, .cgroup = work, .offline = true, .gather = gather, .enter = enter, .arg = c
 	};
-	return sbx_jail_start(&vm->jail, &plan, e) == 0 ? sbx_leftover_process(m->dir, vm->jail.pid, e) : -1;
+	return sbx_keeper_start_jail(&vm->jail, &plan, e) == 0 ?
+	    sbx_leftover_process(m->dir, vm->jail.pid, e) :
+	    -1;
 }
 
 /* A jail that has failed sends nothing, and says why later. */
