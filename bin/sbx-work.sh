@@ -39,7 +39,7 @@ flag() {
 	--no-policy) SBX_BOOT_FLAGS=$1 ;;
 	-t | --tty | --entrypoint | --inherit-env | --no-stdin | --json | --stream) SBX_EXEC_FLAGS="$SBX_EXEC_FLAGS $1" ;;
 	--with-git | --force) SBX_GET_FLAGS="$SBX_GET_FLAGS $1" ;;
-	--rm | --init | --interactive) ;;
+	--rm | --init | --interactive | --keep-files) ;;
 	*) return 1 ;;
 	esac
 }
@@ -129,7 +129,7 @@ select_words() {
 	set -f
 	IFS=$SBX_NEWLINE
 	exec "$SBX_BIN/sbx-boot" "--label=sbx-work=$SBX_NAME" ${SBX_MEMORY:+"--memory=$SBX_MEMORY"} "$@" $SBX_BOOT_FLAGS \
-		"--mount=$SBX_TOP:/workspace:gitignore" $SBX_MOUNTS --hide .git -n 1 --ttl 0 -o id
+		"--mount=$SBX_TOP:/workspace:gitignore" $SBX_MOUNTS --hide .git -n 1 --ttl 0 --keep-files -o id
 }
 
 # A path inside, where a relative one starts at the caller's place.
@@ -242,6 +242,7 @@ run_round() {
 	SBX_SUCCEEDED=$((SBX_STATUS == 0))
 	tidy_terminal
 	[ "$SBX_STATUS" = 0 ] || name_denials
+	[ "$SBX_STATUS" = 0 ] || [ -z "$SBX_GETS" ] || wake
 	each_line "$SBX_GETS" get_pair || failed
 	end_collector
 	[ ! -s "$SBX_ROUND/log" ] || cat "$SBX_ROUND/log" >&2

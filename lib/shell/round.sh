@@ -49,9 +49,20 @@ ask_reprieve() {
 	"$SBX_BIN/sbx-ctl" reprieve -s "$SBX_ID" </dev/null >/dev/null 5<&- 7>&-
 }
 
+# A sandbox that has died is paused, and starts again from its files.
+wake() {
+	"$SBX_BIN/sbx-ctl" resume -s "$SBX_ID" </dev/null >/dev/null 2>"$SBX_ROUND/said" 5<&- 7>&- || return
+	ask_reprieve 2>/dev/null
+}
+
 # What the command has left running may keep writing, or use up the sandbox's processes or memory.
-end_leftovers() {
+mend() {
 	"$SBX_BIN/sbx-exec" -s "$SBX_ID" -n -u root -w / --timeout 10 -c 'kill -9 -1' >/dev/null 2>&1
+	wake || [ "$(state)" != paused, ] || pass_on_what_was_said
+}
+
+state() {
+	"$SBX_BIN/sbx-ls" -o state,error.code -- "$SBX_ID" 2>/dev/null
 }
 
 pass_on_what_was_said() {
@@ -60,14 +71,14 @@ pass_on_what_was_said() {
 
 # The host's disk may have filled up.
 fetch_changes() {
-	save_changes || { end_leftovers; save_changes || save_changes --salvage; }
+	save_changes || { mend; save_changes || save_changes --salvage; }
 	set -- $?
 	pass_on_what_was_said
 	[ "$1" = 0 ] && "$SBX_BIN/sbx-fs" diff --from "$SBX_ROUND/changes" --patch >"$SBX_ROUND/new" && mv "$SBX_ROUND/new" "$SBX_ROUND/changes.patch"
 }
 
 fetch_commits() {
-	fetch_bundle "$@" || { end_leftovers; fetch_bundle "$@"; } || {
+	fetch_bundle "$@" || { mend; fetch_bundle "$@"; } || {
 		say "the commits in /workspace/$2 cannot be fetched:"
 		pass_on_what_was_said
 		return 1
@@ -75,7 +86,7 @@ fetch_commits() {
 }
 
 has_ended() {
-	case $("$SBX_BIN/sbx-ls" -o state,error.code -- "$SBX_ID" 2>/dev/null) in dead,* | ended,* | *,not_found) ;; *) return 1 ;; esac
+	case $(state) in dead,* | ended,* | *,not_found) ;; *) return 1 ;; esac
 	say 'the sandbox has ended before all its work was fetched'
 }
 
@@ -137,8 +148,7 @@ resume_round() {
 	[ -z "$SBX_UNWANTED" ] || [ ! -e "$SBX_ROUND/changes.patch" ] || usage "--exclude is for changes that could not be fetched, and these were"
 	[ -n "$SBX_ID" ] || [ -e "$SBX_ROUND/changes.patch" ] || say "the round $SBX_NAME has left no work"
 	[ -n "$SBX_ID" ] || return 0
-	"$SBX_BIN/sbx-ctl" resume -s "$SBX_ID" >/dev/null 2>&1 5<&-
-	ask_reprieve 2>/dev/null
+	wake
 	collect
 }
 

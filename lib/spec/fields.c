@@ -49,6 +49,8 @@ const struct sbx_spec_field sbx_spec_fields[] = {
 	{ .key = "owner", .option = "owner", .type = SBX_TYPE_NUMBER,
 	  .flags = SBX_AT_TAKE | SBX_AT_FORK | SBX_UNIQUE | SBX_NO_RUN, .least = 1, .most = INT_MAX,
 	  .value = "PID", .help = "end when this process exits" },
+	{ .key = "keep_files", .option = "keep-files", .type = SBX_TYPE_FLAG, .flags = SBX_INHERITED | SBX_NO_RUN,
+	  .help = "after a crash or a limit, stay as a paused sandbox with its files" },
 	{ .key = "env", .option = "env", .letter = 'e', .type = SBX_TYPE_ENV, .flags = SBX_INHERITED | SBX_AT_FORK,
 	  .value = "NAME[=VALUE]", .help = "a variable for every command" },
 	{ .key = "env", .option = "env-file", .type = SBX_TYPE_ENV_FILE, .flags = SBX_INHERITED | SBX_AT_FORK,

@@ -63,6 +63,14 @@ sbx_events_have_end(void)
 }
 
 void
+sbx_events_recall_end(void)
+{
+	pthread_mutex_lock(&lock);
+	noted = true;
+	pthread_mutex_unlock(&lock);
+}
+
+void
 sbx_events_explain(struct sbx_error *e)
 {
 	pthread_mutex_lock(&lock);

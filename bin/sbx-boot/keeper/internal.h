@@ -34,6 +34,7 @@ struct sbx_keeper {
 	struct sbx_keeper_proxy proxy;
 	json_object *secrets, *authority; /* as egress/proxy.h has them, or NULL */
 	enum { SBX_REPRIEVE_NONE, SBX_REPRIEVE_WANTED, SBX_REPRIEVE_BEGUN } reprieve;
+	bool lifeless;		 /* it is paused, its guest is dead, and its files are yet to be stored */
 	struct sbx_error damage; /* what clients are told once the host has lost a write */
 	/* Of a paused sandbox without a kernel: the directory in SBX_SAVED_DIR that has its files, or "". */
 	char saved_files[SBX_NAME_SIZE];
@@ -112,6 +113,8 @@ void sbx_keeper_halt(struct sbx_keeper *k);
 void sbx_events_start(const struct sbx_machine *m);
 void sbx_events_watch(const struct sbx_machine *m);
 bool sbx_events_have_end(void);
+/* For a sandbox whose end an earlier keeper has noted. */
+void sbx_events_recall_end(void);
 /* Adds the cause of the end, if there is one, to a lost connection. */
 void sbx_events_explain(struct sbx_error *e);
 
@@ -143,6 +146,13 @@ sbx_keeper_handler sbx_keeper_ask_reprieve;
 /* At the end of the TTL: returns whether one has begun, which holds only if the second then succeeds. */
 bool sbx_keeper_begin_reprieve(struct sbx_keeper *k);
 int sbx_keeper_end_workload(struct sbx_keeper *k);
+
+/* remains.c */
+#define SBX_KEPT_FILES "kept_files"
+/* Whether its files are to outlast its guest, and are not stored yet. */
+bool sbx_keeper_keeps_files(const struct sbx_keeper *k);
+/* Ends the guest, and makes the sandbox dormant. After a failure it is lifeless, and this can be repeated. */
+int sbx_keeper_keep_files(struct sbx_keeper *k, struct sbx_error *e);
 
 /* salvage.c */
 /* Ends the workload after a failed check_disk. Returns whether the sandbox can stay. */
@@ -227,6 +237,8 @@ void sbx_keeper_clear_image(struct sbx_keeper *k);
 /* pause.c, take.c and configure.c */
 sbx_keeper_handler sbx_keeper_pause, sbx_keeper_resume, sbx_keeper_save, sbx_keeper_take,
     sbx_keeper_configure;
+/* Makes a sandbox dormant whose guest is dead. */
+int sbx_keeper_store_remains(struct sbx_keeper *k, struct sbx_error *e);
 /* At the end of the TTL, for a record with "auto_pause_ms". */
 int sbx_keeper_auto_pause(struct sbx_keeper *k);
 /* Replies with the sandbox's state and end, and returns 0. */

@@ -268,6 +268,8 @@ look_after(struct sbx_keeper *k, struct sbx_error *e)
 	k->unsaved = json_object_get(sbx_json_get(dormant, "unsaved"));
 	if (sbx_json_str(dormant, "files") != NULL)
 		strlcpy(k->saved_files, sbx_json_str(dormant, "files"), sizeof(k->saved_files));
+	if (sbx_json_bool(k->start->stored, SBX_KEPT_FILES))
+		sbx_events_recall_end();
 	m->dir = k->start->dormant;
 	m->record = k->start->stored;
 	strlcpy(m->id, sbx_json_str(m->record, "id"), sizeof(m->id));

@@ -57,6 +57,8 @@ struct sbx_provider {
 	int (*sync_disk)(struct sbx_error *e);
 	/* Optional: from now on, a limit that would end the sandbox ends only what runs in it. */
 	int (*reprieve)(struct sbx_machine *m, struct sbx_error *e);
+	/* Optional: returns once the guest is dead, and leaves its files as they are, for save. */
+	int (*end_guest)(struct sbx_machine *m, struct sbx_error *e);
 	/* Returns once no process is left. Also called after a start that failed. */
 	void (*halt)(struct sbx_machine *m);
 	/* For a sandbox whose network namespace is of this kernel, and else NULL: calls sbx_redirect_install

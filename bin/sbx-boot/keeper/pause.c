@@ -144,7 +144,7 @@ store_machine(struct sbx_keeper *k, bool flushed, struct sbx_error *e)
 	    sbx_make_dirs(s.dir, SBX_SNAPSHOT_DATA, 0700, e) == -1)
 		return -1;
 
-	int result = capture(k, &s, NULL, true, e);
+	int result = capture(k, &s, k->lifeless ? SBX_KIND_FILES : NULL, true, e);
 	SBX_AUTOCLOSE int base = sbx_take_fd(&k->machine.base);
 	if (result == 0 && flushed)
 		sbx_keeper_note_flushed(s.meta);
@@ -210,6 +210,20 @@ store_files(struct sbx_keeper *k, struct sbx_error *e)
 	sync_entries("sandboxes");
 	sync_entries("names");
 	return 0;
+}
+
+int
+sbx_keeper_store_remains(struct sbx_keeper *k, struct sbx_error *e)
+{
+	if (k->machine.provider->own_kernel)
+		return store_machine(k, false, e);
+	if (store_files(k, e) == -1)
+		return -1;
+	sbx_keeper_set_state(k, SBX_KEEPER_DORMANT);
+	if (sbx_keeper_store(k, e) == 0)
+		return 0;
+	remove_files(k);
+	return -1;
 }
 
 /* A change that the record cannot tell of, as on a full disk, is taken back. */
@@ -310,14 +324,15 @@ revive(struct sbx_keeper *k, json_object *request, int64_t ttl_ms, struct sbx_er
 	struct sbx_machine *m = &k->machine;
 	SBX_AUTOBUF struct sbx_buf path = { 0 };
 	bool from_files = k->saved_files[0] != '\0';
-	bool afresh = from_files || sbx_json_bool(request, "from_files");
+	bool has_memory = sbx_snapshot_has_memory(k->start->boot->snapshot.meta);
+	bool afresh = !has_memory || sbx_json_bool(request, "from_files");
 	struct sbx_error ignored;
 
 	if (k->start->obstacle != NULL) {
 		*e = *k->start->obstacle;
 		return -1;
 	}
-	if (afresh && !from_files && sbx_keeper_plan_reboot(k, sbx_json_bool(request, "force"), e) == -1)
+	if (afresh && has_memory && sbx_keeper_plan_reboot(k, sbx_json_bool(request, "force"), e) == -1)
 		return -1;
 	if (afresh)
 		sbx_json_set_bool(m->record, "processes_gone", true);
@@ -354,6 +369,12 @@ sbx_keeper_resume(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e
 	int64_t ms = k->ttl_left;
 	bool was_paused = sbx_keeper_is_paused(k);
 
+	/* Only a new keeper can start a provider anew. */
+	if (k->lifeless)
+		return sbx_keeper_keep_files(k, e) == 0 ?
+		    sbx_refuse(e, SBX_DENIED,
+			"the sandbox's files have only now been stored: resume it again") :
+		    -1;
 	if (k->state == SBX_KEEPER_PAUSED && sbx_json_bool(v->request, "from_files"))
 		return sbx_refuse(e, SBX_UNSUPPORTED,
 		    "its processes are still in memory: resume it without --from-files");

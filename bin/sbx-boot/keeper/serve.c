@@ -61,7 +61,7 @@ look_at_keeper(void)
 	loop.fds[OWNER].fd = k->owner;
 	loop.fds[SIGNALS].fd = k->signals;
 	loop.fds[TIMER].fd = k->timer;
-	loop.fds[GUEST].fd = k->state != SBX_KEEPER_DORMANT ? k->machine.ended : -1;
+	loop.fds[GUEST].fd = k->state != SBX_KEEPER_DORMANT && !k->lifeless ? k->machine.ended : -1;
 	loop.fds[DELETIONS].fd = k->state != SBX_KEEPER_DORMANT ? k->deletions : -1;
 	loop.fds[CALLER].fd = k->proxy.dials;
 }
@@ -152,6 +152,14 @@ check_state(const struct sbx_keeper_operation *op, json_object *request, struct 
 	return sbx_keeper_check_damage(loop.keeper, request, e);
 }
 
+/* An agent's connections close a moment before its sandbox has ended. */
+static bool
+is_dying(const struct sbx_error *dial)
+{
+	return dial->code == SBX_DISCONNECTED && loop.current == NULL &&
+	    sbx_keeper_keeps_files(loop.keeper) && !sbx_keeper_is_damaged(loop.keeper);
+}
+
 static void
 perform(const struct sbx_keeper_operation *op, struct sbx_client *c)
 {
@@ -173,7 +181,7 @@ perform(const struct sbx_keeper_operation *op, struct sbx_client *c)
 	c->stays = v.holds;
 	if (result == 0) {
 		sbx_client_reply(c, reply, v.returned);
-	} else if (connects && e.code == SBX_LIMIT) {
+	} else if (connects && (e.code == SBX_LIMIT || is_dying(&e))) {
 		c->stage = SBX_CLIENT_WAITING;
 		loop.look_again = sbx_now() + SBX_REDIAL_MS;
 	} else {
@@ -260,6 +268,30 @@ attend_timer(void)
 		end("ttl", SBX_TTL_RAN_OUT);
 }
 
+/* For an end that nobody has asked for. Nothing is kept of a sandbox that its launcher has yet to keep. */
+static void
+end_unasked(bool keeper_stays)
+{
+	static const struct sbx_keeper_operation slow = { .flags = SBX_OP_SLOW | SBX_OP_FREEZES },
+						 last = { 0 };
+	bool keeps = loop.current == NULL && sbx_keeper_keeps_files(loop.keeper) && !has_launcher();
+	struct sbx_error ignored;
+
+	if (keeps) {
+		begin(keeper_stays ? &slow : &last);
+		sbx_keeper_keep_files(loop.keeper, &ignored);
+		finish();
+	}
+	loop.ending |= !keeps || !keeper_stays;
+}
+
+static void
+attend_signal(void)
+{
+	sbx_events_end("stop", "its keeper got a signal to end");
+	end_unasked(false);
+}
+
 /* An event would be one more file for whoever is deleting. */
 static void
 attend_deletion(void)
@@ -278,10 +310,12 @@ check_disk(void)
 	struct sbx_error e;
 
 	loop.disk_due = SBX_NEVER;
-	if (loop.state != SBX_KEEPER_DORMANT && m->provider->check_disk != NULL &&
+	if (loop.state != SBX_KEEPER_DORMANT && !loop.keeper->lifeless && m->provider->check_disk != NULL &&
 	    m->provider->check_disk(m, &loop.disk_due, &e) == -1 && !sbx_keeper_is_damaged(loop.keeper) &&
-	    !sbx_keeper_keep_for_salvage(loop.keeper, &e))
-		end("disk", e.msg);
+	    !sbx_keeper_keep_for_salvage(loop.keeper, &e)) {
+		sbx_events_end("disk", e.msg);
+		end_unasked(true);
+	}
 }
 
 static void
@@ -299,9 +333,9 @@ turn(void)
 	if (fds[OWNER].revents != 0)
 		end("owner", SBX_OWNER_HAS_GONE);
 	else if (fds[SIGNALS].revents != 0)
-		end("stop", "its keeper got a signal to end");
+		attend_signal();
 	else if (fds[GUEST].revents != 0)
-		loop.ending = true;
+		end_unasked(true);
 	else if (fds[DELETIONS].revents != 0)
 		attend_deletion();
 	else if (fds[TIMER].revents != 0)

@@ -160,7 +160,7 @@ describe_container(const char *id, const struct sbx_limits *limits, struct sbx_e
 	sbx_buf_resize(&text, text.len - 1);
 	sbx_buf_printf(&text,
 	    "],\"NetworkMode\":\"none\",\"IpcMode\":\"private\","
-	    "\"CgroupnsMode\":\"private\",\"Init\":false,\"AutoRemove\":true,\"LogConfig\":{\"Type\":\"none\"},"
+	    "\"CgroupnsMode\":\"private\",\"Init\":false,\"LogConfig\":{\"Type\":\"none\"},"
 	    "\"OomScoreAdj\":500,\"ShmSize\":%lld,\"Memory\":%lld,\"MemorySwap\":%lld,\"PidsLimit\":%lld,"
 	    "\"CpuPeriod\":%d,\"CpuQuota\":%lld,"
 	    "\"Ulimits\":[{\"Name\":\"sigpending\",\"Soft\":%d,\"Hard\":%d}]}}",
@@ -216,6 +216,8 @@ create(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e)
 		docker.created = true;
 
 		SBX_AUTOPUT json_object *container = describe_container(m->id, &boot->limits, e);
+		sbx_json_set_bool(sbx_json_get(container, "HostConfig"), "AutoRemove",
+		    !sbx_json_bool(boot->spec, "keep_files"));
 		if (add_mounts(container, m->id, boot->attachments.count, e) == -1 ||
 		    add_volumes(container, m, e) == -1)
 			return -1;
@@ -291,6 +293,17 @@ reprieve(struct sbx_machine *m, struct sbx_error *e)
 	return sbx_watcher_reprieve_container(m, &docker.limits, e);
 }
 
+/* The engine refuses to kill what has ended. An image's VOLUME is lost, which is no reason to lose the rest.
+ */
+static int
+end_guest(struct sbx_machine *m, struct sbx_error *e)
+{
+	sbx_carrier_interrupt();
+	sbx_engine_tell(address, "POST", e, "/containers/sbx-%s/kill", m->id);
+	docker.root.has_volumes = false;
+	return sbx_engine_tell(address, "POST", e, "/containers/sbx-%s/wait", m->id);
+}
+
 /* What fails here is left to gc. */
 static void
 halt(struct sbx_machine *m)
@@ -315,5 +328,6 @@ const struct sbx_provider sbx_provider_docker = { .name = "docker",
 	.save = save,
 	.reprieve = reprieve,
 	.interrupt = sbx_carrier_interrupt,
+	.end_guest = end_guest,
 	.halt = halt,
 	.own_images = true };

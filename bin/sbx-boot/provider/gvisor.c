@@ -347,6 +347,13 @@ save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_e
 	return sbx_ns_root_save(&gv.root, m, data, meta, e);
 }
 
+static int
+end_guest(struct sbx_machine *m, struct sbx_error *e)
+{
+	sbx_carrier_interrupt();
+	return sbx_mounts_await_jail(&gv.jail, e);
+}
+
 static void
 halt(struct sbx_machine *m)
 {
@@ -366,5 +373,6 @@ const struct sbx_provider sbx_provider_gvisor = { .name = "gvisor",
 	.sync_disk = sbx_backing_sync,
 	.reprieve = sbx_watcher_reprieve,
 	.interrupt = sbx_carrier_interrupt,
+	.end_guest = end_guest,
 	.halt = halt,
 	.installed = sbx_runsc_installed };

@@ -1,5 +1,6 @@
 #include "sbx-boot/provider/mounts.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,6 +15,8 @@
 #include "sbx-boot/mirror/tree.h"
 #include "state/home.h"
 #include "wire/message.h"
+
+enum { DYING_MS = 60000 };
 
 struct sbx_mount sbx_mounts[SBX_MAX_ATTACHMENTS + 1];
 
@@ -190,6 +193,14 @@ sbx_mounts_halt(void)
 		sbx_wait(mount->mirror);
 		mount->mirror = 0;
 	}
+}
+
+int
+sbx_mounts_await_jail(const struct sbx_jail *jail, struct sbx_error *e)
+{
+	return sbx_wait_fd(jail->pidfd, POLLIN, sbx_now() + DYING_MS) != -1 ?
+	    0 :
+	    sbx_refuse(e, SBX_TIMEOUT, "its processes have not ended");
 }
 
 void

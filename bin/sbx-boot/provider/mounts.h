@@ -1,6 +1,7 @@
 /* The keeper's side of --mount: the way by which each directory gets in, and the mirrors that serve them. */
 #pragma once
 
+#include "jail/jail.h"
 #include "sbx-boot/keeper/keeper.h"
 
 enum sbx_way {
@@ -35,6 +36,8 @@ int sbx_mounts_mirror_system(struct sbx_error *e);
 /* A process that waits for a mirror cannot be killed, so this goes between killing a sandbox and waiting for
  * it. */
 void sbx_mounts_halt(void);
+/* In place of that, waits a while for a jail that has been killed, and leaves the mirrors to a save. */
+int sbx_mounts_await_jail(const struct sbx_jail *jail, struct sbx_error *e);
 
 /* The patterns that keep paths out of a mount: those of --hide, and the places of what is attached within it.
  */

@@ -236,7 +236,7 @@ interrupt(void)
 }
 
 static void
-kill_jail(void)
+doom_jail(void)
 {
 	struct sbx_error ignored;
 
@@ -245,6 +245,19 @@ kill_jail(void)
 	if (ns.frozen)
 		sbx_cgroup_freeze(&ns.cgroup, false, &ignored);
 	ns.frozen = false;
+}
+
+static int
+end_guest(struct sbx_machine *m, struct sbx_error *e)
+{
+	doom_jail();
+	return sbx_mounts_await_jail(&ns.jail, e);
+}
+
+static void
+kill_jail(void)
+{
+	doom_jail();
 	sbx_mounts_halt();
 	sbx_jail_kill(&ns.jail);
 }
@@ -308,5 +321,6 @@ const struct sbx_provider sbx_provider_ns = { .name = "ns",
 	.reprieve = sbx_watcher_reprieve,
 	.kill_workload = kill_workload,
 	.interrupt = interrupt,
+	.end_guest = end_guest,
 	.halt = halt,
 	.redirect = redirect };

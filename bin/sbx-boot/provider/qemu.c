@@ -398,6 +398,7 @@ const struct sbx_provider sbx_provider_qemu = { .name = "qemu",
 	.save = sbx_vm_save,
 	.check_disk = check_disk,
 	.interrupt = sbx_carrier_interrupt,
+	.end_guest = sbx_vm_end_guest,
 	.halt = sbx_vm_halt,
 	.installed = installed,
 	.own_kernel = true };

@@ -309,8 +309,8 @@ sbx_vm_save(struct sbx_machine *m, int data, json_object *meta, bool last, struc
 	return result;
 }
 
-void
-sbx_vm_halt(struct sbx_machine *m)
+int
+sbx_vm_end_guest(struct sbx_machine *m, struct sbx_error *e)
 {
 	sbx_vm_note_touched(&vm, true);
 	/* If it has died by itself, the reason is about to be noted. */
@@ -323,6 +323,13 @@ sbx_vm_halt(struct sbx_machine *m)
 	sbx_parser_stop(&vm.memory_server);
 	sbx_parser_stop(&vm.disk_server);
 	sbx_jail_kill(&vm.jail);
+	return 0;
+}
+
+void
+sbx_vm_halt(struct sbx_machine *m)
+{
+	sbx_vm_end_guest(m, &(struct sbx_error){ 0 });
 	sbx_blocks_close(&vm.disk);
 	sbx_carrier_halt();
 }

@@ -87,6 +87,7 @@ int sbx_vm_start(const struct sbx_vmm *vmm, struct sbx_machine *m, const struct 
 int sbx_vm_restore(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_error *e);
 int sbx_vm_set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e);
 int sbx_vm_save(struct sbx_machine *m, int data, json_object *meta, bool last, struct sbx_error *e);
+int sbx_vm_end_guest(struct sbx_machine *m, struct sbx_error *e);
 void sbx_vm_halt(struct sbx_machine *m);
 /* For check_disk: does what is due, and ends a machine whose disk is no longer served. */
 void sbx_vm_attend(void);
