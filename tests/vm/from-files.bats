@@ -53,6 +53,20 @@ write_files() {
 	[ "$(inside 'md5sum d/*')" = "$expected" ]
 }
 
+@test "a fork of a fork boots with the read-only mounts that it has inherited, unless it was given another there" {
+	mkdir tools && echo kept >tools/f
+	boot --mount tools:/opt/tools:ro --mount tools:/opt/other:ro
+	fc-snap save -s "$id" base | sbx-ctl stop
+	parent=$(fc-snap restore -o id --mount tools:/opt/other base)
+	id=$(sbx-fork -s "$parent" -o id)
+	sbx-ctl stop "$parent"
+	sbx-ctl pause -s "$id"
+	sbx-ctl resume --from-files "$id"
+	run ! inside 'echo lost >/opt/tools/f'
+	[[ $output == *'Read-only file system'* && $(inside 'cat /opt/tools/f') == kept ]]
+	inside 'echo new >/opt/other/f'
+}
+
 @test "a paused clone boots from all its layers, and a boot that fails costs it nothing" {
 	boot
 	inside 'seq 50000 >below'

@@ -153,6 +153,43 @@ put_all(struct sbx_keeper *k, struct sbx_error *e)
 	return any ? set_fs_root(k, false, e) : 0;
 }
 
+static bool
+is_covered(const struct sbx_boot *boot, json_object *copy)
+{
+	SBX_AUTOBUF struct sbx_buf dest = { 0 };
+	struct sbx_error ignored;
+	bool covered = sbx_json_path(copy, "dest", &dest, &ignored) == -1;
+
+	for (size_t i = 0; i < boot->attachments.count && !covered; i++)
+		covered = sbx_lies_in(dest.data, boot->attachments.all[i].dest);
+	return covered;
+}
+
+static void
+note_protected(const struct sbx_boot *boot, json_object *record)
+{
+	SBX_AUTOPUT json_object *copies = sbx_json_array();
+	json_object *inherited = sbx_json_get(record, SBX_PROTECTED), *own = sbx_json_get(record, "mounts");
+
+	for (size_t i = 0; i < sbx_json_length(inherited); i++)
+		if (!is_covered(boot, json_object_array_get_idx(inherited, i)))
+			sbx_json_append(copies, json_object_get(json_object_array_get_idx(inherited, i)));
+	for (size_t i = 0; i < sbx_json_length(own); i++) {
+		json_object *mount = json_object_array_get_idx(own, i);
+
+		if (!sbx_json_bool(mount, "read_only"))
+			continue;
+
+		json_object *copy = sbx_json_object();
+		sbx_json_copy(copy, mount, "dest");
+		sbx_json_copy(copy, mount, "dest_b64");
+		sbx_json_append(copies, copy);
+	}
+	sbx_json_unset(record, SBX_PROTECTED);
+	if (sbx_json_length(copies) > 0)
+		sbx_json_set(record, SBX_PROTECTED, json_object_get(copies));
+}
+
 int
 sbx_keeper_fill_mounts(struct sbx_keeper *k, struct sbx_error *e)
 {
@@ -160,6 +197,8 @@ sbx_keeper_fill_mounts(struct sbx_keeper *k, struct sbx_error *e)
 	if (put_all(k, e) == -1)
 		return e->code == SBX_UNSUPPORTED ? sbx_refuse(e, SBX_INVALID, "%s", e->msg) : -1;
 	sbx_mounts_record(k->start->boot, k->machine.record);
+	if (k->machine.provider->own_kernel)
+		note_protected(k->start->boot, k->machine.record);
 	k->unsaved = sbx_mounts_unsaved(k->start->boot);
 	return 0;
 }
@@ -168,7 +207,7 @@ sbx_keeper_fill_mounts(struct sbx_keeper *k, struct sbx_error *e)
 void
 sbx_keeper_protect_again(struct sbx_keeper *k)
 {
-	json_object *mounts = sbx_json_get(k->machine.record, "mounts");
+	json_object *mounts = sbx_json_get(k->machine.record, SBX_PROTECTED);
 	struct sbx_error ignored;
 
 	for (size_t i = 0; i < sbx_json_length(mounts); i++) {
@@ -176,7 +215,7 @@ sbx_keeper_protect_again(struct sbx_keeper *k)
 		SBX_AUTOPUT json_object *request = sbx_request_new("protect");
 		SBX_AUTOBUF struct sbx_buf dest = { 0 };
 
-		if (!sbx_json_bool(mount, "read_only") || sbx_json_path(mount, "dest", &dest, &ignored) == -1)
+		if (sbx_json_path(mount, "dest", &dest, &ignored) == -1)
 			continue;
 		sbx_json_set_bytes(request, "path", dest.data, dest.len);
 		sbx_machine_call(&k->machine, request, &ignored);

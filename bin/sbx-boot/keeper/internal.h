@@ -133,6 +133,8 @@ json_object *sbx_machine_reply(struct sbx_machine *m, int agent, struct sbx_erro
 /* fill.c: after the first claim, puts in the mounts that the provider has not attached, and records them all.
  */
 int sbx_keeper_fill_mounts(struct sbx_keeper *k, struct sbx_error *e);
+/* In a virtual machine's record and snapshots: the read-only mounts on its disk, also its ancestors'. */
+#define SBX_PROTECTED "read_only_copies"
 /* For a virtual machine that has booted on the disk which holds its read-only mounts. */
 void sbx_keeper_protect_again(struct sbx_keeper *k);
 

@@ -182,6 +182,7 @@ sbx_keeper_note_origin(json_object *record, const struct sbx_boot *boot)
 	sbx_json_copy(record, boot->snapshot.meta, "kind");
 	sbx_json_copy(record, boot->snapshot.meta, "parent");
 	sbx_json_copy(record, boot->snapshot.meta, "origin_ms");
+	sbx_json_copy(record, boot->snapshot.meta, SBX_PROTECTED);
 }
 
 static json_object *

@@ -66,6 +66,7 @@ capture(struct sbx_keeper *k, struct sbx_snapshot *s, const char *kind, bool las
 	sbx_json_set_int(s->meta, "origin_ms",
 	    sbx_json_int(m->record, "origin_ms", sbx_json_int(m->record, "created_ms", 0)));
 	sbx_json_set_time(s->meta, "created", sbx_wall_clock() / 1000);
+	sbx_json_copy(s->meta, m->record, SBX_PROTECTED);
 	sbx_json_copy(k->settings, m->record, "labels");
 	sbx_json_set(s->meta, "settings", json_object_get(k->settings));
 	return m->provider->save(m, data, s->meta, last, e);
