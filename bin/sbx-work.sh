@@ -5,6 +5,7 @@ SBX_SELF=sbx-work
 . lib/shell/options.sh
 . lib/shell/checkout.sh
 . lib/shell/commits.sh
+. lib/shell/filters.sh
 . lib/shell/round.sh
 . lib/shell/review.sh
 . lib/shell/outcome.sh
@@ -167,6 +168,12 @@ put_pair() (
 	files put --no-baseline $SBX_EXCLUDES -- "$1" "$(inside "$2")"
 )
 
+# What is put is the command's input, and becomes a change only if the command changes it.
+put_all() {
+	[ -z "$SBX_PUTS" ] || { each_line "$SBX_PUTS" put_pair &&
+		"$SBX_BIN/sbx-fs" diff -s "$SBX_ID" --max-size 0 --save "$SBX_ROUND/in/put" /workspace </dev/null >/dev/null 7>&-; }
+}
+
 # shellcheck disable=SC2086 # words
 get_pair() {
 	if [ "${1%%:*}" = "$1" ]; then set -- "$1" .; else set -- "${1%%:*}" "${1#*:}"; fi
@@ -236,7 +243,7 @@ run_round() {
 	begin_round
 	SBX_WORKDIR=$(inside "$SBX_WORKDIR")
 	(select_words boot "$@") </dev/null >"$SBX_ROUND/sandbox" || exit $((SBX_SIGNAL + 0 ? 128 + SBX_SIGNAL : $? == 2 ? 2 : 125))
-	read_round && each_repository put_git_dir && trust_checkout && each_line "$SBX_PUTS" put_pair && ask_reprieve || exit 125
+	read_round && each_repository put_git_dir && trust_checkout && put_all && ask_reprieve || exit 125
 	[ -z "$SBX_SIGNAL" ] || exit $((128 + SBX_SIGNAL))
 	run_command "$@"
 	SBX_SUCCEEDED=$((SBX_STATUS == 0))
@@ -282,7 +289,7 @@ main() {
 SBX_UNWANTED='' SBX_DIR='' SBX_CHOICE='' SBX_PATCH='' SBX_BRANCH='' SBX_HIDDEN='' SBX_PUTS='' SBX_GETS='' SBX_USER=''
 SBX_WORKDIR='' SBX_FIELDS='' SBX_EXCLUDES='' SBX_MEMORY='' SBX_LIMIT='' SBX_LISTS='' SBX_NO_GIT='' SBX_BOOT_FLAGS=''
 SBX_EXEC_FLAGS='' SBX_GET_FLAGS='' SBX_MOUNTS='' SBX_SIGNAL=''
-SBX_COMMAND='' SBX_TIMER='' SBX_DELIVERED='' SBX_QUARANTINE='' SBX_REFUSED='' SBX_FILES=some SBX_SHARED=0 SBX_WORDS=0 SBX_STATUS=0 SBX_MOST=25 SBX_NEWLINE='
+SBX_COMMAND='' SBX_TIMER='' SBX_DELIVERED='' SBX_QUARANTINE='' SBX_INDEX='' SBX_REFUSED='' SBX_FILES=some SBX_SHARED=0 SBX_WORDS=0 SBX_STATUS=0 SBX_MOST=25 SBX_NEWLINE='
 '
 unset SBX_NAME SBX_SCRIPT SBX_MODES SBX_TOKEN SBX_ENDPOINT
 if [ "${1-}" = --collect ]; then SBX_ROUND=$2 && be_collector; else parse "$@"; fi

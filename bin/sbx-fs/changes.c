@@ -170,12 +170,14 @@ int
 do_diff(json_object *record, const struct options *o, struct sbx_error *e)
 {
 	SBX_AUTO(diff_free) struct diff d = NO_DIFF;
-	SBX_AUTOBUF struct sbx_buf file = { 0 };
+	SBX_AUTOBUF struct sbx_buf file = { 0 }, earlier = { 0 };
 
 	d.o = o;
-	d.wants_bytes = o->patch || o->save != NULL;
+	d.wants_bytes = o->patch || o->save != NULL || o->since != NULL;
 	if ((o->save != NULL && host_path(record, o, o->save, &file, e) == -1) ||
+	    (o->since != NULL && host_path(record, o, o->since, &earlier, e) == -1) ||
 	    find_changes(&d, record, e) == -1 ||
+	    (o->since != NULL && diff_drop_earlier(&d, earlier.data, e) == -1) ||
 	    (o->save != NULL && sbx_changes_save(&d.changes, file.data, e) == -1) ||
 	    (o->patch && give_patch(&d, record, e) == -1))
 		return -1;

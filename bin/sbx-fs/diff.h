@@ -89,6 +89,9 @@ const struct sbx_base_entry *base_find(const struct diff *d, const char *path);
 /* compare.c: makes a change of each path that may differ. listing is at its start. */
 int compare(struct diff *d, FILE *listing, struct sbx_error *e);
 
+/* since.c: drops the changes that a file of change/saved.h has too. */
+int diff_drop_earlier(struct diff *d, const char *file, struct sbx_error *e);
+
 /* contents.c */
 
 /* Fetches what is needed, and drops the changes that are none. */

@@ -17,7 +17,7 @@ struct options {
 	const char *path, *to; /* the arguments */
 	char **sources;	       /* all of them but the last */
 	int source_count;
-	const char *user, *save, *from;
+	const char *user, *save, *from, *since;
 	struct sbx_list exclude;
 	int64_t max_size, mode, count, timeout_ms, ready_fd; /* -1 unless given */
 	int64_t

@@ -35,6 +35,7 @@ static const struct option long_options[] = {
 	{ "patch", no_argument, NULL, 'P' },
 	{ "save", required_argument, NULL, 'V' },
 	{ "from", required_argument, NULL, 'O' },
+	{ "since", required_argument, NULL, 'E' },
 	{ "dry-run", no_argument, NULL, 'D' },
 	SBX_OPTIONS_STAGE,
 	SBX_OPTIONS_END,
@@ -55,6 +56,7 @@ static const char help[] =
     "      --patch          diff: print a patch for git apply\n"
     "      --save FILE      diff: also store the changes with their contents\n"
     "      --from FILE      diff, apply: take stored changes, in place of a sandbox and PATH\n"
+    "      --since FILE     diff: leave out what is still as in those stored changes\n"
     "      --dry-run        apply: only say what would happen\n"
     "      --max-size SIZE  get, read, diff, apply: refuse more than this (0 for no limit)\n"
     "      --with-git       get: take git's repositories too, whose hooks can run on the host\n"
@@ -106,6 +108,9 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 	case 'O':
 		o->from = arg;
 		o->cli.reads_records = false;
+		return 0;
+	case 'E':
+		o->since = arg;
 		return 0;
 	case 'X':
 		sbx_list_add(&o->exclude, arg);
@@ -161,7 +166,7 @@ take_arguments(struct options *o, int argc, char *argv[])
 	o->to = argc > 2 ? argv[argc - 1] : NULL;
 	o->sources = argv + 1;
 	o->source_count = argc - 2;
-	sbx_cli_only(&o->cli, verb->name, "MGFKSmrpCTRXINQPVOD", verb->options);
+	sbx_cli_only(&o->cli, verb->name, "MGFKSmrpCTRXINQPVOED", verb->options);
 	if (o->from != NULL)
 		check_stored_mode(o, argc, argv);
 	else if (argc - 1 != verb->arguments && !(argc > 3 && verb->run == do_put) &&

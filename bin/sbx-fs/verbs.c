@@ -215,7 +215,7 @@ static const char *const changed[] = { "changes", "change_count", "patch", "skip
 const struct verb verbs[] = {
 	{ "put", 2, "XINQ", do_put, false, copied },
 	{ "get", 2, "MGFKS", do_get, false, copied },
-	{ "diff", 1, "XIMSPVO", do_diff, true, changed },
+	{ "diff", 1, "XIMSPVOE", do_diff, true, changed },
 	{ "apply", 2, "XIMSDO", do_apply, true, changed },
 	{ "mv", 2, "", do_change, false, NULL },
 	{ "read", 1, "M", do_read, true, (const char *const[]){ "content", NULL } },

@@ -7,6 +7,7 @@ host_git() (
 	unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES \
 		GIT_NAMESPACE GIT_CONFIG
 	[ -z "$SBX_QUARANTINE" ] || export GIT_OBJECT_DIRECTORY="$SBX_QUARANTINE"
+	[ -z "$SBX_INDEX" ] || export GIT_INDEX_FILE="$SBX_INDEX"
 	LC_ALL=C GIT_ALLOW_PROTOCOL='' GIT_NO_LAZY_FETCH=1 GIT_OPTIONAL_LOCKS=0 \
 		exec git --no-pager -c core.hooksPath=/dev/null -c core.fsmonitor= -c core.quotePath=false -C "$@"
 )

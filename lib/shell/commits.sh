@@ -69,13 +69,18 @@ unbundle() {
 	SBX_SAID=$(tail -c "+$((SBX_SIZE + 1))" -- "$1" | host_git "$SBX_ROOT" index-pack --stdin --fix-thin --strict 2>&1)
 }
 
-# Prints a line for each commit. Their objects go to a place of their own, since nobody has asked for them yet.
-# shellcheck disable=SC2086 # ids
-list_commits() (
+# Until the subshell ends, git writes objects to a place of their own.
+begin_quarantine() {
 	SBX_QUARANTINE=$SBX_ROUND/objects
 	trap 'rm -rf "$SBX_QUARANTINE"' EXIT
-	mkdir -p "$SBX_QUARANTINE/info" "$SBX_QUARANTINE/pack" || exit
-	printf '%s\n' "$SBX_COMMON/objects" >"$SBX_QUARANTINE/info/alternates"
+	rm -rf "$SBX_QUARANTINE" && mkdir -p "$SBX_QUARANTINE/info" "$SBX_QUARANTINE/pack" &&
+		printf '%s\n' "$SBX_COMMON/objects" >"$SBX_QUARANTINE/info/alternates"
+}
+
+# Prints a line for each commit. Nobody has asked for their objects yet.
+# shellcheck disable=SC2086 # ids
+list_commits() (
+	begin_quarantine || exit
 	unbundle "$1" || { printf '%s\n' "$SBX_SAID" && exit 1; }
 	host_git "$SBX_ROOT" rev-list --oneline -n 100000 $SBX_TIPS --not --branches --remotes --tags >"$SBX_QUARANTINE/list" 2>"$SBX_QUARANTINE/said"
 	set -- $?
@@ -84,10 +89,17 @@ list_commits() (
 	exit "$1"
 )
 
-# make_branches FILE NAME makes NAME, NAME-2 and so on, and replaces none.
+# make_branches FILE NAME PREFIX makes NAME, NAME-2 and so on, and replaces none.
 make_branches() {
 	SBX_MADE=0
-	unbundle "$1" || return
+	rm -f "$SBX_ROUND/filtered"
+	SBX_SAID=$(filter_bundle "$1" "$3" "$SBX_ROUND/filtered" 2>&1) || return
+	if [ -e "$SBX_ROUND/filtered" ]; then
+		unbundle "$SBX_ROUND/filtered" || return
+		say "your repository's filters have cleaned the commits' files, so the commits have new ids"
+	else
+		unbundle "$1" || return
+	fi
 	for SBX_TIP in $SBX_TIPS; do
 		SBX_MADE=$((SBX_MADE + 1)) SBX_LINE=$2
 		[ "$SBX_MADE" = 1 ] || SBX_LINE=$2-$SBX_MADE
@@ -96,6 +108,6 @@ make_branches() {
 		say "made the branch $SBX_LINE in $SBX_ROOT"
 	done
 	# Under sudo, the repository is to stay its owner's.
-	[ "$(id -u)" != 0 ] || find "$SBX_COMMON/refs/heads" "$SBX_COMMON/logs" "$SBX_COMMON/objects/pack" -newer "$1" -user 0 \
+	[ "$(id -u)" != 0 ] || find "$SBX_COMMON/refs/heads" "$SBX_COMMON/logs" "$SBX_COMMON/objects/pack" "$SBX_COMMON/lfs" -newer "$1" -user 0 \
 		-execdir chown -h --reference="$SBX_COMMON" {} + 2>/dev/null || :
 }

@@ -32,7 +32,7 @@ show_summary() {
 take_bundle() {
 	[ -e "$SBX_ROUND/commits-$1.bundle" ] && find_own_repository "$2" || return 0
 	case $SBX_REFUSED in *" $1 "*) failed && return ;; esac
-	if make_branches "$SBX_ROUND/commits-$1.bundle" "${SBX_BRANCH:-sbx-$SBX_NAME}"; then
+	if make_branches "$SBX_ROUND/commits-$1.bundle" "${SBX_BRANCH:-sbx-$SBX_NAME}" "$2"; then
 		rm -f "$SBX_ROUND/commits-$1.bundle"
 	else
 		say "no branch was made: $(printf '%s\n' "$SBX_SAID" | head -n 5 | harmless)"

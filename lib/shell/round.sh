@@ -38,6 +38,7 @@ list_rounds() {
 
 # shellcheck disable=SC2086 # each line is a word
 save_changes() (
+	[ ! -e "$SBX_ROUND/in/put" ] || set -- "$@" --since "$SBX_ROUND/in/put"
 	set -f
 	IFS=$SBX_NEWLINE
 	exec "$SBX_BIN/sbx-fs" diff -s "$SBX_ID" --save "$SBX_ROUND/changes" -o change,before,after,mode,path $SBX_UNWANTED "$@" /workspace \

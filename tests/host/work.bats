@@ -242,6 +242,64 @@ name"; ln -s lib/b link; echo junk >x.o; echo mine >.env; echo "[core] pager = e
 	nothing_is_kept
 }
 
+# Like git-crypt's, it spoils a file that it gets twice.
+add_filter() {
+	git config filter.crypt.clean 'sh -c "echo CIPHER; tr A-Za-z N-ZA-Mn-za-m"'
+	git config filter.crypt.smudge 'sh -c "sed 1d | tr A-Za-z N-ZA-Mn-za-m"'
+	echo '*.key filter=crypt' >.gitattributes
+	echo old | tee {edited,moved,same}.key >/dev/null
+	git add .
+	git commit -qm keys
+}
+
+has_no_plain_text() { not grep -aq PLAIN < <(git cat-file --batch-all-objects --batch); }
+
+@test "commits pass the host's filters, and no plain text enters the repository" {
+	add_filter
+	echo staged >staged.key
+	git add staged.key
+	run -0 work --apply --branch new -c 'set -e; git commit -qm staged; echo PLAIN 1 >edited.key; git commit -qam one
+		git checkout -qb side HEAD^; echo PLAIN 2 >"$(printf "odd \"\\1\t\377\n.key")"; git add ./odd*; git commit -qm side
+		git checkout -q main; git merge -q side -m merge; git mv moved.key src; echo PLAIN 3 >edited.key; echo 2 >a
+		git commit -qam "$(printf "three\n\nparent x\ntree y")"; git rev-parse HEAD~3
+		git checkout -qb other; echo PLAIN 4 >same.key; git commit -qam other; git checkout -q main'
+	[[ $output == *'commits have new ids'* && ${lines[0]} == "$(git rev-parse new~3)" ]]
+	has_no_plain_text
+	[ "$(git log --first-parent --format=%B new | xargs)" = 'three parent x tree y merge one staged keys first' ]
+	[ "$(git cat-file blob new~2:edited.key | xargs), $(git cat-file --filters new-2:same.key)" = 'CIPHER CYNVA 1, PLAIN 4' ]
+	git fsck --strict --no-dangling
+	git reset -q new
+	git add --renormalize .
+	unchanged
+	nothing_is_kept
+}
+
+@test "commits that cannot be filtered make no branch, and nothing is lost" {
+	add_filter
+	git config filter.broken.clean false
+	echo '*.bad filter=broken' >>.gitattributes
+	git commit -qam broken
+	for case in 'echo PLAIN >x.bad:broken' 'echo "x filter=crypt" >>.gitattributes; echo PLAIN >x:x needs the filter crypt'; do
+		run -125 work --apply --branch new -c "${case%:*}; git add .; git commit -qm inside"
+		[[ $output == *'no branch was made'*"${case#*:}"*'commits are kept'* && $(cat x*) == PLAIN ]]
+		not git rev-parse -q --verify new
+		has_no_plain_text
+		rm x*
+	done
+}
+
+@test "Git LFS gets a large file that was committed inside" {
+	command -v git-lfs >/dev/null || skip 'git-lfs is not installed'
+	git lfs install --local --skip-repo
+	git lfs track '*.bin'
+	git add .
+	git commit -qm track
+	run -0 work --branch new -c 'seq 100000 >x.bin; git add .; git commit -qm inside'
+	[[ $(git cat-file blob new:x.bin) == version*'size 588895' ]]
+	git checkout -q new
+	seq 100000 | cmp - x.bin
+}
+
 @test "a commit with a .git in its tree is refused, and none of it enters the repository" {
 	before=$(find .git -type f | sort)
 	run -125 work --apply -c 'blob=$(echo x | git hash-object -w --stdin); tree=$(printf "100644 blob $blob\tconfig\n" | git mktree)
@@ -449,6 +507,17 @@ END
 @test "-u root, --put, --get and -w work as in sbx-run" {
 	run -0 work -u root --apply --put .env:/tmp/env --get src/x.o:../got -w src -c 'git status -s && cp /tmp/env x.o && (umask 77; echo 2 >b)'
 	[[ $(<../got) == SECRET && $(<src/b) == 2 && ! -e src/x.o ]]
+}
+
+@test "what is put into the checkout is a change only if the command changes it" {
+	mkdir -p ../in/{idle,used}
+	echo put | tee ../a ../in/{idle,used}/{same,edited,gone} >/dev/null
+	run -0 work --apply --put ../a --put ../in -c 'cat a; touch a in/used/same'
+	[ "$output" = $'put\nsbx-work: 0 files changed' ]
+	run -0 work --apply --put ../a --put ../in -c 'echo PUT >in/used/edited; rm in/used/gone; echo 2 >src/b'
+	[ "$(git status --porcelain -uall | xargs)" = 'M src/b ?? in/used/edited' ]
+	[[ $(<in/used/edited) == PUT && ! -e in/idle ]]
+	nothing_is_kept
 }
 
 @test "an account that cannot write the checkout can read its history" {
