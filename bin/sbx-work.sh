@@ -252,6 +252,7 @@ run_round() {
 	[ "$SBX_STATUS" = 0 ] || [ -z "$SBX_GETS" ] || wake
 	each_line "$SBX_GETS" get_pair || failed
 	end_collector
+	[ ! -e "$SBX_ROUND/as-of" ] || { SBX_SUCCEEDED=0 && failed; }
 	[ ! -s "$SBX_ROUND/log" ] || cat "$SBX_ROUND/log" >&2
 }
 

@@ -81,8 +81,8 @@ clean_files() {
 		! is_stored "${SBX_REST%% *}" "${SBX_REST#* }" || continue
 		[ -z "$1" ] || refuse "$1${SBX_REST#* } needs the filter ${SBX_LINE%% *}, and a submodule's commits must keep their ids"
 		SBX_FILE=$(unquote "${SBX_REST#* }")
-		host_git "$SBX_ROOT" cat-file blob "${SBX_REST%% *}" >blob &&
-			SBX_TIP=$(host_git "$SBX_ROOT" -c "filter.${SBX_LINE%% *}.required=true" hash-object -w --stdin --path="${SBX_FILE%.}" <blob) ||
+		host_git "$SBX_ROOT" cat-file blob "${SBX_REST%% *}" >content &&
+			SBX_TIP=$(host_git "$SBX_ROOT" -c "filter.${SBX_LINE%% *}.required=true" hash-object -w --stdin --path="${SBX_FILE%.}" <content) ||
 			return
 		[ "$SBX_TIP" = "${SBX_REST%% *}" ] || printf '%s %s\n' "$SBX_TIP" "$SBX_REST" >>cleaned
 	done <ours
@@ -95,7 +95,7 @@ remake() {
 		{ path = substr($0, index($0, "\t") + 1) }
 		/^100/ && ($2 " " path) in new { print $1, new[$2 " " path] "\t" path }' cleaned entries >updates &&
 		own_index update-index --index-info <updates && SBX_TREE=$(own_index write-tree) &&
-		host_git "$SBX_ROOT" cat-file commit "$1" >commit || return
+		host_git "$SBX_ROOT" cat-file commit "$1" >old-commit || return
 	awk -v tree="$SBX_TREE" 'BEGIN { while ((getline <"remade") > 0) new[$1] = $2 }
 		body || (body = $0 == "") { print; next }
 		/^(gpgsig|mergetag)/ || (signature && /^ /) { signature = 1; next }
@@ -103,7 +103,7 @@ remake() {
 		$1 == "tree" && $2 != tree { $2 = tree; differs = 1 }
 		$1 == "parent" && $2 in new { $2 = new[$2]; differs = 1 }
 		{ print }
-		END { exit differs ? 0 : 100 }' commit >new-commit
+		END { exit differs ? 0 : 100 }' old-commit >new-commit
 	case $? in 0) ;; 100) return 0 ;; *) return 1 ;; esac
 	SBX_TIP=$(host_git "$SBX_ROOT" hash-object -w -t commit --stdin <new-commit) && echo "$1 $SBX_TIP" >>remade
 }

@@ -126,6 +126,7 @@ review() {
 		return
 	fi
 	show_summary || { failed && return; }
+	[ ! -e "$SBX_ROUND/as-of" ] || say "these are the changes as of $(cat "$SBX_ROUND/as-of"): later ones and the commits were lost with the sandbox"
 	if [ -z "$SBX_CHOICE$SBX_SIGNAL" ] && [ "$SBX_FILES$SBX_COMMITS" != 00 ] && [ -t 0 ] && [ -t 2 ]; then
 		ask
 	else

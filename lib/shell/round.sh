@@ -36,14 +36,43 @@ list_rounds() {
 	done
 }
 
-# shellcheck disable=SC2086 # each line is a word
-save_changes() (
+# diff_sandbox FILE OPTION... stores the changes there, and lists them.
+diff_sandbox() {
 	[ ! -e "$SBX_ROUND/in/put" ] || set -- "$@" --since "$SBX_ROUND/in/put"
+	"$SBX_BIN/sbx-fs" diff -s "$SBX_ID" --save "$@" /workspace </dev/null
+}
+
+# keep_changes COMMAND... lists what a diff stores as the round's own copy.
+# shellcheck disable=SC2086 # each line is a word
+keep_changes() (
 	set -f
 	IFS=$SBX_NEWLINE
-	exec "$SBX_BIN/sbx-fs" diff -s "$SBX_ID" --save "$SBX_ROUND/changes" -o change,before,after,mode,path $SBX_UNWANTED "$@" /workspace \
-		>"$SBX_ROUND/list" 2>"$SBX_ROUND/said"
+	"$@" -o change,before,after,mode,path $SBX_UNWANTED >"$SBX_ROUND/list" 2>"$SBX_ROUND/said"
 )
+
+save_changes() {
+	keep_changes diff_sandbox "$SBX_ROUND/changes" "$@"
+}
+
+make_patch() {
+	"$SBX_BIN/sbx-fs" diff --from "$SBX_ROUND/changes" --patch >"$SBX_ROUND/new" && mv "$SBX_ROUND/new" "$SBX_ROUND/changes.patch"
+}
+
+# For an end that leaves nothing of the sandbox, such as a power cut. It sets the pause before the next, so that
+# checkpoints take a twentieth of the time at most.
+take_checkpoint() {
+	SBX_BEGAN=$(date +%s)
+	! diff_sandbox "$SBX_ROUND/in/checkpoint" --max-size 1G >/dev/null 2>&1 ||
+		(cd "$SBX_ROUND" && sync in/checkpoint about repositories sandbox in . ..)
+	SBX_PAUSE=$((($(date +%s) - SBX_BEGAN - 1) * 20))
+	SBX_PAUSE=$((SBX_PAUSE > 0 ? SBX_PAUSE + 20 : SBX_SOONEST))
+}
+
+use_checkpoint() {
+	[ ! -e "$SBX_ROUND/changes.patch" ] && [ -e "$SBX_ROUND/in/checkpoint" ] || return 0
+	date -r "$SBX_ROUND/in/checkpoint" '+%Y-%m-%d %H:%M:%S' >"$SBX_ROUND/as-of" &&
+		keep_changes "$SBX_BIN/sbx-fs" diff --from "$SBX_ROUND/in/checkpoint" --save "$SBX_ROUND/changes" && make_patch
+}
 
 # A limit that would end the sandbox then kills only its processes.
 ask_reprieve() {
@@ -75,7 +104,7 @@ fetch_changes() {
 	save_changes || { mend; save_changes || save_changes --salvage; }
 	set -- $?
 	pass_on_what_was_said
-	[ "$1" = 0 ] && "$SBX_BIN/sbx-fs" diff --from "$SBX_ROUND/changes" --patch >"$SBX_ROUND/new" && mv "$SBX_ROUND/new" "$SBX_ROUND/changes.patch"
+	[ "$1" = 0 ] && make_patch
 }
 
 fetch_commits() {
@@ -93,7 +122,7 @@ has_ended() {
 
 # A sandbox goes only once all its work is on the host.
 collect() {
-	if { { [ -e "$SBX_ROUND/changes.patch" ] || fetch_changes; } && each_repository fetch_commits; } || has_ended; then
+	if { { [ -e "$SBX_ROUND/changes.patch" ] || fetch_changes; } && each_repository fetch_commits; } || { has_ended && use_checkpoint; }; then
 		"$SBX_BIN/sbx-ctl" stop -s "$SBX_ID" >/dev/null 2>&1
 		rm -rf "$SBX_ROUND/sandbox" "$SBX_ROUND/in"
 	else
@@ -104,10 +133,13 @@ collect() {
 # It has a session of its own, and waits for the end of its input. A line before that says that the command ran.
 be_collector() {
 	trap '' HUP INT QUIT TERM PIPE
-	SBX_RAN=''
-	while read -r SBX_LINE; do SBX_RAN=yes; done
+	read -r SBX_RAN
 	read_round
 	if [ -n "$SBX_RAN" ]; then
+		SBX_SOONEST=10
+		SBX_PAUSE=$SBX_SOONEST
+		until timeout --foreground -s KILL "$SBX_PAUSE" cat || [ $? != 137 ]; do take_checkpoint; done
+		while read -r SBX_LINE; do :; done
 		collect
 	else
 		[ -z "$SBX_ID" ] || "$SBX_BIN/sbx-ctl" stop -s "$SBX_ID" >/dev/null

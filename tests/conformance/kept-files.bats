@@ -41,6 +41,35 @@ ends() { jq -r --arg id "$id" 'select(.id == $id and .event == "end") | .reason'
 	[ "$(grep -r . project | sort | xargs)" = 'project/a:two project/new:new project/same:one' ]
 }
 
+@test "a round whose keeper is killed has its latest checkpoint, and says so" {
+	sbx-work -C project ${from:+"$from"} --apply --name doomed -c 'echo two >a; echo ready; sleep 300' >out 2>err </dev/null 3>&- &
+	SBX_TEST_PATIENCE=200 eventually compgen -G "$SBX_HOME/work/*/in/checkpoint"
+	id=$(sbx-ls -o id doomed)
+	kill -9 "$(keeper_pid "$id")"
+	wait $! || status=$?
+	output=$(<err)
+	echo "$output"
+	[[ $status == 125 && $output == *'changes as of'*'1 file changed'* && $(<project/a) == one ]]
+	sbx-ctl gc
+	sbx-work --resume "${output##* }" --apply
+	[ "$(<project/a)" = two ]
+}
+
+@test "what the host has changed meanwhile is not taken for the work of a sandbox that was killed" {
+	echo one | tee project/{read,listed,removed} >/dev/null
+	sbx-work -C project ${from:+"$from"} --name doomed -c 'ls -l; cat read; echo two >a; sync; echo ready; sleep 300' >out 2>err </dev/null 3>&- &
+	SBX_TEST_PATIENCE=200 eventually grep -q ready out
+	echo mine | tee project/{read,listed,new} >/dev/null
+	rm project/removed
+	id=$(sbx-ls -o id doomed)
+	kill_guest
+	wait $! || output=$(<err)
+	echo "$output"
+	[[ $output == *'1 file changed'* ]]
+	sbx-work --resume "${output##* }" --apply
+	[ "$(cd project && grep . ./* | xargs)" = './a:two ./gone:one ./listed:mine ./new:mine ./read:mine ./same:one' ]
+}
+
 @test "a round that passes --memory with what no kill can free keeps its work" {
 	! is_vm || skip "there the guest's own kernel kills"
 	run sbx-work -C project --memory 32M --apply -c 'echo two >a; mkdir /dev/fill; cd /dev/fill || cd /dev/shm
