@@ -170,15 +170,22 @@ find_named(int home, const char *dir, bool descend, json_object *gone, json_obje
 	return 0;
 }
 
-/* Reads a record, whatever its format. One that is lost for good keeps nothing. */
+/*
+ * Reads a record, whatever its format. One that is lost for good keeps nothing. Where only one id is sought,
+ * a record that cannot spell it is not parsed.
+ */
 static int
-read_below(int home, const char *dir, const char *file, json_object *kept, struct sbx_error *e)
+read_below(int home, const char *dir, const char *file, const char *sought, json_object *kept,
+    struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf path = { 0 }, text = { 0 };
 
 	sbx_buf_printf(&path, "%s/%s", dir, file);
 	if (sbx_read_file(home, path.data, SBX_JSON_MAX_BYTES, &text, e) == -1)
 		return sbx_stored_is_lost(e) || e->errnum == ENOTDIR ? 0 : -1;
+	if (sought != NULL && text.len > 0 && strstr(text.data, sought) == NULL &&
+	    strstr(text.data, "\\u") == NULL)
+		return 0;
 
 	SBX_AUTOPUT json_object *record = sbx_json_parse(text.data, text.len, e);
 	for (size_t i = 0; i < sbx_json_length(sbx_json_get(record, SBX_BELOW)); i++) {
@@ -192,8 +199,8 @@ read_below(int home, const char *dir, const char *file, json_object *kept, struc
 
 /* Does that for each directory in dir. */
 static int
-find_below(int home, const char *dir, const char *file, json_object *gone, json_object *kept,
-    struct sbx_error *e)
+find_below(int home, const char *dir, const char *file, json_object *gone, const char *sought,
+    json_object *kept, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list ids = { 0 };
 
@@ -204,21 +211,21 @@ find_below(int home, const char *dir, const char *file, json_object *gone, json_
 
 		sbx_buf_printf(&path, "%s/%s", dir, ids.items[i]);
 		if (sbx_is_id(ids.items[i]) && !sbx_json_bool(gone, ids.items[i]) &&
-		    read_below(home, path.data, file, kept, e) == -1)
+		    read_below(home, path.data, file, sought, kept, e) == -1)
 			return -1;
 	}
 	return 0;
 }
 
 static int
-find_layers(int home, json_object *gone, json_object *kept, struct sbx_error *e)
+find_layers(int home, json_object *gone, const char *sought, json_object *kept, struct sbx_error *e)
 {
 	SBX_AUTOLIST struct sbx_list sandboxes = { 0 };
 	char path[PATH_MAX];
 
 	for (size_t i = 0; i < SBX_COUNT(kinds); i++) {
 		sbx_versions_path(kinds[i], "", path);
-		if (find_below(home, path, kinds[i]->record, gone, kept, e) == -1)
+		if (find_below(home, path, kinds[i]->record, gone, sought, kept, e) == -1)
 			return -1;
 	}
 	if (list_if_there(home, "sandboxes", &sandboxes, e) == -1)
@@ -228,8 +235,8 @@ find_layers(int home, json_object *gone, json_object *kept, struct sbx_error *e)
 		if (sbx_json_bool(gone, path))
 			continue;
 		snprintf(path, sizeof(path), "sandboxes/%s/" SBX_SAVED_DIR, sandboxes.items[i]);
-		if (read_below(home, path, SBX_SNAPSHOT_FILE, kept, e) == -1 ||
-		    find_below(home, path, SBX_SNAPSHOT_FILE, gone, kept, e) == -1)
+		if (read_below(home, path, SBX_SNAPSHOT_FILE, sought, kept, e) == -1 ||
+		    find_below(home, path, SBX_SNAPSHOT_FILE, gone, sought, kept, e) == -1)
 			return -1;
 	}
 	return 0;
@@ -242,7 +249,7 @@ is_kept(int home, const struct sbx_versions *v, const char *id, bool layers, str
 	SBX_AUTOPUT json_object *kept = sbx_json_object();
 
 	if (find_named(home, v->kind, true, NULL, kept, e) == -1 ||
-	    (layers && find_layers(home, NULL, kept, e) == -1))
+	    (layers && find_layers(home, NULL, id, kept, e) == -1))
 		return -1;
 	return sbx_json_bool(kept, id);
 }
@@ -336,7 +343,7 @@ sweep_kind(int home, const struct sbx_versions *v, struct sbx_error *e)
 	if (list_if_there(home, store, &ids, e) == -1 ||
 	    (ids.len > 0 &&
 		(find_named(home, v->kind, true, NULL, kept, e) == -1 ||
-		    find_layers(home, NULL, kept, e) == -1)))
+		    find_layers(home, NULL, NULL, kept, e) == -1)))
 		return -1;
 	for (size_t i = 0; i < ids.len; i++)
 		if (sbx_is_id(ids.items[i]) && !sbx_json_bool(kept, ids.items[i]) &&
@@ -403,7 +410,7 @@ sbx_versions_foresee(int home, const struct sbx_list *going, struct sbx_list *st
 		sbx_json_set_bool(!sbx_json_bool(kept, id) && is_free(home, all.items[i]) ? gone : kept, id,
 		    true);
 	}
-	if (find_layers(home, gone, kept, e) == -1)
+	if (find_layers(home, gone, NULL, kept, e) == -1)
 		return -1;
 	for (size_t i = 0; i < all.len; i++)
 		sbx_list_add(sbx_json_bool(kept, strrchr(all.items[i], '/') + 1) ? staying : loose,
