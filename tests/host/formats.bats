@@ -62,6 +62,28 @@ is_clone() {
 	for_each_home sheltered
 }
 
+@test "a kill or a full disk at any step of that change costs nothing that was stored" {
+	need_root 'a state directory with its owners'
+	strace -o /dev/null true || skip 'strace does not work here'
+	for fault in {symlinkat,renameat2}:{signal=KILL,error=ENOSPC}; do
+		export SBX_HOME=$PWD/home.$((++copies))
+		mkdir -m 700 "$SBX_HOME"
+		tar -C "$SBX_HOME" --numeric-owner --xattrs -xzf "$ROOT/tests/formats/1/home.tar.gz"
+		for first_use in 'sbx-image list tiny' 'fc-snap verify files'; do
+			# shellcheck disable=SC2086 # a command and its words
+			ASAN_OPTIONS=detect_leaks=0:${ASAN_OPTIONS-} strace -o trace -e "inject=$fault" $first_use >/dev/null || true
+			grep -qE 'INJECTED|killed by SIGKILL' trace
+		done
+		sbx-ctl gc >/dev/null
+		[ "$(fc-snap verify files -o state)" = intact ]
+		cold_boot --from files
+		is_clone
+		sbx-image list tiny >/dev/null
+		[[ -L $SBX_HOME/images/.store && -L $SBX_HOME/snapshots/.store ]]
+		common_teardown
+	done
+}
+
 @test "a stored image or snapshot can lie below a new one, which outlasts its name" {
 	layered() {
 		cold_boot -i tiny
