@@ -17,10 +17,11 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "change/baseline.h"
+#include "holders.h"
 
 #define SPARE_PREFIX ".sbx-move-"
 
-enum { MAX_PASSES = 8, MAX_ATTRIBUTE = 64 << 10 };
+enum { MAX_PASSES = 8, MAX_STACKED = 8, MAX_ATTRIBUTE = 64 << 10 };
 
 bool
 lift_stat(int dir, const char *name, struct statx *st)
@@ -34,6 +35,32 @@ lift_is_same(const struct statx *a, const struct statx *b)
 {
 	return a->stx_ino == b->stx_ino && a->stx_dev_major == b->stx_dev_major &&
 	    a->stx_dev_minor == b->stx_dev_minor;
+}
+
+bool
+lift_read_link(int proc, const char *link, char path[PATH_MAX])
+{
+	ssize_t len = readlinkat(proc, link, path, PATH_MAX);
+
+	path[len > 0 && len < PATH_MAX ? len : 0] = '\0';
+	return path[0] == '/';
+}
+
+bool
+lift_path_of(int proc, int fd, char path[PATH_MAX])
+{
+	char link[48];
+
+	snprintf(link, sizeof(link), "thread-self/fd/%d", fd);
+	return lift_read_link(proc, link, path);
+}
+
+int
+lift_open_path(const char *path)
+{
+	struct open_how how = { .flags = SBX_O_PATH | O_DIRECTORY, .resolve = RESOLVE_NO_SYMLINKS };
+
+	return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
 }
 
 int
@@ -68,6 +95,22 @@ lift_open_lower(int dir, const char *name)
 	if (st.st_nlink == 1 && lseek(fd, 0, SEEK_END) == -1)
 		return sbx_take_fd(&fd);
 	errno = 0;
+	return -1;
+}
+
+/* A read-only view of the overlay's own files must never leave them bare. */
+int
+lift_is_mount(const struct lifter *l, int dir, const char *name)
+{
+	struct statx st, parent;
+
+	if (!lift_stat(dir, name, &st) || !(st.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+		return 0;
+	if (l->move_mount != NULL && lift_stat(dir, "", &parent) &&
+	    (!S_ISDIR(st.stx_mode) || st.stx_dev_major != parent.stx_dev_major ||
+		st.stx_dev_minor != parent.stx_dev_minor))
+		return 1;
+	errno = EXDEV;
 	return -1;
 }
 
@@ -165,21 +208,62 @@ move_entry(int from, int to, const char *name, bool is_newer)
 	return is_newer ? lift_rename(from, name, to, name, RENAME_NOREPLACE) : 0;
 }
 
+/* Moves each of the mounts that lie on each other there, which reverses their order. */
+static int
+move_mounts(const struct lifter *l, int from, const char *name, int to, const char *new_name)
+{
+	int found;
+
+	for (int i = 0; (found = lift_is_mount(l, from, name)) == 1 && i < MAX_STACKED; i++) {
+		SBX_AUTOCLOSE int mount = openat(from, name, SBX_O_PATH | O_NOFOLLOW);
+		SBX_AUTOCLOSE int place = openat(to, new_name, SBX_O_PATH | O_NOFOLLOW);
+
+		if (mount == -1 || place == -1 || l->move_mount(mount, place) == -1)
+			return -1;
+	}
+	return found == 0 ? 0 : -1;
+}
+
+static int lift_entry(const struct lifter *l, int dir, const char *name, int depth);
+
+/* A mount point cannot be renamed. So the mount waits beside it while it moves, with what it covers. */
+static int
+move_mount_point(const struct lifter *l, int from, int to, const char *name, int depth)
+{
+	char spare[LIFT_NAME_SIZE];
+	struct statx st;
+
+	lift_spare_name(spare);
+	if (!lift_stat(from, name, &st) ||
+	    (S_ISDIR(st.stx_mode) ? mkdirat(to, spare, 0700) : mknodat(to, spare, S_IFREG | 0600, 0)) == -1)
+		return -1;
+
+	bool moved = move_mounts(l, from, name, to, spare) == 0 &&
+	    lift_entry(l, from, name, depth + 1) == 0 &&
+	    lift_rename(from, name, to, name, RENAME_NOREPLACE) == 0;
+	int why = errno;
+	move_mounts(l, to, spare, moved ? to : from, name);
+	unlinkat(to, spare, S_ISDIR(st.stx_mode) ? AT_REMOVEDIR : 0);
+	errno = why;
+	return moved ? 0 : -1;
+}
+
 /* On the way back it moves all that it can. */
 static int
-move_entries(int from, int to, bool back)
+move_entries(const struct lifter *l, int from, int to, bool back, int depth)
 {
 	SBX_AUTODIR DIR *d = sbx_open_dir(from, ".");
 
 	for (struct dirent *entry; d != NULL && (entry = sbx_next_entry(d)) != NULL;)
-		if (move_entry(from, to, entry->d_name, !back) == -1 && !back)
+		if (move_entry(from, to, entry->d_name, !back) == -1 &&
+		    (errno != EBUSY || move_mount_point(l, from, to, entry->d_name, depth) == -1) && !back)
 			return -1;
 	return errno == 0 ? 0 : -1;
 }
 
 /* An overlay does let a lower directory be replaced once it is empty. */
 static int
-replace(int parent, const char *name, int old, const struct statx *times)
+replace(const struct lifter *l, int parent, const char *name, int old, const struct statx *times, int depth)
 {
 	char spare[LIFT_NAME_SIZE];
 
@@ -188,7 +272,8 @@ replace(int parent, const char *name, int old, const struct statx *times)
 		return -1;
 
 	SBX_AUTOCLOSE int twin = open_twin(parent, spare, old);
-	for (int pass = 0; twin != -1 && pass < MAX_PASSES && move_entries(old, twin, false) == 0; pass++) {
+	for (int pass = 0; twin != -1 && pass < MAX_PASSES && move_entries(l, old, twin, false, depth) == 0;
+	     pass++) {
 		if (lift_rename(parent, spare, parent, name, 0) == 0)
 			return lift_restore_times(twin, times);
 		if (errno != ENOTEMPTY)
@@ -197,7 +282,7 @@ replace(int parent, const char *name, int old, const struct statx *times)
 
 	int why = errno;
 	if (twin != -1)
-		move_entries(twin, old, true);
+		move_entries(l, twin, old, true, depth);
 	unlinkat(parent, spare, AT_REMOVEDIR);
 	errno = why;
 	return -1;
@@ -225,6 +310,8 @@ lift_entry(const struct lifter *l, int dir, const char *name, int depth)
 
 	if (fd != -1)
 		return rebuild(l, dir, name, fd, depth);
+	if (errno == EXDEV)
+		return lift_is_mount(l, dir, name) == -1 ? -1 : 0;
 	if (errno == ENOTDIR || errno == ELOOP)
 		return copy_up_unless_lost(dir, name);
 	return errno == 0 ? 0 : -1;
@@ -250,7 +337,8 @@ rebuild(const struct lifter *l, int parent, const char *name, int fd, int depth)
 	errno = ELOOP;
 	if (depth > LIFT_MAX_DEPTH || !lift_stat(fd, "", &times))
 		return -1;
-	if (lift_entries(l, fd, depth) == 0 && lift_go_on(l) == 0 && replace(parent, name, fd, &times) == 0)
+	if (lift_entries(l, fd, depth) == 0 && lift_go_on(l) == 0 &&
+	    replace(l, parent, name, fd, &times, depth) == 0)
 		return 0;
 
 	int why = errno;
@@ -266,5 +354,11 @@ lift(const struct lifter *l, const struct place *p)
 
 	if (top == -1 || lift_survey(l, top) == -1)
 		return errno;
-	return rebuild(l, p->dir, p->name, top, 0) == 0 ? 0 : errno;
+	if (l->sees_workload)
+		holders_stop(l->proc, top);
+
+	int why = rebuild(l, p->dir, p->name, top, 0) == 0 ? 0 : errno;
+	if (l->sees_workload)
+		holders_redirect(l->proc);
+	return why;
 }

@@ -1,5 +1,5 @@
 /*
- * What comes before a lift. A tree with a mount point in it, or with more than the disk has room for, is
+ * What comes before a lift. A tree with a mount that cannot move, or with more than the disk has room for, is
  * refused before any file is copied. And since the overlay would copy each name of a file apart, such a file
  * is copied once here, and given its other names anew.
  */
@@ -76,9 +76,8 @@ visit(struct survey *s, int dir, const char *name, int depth)
 
 	if (lift_go_on(s->lifter) == -1 || !lift_stat(dir, name, &st))
 		return -1;
-	errno = EXDEV;
 	if (st.stx_attributes & STATX_ATTR_MOUNT_ROOT)
-		return -1;
+		return lift_is_mount(s->lifter, dir, name) == -1 ? -1 : 0;
 	if (!S_ISDIR(st.stx_mode)) {
 		note_file(s, name, &st);
 		return 0;

@@ -6,11 +6,12 @@
 #include "agent.h"
 #include "base/units.h"
 #include "procfiles.h"
+#include "supervisor.h"
 #include "wire/message.h"
 #include "wire/server.h"
 
 enum { SLOTS = 16 };
-enum { INIT, CHILDREN };
+enum { INIT, CHILDREN, SUPERVISOR };
 
 /* Its line is the role, and then the request. */
 static void
@@ -35,7 +36,8 @@ serve(struct sbx_error *e)
 						      .max_clients = SLOTS },
 					 { .fd = -1 } } };
 	struct pollfd fds[] = { [INIT] = { .fd = agent.init, .events = POLLIN },
-		[CHILDREN] = { .fd = child_signals(), .events = POLLIN } };
+		[CHILDREN] = { .fd = child_signals(), .events = POLLIN },
+		[SUPERVISOR] = { .fd = supervisor_line(), .events = POLLIN } };
 	struct signalfd_siginfo info;
 
 	if (fds[CHILDREN].fd == -1)
@@ -47,6 +49,8 @@ serve(struct sbx_error *e)
 			return 0;
 		if (fds[CHILDREN].revents != 0 && read(fds[CHILDREN].fd, &info, sizeof(info)) > 0)
 			reap_helpers();
+		if (fds[SUPERVISOR].revents != 0)
+			supervisor_move_mount();
 		for (struct sbx_client *c = server.clients; c != NULL; c = c->next)
 			if (c->stage == SBX_CLIENT_WAITING)
 				answer(c);

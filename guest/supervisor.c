@@ -1,11 +1,12 @@
 /*
  * Until the supervisor has received a call, a signal can interrupt it. So its first thread never waits for
- * anything else. Renames of directories, and allocations that must wait, go to a second, which does one at a
- * time and lives while there are any.
+ * anything else, and does not even look at a rename. A second does, and passes renames of directories, and
+ * allocations that must wait, to a third, which does one at a time. Those two live while they have work.
  */
 #include "supervisor.h"
 
 #include <bsd/string.h>
+#include <linux/sched.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -22,7 +23,10 @@
 #include "allocations.h"
 #include "base/io.h"
 #include "base/units.h"
+#include "files.h"
+#include "holders.h"
 #include "inotify_account.h"
+#include "jail/mount.h"
 #include "renames.h"
 #include "sysinfo.h"
 #include "wire/message.h"
@@ -35,12 +39,18 @@
 
 /* A lift is given up GRACE_MS after a hold, which is well within the time for which the keeper waits. */
 enum { GRACE_MS = 3000, LOOK_US = 50000, TURN_US = 1000, MAX_JOBS = 4096 };
+enum { LINGER_MS = 50, SHORTEST_SLICE_NS = 100000 };
 enum { AGENT, SUPERVISOR };
 
 /* What the agent and its helpers send, with a descriptor for the answer and those of the two places. */
 struct request {
 	enum { CALL, RENAME, HOLD, RELEASE } kind;
 	struct place ends[2];
+};
+
+struct message {
+	struct request request;
+	char root[PATH_MAX]; /* the helper's */
 };
 
 struct job {
@@ -52,13 +62,20 @@ struct job {
 };
 
 static int intercepted, listener = -1, line[2] = { -1, -1 };
-static struct lifter lifter;
+static struct lifter lifter = { .sees_workload = true };
 static _Atomic int64_t held_since = SBX_NEVER;
 
 /* The first job stays in the queue while it is being done. */
 static STAILQ_HEAD(, job) queue = STAILQ_HEAD_INITIALIZER(queue);
-static size_t queued;
+static _Atomic size_t queued;
 static pthread_mutex_t queue_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The way to the second thread. Every job takes it, so that a hold comes after the calls before it. */
+static struct {
+	int pipe[2];
+	size_t jobs;
+	bool is_read;
+} intake;
 
 void
 supervisor_intercept(int calls)
@@ -131,6 +148,12 @@ run(struct job *j)
 		finish(j, rename_prepare_call(&lifter, listener, &j->call));
 	else
 		finish(j, j->request.kind == RENAME ? rename_prepare(&lifter, j->request.ends) : 0);
+	/* Only this thread can release them. One may be waiting for the next job, or be frozen in a hold. */
+	do {
+		if (holders_remain() && usleep(held_since == SBX_NEVER ? TURN_US : LOOK_US) == 0 &&
+		    held_since == SBX_NEVER)
+			holders_release(lifter.proc);
+	} while (holders_remain() && queued == 1);
 }
 
 /* Returns the next job. */
@@ -191,6 +214,54 @@ submit(struct job *job)
 }
 
 static void
+sort_job(struct job *j)
+{
+	if (j->request.kind != CALL || j->call.data.nr == SYS_fallocate ||
+	    (j->call.pid != 0 && rename_moves_directory(lifter.proc, &j->call)))
+		submit(j);
+	else
+		answer_call(&j->call, 0);
+}
+
+static void *
+sort_jobs(void *unused)
+{
+	for (bool more = true; more;) {
+		bool any = poll(&(struct pollfd){ .fd = intake.pipe[0], .events = POLLIN }, 1, LINGER_MS) ==
+		    1;
+		struct job j;
+
+		if (any && sbx_read_full(intake.pipe[0], &j, sizeof(j)) == sizeof(j))
+			sort_job(&j);
+		pthread_mutex_lock(&queue_lock);
+		intake.jobs -= any;
+		more = intake.is_read = any || intake.jobs > 0;
+		pthread_mutex_unlock(&queue_lock);
+	}
+	return NULL;
+}
+
+static void
+hand_on(struct job *j)
+{
+	pthread_t thread;
+
+	pthread_mutex_lock(&queue_lock);
+	if (!intake.is_read && intake.pipe[0] != -1 && pthread_create(&thread, NULL, sort_jobs, NULL) == 0) {
+		pthread_detach(thread);
+		intake.is_read = true;
+	}
+
+	bool is_read = intake.is_read;
+	intake.jobs += is_read;
+	pthread_mutex_unlock(&queue_lock);
+	if (is_read)
+		sbx_write_all(intake.pipe[1], j, sizeof(*j));
+	else
+		sort_job(j);
+}
+
+static void
 take_call(void)
 {
 	struct seccomp_notif call = { 0 };
@@ -204,26 +275,45 @@ take_call(void)
 		sysinfo_answer(listener, &call);
 	else if (refusal != 0)
 		answer_call(&call, refusal);
-	else if (call.data.nr == SYS_fallocate ? !allocation_take_turn(&call) :
-						 call.pid != 0 && rename_moves_directory(lifter.proc, &call))
-		submit(&(struct job){ .request.kind = CALL, .call = call });
+	else if (call.data.nr != SYS_fallocate || !allocation_take_turn(&call))
+		hand_on(&(struct job){ .request.kind = CALL, .call = call });
 	else
 		answer_call(&call, 0);
+}
+
+/* A helper's root can be a copy of the mounts, in which no process is, and from which none can be moved. */
+static int
+in_own_tree(int dir, const char *root)
+{
+	SBX_AUTOBUF struct sbx_buf whole = { 0 };
+	struct statx given, found;
+	char path[PATH_MAX];
+
+	if (!lift_path_of(lifter.proc, dir, path))
+		return dir;
+	sbx_buf_printf(&whole, "%s%s", root, path);
+
+	SBX_AUTOCLOSE int own = lift_open_path(whole.data);
+	if (!lift_stat(dir, "", &given) || !lift_stat(own, "", &found) || !lift_is_same(&given, &found))
+		return dir;
+	close(dir);
+	return sbx_take_fd(&own);
 }
 
 static void
 take_request(void)
 {
-	struct job j = { 0 };
+	struct message m = { 0 };
 	int fds[3];
 
-	if (sbx_recv_fds(line[SUPERVISOR], &j.request, sizeof(j.request), fds, 3) <= 0) {
+	if (sbx_recv_fds(line[SUPERVISOR], &m, sizeof(m) - 1, fds, 3) <= 0) {
 		sbx_closep(&line[SUPERVISOR]);
 		return;
 	}
-	j.answer = fds[0];
-	j.request.ends[0].dir = fds[1];
-	j.request.ends[1].dir = fds[2];
+
+	struct job j = { .request = m.request, .answer = fds[0] };
+	for (size_t i = 0; i < SBX_COUNT(j.request.ends); i++)
+		j.request.ends[i].dir = in_own_tree(fds[1 + i], m.root);
 	if (j.request.kind == RENAME)
 		j.late = held_since != SBX_NEVER;
 	else
@@ -231,7 +321,25 @@ take_request(void)
 	if (j.request.kind == RELEASE)
 		finish(&j, 0);
 	else
-		submit(&j);
+		hand_on(&j);
+}
+
+/* Since Linux 6.12, a thread that asks for short turns gets one sooner when it wakes. */
+static void
+ask_for_short_turns(void)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		uint32_t nice, priority;
+		uint64_t runtime, deadline, period;
+	} how = { 0 };
+
+	if (syscall(SYS_sched_getattr, 0, &how, sizeof(how), 0) == -1 || how.policy != SCHED_OTHER)
+		return;
+	how.runtime = SHORTEST_SLICE_NS;
+	how.flags = SCHED_FLAG_RESET_ON_FORK;
+	syscall(SYS_sched_setattr, 0, &how, 0);
 }
 
 /* No freezer can stop a process whose call has been received, which is why none is during a hold. */
@@ -241,8 +349,12 @@ supervisor_serve(void)
 	struct sbx_error ignored;
 
 	sbx_caps_set(supervisor_caps(), false, &ignored);
-	lifter = (struct lifter){ .proc = open("/proc", SBX_O_PATH), .must_stop = is_overdue };
+	lifter.proc = open("/proc", SBX_O_PATH);
+	lifter.must_stop = is_overdue;
 	clock_gettime(CLOCK_REALTIME, &lifter.started);
+	if (pipe2(intake.pipe, O_CLOEXEC) == -1)
+		intake.pipe[0] = -1;
+	ask_for_short_turns();
 	/* Since Linux 6.6, the caller and the supervisor can take turns on one processor. */
 	ioctl(listener, SECCOMP_IOCTL_NOTIF_SET_FLAGS, SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP);
 	for (;;) {
@@ -257,9 +369,42 @@ supervisor_serve(void)
 	}
 }
 
+static int
+have_mount_moved(int mount, int place)
+{
+	int pair[2], why = EIO;
+
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == -1)
+		return -1;
+	sbx_send_fds(line[SUPERVISOR], "", 1, (int[]){ pair[1], mount, place }, 3);
+	close(pair[1]);
+	sbx_read_some(pair[0], &why, sizeof(why));
+	close(pair[0]);
+	errno = why;
+	return why == 0 ? 0 : -1;
+}
+
+void
+supervisor_move_mount(void)
+{
+	struct sbx_error e;
+	int fds[3];
+	char byte;
+
+	if (sbx_recv_fds(line[AGENT], &byte, 1, fds, SBX_COUNT(fds)) <= 0)
+		return;
+
+	int why = sbx_mount_attach(fds[1], fds[2], "", &e) == 0 ? 0 : e.errnum;
+	send(fds[0], &why, sizeof(why), MSG_NOSIGNAL | MSG_DONTWAIT);
+	for (size_t i = 0; i < SBX_COUNT(fds); i++)
+		sbx_closep(&fds[i]);
+}
+
 void
 supervisor_take_over(void)
 {
+	if (line[SUPERVISOR] != -1)
+		lifter.move_mount = have_mount_moved;
 	sbx_close_others((int[]){ listener, line[SUPERVISOR] }, 2);
 	supervisor_serve();
 }
@@ -269,6 +414,7 @@ supervisor_main(void)
 {
 	listener = STDIN_FILENO;
 	intercepted = SBX_CALLS_RENAME;
+	lifter.sees_workload = false;
 	prctl(PR_SET_DUMPABLE, 0L);
 	prctl(PR_SET_NAME, "sbx-supervisor");
 	sbx_allow_many_files();
@@ -307,7 +453,7 @@ set_name(struct place *p, const char *name)
 int
 supervised_rename(int from_dir, const char *from, int to_dir, const char *to)
 {
-	struct request r = { .kind = RENAME };
+	struct message m = { .request.kind = RENAME };
 	int pair[2], why = 0;
 
 	if (renameat(from_dir, from, to_dir, to) == 0)
@@ -315,9 +461,10 @@ supervised_rename(int from_dir, const char *from, int to_dir, const char *to)
 	if (errno != EXDEV || line[AGENT] == -1 ||
 	    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == -1)
 		return -1;
-	set_name(&r.ends[0], from);
-	set_name(&r.ends[1], to);
-	sbx_send_fds(line[AGENT], &r, sizeof(r), (int[]){ pair[1], from_dir, to_dir }, 3);
+	set_name(&m.request.ends[0], from);
+	set_name(&m.request.ends[1], to);
+	strlcpy(m.root, helper_root, sizeof(m.root));
+	sbx_send_fds(line[AGENT], &m, sizeof(m), (int[]){ pair[1], from_dir, to_dir }, 3);
 	close(pair[1]);
 	sbx_read_some(pair[0], &why, sizeof(why));
 	close(pair[0]);

@@ -24,8 +24,10 @@ _Noreturn void supervisor_main(void);
 /* For the parent of the second. */
 void supervisor_leave(void);
 
-/* The descriptor that the next two need, or -1. */
+/* The descriptor that the next three need, or -1. */
 int supervisor_line(void);
+/* For the agent, when that is readable. The supervisor itself has no right to move a mount. */
+void supervisor_move_mount(void);
 /*
  * While it is held, it takes up no call, and leaves every file in its place. Returns whether it will reply on
  * conn once that is so.

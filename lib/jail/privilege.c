@@ -80,16 +80,25 @@ sbx_filter_install(enum sbx_filter filter, struct sbx_error *e)
 	return 0;
 }
 
-/* Since Linux 5.19, no signal need interrupt a call that the supervisor has taken up. */
+#ifndef SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV
+#define SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV (1UL << 6)
+#endif
+
+/*
+ * Since Linux 5.19, no signal need interrupt a call that the supervisor has taken up. The other flag, which
+ * 7.3 still lacks, restarts a call that one interrupts before that.
+ */
 int
 sbx_filter_listen(int calls)
 {
-	long fd = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
-	    SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV,
-	    &supervising_filters[calls]);
+	static const unsigned long choices[] = { SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV |
+		    SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV,
+		SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, 0 };
+	long fd = -1;
 
-	if (fd == -1 && errno == EINVAL)
-		fd = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER,
-		    &supervising_filters[calls]);
+	errno = EINVAL;
+	for (size_t i = 0; i < SBX_COUNT(choices) && fd == -1 && errno == EINVAL; i++)
+		fd = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+		    SECCOMP_FILTER_FLAG_NEW_LISTENER | choices[i], &supervising_filters[calls]);
 	return (int)fd;
 }

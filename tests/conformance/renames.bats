@@ -181,6 +181,14 @@ WIDE='mkdir wide; cd wide; mkdir $(seq 60); for d in *; do (cd $d; : >a; : >b; :
 	[ "$(inside 'find moved -type f | wc -l')" = 180 ]
 }
 
+@test "under a storm of signals, a rename either happens or changes nothing" {
+	! is_vm && offers 'held renames' || skip "the workload's signals do not reach a supervisor there"
+	boot
+	put_tools
+	inside 'for n in 1 2 3; do echo $n >a$n; /tmp/rename storm a$n b$n >/dev/null || touch failed & done; wait'
+	[ "$(inside 'ls; cat a?' | xargs)" = 'a1 a2 a3 1 2 3' ]
+}
+
 @test "a snapshot that meets a rename has the whole tree, under one name or the other" {
 	! is_vm || skip 'a virtual machine renames in one step'
 	clone_with "$WIDE"
@@ -192,4 +200,105 @@ WIDE='mkdir wide; cd wide; mkdir $(seq 60); for d in *; do (cd $d; : >a; : >b; :
 	[ "$(cat result)" = ok ]
 	id=$(fc-snap restore --ttl 10m during | jq -r .id)
 	[ "$(inside 'find . | grep -cE "^\./(wide|moved)/[0-9]+/[abc]$"; find . | wc -l' | xargs)" = '180 242' ]
+}
+
+# as_on_host SETUP SCRIPT runs the second in a clone of a sandbox that ran the first, and both on the host.
+as_on_host() {
+	mkdir host
+	expected=$(cd host && sh -c "$1" && RENAME=$BUILD/tests/rename timeout 60 sh -c "$2" 2>&1 3>&- 4>&-)
+	clone_with "$1"
+	run -0 inside "RENAME=/tmp/rename; exec 2>&1; $2" --timeout 60
+	diff <(echo "$expected") - <<<"$output"
+}
+
+@test "processes inside a renamed directory stay in it, as on the host" {
+	needs 'held renames'
+	as_on_host 'mkdir -p src/a/b src/gone "src/odd (deleted)"; echo one >src/f; echo two >src/a/b/g' '
+		top=$PWD; mkfifo go1 go2 go3 go4 go1.in go2.in go3.in go4.in
+		sit() { cd "$1"; echo >$top/$2.in; read x <$top/$2; touch by-$2 2>/dev/null; echo $2 $? $(ls 2>/dev/null); }
+		sit src/a/b go1 & waiting=$!; read x <go1.in
+		sit "src/odd (deleted)" go2 & odd=$!; read x <go2.in
+		sit src/a go3 & stopped=$!; read x <go3.in
+		sit src/gone go4 & lost=$!; read x <go4.in; rmdir src/gone; mkdir src/gone
+		kill -STOP $stopped; until grep -q "^State:.T" /proc/$stopped/status; do sleep 0.1; done
+		cd src; sleep 60 & sleeper=$!
+		mv ../src ../lib; ls; touch x; basename "$(readlink /proc/self/cwd)"; basename "$(readlink /proc/$sleeper/cwd)"
+		kill $sleeper; wait $sleeper 2>/dev/null; echo $?
+		until grep -q "^State:.T" /proc/$stopped/status; do sleep 0.1; done; kill -CONT $stopped
+		echo >../go1; wait $waiting; echo >../go2; wait $odd; echo >../go3; wait $stopped; echo >../go4; wait $lost
+		find ../lib | LC_ALL=C sort'
+	[[ $output == *'go1 0 by-go1 g'*'../lib/x' ]]
+}
+
+@test "open directories and every thread follow a rename, as on the host" {
+	needs 'held renames'
+	as_on_host 'mkdir -p src/sub; cd src/sub; seq 2000 | xargs touch' '$RENAME held src lib; ls -d lib/sub/made'
+	[[ $output == 'found read missed=0 ended=1 blocked=0 path=0,1,1 plain=0,0 leaked=0'* ]]
+}
+
+@test "processes that rename the directories that each other are in all get through" {
+	needs 'held renames'
+	as_on_host 'for d in 1 2 3 4 5 6; do mkdir -p $d/sub; (cd $d/sub; touch $(seq 50)); done' '
+		top=$PWD
+		for d in 1 2 3 4 5 6; do
+			(cd $((d % 6 + 1))/sub; touch $top/in$d; until [ -e $top/go ]; do sleep 0.01; done
+			$RENAME plain $top/$d $top/moved$d; until [ ! -e $top/$((d % 6 + 1)) ]; do sleep 0.01; done; ls | wc -l) >said$d &
+			until [ -e in$d ]; do sleep 0.01; done
+		done
+		touch go; wait; cat said*'
+}
+
+@test "a process stays in a directory that sbx-fs renames, also over a snapshot" {
+	needs 'held renames'
+	clone_with 'mkdir -p src/sub; touch src/sub/f'
+	inside 'mkfifo /dev/shm/ready /dev/shm/go'
+	sbx-exec -s "$id" -c 'cd src/sub; echo >/dev/shm/ready; read x </dev/shm/go; readlink /proc/self/cwd; ls' </dev/null >result 3>&- &
+	inside 'read x </dev/shm/ready'
+	sbx-fs mv -s "$id" src lib
+	fc-snap save -s "$id" after
+	inside 'echo >/dev/shm/go'
+	wait $!
+	[ "$(xargs <result)" = '/workspace/lib/sub f' ]
+}
+
+@test "a process is led into no directory that it may not open" {
+	! is_vm || skip 'a virtual machine leads no process anywhere'
+	needs 'held renames'
+	clone_with 'mkdir -p src/sub; touch src/sub/f'
+	run -0 inside 'cd src/sub; chmod 0 ..; /tmp/rename plain /workspace/src /workspace/lib; ls 2>/dev/null
+		chmod 700 /workspace/lib; ls /workspace/lib'
+	[ "$(xargs <<<"$output")" = 'ok sub' ]
+	[ "$(inside 'ls lib/sub')" = f ]
+}
+
+@test "a directory is renamed with the mounts in it" {
+	needs 'moved mounts'
+	mkdir tree && echo host >tree/f
+	sbx-volume create carried --size 16M
+	boot
+	put_tools
+	inside 'mkdir -p top/a/rw/deep top/ro; echo covered >top/a/rw/deep/old; echo plain >top/a/f'
+	sbx-image commit -s "$id" covered
+	sbx-ctl stop -s "$id"
+	boot -i covered --mount tree:/workspace/top/a/rw --mount tree:/workspace/top/ro:ro --volume carried:/workspace/top/a/volume
+	inside 'echo changed >>top/a/rw/f; echo kept >top/a/volume/v'
+	if ! is_vm && inside 'grep -q "/top/ro .* overlay " /proc/self/mountinfo'; then
+		# Without FUSE a read-only mount is a view of a copy, which must not be left bare.
+		renames plain top moved EXDEV
+		inside 'mkdir moved'
+		renames plain top/a moved/a ok
+		run ! inside 'touch top/ro/new' -u root
+	else
+		sbx-fs mv -s "$id" top/a top/b
+		renames plain top/b top/a ok
+		renames plain top moved ok
+		[ "$(inside 'ls -A . moved; cat moved/ro/f' | xargs)" = '.: moved moved: a ro host' ]
+		run ! inside 'touch moved/ro/new' -u root
+	fi
+	[ "$(inside 'cd moved/a; ls -A; cat f rw/f volume/v; ls rw; echo more >>volume/v' | xargs)" = 'f rw volume plain host changed kept f' ]
+	[ "$(cat tree/*)" = host ]
+	sbx-ctl stop -s "$id"
+	[ "$(sbx-run --volume carried:/v -c 'cat /v/v' </dev/null | xargs)" = 'kept more' ]
+	sbx-volume remove carried
+	sbx-image remove covered
 }
