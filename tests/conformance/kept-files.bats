@@ -34,7 +34,7 @@ ends() { jq -r --arg id "$id" 'select(.id == $id and .event == "end") | .reason'
 	wait $! || status=$?
 	output=$(<err)
 	echo "$output"
-	[[ $status == 125 && $output == *'3 files changed'* && $(<project/a) == one && $(<log) == new ]]
+	[[ $status == 125 && $output == *'3 files changed'* && $output != *'as of'* && $(<project/a) == one && $(<log) == new ]]
 	no_sandboxes
 	[ "$(ends)" = crash ]
 	sbx-work --resume "${output##* }" --apply
@@ -76,7 +76,6 @@ ends() { jq -r --arg id "$id" 'select(.id == $id and .event == "end") | .reason'
 		echo 0 >/proc/self/oom_score_adj; head -c 600000000 /dev/zero >big; exit 1' -u root
 	echo "$output"
 	[[ $status != 0 && $output == *'1 file changed'* ]]
-	[[ $SBX_PROVIDER != gvisor || $output == *memory* ]]
 	sbx-work --resume "${output##* }" --apply
 	[ "$(<project/a)" = two ]
 }

@@ -91,3 +91,14 @@ is_kept() {
 	eventually gone "$id"
 	ended_once disk
 }
+
+@test "with --keep-files, the files outlast a reprieve that fails" {
+	boot "${limits[@]}" --keep-files
+	sbx-ctl reprieve -s "$id"
+	run -125 inside "echo kept >notes; $fill >big; sleep 60"
+	run -125 inside "$fill >more; sleep 60"
+	[[ $output == *'its limit of 64M'* ]]
+	[ "$(sbx-ctl resume -o processes_gone "$id")" = true ]
+	[ "$(inside 'cat notes')" = kept ]
+	ended_once disk
+}

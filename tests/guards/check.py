@@ -20,7 +20,7 @@ from bounds import Bounds
 from threats import ROOT, read_threats
 
 PARTS = {"vm": "qemu", "gvisor": "gvisor", "docker": "docker"}
-PARTS_BY_NAME = {"watcher": "shared", "machine": "qemu"}
+PARTS_BY_NAME = {"watcher": "shared", "machine": "qemu", "container": "docker"}
 # Each mutation links every tool again.
 QUICKLY = ["CFLAGS=-O1", "LDFLAGS=-s" + (" -fuse-ld=mold" if shutil.which("mold") else "")]
 # How bats, pytest and tap.h quote what failed.

@@ -95,3 +95,20 @@ load ../support/examples
 	[ "$(xargs <<<"${output//\"/}")" = 'gvisor,user mine stopped' ]
 	output=$(grep '"event":"end"' "$home/history.jsonl") is '.peak.memory_bytes > 0'
 }
+
+@test "a round keeps its work when the kernel kills gVisor for memory" {
+	need_root 'changing a cgroup'
+	[[ $("${SBX_RUNSC:-runsc}" --version) != *20240729* ]] || skip 'that release outlives the loss of one address space'
+	mkdir project
+	echo one >project/a
+	sbx-work -C project --memory 1G --name doomed --put "$BUILD/tests/probe:/tmp/probe" \
+		-c 'echo two >a; echo ready; until [ -e /tmp/go ]; do sleep 0.1; done; /tmp/probe allocate 512' >out 2>err </dev/null 3>&- &
+	eventually test -s out
+	id=$(sbx-ls -o id doomed)
+	echo $((128 << 20)) >"$(find /sys/fs/cgroup -path "*/sbx-$id/memory.limit_in_bytes" -o -path "*/sbx-$id/work/memory.max")"
+	sbx-fs mkdir -s "$id" /tmp/go || true
+	wait $! || output=$(<err)
+	[[ $output == *'runsc ran out of memory'*'1 file changed'* && $output != *'as of'* ]]
+	sbx-work --resume "${output##* }" --apply
+	[ "$(<project/a)" = two ]
+}

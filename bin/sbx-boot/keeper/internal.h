@@ -153,6 +153,8 @@ int sbx_keeper_end_workload(struct sbx_keeper *k);
 #define SBX_KEPT_FILES "kept_files"
 /* Whether its files are to outlast its guest, and are not stored yet. */
 bool sbx_keeper_keeps_files(const struct sbx_keeper *k);
+/* Fails with SBX_DISCONNECTED if such a sandbox counts as running, and its agent has died. */
+int sbx_keeper_check_life(struct sbx_keeper *k, struct sbx_error *e);
 /* Ends the guest, and makes the sandbox dormant. After a failure it is lifeless, and this can be repeated. */
 int sbx_keeper_keep_files(struct sbx_keeper *k, struct sbx_error *e);
 

@@ -370,6 +370,8 @@ sbx_keeper_resume(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e
 	int64_t ms = k->ttl_left;
 	bool was_paused = sbx_keeper_is_paused(k);
 
+	if (sbx_keeper_check_life(k, e) == -1)
+		return -1;
 	/* Only a new keeper can start a provider anew. */
 	if (k->lifeless)
 		return sbx_keeper_keep_files(k, e) == 0 ?

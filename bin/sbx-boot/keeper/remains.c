@@ -4,12 +4,25 @@
  */
 #include "sbx-boot/keeper/internal.h"
 #include "sbx-boot/provider/volumes.h"
+#include "wire/message.h"
 
 bool
 sbx_keeper_keeps_files(const struct sbx_keeper *k)
 {
 	return sbx_json_bool(k->settings, "keep_files") && k->state != SBX_KEEPER_POOLED &&
 	    !sbx_keeper_is_stored(k) && k->machine.provider->end_guest != NULL;
+}
+
+/* The request changes nothing in a sandbox that runs. */
+int
+sbx_keeper_check_life(struct sbx_keeper *k, struct sbx_error *e)
+{
+	if (k->state != SBX_KEEPER_RUNNING || !sbx_keeper_keeps_files(k))
+		return 0;
+
+	SBX_AUTOPUT json_object *request = sbx_request_new("hold");
+	sbx_json_set_bool(request, "held", false);
+	return sbx_machine_call(&k->machine, request, e) == -1 && e->code == SBX_DISCONNECTED ? -1 : 0;
 }
 
 int

@@ -181,7 +181,8 @@ perform(const struct sbx_keeper_operation *op, struct sbx_client *c)
 	c->stays = v.holds;
 	if (result == 0) {
 		sbx_client_reply(c, reply, v.returned);
-	} else if (connects && (e.code == SBX_LIMIT || is_dying(&e))) {
+	} else if ((connects && e.code == SBX_LIMIT) ||
+	    ((connects || op->run == sbx_keeper_resume) && is_dying(&e))) {
 		c->stage = SBX_CLIENT_WAITING;
 		loop.look_again = sbx_now() + SBX_REDIAL_MS;
 	} else {
