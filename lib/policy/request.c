@@ -42,10 +42,7 @@ covers_method(const struct sbx_rule *rule, const char *method)
 static bool
 any_on_requests(const struct sbx_rules *rules, const struct sbx_host *host, int port)
 {
-	for (size_t i = 0; i < rules->count; i++)
-		if (rules->items[i].on_requests && sbx_rule_covers(&rules->items[i], host, port))
-			return true;
-	return false;
+	return sbx_rules_find(rules, host, port, SBX_RULES_ON_REQUESTS) != NULL;
 }
 
 /* A rule for one port must not leave the others, such as that of ssh, to a secret that has no port. */

@@ -273,6 +273,20 @@ sbx_rule_covers(const struct sbx_rule *rule, const struct sbx_host *host, int po
 }
 
 const char *
+sbx_rules_find(const struct sbx_rules *rules, const struct sbx_host *host, int port, int only)
+{
+	for (size_t i = 0; i < rules->count; i++) {
+		const struct sbx_rule *rule = &rules->items[i];
+
+		if ((!(only & SBX_RULES_NAMING) || rule->kind != SBX_RULE_ANY) &&
+		    (!(only & SBX_RULES_ON_REQUESTS) || rule->on_requests) &&
+		    sbx_rule_covers(rule, host, port))
+			return rule->text;
+	}
+	return NULL;
+}
+
+const char *
 sbx_rules_match_range(const struct sbx_rules *rules, const struct sbx_address *a, int port)
 {
 	for (size_t i = 0; i < rules->count; i++)

@@ -39,3 +39,8 @@ const char *sbx_rules_match_host(const struct sbx_rules *rules, const struct sbx
 const char *sbx_rules_match_range(const struct sbx_rules *rules, const struct sbx_address *a, int port);
 /* Whether it is "*", or methods of HTTP with commas between them. */
 bool sbx_is_method_list(const char *text, size_t len);
+
+/* The text of the first rule that covers the host for some requests at least, among those that only selects.
+ */
+enum { SBX_RULES_NAMING = 1, SBX_RULES_ON_REQUESTS = 2 };
+const char *sbx_rules_find(const struct sbx_rules *rules, const struct sbx_host *host, int port, int only);

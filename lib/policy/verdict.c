@@ -36,10 +36,8 @@ sbx_policy_allows_some(const struct sbx_policy *p)
 bool
 sbx_policy_names(const struct sbx_policy *p, const struct sbx_host *host, int port)
 {
-	for (size_t i = 0; i < p->allow.count; i++)
-		if (p->allow.items[i].kind != SBX_RULE_ANY && sbx_rule_covers(&p->allow.items[i], host, port))
-			return true;
-	return sbx_rules_match_host(&p->secrets, host, port) != NULL;
+	return sbx_rules_find(&p->allow, host, port, SBX_RULES_NAMING) != NULL ||
+	    sbx_rules_match_host(&p->secrets, host, port) != NULL;
 }
 
 static const char *
@@ -47,9 +45,7 @@ find_allowance(const struct sbx_policy *p, const struct sbx_host *host, int port
 {
 	const char *rule = sbx_policy_allows_whole(p, host, port);
 
-	for (size_t i = 0; rule == NULL && p->request_rules > 0 && i < p->allow.count; i++)
-		rule = sbx_rule_covers(&p->allow.items[i], host, port) ? p->allow.items[i].text : NULL;
-	return rule;
+	return rule == NULL && p->request_rules > 0 ? sbx_rules_find(&p->allow, host, port, 0) : rule;
 }
 
 void
