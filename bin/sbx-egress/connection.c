@@ -179,7 +179,7 @@ part(struct sbx_connection *c)
 static void
 act_on(struct sbx_connection *c, enum sbx_finding finding)
 {
-	const struct sbx_url *target = &c->inspector.target;
+	const struct sbx_url *target = &c->inspector.found->target;
 	bool same = c->established && target->port == c->port && strcmp(target->host.text, c->host.text) == 0;
 
 	if (finding == SBX_FOUND_INVALID || finding == SBX_FOUND_TOO_LARGE) {

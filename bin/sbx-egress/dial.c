@@ -117,7 +117,7 @@ bool
 sbx_dial_check_names(struct sbx_connection *c)
 {
 	for (size_t i = 0; !c->inward && i < c->inspector.name_count; i++) {
-		const struct sbx_host *name = &c->inspector.names[i];
+		const struct sbx_host *name = &c->inspector.found->names[i];
 
 		sbx_dial_judge_site(c, name, &c->verdict);
 		if (c->verdict.reason != SBX_REASON_OK) {

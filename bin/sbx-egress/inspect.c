@@ -23,15 +23,23 @@ sbx_inspect_pass(struct sbx_inspector *i, size_t len, struct sbx_buf *out)
 }
 
 bool
-sbx_inspect_name(struct sbx_inspector *i, struct sbx_span text)
+sbx_inspect_is_plain(struct sbx_span text)
 {
-	int port = 0;
-
 	for (size_t at = 0; at < text.len; at++)
 		if (!isalnum((unsigned char)text.data[at]) &&
 		    (text.data[at] == '\0' || strchr("-_.:[]", text.data[at]) == NULL))
 			return false;
-	return text.len == 0 || sbx_authority_parse(text.data, text.len, &i->names[i->name_count++], &port);
+	return true;
+}
+
+bool
+sbx_inspect_name(struct sbx_inspector *i, struct sbx_span text)
+{
+	int port = 0;
+
+	return sbx_inspect_is_plain(text) &&
+	    (text.len == 0 ||
+		sbx_authority_parse(text.data, text.len, &i->found->names[i->name_count++], &port));
 }
 
 int
@@ -168,6 +176,8 @@ sbx_inspect(struct sbx_inspector *i, struct sbx_buf *out)
 {
 	int result = SBX_GO_ON;
 
+	if (i->found == NULL)
+		i->found = sbx_must(calloc(1, sizeof(*i->found)));
 	while (result == SBX_GO_ON && i->at < i->in.len) {
 		result = step(i, out);
 		if (result == SBX_FOUND_NOTHING && i->ended && i->state != SBX_IN_UPGRADE &&
@@ -213,4 +223,7 @@ sbx_inspect_close(struct sbx_inspector *i)
 {
 	sbx_buf_free(&i->in);
 	sbx_buf_free(&i->hello);
+	free(i->found);
+	i->found = NULL;
+	i->name_count = 0;
 }

@@ -41,6 +41,12 @@ struct sbx_lines {
 	bool unframed; /* a request could start in the middle of a line */
 };
 
+/* They are apart, since they would be more than half of a connection that is no longer inspected. */
+struct sbx_found_sites {
+	struct sbx_url target;
+	struct sbx_host names[2];
+};
+
 struct sbx_inspector {
 	struct sbx_buf in; /* the caller adds to it */
 	bool ended;	   /* and will add no more */
@@ -48,8 +54,7 @@ struct sbx_inspector {
 	bool lenient;	   /* what cannot be followed passes, and is no finding */
 
 	/* With a finding. What is held passes at the next call. */
-	struct sbx_url target;
-	struct sbx_host names[2];
+	struct sbx_found_sites *found; /* from the first call until sbx_inspect_close */
 	size_t name_count;
 	const char *fault;
 
@@ -88,6 +93,7 @@ enum sbx_finding sbx_inspect(struct sbx_inspector *i, struct sbx_buf *out);
 bool sbx_inspect_listens(const struct sbx_inspector *i);
 /* Takes a look at those. Returns false if more must come. */
 bool sbx_inspect_answer(struct sbx_inspector *i, const char *data, size_t len);
+/* Frees what it holds. It can be used again. */
 void sbx_inspect_close(struct sbx_inspector *i);
 
 /* For the parts of the inspector. A step returns a finding, or SBX_GO_ON. */
@@ -98,7 +104,8 @@ int sbx_inspect_lines(struct sbx_inspector *i, struct sbx_buf *out);
 /* Whether some server takes it for a space. */
 bool sbx_inspect_parts_words(unsigned char c);
 void sbx_inspect_pass(struct sbx_inspector *i, size_t len, struct sbx_buf *out);
-/* Adds a host with an optional port to the names, if it is spelled so plainly that any server reads the same.
- */
+/* Whether a host with an optional port is spelled so plainly that any server reads the same. */
+bool sbx_inspect_is_plain(struct sbx_span text);
+/* Adds such a host to the names. */
 bool sbx_inspect_name(struct sbx_inspector *i, struct sbx_span text);
 int sbx_inspect_give_up(struct sbx_inspector *i, enum sbx_finding finding, const char *fault);

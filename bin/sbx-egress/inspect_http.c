@@ -14,9 +14,10 @@ is_path(struct sbx_span target)
 static int
 find_tunnel(struct sbx_inspector *i, const struct sbx_http_head *head, size_t len)
 {
-	i->target.port = 0;
-	if (!sbx_authority_parse(head->target.data, head->target.len, &i->target.host, &i->target.port) ||
-	    i->target.port == 0)
+	i->found->target.port = 0;
+	if (!sbx_authority_parse(head->target.data, head->target.len, &i->found->target.host,
+		&i->found->target.port) ||
+	    i->found->target.port == 0)
 		return sbx_inspect_give_up(i, SBX_FOUND_INVALID, "CONNECT takes HOST:PORT");
 	i->at += len;
 	i->searched = i->requests = 0;
@@ -36,11 +37,12 @@ read_target(struct sbx_inspector *i, const struct sbx_http_head *head)
 		return sbx_inspect_name(i, text) ? NULL : "CONNECT takes HOST:PORT";
 	if (is_path(text))
 		return i->proxying ? "a request to a proxy needs a whole URL" : NULL;
-	if (sbx_url_parse(text.data, text.len, &i->target) != SBX_URL_WEB)
+	if (sbx_url_parse(text.data, text.len, &i->found->target) != SBX_URL_WEB)
 		return "its target is no HTTP URL";
 	if (i->proxying)
-		return i->target.secure ? "an https URL needs CONNECT" : NULL;
-	text = (struct sbx_span){ text.data + i->target.user_at, i->target.path_at - i->target.user_at };
+		return i->found->target.secure ? "an https URL needs CONNECT" : NULL;
+	text = (struct sbx_span){ text.data + i->found->target.user_at,
+		i->found->target.path_at - i->found->target.user_at };
 	return sbx_inspect_name(i, text) && text.data[text.len] != '\\' ? NULL : "its URL is spelled oddly";
 }
 
@@ -72,8 +74,8 @@ examine_head(struct sbx_inspector *i, const char *data, size_t len)
 static void
 add_own_line(const struct sbx_inspector *i, const struct sbx_http_head *head, struct sbx_buf *out)
 {
-	struct sbx_span path = { head->target.data + i->target.path_at,
-		head->target.len - i->target.path_at };
+	struct sbx_span path = { head->target.data + i->found->target.path_at,
+		head->target.len - i->found->target.path_at };
 	size_t slash = path.len > 0 && (path.data[0] == '/' || path.data[0] == '\\');
 
 	sbx_buf_add(out, head->method.data, head->method.len);
@@ -82,7 +84,7 @@ add_own_line(const struct sbx_inspector *i, const struct sbx_http_head *head, st
 	sbx_buf_add(out, head->version.data, head->version.len);
 	sbx_buf_puts(out, "\r\n");
 	if (head->host.data == NULL)
-		sbx_buf_printf(out, "Host: %s:%d\r\n", i->target.host.text, i->target.port);
+		sbx_buf_printf(out, "Host: %s:%d\r\n", i->found->target.host.text, i->found->target.port);
 }
 
 /* A server that has no use for a body may take it for the next request, so it is told that none follows. */

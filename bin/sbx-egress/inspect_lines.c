@@ -110,7 +110,7 @@ take_url_host(struct sbx_inspector *i, struct sbx_span text)
 	if ((i->lines.web && text.len == 0 && text.data[0] == '/') ||
 	    !sbx_inspect_name(i, (struct sbx_span){ text.data + login, text.len - login }))
 		return false;
-	if (!i->lines.web && i->name_count > 0 && i->names[0].is_address)
+	if (!i->lines.web && i->name_count > 0 && i->found->names[0].is_address)
 		i->name_count = 0;
 	return true;
 }

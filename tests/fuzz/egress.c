@@ -57,7 +57,7 @@ inspect(struct bytes in, bool proxying, bool in_pieces, struct sbx_buf *passed, 
 			if (found == SBX_FOUND_INVALID || found == SBX_FOUND_TOO_LARGE)
 				return found;
 			for (size_t k = 0; found != SBX_FOUND_TUNNEL && k < i.name_count; k++)
-				sbx_buf_printf(names, "%s ", i.names[k].text);
+				sbx_buf_printf(names, "%s ", i.found->names[k].text);
 		}
 	}
 	return SBX_FOUND_NOTHING;

@@ -56,6 +56,14 @@ END
 	sbx-egress log -s "$id" | not grep -e "$TOKEN" -e placeholder
 }
 
+@test "a client gets a cheap curve if it has one, and its own otherwise" {
+	for each in '-groups P-384:P-256,prime256v1' '-groups P-384,secp384r1' '-groups X25519:P-384,X25519' \
+		'-tls1_2 -groups P-384:P-256,prime256v1'; do
+		run -0 inside "openssl s_client ${each%,*} -verify_return_error -connect api.test:443"
+		[[ $output =~ Temp\ Key:\ (ECDH,\ )?${each#*,} ]]
+	done
+}
+
 @test "a placeholder that is split between writes is still replaced" {
 	python 's = secure()
 for letter in "GET / HTTP/1.1\r\nHost: api.test\r\nAuthorization: " + TOKEN:

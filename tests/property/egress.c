@@ -99,7 +99,7 @@ inspect(const struct sbx_buf *stream, bool proxying, size_t most, struct outcome
 			if (o->last == SBX_FOUND_INVALID || o->last == SBX_FOUND_TOO_LARGE)
 				return;
 			for (size_t n = 0; n < i.name_count; n++)
-				sbx_buf_printf(&o->names, "%s ", i.names[n].text);
+				sbx_buf_printf(&o->names, "%s ", i.found->names[n].text);
 			if (strstr(o->names.data, "evil") != NULL)
 				return;
 		}

@@ -83,16 +83,14 @@ find_fault(const char *method, const char *target, const struct sbx_list *fields
 static void
 judge_host(struct sbx_connection *c, struct sbx_exchange *x, const char *text, struct sbx_verdict *v)
 {
-	struct sbx_host *name = &c->inspector.names[0];
+	struct sbx_host name;
 	int port = c->port;
 
-	c->inspector.name_count = 0;
-	if (!sbx_inspect_name(&c->inspector, SBX_SPAN(text)) ||
-	    !sbx_authority_parse(text, strlen(text), name, &port))
+	if (!sbx_inspect_is_plain(SBX_SPAN(text)) || !sbx_authority_parse(text, strlen(text), &name, &port))
 		sbx_exchange_fail(x, SBX_REASON_INVALID, "its host is spelled oddly");
 	else if (!sbx_policy_opens(&c->proxy->policy, &c->host, c->port))
-		sbx_dial_judge_site(c, name, v);
-	else if (!sbx_host_is(name, &c->host) || port != c->port)
+		sbx_dial_judge_site(c, &name, v);
+	else if (!sbx_host_is(&name, &c->host) || port != c->port)
 		sbx_exchange_fail(x, SBX_REASON_POLICY, "it names another host than its connection is to");
 }
 

@@ -13,9 +13,10 @@
 #include "sbx-egress/opened/trust.h"
 
 #define HTTP_PROTOCOLS "\x08http/1.1\x02h2"
+#define P256_GROUP "\x00\x17"
 
 /* The list's length, the kind of name and its length. */
-enum { NAME_AT = 5, OFFER_AT = 2 };
+enum { NAME_AT = 5, OFFER_AT = 2, GROUPS_AT = 2 };
 
 static bool
 has_protocol(struct sbx_span list, const char *entry)
@@ -53,6 +54,21 @@ extension_of(SSL *tls, unsigned type, size_t skipped)
 	return (struct sbx_span){ (const char *)data + skipped, len - skipped };
 }
 
+/*
+ * A client that would rather have P-384 is asked for another key if it can make one. On this machine the
+ * round trip is nearly free, whereas OpenSSL takes milliseconds for that curve, and keeps 5 KB with the
+ * connection.
+ */
+static void
+choose_groups(SSL *tls)
+{
+	struct sbx_span groups = extension_of(tls, TLSEXT_TYPE_supported_groups, GROUPS_AT);
+
+	for (size_t at = 0; at + 2 <= groups.len; at += 2)
+		if (memcmp(groups.data + at, P256_GROUP, 2) == 0)
+			SSL_set1_groups(tls, ((int[]){ NID_X25519, NID_X9_62_prime256v1 }), 2);
+}
+
 static int
 on_hello(SSL *tls, int *alert, void *unused)
 {
@@ -70,6 +86,7 @@ on_hello(SSL *tls, int *alert, void *unused)
 		return SSL_CLIENT_HELLO_ERROR;
 	}
 	o->named = name.len > 0 || c->host.is_address;
+	choose_groups(tls);
 	take_offer(o, extension_of(tls, TLSEXT_TYPE_application_layer_protocol_negotiation, OFFER_AT));
 	o->phase = SBX_AWAITS_SERVER;
 	return SSL_CLIENT_HELLO_RETRY;

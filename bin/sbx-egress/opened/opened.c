@@ -61,6 +61,7 @@ open_connection(struct sbx_connection *c, bool secure)
 	sbx_buf_drop(&o->client.early, c->inspector.at);
 	c->inspector.in = (struct sbx_buf){ 0 };
 	c->inspector.at = c->inspector.searched = 0;
+	sbx_inspect_close(&c->inspector);
 	/* If the client has finished, the link finds that out again. */
 	c->client.readable |= c->up.ended;
 	c->up.ended = c->inspector.ended = c->held = false;
