@@ -132,8 +132,11 @@ catch_up(json_object *request, struct sbx_error *e)
 static int
 freeze(bool frozen, struct sbx_error *e)
 {
+	if (!frozen)
+		edits_hold(false);
 	if (platform.freeze != NULL && platform.freeze(frozen, e) == -1)
 		return -1;
+	edits_hold(frozen);
 	workload_clock_hold(frozen);
 	return 0;
 }
@@ -176,6 +179,7 @@ op_claim(struct call *call, struct sbx_error *e)
 		account_add_user();
 	if (!sbx_json_bool(call->request, "keep_trust"))
 		trust_forget();
+	lookups_forget();
 	if (access("/tmp", F_OK) == -1 && mkdir("/tmp", 0700) == 0 && chmod("/tmp", 01777) == -1)
 		return sbx_fail(e, errno, "make /tmp");
 	if (volumes_claim(call->request, e) == -1 || set_fs_root(fs_root.data, e) == -1 ||

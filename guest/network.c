@@ -125,6 +125,7 @@ int
 op_unlisten(struct call *call, struct sbx_error *e)
 {
 	network_stop();
+	lookups_restore();
 	sbx_reply(call->conn, NULL);
 	return 0;
 }

@@ -14,7 +14,7 @@
 
 struct trust trust;
 
-/* Of the image's files, as the CA was added to them. It is empty while they are to be left alone. */
+/* Of the image's files, as the CA was added to them. */
 static struct sbx_buf added;
 
 bool
@@ -53,6 +53,8 @@ trust_stamp(const char *path, struct sbx_buf *stamp)
 static void
 add_to_image(void)
 {
+	if (edits_are_withdrawn())
+		return;
 	trust_image_add();
 	added.len = 0;
 	trust_image_stamp(&added);
@@ -63,10 +65,10 @@ trust_refresh(void)
 {
 	SBX_AUTOBUF struct sbx_buf now = { 0 };
 
-	if (added.len == 0)
+	if (trust.certificate == NULL || edits_are_withdrawn())
 		return;
 	trust_image_stamp(&now);
-	if (strcmp(now.data, added.data) != 0)
+	if (added.len == 0 || strcmp(now.data, added.data) != 0)
 		add_to_image();
 }
 
@@ -99,9 +101,7 @@ op_trust(struct call *call, struct sbx_error *e)
 		trust.certificate = sbx_must(strdup(certificate));
 	if (certificate != NULL && sbx_make_dirs(AT_FDCWD, TRUST_DIR, 0755, e) == -1)
 		return -1;
-	if (certificate == NULL || !sbx_json_bool(call->request, "in_image")) {
-		sbx_buf_free(&added);
-		trust_image_remove();
+	if (certificate == NULL) {
 		sbx_reply(call->conn, NULL);
 		return 0;
 	}

@@ -46,5 +46,14 @@ void trust_image_stamp(struct sbx_buf *stamp);
 /* Makes a key store with the CA, and with the certificates of Java's store at path, or else those of pem. */
 #define TRUST_JAVA_PASSWORD "changeit"
 void trust_java_store(const char *path, const char *pem, struct sbx_buf *store);
+#define TRUST_JVMS "/usr/lib/jvm"
+/* Adds the real paths of the key stores that Java reads by default, where only root can change them. */
+void trust_java_find(struct sbx_list *paths);
+/* Makes a store in JKS of one in PKCS #12. Returns false for any other, and if its content is encrypted. */
+bool trust_java_convert(const struct sbx_buf *other, struct sbx_buf *store);
+/* These change a store in JKS with the usual password, and return false for any other. */
+bool trust_java_add(struct sbx_buf *store);
+/* This returns false too if the CA is not there. */
+bool trust_java_cut(struct sbx_buf *store);
 /* Adds the bytes of the first certificate in pem. */
 bool trust_decode(const char *pem, struct sbx_buf *der);

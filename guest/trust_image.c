@@ -2,6 +2,7 @@
  * The CA in the image's own files, for programs that have lost their variables. A journal beside them lists
  * the changes, so that they can be undone in any copy of the files. A change that fails is left out.
  */
+#include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -14,9 +15,11 @@
 
 #define JOURNAL "/etc/.sbx-trust"
 #define SUDOERS "/etc/sudoers"
+/* Ends the name under which a key store in another format waits. */
+#define KEPT ".sbx-kept"
 
 /* What starts a line of the journal, before a path. */
-enum { MADE = '+', EXTENDED = '>' };
+enum { MADE = '+', EXTENDED = '>', KEY_STORE = 'J' };
 enum { MAX_JOURNAL = 64 << 10 };
 
 static const struct {
@@ -154,9 +157,45 @@ add_to_browser(const char *path)
 		trust_write(path, &policy, NULL);
 }
 
+static bool
+is_same(const struct sbx_buf *one, const struct sbx_buf *other)
+{
+	return one->len == other->len && memcmp(one->data, other->data, one->len) == 0;
+}
+
+/* Java reads JKS under the name of any format. */
+static void
+add_to_key_store(const char *path)
+{
+	SBX_AUTOBUF struct sbx_buf former = { 0 }, store = { 0 }, kept = { 0 };
+	struct stat st;
+
+	if (!read_whole(path, &former, &st))
+		return;
+
+	bool other = trust_java_convert(&former, &store);
+	if (!other) {
+		store.len = 0;
+		sbx_buf_add(&store, former.data, former.len);
+	}
+	if (!trust_java_add(&store) || is_same(&store, &former) || !note(KEY_STORE, path))
+		return;
+	sbx_buf_printf(&kept, "%s" KEPT, path);
+	if (((other && !trust_write(kept.data, &former, &st)) || !trust_write(path, &store, &st)) &&
+	    errno == EROFS && (st.st_mode & S_IROTH))
+		cover(path, &store);
+}
+
+/* The key stores, as they were last found. */
+static struct sbx_list key_stores;
+
 void
 trust_image_add(void)
 {
+	sbx_list_free(&key_stores);
+	trust_java_find(&key_stores);
+	for (size_t i = 0; i < key_stores.len; i++)
+		add_to_key_store(key_stores.items[i]);
 	add_to_roots();
 	add_to_sudo();
 	for (size_t i = 0; i < SBX_COUNT(browsers); i++)
@@ -170,8 +209,38 @@ trust_image_stamp(struct sbx_buf *stamp)
 	for (const char *const *path = sbx_root_files; *path != NULL; path++)
 		trust_stamp(*path, stamp);
 	trust_stamp(SUDOERS, stamp);
+	trust_stamp(TRUST_JVMS, stamp);
+	for (size_t i = 0; i < key_stores.len; i++)
+		trust_stamp(key_stores.items[i], stamp);
 	for (size_t i = 0; i < SBX_COUNT(browsers); i++)
 		trust_stamp(browsers[i].program, stamp);
+}
+
+static bool
+put_back(const char *path, const struct sbx_buf *text, const struct stat *st)
+{
+	if (access(path, W_OK) == -1 && errno == EROFS)
+		return umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW) == 0;
+	return text->len > 0 ? trust_write(path, text, st) : unlink(path) == 0;
+}
+
+/* One that was converted gets its format back, unless a command has changed it. */
+static bool
+undo_key_store(const char *path)
+{
+	SBX_AUTOBUF struct sbx_buf store = { 0 }, kept = { 0 }, former = { 0 }, converted = { 0 };
+	struct stat st, ignored;
+
+	sbx_buf_printf(&kept, "%s" KEPT, path);
+	if (read_whole(path, &store, &st) && trust_java_cut(&store)) {
+		if (read_whole(kept.data, &former, &ignored) && trust_java_convert(&former, &converted) &&
+		    is_same(&converted, &store))
+			return rename(kept.data, path) == 0;
+		if (!put_back(path, &store, &st))
+			return false;
+	}
+	unlink(kept.data);
+	return true;
 }
 
 /* Returns false if it is to be tried again. A directory that has got other files stays. */
@@ -184,11 +253,10 @@ undo(const char *line)
 
 	if (line[0] == MADE && rmdir(path) == -1 && strstr(path, "/sbx-trust") != NULL)
 		unlink(path);
-	if (line[0] != EXTENDED || !read_whole(path, &text, &st) || !sbx_cut_added(&text))
-		return true;
-	if (access(path, W_OK) == -1 && errno == EROFS)
-		return umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW) == 0;
-	return text.len > 0 ? trust_write(path, &text, &st) : unlink(path) == 0;
+	if (line[0] == KEY_STORE)
+		return undo_key_store(path);
+	return line[0] != EXTENDED || !read_whole(path, &text, &st) || !sbx_cut_added(&text) ||
+	    put_back(path, &text, &st);
 }
 
 void

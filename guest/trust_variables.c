@@ -16,6 +16,8 @@
 #define APT_FILE TRUST_DIR "/apt.conf"
 #define WGET_FILE TRUST_DIR "/wgetrc"
 
+enum { MAX_SOURCES = 32 };
+
 static const struct {
 	const char *name;
 	bool adds; /* to the program's own roots */
@@ -52,6 +54,81 @@ is_same_file(const char *one, const char *other)
 	return stat(one, &a) == 0 && stat(other, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
+/* Anybody may read the copy. A link could lead to what only the agent can open, as in its /proc. */
+static void
+add_public(const char *path, struct sbx_buf *text)
+{
+	SBX_AUTOFREE char *real = realpath(path, NULL);
+	SBX_AUTOCLOSE int fd = real != NULL ? open(real, SBX_O_FILE) : -1;
+	struct sbx_error ignored;
+	struct stat st;
+
+	if (fd != -1 && fstat(fd, &st) == 0 && S_ISREG(st.st_mode) && (st.st_mode & S_IROTH) &&
+	    st.st_size > 0)
+		sbx_read_fd(fd, path, SBX_MAX_ROOTS, text, &ignored);
+}
+
+static void
+add_source(struct sbx_list *sources, const char *path)
+{
+	bool wanted = path != NULL && path[0] == '/' && sbx_after(path, TRUST_DIR) == NULL;
+
+	for (size_t k = 0; wanted && k < sources->len; k++)
+		wanted = !is_same_file(path, sources->items[k]);
+	if (wanted)
+		sbx_list_add(sources, path);
+}
+
+static char *
+expand(const char *path, const char *home)
+{
+	struct sbx_buf whole = { 0 };
+	bool own = home != NULL && sbx_after(path, "~/") != NULL;
+
+	sbx_buf_printf(&whole, "%s%s", own ? home : "", path + own);
+	return whole.data;
+}
+
+static char *
+trim(char *text)
+{
+	static const char around[] = " \t\r\"";
+
+	text += strspn(text, around);
+	for (size_t len = strlen(text); len > 0 && strchr(around, text[len - 1]) != NULL;)
+		text[--len] = '\0';
+	return text;
+}
+
+/* The variables beat these settings, so their file must have the roots that the settings name. */
+static void
+add_configured(struct sbx_list *sources, const char *home)
+{
+	static const struct {
+		const char *file, *key;
+	} settings[] = { { "/etc/gitconfig", "sslCAInfo" }, { "~/.gitconfig", "sslCAInfo" },
+		{ "~/.config/git/config", "sslCAInfo" }, { "/etc/pip.conf", "cert" },
+		{ "~/.pip/pip.conf", "cert" }, { "~/.config/pip/pip.conf", "cert" } };
+
+	for (size_t i = 0; i < SBX_COUNT(settings); i++) {
+		SBX_AUTOFREE char *file = expand(settings[i].file, home);
+		SBX_AUTOBUF struct sbx_buf text = { 0 };
+
+		if (access(file, F_OK) == 0)
+			add_public(file, &text);
+		for (char *rest = text.data; rest != NULL && sources->len < MAX_SOURCES;) {
+			char *value = strsep(&rest, "\n");
+			char *key = strsep(&value, "=");
+
+			if (value == NULL || strcasecmp(trim(key), settings[i].key) != 0)
+				continue;
+
+			SBX_AUTOFREE char *path = expand(trim(value), home);
+			add_source(sources, path);
+		}
+	}
+}
+
 static void
 find_sources(const struct sbx_list *env, struct sbx_list *sources)
 {
@@ -60,15 +137,9 @@ find_sources(const struct sbx_list *env, struct sbx_list *sources)
 	sbx_list_add(sources, system != NULL ? system : SBX_USUAL_ROOTS);
 	if (system == NULL)
 		sbx_list_add(sources, TRUST_HOSTS_ROOTS);
-	for (size_t i = 0; i < SBX_COUNT(variables); i++) {
-		const char *path = sbx_env_get(env, variables[i].name);
-		bool wanted = path != NULL && path[0] == '/' && sbx_after(path, TRUST_DIR) == NULL;
-
-		for (size_t k = 0; wanted && k < sources->len; k++)
-			wanted = !is_same_file(path, sources->items[k]);
-		if (wanted)
-			sbx_list_add(sources, path);
-	}
+	for (size_t i = 0; i < SBX_COUNT(variables); i++)
+		add_source(sources, sbx_env_get(env, variables[i].name));
+	add_configured(sources, sbx_env_get(env, "HOME"));
 }
 
 /* Leaves path empty if there is none. */
@@ -100,20 +171,6 @@ static bool
 write_text(const char *path, const char *text)
 {
 	return trust_write(path, &(struct sbx_buf){ .data = (char *)text, .len = strlen(text) }, NULL);
-}
-
-/* Anybody may read the copy. A link could lead to what only the agent can open, as in its /proc. */
-static void
-add_public(const char *path, struct sbx_buf *text)
-{
-	SBX_AUTOFREE char *real = realpath(path, NULL);
-	SBX_AUTOCLOSE int fd = real != NULL ? open(real, SBX_O_FILE) : -1;
-	struct sbx_error ignored;
-	struct stat st;
-
-	if (fd != -1 && fstat(fd, &st) == 0 && S_ISREG(st.st_mode) && (st.st_mode & S_IROTH) &&
-	    st.st_size > 0)
-		sbx_read_fd(fd, path, SBX_MAX_ROOTS, text, &ignored);
 }
 
 /* With GnuTLS, these two read none of the variables above. */

@@ -12,9 +12,6 @@
 #define SBX_STUB_NAMES 4096
 #define SBX_DNS_NAME_SIZE 254
 #define SBX_DNS_PACKET_SIZE 512
-/* These end a resolv.conf and an nsswitch.conf that the agent has changed. */
-#define SBX_STUB_RESOLVER_LINES "# For sbx-egress:\nnameserver 127.0.0.1\n"
-#define SBX_STUB_SWITCH_LINES "# For sbx-egress:\nhosts: files dns\n"
 
 /* The latest names. All zeros is an empty one. */
 struct sbx_stub {

@@ -159,7 +159,7 @@ socketserver.TCPServer(("10.77.0.1", 554), Rtsp).serve_forever()'
 	}
 	run -0 --separate-stderr egress --allow '*' --allow '*.sbx.internal' --allow localhost:8000
 	[[ $stderr == *'--allow localhost:8000 opens nothing'*'allow host.sbx.internal:8000 '* ]]
-	[ -z "$(each_route http://host.sbx.internal/)" ]
+	[ -z "$(each_route http://host.sbx.internal:8000/)" ]
 
 	# The upstream proxy is a canary too.
 	run -0 --separate-stderr egress --allow '*' --allow host.sbx.internal:8000 --allow host.sbx.internal:8006 --upstream http://10.88.0.1:80
@@ -195,7 +195,7 @@ socketserver.TCPServer(("10.77.0.1", 554), Rtsp).serve_forever()'
 	[ "$(inside "/usr/bin/curl -s --noproxy '*' -H Host:pkg.test $expected")" = 'site 10.77.0.1' ]
 	finds_after 'printf "nameserver fe80::1%%eth0\nnameserver fd00:88::1\nsearch a.test b.test\noptions ndots:5 use-vc" >resolv.conf
 		printf "passwd: files\nhosts: files\n" >nsswitch.conf' "$ares"
-	inside 'grep -qx "passwd: files" /etc/nsswitch.conf && grep -qx "# search a.test b.test" /etc/resolv.conf'
+	inside 'grep -qx "passwd: files" /etc/nsswitch.conf && grep -qx "# sbx: set aside: search a.test b.test" /etc/resolv.conf'
 	finds_after 'ln -s /run/nowhere resolv.conf; echo "hosts: files [NOTFOUND=return] dns" >nsswitch.conf'
 	for files in : ': >resolv.conf' 'echo nameserver 10.88.0.1 >resolv.conf' \
 		'printf "nameserver 10.88.0.1\r\ndomain a.test\r\noptions ndots:2\r\n" >other; ln -s other resolv.conf || cat other >resolv.conf'; do
@@ -203,6 +203,36 @@ socketserver.TCPServer(("10.77.0.1", 554), Rtsp).serve_forever()'
 	done
 	[ "$(sort -u "$NET/queries")" = pkg.test ]
 	canary_is_silent
+}
+
+@test "the resolver's files are as they were after off and in a snapshot, with a command's own changes" {
+	state='cd /etc; for file in resolv.conf nsswitch.conf; do readlink $file; cat $file; echo "|$?"; done 2>/dev/null'
+	for files in 'printf "search a.test\nnameserver ::1" >resolv.conf; printf "passwd: files\nhosts: files\n" >nsswitch.conf' \
+		'echo domain a.test >other; ln -s other resolv.conf || cat other >resolv.conf' 'ln -s /run/nowhere resolv.conf || :' :; do
+		sbx-egress off -s "$id"
+		inside "cd /etc; rm -f resolv.conf nsswitch.conf || : >resolv.conf; $files" -u root
+		before=$(inside "$state")
+		egress --allow pkg.test
+		inside 'grep -qx "nameserver 127.0.0.1" /etc/resolv.conf'
+		sbx-egress off -s "$id"
+		[ "$(inside "$state")" = "$before" ]
+	done
+
+	inside 'printf "passwd: files\nhosts: files\n" >/etc/nsswitch.conf' -u root
+	egress --allow pkg.test
+	inside 'sed -i "s/^passwd: files/& more/" /etc/nsswitch.conf' -u root
+	fc-snap save -s "$id" saved
+	sbx-ctl pause "$id"
+	fc-snap save -s "$id" paused
+	sbx-ctl resume "$id"
+	inside 'grep -qx "hosts: files dns" /etc/nsswitch.conf'
+	is_vm || not grep -rqF 'sbx: set aside' "$SBX_HOME/snapshots"
+	sbx-ctl pause "$id"
+	sbx-egress off -s "$id"
+	sbx-ctl resume "$id"
+	for id in "$id" "$(fc-snap restore saved -o id)" "$(fc-snap restore paused -o id)"; do
+		[ "$(inside 'cat /etc/nsswitch.conf')" = $'passwd: files more\nhosts: files' ]
+	done
 }
 
 @test "a program that checks a name's address finds it public, and that address leads nowhere but to the name" {

@@ -92,3 +92,20 @@ identity() { inside 'echo "$FLOWER"; cat "$NODE_EXTRA_CA_CERTS"'; }
 	run -0 inside 'env; ls -A /dev /etc'
 	[[ $output != *FLOWER* && $output != *sbx-trust* ]]
 }
+
+@test "an image or a paused sandbox's snapshot has neither the CA nor the resolver, and the sandbox keeps both" {
+	boot "${SECRET[@]}"
+	line=$(identity | sed -n 4p)
+	has_both="grep -qF '$line' /etc/ssl/certs/ca-certificates.crt && grep -qx 'nameserver 127.0.0.1' /etc/resolv.conf"
+	inside "$has_both"
+	sbx-image commit -s "$id" kept
+	inside "$has_both"
+	sbx-image export kept >kept.tar
+	not grep -aqF -e "$line" -e 'sbx: added' -e sbx-trust kept.tar
+	sbx-ctl pause "$id"
+	fc-snap save -s "$id" paused
+	sbx-ctl resume "$id"
+	inside "$has_both"
+	sbx-ctl stop "$id"
+	is_vm || nowhere_on_disk "$line"
+}

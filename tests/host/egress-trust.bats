@@ -13,11 +13,12 @@ setup() { use_secret; }
 need() { [ -e "$1" ] || skip "${1##*/} is not installed"; }
 
 # The site's certificate stands for the host's public roots, unless ROOTS is empty. The image shows those
-# read-only. The proxy opens TLS only for pkg.test.
+# read-only, and KEY_STORE as Java's. The proxy opens TLS only for pkg.test.
 start() {
 	need_root 'changing the roots of the host, in a mount namespace'
 	mkdir -p -m 755 certs
-	rm -f certs/*
+	rm -rf certs/*
+	[ -z "${KEY_STORE-}" ] || install -D -m 644 "$KEY_STORE" certs/java/cacerts
 	[ -z "${ROOTS-yes}" ] || install -m 644 <(cat /etc/ssl/certs/ca-certificates.crt "$NET/site.pem") certs/ca-certificates.crt
 	id=$(unshare --mount sh -ec 'mount --bind certs /etc/ssl/certs; exec "$@"' - \
 		sbx-boot -o id --ttl 10m -i host "${SECRET[@]}" --allow other.test "$@")
@@ -66,6 +67,18 @@ APT='mkdir -p /tmp/a && echo "machine $SITE login u password $FLOWER" >/tmp/a/au
 	both_sites 'echo tiny | /sdk/bin/uv pip compile -q --python /usr/bin/python3 --index-url https://u:$FLOWER@$SITE/simple -'
 }
 
+@test "git and pip still trust the roots that their own settings name" {
+	need /usr/bin/git
+	ROOTS='' start
+	git='git -c http.extraHeader="Authorization: $FLOWER" ls-remote https://$SITE/repo.git'
+	run -128 inside "$git" -e SITE=other.test
+	[[ $output == *certificate* ]]
+	inside 'git config --global http.sslcainfo /workspace/site.pem'
+	both_sites "$git"
+	inside 'rm ~/.gitconfig && mkdir ~/.pip && printf "[global]\r\ncert=/workspace/site.pem\r\n" >~/.pip/pip.conf'
+	both_sites '/usr/bin/python3 -m pip download -q --disable-pip-version-check -i https://u:$FLOWER@$SITE/simple tiny'
+}
+
 @test "Node and npm, beside a file of the sandbox's own" {
 	need /usr/bin/npm
 	start -e NODE_EXTRA_CA_CERTS=/workspace/site.pem
@@ -108,17 +121,59 @@ APT='mkdir -p /tmp/a && echo "machine $SITE login u password $FLOWER" >/tmp/a/au
 	END
 	javac -J-XX:TieredStopAtLevel=1 Get.java
 	keytool -J-XX:TieredStopAtLevel=1 -importcert -noprompt -file "$NET/site.pem" -keystore own.jks -storetype JKS -storepass its-own
+	keytool -J-XX:TieredStopAtLevel=1 -importcert -noprompt -file "$NET/site.pem" -keystore usual -storetype JKS -storepass changeit
 	start
 	sbx-fs put -s "$id" Get.class .
 	inside 'java Get pkg.test other.test'
 	grep 'other.test nullsbx_secret_' "$NET/credentials"
 	arrived pkg.test "null$VALUE"
+	KEY_STORE=usual start
+	sbx-fs put -s "$id" Get.class .
+	inside 'env -i FLOWER=$FLOWER java -Dkept=bare Get pkg.test other.test'
+	grep 'other.test baresbx_secret_' "$NET/credentials"
+	arrived pkg.test "bare$VALUE"
+	sbx-egress off -s "$id"
+	inside 'cat /etc/ssl/certs/java/cacerts' | cmp - usual
 	ROOTS='' start
 	sbx-fs put -s "$id" Get.class own.jks .
 	inside 'java Get pkg.test other.test' \
 		-e 'JAVA_TOOL_OPTIONS=-Dkept=yes -Djavax.net.ssl.trustStore=/workspace/own.jks -Djavax.net.ssl.trustStorePassword=its-own'
 	grep 'other.test yessbx_secret_' "$NET/credentials"
 	arrived pkg.test "yes$VALUE"
+}
+
+@test "Java's key stores get the CA in either format, and are as they were after off, with a command's own changes" {
+	need /usr/bin/keytool
+	keys() { keytool -J-XX:TieredStopAtLevel=1 -J-Dkeystore.pkcs12.{certProtection,mac}Algorithm=NONE -noprompt -storepass changeit "$@"; }
+	fetch() { inside "cat /usr/lib/jvm/$1/lib/security/cacerts" >now; }
+	for format in JKS PKCS12; do
+		mkdir -p "jvm/$format/lib/security"
+		keys -importcert -alias site -file "$NET/site.pem" -storetype "$format" -keystore "jvm/$format/lib/security/cacerts"
+	done
+	cp -R jvm/JKS jvm/changed
+	cp -R jvm/JKS jvm/anybodys
+	boot
+	sbx-fs put -s "$id" jvm jvm
+	inside 'mkdir -p /usr/lib && cp -R /workspace/jvm /usr/lib && chmod -R u=rwX,go=rX /usr/lib/jvm && chmod 777 /usr/lib/jvm/anybodys' -u root
+	sbx-egress on -s "$id" "${SECRET[@]}"
+	for name in JKS PKCS12 changed; do
+		fetch "$name"
+		run -0 keys -list -v -keystore now
+		[[ $output == *'contains 2 entries'* && $output == *"Owner: CN=Sandbox $id"* ]]
+	done
+	keys -importcert -alias added -file "$NET/site.pem" -keystore now
+	sbx-exec -s "$id" -u root -c 'cat >/usr/lib/jvm/changed/lib/security/cacerts' <now
+	fetch anybodys
+	cmp now jvm/JKS/lib/security/cacerts
+
+	sbx-egress off -s "$id"
+	for format in JKS PKCS12; do
+		fetch "$format"
+		cmp now "jvm/$format/lib/security/cacerts"
+	done
+	[ -z "$(inside 'find /usr/lib/jvm -name "cacerts?*"')" ]
+	fetch changed
+	[ "$(keys -list -keystore now | grep trustedCertEntry | cut -d , -f 1 | sort | xargs)" = 'added site' ]
 }
 
 @test "Chromium" {
@@ -147,7 +202,6 @@ APT='mkdir -p /tmp/a && echo "machine $SITE login u password $FLOWER" >/tmp/a/au
 		inside "chmod u+w ${each#*:}; cat /own.pem >${each#*:}"
 		inside "grep -F $ca ${each#*:} && cat /site.pem >${each#*:}"
 		inside "grep -F $ca ${each#*:}"
-		# A paused sandbox's commit has the CA, and each start from it takes that out.
 		sbx-ctl pause "$id"
 		sbx-image commit -s "$id" "kept-${each%:*}"
 		sbx-run -i "kept-${each%:*}" -c "test ! -e /etc/.sbx-trust && cat ${each#*:}" </dev/null | cmp - "$NET/site.pem"

@@ -233,10 +233,8 @@ int sbx_keeper_store_secrets(const struct sbx_keeper *k, struct sbx_error *e);
 void sbx_keeper_unstore_secrets(const struct sbx_keeper *k);
 void sbx_keeper_load_secrets(struct sbx_keeper *k);
 
-/* trust.c. Both leave a paused sandbox as it is. */
+/* trust.c. It leaves a paused sandbox as it is. */
 int sbx_keeper_give_trust(struct sbx_keeper *k, struct sbx_error *e);
-/* Takes the CA out of the files that a snapshot would hold, until trust is given again. */
-void sbx_keeper_clear_image(struct sbx_keeper *k);
 
 /* pause.c, take.c and configure.c */
 sbx_keeper_handler sbx_keeper_pause, sbx_keeper_resume, sbx_keeper_save, sbx_keeper_take,

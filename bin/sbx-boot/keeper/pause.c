@@ -72,8 +72,8 @@ capture(struct sbx_keeper *k, struct sbx_snapshot *s, const char *kind, bool las
 	return m->provider->save(m, data, s->meta, last, e);
 }
 
-static int
-save(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+int
+sbx_keeper_save(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
 	SBX_AUTOSNAPSHOT struct sbx_snapshot s = { .dir = sbx_take_fd(&v->passed) };
 	struct sbx_machine *m = &k->machine;
@@ -103,25 +103,9 @@ save(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 	sbx_history_add(m->id, "snapshot", SBX_OBJECT(SBX_STR("kind", sbx_json_str(s.meta, "kind"))));
 	sbx_json_set(v->reply, "policy", sbx_keeper_policy(k, &later));
 	sbx_json_set(v->reply, "unsaved", json_object_get(k->unsaved));
-	return 0;
-}
-
-/* Only a fork gets the secrets, and only its snapshot may hold the CA. */
-int
-sbx_keeper_save(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
-{
-	bool fork = sbx_json_bool(v->request, "fork");
-	struct sbx_error later;
-
-	if (!fork)
-		sbx_keeper_clear_image(k);
-
-	int result = save(k, v, e);
-	if (!fork)
-		sbx_keeper_give_trust(k, &later);
-	else if (sbx_json_get(v->reply, "policy") != NULL)
+	if (sbx_json_bool(v->request, "fork") && sbx_json_get(v->reply, "policy") != NULL)
 		sbx_keeper_add_secrets(k, v->reply);
-	return result;
+	return 0;
 }
 
 static void

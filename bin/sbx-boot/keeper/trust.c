@@ -43,8 +43,8 @@ send_roots(struct sbx_machine *m, struct sbx_error *e)
 	return reply != NULL ? 0 : -1;
 }
 
-static int
-tell(struct sbx_keeper *k, bool in_image, struct sbx_error *e)
+int
+sbx_keeper_give_trust(struct sbx_keeper *k, struct sbx_error *e)
 {
 	if (!sbx_keeper_has_had_secrets(k) || sbx_keeper_is_paused(k))
 		return 0;
@@ -59,7 +59,6 @@ tell(struct sbx_keeper *k, bool in_image, struct sbx_error *e)
 	sbx_json_set(request, "placeholders", sbx_json_words_of(&variables));
 	if (sbx_json_get(k->machine.record, "egress") != NULL)
 		sbx_json_copy(request, k->authority, "certificate");
-	sbx_json_set_bool(request, "in_image", in_image);
 
 	SBX_AUTOPUT json_object *reply = sbx_machine_ask(&k->machine, request, &agent, e);
 	if (reply == NULL && e->code == SBX_UNSUPPORTED)
@@ -68,18 +67,4 @@ tell(struct sbx_keeper *k, bool in_image, struct sbx_error *e)
 	if (reply == NULL)
 		return -1;
 	return sbx_json_bool(reply, "lacks_roots") ? send_roots(&k->machine, e) : 0;
-}
-
-int
-sbx_keeper_give_trust(struct sbx_keeper *k, struct sbx_error *e)
-{
-	return tell(k, true, e);
-}
-
-void
-sbx_keeper_clear_image(struct sbx_keeper *k)
-{
-	struct sbx_error ignored;
-
-	tell(k, false, &ignored);
 }

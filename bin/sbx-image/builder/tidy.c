@@ -4,15 +4,11 @@
 #include "base/io.h"
 #include "base/remove.h"
 #include "base/sparse.h"
-#include "egress/stub.h"
 #include "sbx-image/builder/build.h"
 #include "sbx-image/builder/origin.h"
 
-/* See guest/claim.c, guest/lookups.c, and the providers' mount points. */
-static const struct {
-	const char *name, *tail;
-} identity[] = { { "hostname", NULL }, { "hosts", NULL }, { "machine-id", NULL },
-	{ "resolv.conf", SBX_STUB_RESOLVER_LINES }, { "nsswitch.conf", SBX_STUB_SWITCH_LINES } };
+/* See guest/claim.c, and the providers' mount points. */
+static const char *const identity[] = { "hostname", "hosts", "machine-id" };
 static const char *const directories[] = { "dev", "etc", "proc", "sys", "tmp" };
 
 /* Returns -1 with errno set. */
@@ -35,23 +31,6 @@ restore(const struct sbx_view_entry *old, int etc)
 	return sbx_attrs_read(&attrs, &old->st, -1) == 0 ? sbx_attrs_apply(&attrs, etc, old->name) : -1;
 }
 
-/* A file that the agent would end with tail stays if the command has written it. */
-static bool
-is_agents(int etc, const char *name, const char *tail)
-{
-	char found[sizeof(SBX_STUB_RESOLVER_LINES SBX_STUB_SWITCH_LINES)] = "";
-	struct stat st;
-
-	if (tail == NULL)
-		return true;
-
-	SBX_AUTOCLOSE int fd = fstatat(etc, name, &st, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(st.st_mode) ?
-	    openat(etc, name, SBX_O_FILE) :
-	    -1;
-	return fd != -1 && pread(fd, found, strlen(tail), st.st_size - (off_t)strlen(tail)) > 0 &&
-	    strcmp(found, tail) == 0;
-}
-
 static int
 restore_identity(struct sbx_rootfs *r, const struct sbx_origin *before, struct sbx_error *e)
 {
@@ -61,12 +40,8 @@ restore_identity(struct sbx_rootfs *r, const struct sbx_origin *before, struct s
 	int had = found == 1 ? sbx_origin_find(before, "/etc", &was, e) : found;
 
 	for (size_t i = 0; found == 1 && had != -1 && i < SBX_COUNT(identity); i++) {
-		const char *name = identity[i].name;
+		const char *name = identity[i];
 		struct sbx_view_entry old;
-
-		if (!is_agents(etc.fd, name, identity[i].tail))
-			continue;
-
 		int there = had == 1 && was.is_dir ? sbx_view_find(&was.dir, name, &old) : 0;
 
 		if (there != -1 && sbx_remove_tree(etc.fd, name, 0, e) == -1)
