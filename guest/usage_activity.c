@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "agent.h"
+#include "base/io.h"
 #include "usage.h"
 
 enum { CROWD_PER_PROCESSOR = 4, SAMPLES = 8, TURN_MS = 3, LONGEST_DELAY_MS = 50 };
@@ -11,7 +12,7 @@ enum { CROWD_PER_PROCESSOR = 4, SAMPLES = 8, TURN_MS = 3, LONGEST_DELAY_MS = 50 
 /* At the latest measurement. */
 static struct {
 	struct pids pids;
-	int64_t cpu_ns, last_pid;
+	int64_t cpu_ns, last_pid, sum_of_pids;
 } seen;
 
 /* A column of /proc/loadavg. */
@@ -91,6 +92,24 @@ activity_cpu_ns(pid_t pid)
 	return t.tv_sec * 1000000000 + t.tv_nsec;
 }
 
+static int64_t
+sum_of_pids(void)
+{
+	SBX_AUTODIR DIR *proc = sbx_open_dir(watcher.proc, ".");
+	int64_t sum = 0;
+
+	for (pid_t pid; (pid = next_process(proc)) != 0;)
+		sum += pid;
+	return sum;
+}
+
+/* Neither sign is enough: a process may have ended again, and fork(2) takes a pid before /proc lists it. */
+static bool
+has_other_processes(void)
+{
+	return read_load(LAST_PID) != seen.last_pid || sum_of_pids() != seen.sum_of_pids;
+}
+
 bool
 activity_has_run(void)
 {
@@ -98,7 +117,7 @@ activity_has_run(void)
 
 	for (size_t i = 0; i < seen.pids.count; i++)
 		sum += activity_cpu_ns(seen.pids.all[i]);
-	return sum != seen.cpu_ns || read_load(LAST_PID) != seen.last_pid;
+	return sum != seen.cpu_ns || has_other_processes();
 }
 
 void
@@ -107,6 +126,7 @@ activity_forget(void)
 	seen.pids.count = 0;
 	seen.cpu_ns = 0;
 	seen.last_pid = read_load(LAST_PID);
+	seen.sum_of_pids = sum_of_pids();
 }
 
 void
@@ -119,5 +139,5 @@ activity_note(pid_t pid, int64_t cpu_ns)
 bool
 activity_is_possible(void)
 {
-	return seen.pids.count > 0 || read_load(LAST_PID) != seen.last_pid;
+	return seen.pids.count > 0 || has_other_processes();
 }

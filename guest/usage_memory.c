@@ -28,7 +28,7 @@
 #define BYTES_PER_MS (10 * SBX_MIB)
 
 enum { SOONEST_MS = 1, SOONEST_CALM_MS = 4, LATEST_MS = 1000, RELEASE_MS = 100, ROUTINE_FACTOR = 100 };
-enum { CROWDED_ROUTINE_MS = 10000, MANY_PIPES = 128 };
+enum { LONGEST_ROUTINE_MS = 5000, CROWDED_ROUTINE_MS = 10000, IDLE_ROUTINES = 8, MANY_PIPES = 128 };
 
 struct process {
 	pid_t pid;	     /* of a thread that lives */
@@ -42,12 +42,14 @@ struct census {
 	struct process *all;
 	size_t count, pipes;
 	void *held;   /* the set of memfds and pipes */
-	int64_t kept; /* what outlives every process */
 	bool any;     /* there is a process, if only a dying one */
 	bool crowded;
 };
 
 static int64_t used, due, routine, kills;
+static int64_t kept; /* what outlives every process */
+/* Until then, a workload that seems not to have run is not measured. A measurement can have failed. */
+static int64_t trusted_until;
 
 static bool
 is_whole(void)
@@ -143,7 +145,7 @@ own_bytes(const char *status)
 static int64_t
 total(const struct census *c)
 {
-	int64_t sum = c->kept;
+	int64_t sum = kept;
 
 	for (size_t i = 0; i < c->count; i++)
 		sum += c->all[i].own + c->all[i].mapped + c->all[i].held;
@@ -171,7 +173,7 @@ list_processes(struct census *c)
 {
 	SBX_AUTODIR DIR *proc = sbx_open_dir(watcher.proc, ".");
 	SBX_AUTOBUF struct sbx_buf status = { 0 };
-	int64_t sum = c->kept;
+	int64_t sum = kept;
 
 	activity_forget();
 	for (pid_t pid; (pid = next_process(proc)) != 0;) {
@@ -392,15 +394,27 @@ kill_heaviest(struct census *c)
 	return true;
 }
 
+/* A slow measurement puts off the next, but not for long: a loaded host can make any of them seem slow. */
+static void
+plan_routine(int64_t began_cpu_us)
+{
+	int64_t now = sbx_now(), next = watcher_next_routine(began_cpu_us, ROUTINE_FACTOR);
+
+	routine = SBX_MIN(next, now + LONGEST_ROUTINE_MS);
+	trusted_until = routine + (routine - now) * IDLE_ROUTINES;
+}
+
 /* Returns whether the workload may have a process. */
 static bool
 measure(bool crowded)
 {
 	int64_t began = watcher_cpu_us();
 	struct host_use before = host_latest();
-	struct census c = { .kept = kept_bytes(), .crowded = crowded };
+	struct census c = { .crowded = crowded };
 
+	/* This comes first, so that whatever the rest misses shows as activity afterwards. */
 	list_processes(&c);
+	kept = kept_bytes();
 	for (size_t i = 0; i < c.count; i++)
 		proc_each_descriptor(c.all[i].pid, count_held, &(struct holder){ &c, &c.all[i] });
 	if (c.count > 0 && total(&c) > watcher.memory && !blame_one(&c))
@@ -409,7 +423,7 @@ measure(bool crowded)
 		brake_distrust();
 	used = total(&c);
 	host_count_from(before);
-	routine = watcher_next_routine(began, ROUTINE_FACTOR);
+	plan_routine(began);
 	if (used <= watcher.memory)
 		publish(&c);
 	/* After a kill, the brake stays on until the next tick has measured whether that was enough. */
@@ -455,7 +469,7 @@ check(void)
 	if (!brake_is_on() && !may_be_over() && sbx_now() < routine + (crowded ? CROWDED_ROUTINE_MS : 0))
 		return true;
 	routine = sbx_now() + LATEST_MS;
-	if (brake_is_on() || activity_has_run())
+	if (brake_is_on() || sbx_now() >= trusted_until || activity_has_run())
 		return measure(crowded);
 	host_count_from(host_latest());
 	return true;
