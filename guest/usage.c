@@ -5,6 +5,7 @@
 #include <linux/sched/types.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -14,6 +15,8 @@
 #include "base/units.h"
 #include "spec/attachments.h"
 #include "wire/unix.h"
+
+enum { TURN_US = 400 };
 
 struct watcher watcher;
 
@@ -102,15 +105,29 @@ parse_options(int argc, char *argv[])
  * Since Linux 6.12, a process that asks for short turns gets them sooner after it wakes. One turn must be
  * enough to look at the host and to stop a crowd, as the next comes only after the crowd's.
  */
-static void
-ask_for_short_turns(void)
+void
+watcher_ask_for_turns(unsigned us)
 {
 	struct sched_attr attr;
 
 	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) == -1)
 		return;
-	attr.sched_runtime = 400000;
+	attr.sched_runtime = us * UINT64_C(1000);
 	syscall(SYS_sched_setattr, 0, &attr, 0);
+}
+
+static bool
+answer_bell(void)
+{
+	char rings[256];
+	int diag;
+
+	if (sbx_recv_fds(watcher.bell, rings, sizeof(rings), &diag, 1) <= 0)
+		return false;
+	if (diag != -1)
+		sockets_use_diag(diag);
+	memory_wake();
+	return true;
 }
 
 /* The keeper ends a sandbox whose watcher has exited. */
@@ -125,20 +142,20 @@ watcher_main(int argc, char *argv[])
 	/* Where the scheduler shares time among sessions, this one gets its share however many the workload
 	 * runs. */
 	setsid();
-	ask_for_short_turns();
+	watcher_ask_for_turns(TURN_US);
 	sbx_allow_many_files();
 
-	for (struct pollfd bell = { .fd = watcher.bell, .events = POLLIN };;) {
+	struct pollfd fds[] = { { .fd = watcher.bell, .events = POLLIN },
+		{ .fd = watcher.tally != -1 ? sentries_start() : -1, .events = POLLIN } };
+	for (const struct pollfd *bell = &fds[0], *alarm = &fds[1];;) {
 		int64_t disk_due = disk_tick(), memory_due = memory_tick();
-		char rings[256];
-		int diag;
+		eventfd_t times;
 
-		if (poll(&bell, 1, sbx_poll_timeout(SBX_MIN(disk_due, memory_due))) != 1)
+		if (poll(fds, SBX_COUNT(fds), sbx_poll_timeout(SBX_MIN(disk_due, memory_due))) <= 0)
 			continue;
-		if (sbx_recv_fds(bell.fd, rings, sizeof(rings), &diag, 1) <= 0)
+		if (alarm->revents != 0 && eventfd_read(alarm->fd, &times) == 0)
+			memory_hurry();
+		if (bell->revents != 0 && !answer_bell())
 			return 1;
-		if (diag != -1)
-			sockets_use_diag(diag);
-		memory_wake();
 	}
 }

@@ -41,6 +41,8 @@ int watcher_main(int argc, char *argv[]);
  * now. */
 int64_t watcher_next_routine(int64_t began_cpu_us, int factor);
 int64_t watcher_cpu_us(void);
+/* For the calling thread. */
+void watcher_ask_for_turns(unsigned us);
 
 /* Adds up the rises of a figure of the host's. The sandbox's share of it has hardly risen by more. */
 struct growth {
@@ -60,6 +62,7 @@ int64_t watcher_leeway(int64_t limit);
 
 /* usage_memory.c and usage_disk.c. The ticks return when to be called again. */
 void memory_wake(void);
+void memory_hurry(void);
 int64_t memory_tick(void);
 int64_t disk_tick(void);
 /* files is the directory that takes the sandbox's writes. With a limit of 0 it is not watched. */
@@ -83,13 +86,16 @@ void disk_pass_over(const char *volume);
 struct host_use {
 	struct growth listed, in_all;
 };
+/* Each thread has its own looks. */
 void host_look(void);
 struct host_use host_latest(void);
-/* The two after this tell the growth from that look to the latest. */
+/* The rises and the net growth are those from that look to the latest. */
 void host_count_from(struct host_use use);
+struct host_use host_start(void);
 /* Memory that was taken and given back adds to the first. */
 int64_t host_rises(void);
 int64_t host_net_growth(void);
+int64_t host_growth_since(const struct host_use *then);
 /* Between the last two looks. */
 bool host_is_growing(void);
 
@@ -97,19 +103,25 @@ bool host_is_growing(void);
  * read. */
 void activity_forget(void);
 int64_t activity_cpu_ns(pid_t pid);
-void activity_note(pid_t pid, int64_t cpu_ns);
+void activity_note(pid_t pid, int64_t cpu_ns, int64_t threads);
+void activity_publish(void);
 bool activity_has_run(void);
 /* Whether the workload may have a process. */
 bool activity_is_possible(void);
 int64_t activity_processors(void);
+/* More than this many are a crowd, if they all want to run. */
+int64_t activity_crowd_size(void);
 /* Sets the flag if they seem to be a job of a shell with job control. */
 bool activity_is_crowded(bool *is_job);
+/* For a sentry: the same for threads too, but without asking whether it is they that want to run. */
+bool activity_may_be_crowded(bool *is_job);
 /* How long the watcher may have to wait for its next turn. */
 int64_t activity_delay_ms(void);
 
 /* usage_sockets.c, in bytes */
 int64_t sockets_on_host(void);
-int64_t sockets_in_sandbox(void);
+/* Calls that now and then if there are many. */
+int64_t sockets_in_sandbox(void (*many)(void *arg), void *arg);
 /* A socket on which to ask about those of the caller's network. The watcher can be given another's. */
 int sockets_open_diag(void);
 void sockets_use_diag(int fd);
@@ -122,6 +134,11 @@ int64_t inotify_tick(void);
 
 /* usage_brake.c. The brake stops all processes at once, or else those that are added. */
 void brake_apply(bool all);
+/* For a sentry: stops all processes. The second, for the watcher, makes that its brake. */
+bool brake_pull(void);
+void brake_take_over(void);
+/* For any thread. */
+bool brake_holds_all(void);
 bool brake_is_on(void);
 void brake_add(pid_t pid);
 /* If it has stopped all, they go only with calls of the second. It has the crowd until the last has gone. */
@@ -130,6 +147,15 @@ void brake_ease(void);
 bool brake_has_crowd(void);
 /* For a short while, each of those calls lets only a few go. */
 void brake_distrust(void);
+
+/* usage_sentry.c. Returns an eventfd that tells when one has pulled the brake, or -1. */
+int sentries_start(void);
+/*
+ * Unless one of these two is called within that time, they stop a crowd once the host's use has grown by more
+ * than this. The second figure is for a crowd that seems to be a shell's job.
+ */
+void sentries_post(int64_t wait_ms, int64_t growth, int64_t jobs_growth);
+void sentries_dismiss(void);
 
 /* usage_proc.c */
 /* Reads a file of watcher.proc's. A newline is put first. */
@@ -145,8 +171,9 @@ char *proc_reread(struct proc_file *f);
 const char *proc_field(const char *text, const char *label);
 /* The same as a number of kB, in bytes. */
 int64_t proc_bytes(const char *text, const char *label);
-/* Whether the text of a status file shows a signal that waits for the process. */
-bool proc_has_pending(const char *status, int sig);
+/* Whether the text of a status file shows a signal that waits: ShdPnd for the process, SigPnd for the thread.
+ */
+bool proc_has_pending(const char *status, const char *label, int sig);
 /* For a container's agent: makes its /proc the watcher's, unless that has been done. */
 bool proc_open_own(void);
 void proc_each_descriptor(pid_t pid, void (*visit)(const struct descriptor *d, void *arg), void *arg);

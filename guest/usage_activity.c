@@ -12,8 +12,15 @@ enum { CROWD_PER_PROCESSOR = 4, SAMPLES = 8, TURN_MS = 3, LONGEST_DELAY_MS = 50 
 /* At the latest measurement. */
 static struct {
 	struct pids pids;
-	int64_t cpu_ns, last_pid, sum_of_pids;
+	int64_t cpu_ns, last_pid, sum_of_pids, threads;
+	bool has_job;
 } seen;
+
+/* The same for the sentries, which must not see a list that is half made. */
+static struct {
+	_Atomic int64_t threads, last_pid;
+	_Atomic bool has_job;
+} counted;
 
 /* A column of /proc/loadavg. */
 enum load { RUNNING_ON_HOST = 3, LAST_PID };
@@ -21,7 +28,7 @@ enum load { RUNNING_ON_HOST = 3, LAST_PID };
 static int64_t
 read_load(enum load column)
 {
-	static struct proc_file loadavg = { .name = "loadavg" };
+	static _Thread_local struct proc_file loadavg = { .name = "loadavg" };
 	char *rest = proc_reread(&loadavg);
 
 	for (unsigned i = 0; i < column; i++)
@@ -29,13 +36,13 @@ read_load(enum load column)
 	return rest != NULL ? strtoll(rest, NULL, 10) : 0;
 }
 
-/* The processes that were seen, and every pid that has been given out since. */
+/* How many pids have been given out since. */
 static int64_t
-most_processes(void)
+started_since(int64_t last_pid)
 {
-	int64_t started = read_load(LAST_PID) - seen.last_pid;
+	int64_t started = read_load(LAST_PID) - last_pid;
 
-	return (int64_t)seen.pids.count + (started > 0 ? started : 0);
+	return started > 0 ? started : 0;
 }
 
 int64_t
@@ -55,6 +62,37 @@ activity_delay_ms(void)
 	return SBX_MIN(round, LONGEST_DELAY_MS);
 }
 
+int64_t
+activity_crowd_size(void)
+{
+	return CROWD_PER_PROCESSOR * activity_processors();
+}
+
+static bool
+is_in_job(pid_t pid)
+{
+	return getpgid(pid) != getsid(pid);
+}
+
+bool
+activity_may_be_crowded(bool *is_job)
+{
+	int64_t crowd = activity_crowd_size(), last_pid = counted.last_pid, living = 0;
+
+	if (read_load(RUNNING_ON_HOST) <= crowd)
+		return false;
+
+	int64_t started = started_since(last_pid);
+	*is_job = counted.has_job;
+	for (int64_t i = 0; started > 0 && i < SAMPLES; i++) {
+		pid_t pid = (pid_t)(last_pid + 1 + started * (2 * i + 1) / SAMPLES / 2);
+
+		living += getsid(pid) != -1;
+		*is_job |= is_in_job(pid);
+	}
+	return counted.threads + started * living / SAMPLES > crowd;
+}
+
 /*
  * Whether so many of the workload's processes want to run that the watcher, after a few milliseconds of work,
  * would wait for hundreds. To count them would be such work, so it judges by a few.
@@ -63,9 +101,12 @@ bool
 activity_is_crowded(bool *is_job)
 {
 	SBX_AUTOBUF struct sbx_buf status = { 0 };
-	int64_t crowd = CROWD_PER_PROCESSOR * activity_processors();
-	int64_t count = most_processes(), known = (int64_t)seen.pids.count, running = 0;
+	int64_t crowd = activity_crowd_size(), known = (int64_t)seen.pids.count;
+	int64_t count = known + started_since(seen.last_pid), running = 0;
 
+	/* The list has no threads to choose from. */
+	if (seen.threads - known > crowd)
+		return activity_may_be_crowded(is_job);
 	if (count <= crowd || read_load(RUNNING_ON_HOST) <= crowd)
 		return false;
 	for (int64_t i = 0; i < SAMPLES; i++) {
@@ -74,7 +115,7 @@ activity_is_crowded(bool *is_job)
 
 		if (!proc_read(pid, "status", &status) || proc_field(status.data, "State")[0] != 'R')
 			continue;
-		*is_job |= getpgid(pid) != getsid(pid);
+		*is_job |= is_in_job(pid);
 		if (++running > 1 && running * count / SAMPLES > crowd)
 			return true;
 	}
@@ -124,16 +165,27 @@ void
 activity_forget(void)
 {
 	seen.pids.count = 0;
-	seen.cpu_ns = 0;
+	seen.cpu_ns = seen.threads = 0;
+	seen.has_job = false;
 	seen.last_pid = read_load(LAST_PID);
 	seen.sum_of_pids = sum_of_pids();
 }
 
 void
-activity_note(pid_t pid, int64_t cpu_ns)
+activity_note(pid_t pid, int64_t cpu_ns, int64_t threads)
 {
 	pids_add(&seen.pids, pid);
 	seen.cpu_ns += cpu_ns;
+	seen.threads += threads;
+	seen.has_job |= is_in_job(pid);
+}
+
+void
+activity_publish(void)
+{
+	counted.threads = seen.threads;
+	counted.last_pid = seen.last_pid;
+	counted.has_job = seen.has_job;
 }
 
 bool

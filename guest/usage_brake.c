@@ -5,6 +5,9 @@
  * few at a time.
  */
 #include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "agent.h"
@@ -19,11 +22,92 @@ static struct pids stopped;
 static int64_t distrusted_until;
 static bool has_stopped_all; /* the workload had stopped none itself */
 
-/* The agent has this lock while the sandbox is paused by signal, which a SIGCONT from here would undo. */
+/* Who has stopped all. A second SIGSTOP would look as if the workload had stopped its processes itself. */
+enum hand { NOBODY, WATCHER, SENTRY_PULLING, SENTRY };
+static _Atomic enum hand holder;
+
 static bool
-set_lock(short type)
+take_hold(enum hand hand)
 {
-	return fcntl(watcher.tally, F_SETLK, &(struct flock){ .l_type = type }) == 0;
+	return atomic_compare_exchange_strong(&holder, &(enum hand){ NOBODY }, hand);
+}
+
+/*
+ * The agent has locked this file while the sandbox is paused by signal, which a SIGCONT from here would undo.
+ * Each hand has a byte of it.
+ */
+static bool
+set_lock(enum hand hand, short type)
+{
+	return fcntl(watcher.tally, F_SETLK,
+		   &(struct flock){ .l_type = type, .l_start = hand, .l_len = 1 }) == 0;
+}
+
+bool
+brake_holds_all(void)
+{
+	return holder != NOBODY;
+}
+
+/*
+ * The kernel hands a signal for a process to one of its threads, and the others run on until that one has had
+ * a turn. So each gets its own, which SIGCONT discards. The list is read in small parts, as this turn may
+ * end.
+ */
+static void
+stop_threads(pid_t pid)
+{
+	alignas(struct dirent64) char entries[512];
+	char path[32];
+	struct stat st;
+
+	snprintf(path, sizeof(path), "%d/task", pid);
+	/* It has a link for each thread, and two more. */
+	if (pid == getpid() || fstatat(watcher.proc, path, &st, 0) == -1 || st.st_nlink <= 3)
+		return;
+
+	SBX_AUTOCLOSE int threads = openat(watcher.proc, path, SBX_O_DIR);
+	for (ssize_t len; (len = getdents64(threads, entries, sizeof(entries))) > 0;)
+		for (ssize_t at = 0; at < len; at += ((struct dirent64 *)(entries + at))->d_reclen)
+			tgkill(pid, (pid_t)strtol(((struct dirent64 *)(entries + at))->d_name, NULL, 10),
+			    SIGSTOP);
+}
+
+static void
+stop_all(void)
+{
+	kill(-1, SIGSTOP);
+
+	SBX_AUTODIR DIR *proc = sbx_open_dir(watcher.proc, ".");
+	for (pid_t pid; (pid = next_process(proc)) != 0;)
+		stop_threads(pid);
+}
+
+bool
+brake_pull(void)
+{
+	if (!take_hold(SENTRY_PULLING))
+		return false;
+	if (!set_lock(SENTRY, F_WRLCK)) {
+		holder = NOBODY;
+		return false;
+	}
+	stop_all();
+	holder = SENTRY;
+	return true;
+}
+
+void
+brake_take_over(void)
+{
+	while (holder == SENTRY_PULLING)
+		usleep(100);
+	if (holder != SENTRY)
+		return;
+	set_lock(WATCHER, F_WRLCK);
+	set_lock(SENTRY, F_UNLCK);
+	holder = WATCHER;
+	state = ALL;
 }
 
 bool
@@ -41,18 +125,26 @@ brake_has_crowd(void)
 void
 brake_apply(bool all)
 {
-	if (brake_is_on() || !set_lock(F_WRLCK))
+	if (brake_is_on() || !set_lock(WATCHER, F_WRLCK))
 		return;
-	state = all || state == EASING ? ALL : SOME;
-	if (state == ALL)
-		kill(-1, SIGSTOP);
+	if (!all && state != EASING) {
+		state = SOME;
+		return;
+	}
+	while (state != ALL && !take_hold(WATCHER))
+		brake_take_over();
+	if (state != ALL)
+		stop_all();
+	state = ALL;
 }
 
 void
 brake_add(pid_t pid)
 {
-	if (state == SOME && kill(pid, SIGSTOP) == 0)
-		pids_add(&stopped, pid);
+	if (state != SOME || kill(pid, SIGSTOP) == -1)
+		return;
+	pids_add(&stopped, pid);
+	stop_threads(pid);
 }
 
 static bool
@@ -64,23 +156,43 @@ is_waiting(pid_t pid)
 	return false;
 }
 
+/* A process that was stopped already has taken none of the brake's signals. */
+static bool
+was_stopped_before(pid_t pid)
+{
+	SBX_AUTOBUF struct sbx_buf status = { 0 };
+	char path[32];
+
+	if (!proc_read(pid, "status", &status) || proc_field(status.data, "State")[0] != 'T' ||
+	    !proc_has_pending(status.data, "ShdPnd", SIGSTOP))
+		return false;
+	if (strtol(proc_field(status.data, "Threads"), NULL, 10) == 1)
+		return true;
+	snprintf(path, sizeof(path), "%d/task", pid);
+
+	SBX_AUTODIR DIR *threads = sbx_open_dir(watcher.proc, path);
+	for (pid_t thread; (thread = next_process(threads)) != 0;)
+		if (!proc_read(thread, "status", &status) ||
+		    !proc_has_pending(status.data, "SigPnd", SIGSTOP))
+			return false;
+	return true;
+}
+
 /*
  * Those that still wait from an earlier time stay in front. Children come before their parents, which then
- * find no stop to report. A process that was stopped already has not taken the signal.
+ * find no stop to report.
  */
 static void
 list_stopped(void)
 {
 	SBX_AUTODIR DIR *proc = sbx_open_dir(watcher.proc, ".");
-	SBX_AUTOBUF struct sbx_buf status = { 0 };
 	struct pids found = { 0 };
 
 	has_stopped_all = true;
 	for (pid_t pid; (pid = next_process(proc)) != 0;) {
 		if (is_waiting(pid))
 			continue;
-		if (proc_read(pid, "status", &status) && proc_field(status.data, "State")[0] == 'T' &&
-		    proc_has_pending(status.data, SIGSTOP))
+		if (was_stopped_before(pid))
 			has_stopped_all = false;
 		else
 			pids_add(&found, pid);
@@ -109,7 +221,7 @@ let_all_go(void)
 		let_go(stopped.count);
 	stopped.count = 0;
 	state = OFF;
-	set_lock(F_UNLCK);
+	set_lock(WATCHER, F_UNLCK);
 }
 
 void
@@ -126,6 +238,7 @@ brake_release(void)
 	} else if (state == ALL) {
 		list_stopped();
 		state = EASING;
+		holder = NOBODY;
 	}
 }
 

@@ -6,14 +6,15 @@
 #include "base/units.h"
 #include "usage.h"
 
-static struct host_use now, previous, start;
+static _Thread_local struct host_use now, previous;
+static struct host_use start;
 
 /* Only its changes mean anything. MemFree would miss hundreds of MiB, from each processor's own free pages.
  */
 static int64_t
 allocated_on_host(void)
 {
-	static struct proc_file vmstat = { .name = "vmstat" };
+	static _Thread_local struct proc_file vmstat = { .name = "vmstat" };
 	int64_t pages = 0;
 
 	for (char *rest = proc_reread(&vmstat), *line; (line = strsep(&rest, "\n")) != NULL;) {
@@ -30,7 +31,7 @@ allocated_on_host(void)
 void
 host_look(void)
 {
-	static struct proc_file meminfo = { .name = "meminfo" };
+	static _Thread_local struct proc_file meminfo = { .name = "meminfo" };
 	const char *text = proc_reread(&meminfo);
 	int64_t swapped = proc_bytes(text, "SwapTotal") - proc_bytes(text, "SwapFree");
 
@@ -55,6 +56,12 @@ host_count_from(struct host_use use)
 	start = use;
 }
 
+struct host_use
+host_start(void)
+{
+	return start;
+}
+
 static int64_t
 larger(int64_t a, int64_t b)
 {
@@ -67,8 +74,8 @@ host_rises(void)
 	return larger(now.listed.sum - start.listed.sum, now.in_all.sum - start.in_all.sum);
 }
 
-static int64_t
-growth_since(const struct host_use *then)
+int64_t
+host_growth_since(const struct host_use *then)
 {
 	return larger(now.listed.last - then->listed.last, now.in_all.last - then->in_all.last);
 }
@@ -76,11 +83,11 @@ growth_since(const struct host_use *then)
 int64_t
 host_net_growth(void)
 {
-	return growth_since(&start);
+	return host_growth_since(&start);
 }
 
 bool
 host_is_growing(void)
 {
-	return growth_since(&previous) > SBX_MIB / 2;
+	return host_growth_since(&previous) > SBX_MIB / 2;
 }

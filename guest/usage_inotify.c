@@ -53,7 +53,7 @@ list_holders(struct holder **all)
 		if (!platform.is_workload(pid) || fstatat(watcher.proc, name, &owner, 0) == -1)
 			continue;
 		h.uid = owner.st_uid;
-		activity_note(pid, activity_cpu_ns(pid));
+		activity_note(pid, activity_cpu_ns(pid), 1);
 		proc_each_descriptor(pid, count_instance, &h);
 		if (h.count == 0)
 			continue;

@@ -26,6 +26,7 @@
 
 /* How fast a workload is expected to take memory at most, as two processors do by filling sockets. */
 #define BYTES_PER_MS (10 * SBX_MIB)
+#define AMPLE_ROOM (512 * SBX_MIB)
 
 enum { SOONEST_MS = 1, SOONEST_CALM_MS = 4, LATEST_MS = 1000, RELEASE_MS = 100, ROUTINE_FACTOR = 100 };
 enum { LONGEST_ROUTINE_MS = 5000, CROWDED_ROUTINE_MS = 10000, IDLE_ROUTINES = 8, MANY_PIPES = 128 };
@@ -41,8 +42,8 @@ struct process {
 struct census {
 	struct process *all;
 	size_t count, pipes;
-	void *held;   /* the set of memfds and pipes */
-	bool any;     /* there is a process, if only a dying one */
+	void *held; /* the set of memfds and pipes */
+	bool any;   /* there is a process, if only a dying one */
 	bool crowded;
 };
 
@@ -81,26 +82,6 @@ static bool
 has_likely_grown_over(void)
 {
 	return used + host_net_growth() > watcher.memory;
-}
-
-static int64_t
-file_system_bytes(int fd)
-{
-	struct statvfs fs;
-
-	return fd != -1 && fstatvfs(fd, &fs) == 0 ? (int64_t)((fs.f_blocks - fs.f_bfree) * fs.f_frsize) : 0;
-}
-
-static int64_t
-kept_bytes(void)
-{
-	struct shm_info segments = { 0 };
-	struct msginfo queues = { 0 };
-
-	shmctl(0, SHM_INFO, (struct shmid_ds *)&segments);
-	msgctl(0, MSG_INFO, (struct msqid_ds *)&queues);
-	return file_system_bytes(watcher.shm) + file_system_bytes(watcher.tmpfs) + queues.msgtql +
-	    sockets_in_sandbox() + (int64_t)(segments.shm_rss + segments.shm_swp) * sysconf(_SC_PAGESIZE);
 }
 
 /* Commands are in a nested pid namespace, whose first process is the agent's. */
@@ -181,24 +162,55 @@ list_processes(struct census *c)
 
 		if (pid == getpid() || !proc_read(pid, "status", &status) || !is_workload(status.data))
 			continue;
-		activity_note(pid, ns);
+
+		int64_t threads = strtol(proc_field(status.data, "Threads"), NULL, 10);
+		activity_note(pid, ns, threads);
 		c->any = true;
-		if (proc_has_pending(status.data, SIGKILL) || (pid = find_living_thread(pid, &status)) == 0)
+		if (proc_has_pending(status.data, "ShdPnd", SIGKILL) ||
+		    (pid = find_living_thread(pid, &status)) == 0)
 			continue;
 
 		char state = proc_field(status.data, "State")[0];
-		bool threaded = strtol(proc_field(status.data, "Threads"), NULL, 10) > 1;
 		/* A kernel in user space maps only memfds that it keeps open. */
 		struct process p = { .pid = pid,
 			.own = own_bytes(status.data),
 			.mapped = is_whole() ? 0 : proc_bytes(status.data, "RssShmem"),
-			.busy = state == 'R' || state == 'D' || (state == 'S' && threaded) };
+			.busy = state == 'R' || state == 'D' || (state == 'S' && threads > 1) };
 
 		c->all = sbx_must(reallocarray(c->all, c->count + 1, sizeof(p)));
 		c->all[c->count++] = p;
 		if ((sum += p.own + p.mapped) > watcher.memory)
 			brake(c);
 	}
+	activity_publish();
+}
+
+static int64_t
+file_system_bytes(int fd)
+{
+	struct statvfs fs;
+
+	return fd != -1 && fstatvfs(fd, &fs) == 0 ? (int64_t)((fs.f_blocks - fs.f_bfree) * fs.f_frsize) : 0;
+}
+
+/* A process fills sockets faster than they are counted. */
+static void
+brake_for_sockets(void *census)
+{
+	brake(census);
+}
+
+static int64_t
+kept_bytes(struct census *c)
+{
+	struct shm_info segments = { 0 };
+	struct msginfo queues = { 0 };
+
+	shmctl(0, SHM_INFO, (struct shmid_ds *)&segments);
+	msgctl(0, MSG_INFO, (struct msqid_ds *)&queues);
+	return file_system_bytes(watcher.shm) + file_system_bytes(watcher.tmpfs) + queues.msgtql +
+	    sockets_in_sandbox(brake_for_sockets, c) +
+	    (int64_t)(segments.shm_rss + segments.shm_swp) * sysconf(_SC_PAGESIZE);
 }
 
 struct holder {
@@ -382,9 +394,11 @@ kill_heaviest(struct census *c)
 		left -= c->all[victims].weight;
 	kills += (int64_t)victims;
 	publish(c);
+
+	bool many = c->crowded && (int64_t)c->count > activity_crowd_size();
 	for (size_t i = 0; i < victims; i++) {
 		/* The rest of a crowd would each have a turn before the watcher had its next. */
-		pid_t group = c->crowded ? getpgid(c->all[i].pid) : -1;
+		pid_t group = many ? getpgid(c->all[i].pid) : -1;
 
 		kill(group > 1 ? -group : c->all[i].pid, SIGKILL);
 	}
@@ -414,7 +428,7 @@ measure(bool crowded)
 
 	/* This comes first, so that whatever the rest misses shows as activity afterwards. */
 	list_processes(&c);
-	kept = kept_bytes();
+	kept = kept_bytes(&c);
 	for (size_t i = 0; i < c.count; i++)
 		proc_each_descriptor(c.all[i].pid, count_held, &(struct holder){ &c, &c.all[i] });
 	if (c.count > 0 && total(&c) > watcher.memory && !blame_one(&c))
@@ -441,6 +455,12 @@ memory_wake(void)
 		due = routine = sbx_now();
 }
 
+void
+memory_hurry(void)
+{
+	due = sbx_now();
+}
+
 /* Whether it is growing, and a crowd could be far past the limit before the watcher had another turn. */
 static bool
 may_outrun(void)
@@ -453,6 +473,7 @@ may_outrun(void)
 static bool
 check(void)
 {
+	brake_take_over();
 	host_look();
 	if (brake_is_on())
 		return measure(brake_has_crowd());
@@ -475,6 +496,27 @@ check(void)
 	return true;
 }
 
+static int64_t
+pause_ms(void)
+{
+	int64_t wait = (latest_catch() - estimate()) / BYTES_PER_MS;
+	int64_t soonest = host_is_growing() ? SOONEST_MS : SOONEST_CALM_MS;
+
+	if (brake_is_on() || brake_has_crowd())
+		return SOONEST_MS;
+	return wait < soonest ? soonest : SBX_MIN(wait, LATEST_MS);
+}
+
+/* A sentry may have no second look, so it does not wait for the limit unless a shell could notice. */
+static void
+post_sentries(int64_t wait_ms)
+{
+	int64_t room = watcher.memory - used;
+
+	sentries_post(wait_ms, room > AMPLE_ROOM ? room / 2 : SBX_MIN(watcher.memory, AMPLE_ROOM) / 8,
+	    room + watcher.memory / 16);
+}
+
 int64_t
 memory_tick(void)
 {
@@ -484,13 +526,14 @@ memory_tick(void)
 		return due;
 
 	bool possible = check();
-	brake_ease();
-	if (brake_is_on() || brake_has_crowd())
-		return due = sbx_now() + SOONEST_MS;
-	if (!possible && watcher.bell != -1)
-		return due = SBX_NEVER;
+	int64_t wait = pause_ms();
 
-	int64_t wait = (latest_catch() - estimate()) / BYTES_PER_MS;
-	int64_t soonest = host_is_growing() ? SOONEST_MS : SOONEST_CALM_MS;
-	return due = sbx_now() + (wait < soonest ? soonest : SBX_MIN(wait, LATEST_MS));
+	/* A crowd that is let go may take the processor at once. */
+	if (possible)
+		post_sentries(wait);
+	brake_ease();
+	if (possible || watcher.bell == -1 || brake_is_on() || brake_has_crowd())
+		return due = sbx_now() + wait;
+	sentries_dismiss();
+	return due = SBX_NEVER;
 }

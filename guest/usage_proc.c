@@ -54,9 +54,9 @@ proc_bytes(const char *text, const char *label)
 }
 
 bool
-proc_has_pending(const char *status, int sig)
+proc_has_pending(const char *status, const char *label, int sig)
 {
-	return strtoull(proc_field(status, "ShdPnd"), NULL, 16) & 1ULL << (sig - 1);
+	return strtoull(proc_field(status, label), NULL, 16) & 1ULL << (sig - 1);
 }
 
 bool

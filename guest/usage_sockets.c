@@ -12,6 +12,7 @@
 
 /* Its pid. It may have made another network namespace since the watcher started. */
 enum { AGENT = 1 };
+enum { MANY_SOCKETS = 128 };
 
 static int diag = -1;
 
@@ -19,7 +20,7 @@ static int diag = -1;
 int64_t
 sockets_on_host(void)
 {
-	static struct proc_file sockstat = { .name = "net/sockstat" };
+	static _Thread_local struct proc_file sockstat = { .name = "net/sockstat" };
 	int64_t pages = 0;
 
 	for (const char *at = proc_reread(&sockstat); (at = strstr(at, " mem ")) != NULL; at++)
@@ -87,7 +88,7 @@ bytes_of_unix_socket(struct nlmsghdr *message)
 }
 
 static int64_t
-unix_bytes(void)
+unix_bytes(void (*many)(void *arg), void *arg)
 {
 	static alignas(struct nlmsghdr) char answer[32 << 10];
 	struct {
@@ -101,7 +102,7 @@ unix_bytes(void)
 		    .udiag_states = UINT32_MAX,
 		    .udiag_show = UDIAG_SHOW_MEMINFO | UDIAG_SHOW_RQLEN | UDIAG_SHOW_PEER },
 	};
-	int64_t sum = 0;
+	int64_t sum = 0, count = 0;
 
 	if (diag == -1)
 		diag = sockets_open_diag();
@@ -110,13 +111,16 @@ unix_bytes(void)
 	/* The kernel queues each part of its answer before the call for the last one returns. */
 	for (ssize_t left; (left = recv(diag, answer, sizeof(answer), 0)) > 0;)
 		for (struct nlmsghdr *m = (struct nlmsghdr *)answer; NLMSG_OK(m, left);
-		     m = NLMSG_NEXT(m, left))
+		     m = NLMSG_NEXT(m, left)) {
 			sum += m->nlmsg_type == SOCK_DIAG_BY_FAMILY ? bytes_of_unix_socket(m) : 0;
+			if (++count % MANY_SOCKETS == 0)
+				many(arg);
+		}
 	return sum;
 }
 
 int64_t
-sockets_in_sandbox(void)
+sockets_in_sandbox(void (*many)(void *arg), void *arg)
 {
-	return internet_bytes() + unix_bytes();
+	return internet_bytes() + unix_bytes(many, arg);
 }

@@ -30,6 +30,8 @@ watcher_report(const char *limit)
 
 	if (is_agent && listening_keeper == -1)
 		watcher_end(limit);
+	/* They must not stop the helper that kills the workload. */
+	sentries_dismiss();
 	if (is_agent || watcher.can_stop)
 		kill(-1, SIGSTOP);
 	if (dprintf(is_agent ? listening_keeper : watcher.line, SBX_PAST_LIMIT "%s", limit) < 0)

@@ -3,7 +3,7 @@
 TEST_PROGRAMS = $(patsubst tests/%.c,$(B)/tests/%,$(wildcard tests/unit/*.c tests/property/*.c))
 HELPERS = $(B)/tests/raw $(B)/tests/image-parts $(B)/tests/spec-tables
 # These run where there are no libraries.
-STATIC_HELPERS = $(B)/tests/probe $(B)/tests/hog $(B)/tests/extensions $(B)/tests/xattr $(B)/tests/rename $(B)/tests/new-runsc $(B)/tests/init $(B)/tests/load $(B)/tests/stamp
+STATIC_HELPERS = $(B)/tests/probe $(B)/tests/hog $(B)/tests/hinder $(B)/tests/extensions $(B)/tests/xattr $(B)/tests/rename $(B)/tests/new-runsc $(B)/tests/init $(B)/tests/load $(B)/tests/stamp
 test-programs: all $(TEST_PROGRAMS) $(HELPERS) $(STATIC_HELPERS)
 
 $(TEST_PROGRAMS): $(B)/tests/%: $(B)/obj/tests/%.o $(B)/libtools.a $(B)/libsbx.a

@@ -28,3 +28,6 @@ void sbx_limits_record(const struct sbx_limits *limits, json_object *record);
 int64_t sbx_disk_inodes(int64_t bytes);
 /* The size of /dev/shm. */
 int64_t sbx_shm_bytes(const struct sbx_limits *limits);
+
+/* The threads that a watcher of memory has besides its first. */
+enum { SBX_WATCHER_SENTRIES = 4 };

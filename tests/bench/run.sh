@@ -7,7 +7,7 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "$1" && pwd)
 PATH=$build/bin:$PATH:/usr/sbin
 shift
-[ $# -gt 0 ] || set -- firecracker qemu start user exec stream files work idle warm layers batch urls egress secrets serve browser images build gvisor docker
+[ $# -gt 0 ] || set -- firecracker qemu start user exec stream files work idle watcher warm layers batch urls egress secrets serve browser images build gvisor docker
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
 need_packages hyperfine bubblewrap runc crun jq time procps python3 qemu-system-x86 cpio runsc docker.io \
@@ -190,6 +190,10 @@ bench_idle() {
 	row "the last of $(sbx-ls | sbx-exec -j 4 -o exit_code -- true | grep -cx 0) at once" "$(median 0)" \
 		'the first' "$first" 1.5
 	pss 'one idle sandbox among them' "$id"
+}
+
+bench_watcher() {
+	[ "$(id -u)" != 0 ] || "$root/tests/bench/watcher.sh" "$build"
 }
 
 # The shell's part in a pipeline is measured by itself, and taken off.

@@ -10,6 +10,11 @@ boot_watched() {
 	[ "$(field .held_by.memory "$record")" = watcher ] || skip 'this user has a cgroup'
 }
 
+# jail_processes COLUMNS
+jail_processes() { descendants "$(keeper_pid "$id")" | xargs ps -o "$1"; }
+
+watcher_pid() { jail_processes pid=,comm= | awk '$2 == "sbx-watcher" { print $1 }'; }
+
 @test "--memory kills what goes past it, and the sandbox still answers" {
 	boot_limited --memory 64M
 	output=$record is '.limits.memory == 67108864'
@@ -45,12 +50,17 @@ boot_watched() {
 	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
 	state() { [ "$(inside "cut -d ' ' -f 3 /proc/$1/stat")" = "$2" ]; }
 	asleep=$(inside 'exec sleep 300' --detach -o pid) stopped=$(inside 'kill -STOP $$' --detach -o pid)
+	threaded=$(inside 'exec ./hog pipes 0 2 threads' --detach -o pid)
+	eventually inside "grep -q '^Threads:.2' /proc/$threaded/status"
+	inside "kill -STOP $threaded"
 	eventually state "$stopped" T
-	for manner in '' together apart; do
+	eventually state "$threaded" T
+	for manner in '' together apart threads; do
 		run --separate-stderr inside "exec ./hog private 2 100 $manner" --json --timeout $((60 * SLOWNESS))
 		is '.exit_code == 137 and .oom_kills > 0'
 		eventually state "$asleep" S
 		state "$stopped" T
+		state "$threaded" T
 	done
 }
 
@@ -72,6 +82,42 @@ boot_watched() {
 			/^RssAnon/ { full += hog && asleep && $2 >= 1024 } END { exit full != 100 }'
 	}
 	eventually all_asleep
+}
+
+# The watcher's first thread is kept from running, as a crowd keeps it, by a tracer.
+@test "a crowd is stopped while the watcher gets no turn, and goes on afterwards" {
+	(($(nproc) <= 8)) || skip '40 threads are no crowd here'
+	boot_watched --memory 256M
+	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
+	inside 'exec sleep 300' --detach
+	sleep 1
+	"$BUILD/tests/hinder" thread "$(watcher_pid)" >held 3>&- &
+	tracer=$!
+	eventually test -s held
+	crowd=$(inside 'sleep 1; exec ./hog busy 2 40 threads' --detach -o pid)
+	state() { jail_processes stat=,comm= | grep -q "^[$1].* hog$"; }
+	eventually state T
+	kill "$tracer"
+	eventually inside "awk '/^RssAnon/ { exit \$2 < 81920 }' /proc/$crowd/status"
+	eventually state RS
+}
+
+# A measurement in the middle of a fork finds the new pid taken, and no process that has it.
+@test "a watcher finds a hog whose pid was taken before its latest measurement" {
+	boot_watched --memory 32M
+	sbx-fs put -s "$id" "$BUILD/tests/hog" hog
+	watcher=$(watcher_pid)
+	inside 'exec sleep 300' --detach
+	"$BUILD/tests/hinder" last-pid "$watcher" || skip 'this kernel has no ns_last_pid'
+	sleep 2
+	kill -STOP "$watcher"
+	hog=$(inside 'exec ./hog private 64' --detach -o pid)
+	"$BUILD/tests/hinder" last-pid "$watcher"
+	kill -CONT "$watcher"
+	# Any command would take another pid.
+	is_dead() { ! jail_processes comm= | grep -qx hog; }
+	eventually is_dead
+	run -1 inside "test -e /proc/$hog"
 }
 
 @test "a watcher counts /dev/shm, and /proc/meminfo shows it" {
@@ -212,7 +258,7 @@ boot_watched_disk() {
 @test "the watcher is out of the workload's reach, and the sandbox does not outlive it" {
 	[ "$SBX_PROVIDER" != docker ] || skip 'there the agent watches'
 	boot_watched_disk
-	watcher=$(descendants "$(keeper_pid "$id")" | xargs ps -o pid=,comm= | awk '$2 == "sbx-watcher" { print $1 }')
+	watcher=$(watcher_pid)
 	[[ $(inside 'kill -STOP -1; kill -KILL -1; cat /proc/[0-9]*/comm' -u root 2>&1) != *watcher* ]]
 	[[ $(ps -o stat= "$watcher") == [RSD]* ]]
 	kill -KILL "$watcher"

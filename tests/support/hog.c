@@ -1,7 +1,7 @@
 /*
- * hog WAY MIB [PROCESSES [together|apart]] takes that much memory inside a sandbox, in each process, and
- * keeps it until it is killed. The ways "forked" and "vforked" only seem to take it several times, and end by
- * themselves.
+ * hog WAY MIB [PROCESSES [together|apart|threads]] takes that much memory inside a sandbox, in each process,
+ * and keeps it until it is killed. The ways "forked" and "vforked" only seem to take it several times, and
+ * end by themselves.
  *
  * hog inotify|timers|sockets MOST takes up to that many instances, timers or MiB of buffers, and prints how
  * many it got. It then keeps them until its input ends. hog instances never stops taking them.
@@ -56,6 +56,14 @@ take_private(void *arg)
 	memset(map(MAP_PRIVATE), 1, size);
 	pause();
 	return NULL;
+}
+
+/* Unlike the others, it goes on wanting a processor. */
+static void
+take_and_spin(void)
+{
+	for (volatile char *block = memset(map(MAP_PRIVATE), 1, size);;)
+		block[0]++;
 }
 
 static void
@@ -123,6 +131,8 @@ take(const char *way)
 		take_private(NULL);
 	else if (strcmp(way, "thread") == 0 && pthread_create(&thread, NULL, take_private, NULL) == 0)
 		pthread_exit(NULL);
+	else if (strcmp(way, "busy") == 0)
+		take_and_spin();
 	else if (strcmp(way, "shared") == 0)
 		memset(map(MAP_SHARED), 1, size);
 	else if (strcmp(way, "memfd") == 0)
@@ -158,6 +168,28 @@ start_crowd(const char *way, long processes, const char *manner)
 		take(way);
 	}
 	close(gate[1]);
+}
+
+static pthread_barrier_t all_there;
+
+static void *
+take_with_others(void *way)
+{
+	pthread_barrier_wait(&all_there);
+	take(way);
+	return NULL;
+}
+
+static void
+start_threads(char *way, long count)
+{
+	pthread_t thread;
+
+	pthread_barrier_init(&all_there, NULL, (unsigned)count);
+	for (long i = 1; i < count; i++)
+		if (pthread_create(&thread, NULL, take_with_others, way) != 0)
+			errx(1, "cannot start a thread");
+	take_with_others(way);
 }
 
 /* Returns how many bytes a new connection took that nobody reads. */
@@ -224,6 +256,8 @@ main(int argc, char *argv[])
 		return share(argv[1][0] == 'v' ? CLONE_VM : 0, processes);
 	if (processes == 1)
 		take(argv[1]);
+	if (argc > 4 && strcmp(argv[4], "threads") == 0)
+		start_threads(argv[1], processes);
 	start_crowd(argv[1], processes, argc > 4 ? argv[4] : "");
 
 	int status;

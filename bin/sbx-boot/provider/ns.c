@@ -97,7 +97,7 @@ add_cgroups(struct sbx_list *argv, int link, struct sbx_error *e)
 	if (ns.nproc == 0)
 		return 0;
 	/* The watcher is not to take one of the workload's places. */
-	add_number(argv, "nproc", ns.nproc + sbx_watcher_is_needed(&ns.watcher, &ns.root));
+	add_number(argv, "nproc", ns.nproc + sbx_watcher_threads(&ns.watcher, &ns.root));
 	/* The agent may then move to another network. /sys lists this one's interfaces, which a socket keeps.
 	 */
 	if (ns.ids.several && socket(AF_UNIX, SOCK_DGRAM, 0) == -1)

@@ -46,6 +46,12 @@ sbx_watcher_is_needed(const struct sbx_watcher *w, const struct sbx_ns_root *roo
 	return w->memory != 0 || sbx_ns_root_is_watched(root) || sbx_volumes_are_watched();
 }
 
+int
+sbx_watcher_threads(const struct sbx_watcher *w, const struct sbx_ns_root *root)
+{
+	return sbx_watcher_is_needed(w, root) + (w->memory != 0 && !w->whole ? SBX_WATCHER_SENTRIES : 0);
+}
+
 /* The files get a mount of their own, so that ".." leads nowhere. */
 int
 sbx_watcher_gather(struct sbx_watcher *w, const struct sbx_ns_root *root, struct sbx_error *e)

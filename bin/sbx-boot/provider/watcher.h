@@ -19,6 +19,7 @@ struct sbx_watcher {
 
 int sbx_watcher_prepare(struct sbx_watcher *w, struct sbx_error *e);
 bool sbx_watcher_is_needed(const struct sbx_watcher *w, const struct sbx_ns_root *root);
+int sbx_watcher_threads(const struct sbx_watcher *w, const struct sbx_ns_root *root);
 
 /* In the jail: the first before it pivots, and the second after. They do nothing if nothing is to be watched.
  */
