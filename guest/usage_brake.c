@@ -20,7 +20,8 @@ enum { DISTRUST_MS = 250 };
 static enum { OFF, SOME, ALL, EASING } state;
 static struct pids stopped;
 static int64_t distrusted_until;
-static bool has_stopped_all; /* the workload had stopped none itself */
+static struct pids spared; /* the workload had stopped them itself */
+static bool knows_spared;
 
 /* Who has stopped all. A second SIGSTOP would look as if the workload had stopped its processes itself. */
 enum hand { NOBODY, WATCHER, SENTRY_PULLING, SENTRY };
@@ -148,10 +149,10 @@ brake_add(pid_t pid)
 }
 
 static bool
-is_waiting(pid_t pid)
+is_among(const struct pids *list, pid_t pid)
 {
-	for (size_t i = 0; i < stopped.count; i++)
-		if (stopped.all[i] == pid)
+	for (size_t i = 0; i < list->count; i++)
+		if (list->all[i] == pid)
 			return true;
 	return false;
 }
@@ -180,7 +181,8 @@ was_stopped_before(pid_t pid)
 
 /*
  * Those that still wait from an earlier time stay in front. Children come before their parents, which then
- * find no stop to report.
+ * find no stop to report. Only the first stop tells which to spare: the child of a fork that was under way
+ * appears later, stopped by that one.
  */
 static void
 list_stopped(void)
@@ -188,18 +190,18 @@ list_stopped(void)
 	SBX_AUTODIR DIR *proc = sbx_open_dir(watcher.proc, ".");
 	struct pids found = { 0 };
 
-	has_stopped_all = true;
 	for (pid_t pid; (pid = next_process(proc)) != 0;) {
-		if (is_waiting(pid))
+		if (is_among(&stopped, pid) || is_among(&spared, pid))
 			continue;
-		if (was_stopped_before(pid))
-			has_stopped_all = false;
+		if (!knows_spared && was_stopped_before(pid))
+			pids_add(&spared, pid);
 		else
 			pids_add(&found, pid);
 	}
 	while (found.count > 0)
 		pids_add(&stopped, found.all[--found.count]);
 	free(found.all);
+	knows_spared = true;
 }
 
 static void
@@ -214,12 +216,16 @@ let_go(size_t count)
 static void
 let_all_go(void)
 {
-	/* This also reaches the child of a fork that was under way, which the list may lack. */
-	if (state == EASING && has_stopped_all)
+	/* The list may lack the child of a fork that was under way. */
+	if (state == EASING && spared.count == 0) {
 		kill(-1, SIGCONT);
-	else
+	} else {
+		if (state == EASING)
+			list_stopped();
 		let_go(stopped.count);
-	stopped.count = 0;
+	}
+	stopped.count = spared.count = 0;
+	knows_spared = false;
 	state = OFF;
 	set_lock(WATCHER, F_UNLCK);
 }

@@ -448,11 +448,25 @@ measure(bool crowded)
 	return activity_is_possible();
 }
 
+/* A sentry may have no second look, so it does not wait for the limit unless a shell could notice. */
+static void
+post_sentries(int64_t wait_ms)
+{
+	int64_t room = watcher.memory - used;
+
+	sentries_post(wait_ms, room > AMPLE_ROOM ? room / 2 : SBX_MIN(watcher.memory, AMPLE_ROOM) / 8,
+	    room + watcher.memory / 16);
+}
+
 void
 memory_wake(void)
 {
-	if (due == SBX_NEVER)
-		due = routine = sbx_now();
+	if (due != SBX_NEVER)
+		return;
+	due = routine = sbx_now();
+	/* The command may be a crowd before the first measurement is over. */
+	host_look();
+	post_sentries(0);
 }
 
 void
@@ -505,16 +519,6 @@ pause_ms(void)
 	if (brake_is_on() || brake_has_crowd())
 		return SOONEST_MS;
 	return wait < soonest ? soonest : SBX_MIN(wait, LATEST_MS);
-}
-
-/* A sentry may have no second look, so it does not wait for the limit unless a shell could notice. */
-static void
-post_sentries(int64_t wait_ms)
-{
-	int64_t room = watcher.memory - used;
-
-	sentries_post(wait_ms, room > AMPLE_ROOM ? room / 2 : SBX_MIN(watcher.memory, AMPLE_ROOM) / 8,
-	    room + watcher.memory / 16);
 }
 
 int64_t

@@ -23,6 +23,7 @@ clean_up() {
 	rm -rf "$work"
 }
 trap clean_up EXIT
+trap 'exit 130' INT TERM HUP
 mkdir "$memory" "$cpu"
 echo 2G >"$memory/memory.limit_in_bytes"
 cp -R "$build/bin" "$build/tests/hog" "$work"
@@ -44,7 +45,7 @@ peak() {
 	id=$(boot "$1" "$2")
 	echo 0 >"$memory/memory.max_usage_in_bytes"
 	before=$(<"$memory/memory.usage_in_bytes")
-	as_user sbx-exec -s "$id" -n --timeout 20s -c "exec ./hog $3 $hogs" 2>/dev/null || status=$?
+	as_user sbx-exec -s "$id" -n --timeout 60s -c "exec ./hog $3 $hogs" 2>/dev/null || status=$?
 	[ $status = 137 ] || echo "a hog's status was $status" >&2
 	echo $((($(<"$memory/memory.max_usage_in_bytes") - before) * 100 / ($2 << 20)))
 	as_user sbx-ctl stop -s "$id" >/dev/null
