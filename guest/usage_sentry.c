@@ -26,6 +26,16 @@ static struct {
 	_Atomic int64_t growth, jobs_growth;
 } orders;
 
+/* What others give back must not hide the crowd's growth. */
+static void
+note_low(struct host_use use)
+{
+	if (use.listed.last < orders.listed)
+		orders.listed = use.listed.last;
+	if (use.in_all.last < orders.in_all)
+		orders.in_all = use.in_all.last;
+}
+
 static bool
 must_stop(void)
 {
@@ -34,6 +44,7 @@ must_stop(void)
 	if (brake_holds_all() || !activity_may_be_crowded(&is_job))
 		return false;
 	host_look();
+	note_low(host_latest());
 	return host_growth_since(&(struct host_use){ { .last = orders.listed }, { .last = orders.in_all } }) >
 	    (is_job ? orders.jobs_growth : orders.growth);
 }
@@ -77,11 +88,9 @@ set_timer(int timer, int64_t ms, int64_t period_ms)
 void
 sentries_post(int64_t wait_ms, int64_t growth, int64_t jobs_growth)
 {
-	struct host_use start = host_start(), latest = host_latest();
-
-	/* What others have given back must not hide the crowd's growth. */
-	orders.listed = SBX_MIN(start.listed.last, latest.listed.last);
-	orders.in_all = SBX_MIN(start.in_all.last, latest.in_all.last);
+	orders.listed = host_start().listed.last;
+	orders.in_all = host_start().in_all.last;
+	note_low(host_latest());
 	orders.growth = growth;
 	orders.jobs_growth = jobs_growth;
 	for (size_t i = 0; i < count; i++)
