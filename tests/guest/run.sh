@@ -8,8 +8,9 @@ tree=$1
 shift
 modules='virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci virtio_blk netfs fscache
 	9pnet 9pnet_virtio 9p crc16 crc32c_generic mbcache jbd2 ext4 overlay loop fuse irqbypass kvm rng-core ccp kvm-amd'
-# A guest of this guest cannot enable AVX, as the emulator misreports the size of its state. GNU cksum uses it even so.
-processor=max,-erms,-fsrm,-avx,-avx2,-fma,-f16c,-vaes,-mpx,-pku
+# A guest of this guest cannot enable AVX, as the emulator misreports the size of its state. GNU cksum uses it even so
+# wherever it finds PCLMULQDQ.
+processor=max,-erms,-fsrm,-pclmulqdq
 
 work=$(mktemp -d)
 emulator=''
