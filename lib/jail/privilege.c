@@ -80,20 +80,11 @@ sbx_filter_install(enum sbx_filter filter, struct sbx_error *e)
 	return 0;
 }
 
-#ifndef SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV
-#define SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV (1UL << 6)
-#endif
-
-/*
- * Since Linux 5.19, no signal need interrupt a call that the supervisor has taken up. The other flag, which
- * 7.3 still lacks, restarts a call that one interrupts before that.
- */
+/* Since Linux 5.19, no signal need interrupt a call that the supervisor has taken up. */
 int
 sbx_filter_listen(int calls)
 {
-	static const unsigned long choices[] = { SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV |
-		    SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV,
-		SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, 0 };
+	static const unsigned long choices[] = { SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, 0 };
 	long fd = -1;
 
 	errno = EINVAL;
