@@ -66,6 +66,7 @@ check_api_key(struct exchange *x)
 		key = sbx_after(bearer, "Bearer ");
 	if (check_secret(x, API_KEY, key, config.key_hash, "the API key is missing or wrong") == -1)
 		return -1;
+	memcpy(x->team, SBX_FIRST_TEAM, sizeof(SBX_FIRST_TEAM));
 	return connection_admit(x);
 }
 

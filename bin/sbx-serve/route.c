@@ -19,34 +19,47 @@ static const struct route envd_routes[] = {
 	{ NULL, NULL, 0 },
 };
 
+static const struct route *const control_tables[] = {
+	control_routes,
+};
+
 /* The path is split before it is decoded, as a template's name may hold an escaped slash. */
 static bool
-matches(const struct exchange *x, const char *name, const char **argument)
+matches(const struct exchange *x, const char *name, const char *arguments[2])
 {
 	const char *pattern = sbx_after(name, x->method), *path = x->path.data;
 
 	if (pattern == NULL || *pattern++ != ' ')
 		return false;
+	for (size_t i = 0; i < 2; i++) {
+		size_t len = strcspn(pattern, "{");
 
-	size_t len = strcspn(pattern, "{");
-	if (pattern[len] == '\0' || strncmp(pattern, path, len) != 0)
-		return strcmp(pattern, path) == 0;
-	*argument = path + len;
-	return strcspn(*argument, "/") > 0 &&
-	    strcmp(pattern + len + 2, *argument + strcspn(*argument, "/")) == 0;
+		if (pattern[len] == '\0' || strncmp(pattern, path, len) != 0 || strcspn(path + len, "/") == 0)
+			break;
+		arguments[i] = path + len;
+		path = strchrnul(path + len, '/');
+		pattern += len + 2;
+	}
+	return strchr(pattern, '{') == NULL && strcmp(pattern, path) == 0;
+}
+
+static void
+take_argument(struct exchange *x, const char *text, struct sbx_buf *out)
+{
+	if (sbx_query_decode(text, strcspn(text, "/"), false, out, &x->e) == -1)
+		sbx_buf_resize(out, 0);
 }
 
 static const struct route *
 find(struct exchange *x, const struct route *r)
 {
 	for (; r->name != NULL; r++) {
-		const char *argument = "";
+		const char *arguments[] = { "", "" };
 
-		if (matches(x, r->name, &argument)) {
+		if (matches(x, r->name, arguments)) {
 			x->route = r->name;
-			if (sbx_query_decode(argument, strcspn(argument, "/"), false, &x->argument, &x->e) ==
-			    -1)
-				sbx_buf_resize(&x->argument, 0);
+			take_argument(x, arguments[0], &x->argument);
+			take_argument(x, arguments[1], &x->second);
 			return r;
 		}
 	}
@@ -74,9 +87,11 @@ split_target(struct exchange *x)
 static int
 route_control(struct exchange *x)
 {
-	const struct route *r = find(x, control_routes);
+	const struct route *r = NULL;
 
-	if (check_api_key(x) == -1)
+	for (size_t i = 0; i < SBX_COUNT(control_tables) && r == NULL; i++)
+		r = find(x, control_tables[i]);
+	if ((r == NULL || !(r->flags & KEYLESS)) && check_api_key(x) == -1)
 		return -1;
 	if (r == NULL)
 		return sbx_refuse(&x->e, SBX_UNSUPPORTED, "%.16s %.100s is not implemented", x->method,

@@ -9,6 +9,7 @@
 #include "desktop/ticket.h"
 #include "net/address.h"
 #include "state/sandbox.h"
+#include "team/catalog.h"
 #include "token/token.h"
 #include "wire/frame.h"
 #include "json/fields.h"
@@ -71,12 +72,13 @@ struct exchange {
 	struct connection *connection;
 	struct sbx_address peer;
 	const char *method;
-	char *target; /* as it was sent */
-	struct sbx_buf path, argument;
+	char *target;			       /* as it was sent */
+	struct sbx_buf path, argument, second; /* the last two stand for the {} of its route */
 	json_object *query;
 	int64_t began, patience;
-	bool known;    /* it has shown a credential */
-	bool may_wake; /* it is admitted, to a sandbox that resumes by itself */
+	char team[SBX_NAME_SIZE]; /* that of its API key */
+	bool known;		  /* it has shown a credential */
+	bool may_wake;		  /* it is admitted, to a sandbox that resumes by itself */
 
 	const char *route; /* for the log, which so holds no text of a client's */
 	enum { PLAIN, UNARY, STREAMING, PROSE } dialect;
@@ -107,11 +109,15 @@ struct exchange {
 };
 
 struct route {
-	const char *name; /* the method and the path, in which {} stands for x->argument */
+	const char *name; /* the method and the path, with up to two {} */
 	handler *run;
 	int flags;
 };
-enum { AT_ONCE = 1, STREAM = 2 }; /* it runs before the body has come; it has Connect's envelopes */
+enum {
+	AT_ONCE = 1, /* it runs before the body has come */
+	STREAM = 2,  /* it has Connect's envelopes */
+	KEYLESS = 4, /* with AT_ONCE: it checks a credential other than the API key itself */
+};
 
 /* key.c */
 int key_load(const char *given, struct sbx_buf *path, struct sbx_error *e);

@@ -100,6 +100,7 @@ on_completed(void *arg, struct MHD_Connection *http, void **context, enum MHD_Re
 	json_object_put(x->json);
 	sbx_buf_free(&x->path);
 	sbx_buf_free(&x->argument);
+	sbx_buf_free(&x->second);
 	sbx_buf_free(&x->body);
 	free(x->target);
 	free(x);

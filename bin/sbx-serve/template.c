@@ -19,6 +19,8 @@ template_name(const char *given, char name[SBX_NAME_SIZE], struct sbx_error *e)
 
 	if (sbx_name_check(bare, e) == -1)
 		return -1;
+	if (sbx_catalog_is_store_name(bare))
+		return sbx_refuse(e, SBX_INVALID, "names such as %s are sbx's own", bare);
 	strlcpy(name, bare, SBX_NAME_SIZE);
 	return 0;
 }
