@@ -89,7 +89,7 @@ struct host_use {
 /* Each thread has its own looks. */
 void host_look(void);
 struct host_use host_latest(void);
-/* The rises and the net growth are those from that look to the latest. */
+/* The rises count from that look to the latest, and the net growth from the lowest look since. */
 void host_count_from(struct host_use use);
 struct host_use host_start(void);
 /* Memory that was taken and given back adds to the first. */

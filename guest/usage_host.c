@@ -6,8 +6,7 @@
 #include "base/units.h"
 #include "usage.h"
 
-static _Thread_local struct host_use now, previous;
-static struct host_use start;
+static _Thread_local struct host_use now, previous, start;
 
 /* Only its changes mean anything. MemFree would miss hundreds of MiB, from each processor's own free pages.
  */
@@ -42,6 +41,9 @@ host_look(void)
 	growth_note(&now.in_all,
 	    allocated_on_host() + swapped - proc_bytes(text, "Active(file)") -
 		proc_bytes(text, "Inactive(file)") - proc_bytes(text, "KReclaimable"));
+	/* What others give back must not hide what the sandbox takes afterwards. */
+	start.listed.last = SBX_MIN(start.listed.last, now.listed.last);
+	start.in_all.last = SBX_MIN(start.in_all.last, now.in_all.last);
 }
 
 struct host_use

@@ -26,7 +26,7 @@ static struct {
 	_Atomic int64_t growth, jobs_growth;
 } orders;
 
-/* What others give back must not hide the crowd's growth. */
+/* Growth counts from the lowest look, whichever thread had it. */
 static void
 note_low(struct host_use use)
 {
@@ -90,7 +90,6 @@ sentries_post(int64_t wait_ms, int64_t growth, int64_t jobs_growth)
 {
 	orders.listed = host_start().listed.last;
 	orders.in_all = host_start().in_all.last;
-	note_low(host_latest());
 	orders.growth = growth;
 	orders.jobs_growth = jobs_growth;
 	for (size_t i = 0; i < count; i++)

@@ -2,7 +2,6 @@
 # watcher.sh BUILD, for root, measures how far hogs get past a limit that the watcher holds, and what the watcher
 # costs meanwhile. The sandboxes are an ordinary user's, inside a cgroup that bounds them and keeps their peak.
 set -euo pipefail
-root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "$1" && pwd)
 : "${RUNS:=5}" "${LIMITS:=64 256}" "${WAYS:=private pairs}"
 : "${IDLE=64 256 2048}" "${MANNERS:=alone gradual together apart threads}" "${SHARING:=sessions cgroup}"
@@ -64,7 +63,7 @@ idle() {
 	before=$(cpu_ns "$watcher")
 	sleep 5
 	after=$(cpu_ns "$watcher")
-	printf '%-36s %5.2f%% of a processor\n' "idle, $1M, $2" "$((after - before))e-7"
+	printf '%-36s %5.2f%% of a processor\n' "idle, $1M, $2" "$(((after - before) / 5))e-7"
 	as_user sbx-ctl stop -s "$id" >/dev/null
 }
 
