@@ -75,7 +75,7 @@ jobs_of() {
 	self | auto | separate | shared | gvisor | gvisor-new | docker | qemu | firecracker) echo "$1:everyday/debian" ;;
 	esac
 	case $1 in
-	self) printf 'self:serve/%s\n' control example guards images javascript sandbox wire && printf 'self:browser/%s\n' verbs hostile network desktop anywhere ;;
+	self) (cd "$root/tests/serve" && printf '%s\n' test_*.py | sed 's,^test_\(.*\)\.py$,self:serve/\1,') && printf 'self:browser/%s\n' verbs hostile network desktop anywhere ;;
 	qemu) printf 'qemu:serve/%s\n' javascript sandbox ;;
 	separate | shared | gvisor | gvisor-new | docker | firecracker) echo "$1:serve/sandbox" ;;
 	esac

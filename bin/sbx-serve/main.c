@@ -11,9 +11,9 @@
 #include "client/connect.h"
 #include "client/decoder.h"
 #include "policy/policy.h"
-#include "serve.h"
 #include "spec/env.h"
 #include "spec/limits.h"
+#include "template.h"
 #include "token/seed.h"
 
 enum { DEFAULT_PORT = 8080, FILES_PER_CONNECTION = 4, SPARE_FILES = 512, MAX_PEM = 1 << 20 };

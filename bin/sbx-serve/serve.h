@@ -202,25 +202,11 @@ json_object *describe_detail(json_object *record);
 extern const struct route control_routes[];
 handler create_v1, create_v2, fork_sandbox, list_v1, list_v2, get_metrics, get_prometheus;
 handler save_snapshot, list_snapshots, delete_snapshot;
-/* Starts a sandbox that soon ends unless it is configured, and returns its record. */
-json_object *boot_unconfigured(json_object *spec, struct sbx_error *e);
 /* Parses the body, if there is one, into x->json. */
 int read_options(struct exchange *x, const struct sbx_field *fields);
 int read_timeout(struct exchange *x, const char *key, int64_t seconds, int64_t *ms);
-/* Adds the policy to a "configure" request, and notes the rules in its settings. */
-int add_network(json_object *request, json_object *network, json_object *internet, struct sbx_error *e);
 /* Reads "limit" from the query, whose other keys must be among those given, each between spaces. */
 int read_page(struct exchange *x, const char *keys, int64_t *limit);
-
-/* template.c */
-struct template
-{
-	enum { IMAGE, SNAPSHOT, POOL } kind;
-	char name[256];
-};
-/* Leaves out the tag that means no other. */
-int template_name(const char *given, char name[SBX_NAME_SIZE], struct sbx_error *e);
-int template_find(const char *given, struct template *t, struct sbx_error *e);
 
 /* The sandbox plane. */
 extern const struct route process_routes[], filesystem_routes[];

@@ -3,9 +3,9 @@
 
 #include "base/text.h"
 #include "client/call.h"
-#include "serve.h"
 #include "snapshot/snapshot.h"
 #include "spec/env.h"
+#include "template.h"
 
 static json_object *
 describe(const char *name)
@@ -31,7 +31,7 @@ choose_name(struct exchange *x, char name[SBX_NAME_SIZE])
 	}
 	if (template_name(given, name, &x->e) == -1)
 		return -1;
-	if (template_find(name, &t, &x->e) == 0 &&
+	if (template_find(x, name, &t) == 0 &&
 	    (t.kind != SNAPSHOT || sbx_env_get(&config.templates, name) != NULL))
 		return sbx_refuse(&x->e, SBX_EXISTS, "the name %s is taken by another kind of template",
 		    name);
@@ -109,7 +109,7 @@ delete_snapshot(struct exchange *x)
 	char name[SBX_NAME_SIZE];
 	struct template t;
 
-	if (template_find(x->argument.data, &t, &x->e) == -1 ||
+	if (template_find(x, x->argument.data, &t) == -1 ||
 	    template_name(x->argument.data, name, &x->e) == -1)
 		return -1;
 	if (t.kind != SNAPSHOT || sbx_env_get(&config.templates, name) != NULL)

@@ -4,11 +4,12 @@
 #include <string.h>
 
 #include "base/io.h"
+#include "client/call.h"
 #include "image/image.h"
 #include "pool/pool.h"
-#include "serve.h"
 #include "snapshot/snapshot.h"
 #include "spec/env.h"
+#include "template.h"
 
 int
 template_name(const char *given, char name[SBX_NAME_SIZE], struct sbx_error *e)
@@ -48,9 +49,10 @@ look_up(struct template *t, struct sbx_error *e)
 
 /* What the operator has named need not be ours: it may be an image of a container engine. */
 int
-template_find(const char *given, struct template *t, struct sbx_error *e)
+template_find(struct exchange *x, const char *given, struct template *t)
 {
-	char name[SBX_NAME_SIZE];
+	struct sbx_error *e = &x->e;
+	char *name = t->shown;
 
 	if (template_name(given, name, e) == 0) {
 		const char *other = sbx_env_get(&config.templates, name);
@@ -66,4 +68,18 @@ template_find(const char *given, struct template *t, struct sbx_error *e)
 	}
 	return sbx_refuse(e, SBX_NOT_FOUND, "template '%.100s' not found: it is no pool, snapshot or image",
 	    given);
+}
+
+json_object *
+boot_unconfigured(json_object *spec, struct sbx_error *e)
+{
+	return sbx_call_with((char *[]){ "sbx-boot", "--spec=-", UNCONFIGURED_TTL, NULL }, spec, e);
+}
+
+json_object *
+template_launch(struct exchange *x, struct template *t, json_object *spec)
+{
+	char *take[] = { "sbx-pool", "take", t->name, "--refill", UNCONFIGURED_TTL, NULL };
+
+	return t->kind == POOL ? sbx_call_with(take, NULL, &x->e) : boot_unconfigured(spec, &x->e);
 }
