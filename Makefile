@@ -4,7 +4,7 @@
 B ?= build$(if $(SANITIZE),/sanitize)
 
 all:
-.PHONY: all check check-all check-firecracker check-browser lint bench clean test-programs
+.PHONY: all check check-all check-firecracker check-browser check-e2b lint bench clean test-programs
 .DELETE_ON_ERROR:
 .SECONDARY:
 .SECONDEXPANSION:

@@ -18,6 +18,7 @@
 #   cluster      sbx-batch on a private Slurm cluster (needs root)
 #   qemu         the conformance and VM suites on QEMU
 #   firecracker  the same on Firecracker: directly where KVM is usable, else in an emulated guest
+#   e2b          the slow tests of E2B's clients, as the caller; "all" leaves them to "make check-e2b"
 #   browsers     only says that the browser on providers other than ns is left to "make check-browser"
 #   sample       a few of those in that guest, which "all" takes in their place
 #
@@ -63,6 +64,13 @@ suites() {
 	done
 }
 
+# pytest_suites FOLDER prints a job for each.
+pytest_suites() {
+	for file in "$root/tests/$1"/test_*.py; do
+		[ ! -e "$file" ] || echo "self:$1/$(basename "${file##*/test_}" .py)"
+	done
+}
+
 # The slowest come first, so that none is left to run alone at the end.
 jobs_of() {
 	case $1 in
@@ -75,7 +83,8 @@ jobs_of() {
 	self | auto | separate | shared | gvisor | gvisor-new | docker | qemu | firecracker) echo "$1:everyday/debian" ;;
 	esac
 	case $1 in
-	self) (cd "$root/tests/serve" && printf '%s\n' test_*.py | sed 's,^test_\(.*\)\.py$,self:serve/\1,') && printf 'self:browser/%s\n' verbs hostile network desktop anywhere ;;
+	e2b) pytest_suites e2b && return ;;
+	self) pytest_suites serve && printf 'self:browser/%s\n' verbs hostile network desktop anywhere ;;
 	qemu) printf 'qemu:serve/%s\n' javascript sandbox ;;
 	separate | shared | gvisor | gvisor-new | docker | firecracker) echo "$1:serve/sandbox" ;;
 	esac

@@ -31,6 +31,10 @@ check-firecracker: test-programs
 check-browser: test-programs
 	tests/suites.sh $(B) $(foreach part,qemu gvisor docker self,$(part):browser/anywhere)
 
+check-e2b: test-programs
+	tests/support/clients.sh build/sdk
+	tests/suites.sh $(B) e2b
+
 include tests/soak/soak.mk
 include tests/guards/guards.mk
 include tests/fuzz/fuzz.mk

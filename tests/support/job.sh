@@ -24,8 +24,8 @@ run_suite() {
 		need_image || return
 		suite=tests/conformance/everyday.bats
 	fi
-	case $suite in tests/serve/* | tests/browser/*) bats=$tree/tests/support/pytest.sh suite=${suite%.bats} ;; esac
-	case $(id -u):$suite in 0:*egress* | 0:*conformance/build* | 0:*urlcheck* | 0:*download* | 0:*/serve/* | 0:*/browser/*) set -- "$root/tests/support/network.sh" "$@" ;; esac
+	case $suite in tests/serve/* | tests/e2b/* | tests/browser/*) bats=$tree/tests/support/pytest.sh suite=${suite%.bats} ;; esac
+	case $(id -u):$suite in 0:*egress* | 0:*conformance/build* | 0:*urlcheck* | 0:*download* | 0:*/serve/* | 0:*/e2b/* | 0:*/browser/*) set -- "$root/tests/support/network.sh" "$@" ;; esac
 	# shellcheck disable=SC2086 # a command line
 	"$@" env TMPDIR="$stage/tmp" $bats "$tree/$suite"
 }
@@ -72,7 +72,7 @@ on_firecracker() {
 		run_suite "$root"
 	else
 		flock "$stage" cp -n "$SBX_FIRECRACKER" "$stage/firecracker"
-		case $suite in tests/serve/* | tests/browser/*) bats=tests/support/pytest.sh && set -- "${suite%.bats}" ;; esac
+		case $suite in tests/serve/* | tests/e2b/* | tests/browser/*) bats=tests/support/pytest.sh && set -- "${suite%.bats}" ;; esac
 		if [ "$suite" = tests/everyday/debian.bats ]; then
 			need_image || return
 			bats="env SBX_TEST_IMAGE=/sbx/debian.tar BATS_TEST_TIMEOUT=3000 $bats" && set -- tests/conformance/everyday.bats
