@@ -8,6 +8,9 @@
 #include "json/json.h"
 
 #define SBX_IMAGE_LABEL_BYTES (64 << 10)
+/* Labels with shell text: what each sandbox runs as it starts, and what says that it is ready. */
+#define SBX_LABEL_START "sbx.start"
+#define SBX_LABEL_READY "sbx.ready"
 
 /* Takes them from the "config" of an OCI image configuration, which may be NULL. */
 json_object *sbx_image_config_of(json_object *oci_config, struct sbx_error *e);

@@ -138,6 +138,11 @@ int sbx_keeper_fill_mounts(struct sbx_keeper *k, struct sbx_error *e);
 /* For a virtual machine that has booted on the disk which holds its read-only mounts. */
 void sbx_keeper_protect_again(struct sbx_keeper *k);
 
+/* service.c */
+/* Runs the image's start command, and waits for its ready command. With attends, it serves the proxy
+ * meanwhile. */
+int sbx_keeper_start_service(struct sbx_keeper *k, bool attends, struct sbx_error *e);
+
 /* hold.c */
 /* The provider's set_paused, with the timeouts of commands standing still meanwhile. */
 int sbx_machine_set_paused(struct sbx_machine *m, bool paused, struct sbx_error *e);

@@ -244,6 +244,9 @@ bring_up(struct sbx_keeper *k, struct sbx_error *e)
 	if (listen_here(k, e) == -1 ||
 	    (policy != NULL && !boot->empty && sbx_keeper_set_policy(k, policy, boot->spec, -1, e) == -1))
 		return -1;
+	if (!boot->empty && !sbx_snapshot_has_memory(boot->snapshot.meta) &&
+	    sbx_keeper_start_service(k, true, e) == -1)
+		return -1;
 	sbx_keeper_set_ttl(k, sbx_spec_int(boot->spec, "ttl_ms"));
 	if (sbx_keeper_store(k, e) == -1)
 		return -1;

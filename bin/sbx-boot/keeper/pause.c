@@ -343,6 +343,9 @@ revive(struct sbx_keeper *k, json_object *request, int64_t ttl_ms, struct sbx_er
 		sbx_remove_tree(m->dir, SBX_SAVED_DIR, 0, &ignored);
 	if (!from_files && sbx_json_get(k->start->boot->snapshot.meta, SBX_BELOW) != NULL)
 		sbx_versions_sweep(&ignored);
+	/* Its files matter more than its service, so a failure leaves it running. */
+	if (afresh)
+		sbx_keeper_start_service(k, false, &ignored);
 	sbx_keeper_stand_down();
 	sbx_keeper_retitle(k);
 	return 0;
