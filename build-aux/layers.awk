@@ -6,10 +6,10 @@ BEGIN {
 		"spec policy " \
 		"jail filter archive change " \
 		"state token layer image snapshot kernel volume " \
-		"client cli pool egress desktop", order, " ")
+		"client cli pool egress edits desktop", order, " ")
 	for (i = 1; i <= count; i++)
 		rank[order[i]] = i
-	split("base json wire net mux spec jail filter archive change egress", list, " ")
+	split("base json wire net mux spec jail filter archive change egress edits", list, " ")
 	for (i in list)
 		for_guest[list[i]] = 1
 }

@@ -152,25 +152,8 @@ bool volumes_have(const char *path);
 bool network_is_on(void);
 void network_stop(void);
 void network_add_variables(struct sbx_list *env);
-/* lookups.c: changes the resolver's files where they would keep a look-up from the stub. */
-void lookups_mend(void);
-/* Undoes that. */
-void lookups_restore(void);
-/* The same in files that another sandbox may have left. */
-void lookups_forget(void);
-
-enum { MAX_HELPERS = 1024 };
-
-/* edits.c */
-bool edits_are_withdrawn(void);
-/* From before a pause or a save until after it. */
-void edits_hold(bool held);
-/* For a helper that copies the files: the first comes before its fork, and one of the others after. */
-void edits_withdraw(void);
-void edits_wait_for(pid_t copier);
-void edits_return(void);
-void edits_note_exit(pid_t pid);
-
+/* Undoes the changes to the resolver's files, if there may be any. */
+void network_restore_files(void);
 _Noreturn void egress_helper_run(struct sbx_listeners *listeners, int proxy, int line);
 
 int confine_to_fs_root(struct sbx_error *e);

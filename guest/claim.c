@@ -132,11 +132,8 @@ catch_up(json_object *request, struct sbx_error *e)
 static int
 freeze(bool frozen, struct sbx_error *e)
 {
-	if (!frozen)
-		edits_hold(false);
 	if (platform.freeze != NULL && platform.freeze(frozen, e) == -1)
 		return -1;
-	edits_hold(frozen);
 	workload_clock_hold(frozen);
 	return 0;
 }
@@ -179,7 +176,9 @@ op_claim(struct call *call, struct sbx_error *e)
 		account_add_user();
 	if (!sbx_json_bool(call->request, "keep_trust"))
 		trust_forget();
-	lookups_forget();
+	/* After a later claim, programs go on that may read them before the network is back. */
+	if (agent.fs_root == NULL)
+		network_restore_files();
 	if (access("/tmp", F_OK) == -1 && mkdir("/tmp", 0700) == 0 && chmod("/tmp", 01777) == -1)
 		return sbx_fail(e, errno, "make /tmp");
 	if (volumes_claim(call->request, e) == -1 || set_fs_root(fs_root.data, e) == -1 ||

@@ -76,12 +76,8 @@ op_hold(struct call *call, struct sbx_error *e)
 {
 	bool held = sbx_json_bool(call->request, "held");
 
-	/* The agent's renames go to the supervisor too, which answers none while it is held. */
-	if (held)
-		edits_hold(true);
 	workload_clock_hold(held);
 	if (!supervisor_hold(held, call->conn))
 		sbx_reply(call->conn, NULL);
-	edits_hold(held);
 	return 0;
 }

@@ -11,13 +11,14 @@
 #include "trust.h"
 #include "wire/message.h"
 
+enum { MAX_HELPERS = 1024 };
+
 enum {
-	KEEPER = 1,  /* only the keeper may ask */
-	HELPER = 2,  /* runs in a process of its own, which may block or give up privilege */
-	JOB = 4,     /* is in the table of jobs */
-	PROXY = 8,   /* only the proxy may ask, and it may ask for nothing else */
-	STAYS = 16,  /* its helper may serve the next such call: see idle_helper.c */
-	COPIES = 32, /* its helper copies the files for an image: see edits.c */
+	KEEPER = 1, /* only the keeper may ask */
+	HELPER = 2, /* runs in a process of its own, which may block or give up privilege */
+	JOB = 4,    /* is in the table of jobs */
+	PROXY = 8,  /* only the proxy may ask, and it may ask for nothing else */
+	STAYS = 16, /* its helper may serve the next such call: see idle_helper.c */
 };
 
 static const struct {
@@ -55,7 +56,7 @@ static const struct {
 	{ "resize", op_forward, 0 },
 	{ "input", op_forward, 0 },
 	{ "fs", op_files, HELPER },
-	{ "changes", op_changes, HELPER | COPIES },
+	{ "changes", op_changes, HELPER },
 	{ "volume", op_volume, HELPER },
 	{ "watcher", op_files, HELPER | JOB },
 	{ "events", op_forward, 0 },
@@ -78,8 +79,6 @@ reap_helpers(void)
 			else if (helpers[i] == pid)
 				helpers[i] = helpers[--helper_count];
 		}
-		if (!WIFSTOPPED(status))
-			edits_note_exit(pid);
 	}
 }
 
@@ -173,19 +172,11 @@ call_helper(operation *run, int flags, struct call *call, const struct sbx_buf *
 
 	SBX_AUTOCLOSE int ours = pair[0];
 	SBX_AUTOCLOSE int theirs = pair[1];
-	if (flags & COPIES)
-		edits_withdraw();
-
 	pid_t pid = fork();
-	if (pid == -1) {
-		fork_failed(e);
-		edits_return();
-		return -1;
-	}
+	if (pid == -1)
+		return fork_failed(e);
 	if (pid == 0)
 		become_helper(run, call, theirs);
-	if (flags & COPIES)
-		edits_wait_for(pid);
 	note_helper(pid, sbx_take_fd(&ours));
 	return 0;
 }
@@ -224,9 +215,12 @@ dispatch(int conn, const struct sbx_buf *line)
 		.conn = conn, .request = request, .number = ++calls, .control = -1, .online = network_is_on()
 	};
 
-	/* The network can end without a word, as when it is turned off during a pause. */
-	if (!call.online)
-		lookups_restore();
+	/*
+	 * The network can end without a word, as when it is turned off during a pause. The keeper may be
+	 * about to bring it back.
+	 */
+	if (!call.online && line->data[0] != SBX_ROLE_KEEPER)
+		network_restore_files();
 	if (request == NULL || route(line, &call, &e) == -1)
 		sbx_reply_error(conn, &e);
 	/* The first command's helper starts while the reply to the claim and that command are on their way.

@@ -8,6 +8,7 @@
 #include "agent.h"
 #include "base/io.h"
 #include "base/program.h"
+#include "edits/edits.h"
 #include "net/address.h"
 #include "net/flow.h"
 #include "spec/env.h"
@@ -20,7 +21,8 @@ static struct {
 	int line; /* to the helper, or else to the proxy. It closes with that. */
 	pid_t helper;
 	struct sbx_stub *stub; /* outlasts a helper, as programs keep its addresses through a pause */
-} network = { .line = -1 };
+	bool mended; /* the resolver's files may be, if only by the sandbox that they were saved from */
+} network = { .line = -1, .mended = true };
 
 bool
 network_is_on(void)
@@ -40,6 +42,13 @@ network_stop(void)
 		sbx_wait(network.helper);
 	sbx_closep(&network.line);
 	network.helper = 0;
+}
+
+void
+network_restore_files(void)
+{
+	if (network.mended)
+		network.mended = !sbx_resolver_files_undo();
 }
 
 /*
@@ -117,7 +126,7 @@ op_listen(struct call *call, struct sbx_error *e)
 	int redirected = platform.redirect != NULL ? platform.redirect(&obstacle) : 0;
 	sbx_json_set_bool(reply, "redirected", redirected == 1);
 	sbx_json_set_str(reply, "obstacle", redirected == -1 ? obstacle.msg : NULL);
-	lookups_mend();
+	network.mended = sbx_resolver_files_mend();
 	return platform.serve_listeners(&listeners, call->conn, reply, e);
 }
 
@@ -125,7 +134,7 @@ int
 op_unlisten(struct call *call, struct sbx_error *e)
 {
 	network_stop();
-	lookups_restore();
+	network_restore_files();
 	sbx_reply(call->conn, NULL);
 	return 0;
 }

@@ -1,7 +1,6 @@
 #include "trust.h"
 
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -17,28 +16,6 @@ struct trust trust;
 /* Of the image's files, as the CA was added to them. */
 static struct sbx_buf added;
 
-bool
-trust_write(const char *path, const struct sbx_buf *text, const struct stat *like)
-{
-	SBX_AUTOBUF struct sbx_buf draft = { 0 };
-
-	/* sudo and Chromium pass over such a name. */
-	sbx_buf_printf(&draft, "%s.%08x~", path, arc4random());
-
-	SBX_AUTOCLOSE int fd = open(draft.data, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-	if (fd == -1)
-		return false;
-	if (like != NULL && platform.chown != NULL)
-		platform.chown(fd, like->st_uid, like->st_gid);
-	if (sbx_write_all(fd, text->data, text->len) == 0 &&
-	    fchmod(fd, like != NULL ? like->st_mode & 0777 : 0644) == 0 &&
-	    (like == NULL || futimens(fd, (struct timespec[]){ like->st_atim, like->st_mtim }) == 0) &&
-	    rename(draft.data, path) == 0)
-		return true;
-	unlink(draft.data);
-	return false;
-}
-
 void
 trust_stamp(const char *path, struct sbx_buf *stamp)
 {
@@ -53,8 +30,6 @@ trust_stamp(const char *path, struct sbx_buf *stamp)
 static void
 add_to_image(void)
 {
-	if (edits_are_withdrawn())
-		return;
 	trust_image_add();
 	added.len = 0;
 	trust_image_stamp(&added);
@@ -65,7 +40,7 @@ trust_refresh(void)
 {
 	SBX_AUTOBUF struct sbx_buf now = { 0 };
 
-	if (trust.certificate == NULL || edits_are_withdrawn())
+	if (trust.certificate == NULL)
 		return;
 	trust_image_stamp(&now);
 	if (added.len == 0 || strcmp(now.data, added.data) != 0)
@@ -83,7 +58,7 @@ trust_forget(void)
 	trust.certificate = NULL;
 	sbx_list_free(&trust.placeholders);
 	sbx_buf_free(&added);
-	trust_image_remove();
+	sbx_journal_undo();
 }
 
 int
@@ -128,7 +103,7 @@ op_roots(struct call *call, struct sbx_error *e)
 	if (sbx_read_full(call->conn, sbx_buf_room(&roots, (size_t)bytes), (size_t)bytes) != bytes)
 		return sbx_wire_lost(e, 0);
 	sbx_buf_resize(&roots, (size_t)bytes);
-	if (!trust_write(TRUST_HOSTS_ROOTS, &roots, NULL))
+	if (!sbx_edit_write(TRUST_HOSTS_ROOTS, &roots, NULL))
 		return sbx_fail(e, errno, "write " TRUST_HOSTS_ROOTS);
 	sbx_reply(call->conn, NULL);
 	trust_prepare_files();

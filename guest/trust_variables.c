@@ -170,7 +170,7 @@ find_java_store(const struct sbx_list *env, struct sbx_buf *path)
 static bool
 write_text(const char *path, const char *text)
 {
-	return trust_write(path, &(struct sbx_buf){ .data = (char *)text, .len = strlen(text) }, NULL);
+	return sbx_edit_write(path, &(struct sbx_buf){ .data = (char *)text, .len = strlen(text) }, NULL);
 }
 
 /* With GnuTLS, these two read none of the variables above. */
@@ -182,8 +182,8 @@ write_settings(const char *bundle)
 	sbx_buf_printf(&apt, "Acquire::https::CAInfo \"%s\";\n", bundle);
 	sbx_buf_printf(&wget, "ca_certificate = %s\n", bundle);
 	add_public("/etc/wgetrc", &wget);
-	trust_write(APT_FILE, &apt, NULL);
-	trust_write(WGET_FILE, &wget, NULL);
+	sbx_edit_write(APT_FILE, &apt, NULL);
+	sbx_edit_write(WGET_FILE, &wget, NULL);
 	write_text(CA_FILE, trust.certificate);
 }
 
@@ -235,11 +235,11 @@ make_files(struct files *f, const struct sbx_list *env)
 	sbx_buf_puts(&pem, trust.certificate);
 	for (size_t i = 0; i < sources.len; i++)
 		sbx_roots_read(sources.items[i], &pem);
-	trust_java_store(java.len > 0 ? java.data : NULL, pem.data, &store);
-	if (!trust_write(f->bundle.data, &pem, NULL) || !trust_write(f->store.data, &store, NULL))
+	sbx_key_store_make(java.len > 0 ? java.data : NULL, trust.certificate, pem.data, &store);
+	if (!sbx_edit_write(f->bundle.data, &pem, NULL) || !sbx_edit_write(f->store.data, &store, NULL))
 		return access(f->bundle.data, F_OK) == 0 && access(f->store.data, F_OK) == 0;
 	write_settings(f->bundle.data);
-	trust_write(f->stamp.data, &stamp, NULL);
+	sbx_edit_write(f->stamp.data, &stamp, NULL);
 	return true;
 }
 
@@ -274,7 +274,7 @@ trust_add_variables(struct sbx_list *env)
 	if (sbx_env_get(env, "JAVA_TOOL_OPTIONS") != NULL)
 		sbx_buf_printf(&java, "%s ", sbx_env_get(env, "JAVA_TOOL_OPTIONS"));
 	sbx_buf_printf(&java,
-	    STORE_OPTION "=%s " STORE_OPTION "Type=JKS " STORE_OPTION "Password=" TRUST_JAVA_PASSWORD,
+	    STORE_OPTION "=%s " STORE_OPTION "Type=JKS " STORE_OPTION "Password=" SBX_KEY_STORE_PASSWORD,
 	    f.store.data);
 	put(env, "JAVA_TOOL_OPTIONS", java.data);
 }

@@ -7,6 +7,7 @@
 #include "sbx-image/import.h"
 #include "sbx-image/inherit.h"
 #include "sbx-image/machine.h"
+#include "sbx-image/unedit.h"
 #include "spec/env.h"
 #include "wire/message.h"
 
@@ -38,6 +39,12 @@ take_settings(struct sbx_maker *m, json_object *settings, struct sbx_error *e)
 }
 
 static int
+unpack_container(struct sbx_rootfs *r, void *archive, struct sbx_error *e)
+{
+	return sbx_difference_apply(r, archive, e) == 0 ? sbx_unedit(r, NULL, e) : -1;
+}
+
+static int
 take_container(struct sbx_maker *m, const struct sbx_snapshot *s, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int archive = sbx_packed_scratch(e);
@@ -50,7 +57,7 @@ take_container(struct sbx_maker *m, const struct sbx_snapshot *s, struct sbx_err
 	size_t images = sbx_stack_images(&stack);
 	if (sbx_maker_take_layers(m, images > 0 ? stack.versions[images - 1] : NULL, e) == -1)
 		return -1;
-	return sbx_maker_add(m, sbx_difference_apply, &archive, e);
+	return sbx_maker_add(m, unpack_container, &archive, e);
 }
 
 /* The agent makes these two directories for "user" if the image lacks them. */
@@ -83,7 +90,7 @@ take_saved(struct sbx_maker *m, json_object *sandbox, struct sbx_error *e)
 		return -1;
 	if (!sbx_snapshot_is_tree(s.meta))
 		return take_container(m, &s, e);
-	if (sbx_snapshot_stack(&s, &m->stack, e) == -1 || sbx_maker_add(m, NULL, NULL, e) == -1)
+	if (sbx_snapshot_stack(&s, &m->stack, e) == -1 || sbx_maker_add(m, sbx_unedit, NULL, e) == -1)
 		return -1;
 	return m->stack.ids.several ? 0 : guess_owners(m, e);
 }

@@ -6,6 +6,7 @@
 #include "client/decoder.h"
 #include "client/fs.h"
 #include "image/disks.h"
+#include "sbx-image/unedit.h"
 #include "state/home.h"
 #include "wire/frame.h"
 #include "wire/message.h"
@@ -51,9 +52,9 @@ static int
 unpack(struct sbx_rootfs *r, void *file, struct sbx_error *e)
 {
 	struct sbx_stored_tar tar = { .fd = *(int *)file };
+	struct sbx_layer layer = { .read = sbx_stored_tar_read, .arg = &tar, .packed = true };
 
-	return sbx_layer_apply(r,
-	    &(struct sbx_layer){ .read = sbx_stored_tar_read, .arg = &tar, .packed = true }, e);
+	return sbx_layer_apply(r, &layer, e) == 0 ? sbx_unedit(r, NULL, e) : -1;
 }
 
 int

@@ -62,6 +62,12 @@ sbx_buf_drop(struct sbx_buf *b, size_t n)
 	sbx_buf_resize(b, b->len - n);
 }
 
+bool
+sbx_buf_is_same(const struct sbx_buf *one, const struct sbx_buf *other)
+{
+	return one->len == other->len && (one->len == 0 || memcmp(one->data, other->data, one->len) == 0);
+}
+
 void
 sbx_buf_free(struct sbx_buf *b)
 {

@@ -22,6 +22,7 @@ void sbx_buf_puts(struct sbx_buf *b, const char *s);
 void sbx_buf_printf(struct sbx_buf *b, const char *fmt, ...) SBX_PRINTF(2, 3);
 /* Removes the first n bytes. */
 void sbx_buf_drop(struct sbx_buf *b, size_t n);
+bool sbx_buf_is_same(const struct sbx_buf *one, const struct sbx_buf *other);
 void sbx_buf_free(struct sbx_buf *b);
 
 /* A growing array of owned strings. Once anything was added, a NULL follows the last. */

@@ -1,5 +1,7 @@
 #include "egress/roots.h"
 
+#include <endian.h>
+#include <stdint.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -36,6 +38,37 @@ sbx_pem_next(const char *text, const char **end)
 		}
 	}
 	return NULL;
+}
+
+/* Nettle's decoder would take a millisecond for a system's roots, which is a fifth of a secret's time. */
+bool
+sbx_pem_decode(const char *pem, struct sbx_buf *der)
+{
+	static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+	static uint8_t values[256]; /* one more than each digit's */
+	const char *end, *at = sbx_pem_next(pem, &end);
+	uint32_t group = 1;
+
+	if (at == NULL)
+		return false;
+	for (uint8_t i = 0; values['/'] == 0; i++)
+		values[(uint8_t)digits[i]] = i + 1;
+
+	char *start = sbx_buf_room(der, (size_t)(end - at)), *out = start;
+	for (at += strlen(SBX_PEM_BEGIN); *at != '-' && *at != '='; at++) {
+		if (values[(uint8_t)*at] != 0 &&
+		    (group = group << 6 | (values[(uint8_t)*at] - 1U)) >> 24 != 0) {
+			memcpy(out, &(uint32_t){ htobe32(group << 8) }, 4);
+			out += 3;
+			group = 1;
+		}
+	}
+
+	/* The leading 1 tells how many digits are left over. */
+	size_t left = group >> 18 != 0 ? 2 : group >> 12 != 0 ? 1 : 0;
+	memcpy(out, &(uint32_t){ htobe32(group << (left == 2 ? 14 : 20)) }, 4);
+	sbx_buf_resize(der, der->len + (size_t)(out - start) + left);
+	return out > start;
 }
 
 bool

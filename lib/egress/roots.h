@@ -24,5 +24,7 @@ const char *sbx_roots_find(void);
 bool sbx_roots_read(const char *path, struct sbx_buf *out);
 /* The next one at or after text, or NULL. Stores where it ends. */
 const char *sbx_pem_next(const char *text, const char **end);
+/* Adds the bytes of the first certificate in pem. */
+bool sbx_pem_decode(const char *pem, struct sbx_buf *der);
 /* Takes the agent's lines out. Returns whether there were any. */
 bool sbx_cut_added(struct sbx_buf *text);

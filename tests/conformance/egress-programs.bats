@@ -205,7 +205,7 @@ socketserver.TCPServer(("10.77.0.1", 554), Rtsp).serve_forever()'
 	canary_is_silent
 }
 
-@test "the resolver's files are as they were after off and in a snapshot, with a command's own changes" {
+@test "the resolver's files are as they were after off and in a clone, with a command's own changes" {
 	state='cd /etc; for file in resolv.conf nsswitch.conf; do readlink $file; cat $file; echo "|$?"; done 2>/dev/null'
 	for files in 'printf "search a.test\nnameserver ::1" >resolv.conf; printf "passwd: files\nhosts: files\n" >nsswitch.conf' \
 		'echo domain a.test >other; ln -s other resolv.conf || cat other >resolv.conf' 'ln -s /run/nowhere resolv.conf || :' :; do
@@ -226,7 +226,6 @@ socketserver.TCPServer(("10.77.0.1", 554), Rtsp).serve_forever()'
 	fc-snap save -s "$id" paused
 	sbx-ctl resume "$id"
 	inside 'grep -qx "hosts: files dns" /etc/nsswitch.conf'
-	is_vm || not grep -rqF 'sbx: set aside' "$SBX_HOME/snapshots"
 	sbx-ctl pause "$id"
 	sbx-egress off -s "$id"
 	sbx-ctl resume "$id"

@@ -79,7 +79,6 @@ identity() { inside 'echo "$FLOWER"; cat "$NODE_EXTRA_CA_CERTS"'; }
 	inside "grep -qF '$line' /etc/ssl/certs/ca-certificates.crt"
 	sbx-ctl stop "$id"
 	nowhere_on_disk
-	is_vm || nowhere_on_disk "$line"
 
 	id=$(fc-snap restore saved -o id)
 	run -0 inside 'env; ls -A /dev /etc /etc/ssl/certs 2>&1; true'
@@ -93,19 +92,42 @@ identity() { inside 'echo "$FLOWER"; cat "$NODE_EXTRA_CA_CERTS"'; }
 	[[ $output != *FLOWER* && $output != *sbx-trust* ]]
 }
 
-@test "an image or a paused sandbox's snapshot has neither the CA nor the resolver, and the sandbox keeps both" {
+@test "a running program has the CA and the resolver throughout, and an image or a clone has neither" {
 	boot "${SECRET[@]}"
 	line=$(identity | sed -n 4p)
 	has_both="grep -qF '$line' /etc/ssl/certs/ca-certificates.crt && grep -qx 'nameserver 127.0.0.1' /etc/resolv.conf"
+	# A reader may miss a short gap, whereas each change leaves its time.
+	stamps="stat -c '%n %i %z' /etc/ssl/certs/ca-certificates.crt /etc/resolv.conf"
 	inside "$has_both"
+	before=$(inside "$stamps")
+	inside "(while [ ! -e done ]; do $has_both || echo gap >>gaps; sleep 0.02; done) </dev/null >/dev/null 2>&1 &"
 	sbx-image commit -s "$id" kept
-	inside "$has_both"
-	sbx-image export kept >kept.tar
-	not grep -aqF -e "$line" -e 'sbx: added' -e sbx-trust kept.tar
+	sbx-egress on -s "$id" "${SECRET[@]}"
 	sbx-ctl pause "$id"
 	fc-snap save -s "$id" paused
 	sbx-ctl resume "$id"
-	inside "$has_both"
+	sbx-ctl stop "$(sbx-fork -s "$id" -o id)"
+	inside "$has_both && touch done && test ! -e gaps"
+	[ "$(inside "$stamps")" = "$before" ]
 	sbx-ctl stop "$id"
-	is_vm || nowhere_on_disk "$line"
+
+	sbx-image export kept >kept.tar
+	not grep -aqF -e "$line" -e 'sbx: added' -e sbx-trust kept.tar
+	id=$(fc-snap restore paused -o id)
+	inside "! grep -rsF -e '$line' -e 'sbx: added' /etc && test ! -e /etc/.sbx-trust"
+}
+
+@test "a commit follows a sandbox's own journal of edits only within the image" {
+	boot
+	mkdir -m 777 outside outside/sbx-trust
+	printf '# sbx: added while this sandbox runs\n# sbx: end\nkept\n' | tee expected >outside/roots
+	chmod 666 outside/roots
+	up=../../../../../../../../../../../..
+	inside "ln -s $up$PWD/outside /etc/way && for dir in $PWD/outside /$up$PWD/outside /etc/way; do
+		echo +\$dir/sbx-trust; echo \>\$dir/roots; done >/etc/.sbx-trust" -u root
+	sbx-image commit -s "$id" kept
+	[ -d outside/sbx-trust ]
+	cmp expected outside/roots
+	sbx-image export kept >kept.tar
+	not grep -aqF sbx-trust kept.tar
 }

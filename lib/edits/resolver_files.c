@@ -11,8 +11,8 @@
 
 #include "base/io.h"
 #include "base/text.h"
+#include "edits/edits.h"
 #include "egress/roots.h"
-#include "trust.h"
 
 #define BLANKS " \t"
 #define DRAFT "/etc/.sbx-draft"
@@ -24,8 +24,6 @@
 
 enum { MAX_FILE = 64 << 10 };
 enum effect { HARMLESS, SUFFICIENT, IN_THE_WAY };
-
-static bool mended;
 
 /* It may cut up the line. */
 typedef enum effect line_judge(char *line);
@@ -95,48 +93,13 @@ read_text(const char *path, bool is_link, struct sbx_buf *text)
 static bool
 replace(const char *path, const struct sbx_buf *text, const struct stat *like)
 {
-	if (trust_write(path, text, like))
+	if (sbx_edit_write(path, text, like))
 		return true;
 
 	SBX_AUTOCLOSE int fd = errno == EBUSY ? open(path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC) :
 						-1;
 	return fd != -1 && sbx_write_all(fd, text->data, text->len) == 0 &&
 	    ftruncate(fd, (off_t)text->len) == 0;
-}
-
-static void
-mend(const char *path, line_judge *judge, const char *addition, bool needed)
-{
-	SBX_AUTOBUF struct sbx_buf former = { 0 }, lines = { 0 }, text = { 0 };
-	bool found[IN_THE_WAY + 1] = { false };
-	char target[PATH_MAX] = "";
-	struct stat st;
-	bool exists = lstat(path, &st) == 0, is_link = readlink(path, target, sizeof(target) - 1) > 0;
-
-	if ((!read_text(path, is_link, &former) && exists && !is_link) || former.len > MAX_FILE ||
-	    strchr(target, '\n') != NULL)
-		return;
-	for (char *rest = former.data; rest != NULL && *rest != '\0';) {
-		const char *line = strsep(&rest, "\n");
-		SBX_AUTOFREE char *copy = sbx_must(strdup(line));
-		enum effect effect = judge(copy);
-
-		found[effect] = true;
-		sbx_buf_printf(&lines, "%s%s%s", effect == IN_THE_WAY ? SET_ASIDE : "", line,
-		    rest != NULL ? "\n" : "");
-	}
-	if (!found[IN_THE_WAY] && (found[SUFFICIENT] || !needed))
-		return;
-	sbx_buf_printf(&text, SBX_ADDED_BEGIN "%s", exists ? "" : WAS_MISSING);
-	if (is_link) {
-		sbx_buf_printf(&text, WAS_LINK "%s\n", target);
-		st.st_mode = 0644;
-	}
-	sbx_buf_printf(&text, "%s" SBX_ADDED_END, addition);
-	/* Of a link's file that is none of its kind, nothing is copied. */
-	if (lines.len > 0 && (found[IN_THE_WAY] || !is_link))
-		sbx_buf_puts(&text, lines.data);
-	mended |= replace(path, &text, exists ? &st : NULL);
 }
 
 /* Only if the link leads to this text, since a command may have changed the copy. */
@@ -175,6 +138,8 @@ restore(const char *path)
 
 	if (!sbx_cut_added(&former))
 		return true;
+	while (sbx_cut_added(&former))
+		continue;
 	sbx_buf_puts(&text, "");
 	for (char *rest = former.data; rest != NULL;) {
 		const char *line = strsep(&rest, "\n"), *own = sbx_after(line, SET_ASIDE);
@@ -186,26 +151,60 @@ restore(const char *path)
 	return (target != NULL && restore_link(path, target, &text, &st)) || replace(path, &text, &st);
 }
 
-void
-lookups_forget(void)
+/* Returns whether the file has the changes. One that still does its job is not touched. */
+static bool
+mend(const char *path, line_judge *judge, const char *addition, bool needed)
 {
-	mended = !restore(RESOLVER);
-	mended |= !restore(SWITCH);
+	SBX_AUTOBUF struct sbx_buf former = { 0 }, lines = { 0 }, text = { 0 };
+	bool found[IN_THE_WAY + 1] = { false };
+	char target[PATH_MAX] = "";
+	struct stat st;
+	bool exists = lstat(path, &st) == 0, is_link = readlink(path, target, sizeof(target) - 1) > 0;
+
+	if ((!read_text(path, is_link, &former) && exists && !is_link) || former.len > MAX_FILE ||
+	    strchr(target, '\n') != NULL)
+		return false;
+
+	bool has_block = strstr(former.data, SBX_ADDED_BEGIN) != NULL;
+	for (char *rest = former.data; rest != NULL && *rest != '\0';) {
+		const char *line = strsep(&rest, "\n");
+		SBX_AUTOFREE char *copy = sbx_must(strdup(line));
+		enum effect effect = judge(copy);
+
+		found[effect] = true;
+		sbx_buf_printf(&lines, "%s%s%s", effect == IN_THE_WAY ? SET_ASIDE : "", line,
+		    rest != NULL ? "\n" : "");
+	}
+	if (!found[IN_THE_WAY] && (found[SUFFICIENT] || !needed))
+		return has_block;
+	if (has_block && found[SUFFICIENT] && !is_link) {
+		replace(path, &lines, &st);
+		return true;
+	}
+	sbx_buf_printf(&text, SBX_ADDED_BEGIN "%s", exists ? "" : WAS_MISSING);
+	if (is_link) {
+		sbx_buf_printf(&text, WAS_LINK "%s\n", target);
+		st.st_mode = 0644;
+	}
+	sbx_buf_printf(&text, "%s" SBX_ADDED_END, addition);
+	/* Of a link's file that is none of its kind, nothing is copied. */
+	if (lines.len > 0 && (found[IN_THE_WAY] || !is_link))
+		sbx_buf_puts(&text, lines.data);
+	return replace(path, &text, exists ? &st : NULL);
 }
 
-void
-lookups_restore(void)
+bool
+sbx_resolver_files_mend(void)
 {
-	if (mended && !edits_are_withdrawn())
-		lookups_forget();
+	bool resolver = mend(RESOLVER, judge_resolver_line, "nameserver 127.0.0.1\n", true);
+
+	return mend(SWITCH, judge_switch_line, "hosts: files dns\n", false) || resolver;
 }
 
-void
-lookups_mend(void)
+bool
+sbx_resolver_files_undo(void)
 {
-	if (edits_are_withdrawn())
-		return;
-	lookups_restore();
-	mend(RESOLVER, judge_resolver_line, "nameserver 127.0.0.1\n", true);
-	mend(SWITCH, judge_switch_line, "hosts: files dns\n", false);
+	bool resolver = restore(RESOLVER);
+
+	return restore(SWITCH) && resolver;
 }
