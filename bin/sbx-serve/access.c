@@ -1,4 +1,5 @@
 /* The three credentials, signed URLs, and waking a sandbox for whoever has shown the right one. */
+#include <pthread.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -7,66 +8,65 @@
 #include "desktop/rfb.h"
 #include "sbx-serve/throttle.h"
 #include "serve.h"
+#include "team/key.h"
 #include "token/seed.h"
 #include "wire/message.h"
 
 enum { LEAST_RENEWAL_MS = 300000 };
 
-/* Each has its own rate, so that a page that polls a private port does not lock out its neighbours' keys. */
-enum attempt { NO_SECRET, API_KEY, ENVD_TOKEN, TRAFFIC_TOKEN, SIGNATURE, TICKET, SEARCH };
-
-static struct sbx_throttle rates[SEARCH + 1];
+/*
+ * Each secret has at least 128 random bits, so a right one always gets in, whatever else has come from its
+ * address. The rate only tells a peer that keeps failing to slow down.
+ */
+static struct sbx_throttle failures = { .burst = 100, .interval_ms = 100 };
 
 void
 access_start(void)
 {
-	for (size_t i = 0; i < SBX_COUNT(rates); i++) {
-		rates[i].burst = 100;
-		rates[i].interval_ms = i == SEARCH ? 20 : 100;
-		arc4random_buf(&rates[i].key, sizeof(rates[i].key));
-	}
+	arc4random_buf(&failures.key, sizeof(failures.key));
 }
 
-/* Past the limit no credential is looked at, or a guesser would still learn which one is right. */
-static int
-check_rate(struct exchange *x, enum attempt kind)
+static bool
+keeps_failing(const struct exchange *x)
 {
-	if (sbx_throttle_allows(&rates[kind], &x->peer, sbx_now()))
-		return 0;
-	return refuse(x, MHD_HTTP_TOO_MANY_REQUESTS, "too many %s from this address",
-	    kind != SEARCH ? "failed attempts to authenticate" : "signed URLs");
+	return !sbx_throttle_allows(&failures, &x->peer, sbx_now());
 }
 
 static int
-turn_away(struct exchange *x, enum attempt kind, unsigned status, const char *why)
+turn_away(struct exchange *x, unsigned status, const char *why)
 {
-	sbx_throttle_charge(&rates[kind], &x->peer, sbx_now());
+	if (keeps_failing(x))
+		return refuse(x, MHD_HTTP_TOO_MANY_REQUESTS,
+		    "too many failed attempts to authenticate from this address: %s", why);
+	sbx_throttle_charge(&failures, &x->peer, sbx_now());
 	return refuse(x, status, "%s", why);
 }
 
 static int
-check_secret(struct exchange *x, enum attempt kind, const char *given, const char *hash, const char *why)
+check_secret(struct exchange *x, const char *given, const char *hash, unsigned status, const char *why)
 {
-	unsigned status = kind == TRAFFIC_TOKEN ? MHD_HTTP_FORBIDDEN : MHD_HTTP_UNAUTHORIZED;
-
-	kind = given != NULL ? kind : NO_SECRET;
-	if (check_rate(x, kind) == -1)
-		return -1;
 	x->known = given != NULL && hash != NULL && sbx_token_matches(given, hash);
-	return x->known ? 0 : turn_away(x, kind, status, why);
+	return x->known ? 0 : turn_away(x, status, why);
 }
 
 int
 check_api_key(struct exchange *x)
 {
 	const char *key = header(x, "X-API-Key"), *bearer = header(x, "Authorization");
+	int stored = 0;
 
 	/* That is how Prometheus sends a secret. */
 	if (key == NULL && bearer != NULL && strcmp(x->path.data, "/metrics") == 0)
 		key = sbx_after(bearer, "Bearer ");
-	if (check_secret(x, API_KEY, key, config.key_hash, "the API key is missing or wrong") == -1)
-		return -1;
-	memcpy(x->team, SBX_FIRST_TEAM, sizeof(SBX_FIRST_TEAM));
+	if (key != NULL && (stored = sbx_key_team(key, x->team, &x->e)) == -1)
+		return refuse(x, MHD_HTTP_INTERNAL_SERVER_ERROR, "the server cannot read its keys");
+	if (stored == 0) {
+		if (check_secret(x, key, config.key_hash, MHD_HTTP_UNAUTHORIZED,
+			"the API key is missing or wrong") == -1)
+			return -1;
+		memcpy(x->team, SBX_FIRST_TEAM, sizeof(SBX_FIRST_TEAM));
+	}
+	x->known = true;
 	return connection_admit(x);
 }
 
@@ -98,38 +98,52 @@ read_grant(struct exchange *x, struct sbx_grant *g)
 		.user = query_or_empty(x, "username"),
 		.expires = expiration != NULL };
 	if (sbx_json_str(x->query, "signature") == NULL)
-		return check_secret(x, NO_SECRET, NULL, NULL,
+		return turn_away(x, MHD_HTTP_UNAUTHORIZED,
 		    "the request has neither X-Access-Token nor a signature");
-	if (check_rate(x, SIGNATURE) == -1)
-		return -1;
 	if (expiration != NULL && sbx_parse_int(expiration, 0, INT64_MAX >> 1, &g->expiration, &x->e) == -1)
-		return turn_away(x, SIGNATURE, MHD_HTTP_UNAUTHORIZED, "invalid signature");
+		return turn_away(x, MHD_HTTP_UNAUTHORIZED, "invalid signature");
 	return 0;
 }
 
-/* A signed URL names no sandbox, so each one's signature is tried. enter_envd then judges the request. */
-int
-find_signer(struct exchange *x)
+static int
+search_signer(struct exchange *x, const struct sbx_grant *g)
 {
 	SBX_AUTOSEED struct sbx_seed seed = SBX_NO_SEED;
 	SBX_AUTOLIST struct sbx_list ids = { 0 };
 	char token[SBX_TOKEN_SIZE];
-	struct sbx_grant g;
 
-	x->route = "signed URL";
-	if (read_grant(x, &g) == -1 || check_rate(x, SEARCH) == -1)
-		return -1;
-	sbx_throttle_charge(&rates[SEARCH], &x->peer, sbx_now());
 	if (sbx_sandbox_list(&ids, false, &x->e) == -1 || sbx_seed_load(&seed, &x->e) == -1)
 		return refuse(x, MHD_HTTP_INTERNAL_SERVER_ERROR, "the server cannot read its state");
 	for (size_t i = 0; i < ids.len; i++) {
 		sbx_token_derive(seed.text, ids.items[i], token);
-		if (sbx_grant_verify(&g, token, sbx_json_str(x->query, "signature"), -1, &x->e) == 0) {
+		if (sbx_grant_verify(g, token, sbx_json_str(x->query, "signature"), -1, &x->e) == 0) {
 			memcpy(x->id, ids.items[i], SBX_ID_LENGTH + 1);
 			return 0;
 		}
 	}
-	return turn_away(x, SIGNATURE, MHD_HTTP_UNAUTHORIZED, "invalid signature");
+	return turn_away(x, MHD_HTTP_UNAUTHORIZED, "invalid signature");
+}
+
+/*
+ * A signed URL names no sandbox, so each one's signature is tried. enter_envd then judges the request.
+ * Peers that keep failing take turns, so that all of them together use at most one processor.
+ */
+int
+find_signer(struct exchange *x)
+{
+	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+	struct sbx_grant g;
+
+	x->route = "signed URL";
+	if (read_grant(x, &g) == -1)
+		return -1;
+	if (!keeps_failing(x))
+		return search_signer(x, &g);
+	pthread_mutex_lock(&turn);
+
+	int result = search_signer(x, &g);
+	pthread_mutex_unlock(&turn);
+	return result;
 }
 
 static int
@@ -143,7 +157,7 @@ check_signature(struct exchange *x)
 		return -1;
 	x->known = sbx_grant_verify(&g, s.token, sbx_json_str(x->query, "signature"), sbx_wall_clock() / 1000,
 		       &why) == 0;
-	return x->known ? 0 : turn_away(x, SIGNATURE, MHD_HTTP_UNAUTHORIZED, why.msg);
+	return x->known ? 0 : turn_away(x, MHD_HTTP_UNAUTHORIZED, why.msg);
 }
 
 static int
@@ -158,7 +172,7 @@ check_token(struct exchange *x)
 	SBX_AUTOPUT json_object *stored = dir != -1 ? sbx_sandbox_load(dir, x->id, &x->e) : NULL;
 	if (stored == NULL)
 		return sandbox_lost(x);
-	return check_secret(x, ENVD_TOKEN, given, sbx_json_str(stored, "token_hash"),
+	return check_secret(x, given, sbx_json_str(stored, "token_hash"), MHD_HTTP_UNAUTHORIZED,
 	    "X-Access-Token is missing or wrong");
 }
 
@@ -217,7 +231,7 @@ enter_port(struct exchange *x)
 	if (secrets_of(x->id, &s, &x->e) == -1)
 		return -1;
 	sbx_token_hash(s.traffic, hash);
-	if (check_secret(x, TRAFFIC_TOKEN, header(x, "E2b-Traffic-Access-Token"), hash,
+	if (check_secret(x, header(x, "E2b-Traffic-Access-Token"), hash, MHD_HTTP_FORBIDDEN,
 		"this sandbox's ports need its traffic token in e2b-traffic-access-token") == -1)
 		return -1;
 	return admit(x);
@@ -230,14 +244,11 @@ check_ticket(struct exchange *x, const char *text, struct sbx_ticket *ticket)
 	char when[SBX_TIME_SIZE];
 	struct secrets s;
 
-	if (check_rate(x, TICKET) == -1)
-		return -1;
-
 	bool readable = sbx_ticket_read(text, ticket);
 	if (readable && secrets_of(ticket->id, &s, &x->e) == -1)
 		return -1;
 	if (!readable || !sbx_ticket_is_genuine(text, ticket, s.token))
-		return turn_away(x, TICKET, MHD_HTTP_FORBIDDEN,
+		return turn_away(x, MHD_HTTP_FORBIDDEN,
 		    "This link is not valid. Check that all of it was copied.");
 	memcpy(x->id, ticket->id, sizeof(x->id));
 	sbx_format_time(when, ticket->expires);

@@ -1,4 +1,4 @@
-/* The API key's file. */
+/* The gateway's own API key, which is the first team's, and its file. */
 #include <string.h>
 #include <sys/stat.h>
 
@@ -7,21 +7,18 @@
 #include "base/text.h"
 #include "serve.h"
 #include "state/home.h"
+#include "team/key.h"
 
-#define PREFIX "e2b_"
-
-enum { KEY_BYTES = 32, MIN_DIGITS = 32, MAX_DIGITS = 128 };
+enum { MIN_DIGITS = 32, MAX_DIGITS = 128 };
 
 static int
 make_key(const char *path, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf parent = { 0 }, name = { 0 }, line = { 0 };
-	unsigned char bytes[KEY_BYTES];
-	char hex[2 * KEY_BYTES + 1];
+	char key[SBX_KEY_SIZE];
 
-	arc4random_buf(bytes, sizeof(bytes));
-	sbx_hex(hex, bytes, sizeof(bytes));
-	sbx_buf_printf(&line, PREFIX "%s\n", hex);
+	sbx_key_generate(key);
+	sbx_buf_printf(&line, "%s\n", key);
 	sbx_path_split(path, &parent, &name);
 
 	SBX_AUTOCLOSE int dir = open(parent.data, SBX_O_DIR);
@@ -42,15 +39,15 @@ take_key(const struct sbx_buf *text, const char *path, struct sbx_error *e)
 	start = start != NULL ? start : text->data;
 	start += strspn(start, " \t\r\n");
 
-	const char *digits = sbx_after(start, PREFIX);
+	const char *digits = sbx_after(start, SBX_KEY_PREFIX);
 	size_t count = digits != NULL ? strspn(digits, "0123456789abcdef") : 0;
 	if (count < MIN_DIGITS || count > MAX_DIGITS ||
 	    digits + count + strspn(digits + count, " \t\r\n") != text->data + text->len)
 		return sbx_refuse(e, SBX_INVALID,
-		    "%s does not hold " PREFIX
+		    "%s does not hold " SBX_KEY_PREFIX
 		    " and %d to %d lower-case hex digits: remove it, and a key is made",
 		    path, MIN_DIGITS, MAX_DIGITS);
-	sbx_buf_add(&config.key, start, strlen(PREFIX) + count);
+	sbx_buf_add(&config.key, start, strlen(SBX_KEY_PREFIX) + count);
 	sbx_token_hash(config.key.data, config.key_hash);
 	return 0;
 }
@@ -78,4 +75,10 @@ key_load(const char *given, struct sbx_buf *path, struct sbx_error *e)
 		    path->data);
 	sbx_buf_puts(&text, "");
 	return sbx_read_fd(fd, path->data, 4096, &text, e) == 0 ? take_key(&text, path->data, e) : -1;
+}
+
+bool
+holds_api_key(const char *text)
+{
+	return strstr(text, config.key.data) != NULL || sbx_key_is_within(text);
 }

@@ -43,7 +43,7 @@ static bool
 holds_secret(const struct passage *p, const char *text)
 {
 	return strstr(text, p->secrets.token) != NULL || strstr(text, p->secrets.traffic) != NULL ||
-	    strstr(text, config.key.data) != NULL;
+	    holds_api_key(text);
 }
 
 static int

@@ -121,6 +121,8 @@ enum {
 
 /* key.c */
 int key_load(const char *given, struct sbx_buf *path, struct sbx_error *e);
+/* Whether the key of any team is anywhere in text. */
+bool holds_api_key(const char *text);
 
 /* server.c */
 int server_start(int listener, struct sbx_error *e);

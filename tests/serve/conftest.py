@@ -6,7 +6,7 @@ import os
 import threading
 
 import pytest
-from gateway import PROVIDER, clear_home, import_small_image
+from gateway import PROVIDER, clear_home, import_small_image, tool
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +19,14 @@ def image(home, tmp_path_factory):
 def tidy(image):
     yield
     clear_home()
+
+
+@pytest.fixture
+def other_key(home):
+    """A key of the team "other", which is revoked afterwards."""
+    key = tool("sbx-key", "create", "other", "-o", "key")
+    yield key
+    tool("sbx-key", "revoke", key, check=False)
 
 
 class Awaited:

@@ -253,26 +253,22 @@ def exhaust(call):
     return set(statuses)
 
 
-def test_failures_and_signed_urls_are_limited_for_each_peer(gateway):
+def test_failures_are_limited_for_each_peer_and_a_right_secret_always_gets_in(gateway):
     box = e2b.Sandbox.create()
     box.files.write("f", "x")
-    key, signed = {"X-API-Key": gateway.key}, box.download_url("f").removeprefix(gateway.url)
+    signed = box.download_url("f").removeprefix(gateway.url)
 
-    def guess_and_try():
-        for _ in range(2):
-            gateway.request(
-                "GET",
-                "/health",
-                headers={"X-API-Key": "guess", "X-Forwarded-For": socket.inet_ntoa(os.urandom(4))},
-                source="127.0.0.2",
-            )
-        return gateway.request("GET", "/health", headers=key, source="127.0.0.2")
+    def ask(key, source="127.0.0.2"):
+        headers = {"X-API-Key": key, "X-Forwarded-For": socket.inet_ntoa(os.urandom(4))}
+        return gateway.request("GET", "/health", headers=headers, source=source)
 
-    assert exhaust(guess_and_try) == {204}
+    assert exhaust(lambda: ask("stale")) == {401}
+    assert ask("stale", "127.0.0.4").status == 401
     assert exhaust(lambda: gateway.request("GET", signed + "x", source="127.0.0.3")) == {401}
-    assert exhaust(lambda: gateway.request("GET", signed, source="127.0.0.4")) == {200}
-    assert gateway.request("GET", signed).data == b"x" and box.files.exists("f")
-    eventually(lambda: gateway.request("GET", "/health", headers=key, source="127.0.0.2").status == 204)
+    for _ in range(30):
+        assert ask("stale").status in (401, 429) and ask(gateway.key).status == 204
+        assert gateway.request("GET", signed + "x", source="127.0.0.3").status in (401, 429)
+        assert gateway.request("GET", signed, source="127.0.0.3").data == b"x"
 
 
 def test_failures_with_one_kind_of_secret_do_not_lock_out_the_others(gateway):
@@ -281,6 +277,7 @@ def test_failures_with_one_kind_of_secret_do_not_lock_out_the_others(gateway):
         lambda: to_port(gateway, box),
         lambda: to_port(gateway, box, e2b_traffic_access_token="stale"),
         lambda: gateway.request("GET", "/files?path=f&signature=stale"),
+        lambda: gateway.envd({**box, "envdAccessToken": "stale"}, "POST", "/process.Process/List", {}),
     ):
         assert exhaust(fail) <= {401, 403}
         for _ in range(10):
