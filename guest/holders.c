@@ -9,7 +9,6 @@
 #include <sys/mman.h>
 #include <sys/queue.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
 #include "base/io.h"
 #include "base/map.h"
@@ -279,31 +278,32 @@ holders_redirect(int proc)
 
 /* Writes the path that the twin now has, from the thread's root, to its memory. */
 static bool
-tell_path(int proc, pid_t tid, const struct hold *h, long page)
+tell_path(int proc, const struct tracee *t, const struct hold *h, long page)
 {
 	char link[LINK_SIZE], root[PATH_MAX], path[PATH_MAX];
 
-	snprintf(link, sizeof(link), "%d/root", tid);
+	snprintf(link, sizeof(link), "%d/root", t->tid);
 	if (!lift_read_link(proc, link, root) || !lift_path_of(proc, h->twin, path))
 		return false;
 
-	char *below = sbx_lies_in(path, root) && root[1] != '\0' ? path + strlen(root) : path;
-	struct iovec ours = { below, strlen(below) + 1 };
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr): it points into another process */
-	struct iovec theirs = { (void *)page, ours.iov_len };
-	return process_vm_writev(tid, &ours, 1, &theirs, 1, 0) == (ssize_t)ours.iov_len;
+	return tracee_write(t, page, sbx_lies_in(path, root) && root[1] != '\0' ? path + strlen(root) : path);
 }
 
+/* Another account may have put a link on the path, so what it led to is looked at before it is used. */
 static void
 reopen(int proc, struct tracee *t, struct hold *h, long page)
 {
-	long flags = read_info(proc, t->tid, h->fd, "\nflags:");
+	long flags = h->fd == AT_FDCWD ? SBX_O_PATH : read_info(proc, t->tid, h->fd, "\nflags:");
 	long fd = flags != -1 ? TRACEE_CALL(t, openat, AT_FDCWD, page, flags | O_DIRECTORY) : -1;
 	char link[LINK_SIZE];
 
 	if (fd < 0)
 		return;
-	if (leads_to(proc, link_of(link, t->tid, (int)fd), h->twin)) {
+
+	bool is_twin = leads_to(proc, link_of(link, t->tid, (int)fd), h->twin);
+	if (is_twin && h->fd == AT_FDCWD) {
+		TRACEE_CALL(t, fchdir, fd);
+	} else if (is_twin) {
 		TRACEE_CALL(t, lseek, fd, find_position(h), SEEK_SET);
 		TRACEE_CALL(t, dup3, fd, h->fd, flags & O_CLOEXEC);
 	}
@@ -323,12 +323,8 @@ move_over(int proc, pid_t tid, struct hold *h)
 	long page = TRACEE_CALL(&t, mmap, 0, PATH_MAX, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
 	    -1);
 	for (int i = 0;
-	     page > 0 && i < TRIES && !leads_to(proc, link, h->twin) && tell_path(proc, tid, h, page); i++) {
-		if (h->fd == AT_FDCWD)
-			TRACEE_CALL(&t, chdir, page);
-		else
-			reopen(proc, &t, h, page);
-	}
+	     page > 0 && i < TRIES && !leads_to(proc, link, h->twin) && tell_path(proc, &t, h, page); i++)
+		reopen(proc, &t, h, page);
 	if (page > 0)
 		TRACEE_CALL(&t, munmap, page, PATH_MAX);
 	tracee_give_back(&t);

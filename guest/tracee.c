@@ -2,6 +2,7 @@
 #include "tracee.h"
 
 #include <elf.h>
+#include <linux/audit.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -128,13 +129,22 @@ find_instruction(int proc, pid_t tid)
 	return 0;
 }
 
+static bool
+has_instruction(const struct tracee *t)
+{
+	long word;
+
+	return trace(PTRACE_PEEKTEXT, t->tid, t->instruction, (uintptr_t)&word) &&
+	    memcmp(&word, call_instruction, sizeof(call_instruction)) == 0;
+}
+
 bool
 tracee_borrow(struct tracee *t, int proc, pid_t tid)
 {
 	uint64_t all = UINT64_MAX;
 
 	*t = (struct tracee){ .tid = tid, .instruction = find_instruction(proc, tid) };
-	return t->instruction != 0 && pass_registers(PTRACE_GETREGSET, tid, &t->registers) &&
+	return has_instruction(t) && pass_registers(PTRACE_GETREGSET, tid, &t->registers) &&
 	    trace(PTRACE_GETSIGMASK, tid, sizeof(t->blocked), (uintptr_t)&t->blocked) &&
 	    trace(PTRACE_SETSIGMASK, tid, sizeof(all), (uintptr_t)&all);
 }
@@ -158,6 +168,23 @@ run_to_call(pid_t tid)
 	return stop == AT_CALL;
 }
 
+/*
+ * Code that has taken the instruction's place since could execute a set-uid program, which would then be
+ * given the thread's registers. Only a kill stops a call that has been entered, on every processor.
+ */
+static bool
+check_call(pid_t tid, long number)
+{
+	struct __ptrace_syscall_info call = { 0 };
+
+	if (syscall(SYS_ptrace, PTRACE_GET_SYSCALL_INFO, tid, sizeof(call), &call) > 0 &&
+	    call.op == PTRACE_SYSCALL_INFO_ENTRY && (call.arch & __AUDIT_ARCH_64BIT) &&
+	    call.entry.nr == (uint64_t)number)
+		return true;
+	trace(PTRACE_KILL, tid, 0, 0);
+	return false;
+}
+
 long
 tracee_call(struct tracee *t, long number, const long args[6])
 {
@@ -165,13 +192,27 @@ tracee_call(struct tracee *t, long number, const long args[6])
 
 	load_call(&r, t->instruction, number, args);
 	if (t->instruction != 0 && pass_registers(PTRACE_SETREGSET, t->tid, &r)) {
-		bool entered = run_to_call(t->tid);
+		bool entered = run_to_call(t->tid) && check_call(t->tid, number);
 
 		if (entered && run_to_call(t->tid) && pass_registers(PTRACE_GETREGSET, t->tid, &r))
 			return (long)RESULT(r);
 	}
 	t->instruction = 0;
 	return -1;
+}
+
+/* Unlike process_vm_writev, this cannot reach a program that another thread has executed meanwhile. */
+bool
+tracee_write(const struct tracee *t, long address, const char *text)
+{
+	for (size_t at = 0, size = strlen(text) + 1; at < size; at += sizeof(uintptr_t)) {
+		uintptr_t word = 0;
+
+		memcpy(&word, text + at, SBX_MIN(sizeof(word), size - at));
+		if (!trace(PTRACE_POKEDATA, t->tid, (uintptr_t)address + at, word))
+			return false;
+	}
+	return true;
 }
 
 /* Only from a stop like the first does the kernel restart the call that the thread was in. */

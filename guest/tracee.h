@@ -28,6 +28,7 @@ bool tracee_release(pid_t tid);
 /* Calls are made between these two. */
 bool tracee_borrow(struct tracee *t, int proc, pid_t tid);
 void tracee_give_back(struct tracee *t);
+bool tracee_write(const struct tracee *t, long address, const char *text);
 /* Returns a negative number if the call fails or cannot be made. */
 long tracee_call(struct tracee *t, long number, const long args[6]);
 #define TRACEE_CALL(t, name, ...) tracee_call(t, SYS_##name, (const long[6]){ __VA_ARGS__ })

@@ -236,6 +236,15 @@ as_on_host() {
 	[[ $output == 'found read missed=0 ended=1 blocked=0 path=0,1,1 plain=0,0 leaked=0'* ]]
 }
 
+@test "a process in a renamed directory is not made to run code that it has put over its vDSO" {
+	needs 'held renames'
+	[ "$(uname -m)" = x86_64 ] || skip 'the code is for x86-64'
+	clone_with 'mkdir src; touch src/f'
+	run -0 inside '/tmp/rename foreign src lib'
+	[ "$output" != sealed ] || skip 'this kernel lets no process replace its vDSO'
+	[ "$output $(inside 'ls lib')" = 'ok f' ]
+}
+
 @test "processes that rename the directories that each other are in all get through" {
 	needs 'held renames'
 	as_on_host 'for d in 1 2 3 4 5 6; do mkdir -p $d/sub; (cd $d/sub; touch $(seq 50)); done' '

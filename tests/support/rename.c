@@ -3,6 +3,7 @@
  * With "signalled", a signal whose handler restarts nothing comes once the call has had an effect on FROM.
  * With "storm", it renames FROM to TO and back under such signals, and prints how many calls failed.
  * With "held", it has FROM/sub open in several ways meanwhile, and prints what it finds there afterwards.
+ * With "foreign", it sits in FROM with other code in the place of its vDSO, which exits with 9 if it is run.
  */
 #include <dirent.h>
 #include <errno.h>
@@ -13,6 +14,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -141,6 +144,24 @@ held(const char *from, const char *to)
 	return printf(" leaked=%d\n", dup(plain) != spare) < 0;
 }
 
+/* The code is x86-64's: a run of no-ops, and then exit_group(9). */
+static int
+foreign(const char *from, const char *to)
+{
+	static const unsigned char leave[] = { 0xb8, 0xe7, 0, 0, 0, 0xbf, 9, 0, 0, 0, 0x0f, 0x05 };
+	const size_t size = 8192;
+	int base = open(".", O_PATH);
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): that is how the kernel tells it */
+	void *vdso = (void *)getauxval(AT_SYSINFO_EHDR);
+
+	if (mmap(vdso, size, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+		0) == MAP_FAILED)
+		return puts("sealed") == EOF;
+	memset(vdso, 0x90, size);
+	memcpy((char *)vdso + size - sizeof(leave), leave, sizeof(leave));
+	return chdir(from) == -1 || renameat(base, from, base, to) == -1 || puts("ok") == EOF;
+}
+
 int
 main(int argc, char *argv[])
 {
@@ -148,6 +169,8 @@ main(int argc, char *argv[])
 		return 2;
 	if (strcmp(argv[1], "storm") == 0)
 		return storm(argv[2], argv[3]);
+	if (strcmp(argv[1], "foreign") == 0)
+		return foreign(argv[2], argv[3]);
 	if (strcmp(argv[1], "held") == 0)
 		return held(argv[2], argv[3]);
 	return puts(call(argv[1], argv[2], argv[3]) == 0 ? "ok" : strerrorname_np(errno)) == EOF;
