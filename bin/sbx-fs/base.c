@@ -4,6 +4,7 @@
 #include "archive/git.h"
 #include "base/io.h"
 #include "diff.h"
+#include "filter/repository.h"
 
 typedef void entry_taker(struct diff *d, struct sbx_base_entry *entry, const char *path, void *arg);
 
@@ -100,6 +101,7 @@ open_parts(struct diff *d, struct sbx_error *e)
 	if (sbx_json_bytes(d->about, "source", &source, e) == 1) {
 		sbx_buf_printf(&source, "/%s", d->below.data);
 		d->changes.source = open(source.data, SBX_O_PATH | O_DIRECTORY);
+		d->changes.sha256 = sbx_repository_has_sha256(source.data);
 	}
 	d->changes.kept = openat(d->baseline, "contents", SBX_O_FILE);
 	return d->changes.kept != -1 ? 0 : sbx_fail(e, errno, "read the baseline");

@@ -48,4 +48,5 @@ struct sbx_changes {
 	size_t count;
 	int kept, fetched; /* files */
 	int source;	   /* the host's directory that the tree came from, or -1 if it is gone */
+	bool sha256;	   /* git names objects by that hash there, and not by SHA-1 */
 };

@@ -1,6 +1,8 @@
 #include "change/patch.h"
 
+#include <nettle/nettle-meta.h>
 #include <nettle/sha1.h>
+#include <nettle/sha2.h>
 #include <string.h>
 #define ZLIB_CONST
 #include <zlib.h>
@@ -11,15 +13,23 @@
 #include "change/hunks.h"
 #include "change/span.h"
 
-enum { ID_LETTERS = 2 * SHA1_DIGEST_SIZE, LINE_BYTES = 52 };
+enum { LINE_BYTES = 52 };
 
 /* One side of a change, as git sees it. */
 struct blob {
 	unsigned mode; /* 0 if there is no file or link */
-	char id[ID_LETTERS + 1];
+	char id[2 * SHA256_DIGEST_SIZE + 1];
 	struct sbx_span span;
 	struct sbx_buf bytes; /* if there are few enough */
 	bool text;
+};
+
+struct hash {
+	const struct nettle_hash *kind;
+	union {
+		struct sha1_ctx sha1;
+		struct sha256_ctx sha256;
+	} state;
 };
 
 struct literal {
@@ -36,12 +46,18 @@ git_mode(const struct sbx_side *side)
 	return S_ISLNK(side->mode) ? 0120000 : 0;
 }
 
+static const struct nettle_hash *
+hash_of(const struct sbx_changes *changes)
+{
+	return changes->sha256 ? &nettle_sha256 : &nettle_sha1;
+}
+
 static struct blob
-no_blob(void)
+no_blob(const struct sbx_changes *changes)
 {
 	struct blob b = { .span = SBX_NO_SPAN, .text = true };
 
-	memset(b.id, '0', ID_LETTERS);
+	memset(b.id, '0', 2 * (size_t)hash_of(changes)->digest_size);
 	return b;
 }
 
@@ -53,9 +69,11 @@ blob_free(struct blob *b)
 }
 
 static int
-hash_piece(void *sha, const char *data, size_t len)
+hash_piece(void *arg, const char *data, size_t len)
 {
-	sha1_update(sha, len, (const uint8_t *)data);
+	struct hash *h = arg;
+
+	h->kind->update(&h->state, len, (const uint8_t *)data);
 	return 0;
 }
 
@@ -71,8 +89,8 @@ static int
 read_blob(struct blob *b, const struct sbx_changes *changes, const char *path, const struct sbx_side *side)
 {
 	SBX_AUTOSPAN struct sbx_span again = SBX_NO_SPAN;
-	unsigned char digest[SHA1_DIGEST_SIZE];
-	struct sha1_ctx sha;
+	unsigned char digest[SHA256_DIGEST_SIZE];
+	struct hash sha = { .kind = hash_of(changes) };
 	char header[32];
 
 	if ((b->mode = git_mode(side)) == 0)
@@ -81,12 +99,12 @@ read_blob(struct blob *b, const struct sbx_changes *changes, const char *path, c
 	    (b->span.size <= SBX_MAX_TEXT_BYTES && sbx_span_load(&b->span, &b->bytes) == -1))
 		return -1;
 	b->text = b->span.size <= SBX_MAX_TEXT_BYTES && sbx_is_text(&b->bytes);
-	sha1_init(&sha);
+	sha.kind->init(&sha.state);
 	hash_piece(&sha, header, (size_t)sprintf(header, "blob %lld", (long long)b->span.size) + 1);
 	if (each_piece(b, hash_piece, &sha) == -1)
 		return -1;
-	sha1_digest(&sha, sizeof(digest), digest);
-	sbx_hex(b->id, digest, sizeof(digest));
+	sha.kind->digest(&sha.state, sha.kind->digest_size, digest);
+	sbx_hex(b->id, digest, sha.kind->digest_size);
 	/* The host's file may have changed while it was read. */
 	return sbx_span_of_side(&again, changes, path, side);
 }
@@ -219,7 +237,8 @@ write_section(FILE *out, const char *path, const struct blob *old, const struct 
 static int
 write_change(FILE *out, const struct sbx_changes *changes, const struct sbx_change *c)
 {
-	SBX_AUTO(blob_free) struct blob old = no_blob(), new = no_blob(), none = no_blob();
+	SBX_AUTO(blob_free)
+	struct blob old = no_blob(changes), new = no_blob(changes), none = no_blob(changes);
 	bool lost = false;
 
 	if (c->same_bytes) {
@@ -232,7 +251,7 @@ write_change(FILE *out, const struct sbx_changes *changes, const struct sbx_chan
 			return -1;
 		/* No file has this id, so git refuses the deletion. The sandbox's file follows, whole. */
 		blob_free(&old);
-		memset(old.id, 'f', ID_LETTERS);
+		memset(old.id, 'f', strlen(none.id));
 		old.text = false;
 		lost = true;
 	}

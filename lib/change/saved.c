@@ -15,7 +15,7 @@ enum { FORMAT = 1 };
 
 struct head {
 	char magic[sizeof(MAGIC)];
-	uint32_t format;
+	uint16_t format, sha256;
 	uint64_t count, size;
 };
 
@@ -81,7 +81,7 @@ save_all(const struct sbx_changes *changes, int fd)
 		at += (int64_t)record.len;
 	}
 
-	struct head head = { MAGIC, FORMAT, changes->count, (uint64_t)w.end };
+	struct head head = { MAGIC, FORMAT, changes->sha256, changes->count, (uint64_t)w.end };
 	return sbx_write_at(fd, 0, &head, sizeof(head)) == -1 ? -1 : ftruncate(fd, w.end);
 }
 
@@ -180,5 +180,6 @@ sbx_changes_load(const char *path, struct sbx_changes *changes, struct sbx_buf *
 		return sbx_refuse(e, SBX_CORRUPT, "%s is damaged or cut short", path);
 	changes->all = (struct sbx_change *)table->data;
 	changes->count = paths->len;
+	changes->sha256 = head.sha256 != 0;
 	return 0;
 }

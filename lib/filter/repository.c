@@ -80,6 +80,29 @@ sbx_repository_is_at(const char *root)
 	return find_common_dir(root, &dir);
 }
 
+/* git takes extensions from that one file, and from none that it includes. */
+bool
+sbx_repository_has_sha256(const char *path)
+{
+	static const char key[] = "objectformat";
+	SBX_AUTOBUF struct sbx_buf dir = { 0 }, text = { 0 };
+	SBX_AUTOFREE char *root = sbx_must(strdup(path));
+	struct sbx_error ignored;
+
+	for (char *slash; !find_common_dir(root, &dir); *slash = '\0') {
+		if ((slash = strrchr(root, '/')) == NULL)
+			return false;
+		sbx_buf_resize(&dir, 0);
+	}
+	go_to(&dir, "config");
+	if (sbx_patterns_read(dir.data, 0, &text, &ignored) == -1)
+		return false;
+	for (char *rest = text.data, *line; (line = strsep(&rest, "\n")) != NULL;)
+		if (strncasecmp(line + strspn(line, " \t"), key, strlen(key)) == 0)
+			return strstr(line, "sha256") != NULL;
+	return false;
+}
+
 /* The caller may be a hook of another repository. And a partial clone must not fetch what it lacks. */
 static void
 add_environment(struct sbx_list *env)

@@ -15,7 +15,9 @@ struct sbx_repository {
 
 /* Whether a work tree starts at this absolute path. */
 bool sbx_repository_is_at(const char *root);
-/* Where none does, it has the user's own rules and tracks nothing. r starts zeroed. */
+/* Whether the repository that holds this absolute path names its objects by SHA-256. */
+bool sbx_repository_has_sha256(const char *path);
+/* Where no work tree starts, it has the user's own rules and tracks nothing. r starts zeroed. */
 int sbx_repository_open(struct sbx_repository *r, const char *root, struct sbx_error *e);
 /* Returns whether it tracks path or something below it, or -1. */
 int sbx_repository_tracks(struct sbx_repository *r, const char *path, struct sbx_error *e);
