@@ -6,6 +6,7 @@ SBX_SELF=sbx-work
 . lib/shell/checkout.sh
 . lib/shell/commits.sh
 . lib/shell/filters.sh
+. lib/shell/smudge.sh
 . lib/shell/round.sh
 . lib/shell/review.sh
 . lib/shell/outcome.sh

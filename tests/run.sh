@@ -11,7 +11,7 @@ need_packages $BUILD_PACKAGES bats jq python3 procps time binutils util-linux mo
 make -j "$(nproc)" test-programs
 [ "${*:-short}" != short ] || exec tests/suites.sh build
 
-need_packages qemu-system-x86 cpio runsc docker.io skopeo umoci sudo mmdebstrap debian-archive-keyring \
+need_packages git-crypt git-lfs qemu-system-x86 cpio runsc docker.io skopeo umoci sudo mmdebstrap debian-archive-keyring \
 	nodejs python3-pip python3-venv python3-pytest openssh-client libwrap0 iproute2 iputils-ping libcap2-bin \
 	bubblewrap libecap3 libltdl7 libtdb1 dpkg-dev man-db zsh chromium fonts-dejavu-core tigervnc-standalone-server openbox xdotool scrot
 command -v npm >/dev/null || need_packages npm

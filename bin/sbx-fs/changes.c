@@ -176,7 +176,7 @@ do_diff(json_object *record, const struct options *o, struct sbx_error *e)
 	d.wants_bytes = o->patch || o->save != NULL || o->since != NULL;
 	if ((o->save != NULL && host_path(record, o, o->save, &file, e) == -1) ||
 	    (o->since != NULL && host_path(record, o, o->since, &earlier, e) == -1) ||
-	    find_changes(&d, record, e) == -1 ||
+	    find_changes(&d, record, e) == -1 || (o->amend != NULL && diff_amend(&d, o->amend, e) == -1) ||
 	    (o->since != NULL && diff_drop_earlier(&d, earlier.data, e) == -1) ||
 	    (o->save != NULL && sbx_changes_save(&d.changes, file.data, e) == -1) ||
 	    (o->patch && give_patch(&d, record, e) == -1))

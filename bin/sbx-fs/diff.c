@@ -33,6 +33,20 @@ parent_length(const char *path)
 	return slash != NULL ? (size_t)(slash - path) : 0;
 }
 
+static int
+by_path(const void *path, const void *change)
+{
+	return sbx_path_order(path, ((const struct sbx_change *)change)->path);
+}
+
+const struct sbx_change *
+find_change(const struct sbx_changes *changes, const char *path)
+{
+	return changes->count > 0 ?
+	    bsearch(path, changes->all, changes->count, sizeof(*changes->all), by_path) :
+	    NULL;
+}
+
 void
 note_unsteady(struct diff *d, const char *path)
 {

@@ -73,6 +73,7 @@ int open_scratch(const struct diff *d, struct sbx_error *e);
 uint32_t marks_of(struct diff *d, const char *path, size_t len);
 void mark(struct diff *d, const char *path, size_t len, uint32_t bits);
 size_t parent_length(const char *path);
+const struct sbx_change *find_change(const struct sbx_changes *changes, const char *path);
 /* Voids the attempt. */
 void note_unsteady(struct diff *d, const char *path);
 
@@ -91,6 +92,9 @@ int compare(struct diff *d, FILE *listing, struct sbx_error *e);
 
 /* since.c: drops the changes that a file of change/saved.h has too. */
 int diff_drop_earlier(struct diff *d, const char *file, struct sbx_error *e);
+
+/* stored.c: gives the new files of loaded changes the bytes that they have in dir, where it has them. */
+int diff_amend(struct diff *d, const char *dir, struct sbx_error *e);
 
 /* contents.c */
 

@@ -17,7 +17,7 @@ struct options {
 	const char *path, *to; /* the arguments */
 	char **sources;	       /* all of them but the last */
 	int source_count;
-	const char *user, *save, *from, *since;
+	const char *user, *save, *from, *since, *amend;
 	struct sbx_list exclude;
 	int64_t max_size, mode, count, timeout_ms, ready_fd; /* -1 unless given */
 	int64_t
@@ -41,6 +41,7 @@ int do_put(json_object *record, const struct options *o, struct sbx_error *e);
 int do_get(json_object *record, const struct options *o, struct sbx_error *e);
 int do_diff(json_object *record, const struct options *o, struct sbx_error *e);
 int do_apply(json_object *record, const struct options *o, struct sbx_error *e);
+int read_stored(const struct options *o, struct sbx_error *e);
 
 /* Whether stdout takes the data rather than a record. */
 bool direct(const struct options *o);

@@ -36,6 +36,7 @@ static const struct option long_options[] = {
 	{ "save", required_argument, NULL, 'V' },
 	{ "from", required_argument, NULL, 'O' },
 	{ "since", required_argument, NULL, 'E' },
+	{ "amend", required_argument, NULL, 'A' },
 	{ "dry-run", no_argument, NULL, 'D' },
 	SBX_OPTIONS_STAGE,
 	SBX_OPTIONS_END,
@@ -55,8 +56,9 @@ static const char help[] =
     "      --no-baseline    put: keep nothing for diff and apply\n"
     "      --patch          diff: print a patch for git apply\n"
     "      --save FILE      diff: also store the changes with their contents\n"
-    "      --from FILE      diff, apply: take stored changes, in place of a sandbox and PATH\n"
+    "      --from FILE      diff, apply, read: take stored changes, in place of a sandbox\n"
     "      --since FILE     diff: leave out what is still as in those stored changes\n"
+    "      --amend DIR      diff --from: take the new bytes of each file that DIR has from there\n"
     "      --dry-run        apply: only say what would happen\n"
     "      --max-size SIZE  get, read, diff, apply: refuse more than this (0 for no limit)\n"
     "      --with-git       get: take git's repositories too, whose hooks can run on the host\n"
@@ -112,6 +114,9 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 	case 'E':
 		o->since = arg;
 		return 0;
+	case 'A':
+		o->amend = arg;
+		return 0;
 	case 'X':
 		sbx_list_add(&o->exclude, arg);
 		return sbx_filter_check(arg, e);
@@ -132,9 +137,13 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 static void
 check_stored_mode(struct options *o, int argc, char *argv[])
 {
+	bool reads = strcmp(o->verb->name, "read") == 0;
+
 	o->path = o->from;
 	o->to = argc > 1 ? argv[1] : NULL;
-	if (argc != o->verb->arguments)
+	if (reads && (argc != 2 || o->json || o->cli.output != NULL || o->max_size != -1))
+		sbx_cli_reject(&o->cli, "with --from, read takes one PATH and no other option");
+	if (!reads && argc != o->verb->arguments)
 		sbx_cli_reject(&o->cli, "with --from, %s takes %s", o->verb->name,
 		    o->verb->arguments == 2 ? "only HOSTDIR" : "no PATH");
 	if (o->cli.sandbox != NULL || o->gitignore)
@@ -166,7 +175,7 @@ take_arguments(struct options *o, int argc, char *argv[])
 	o->to = argc > 2 ? argv[argc - 1] : NULL;
 	o->sources = argv + 1;
 	o->source_count = argc - 2;
-	sbx_cli_only(&o->cli, verb->name, "MGFKSmrpCTRXINQPVOED", verb->options);
+	sbx_cli_only(&o->cli, verb->name, "MGFKSmrpCTRXINQPVOEDA", verb->options);
 	if (o->from != NULL)
 		check_stored_mode(o, argc, argv);
 	else if (argc - 1 != verb->arguments && !(argc > 3 && verb->run == do_put) &&
@@ -175,6 +184,8 @@ take_arguments(struct options *o, int argc, char *argv[])
 	for (int i = 1; i < argc; i++)
 		if (argv[i][0] == '\0')
 			sbx_cli_reject(&o->cli, "a path is empty");
+	if (o->amend != NULL && o->from == NULL)
+		sbx_cli_reject(&o->cli, "--amend needs --from");
 	if (o->ready_fd != -1 && o->cli.sandbox == NULL)
 		sbx_cli_reject(&o->cli, "--ready-fd needs -s");
 }

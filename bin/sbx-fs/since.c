@@ -4,19 +4,11 @@
 #include "change/saved.h"
 #include "diff.h"
 
-static int
-by_path(const void *path, const void *change)
-{
-	return sbx_path_order(path, ((const struct sbx_change *)change)->path);
-}
-
 /* Returns 1 if the path is as it was then. */
 static int
 is_as_then(const struct sbx_changes *now, const struct sbx_change *c, const struct sbx_changes *then)
 {
-	const struct sbx_change *old = then->count > 0 ?
-	    bsearch(c->path, then->all, then->count, sizeof(*c), by_path) :
-	    NULL;
+	const struct sbx_change *old = find_change(then, c->path);
 	SBX_AUTOSPAN struct sbx_span a = SBX_NO_SPAN, b = SBX_NO_SPAN;
 
 	if (old == NULL || old->after.mode != c->after.mode || old->after.size != c->after.size)

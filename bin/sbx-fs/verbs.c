@@ -69,6 +69,9 @@ warn_of_more(json_object *record, size_t named)
 static int
 do_read(json_object *record, const struct options *o, struct sbx_error *e)
 {
+	if (o->from != NULL)
+		return read_stored(o, e);
+
 	SBX_AUTOPUT json_object *request = sbx_fs_request("read", o->path, o->user);
 	SBX_AUTOBUF struct sbx_buf content = { 0 };
 	int64_t max = o->max_size;
@@ -215,10 +218,10 @@ static const char *const changed[] = { "changes", "change_count", "patch", "skip
 const struct verb verbs[] = {
 	{ "put", 2, "XINQ", do_put, false, copied },
 	{ "get", 2, "MGFKS", do_get, false, copied },
-	{ "diff", 1, "XIMSPVOE", do_diff, true, changed },
+	{ "diff", 1, "XIMSPVOEA", do_diff, true, changed },
 	{ "apply", 2, "XIMSDO", do_apply, true, changed },
 	{ "mv", 2, "", do_change, false, NULL },
-	{ "read", 1, "M", do_read, true, (const char *const[]){ "content", NULL } },
+	{ "read", 1, "MO", do_read, true, (const char *const[]){ "content", NULL } },
 	{ "write", 1, "m", do_write, false, (const char *const[]){ "bytes", NULL } },
 	{ "ls", 1, "", do_list, true, (const char *const[]){ "entries", NULL } },
 	{ "stat", 1, "", do_list, true, (const char *const[]){ "entries", NULL } },

@@ -4,9 +4,9 @@
 # Before they become a branch, the host's filters clean those files, and the commits are made anew.
 # All of it happens in the quarantine, which also holds the lists below. In those, git quotes odd paths.
 
-# Prints the names of the filters that would clean a file.
+# host_filters clean|smudge prints the names of the filters that would do that to a file.
 host_filters() {
-	host_git "$SBX_ROOT" config --name-only --get-regexp '^filter\..*\.(clean|process)$' | sed 's/^filter\.//; s/\.[a-z]*$//'
+	host_git "$SBX_ROOT" config --name-only --get-regexp "^filter\\..*\\.($1|process)\$" | sed 's/^filter\.//; s/\.[a-z]*$//'
 }
 
 # own_index ARGUMENT... is git with an index of ours, of which it writes nothing elsewhere.
@@ -18,24 +18,45 @@ in_repository() {
 	SBX_QUARANTINE='' host_git "$SBX_ROOT" "$@"
 }
 
-# Lists the commits that are new, oldest first, and as "BLOB PATH" the files that they bring.
-list_files() {
-	host_git "$SBX_ROOT" rev-list --reverse --topo-order $SBX_TIPS --not --all >commits &&
-		host_git "$SBX_ROOT" diff-tree --stdin -r -m --root --no-renames --no-abbrev <commits >raw &&
-		sed -n 's/^:[0-7]* 100[0-7]* [0-9a-f]* \([0-9a-f]*\) [A-Z]*	/\1 /p' raw | sort -u >files &&
-		cut -d ' ' -f 2- files >paths
+# Reads the ids of commits, and prints as "BLOB PATH" the files that they bring.
+list_blobs() {
+	host_git "$SBX_ROOT" diff-tree --stdin -r -m --root --no-renames --no-abbrev >raw &&
+		sed -n 's/^:[0-7]* 100[0-7]* [0-9a-f]* \([0-9a-f]*\) [A-Z]*	/\1 /p' raw
 }
 
-# Reads what "git check-attr" says of the paths, and prints "FILTER BLOB PATH" for each that has a filter of the host's.
+# Lists the commits that are new, oldest first, and their files.
+list_files() {
+	host_git "$SBX_ROOT" rev-list --reverse --topo-order $SBX_TIPS --not --all >commits &&
+		list_blobs <commits >blobs && sort -u blobs >files
+}
+
+# with_filters COMMAND... prints "FILTER BLOB PATH" for each of the files to which that "git check-attr" gives a filter
+# of the host's.
 with_filters() {
-	awk 'BEGIN { while ((getline <"names") > 0) known[$0] }
+	cut -d ' ' -f 2- files | "$@" --stdin filter | awk 'BEGIN { while ((getline <"names") > 0) known[$0] }
 		(getline file <"files") <= 0 { exit 1 }
-		$NF in known { print $NF, file }
+		$NF in known { print $NF, substr(file, 1, index(file, " ")) substr($0, 1, length($0) - length(": filter: " $NF)) }
 		END { if ((getline file <"files") > 0) exit 1 }'
 }
 
-# Whether the repository has a blob in its history or index, where it has been cleaned. A blob that it has in no such
-# place may or may not have been, and cleaning it twice would spoil it.
+# Lists those of the files' blobs that the repository has, and its index.
+list_stored() {
+	cut -d ' ' -f 1 files | in_repository cat-file --batch-check >kinds && sed -n 's/ blob .*//p' kinds >stored &&
+		in_repository ls-files --stage >entries
+}
+
+# Prints "FILTER BLOB PATH" for each filtered place at which the index, or failing that the history, has such a blob.
+# It replaces the list of files.
+list_places() {
+	sed -n 's/^100[0-7]* \([0-9a-f]*\) [0-3]	/\1 /p' entries >indexed
+	cut -d ' ' -f 2- ours | grep -Ff stored | grep -vxFf indexed >missing
+	{ [ ! -s missing ] || in_repository rev-list --all; } >past && list_blobs <past >blobs &&
+		awk 'FILENAME == "stored" { stored[$0]; next } $1 in stored && !seen[$0]++' stored indexed blobs >files &&
+		with_filters in_repository check-attr
+}
+
+# Whether the repository has a blob in its history or index. A blob that it has in no such place may or may not have
+# been cleaned, and cleaning it twice would spoil it.
 is_stored() {
 	in_repository cat-file -e "$1" 2>/dev/null || return 1
 	in_repository ls-files --stage | grep -q "^[0-7]* $1 " ||
@@ -56,7 +77,7 @@ check_other_attributes() {
 		awk '!/^:/ { commit = $1 } /[\t\/"]\.gitattributes"?$/ { print commit }' raw
 	} | sort -u >trees
 	while read -r SBX_TIP; do
-		own_index read-tree "$SBX_TIP" && own_index check-attr --cached --stdin filter <paths | with_filters >theirs || return
+		own_index read-tree "$SBX_TIP" && with_filters own_index check-attr --cached >theirs || return
 		grep -vxFf ours theirs >others
 		while IFS= read -r SBX_LINE; do
 			SBX_REST=${SBX_LINE#* }
@@ -74,13 +95,16 @@ unquote() {
 	esac
 }
 
-# Prints "NEW BLOB PATH" for each. git would store a file as it is if a filter that is not required fails.
+# Lists "NEW BLOB PATH" for each, also for a copy of a file that has no filter.
+# git would store a file as it is if a filter that is not required fails.
 clean_files() {
 	while IFS= read -r SBX_LINE; do
 		SBX_REST=${SBX_LINE#* }
-		! is_stored "${SBX_REST%% *}" "${SBX_REST#* }" || continue
+		! grep -qFe "${SBX_LINE%% *} ${SBX_REST%% *} " places || continue
+		is_stored "${SBX_REST%% *}" "${SBX_REST#* }"
 		[ -z "$1" ] || refuse "$1${SBX_REST#* } needs the filter ${SBX_LINE%% *}, and a submodule's commits must keep their ids"
 		SBX_FILE=$(unquote "${SBX_REST#* }")
+		case $SBX_FILE in -*) refuse "the filter ${SBX_LINE%% *} could take the name ${SBX_REST#* } for an option" ;; esac
 		host_git "$SBX_ROOT" cat-file blob "${SBX_REST%% *}" >content &&
 			SBX_TIP=$(host_git "$SBX_ROOT" -c "filter.${SBX_LINE%% *}.required=true" hash-object -w --stdin --path="${SBX_FILE%.}" <content) ||
 			return
@@ -117,13 +141,13 @@ print_remade() {
 
 # filter_bundle FILE PREFIX NEW writes the bundle NEW if any file needs cleaning, or fails and prints why.
 filter_bundle() (
-	SBX_SAID=$(host_filters)
+	SBX_SAID=$(host_filters clean)
 	[ -n "$SBX_SAID" ] || exit 0
 	export LC_ALL=C
 	begin_quarantine && cd "$SBX_QUARANTINE" && printf '%s\n' "$SBX_SAID" >names || exit
 	unbundle "$1" || refuse "$SBX_SAID"
-	list_files && host_git "$SBX_ROOT" check-attr --stdin filter <paths | with_filters >ours &&
-		check_other_attributes && clean_files "$2" || exit
+	list_files && with_filters in_repository check-attr >ours &&
+		check_other_attributes && list_stored && list_places >places && clean_files "$2" || exit
 	[ -e cleaned ] || exit 0
 	true >remade
 	while read -r SBX_COMMIT; do remake "$SBX_COMMIT" || exit; done <commits

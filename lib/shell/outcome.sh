@@ -40,14 +40,21 @@ take_bundle() {
 	fi
 }
 
+# shellcheck disable=SC2046 # each line is a word
+apply_files() (
+	set -f
+	IFS=$SBX_NEWLINE
+	"$SBX_BIN/sbx-fs" apply --from "$SBX_ROUND/changes" -o outcome $([ ! -e "$SBX_ROUND/withheld" ] || cat "$SBX_ROUND/withheld") -- "$SBX_TOP"
+)
+
 # The host's git is done before any file of the guest's is in the checkout, which PATH may lead into too.
 apply() {
 	each_repository take_bundle
 	[ "$SBX_FILES" != 0 ] || { SBX_DELIVERED=yes && return; }
 	PATH=/usr/bin:/bin:$PATH
-	if ! SBX_SAID=$("$SBX_BIN/sbx-fs" apply --from "$SBX_ROUND/changes" -o outcome -- "$SBX_TOP"); then
+	if ! SBX_SAID=$(apply_files); then
 		failed
-	elif printf '%s\n' "$SBX_SAID" | grep -qvxE 'applied|already|filled'; then
+	elif [ -e "$SBX_ROUND/withheld" ] || printf '%s\n' "$SBX_SAID" | grep -qvxE 'applied|already|filled'; then
 		say "applied to $SBX_TOP, but for what was skipped"
 	else
 		say "applied to $SBX_TOP"
@@ -125,7 +132,7 @@ review() {
 		failed
 		return
 	fi
-	show_summary || { failed && return; }
+	{ smudge_changes && show_summary; } || { failed && return; }
 	[ ! -e "$SBX_ROUND/as-of" ] || say "these are the changes as of $(cat "$SBX_ROUND/as-of"): later ones and the commits were lost with the sandbox"
 	if [ -z "$SBX_CHOICE$SBX_SIGNAL" ] && [ "$SBX_FILES$SBX_COMMITS" != 00 ] && [ -t 0 ] && [ -t 2 ]; then
 		ask

@@ -289,3 +289,19 @@ edit_everything() {
 		not grep -qE $'\033\\[(1m|2J)' shown
 	done
 }
+
+@test "single files of stored changes can be read and amended" {
+	mkdir stored other
+	echo old | tee stored/{back,mode,new,stays} other/{back,mode,unknown} >/dev/null
+	echo amended >other/new
+	sbx-fs put -s "$id" stored .
+	inside 'cd stored; echo inside | tee back mode new stays; chmod +x mode'
+	sbx-fs diff -s "$id" --save saved stored
+	[ "$(sbx-fs diff --from saved --amend other --save saved -o change,path | xargs)" = 'mode,mode modified,new modified,stays' ]
+	rm -r other
+	[ "$(sbx-fs read --from saved new)" = amended ]
+	run -1 sbx-fs read --from saved back
+	run -2 sbx-fs diff -s "$id" --amend stored stored
+	sbx-fs apply --from saved stored
+	[[ $(cat stored/* | xargs) == 'old old amended inside' && -x stored/mode ]]
+}

@@ -274,17 +274,23 @@ has_no_plain_text() { not grep -aq PLAIN < <(git cat-file --batch-all-objects --
 	nothing_is_kept
 }
 
+@test "a copy of a plain file is filtered under its new name, and a filtered one is not filtered twice" {
+	add_filter
+	run -0 work --branch new -c 'cp a copy.key; git add copy.key; git mv moved.key src; git commit -qm inside'
+	[ "$(git show new:copy.key new:src/moved.key | xargs)" = 'CIPHER bar CIPHER byq' ]
+}
+
 @test "commits that cannot be filtered make no branch, and nothing is lost" {
 	add_filter
 	git config filter.broken.clean false
 	echo '*.bad filter=broken' >>.gitattributes
 	git commit -qam broken
-	for case in 'echo PLAIN >x.bad:broken' 'echo "x filter=crypt" >>.gitattributes; echo PLAIN >x:x needs the filter crypt'; do
+	for case in 'echo PLAIN >x.bad:broken' 'echo PLAIN | tee x >-x.key:for an option' 'echo "x filter=crypt" >>.gitattributes; echo PLAIN >x:x needs the filter crypt'; do
 		run -125 work --apply --branch new -c "${case%:*}; git add .; git commit -qm inside"
 		[[ $output == *'no branch was made'*"${case#*:}"*'commits are kept'* && $(cat x*) == PLAIN ]]
 		not git rev-parse -q --verify new
 		has_no_plain_text
-		rm x*
+		rm -f x* ./-x*
 	done
 }
 
@@ -298,6 +304,70 @@ has_no_plain_text() { not grep -aq PLAIN < <(git cat-file --batch-all-objects --
 	[[ $(git cat-file blob new:x.bin) == version*'size 588895' ]]
 	git checkout -q new
 	seq 100000 | cmp - x.bin
+}
+
+@test "what git checks out inside passes the host's filters" {
+	add_filter
+	odd=$'src/odd "\\1\t\377\n.key'
+	git checkout -qb other
+	echo other | tee moved.key "$odd" >/dev/null
+	git add .
+	git commit -qm other
+	git checkout -q main
+	run -0 work --apply -c 'echo junk >same.key; git checkout -q .; head -n 1 same.key'
+	[ "$output" = $'CIPHER\nsbx-work: 0 files changed' ]
+	echo uncommitted >edited.key
+	run -0 work --apply -c 'echo junk >same.key; git reset -q --hard; git checkout -q other; echo mine >new.key'
+	[[ $output == *'4 files changed'* ]]
+	[ "$(cat {edited,same,moved,new}.key "$odd" | xargs)" = 'old old other mine other' ]
+	nothing_is_kept
+}
+
+@test "a checked-out file that cannot pass the host's filters is not applied, and is kept" {
+	add_filter
+	git checkout -qb other
+	echo 'a filter=crypt' >>.gitattributes
+	git add --renormalize .
+	git commit -qm other
+	git checkout -q main
+	git config filter.crypt.smudge "echo %f >>$PWD/../smudged; $(git config filter.crypt.smudge)"
+	run -0 work --apply --hide moved.key -c 'rm edited.key; git checkout -q other; git checkout -q edited.key; echo more >>edited.key
+		git show HEAD:moved.key >"[s]tolen *.key "; git show HEAD:moved.key >"[s]tolen *.key"; echo 2 >src/b'
+	[[ $output == *'a will not be applied'*'*.key will not be'*'edited.key will not be'*'but for what was skipped'* ]]
+	[[ $(cat a edited.key src/b | xargs) == 'one old 2' && ! -e '[s]tolen *.key' && -e '[s]tolen *.key ' ]]
+	grep -q '^+more' "$(kept_patch)"
+	not grep tolen ../smudged
+
+	git checkout -q .
+	echo uncommitted >same.key
+	git config filter.crypt.smudge false
+	run -0 work --apply -c 'git checkout -q same.key'
+	[[ $output == *'same.key will not be applied'*'the filter crypt fails'*'patch is kept'* && $(<same.key) == uncommitted ]]
+}
+
+@test "git stash inside leaves the files of git-crypt and Git LFS plain, in a submodule too" {
+	command -v git-lfs >/dev/null && command -v git-crypt >/dev/null || skip 'git-lfs or git-crypt is not installed'
+	git lfs install --skip-repo
+	git config --global advice.addEmbeddedRepo false
+	git init -q 'süb m'
+	for dir in 'süb m' .; do
+		(cd "$dir" && git-crypt init && printf '*.key filter=git-crypt\n*.bin filter=lfs -text\n' >.gitattributes &&
+			echo old | tee {x,y}.{key,bin} && git add . && git commit -qm filters && echo uncommitted | tee {x,y}.{key,bin})
+	done
+	git config -f .gitmodules submodule.one.path 'süb m'
+	run -0 work --apply -c 'git checkout -q y.*; for y in y.*; do echo more >>$y; done; git stash -q -- x.*; git -C s*m reset -q --hard'
+	[ "$(cat x.{key,bin} s*m/{x,y}.{key,bin} | xargs)" = 'old old old old old old' ]
+	[[ $(cat y.{key,bin} | xargs) == 'uncommitted uncommitted' && $output == *'y.bin will not be'*'y.key will not be'* ]]
+}
+
+@test "git applies a patch with binary files in a SHA-256 repository" {
+	git init -q --object-format=sha256 ../long
+	cd ../long
+	printf 'old\0' | tee edited gone >/dev/null
+	run -0 work --patch ../patch -c 'printf "new\0" | tee edited >added; rm gone'
+	git apply ../patch
+	printf 'new\0new\0' | cmp - <(cat edited added)
+	[ ! -e gone ]
 }
 
 @test "a commit with a .git in its tree is refused, and none of it enters the repository" {
