@@ -5,7 +5,7 @@ BEGIN {
 	count = split("base json wire net mux record " \
 		"spec policy " \
 		"jail filter archive change " \
-		"state token layer image snapshot kernel volume " \
+		"state token layer image snapshot kernel volume team " \
 		"client cli pool egress edits desktop", order, " ")
 	for (i = 1; i <= count; i++)
 		rank[order[i]] = i
