@@ -9,7 +9,7 @@
 #include "serve.h"
 #include "wire/message.h"
 
-enum { SURPLUS_MS = 1000, GRACE_MS = 1000, TICK_MS = 500 };
+enum { SURPLUS_MS = 1000, GRACE_MS = 1000 };
 
 struct connection {
 	LIST_ENTRY(connection) others;
@@ -137,17 +137,13 @@ connection_send(struct exchange *x, int fd, const char *data, size_t len)
 }
 
 void
-connections_watch(void)
+connections_sweep(void)
 {
-	for (;;) {
-		poll(NULL, 0, TICK_MS);
-		pthread_mutex_lock(&lock);
+	pthread_mutex_lock(&lock);
 
-		int64_t now = sbx_now();
-		for (const struct connection *c = LIST_FIRST(&connections); c != NULL;
-		     c = LIST_NEXT(c, others))
-			if (c->deadline <= now)
-				shutdown(c->fd, SHUT_RDWR);
-		pthread_mutex_unlock(&lock);
-	}
+	int64_t now = sbx_now();
+	for (const struct connection *c = LIST_FIRST(&connections); c != NULL; c = LIST_NEXT(c, others))
+		if (c->deadline <= now)
+			shutdown(c->fd, SHUT_RDWR);
+	pthread_mutex_unlock(&lock);
 }

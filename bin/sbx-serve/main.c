@@ -1,8 +1,11 @@
 /* sbx-serve: the E2B API and a proxy to ports, for the sandboxes of one user. */
 #include <malloc.h>
+#include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 
+#include "authority.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -16,12 +19,13 @@
 #include "template.h"
 #include "token/seed.h"
 
-enum { DEFAULT_PORT = 8080, FILES_PER_CONNECTION = 4, SPARE_FILES = 512, MAX_PEM = 1 << 20 };
+enum { DEFAULT_PORT = 8080, FILES_PER_CONNECTION = 4, SPARE_FILES = 512, MAX_PEM = 1 << 20, TICK_MS = 500 };
 enum {
 	OPT_LISTEN = SBX_OPT_TOOL,
 	OPT_KEY_FILE,
 	OPT_TLS_CERT,
 	OPT_TLS_KEY,
+	OPT_LOCAL_TLS,
 	OPT_BEHIND_PROXY,
 	OPT_DOMAIN,
 	OPT_TEMPLATE,
@@ -40,6 +44,7 @@ static const struct option long_options[] = {
 	{ "api-key-file", required_argument, NULL, OPT_KEY_FILE },
 	{ "tls-cert", required_argument, NULL, OPT_TLS_CERT },
 	{ "tls-key", required_argument, NULL, OPT_TLS_KEY },
+	{ "local-tls", no_argument, NULL, OPT_LOCAL_TLS },
 	{ "behind-tls-proxy", no_argument, NULL, OPT_BEHIND_PROXY },
 	{ "domain", required_argument, NULL, OPT_DOMAIN },
 	{ "template", required_argument, NULL, OPT_TEMPLATE },
@@ -56,9 +61,11 @@ static const struct option long_options[] = {
 
 static const char help[] =
     "usage: sbx-serve [options]\n"
-    "Serve the E2B API. Prints one record with the URL and the API key's file once it is ready.\n\n"
+    "Serve the E2B API. Prints one record once it is ready, with the URL, the API key's file,\n"
+    "and as \"exports\" the lines for a client's shell.\n\n"
     "      --listen ADDR:PORT     where to listen (default 127.0.0.1:8080; port 0 takes any)\n"
     "      --api-key-file FILE    the key, which is made if the file is missing\n"
+    "      --local-tls            serve HTTPS with a CA of its own, so that clients need only E2B_DOMAIN\n"
     "      --tls-cert FILE        serve HTTPS with this certificate chain\n"
     "      --tls-key FILE         and this private key\n"
     "      --behind-tls-proxy     a proxy in front provides TLS, and sets X-Forwarded-For\n"
@@ -89,7 +96,7 @@ struct options {
 	const char *key_file, *certificate, *private_key, *domain, *log;
 	struct sbx_spec_options sandbox;
 	struct sbx_policy policy;
-	bool tunes_desktops;
+	bool local_tls, tunes_desktops;
 };
 
 static int
@@ -134,6 +141,7 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 
 	if (ch >= OPT_LISTEN && ch <= OPT_ACCESS_LOG && texts[ch - OPT_LISTEN] != NULL)
 		*texts[ch - OPT_LISTEN] = arg;
+	o->local_tls |= ch == OPT_LOCAL_TLS;
 	config.behind_proxy |= ch == OPT_BEHIND_PROXY;
 	switch (ch) {
 	case OPT_LISTEN:
@@ -187,10 +195,15 @@ parse(struct options *o, int argc, char *argv[])
 		sbx_cli_reject(cli, "unexpected argument \"%s\"", argv[optind]);
 	if ((o->certificate == NULL) != (o->private_key == NULL))
 		sbx_cli_reject(cli, "--tls-cert and --tls-key go together");
-	if (!sbx_address_is_loopback(&o->address) && o->certificate == NULL && !config.behind_proxy)
+	if (o->local_tls && (o->certificate != NULL || config.behind_proxy))
+		sbx_cli_reject(cli, "--local-tls goes with neither --tls-cert nor --behind-tls-proxy");
+	if (o->local_tls && authority_choose(o->domain != NULL ? o->domain : LOCAL_DOMAIN, &e) == -1)
+		sbx_cli_reject(cli, "%s", e.msg);
+	if (!sbx_address_is_loopback(&o->address) && o->certificate == NULL && !o->local_tls &&
+	    !config.behind_proxy)
 		sbx_cli_reject(cli,
 		    "beyond loopback, keys and tokens would travel in the clear: "
-		    "give --tls-cert and --tls-key, or --behind-tls-proxy");
+		    "give --local-tls, or --tls-cert and --tls-key, or --behind-tls-proxy");
 	if (o->policy.allow.count > 0)
 		sbx_cli_reject(cli,
 		    "clients say what a sandbox may reach, so there is no \"allow\" here; \"deny\" binds them");
@@ -237,7 +250,7 @@ load_files(const struct options *o, struct sbx_buf *key_file, struct sbx_error *
 	    (sbx_read_file(AT_FDCWD, o->certificate, MAX_PEM, &config.certificate, e) == -1 ||
 		sbx_read_file(AT_FDCWD, o->private_key, MAX_PEM, &config.private_key, e) == -1))
 		return -1;
-	return 0;
+	return o->local_tls ? authority_issue(e) : 0;
 }
 
 /* Only a boot shows whether this host can give what the options ask for. */
@@ -270,9 +283,12 @@ start(struct options *o, struct sbx_error *e)
 	if (o->domain != NULL)
 		sbx_buf_puts(&config.domain, o->domain);
 	else
-		sbx_buf_printf(&config.domain, "localhost:%d", o->port);
-	sbx_buf_printf(&url, "%s://%s", o->certificate != NULL ? "https" : "http",
-	    sbx_endpoint_format(&o->address, o->port, text));
+		sbx_buf_printf(&config.domain, "%s:%d", o->local_tls ? LOCAL_DOMAIN : "localhost", o->port);
+	if (o->local_tls)
+		sbx_buf_printf(&url, "https://api.%s", config.domain.data);
+	else
+		sbx_buf_printf(&url, "%s://%s", o->certificate != NULL ? "https" : "http",
+		    sbx_endpoint_format(&o->address, o->port, text));
 	allow_files();
 	access_start();
 	if ((config.desktops && desktop_start(url.data, &o->address, o->port, e) == -1) ||
@@ -282,6 +298,9 @@ start(struct options *o, struct sbx_error *e)
 	sbx_json_set_str(ready, "api_key_file", key_file.data);
 	sbx_json_set_str(ready, "domain", config.domain.data);
 	sbx_json_set_int(ready, "pid", getpid());
+	exports_describe(ready);
+	if (isatty(STDERR_FILENO) && o->cli.output == NULL && sbx_json_str(ready, "exports") != NULL)
+		fprintf(stderr, "# In a client's shell:\n%s\n", sbx_json_str(ready, "exports"));
 	return sbx_record_print(ready, o->cli.output, e);
 }
 
@@ -305,5 +324,9 @@ main(int argc, char *argv[])
 	mallopt(M_ARENA_MAX, 4);
 	if (start(&o, &e) == -1)
 		return sbx_cli_fail(&e, SBX_EXIT_FAILED);
-	connections_watch();
+	for (;;) {
+		poll(NULL, 0, TICK_MS);
+		connections_sweep();
+		authority_renew();
+	}
 }

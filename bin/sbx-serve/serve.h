@@ -29,10 +29,11 @@ enum {
 	LONG_STALL_MS = 600000, /* the same for events, which an SDK may leave unread; and between requests */
 };
 
-/* Does not change once the server runs. */
+/* Does not change once the server runs, but for the certificate and its key, which no exchange reads. */
 extern struct config {
 	char key_hash[SBX_HASH_SIZE];
 	struct sbx_buf key, domain, certificate, private_key;
+	struct sbx_buf local_name; /* the domain without its port, if the gateway has a CA of its own */
 	struct sbx_buf policy;	   /* the operator's, as JSON */
 	struct sbx_buf spec;	   /* the same, for sandboxes that start from an image */
 	struct sbx_list templates; /* NAME=IMAGE */
@@ -126,6 +127,8 @@ bool holds_api_key(const char *text);
 
 /* server.c */
 int server_start(int listener, struct sbx_error *e);
+/* New connections get the present config.certificate, and the open ones carry on. */
+int server_restart(struct sbx_error *e);
 const char *header(const struct exchange *x, const char *name);
 /* Calls fn with each header until it returns -1. */
 int each_header(struct exchange *x, int (*fn)(struct exchange *, const char *name, const char *value, void *),
@@ -144,7 +147,8 @@ bool connection_is_surplus(const struct connection *c);
 int connection_wait(struct exchange *x, int fd, short events, int64_t deadline);
 /* Sends it all, unless that stalls for x->patience or the client leaves. */
 int connection_send(struct exchange *x, int fd, const char *data, size_t len);
-_Noreturn void connections_watch(void);
+/* Ends those that are past their deadlines. */
+void connections_sweep(void);
 
 /* reply.c. Each sets x->response and returns 0. */
 int reply_bytes(struct exchange *x, unsigned status, const char *type, const char *data, size_t len);

@@ -1,4 +1,5 @@
 /* The life of an exchange, as libmicrohttpd drives it. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,6 +15,7 @@ enum {
 	MAX_DROPPED = 2 * MAX_MESSAGE,
 };
 
+static struct MHD_Daemon *server;
 /* What the library last complained of while it started. */
 static char complaint[256];
 static _Thread_local bool starting;
@@ -228,7 +230,7 @@ server_start(int listener, struct sbx_error *e)
 		{ MHD_OPTION_HTTPS_MEM_KEY, 0, config.private_key.data },
 		{ MHD_OPTION_HTTPS_PRIORITIES, 0, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1" },
 		{ MHD_OPTION_END, 0, NULL } };
-	static struct MHD_Daemon *daemon;
+	struct MHD_Daemon *daemon;
 
 	starting = true;
 	/* clang-format off */
@@ -245,9 +247,30 @@ server_start(int listener, struct sbx_error *e)
 	    MHD_OPTION_ARRAY, tls ? secure : &secure[SBX_COUNT(secure) - 1],
 	    MHD_OPTION_END);
 	/* clang-format on */
-	if (daemon != NULL)
+	starting = false;
+	if (daemon != NULL) {
+		server = daemon;
 		return 0;
+	}
 	return sbx_refuse(e, SBX_INVALID, "%s: %.*s",
 	    tls ? "--tls-cert and --tls-key must be a matching pair in PEM" : "cannot serve",
 	    (int)strcspn(complaint, "\n"), complaint);
+}
+
+/* The library reads a certificate only at its start. The old server stays, for the connections that it has.
+ */
+int
+server_restart(struct sbx_error *e)
+{
+	struct MHD_Daemon *old = server;
+	int listener = fcntl(MHD_get_daemon_info(old, MHD_DAEMON_INFO_LISTEN_FD)->listen_fd, F_DUPFD_CLOEXEC,
+	    0);
+
+	if (listener == -1)
+		return sbx_fail(e, errno, "copy the listening socket");
+	if (server_start(listener, e) == -1)
+		return -1;
+	/* Its descriptor stays open too, since its thread may be about to use that once more. */
+	MHD_quiesce_daemon(old);
+	return 0;
 }

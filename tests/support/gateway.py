@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import shutil
+import ssl
 import struct
 import subprocess
 import time
@@ -79,7 +80,15 @@ def messages(data):
         data = data[end:]
 
 
+def exported(ready):
+    """The variables that a gateway asks its clients to set."""
+    lines = tool("env", "-i", "sh", "-c", ready["exports"] + "\nunset PWD; env -0").split("\0")
+    return dict(line.split("=", 1) for line in lines if line)
+
+
 class Gateway:
+    """The Python SDK reads its roots once, so it must not have been used in this process before --local-tls."""
+
     def __init__(self, log, *options):
         self.log, self.options, self.port = log, options, 0
         self.start()
@@ -95,6 +104,10 @@ class Gateway:
             self.key = file.read().strip()
         self.env = {"E2B_API_URL": self.url, "E2B_SANDBOX_URL": self.url, "E2B_API_KEY": self.key}
         self.env["E2B_DOMAIN"] = "localhost"
+        if "ca_file" in self.ready:
+            self.env = exported(self.ready)
+            for name in ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"):
+                os.environ.pop(name, None)
         os.environ.update(self.env)
 
     def kill(self):
@@ -104,6 +117,12 @@ class Gateway:
         assert survived, "the gateway has died"
 
     def connect(self, source="127.0.0.1"):
+        if "ca_file" in self.ready:
+            trust = ssl.create_default_context(cafile=self.ready["ca_file"])
+            trust.check_hostname = False
+            return http.client.HTTPSConnection(
+                "127.0.0.1", self.port, timeout=120, source_address=(source, 0), context=trust
+            )
         return http.client.HTTPConnection("127.0.0.1", self.port, timeout=120, source_address=(source, 0))
 
     def request(self, method, path, body=None, headers=None, source="127.0.0.1"):
