@@ -4,21 +4,23 @@
  * list. After waking them all it would wait until each had had a turn, so a crowd that it distrusts goes a
  * few at a time.
  */
+#include <linux/kcmp.h>
 #include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "agent.h"
 #include "base/io.h"
 #include "base/units.h"
 #include "usage.h"
 
-enum { DISTRUST_MS = 250 };
+enum { DISTRUST_MS = 250, FORK_MS = 1000 };
 
 static enum { OFF, SOME, ALL, EASING } state;
-static struct pids stopped;
+static struct pids stopped, freed; /* those that wait, and those let go since the latest stop */
 static int64_t distrusted_until;
 static struct pids spared; /* the workload had stopped them itself */
 static bool knows_spared;
@@ -53,7 +55,7 @@ brake_holds_all(void)
 /*
  * The kernel hands a signal for a process to one of its threads, and the others run on until that one has had
  * a turn. So each gets its own, which SIGCONT discards. The list is read in small parts, as this turn may
- * end.
+ * end. A lone thread gets one too, for was_stopped_before().
  */
 static void
 stop_threads(pid_t pid)
@@ -63,9 +65,13 @@ stop_threads(pid_t pid)
 	struct stat st;
 
 	snprintf(path, sizeof(path), "%d/task", pid);
-	/* It has a link for each thread, and two more. */
-	if (pid == getpid() || fstatat(watcher.proc, path, &st, 0) == -1 || st.st_nlink <= 3)
+	if (pid == getpid() || fstatat(watcher.proc, path, &st, 0) == -1)
 		return;
+	/* It has a link for each thread, and two more. */
+	if (st.st_nlink <= 3) {
+		tgkill(pid, pid, SIGSTOP);
+		return;
+	}
 
 	SBX_AUTOCLOSE int threads = openat(watcher.proc, path, SBX_O_DIR);
 	for (ssize_t len; (len = getdents64(threads, entries, sizeof(entries))) > 0;)
@@ -75,7 +81,7 @@ stop_threads(pid_t pid)
 }
 
 static void
-stop_all(void)
+stop_everything(void)
 {
 	kill(-1, SIGSTOP);
 
@@ -93,7 +99,7 @@ brake_pull(void)
 		holder = NOBODY;
 		return false;
 	}
-	stop_all();
+	stop_everything();
 	holder = SENTRY;
 	return true;
 }
@@ -135,7 +141,7 @@ brake_apply(bool all)
 	while (state != ALL && !take_hold(WATCHER))
 		brake_take_over();
 	if (state != ALL)
-		stop_all();
+		stop_everything();
 	state = ALL;
 }
 
@@ -168,7 +174,7 @@ was_stopped_before(pid_t pid)
 	    !proc_has_pending(status.data, "ShdPnd", SIGSTOP))
 		return false;
 	if (strtol(proc_field(status.data, "Threads"), NULL, 10) == 1)
-		return true;
+		return proc_has_pending(status.data, "SigPnd", SIGSTOP);
 	snprintf(path, sizeof(path), "%d/task", pid);
 
 	SBX_AUTODIR DIR *threads = sbx_open_dir(watcher.proc, path);
@@ -179,36 +185,96 @@ was_stopped_before(pid_t pid)
 	return true;
 }
 
+/* The child of a fork that was under way appears after a stop, stopped by that one, and is in no list. */
+static bool
+is_spared_after_stop(pid_t pid)
+{
+	return (!knows_spared || is_among(&spared, pid) || is_among(&freed, pid)) && was_stopped_before(pid);
+}
+
+static bool
+is_spared_at_last(pid_t pid)
+{
+	SBX_AUTOBUF struct sbx_buf status = { 0 };
+
+	if (!is_among(&freed, pid))
+		return is_among(&spared, pid);
+	return proc_read(pid, "status", &status) &&
+	    (proc_field(status.data, "State")[0] == 'T' || proc_has_pending(status.data, "ShdPnd", SIGSTOP) ||
+		proc_has_pending(status.data, "ShdPnd", SIGTSTP));
+}
+
 /*
  * Those that still wait from an earlier time stay in front. Children come before their parents, which then
- * find no stop to report. Only the first stop tells which to spare: the child of a fork that was under way
- * appears later, stopped by that one.
+ * find no stop to report.
  */
 static void
-list_stopped(void)
+list_stopped(bool (*is_spared)(pid_t pid))
 {
 	SBX_AUTODIR DIR *proc = sbx_open_dir(watcher.proc, ".");
-	struct pids found = { 0 };
+	struct pids found = { 0 }, own = { 0 };
 
-	for (pid_t pid; (pid = next_process(proc)) != 0;) {
-		if (is_among(&stopped, pid) || is_among(&spared, pid))
-			continue;
-		if (!knows_spared && was_stopped_before(pid))
-			pids_add(&spared, pid);
-		else
-			pids_add(&found, pid);
-	}
+	for (pid_t pid; (pid = next_process(proc)) != 0;)
+		if (!is_among(&stopped, pid))
+			pids_add(is_spared(pid) ? &own : &found, pid);
 	while (found.count > 0)
 		pids_add(&stopped, found.all[--found.count]);
 	free(found.all);
+	free(spared.all);
+	spared = own;
+	freed.count = 0;
 	knows_spared = true;
+}
+
+/* A parent in vfork(2) waits for its child, which is stopped. */
+static bool
+has_lent_memory(pid_t pid)
+{
+	for (size_t i = 0; i < stopped.count; i++)
+		if (stopped.all[i] != pid && syscall(SYS_kcmp, pid, stopped.all[i], KCMP_VM, 0, 0) == 0)
+			return true;
+	return false;
+}
+
+static bool
+may_be_forking(pid_t pid)
+{
+	SBX_AUTOBUF struct sbx_buf status = { 0 };
+	char path[32];
+
+	snprintf(path, sizeof(path), "%d/task", pid);
+
+	SBX_AUTODIR DIR *threads = sbx_open_dir(watcher.proc, path);
+	for (pid_t thread; (thread = next_process(threads)) != 0;) {
+		if (!proc_read(thread, "status", &status) ||
+		    !proc_has_pending(status.data, "SigPnd", SIGSTOP))
+			continue;
+
+		char now = proc_field(status.data, "State")[0];
+		if (now == 'R' || (now == 'D' && !has_lent_memory(pid)))
+			return true;
+	}
+	return false;
+}
+
+/* Only a SIGCONT for all reaches the child of a fork that is under way. Without that, it must be listed. */
+static void
+await_forks(void)
+{
+	int64_t deadline = sbx_now() + FORK_MS;
+
+	for (size_t i = 0; i < stopped.count; i++)
+		while (sbx_now() < deadline && may_be_forking(stopped.all[i]))
+			usleep(500);
 }
 
 static void
 let_go(size_t count)
 {
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < count; i++) {
 		kill(stopped.all[i], SIGCONT);
+		pids_add(&freed, stopped.all[i]);
+	}
 	if ((stopped.count -= count) > 0)
 		memmove(stopped.all, stopped.all + count, stopped.count * sizeof(*stopped.all));
 }
@@ -216,15 +282,13 @@ let_go(size_t count)
 static void
 let_all_go(void)
 {
-	/* The list may lack the child of a fork that was under way. */
-	if (state == EASING && spared.count == 0) {
+	if (state == EASING && freed.count + spared.count > 0)
+		list_stopped(is_spared_at_last);
+	if (state == EASING && spared.count == 0)
 		kill(-1, SIGCONT);
-	} else {
-		if (state == EASING)
-			list_stopped();
+	else
 		let_go(stopped.count);
-	}
-	stopped.count = spared.count = 0;
+	stopped.count = freed.count = spared.count = 0;
 	knows_spared = false;
 	state = OFF;
 	set_lock(WATCHER, F_UNLCK);
@@ -242,7 +306,9 @@ brake_release(void)
 	if (state == SOME) {
 		let_all_go();
 	} else if (state == ALL) {
-		list_stopped();
+		list_stopped(is_spared_after_stop);
+		if (spared.count > 0)
+			await_forks();
 		state = EASING;
 		holder = NOBODY;
 	}
