@@ -89,6 +89,12 @@ void
 sbx_answer_yes(struct sbx_connection *c)
 {
 	c->up.bytes = c->down.bytes = 0;
+	if (c->opened != NULL) {
+		c->established = true;
+		sbx_answer_log(c, &c->host);
+		sbx_opened_redialled(c);
+		return;
+	}
 	if (c->route == SBX_BY_CONNECT)
 		sbx_buf_puts(&c->down.pending, "HTTP/1.1 200 Connection established\r\n\r\n");
 	else if (c->route == SBX_BY_SOCKS)
@@ -112,6 +118,18 @@ sbx_answer_settle(struct sbx_connection *c, bool orderly)
 	c->up = (struct sbx_flow){ .ended = c->up.ended };
 }
 
+void
+sbx_answer_tell_cause(const struct sbx_decision *d, struct sbx_buf *why)
+{
+	if (d->detail != NULL)
+		sbx_buf_puts(why, d->detail);
+	else
+		sbx_verdict_explain(&(struct sbx_verdict){ .reason = d->reason,
+					.rule = d->rule,
+					.to_host = sbx_names_the_host(d->host) },
+		    why);
+}
+
 /* The sandbox is not told a private address, which would map the host's network for it. */
 const char *
 sbx_answer_explain(const struct sbx_connection *c, const struct sbx_decision *d, struct sbx_buf *why)
@@ -127,13 +145,7 @@ sbx_answer_explain(const struct sbx_connection *c, const struct sbx_decision *d,
 	sbx_buf_puts(why, "sbx-egress: ");
 	if (d->host->text[0] != '\0')
 		sbx_buf_printf(why, "%s:%d: ", d->host->text, c->port);
-	if (d->detail != NULL)
-		sbx_buf_puts(why, d->detail);
-	else
-		sbx_verdict_explain(&(struct sbx_verdict){ .reason = d->reason,
-					.rule = d->rule,
-					.to_host = sbx_names_the_host(d->host) },
-		    why);
+	sbx_answer_tell_cause(d, why);
 	return d->reason == SBX_REASON_LIMIT && !c->surplus ? "431 Too Large" : statuses[d->reason];
 }
 
@@ -190,6 +202,10 @@ sbx_answer_no(struct sbx_connection *c, const struct sbx_host *host)
 
 	sbx_answer_settle(c, false);
 	sbx_answer_log(c, host);
+	if (c->opened != NULL) {
+		sbx_opened_redialled(c);
+		return;
+	}
 	sbx_answer_write(status, why.data, &c->refusal);
 	if (c->route != SBX_BY_DIRECT || c->established) {
 		sbx_answer_deliver(c);

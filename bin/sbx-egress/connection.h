@@ -138,6 +138,8 @@ bool sbx_opened_step(struct sbx_connection *c);
 void sbx_opened_check_time(struct sbx_connection *c);
 /* Whether a new policy can be kept on this connection, which may be unopened. */
 bool sbx_opened_is_allowed(const struct sbx_connection *c, bool new_roots);
+/* Takes the outcome of a dial for a connection that is opened already: see opened/park.c. */
+void sbx_opened_redialled(struct sbx_connection *c);
 void sbx_opened_free(struct sbx_connection *c);
 
 /* inward.c */
@@ -159,6 +161,8 @@ struct sbx_decision {
 
 /* Logs something that has happened within a connection, with any more fields. */
 void sbx_answer_note(struct sbx_connection *c, const struct sbx_decision *d, json_object *more);
+/* Adds the cause of a refusal to why. */
+void sbx_answer_tell_cause(const struct sbx_decision *d, struct sbx_buf *why);
 /* Adds a refusal's line of text to why, and returns its status in HTTP, as in "403 Forbidden". */
 const char *sbx_answer_explain(const struct sbx_connection *c, const struct sbx_decision *d,
     struct sbx_buf *why);

@@ -210,7 +210,7 @@ try_connect(struct sbx_connection *c)
 static bool
 may_forward(const struct sbx_connection *c, int status)
 {
-	return (status == 400 || status == 403 || status == 405 || status == 501) &&
+	return c->opened == NULL && (status == 400 || status == 403 || status == 405 || status == 501) &&
 	    (c->route == SBX_BY_HTTP || c->port == 80 || (c->route == SBX_BY_DIRECT && c->port != 443));
 }
 

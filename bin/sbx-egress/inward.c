@@ -61,9 +61,10 @@ sbx_inward_start(struct sbx_connection *c)
 	c->inward = false;
 	if (!placeholder && !is_own(c))
 		return false;
-	/* Each of these would come straight back. */
-	if (placeholder ? c->route == SBX_BY_DIRECT :
-			  c->port == SBX_PROXY_PORT || c->port == SBX_REDIRECT_PORT) {
+	/* An opened one was for a server outside. Each of the others would come straight back. */
+	if (c->opened != NULL ||
+	    (placeholder ? c->route == SBX_BY_DIRECT :
+			   c->port == SBX_PROXY_PORT || c->port == SBX_REDIRECT_PORT)) {
 		refuse(c);
 	} else if (c->surplus || count_inward(c->proxy) >= MOST_INWARD) {
 		c->surplus = true;

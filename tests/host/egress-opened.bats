@@ -398,3 +398,56 @@ END
 	[ "$(grep -o '"proxy-authorization":"[^"=]*' answer | tr -s '*' | xargs -d '\n')" = \
 		'"proxy-authorization":"Basic * "proxy-authorization":"Basic *' ]
 }
+
+# In IDLE, link() opens a connection that asks once and never connects anew, and crowd() a hundred.
+IDLE='import http.client
+def get(link, path, method="GET", body=None, credential=TOKEN):
+    link.request(method, path, body, {"Authorization": credential})
+    answer = link.getresponse()
+    return answer.status, answer.read().decode()
+def link(path, host="api.test", proxied=False, **how):
+    new = http.client.HTTPSConnection(*(("127.0.0.1", 15080) if proxied else (host, 8443)), context=context)
+    if proxied: new.set_tunnel(host, 8443)
+    get(new, path, **how)
+    new.auto_open = False
+    return new
+def crowd(): return [link("/") for _ in range(100)]'
+
+# servers_of PATH counts the connections by which the sites were asked for it.
+servers_of() { jq "select(.url == \"$1\") | .port" "$SECURE/heard" | sort -u | wc -l; }
+
+@test "among many connections, an idle one gets a new server unseen, once, and not if it has logged in" {
+	python "$IDLE"'
+few = link("/?few")
+others = crowd()
+assert get(few, "/?few")[0] == 200
+links = [link("/?direct"), link("/echo?proxied", proxied=True), link("/ntlm"), link("/?kerberos", credential="Negotiate YII=")]
+for _ in range(2):
+    others += crowd()
+    assert get(links[0], "/?direct") == (200, "HTTP/1.1\n")
+    assert get(links[1], "/echo?proxied", "POST", "x" * 50000) == (200, "x" * 50000)
+    assert get(links[2], "/ntlm")[0] == 401 and get(links[3], "/?kerberos")[0] == 200'
+	[ "$(for path in '/?few' '/?direct' '/echo?proxied' /ntlm '/?kerberos'; do servers_of "$path"; done | xargs)" = '1 2 2 1 1' ]
+	[ "$(heard 'select(.url == "/?direct") | .headers.authorization')" = "$TOKEN $TOKEN $TOKEN" ]
+}
+
+@test "the new server of an idle connection is checked like the first, and a failure is told in HTTP" {
+	export SECOND=$TOKEN
+	sbx-egress on -s "$id" "${SECURE_SITES[@]}" --secret TOKEN@api.test --secret SECOND@web.test
+	python "$IDLE"'
+others = crowd()
+links = [link("/"), link("/", "web.test")]
+others += crowd()
+open("/tmp/parked", "w")
+while not os.path.exists("/tmp/changed"): time.sleep(0.05)
+for each in links: print(*get(each, "/again"), end="")' >told 3>&- &
+	client=$!
+	eventually inside 'test -e /tmp/parked'
+	# The sites have lost their root, and one name its server.
+	sbx-egress on -s "$id" --allow-private 10.77.0.0/24 --resolve api.test=10.77.0.3 --resolve web.test=10.77.0.2 \
+		--secret TOKEN@api.test --secret SECOND@web.test
+	inside 'touch /tmp/changed'
+	wait "$client"
+	[[ $(<told) == "502 "*"certificate is refused"*$'\n502 '*web.test*'Connection refused' ]]
+	[ "$(servers_of /again)" = 0 ]
+}

@@ -61,6 +61,7 @@ const pages = {
 		for (let left = Number(query.get("mib")); left > 0; left--) if (!answer.write(block)) await new Promise((done) => answer.once("drain", done));
 		answer.end();
 	},
+	"/ntlm": (request, answer) => answer.writeHead(401, { "www-authenticate": "NTLM TlRMTVNTUAAC" }).end(),
 	"/to": (request, answer, query) => answer.writeHead(307, { location: query.get("url") }).end(),
 	"/status": (request, answer, query) => answer.writeHead(Number(query.get("is")), { "content-length": 5 }).end(),
 	"/cut": async (request, answer) => {
@@ -103,6 +104,7 @@ const servers = {
 	7: tls.createServer(secure, (socket) => (socket.on("error", () => {}).write("hello\n"), socket.pipe(socket))),
 };
 for (const [port, server] of Object.entries(servers)) {
+	server.keepAliveTimeout = 120e3;
 	server.on("upgrade", upgrade).on("sessionError", () => {});
 	if (port === "80") server.on("connect", (request, socket) => socket.on("error", () => {}).end("HTTP/1.1 403 Forbidden\r\n\r\n"));
 	await new Promise((done) => server.listen({ host: ADDRESS, port, backlog: 2048 }, done));

@@ -168,8 +168,9 @@ tell_failure(const struct sbx_opened *o)
 	    NULL);
 }
 
+/* Returns whether that is over. */
 static bool
-meet_server(struct sbx_opened *o)
+shake_with_server(struct sbx_opened *o)
 {
 	struct sbx_link *server = &o->server;
 	bool ready = server->tls != NULL ||
@@ -194,6 +195,34 @@ meet_server(struct sbx_opened *o)
 		sbx_link_finish(server, false);
 	}
 	sbx_buf_free(&o->offer);
+	return true;
+}
+
+bool
+sbx_handshake_meet_again(struct sbx_opened *o)
+{
+	struct sbx_span promised = sbx_handshake_protocol(o);
+	const unsigned char *chosen;
+	unsigned len = 0;
+
+	if (o->server.tls == NULL && promised.len > 0)
+		sbx_buf_printf(&o->offer, "%c%.*s", (int)promised.len, (int)promised.len, promised.data);
+	if (!shake_with_server(o))
+		return false;
+	if (o->verified)
+		SSL_get0_alpn_selected(o->server.tls, &chosen, &len);
+	if (len > 0 && (len != promised.len || memcmp(chosen, promised.data, len) != 0)) {
+		o->failure = SBX_REASON_UNREACHABLE;
+		snprintf(o->why, sizeof(o->why), "the server has chosen another protocol");
+	}
+	return true;
+}
+
+static bool
+meet_server(struct sbx_opened *o)
+{
+	if (!shake_with_server(o))
+		return false;
 	o->phase = SBX_AWAITS_CLIENT;
 	sbx_authority_vouch(o->client.tls, &o->connection->host);
 	ERR_clear_error();

@@ -25,6 +25,7 @@ static int
 on_begin(llhttp_t *parser)
 {
 	message_of(parser)->part = SBX_HTTP1_HEAD;
+	sbx_park_withdraw(state_of(parser)->opened);
 	return 0;
 }
 
@@ -103,6 +104,7 @@ on_head(llhttp_t *parser)
 	sbx_buf_puts(&m->subject, "");
 
 	int result = m == &h->request ? sbx_http1_pass_request(h) : sbx_http1_pass_answer(h);
+	sbx_park_note_fields(h->opened, &m->fields);
 	m->part = result != -1 ? SBX_HTTP1_BODY : m->part;
 	m->chunked &= result == 0;
 	forget_head(m);
@@ -279,6 +281,8 @@ conclude(struct sbx_http1_state *h)
 		sbx_opened_finish(o, true);
 	else if (o->connection->inspector.proxying)
 		sbx_opened_hand_back(o);
+	else
+		sbx_park_offer(o);
 }
 
 /* Whoever has nothing to say is still heard, in case it hangs up. */

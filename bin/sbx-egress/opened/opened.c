@@ -10,7 +10,7 @@
 #define HTTP2_PREFACE "PRI * HTTP/2.0\r\n"
 
 /* A client that an upstream proxy will not tunnel must soon show that it speaks HTTP. */
-enum { HANDSHAKE_MS = 30000, FORWARDED_MS = 3000, DRAIN_MS = 2000, MAX_METHOD = 20, HTTP2_FRAME_HEAD = 9 };
+enum { FORWARDED_MS = 3000, DRAIN_MS = 2000, MAX_METHOD = 20, HTTP2_FRAME_HEAD = 9 };
 enum { HOLD_MS = 40, LONGEST_HOLD_MS = 1000 };
 
 enum likeness { UNLIKE, LIKE, TOO_SHORT };
@@ -68,7 +68,7 @@ open_connection(struct sbx_connection *c, bool secure)
 	c->stage = SBX_OPENED;
 	c->all_read = true;
 	c->deadline = c->proxy->now +
-	    SBX_MIN(c->forwarded ? FORWARDED_MS : HANDSHAKE_MS, c->proxy->policy.idle_ms);
+	    SBX_MIN(c->forwarded ? FORWARDED_MS : SBX_HANDSHAKE_MS, c->proxy->policy.idle_ms);
 	if (secure)
 		sbx_handshake_start(o);
 }
@@ -224,6 +224,8 @@ take_turn(struct sbx_opened *o)
 		return false;
 	if (o->phase == SBX_SPEAKS)
 		return o->protocol->step(o);
+	if (o->phase == SBX_PARKED || o->phase == SBX_REDIALS)
+		return sbx_park_step(o);
 	return o->phase == SBX_AWAITS_BYTES ? choose_protocol(o) : sbx_handshake_step(o);
 }
 
@@ -234,6 +236,8 @@ sbx_opened_step(struct sbx_connection *c)
 	struct sbx_opened *o = c->opened;
 	bool moved = take_turn(o);
 
+	if (o->phase == SBX_REDIALS && c->stage != SBX_OPENED)
+		return true;
 	if (c->stage == SBX_OPENED) {
 		moved |= sbx_link_flush(&o->server);
 		moved |= sbx_link_flush(&o->client);
@@ -295,6 +299,7 @@ sbx_opened_free(struct sbx_connection *c)
 
 	if (o == NULL)
 		return;
+	sbx_park_withdraw(o);
 	sbx_opened_speak(o, NULL);
 	sbx_link_free(&o->client);
 	sbx_link_free(&o->server);
