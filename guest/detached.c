@@ -23,7 +23,7 @@ struct viewer {
 	int64_t stop; /* where its view ends, or -1 while the command runs */
 	struct sbx_buf pending;
 	bool last;    /* pending holds the END frame */
-	bool follows; /* it loses nothing, as the command waits for it */
+	bool follows; /* it loses nothing more, as the command waits for it */
 };
 
 static void
@@ -112,7 +112,7 @@ admit(const struct command *c, struct viewer *viewers, int conn, json_object *re
 {
 	SBX_AUTOPUT json_object *reply = sbx_json_object();
 	bool follows = sbx_json_bool(request, "follow");
-	int64_t offset = follows ? ring.end : sbx_json_int(request, "offset", 0);
+	int64_t offset = sbx_json_int(request, "offset", 0);
 	struct sbx_error e;
 
 	sbx_error_set(&e, SBX_LIMIT, "%d clients are attached already", MAX_VIEWERS);

@@ -39,36 +39,56 @@ add_end(struct exchange *x, json_object *result, struct sbx_buf *text)
 	return 0;
 }
 
-static int
-add_event(struct exchange *x, const struct sbx_frame *f, const char *output, struct sbx_buf *text)
+static void
+add_output(const char *stream, const struct sbx_buf *bytes, struct sbx_buf *text)
 {
+	sbx_buf_printf(text, "{\"event\":{\"data\":{\"%s\":\"", stream);
+	sbx_base64_encode(text, bytes->data, bytes->len);
+	sbx_buf_puts(text, "\"}}}");
+}
+
+/* envd has no event for that, so it is said where the client looks for errors. */
+static void
+add_gap(int64_t lost, bool tty, struct sbx_buf *text)
+{
+	SBX_AUTOBUF struct sbx_buf line = { 0 };
+
+	sbx_buf_printf(&line, "sbx: the first %lld bytes of this command's output are no longer kept%s",
+	    (long long)lost, tty ? "\r\n" : "\n");
+	add_output(tty ? "pty" : "stderr", &line, text);
+}
+
+static int
+add_event(struct exchange *x, const struct sbx_frame *f, bool tty, struct sbx_buf *text)
+{
+	const char *output = tty ? "pty" : "stdout";
+
 	if (f->type != SBX_FRAME_STDOUT && f->type != SBX_FRAME_STDERR) {
 		SBX_AUTOPUT json_object *object = agent_object(x, f);
 
 		if (object == NULL)
 			return -1;
+		if (f->type == SBX_FRAME_ITEM && sbx_json_int(object, "lost", 0) > 0)
+			add_gap(sbx_json_int(object, "lost", 0), tty, text);
 		return f->type == SBX_FRAME_END ? add_end(x, object, text) : 1;
 	}
 	x->body.len = 0;
 	if (sbx_frame_read(x->agent, f, &x->body, &x->e) == -1)
 		return -1;
-	sbx_buf_printf(text, "{\"event\":{\"data\":{\"%s\":\"",
-	    f->type == SBX_FRAME_STDOUT ? output : "stderr");
-	sbx_base64_encode(text, x->body.data, x->body.len);
-	sbx_buf_puts(text, "\"}}}");
+	add_output(f->type == SBX_FRAME_STDOUT ? output : "stderr", &x->body, text);
 	return 1;
 }
 
 static int
 add_pipe_event(struct exchange *x, const struct sbx_frame *f, struct sbx_buf *text)
 {
-	return add_event(x, f, "stdout", text);
+	return add_event(x, f, false, text);
 }
 
 static int
 add_terminal_event(struct exchange *x, const struct sbx_frame *f, struct sbx_buf *text)
 {
-	return add_event(x, f, "pty", text);
+	return add_event(x, f, true, text);
 }
 
 static int
@@ -251,6 +271,7 @@ read_request(struct exchange *x, const char *op)
 	return rpc_read(x, selecting) == 0 ? request_about(x, op, x->json) : NULL;
 }
 
+/* Output that was sent may not have been read, and no client says what it has, so each gets the whole log. */
 static int
 attach(struct exchange *x)
 {
