@@ -16,6 +16,25 @@
 #include "wire/message.h"
 #include "wire/spool.h"
 
+/* The kernel's own files have sizes that say nothing of their content. They are sent whole. */
+static int
+start_at_offset(struct call *call, int fd, const struct stat *st, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *version = sbx_json_object();
+	int64_t offset = sbx_json_int(call->request, "offset", 0);
+
+	if (st->st_size <= 0 || pread(fd, &(char){ 0 }, 1, st->st_size - 1) != 1)
+		return 0;
+	offset = offset < 0 ? st->st_size + offset : SBX_MIN(offset, st->st_size);
+	if (lseek(fd, offset > 0 ? offset : 0, SEEK_SET) == -1)
+		return sbx_fail(e, errno, "seek");
+	sbx_json_set_int(version, "size", st->st_size);
+	sbx_json_set_int(version, "inode", (int64_t)(st->st_ino & INT64_MAX));
+	sbx_json_set_int(version, "changed_ns",
+	    st->st_ctim.tv_sec % INT32_MAX * 1000000000 + st->st_ctim.tv_nsec);
+	return sbx_frame_send_json(call->conn, SBX_FRAME_ITEM, version, e);
+}
+
 static int
 do_read(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
 {
@@ -32,6 +51,8 @@ do_read(struct call *call, const struct target *t, json_object *result, struct s
 	if (max > 0 && st.st_size > max)
 		return sbx_refuse(e, SBX_LIMIT, "%s has %lld bytes, more than --max-size, %lld", t->path,
 		    (long long)st.st_size, (long long)max);
+	if (sbx_json_get(call->request, "offset") != NULL && start_at_offset(call, fd, &st, e) == -1)
+		return -1;
 	return sbx_spool_send(&spool, fd, t->path, call->conn, SBX_FRAME_DATA, e);
 }
 

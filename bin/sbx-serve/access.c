@@ -94,7 +94,7 @@ read_grant(struct exchange *x, struct sbx_grant *g)
 	const char *expiration = sbx_json_str(x->query, "signature_expiration");
 
 	*g = (struct sbx_grant){ .path = query_or_empty(x, "path"),
-		.operation = strcmp(x->method, "GET") == 0 ? "read" : "write",
+		.operation = strcmp(x->method, "POST") == 0 ? "write" : "read",
 		.user = query_or_empty(x, "username"),
 		.expires = expiration != NULL };
 	if (sbx_json_str(x->query, "signature") == NULL)

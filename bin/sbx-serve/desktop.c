@@ -3,23 +3,10 @@
 
 #include "base/io.h"
 #include "net/websocket.h"
+#include "sbx-serve/media.h"
 #include "serve.h"
 
 enum { MAX_FILE = 8 << 20 };
-
-static const char *const types[][2] = {
-	{ ".html", "text/html; charset=utf-8" },
-	{ ".js", "text/javascript" },
-	{ ".css", "text/css" },
-	{ ".json", "application/json" },
-	{ ".svg", "image/svg+xml" },
-	{ ".png", "image/png" },
-	{ ".ico", "image/x-icon" },
-	{ ".woff", "font/woff" },
-	{ ".ttf", "font/ttf" },
-	{ ".oga", "audio/ogg" },
-	{ ".mp3", "audio/mpeg" },
-};
 
 int
 desktop_allow(const char *text, struct sbx_error *e)
@@ -36,7 +23,7 @@ int
 desktop_start(const char *url, const struct sbx_address *address, int port, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf own = { 0 }, named = { 0 };
-	const char *scheme = config.certificate.data != NULL || config.behind_proxy ? "https" : "http";
+	const char *scheme = config.secure ? "https" : "http";
 	bool local = sbx_address_is_loopback(address) && !config.behind_proxy;
 
 	if ((config.novnc = open(config.novnc_path, SBX_O_DIR)) == -1 ||
@@ -110,15 +97,13 @@ send_file(struct exchange *x, const char *path)
 {
 	static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/";
 	SBX_AUTOBUF struct sbx_buf content = { 0 };
-	const char *ending = strrchr(path, '.'), *type = NULL;
+	const struct sbx_media *kind = sbx_media_of(path);
 
-	for (size_t i = 0; ending != NULL && i < SBX_COUNT(types); i++)
-		type = strcmp(ending, types[i][0]) == 0 ? types[i][1] : type;
-	if (type == NULL || path[strspn(path, plain)] != '\0' || strstr(path, "/.") != NULL ||
+	if (kind->ending == NULL || path[strspn(path, plain)] != '\0' || strstr(path, "/.") != NULL ||
 	    strstr(path, "//") != NULL ||
 	    sbx_read_file(config.novnc, path + 1, MAX_FILE, &content, &x->e) == -1)
 		return refuse(x, MHD_HTTP_NOT_FOUND, "There is no such file.");
-	reply_bytes(x, MHD_HTTP_OK, type, content.data, content.len);
+	reply_bytes(x, MHD_HTTP_OK, kind->type, content.data, content.len);
 	MHD_add_response_header(x->response, "Referrer-Policy", "no-referrer");
 	MHD_add_response_header(x->response, "Content-Security-Policy",
 	    "default-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; frame-ancestors 'self'");

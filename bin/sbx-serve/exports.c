@@ -94,7 +94,7 @@ exports_describe(json_object *ready)
 	if (config.local_name.len > 0) {
 		add_trust(&lines, ready);
 		sbx_buf_puts(&lines, "unset E2B_API_URL E2B_SANDBOX_URL E2B_VOLUME_API_URL");
-	} else if (config.certificate.len == 0 && !config.behind_proxy) {
+	} else if (!config.secure) {
 		add_word(&lines, "export E2B_API_URL=", sbx_json_str(ready, "url"), "");
 		sbx_buf_puts(&lines,
 		    "export E2B_SANDBOX_URL=\"$E2B_API_URL\" E2B_VOLUME_API_URL=\"$E2B_API_URL\"");

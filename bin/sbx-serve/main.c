@@ -213,6 +213,7 @@ parse(struct options *o, int argc, char *argv[])
 	if (o->policy.upstream_resolves && !o->policy.has_upstream)
 		sbx_cli_reject(cli, "--resolver upstream needs --upstream");
 	sbx_cli_check(cli);
+	config.secure = o->certificate != NULL || o->local_tls || config.behind_proxy;
 	store_spec(o->sandbox.spec);
 	sbx_buf_puts(&config.policy,
 	    o->policy.written != NULL ? sbx_json_text(o->policy.written, NULL) : "{}");

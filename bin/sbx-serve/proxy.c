@@ -12,8 +12,9 @@
 #include "desktop/devtools.h"
 #include "net/flow.h"
 #include "sbx-serve/body.h"
-#include "serve.h"
+#include "sbx-serve/devtools.h"
 #include "wire/message.h"
+#include "withhold.h"
 
 enum { STEP = 64 << 10, MAX_INTERIM = 8, MAX_EARLY = 1 << 20 };
 
@@ -28,8 +29,8 @@ struct passage {
 
 static const char *const hop_by_hop[] = { "Connection", "Keep-Alive", "Proxy-Connection",
 	"Proxy-Authorization", "TE", "Trailer", "Transfer-Encoding", "Upgrade", "Expect", NULL };
-static const char *const ours[] = { "X-Access-Token", "X-API-Key", "E2b-Traffic-Access-Token",
-	"E2b-Sandbox-Id", "E2b-Sandbox-Port", "Host", NULL };
+static const char *const ours[] = { "E2b-Traffic-Access-Token", "E2b-Sandbox-Id", "E2b-Sandbox-Port", "Host",
+	NULL };
 
 static bool
 is_among(const char *name, const char *const *names)
@@ -39,17 +40,13 @@ is_among(const char *name, const char *const *names)
 	return *names != NULL;
 }
 
-static bool
-holds_secret(const struct passage *p, const char *text)
-{
-	return strstr(text, p->secrets.token) != NULL || strstr(text, p->secrets.traffic) != NULL ||
-	    holds_api_key(text);
-}
-
 static int
 add_header(struct exchange *x, const char *name, const char *value, void *head)
 {
-	if (!is_among(name, hop_by_hop) && !is_among(name, ours) && !holds_secret(x->state, value))
+	const struct passage *p = x->state;
+
+	if (!is_among(name, hop_by_hop) && !is_among(name, ours) &&
+	    !is_secret_header(&p->secrets, name, value))
 		sbx_buf_printf(head, "%s: %s\r\n", name, value);
 	return 0;
 }
@@ -222,6 +219,7 @@ static int
 finish(struct exchange *x)
 {
 	struct passage *p = x->state;
+	SBX_AUTOBUF struct sbx_buf fields = { 0 };
 	struct sbx_http_head head;
 	size_t len;
 
@@ -235,15 +233,18 @@ finish(struct exchange *x)
 	bool bodiless = status == MHD_HTTP_NO_CONTENT || status == MHD_HTTP_NOT_MODIFIED;
 	p->body = sbx_body_new(bodiless || strcmp(x->method, "HEAD") == 0 ? 0 : head.length);
 	x->produce = produce;
+	sbx_buf_add(&fields, head.fields.data, head.fields.len);
+	sbx_buf_drop(&p->in, len);
 	if (status == MHD_HTTP_SWITCHING_PROTOCOLS)
 		reply_upgrade(x, tunnel);
 	else if (bodiless)
 		reply_json(x, (unsigned)status, NULL);
-	else
+	else if (!lists_devtools_links(x))
 		reply_stream(x, (unsigned)status, NULL,
 		    head.length >= 0 ? (uint64_t)head.length : MHD_SIZE_UNKNOWN);
-	copy_headers(x, head.fields);
-	sbx_buf_drop(&p->in, len);
+	else if (reply_relinked(x, (unsigned)status) == -1)
+		return -1;
+	copy_headers(x, (struct sbx_span){ fields.data, fields.len });
 	while (status == MHD_HTTP_SWITCHING_PROTOCOLS && p->early.len > 0)
 		read_more(x, p);
 	return 0;
@@ -295,9 +296,9 @@ proxy(struct exchange *x)
 	    p->websocket ? "Connection: Upgrade\r\nUpgrade: websocket\r\n" : "Connection: close\r\n");
 	if (!sbx_http_parse(head.data, head.len, &checked) || strcmp(x->method, "CONNECT") == 0)
 		return refuse(x, MHD_HTTP_BAD_REQUEST, "the request is malformed");
-	if (holds_secret(p, head.data))
+	if (holds_secret(&p->secrets, head.data))
 		return refuse(x, MHD_HTTP_BAD_REQUEST,
-		    "the URL holds a token or the API key, which no application may see");
+		    "the URL holds a token or an API key, which no application may see");
 	if (open_port(x) == -1)
 		return -1;
 	x->take = take;

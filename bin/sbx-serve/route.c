@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "cors.h"
 #include "sbx-serve/query.h"
 #include "serve.h"
 
@@ -15,6 +16,7 @@ answer_health(struct exchange *x)
 static const struct route envd_routes[] = {
 	{ "GET /health", answer_health, 0 },
 	{ "GET /files", download, 0 },
+	{ "HEAD /files", download, 0 },
 	{ "POST /files", upload, AT_ONCE },
 	{ NULL, NULL, 0 },
 };
@@ -166,6 +168,10 @@ route(struct exchange *x)
 	}
 	if (split_target(x) == -1)
 		return -1;
+	if (is_preflight(x)) {
+		x->finish = answer_preflight;
+		return 0;
+	}
 	if (named == 0 && sbx_after(x->path.data, SBX_DESKTOP_PATH) != NULL)
 		return route_desktop(x);
 	if (named == 0 && strcmp(x->path.data, "/files") != 0)

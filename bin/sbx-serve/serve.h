@@ -42,6 +42,7 @@ extern struct config {
 	int64_t most_memory_mib;
 	int min_isolation;
 	bool behind_proxy;
+	bool secure; /* clients use TLS, to us or to that proxy */
 	int log;
 
 	bool desktops;

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "serve.h"
+#include "cors.h"
 
 enum {
 	POOL_BYTES = 64 << 10, /* holds a connection's head, and is then its buffer */
@@ -210,6 +210,7 @@ on_request(void *arg, struct MHD_Connection *http, const char *url, const char *
 		return MHD_YES;
 	if (x->failed)
 		reply_failure(x);
+	share_with_pages(x);
 	return MHD_queue_response(http, x->status, x->response);
 }
 

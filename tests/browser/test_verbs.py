@@ -440,7 +440,8 @@ def test_a_public_port_does_not_open_devtools_but_the_token_does(boot, browser, 
         assert gateway.request("PUT", "/json/new", headers=headers).status == 401
     assert len(json.loads(tool("sbx-browser", "-s", box["sandboxID"], "tabs"))["value"]) == 1
     version = gateway.request("GET", "/json/version", headers={"Host": host, "X-Access-Token": token})
-    path = urlsplit(json.loads(version.data)["webSocketDebuggerUrl"]).path
+    scheme, advertised, path, *_ = urlsplit(json.loads(version.data)["webSocketDebuggerUrl"])
+    assert (scheme, advertised) == ("ws", host)
     node(
         "clients.mjs",
         "playwright-core",

@@ -219,27 +219,31 @@ def test_a_private_port_takes_only_the_traffic_token_also_to_wake(gateway):
     assert inside(box["sandboxID"], "grep ^GET ~/heard") == "GET /right HTTP/1.1"
 
 
-def test_no_credential_reaches_an_application_or_the_log(gateway):
+def test_no_credential_reaches_an_application_or_the_log(gateway, other_key):
     box = gateway.create(network=PRIVATE)
     start_app(box["sandboxID"])
-    secrets = [gateway.key, box["envdAccessToken"], box["trafficAccessToken"], "a-sibling-token"]
+    sibling = gateway.create(network=PRIVATE)
+    secrets = [gateway.key, box["envdAccessToken"], box["trafficAccessToken"], sibling["envdAccessToken"]]
+    secrets += [other_key, sibling["trafficAccessToken"]]
     sent = {"x_api_key": secrets[0], "X_ACCESS_TOKEN": secrets[3], "E2B_Traffic_Access_Token": secrets[2]}
+    sent.update(X_API_Key=other_key, X_Team="key=" + other_key, x_access_token=secrets[5])
     sent.update(Authorization="Bearer " + secrets[0], Cookie="t=" + secrets[1], X_Other="passes")
     assert to_port(gateway, box, **sent).status == 200
     upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec_WebSocket_Key": "a" * 22 + "=="}
     assert to_port(gateway, box, "/socket", **sent, **upgrade).status == 101
     assert to_port(gateway, box, "/?t=" + secrets[1], **sent).status == 400
+    assert to_port(gateway, box, "/?k=" + other_key, **sent).status == 400
     for secret in secrets:
         gateway.api("GET", f"/sandboxes/{secret}?key={secret}")
         gateway.request("GET", f"/{secret}", headers={"E2b-Sandbox-Id": secret, "User-Agent": secret})
 
     heard = inside(box["sandboxID"], "cat ~/heard")
-    assert heard.count("passes") == 2
-    eventually(lambda: len(gateway.log.read_text().splitlines()) == 12)
+    assert heard.count("passes") == 2 and "e2b-traffic" not in heard.lower()
+    eventually(lambda: len(gateway.log.read_text().splitlines()) == 18)
     assert not [secret for secret in secrets if secret in heard + gateway.log.read_text()]
     entries = [json.loads(line) for line in gateway.log.read_text().splitlines()]
     assert {"route": "port", "id": box["sandboxID"], "port": 8000, "status": 200}.items() <= entries[
-        1
+        2
     ].items()
 
 

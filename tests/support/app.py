@@ -1,6 +1,7 @@
 """An application for a sandbox's port 8000. It notes each request's head in "heard"."""
 
 import base64
+import contextlib
 import hashlib
 import http.server
 
@@ -40,6 +41,12 @@ class App(http.server.BaseHTTPRequestHandler):
             text = bytes(byte ^ start[2 + at % 4] for at, byte in enumerate(self.rfile.read(start[1] & 127)))
             self.wfile.write(bytes([start[0], len(text)]) + text)
 
+    def await_departure(self):
+        with contextlib.suppress(ConnectionError):
+            self.rfile.read()
+        with open("left", "a") as left:
+            print(self.path, file=left)
+
     def do_GET(self):
         with open("heard", "a") as heard:
             print(self.requestline, self.headers, sep="\n", file=heard)
@@ -47,6 +54,9 @@ class App(http.server.BaseHTTPRequestHandler):
             self.wfile.write(RAW[self.path])
         elif self.path == "/socket":
             self.echo_frames()
+        elif self.path.startswith("/wait/"):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\nbegun" if self.path == "/wait/body" else b"")
+            self.await_departure()
         elif self.path.startswith("/early/"):
             self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n" + bytes(int(self.path.removeprefix("/early/"))))
             self.wfile.write(self.read_body())
