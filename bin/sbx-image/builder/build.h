@@ -22,8 +22,9 @@ struct sbx_build {
 	int context;
 	struct sbx_list ignored; /* patterns */
 	struct sbx_list args;	 /* as given: NAME=VALUE */
-	bool no_cache, pull;
-	bool verbose; /* steps and their output show on stderr */
+	bool no_cache, pull, no_pull;
+	int64_t max_bytes; /* for all stages together, or 0 */
+	bool verbose;	   /* steps and their output show on stderr */
 
 	json_object *result; /* gets counts, and the details of a failure */
 

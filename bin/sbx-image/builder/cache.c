@@ -16,12 +16,21 @@
 /* To be raised when the same step would make other files. */
 enum { RULES = 1 };
 
+static const char *scope;
+
+void
+sbx_cache_set_scope(const char *text)
+{
+	scope = text;
+}
+
 void
 sbx_cache_name(const struct sbx_stack *s, json_object *deed, char name[SBX_NAME_SIZE])
 {
 	SBX_AUTOPUT json_object *key = SBX_OBJECT(SBX_INT("rules", RULES),
 	    SBX_BOOL("several", s->ids.several),
-	    SBX_STR("parent", s->count > 0 ? s->versions[s->count - 1] : ""), { "deed", deed });
+	    SBX_STR("parent", s->count > 0 ? s->versions[s->count - 1] : ""), { "deed", deed },
+	    SBX_STR("scope", scope));
 	unsigned char sum[SBX_STEP_KEY_BYTES];
 	struct sha256_ctx ctx;
 	size_t len;

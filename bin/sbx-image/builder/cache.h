@@ -11,3 +11,5 @@ bool sbx_cache_take(struct sbx_maker *m, const char *name);
 int sbx_cache_keep(struct sbx_maker *m, const char *name, struct sbx_error *e);
 /* For a step whose files have been synced since it was kept, and so can be trusted after a power cut. */
 void sbx_cache_vouch(const char *version);
+/* From here on, names differ from those of any other scope, and of none. The text must last. */
+void sbx_cache_set_scope(const char *text);

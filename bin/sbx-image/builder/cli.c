@@ -8,6 +8,7 @@
 #include "cli/spec.h"
 #include "image/steps.h"
 #include "sbx-image/builder/build.h"
+#include "sbx-image/builder/cache.h"
 #include "sbx-image/builder/dockerfile.h"
 #include "sbx-image/builder/ignore.h"
 #include "sbx-image/import.h"
@@ -16,7 +17,10 @@
 
 enum {
 	OPT_ARG = SBX_OPT_TOOL,
+	OPT_MAX_SIZE,
 	OPT_NO_CACHE,
+	OPT_NO_PULL,
+	OPT_SCOPE,
 	OPT_PRINT,
 	OPT_PULL,
 	OPT_STEPS,
@@ -27,8 +31,11 @@ enum {
 
 static const struct option long_options[] = {
 	{ "build-arg", required_argument, NULL, OPT_ARG },
+	{ "cache-scope", required_argument, NULL, OPT_SCOPE },
 	{ "file", required_argument, NULL, 'f' },
+	{ "max-size", required_argument, NULL, OPT_MAX_SIZE },
 	{ "no-cache", no_argument, NULL, OPT_NO_CACHE },
+	{ "no-pull", no_argument, NULL, OPT_NO_PULL },
 	{ "print-steps", no_argument, NULL, OPT_PRINT },
 	{ "pull", no_argument, NULL, OPT_PULL },
 	{ "steps", required_argument, NULL, OPT_STEPS },
@@ -50,6 +57,9 @@ static const char help[] =
     "      --build-arg K=V        the value of an ARG; K alone takes the host's\n"
     "      --target STAGE         end with this stage\n"
     "      --no-cache             take every step anew\n"
+    "      --cache-scope TEXT         share cached steps only with builds that give this text\n"
+    "      --max-size SIZE            refuse to add more files than this (default 32G for each stage)\n"
+    "      --no-pull                  use only stored images\n"
     "      --pull                 fetch registries' images even if they are stored\n"
     "      --stream               show steps and their output even if stderr is no terminal\n"
     "  -o, --output FIELDS        print one field as plain bytes, or several as CSV\n";
@@ -69,6 +79,7 @@ take_option(struct options *o, int ch)
 	struct sbx_error e;
 
 	b->no_cache |= ch == OPT_NO_CACHE;
+	b->no_pull |= ch == OPT_NO_PULL;
 	b->pull |= ch == OPT_PULL;
 	b->verbose |= ch == OPT_STREAM;
 	o->print |= ch == OPT_PRINT;
@@ -78,6 +89,10 @@ take_option(struct options *o, int ch)
 		o->steps = optarg;
 	else if (ch == OPT_TARGET)
 		b->target = optarg;
+	else if (ch == OPT_SCOPE)
+		sbx_cache_set_scope(optarg);
+	else if (ch == OPT_MAX_SIZE)
+		sbx_cli_value(&o->cli, sbx_parse_size(optarg, &b->max_bytes, &e), &e);
 	else if (ch == OPT_ARG)
 		sbx_cli_value(&o->cli, sbx_env_option(&b->args, optarg, &e), &e);
 	else if (ch == OPT_REFUSED)
@@ -102,6 +117,8 @@ parse(struct options *o, int argc, char *argv[])
 		sbx_cli_reject(&o->cli, "%s", e.msg);
 	else if (sbx_image_is_step(o->build.name))
 		sbx_cli_reject(&o->cli, "that is the name of a cached step: choose another");
+	if (o->build.pull && o->build.no_pull)
+		sbx_cli_reject(&o->cli, "--pull cannot go with --no-pull");
 	if (o->file != NULL && o->steps != NULL)
 		sbx_cli_reject(&o->cli, "-f cannot go with --steps");
 	for (const char *const *key = (const char *[]){ "image", "fs_root", "inherit_env", NULL };

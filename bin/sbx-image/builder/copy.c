@@ -120,6 +120,7 @@ sbx_build_copy(struct sbx_build *b, struct sbx_build_stage *s, json_object *step
 		    .sources = &c.sources,
 		    .documents = sbx_json_array(),
 		    .unpack = sbx_step_is(step, "add"),
+		    .keep_links = sbx_json_bool(step, "keep_links"),
 		    .owners = from != NULL,
 		    .digest = digest } };
 	SBX_AUTOCLOSE int home = sbx_home_open(".", e);
@@ -158,6 +159,11 @@ sbx_build_workdir(struct sbx_build *b, struct sbx_build_stage *s, json_object *s
 	SBX_AUTOBUF struct sbx_buf given = { 0 }, path = { 0 };
 	char name[SBX_NAME_SIZE];
 
+	if (sbx_json_get(step, "unset") != NULL) {
+		sbx_build_announce(b, false);
+		sbx_json_unset(s->config, "workdir");
+		return 0;
+	}
 	if (sbx_build_expand(s, step, "path", &given, e) == -1)
 		return -1;
 	sbx_build_locate(s, given.data, &path);

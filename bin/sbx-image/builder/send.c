@@ -304,13 +304,36 @@ send_archive(struct sender *s, const struct sbx_view_entry *entry, const char *n
 	return 1;
 }
 
+/* As sbx_origin_find, but it finds only a link, which it does not follow. */
+static int
+find_link(const struct sender *s, const char *path, struct sbx_found *f)
+{
+	const char *slash = strrchr(path, '/');
+
+	if (slash == NULL)
+		return 0;
+
+	SBX_AUTOFREE char *parent = sbx_must(strndup(path, (size_t)(slash - path)));
+	if (sbx_origin_find(&s->plan->origin, parent, f, s->e) == 1 && f->is_dir &&
+	    sbx_view_find(&f->dir, slash + 1, &f->file) == 1 && S_ISLNK(f->file.st.st_mode)) {
+		sbx_buf_puts(&f->path, slash);
+		f->is_dir = false;
+		return sbx_ignore_judge(s->plan->origin.ignored, f->path.data + 1) == SBX_KEPT;
+	}
+	return 0;
+}
+
 /* Returns 0 if there is no such file. */
 static int
 send_path(struct sender *s, const char *path)
 {
 	SBX_AUTOFOUND struct sbx_found f = { 0 };
-	int found = sbx_origin_find(&s->plan->origin, path, &f, s->e);
+	int found = s->plan->keep_links ? find_link(s, path, &f) : 0;
 
+	if (found == 0) {
+		sbx_found_free(&f);
+		found = sbx_origin_find(&s->plan->origin, path, &f, s->e);
+	}
 	if (found != 1)
 		return found;
 	s->path.len = 0;

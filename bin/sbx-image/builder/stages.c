@@ -68,7 +68,7 @@ take_image(const struct sbx_build *b, struct sbx_build_stage *s, const char *ima
 	if (sbx_image_reference_check(image, e) == -1)
 		return -1;
 	if (sbx_image_check(image, e) == -1) {
-		if (sbx_call_for_record(argv, SBX_DEV_NULL, &pulled, e) == -1)
+		if (b->no_pull || sbx_call_for_record(argv, SBX_DEV_NULL, &pulled, e) == -1)
 			return -1;
 		if ((image = sbx_json_str(pulled, "name")) == NULL)
 			return sbx_refuse(e, SBX_INTERNAL, "sbx-pull named no image");
@@ -113,6 +113,18 @@ begin(struct sbx_build *b, struct sbx_build_stage *s, json_object *step, struct 
 	return 0;
 }
 
+/* The stage may add what the others have left of --max-size. */
+static void
+share_room(const struct sbx_build *b, struct sbx_build_stage *s)
+{
+	int64_t left = b->max_bytes;
+
+	for (const struct sbx_build_stage *other = b->stages; other != NULL; other = other->next)
+		left -= other != s ? other->maker.tally.bytes : 0;
+	if (b->max_bytes != 0)
+		s->maker.tally.max_bytes = left > 0 ? left : 1;
+}
+
 static int
 copy(struct sbx_build *b, struct sbx_build_stage *s, json_object *step, struct sbx_error *e)
 {
@@ -124,6 +136,7 @@ copy(struct sbx_build *b, struct sbx_build_stage *s, json_object *step, struct s
 		return -1;
 	if (first == -1 && name != NULL && take_image(b, from = new_stage(b, -1), name, e) == -1)
 		return -1;
+	share_room(b, s);
 	return sbx_build_copy(b, s, step, from, e);
 }
 
@@ -242,6 +255,7 @@ image_config(const struct sbx_build_stage *s, struct sbx_error *e)
 static int
 take_step(struct sbx_build *b, struct sbx_build_stage *s, json_object *step, struct sbx_error *e)
 {
+	share_room(b, s);
 	if (sbx_step_is(step, "from"))
 		return begin(b, s, step, e);
 	if (sbx_step_is(step, "run"))

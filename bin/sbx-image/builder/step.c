@@ -29,7 +29,8 @@ note_layer(struct sbx_build *b, const struct sbx_build_stage *s, const char *cou
 bool
 sbx_build_reuse(struct sbx_build *b, struct sbx_build_stage *s, const char *name)
 {
-	bool cached = !b->no_cache && sbx_cache_take(&s->maker, name);
+	bool anew = b->no_cache || sbx_json_bool(json_object_array_get_idx(b->steps, b->step), "no_cache");
+	bool cached = !anew && sbx_cache_take(&s->maker, name);
 
 	sbx_build_announce(b, cached);
 	if (cached)

@@ -12,7 +12,7 @@
 
 /* clang-format off */
 #define FIELDS(...) { __VA_ARGS__, { "op", SBX_FIELD_TEXT }, { "line", SBX_FIELD_COUNT }, \
-	{ "text", SBX_FIELD_TEXT }, { "expand", SBX_FIELD_TEXT } }
+	{ "text", SBX_FIELD_TEXT }, { "expand", SBX_FIELD_TEXT }, { "no_cache", SBX_FIELD_BOOL } }
 #define COMMAND { "argv", SBX_FIELD_TEXTS }, { "script", SBX_FIELD_TEXT }
 #define TRANSFER { "dest", SBX_FIELD_TEXT }, { "sources", SBX_FIELD_TEXTS }, { "documents", SBX_FIELD_ARRAY }, \
 	{ "chown", SBX_FIELD_TEXT }, { "chmod", SBX_FIELD_TEXT }
@@ -21,16 +21,16 @@ static const struct form {
 	const char *op;
 	size_t choices;	/* a step has exactly one of so many of the first fields */
 	size_t expanded; /* so many of the first fields may have variables */
-	struct sbx_field fields[11];
+	struct sbx_field fields[13];
 } forms[] = {
 	{ "from", 1, 1, FIELDS({ "image", SBX_FIELD_TEXT }, { "as", SBX_FIELD_TEXT }) },
 	{ "run", 3, 0, FIELDS(COMMAND, { "program", SBX_FIELD_TEXT }) },
-	{ "copy", 1, 5, FIELDS(TRANSFER, { "from", SBX_FIELD_TEXT }) },
+	{ "copy", 1, 5, FIELDS(TRANSFER, { "from", SBX_FIELD_TEXT }, { "keep_links", SBX_FIELD_BOOL }) },
 	{ "add", 1, 5, FIELDS(TRANSFER) },
 	{ "env", 1, 1, FIELDS({ "pairs", SBX_FIELD_TEXTS }) },
 	{ "arg", 1, 1, FIELDS({ "pairs", SBX_FIELD_TEXTS }) },
 	{ "label", 1, 1, FIELDS({ "pairs", SBX_FIELD_TEXTS }) },
-	{ "workdir", 1, 1, FIELDS({ "path", SBX_FIELD_TEXT }) },
+	{ "workdir", 2, 1, FIELDS({ "path", SBX_FIELD_TEXT }, { "unset", SBX_FIELD_TRUE }) },
 	{ "user", 1, 1, FIELDS({ "user", SBX_FIELD_TEXT }) },
 	{ "shell", 1, 0, FIELDS({ "argv", SBX_FIELD_TEXTS }) },
 	{ "cmd", 2, 0, FIELDS(COMMAND) },

@@ -34,6 +34,7 @@ struct sbx_sending {
 	const struct sbx_list *sources;
 	json_object *documents; /* each with a "name" and a "text" */
 	bool unpack;		/* as ADD does */
+	bool keep_links;	/* a source that is a link is sent as one */
 	bool owners;		/* files keep theirs, and otherwise become root's */
 	json_object *notes;	/* of the origin's layers, or NULL */
 	struct stat home;	/* SBX_HOME, which is never copied */
