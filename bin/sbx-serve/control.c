@@ -156,7 +156,6 @@ const struct route control_routes[] = {
 	{ "GET /sandboxes/{}/metrics", get_metrics, 0 },
 	{ "PUT /sandboxes/{}/network", put_network, 0 },
 	{ "GET /snapshots", list_snapshots, 0 },
-	{ "DELETE /templates/{}", delete_snapshot, 0 },
 	{ "GET /metrics", get_prometheus, 0 },
 	{ "GET /health", answer_health, 0 },
 	{ NULL, NULL, 0 },

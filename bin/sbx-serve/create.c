@@ -56,7 +56,7 @@ launch(struct exchange *x, struct template *t, json_object *spec, json_object *r
 	if (reserve(x, 1) == -1)
 		return NULL;
 
-	SBX_AUTOPUT json_object *record = template_launch(x, t, spec);
+	SBX_AUTOPUT json_object *record = template_launch(x, t, spec, request);
 	release(1);
 	return hand_over(record, request, &x->e);
 }

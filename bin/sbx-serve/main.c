@@ -9,6 +9,7 @@
 #include "base/io.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "builds.h"
 #include "cli/cli.h"
 #include "cli/spec.h"
 #include "client/connect.h"
@@ -30,6 +31,8 @@ enum {
 	OPT_DOMAIN,
 	OPT_TEMPLATE,
 	OPT_MAX_SANDBOXES,
+	OPT_MAX_BUILDS,
+	OPT_MAX_UPLOAD,
 	OPT_MAX_CONNECTIONS,
 	OPT_ACCESS_LOG,
 	OPT_DESKTOP,
@@ -49,6 +52,8 @@ static const struct option long_options[] = {
 	{ "domain", required_argument, NULL, OPT_DOMAIN },
 	{ "template", required_argument, NULL, OPT_TEMPLATE },
 	{ "max-sandboxes", required_argument, NULL, OPT_MAX_SANDBOXES },
+	{ "max-builds", required_argument, NULL, OPT_MAX_BUILDS },
+	{ "max-build-upload", required_argument, NULL, OPT_MAX_UPLOAD },
 	{ "max-connections", required_argument, NULL, OPT_MAX_CONNECTIONS },
 	{ "access-log", required_argument, NULL, OPT_ACCESS_LOG },
 	{ "desktop", no_argument, NULL, OPT_DESKTOP },
@@ -72,6 +77,8 @@ static const char help[] =
     "      --domain NAME[:PORT]   ports are at PORT-ID.NAME (default localhost and the port)\n"
     "      --template NAME=IMAGE  another name for an image, a snapshot or a pool\n"
     "      --max-sandboxes N      running and paused (default 1000)\n"
+    "      --max-builds N         of templates at once, while others wait (default 4)\n"
+    "      --max-build-upload SIZE  of the files for one COPY (default 1G)\n"
     "      --max-connections N    open at once (default 2048)\n"
     "      --access-log FILE      append a JSON line for each request there, not to stderr\n"
     "      --desktop              serve the links of sbx-desktop\n"
@@ -154,6 +161,10 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 		return add_template(arg, e);
 	case OPT_MAX_SANDBOXES:
 		return sbx_parse_int(arg, 1, 1000000, &config.max_sandboxes, e);
+	case OPT_MAX_BUILDS:
+		return sbx_parse_int(arg, 1, 256, &build_limits.at_once, e);
+	case OPT_MAX_UPLOAD:
+		return set_upload_limit(arg, e);
 	case OPT_MAX_CONNECTIONS:
 		return sbx_parse_int(arg, 1, 65536, &config.max_connections, e);
 	default:
@@ -316,6 +327,8 @@ main(int argc, char *argv[])
 	};
 	struct sbx_error e;
 
+	if (is_builder(argc, argv))
+		return builder_main(argv);
 	o.address = sbx_address_v4(INADDR_LOOPBACK);
 	parse(&o, argc, argv);
 	/* These are for one sandbox. */

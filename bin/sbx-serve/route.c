@@ -23,6 +23,7 @@ static const struct route envd_routes[] = {
 
 static const struct route *const control_tables[] = {
 	control_routes,
+	template_routes,
 };
 
 /* The path is split before it is decoded, as a template's name may hold an escaped slash. */

@@ -208,6 +208,7 @@ json_object *describe_detail(json_object *record);
 /* The control plane. */
 extern const struct route control_routes[];
 handler create_v1, create_v2, fork_sandbox, list_v1, list_v2, get_metrics, get_prometheus;
+extern const struct route template_routes[];
 handler save_snapshot, list_snapshots, delete_snapshot;
 /* Parses the body, if there is one, into x->json. */
 int read_options(struct exchange *x, const struct sbx_field *fields);

@@ -97,6 +97,8 @@ make_spec(struct exchange *x, const struct template *t)
 	    sbx_json_parse(config.spec.data, config.spec.len, &x->e) :
 	    sbx_spec_new();
 
+	if (spec != NULL)
+		template_size(t, spec);
 	if (spec == NULL || read_size(x, "cpuCount", config.most_cpus, 1000, "millicpus", t, spec) == -1 ||
 	    read_size(x, "memoryMB", (double)config.most_memory_mib, SBX_MIB, "memory", t, spec) == -1)
 		return NULL;

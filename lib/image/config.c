@@ -5,6 +5,21 @@
 
 enum { MAX_ENV_BYTES = 128 << 10, MAX_ENV_COUNT = 1024, MAX_USER_BYTES = 127, MAX_COMMAND_BYTES = 256 << 10 };
 
+const char *
+sbx_image_command(json_object *config, const char *label)
+{
+	const char *text = sbx_json_str(sbx_json_get(config, "labels"), label);
+
+	return text != NULL && text[0] != '\0' ? text : NULL;
+}
+
+bool
+sbx_image_has_service(json_object *config)
+{
+	return sbx_image_command(config, SBX_LABEL_START) != NULL ||
+	    sbx_image_command(config, SBX_LABEL_READY) != NULL;
+}
+
 static int
 take_env(json_object *config, json_object *given, struct sbx_error *e)
 {

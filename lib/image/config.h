@@ -12,6 +12,11 @@
 #define SBX_LABEL_START "sbx.start"
 #define SBX_LABEL_READY "sbx.ready"
 
+/* Whether it has a start or a ready command. config may be NULL. */
+bool sbx_image_has_service(json_object *config);
+/* The command in one of those labels, or NULL. */
+const char *sbx_image_command(json_object *config, const char *label);
+
 /* Takes them from the "config" of an OCI image configuration, which may be NULL. */
 json_object *sbx_image_config_of(json_object *oci_config, struct sbx_error *e);
 /* The reverse. config may be NULL, for an image that has none. */

@@ -140,27 +140,20 @@ run_commands(const struct service *s, const char *start, const char *ready, stru
 	    sbx_refuse(e, SBX_INVALID, "the wait for the image's ready command ended with status %d", status);
 }
 
-static const char *
-command_of(const struct sbx_keeper *k, const char *label)
-{
-	const char *text = sbx_json_str(sbx_json_get(sbx_json_get(k->settings, "config"), "labels"), label);
-
-	return text != NULL && text[0] != '\0' ? text : NULL;
-}
-
 int
 sbx_keeper_start_service(struct sbx_keeper *k, bool attends, struct sbx_error *e)
 {
-	const char *start = command_of(k, SBX_LABEL_START), *ready = command_of(k, SBX_LABEL_READY);
+	json_object *config = sbx_json_get(k->settings, "config");
 	const char *setting = sbx_setting("SBX_READY_TIMEOUT");
 	struct service s = { .k = k, .attends = attends, .allowed_ms = READY_MS };
 
-	if (start == NULL && ready == NULL)
+	if (!sbx_image_has_service(config))
 		return 0;
 	if (setting != NULL && sbx_parse_duration(setting, &s.allowed_ms, e) == -1)
 		return sbx_refuse(e, SBX_INVALID, "SBX_READY_TIMEOUT: %s", e->msg);
 	s.deadline = sbx_now() + s.allowed_ms;
-	if (run_commands(&s, start, ready, e) == 0)
+	if (run_commands(&s, sbx_image_command(config, SBX_LABEL_START),
+		sbx_image_command(config, SBX_LABEL_READY), e) == 0)
 		return 0;
 	/* "unsupported" would bring on a weaker provider, which is not for a guest to ask for. */
 	return e->code == SBX_UNSUPPORTED ? sbx_refuse(e, SBX_INVALID, "%s", e->msg) : -1;
