@@ -7,8 +7,8 @@
 #include "egress/roots.h"
 #include "state/home.h"
 
-/* Node asks the C library, which knows the names below localhost only on some systems. */
-static const char resolver[] =
+/* Node and Python ask the C library, which knows the names below localhost only on some systems. */
+static const char node_resolver[] =
     "// Written by sbx-serve. Names below localhost are this machine, as RFC 6761 says.\n"
     "const dns = require('node:dns');\n"
     "for (const module of [dns, dns.promises]) {\n"
@@ -16,31 +16,55 @@ static const char resolver[] =
     "  const local = (name, ...rest) => lookup(/\\.localhost\\.?$/i.test(name) ? 'localhost' : name, ...rest);\n"
     "  module.lookup = Object.defineProperties(local, Object.getOwnPropertyDescriptors(lookup));\n"
     "}\n";
+static const char python_resolver[] =
+    "# Written by sbx-serve. Names below localhost are this machine, as RFC 6761 says.\n"
+    "import os, socket, sys\n"
+    "def getaddrinfo(host, *rest, _lookup=socket.getaddrinfo, **options):\n"
+    "    name = host.decode('latin-1') if isinstance(host, bytes) else str(host)\n"
+    "    local = name.lower().endswith(('.localhost', '.localhost.'))\n"
+    "    return _lookup('localhost' if local else host, *rest, **options)\n"
+    "socket.getaddrinfo = getaddrinfo\n"
+    "# The module of this name that is further down the path still runs.\n"
+    "here = os.path.abspath(os.path.dirname(__file__))\n"
+    "sys.path[:] = [each for each in sys.path if os.path.abspath(each) != here]\n"
+    "own = sys.modules.pop(__name__)\n"
+    "try:\n"
+    "    import sitecustomize\n"
+    "except ImportError:\n"
+    "    sys.modules[__name__] = own\n";
 
-/* The roots that a file has are kept, but for a CA that was added here before. */
+static const struct bundle {
+	const char *variable, *file;
+	bool replaces; /* the client's public roots */
+} bundles[] = {
+	{ "SSL_CERT_FILE", "roots.pem", true },
+	{ "REQUESTS_CA_BUNDLE", "requests-roots.pem", true },
+	{ "NODE_EXTRA_CA_CERTS", "node-roots.pem", false },
+};
+
+/* It keeps what the variable names now, but for a CA that was added here before. */
 static int
-publish_roots(int dir, const char *name, const char *others, const char *root, struct sbx_error *e)
+publish_bundle(int dir, const struct bundle *b, const char *root, struct sbx_error *e)
 {
 	SBX_AUTOBUF struct sbx_buf text = { 0 };
+	const char *chosen = sbx_setting(b->variable), *system = b->replaces ? sbx_roots_find() : NULL;
 
-	if (others != NULL)
-		sbx_roots_read(others, &text);
+	if ((chosen == NULL || !sbx_roots_read(chosen, &text)) && system != NULL)
+		sbx_roots_read(system, &text);
 	sbx_buf_printf(&text, SBX_ADDED_BEGIN "%s" SBX_ADDED_END, root);
-	return sbx_publish(dir, name, text.data, 0, e);
+	return sbx_publish(dir, b->file, text.data, 0, e);
 }
 
 int
 exports_publish(int dir, const char *root, struct sbx_error *e)
 {
-	const char *chosen = sbx_setting("SSL_CERT_FILE");
-
-	if (chosen == NULL || access(chosen, R_OK) == -1)
-		chosen = sbx_roots_find();
-	if (sbx_publish(dir, "ca.pem", root, 0, e) == -1 ||
-	    publish_roots(dir, "roots.pem", chosen, root, e) == -1 ||
-	    publish_roots(dir, "node-roots.pem", sbx_setting("NODE_EXTRA_CA_CERTS"), root, e) == -1)
+	for (size_t i = 0; i < SBX_COUNT(bundles); i++)
+		if (publish_bundle(dir, &bundles[i], root, e) == -1)
+			return -1;
+	if (sbx_publish(dir, "localhost.cjs", node_resolver, 0, e) == -1 ||
+	    sbx_publish(dir, "sitecustomize.py", python_resolver, 0, e) == -1)
 		return -1;
-	return sbx_publish(dir, "localhost.cjs", resolver, 0, e);
+	return sbx_publish(dir, "ca.pem", root, 0, e);
 }
 
 /* Adds text, with prefix before each of the special characters. */
@@ -60,28 +84,38 @@ add_word(struct sbx_buf *out, const char *before, const char *text, const char *
 }
 
 static void
+add_resolvers(struct sbx_buf *out, const char *dir)
+{
+	SBX_AUTOBUF struct sbx_buf option = { 0 };
+
+	sbx_buf_puts(&option, "--require \"");
+	add_escaped(&option, dir, "\"\\", "\\");
+	sbx_buf_puts(&option, "/localhost.cjs\"");
+	add_word(out, "export NODE_OPTIONS=", option.data, "\"${NODE_OPTIONS:+ $NODE_OPTIONS}\"");
+	if (strchr(dir, ':') == NULL)
+		add_word(out, "export PYTHONPATH=", dir, "\"${PYTHONPATH:+:$PYTHONPATH}\"");
+	else
+		sbx_buf_puts(out,
+		    "# PYTHONPATH cannot name the resolver for Python, as SBX_HOME has a colon.\n");
+	sbx_buf_printf(out, "export NO_PROXY=\"%s,${NO_PROXY:-${no_proxy-}}\"\n", config.local_name.data);
+}
+
+static void
 add_trust(struct sbx_buf *out, json_object *ready)
 {
-	static const char *const files[][2] = { { "export SSL_CERT_FILE=", "roots.pem" },
-		{ "export NODE_EXTRA_CA_CERTS=", "node-roots.pem" }, { NULL, "ca.pem" } };
-	const char *name = config.local_name.data;
-	SBX_AUTOBUF struct sbx_buf path = { 0 }, option = { 0 };
+	SBX_AUTOBUF struct sbx_buf dir = { 0 }, path = { 0 };
 
-	sbx_buf_printf(&path, "%s/tls/%s/", sbx_home_path(), name);
-	sbx_buf_puts(&option, "--require \"");
-	add_escaped(&option, path.data, "\"\\", "\\");
-	sbx_buf_puts(&option, "localhost.cjs\"");
-	for (size_t i = 0, len = path.len; i < SBX_COUNT(files); i++) {
-		sbx_buf_resize(&path, len);
-		sbx_buf_puts(&path, files[i][1]);
-		if (files[i][0] != NULL)
-			add_word(out, files[i][0], path.data, "");
+	sbx_buf_printf(&dir, "%s/tls/%s", sbx_home_path(), config.local_name.data);
+	for (size_t i = 0; i < SBX_COUNT(bundles); i++) {
+		sbx_buf_printf(&path, "%s/%s", dir.data, bundles[i].file);
+		sbx_buf_printf(out, "export %s", bundles[i].variable);
+		add_word(out, "=", path.data, "");
+		sbx_buf_resize(&path, 0);
 	}
+	sbx_buf_printf(&path, "%s/ca.pem", dir.data);
 	sbx_json_set_str(ready, "ca_file", path.data);
-	if (strcmp(strrchr(name, '.'), ".localhost") == 0) {
-		add_word(out, "export NODE_OPTIONS=", option.data, "\"${NODE_OPTIONS:+ $NODE_OPTIONS}\"");
-		sbx_buf_printf(out, "export NO_PROXY=\"%s,${NO_PROXY:-${no_proxy-}}\"\n", name);
-	}
+	if (strcmp(strrchr(config.local_name.data, '.'), ".localhost") == 0)
+		add_resolvers(out, dir.data);
 }
 
 void

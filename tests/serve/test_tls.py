@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import certifi
 import pytest
 from gateway import eventually, make_certificate, tool
 
@@ -62,10 +63,25 @@ def test_the_printed_lines_are_all_that_an_sdk_needs(serve, argv):
     assert as_client(secure, *argv) == f"42 49983-ID.sbx.localhost:{secure.port}"
 
 
+def test_other_python_libraries_reach_a_sandbox_and_a_sitecustomize_still_runs(serve, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('own')")
+    monkeypatch.setenv("SBX_HOME", str(tmp_path / 'it\'s a "home"'))
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{os.environ['PYTHONPATH']}")
+    gateway = serve("--local-tls")
+    script = """
+import asyncio, httpx, os, requests
+url, key = f"https://api.{os.environ['E2B_DOMAIN']}/v2/sandboxes", {"X-API-Key": os.environ["E2B_API_KEY"]}
+print(requests.get(url, headers=key).text, asyncio.run(httpx.AsyncClient().get(url, headers=key)).text)
+"""
+    assert as_client(gateway, sys.executable, "-c", script) == "own\n[] []"
+    assert as_client(gateway, "node", "-p", "1") == "1"
+
+
 def test_a_client_keeps_its_other_roots_and_the_ca_outlasts_a_restart(serve, tmp_path, monkeypatch):
     make_certificate(tmp_path / "key", tmp_path / "firm.pem", "DNS:firm.test")
     monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(tmp_path / "firm.pem"))
-    public = ssl.create_default_context().get_ca_certs(True)
+    monkeypatch.setenv("SSL_CERT_FILE", certifi.where())
+    public = ssl.create_default_context(cafile=certifi.where()).get_ca_certs(True)
     gateway = serve("--local-tls")
     root = Path(gateway.ready["ca_file"]).read_text()
     gateway.kill()

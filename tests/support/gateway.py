@@ -82,7 +82,8 @@ def messages(data):
 
 def exported(ready):
     """The variables that a gateway asks its clients to set."""
-    lines = tool("env", "-i", "sh", "-c", ready["exports"] + "\nunset PWD; env -0").split("\0")
+    kept = "PYTHONPATH=" + os.environ.get("PYTHONPATH", "")
+    lines = tool("env", "-i", kept, "sh", "-c", ready["exports"] + "\nunset PWD; env -0").split("\0")
     return dict(line.split("=", 1) for line in lines if line)
 
 
