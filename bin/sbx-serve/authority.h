@@ -16,5 +16,8 @@ void authority_renew(void);
 /* exports.c */
 /* Writes the files that clients read into dir. root is the CA's certificate. */
 int exports_publish(int dir, const char *root, struct sbx_error *e);
-/* Adds the lines for a client's shell to the ready record, unless they depend on the operator's DNS. */
-void exports_describe(json_object *ready);
+/*
+ * Adds the commands for a client's shell to the ready record, and if they are to be shown, prints them on
+ * stderr. There are none if they depend on the operator's DNS.
+ */
+void exports_describe(json_object *ready, bool shown);

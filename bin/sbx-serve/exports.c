@@ -1,4 +1,5 @@
 /* The variables that lead a client to this gateway, and the files that they name. */
+#include <stdio.h>
 #include <string.h>
 
 #include "authority.h"
@@ -67,73 +68,77 @@ exports_publish(int dir, const char *root, struct sbx_error *e)
 	return sbx_publish(dir, "ca.pem", root, 0, e);
 }
 
-/* Adds text, with prefix before each of the special characters. */
 static void
-add_escaped(struct sbx_buf *out, const char *text, const char *special, const char *prefix)
+add_line(struct sbx_list *lines, const char *variable, const char *before, const char *text,
+    const char *after)
 {
+	SBX_AUTOBUF struct sbx_buf quoted = { 0 };
+
+	sbx_buf_puts(&quoted, "");
 	for (; *text != '\0'; text++)
-		sbx_buf_printf(out, "%s%c", strchr(special, *text) != NULL ? prefix : "", *text);
+		sbx_buf_printf(&quoted, *text == '\'' ? "'\"%c\"'" : "%c", *text);
+	sbx_list_printf(lines, "export %s=%s'%s'%s", variable, before, quoted.data, after);
 }
 
 static void
-add_word(struct sbx_buf *out, const char *before, const char *text, const char *after)
-{
-	sbx_buf_printf(out, "%s'", before);
-	add_escaped(out, text, "'", "'\\'");
-	sbx_buf_printf(out, "'%s\n", after);
-}
-
-static void
-add_resolvers(struct sbx_buf *out, const char *dir)
+add_resolvers(struct sbx_list *lines, const char *dir)
 {
 	SBX_AUTOBUF struct sbx_buf option = { 0 };
 
 	sbx_buf_puts(&option, "--require \"");
-	add_escaped(&option, dir, "\"\\", "\\");
+	for (const char *at = dir; *at != '\0'; at++)
+		sbx_buf_printf(&option, *at == '"' || *at == '\\' ? "\\%c" : "%c", *at);
 	sbx_buf_puts(&option, "/localhost.cjs\"");
-	add_word(out, "export NODE_OPTIONS=", option.data, "\"${NODE_OPTIONS:+ $NODE_OPTIONS}\"");
+	add_line(lines, "NODE_OPTIONS", "", option.data, "\"${NODE_OPTIONS:+ $NODE_OPTIONS}\"");
 	if (strchr(dir, ':') == NULL)
-		add_word(out, "export PYTHONPATH=", dir, "\"${PYTHONPATH:+:$PYTHONPATH}\"");
+		add_line(lines, "PYTHONPATH", "", dir, "\"${PYTHONPATH:+:$PYTHONPATH}\"");
 	else
-		sbx_buf_puts(out,
-		    "# PYTHONPATH cannot name the resolver for Python, as SBX_HOME has a colon.\n");
-	sbx_buf_printf(out, "export NO_PROXY=\"%s,${NO_PROXY:-${no_proxy-}}\"\n", config.local_name.data);
+		sbx_list_add(lines,
+		    ": PYTHONPATH cannot name the resolver for Python, as SBX_HOME has a colon");
+	add_line(lines, "NO_PROXY", "", config.local_name.data, ",\"${NO_PROXY:-${no_proxy-}}\"");
 }
 
 static void
-add_trust(struct sbx_buf *out, json_object *ready)
+add_trust(struct sbx_list *lines, json_object *ready)
 {
 	SBX_AUTOBUF struct sbx_buf dir = { 0 }, path = { 0 };
 
 	sbx_buf_printf(&dir, "%s/tls/%s", sbx_home_path(), config.local_name.data);
 	for (size_t i = 0; i < SBX_COUNT(bundles); i++) {
 		sbx_buf_printf(&path, "%s/%s", dir.data, bundles[i].file);
-		sbx_buf_printf(out, "export %s", bundles[i].variable);
-		add_word(out, "=", path.data, "");
+		add_line(lines, bundles[i].variable, "", path.data, "");
 		sbx_buf_resize(&path, 0);
 	}
 	sbx_buf_printf(&path, "%s/ca.pem", dir.data);
 	sbx_json_set_str(ready, "ca_file", path.data);
 	if (strcmp(strrchr(config.local_name.data, '.'), ".localhost") == 0)
-		add_resolvers(out, dir.data);
+		add_resolvers(lines, dir.data);
 }
 
+/* The record gets no line ends, whose escapes some shells' echo would undo on the way to jq. */
 void
-exports_describe(json_object *ready)
+exports_describe(json_object *ready, bool shown)
 {
-	SBX_AUTOBUF struct sbx_buf lines = { 0 };
+	static const char *const urls[] = { "E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL" };
+	SBX_AUTOLIST struct sbx_list lines = { 0 };
+	SBX_AUTOBUF struct sbx_buf joined = { 0 };
 
-	add_word(&lines, "export E2B_DOMAIN=", config.domain.data, "");
-	add_word(&lines, "export E2B_API_KEY=\"$(cat ", sbx_json_str(ready, "api_key_file"), ")\"");
-	if (config.local_name.len > 0) {
-		add_trust(&lines, ready);
-		sbx_buf_puts(&lines, "unset E2B_API_URL E2B_SANDBOX_URL E2B_VOLUME_API_URL");
-	} else if (!config.secure) {
-		add_word(&lines, "export E2B_API_URL=", sbx_json_str(ready, "url"), "");
-		sbx_buf_puts(&lines,
-		    "export E2B_SANDBOX_URL=\"$E2B_API_URL\" E2B_VOLUME_API_URL=\"$E2B_API_URL\"");
-	} else {
+	if (config.secure && config.local_name.len == 0)
 		return;
+	add_line(&lines, "E2B_DOMAIN", "", config.domain.data, "");
+	add_line(&lines, "E2B_API_KEY", "\"$(cat ", sbx_json_str(ready, "api_key_file"), ")\"");
+	for (size_t i = 0; i < SBX_COUNT(urls); i++) {
+		if (config.secure)
+			sbx_list_printf(&lines, "unset %s", urls[i]);
+		else
+			add_line(&lines, urls[i], "", sbx_json_str(ready, "url"), "");
 	}
-	sbx_json_set_str(ready, "exports", lines.data);
+	if (config.secure)
+		add_trust(&lines, ready);
+	for (size_t i = 0; i < lines.len; i++) {
+		sbx_buf_printf(&joined, "%s%s", i > 0 ? "; " : "", lines.items[i]);
+		if (shown)
+			fprintf(stderr, "%s%s\n", i == 0 ? "# In a client's shell:\n" : "", lines.items[i]);
+	}
+	sbx_json_set_str(ready, "exports", joined.data);
 }

@@ -1,7 +1,6 @@
 /* sbx-serve: the E2B API and a proxy to ports, for the sandboxes of one user. */
 #include <malloc.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -310,9 +309,7 @@ start(struct options *o, struct sbx_error *e)
 	sbx_json_set_str(ready, "api_key_file", key_file.data);
 	sbx_json_set_str(ready, "domain", config.domain.data);
 	sbx_json_set_int(ready, "pid", getpid());
-	exports_describe(ready);
-	if (isatty(STDERR_FILENO) && o->cli.output == NULL && sbx_json_str(ready, "exports") != NULL)
-		fprintf(stderr, "# In a client's shell:\n%s\n", sbx_json_str(ready, "exports"));
+	exports_describe(ready, isatty(STDERR_FILENO) && o->cli.output == NULL);
 	return sbx_record_print(ready, o->cli.output, e);
 }
 

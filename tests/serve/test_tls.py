@@ -1,5 +1,6 @@
 """--local-tls, and the lines that a client exports."""
 
+import json
 import os
 import ssl
 import stat
@@ -61,6 +62,18 @@ def test_the_printed_lines_are_all_that_an_sdk_needs(serve, argv):
     secure = serve("--local-tls")
     assert "E2B_API_URL=" not in secure.ready["exports"] and secure.key not in secure.ready["exports"]
     assert as_client(secure, *argv) == f"42 49983-ID.sbx.localhost:{secure.port}"
+
+
+def test_the_record_survives_echo_and_a_terminal_shows_its_lines(serve):
+    for gateway in serve(), serve("--local-tls"):
+        assert json.loads(tool("sh", "-c", 'echo "$1"', "sh", json.dumps(gateway.ready))) == gateway.ready
+    screen, terminal = os.openpty()
+    argv = ["sbx-serve", "--local-tls", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=terminal) as process:
+        commands = json.loads(process.stdout.readline())["exports"].split("; ")
+        process.kill()
+    with open(screen) as shown, open(terminal):
+        assert [shown.readline().strip() for _ in range(len(commands) + 1)][1:] == commands
 
 
 def test_other_python_libraries_reach_a_sandbox_and_a_sitecustomize_still_runs(serve, tmp_path, monkeypatch):
