@@ -49,7 +49,7 @@ build_env(struct program *p, const struct call *call, struct sbx_error *e)
 	for (size_t i = 0; i < agent.env.len; i++)
 		sbx_env_put(&p->env, agent.env.items[i]);
 	if (call->online)
-		network_add_variables(&p->env);
+		network_add_variables(&p->env, &own);
 	for (size_t i = 0; i < own.len; i++)
 		sbx_env_put(&p->env, own.items[i]);
 	trust_add_variables(&p->env);

@@ -128,6 +128,11 @@ describe(json_object *request, const struct account *a, const char *path, struct
 		set_path(entry, "target", text);
 	else if (S_ISLNK(st->st_mode) && (n = readlink(path, text, sizeof(text))) > 0)
 		sbx_json_set_bytes(entry, "target", text, (size_t)n);
+	if (sbx_json_bool(request, "full")) {
+		set_path(entry, "path", path);
+		sbx_json_set_time(entry, "accessed", shown.st_atime);
+		sbx_json_set_time(entry, "changed", shown.st_ctime);
+	}
 	if (detail != NULL) {
 		set_path(entry, "path", path);
 		set_owner(entry, a, &shown);

@@ -120,6 +120,20 @@ do_mkdir(struct call *call, const struct target *t, json_object *result, struct 
 	return entry_add(call, t, result, e);
 }
 
+/* A change of owner clears the set-id bits, so the mode comes last. */
+static int
+do_own(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
+{
+	int64_t uid = sbx_json_int(call->request, "uid", -1), gid = sbx_json_int(call->request, "gid", -1),
+		mode = sbx_json_int(call->request, "mode", -1);
+
+	if (((uid != -1 || gid != -1) && platform.chown != NULL &&
+		chown(t->path, (uid_t)uid, (gid_t)gid) == -1) ||
+	    (mode != -1 && chmod(t->path, (mode_t)mode & 07777) == -1))
+		return sbx_fail(e, errno, "change the owner or mode of %s", t->path);
+	return do_stat(call, t, result, e);
+}
+
 static int
 do_rm(struct call *call, const struct target *t, json_object *result, struct sbx_error *e)
 {
@@ -203,7 +217,7 @@ find_verb(json_object *request)
 		verb *run;
 	} verbs[] = { { "read", do_read }, { "write", do_write }, { "put", do_put }, { "get", do_get },
 		{ "stat", do_stat }, { "ls", do_ls }, { "mkdir", do_mkdir }, { "rm", do_rm }, { "mv", do_mv },
-		{ "watch", do_watch }, { "glob", do_glob }, { "survey", do_survey } };
+		{ "own", do_own }, { "watch", do_watch }, { "glob", do_glob }, { "survey", do_survey } };
 
 	for (size_t i = 0; i < SBX_COUNT(verbs); i++)
 		if (sbx_json_is(request, "verb", verbs[i].name))

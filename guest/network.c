@@ -51,12 +51,28 @@ network_restore_files(void)
 		network.mended = !sbx_resolver_files_undo();
 }
 
+/* Programs differ in which spelling they read first, so a variable that is kept stands for both. */
+static bool
+is_kept(const char *assignment, const struct sbx_list *env)
+{
+	size_t len = strcspn(assignment, "=");
+
+	for (const char *at = sbx_env_get(env, SBX_KEEP_PROXY); at != NULL && *at != '\0';) {
+		size_t n = strcspn(at, ",");
+
+		if (n == len && strncasecmp(at, assignment, len) == 0)
+			return true;
+		at += n + (at[n] == ',');
+	}
+	return false;
+}
+
 /*
  * ALL_PROXY is not the SOCKS one, since some libraries then refuse to start unless they can speak it. No list
  * of exceptions suits all clients, so the proxy hands back what they send it for the sandbox itself.
  */
 void
-network_add_variables(struct sbx_list *env)
+network_add_variables(struct sbx_list *env, const struct sbx_list *own)
 {
 	static const char *const proxies[] = { "http_proxy=http", "HTTP_PROXY=http", "https_proxy=http",
 		"HTTPS_PROXY=http", "all_proxy=http", "ALL_PROXY=http", "socks_proxy=socks5h",
@@ -66,7 +82,8 @@ network_add_variables(struct sbx_list *env)
 
 	for (size_t i = 0; i < SBX_COUNT(proxies); i++) {
 		snprintf(text, sizeof(text), "%s://127.0.0.1:%d", proxies[i], SBX_PROXY_PORT);
-		sbx_env_put(env, text);
+		if (!is_kept(text, env) && !is_kept(text, own))
+			sbx_env_put(env, text);
 	}
 	gethostname(host, sizeof(host));
 	for (size_t i = 0; i < SBX_COUNT(exceptions); i++) {

@@ -211,10 +211,22 @@ show_processors(struct sbx_error *e)
 	return start_gauge(&times, "/proc/stat", describe_times, e);
 }
 
+/* Programs learn from it that their processes and locks are from before a restart. */
+static int
+show_boot_id(struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf id = { 0 };
+	struct sbx_error absent;
+
+	if (sbx_read_file(AT_FDCWD, "/proc/sys/kernel/random/uuid", MAX_TEXT, &id, &absent) == -1)
+		return 0;
+	return cover_for_good("/proc/sys/kernel/random/boot_id", &id, e);
+}
+
 int
 procfiles_start(struct sbx_error *e)
 {
-	return show_memory(e) == 0 ? show_processors(e) : -1;
+	return show_memory(e) == 0 && show_boot_id(e) == 0 ? show_processors(e) : -1;
 }
 
 static void

@@ -8,6 +8,7 @@
 #include "policy/policy.h"
 #include "sbx-egress/inspect.h"
 #include "sbx-egress/secrets.h"
+#include "sbx-egress/socks.h"
 #include "state/sandbox.h"
 
 /* Of a connection's buffers: see allowance.c. */
@@ -77,6 +78,7 @@ struct sbx_connection {
 	struct sbx_address hops[SBX_MAX_ADDRESSES];
 	size_t hop_count, hop;
 	bool chained;
+	enum sbx_socks_step socks_step;
 	bool inward;	/* its server is in the sandbox, and no policy applies */
 	bool forwarded; /* the upstream proxy gives no tunnel, and so gets each request */
 

@@ -3,7 +3,9 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/text.h"
 #include "sbx-egress/connection.h"
+#include "sbx-egress/socks.h"
 
 /* An address gets less time while there are others to try. */
 enum { TRY_MS = 4000, LAST_TRY_MS = 30000, MAX_ANSWER = 8192, MAX_SITES = 8 };
@@ -36,6 +38,16 @@ take_hops(struct sbx_connection *c, const struct sbx_address *addresses, size_t 
 	if (count == 0) {
 		sbx_answer_fault(c, SBX_REASON_UNREACHABLE, "the upstream proxy's name has no address");
 		return;
+	}
+	if (c->chained && c->proxy->policy.upstream_is_socks) {
+		struct sbx_verdict v;
+
+		sbx_judge_socks(&c->proxy->policy, addresses, count, &v);
+		if (v.reason != SBX_REASON_OK) {
+			sbx_answer_fault(c, SBX_REASON_UNREACHABLE,
+			    "the policy denies the SOCKS proxy's address");
+			return;
+		}
 	}
 	memmove(c->hops, addresses, c->hop_count * sizeof(*addresses));
 	try_hop(c);
@@ -159,7 +171,7 @@ sbx_dial_start(struct sbx_connection *c, const struct sbx_host *host, int port)
 }
 
 static void
-ask_upstream(struct sbx_connection *c)
+ask_for_tunnel(struct sbx_connection *c)
 {
 	const struct sbx_buf *login = &c->proxy->policy.upstream_login;
 	SBX_AUTOBUF struct sbx_buf target = { 0 };
@@ -173,6 +185,16 @@ ask_upstream(struct sbx_connection *c)
 	if (login->len > 0)
 		sbx_buf_printf(&c->up.pending, "Proxy-Authorization: Basic %s\r\n", login->data);
 	sbx_buf_puts(&c->up.pending, "\r\n");
+}
+
+static void
+ask_upstream(struct sbx_connection *c)
+{
+	c->socks_step = SBX_SOCKS_GREETED;
+	if (c->proxy->policy.upstream_is_socks)
+		sbx_socks_greet(c->proxy->policy.upstream_login.len > 0, &c->up.pending);
+	else
+		ask_for_tunnel(c);
 	c->stage = SBX_CHAINING;
 	c->deadline = c->proxy->now + LAST_TRY_MS;
 }
@@ -250,12 +272,46 @@ hear_upstream(struct sbx_connection *c)
 	return true;
 }
 
+/* The proxy is given the address that was judged, and so cannot be led elsewhere by a name. */
+static bool
+hear_socks(struct sbx_connection *c)
+{
+	SBX_AUTOBUF struct sbx_buf login = { 0 };
+	const struct sbx_buf *coded = &c->proxy->policy.upstream_login;
+	char answer[SBX_SOCKS_MAX_ANSWER];
+
+	if (!sbx_flow_flush(&c->up, c->server.fd))
+		return false;
+
+	ssize_t n = recv(c->server.fd, answer, sizeof(answer), MSG_PEEK);
+	ssize_t len = n > 0 ? sbx_socks_answer(c->socks_step, coded->len > 0, answer, (size_t)n) : -1;
+	if (len == 0 || (n == -1 && errno == EAGAIN))
+		return false;
+	if (len == -1 || c->verdict.count == 0 || read(c->server.fd, answer, (size_t)len) != len) {
+		sbx_answer_fault(c, SBX_REASON_UNREACHABLE,
+		    c->socks_step == SBX_SOCKS_ASKED ? "the SOCKS proxy refused" :
+						       "the SOCKS proxy refused the login");
+	} else if (c->socks_step == SBX_SOCKS_ASKED) {
+		sbx_answer_yes(c);
+	} else if (c->socks_step == SBX_SOCKS_GREETED && answer[1] != 0) {
+		sbx_base64_decode(&login, coded->data, coded->len);
+		sbx_socks_log_in(login.data, &c->up.pending);
+		c->socks_step = SBX_SOCKS_LOGGED_IN;
+	} else {
+		sbx_socks_ask(&c->verdict.addresses[0], c->port, &c->up.pending);
+		c->socks_step = SBX_SOCKS_ASKED;
+	}
+	return true;
+}
+
 bool
 sbx_dial_step(struct sbx_connection *c)
 {
 	if (c->inward)
 		return sbx_inward_step(c);
-	return c->stage == SBX_CONNECTING ? try_connect(c) : hear_upstream(c);
+	if (c->stage == SBX_CONNECTING)
+		return try_connect(c);
+	return c->proxy->policy.upstream_is_socks ? hear_socks(c) : hear_upstream(c);
 }
 
 /* One that is not yet established starts afresh. The resolver has let go of all. */

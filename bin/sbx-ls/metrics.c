@@ -97,7 +97,7 @@ sbx_metrics_format(json_object *records, struct sbx_buf *out, struct sbx_error *
 		double scale;
 	} metrics[] = {
 		{ "sbx_sandbox_processes", "gauge", "Processes in the sandbox.", "processes", 1 },
-		{ "sbx_sandbox_memory_bytes", "gauge", "Their resident memory.", "memory_bytes", 1 },
+		{ "sbx_sandbox_memory_bytes", "gauge", "Their memory.", "memory_bytes", 1 },
 		{ "sbx_sandbox_cpu_seconds", "gauge", "CPU time of live processes and finished commands.",
 		    "cpu_ms", 1000 },
 	};

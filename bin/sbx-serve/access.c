@@ -71,6 +71,19 @@ check_api_key(struct exchange *x)
 }
 
 int
+check_bearer(struct exchange *x, const char *token)
+{
+	const char *given = header(x, "Authorization");
+	char hash[SBX_HASH_SIZE];
+
+	sbx_token_hash(token, hash);
+	if (check_secret(x, given != NULL ? sbx_after(given, "Bearer ") : NULL, hash, MHD_HTTP_UNAUTHORIZED,
+		"the bearer token is missing or wrong") == -1)
+		return -1;
+	return connection_admit(x);
+}
+
+int
 secrets_of(const char *id, struct secrets *s, struct sbx_error *e)
 {
 	SBX_AUTOSEED struct sbx_seed seed = SBX_NO_SEED;
@@ -194,7 +207,8 @@ admit(struct exchange *x)
 {
 	if (connection_admit(x) == -1)
 		return -1;
-	x->may_wake = sbx_json_bool(settings_of(x->record), "auto_resume");
+	x->may_wake = sbx_json_bool(settings_of(x->record), "auto_resume") &&
+	    !sbx_json_bool(x->record, "files_only");
 	return sbx_json_is(x->record, "state", "paused") ? wake(x) : 0;
 }
 

@@ -4,6 +4,7 @@
 #include "base/units.h"
 #include "client/connect.h"
 #include "settings.h"
+#include "upkeep.h"
 #include "wire/message.h"
 
 int
@@ -28,6 +29,16 @@ read_timeout(struct exchange *x, const char *key, int64_t seconds, int64_t *ms)
 		return sbx_refuse(&x->e, SBX_INVALID, "\"%s\" is more than ten years", key);
 	*ms += *ms == 0;
 	return 0;
+}
+
+int
+read_count(struct exchange *x, const char *key, int64_t most, int64_t *n)
+{
+	const char *text = sbx_json_str(x->query, key);
+
+	if (text == NULL || sbx_parse_int(text, 0, most, n, &x->e) == 0)
+		return 0;
+	return sbx_refuse(&x->e, SBX_INVALID, "%s: %s", key, x->e.msg);
 }
 
 static const struct sbx_field no_fields[] = { { 0 } };
@@ -65,16 +76,31 @@ ask_with_time(struct exchange *x, const char *op, int64_t ms, bool extend)
 	return ask_keeper(x->id, request, &x->e);
 }
 
+/* Returns whether it was paused. */
+static int
+resume(struct exchange *x, int64_t ms)
+{
+	if (!is_false(x->json, "memory"))
+		return ask_with_time(x, "resume", ms, false);
+	if (ask_keeper(x->id, sbx_request_new("shed"), &x->e) == -1)
+		return -1;
+
+	json_object *request = sbx_request_new("resume");
+	sbx_json_set_int(request, "ms", ms);
+	sbx_json_set_bool(request, "from_files", true);
+	return ask_keeper(x->id, request, &x->e);
+}
+
 static int
 connect_for(struct exchange *x, int64_t seconds, bool must_resume)
 {
 	static const struct sbx_field fields[] = { { "timeout", SBX_FIELD_COUNT },
-		{ "memory", SBX_FIELD_TRUE }, { 0 } };
+		{ "memory", SBX_FIELD_BOOL }, { 0 } };
 	int64_t ms;
 	int resumed;
 
 	if (read_options(x, fields) == -1 || read_timeout(x, "timeout", seconds, &ms) == -1 ||
-	    (resumed = ask_with_time(x, "resume", ms, false)) == -1)
+	    (resumed = resume(x, ms)) == -1)
 		return -1;
 	if (!resumed && must_resume)
 		return sbx_refuse(&x->e, SBX_EXISTS, "sandbox %s is running already", x->id);
@@ -123,13 +149,31 @@ refresh(struct exchange *x)
 static int
 pause_sandbox(struct exchange *x)
 {
-	static const struct sbx_field fields[] = { { "memory", SBX_FIELD_TRUE },
+	static const struct sbx_field fields[] = { { "memory", SBX_FIELD_BOOL },
 		{ "requireHealthyGuest", SBX_FIELD_FALSE }, { 0 } };
-	int paused = read_options(x, fields) == 0 ? ask_keeper(x->id, sbx_request_new("pause"), &x->e) : -1;
+	SBX_AUTOPUT json_object *request = sbx_request_new("pause");
 
+	if (read_options(x, fields) == -1)
+		return -1;
+	sbx_json_set_bool(request, "files_only", is_false(x->json, "memory"));
+
+	int paused = ask_keeper(x->id, json_object_get(request), &x->e);
 	if (paused == 0)
 		return sbx_refuse(&x->e, SBX_EXISTS, "sandbox %s is paused already", x->id);
 	return paused == 1 ? reply_json(x, MHD_HTTP_NO_CONTENT, NULL) : -1;
+}
+
+static int
+set_retention(struct exchange *x)
+{
+	static const struct sbx_field fields[] = { { "pausedRetentionSeconds", SBX_FIELD_NUMBER }, { 0 } };
+	SBX_AUTOPUT json_object *request = sbx_request_new("configure");
+
+	sbx_json_set(request, "gateway", sbx_json_object());
+	if (read_options(x, fields) == -1 || read_retention(x, request) == -1 ||
+	    ask_keeper(x->id, json_object_get(request), &x->e) == -1)
+		return -1;
+	return reply_json(x, MHD_HTTP_NO_CONTENT, NULL);
 }
 
 static int
@@ -143,6 +187,7 @@ const struct route control_routes[] = {
 	{ "POST /v2/sandboxes", create_v2, 0 },
 	{ "GET /sandboxes", list_v1, 0 },
 	{ "GET /v2/sandboxes", list_v2, 0 },
+	{ "GET /sandboxes/metrics", get_many_metrics, 0 },
 	{ "GET /sandboxes/{}", get_sandbox, 0 },
 	{ "DELETE /sandboxes/{}", kill_sandbox, 0 },
 	{ "POST /sandboxes/{}/connect", connect_sandbox, 0 },
@@ -154,6 +199,9 @@ const struct route control_routes[] = {
 	{ "POST /sandboxes/{}/fork", fork_sandbox, 0 },
 	{ "POST /sandboxes/{}/snapshots", save_snapshot, 0 },
 	{ "GET /sandboxes/{}/metrics", get_metrics, 0 },
+	{ "GET /sandboxes/{}/logs", get_logs_v1, 0 },
+	{ "GET /v2/sandboxes/{}/logs", get_logs_v2, 0 },
+	{ "PUT /sandboxes/{}/paused-retention", set_retention, 0 },
 	{ "PUT /sandboxes/{}/network", put_network, 0 },
 	{ "GET /snapshots", list_snapshots, 0 },
 	{ "GET /metrics", get_prometheus, 0 },

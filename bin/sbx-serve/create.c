@@ -14,6 +14,7 @@
 #include "client/connect.h"
 #include "settings.h"
 #include "spec/spec.h"
+#include "vault.h"
 #include "wire/message.h"
 
 enum { MAX_FORKS = 100 };
@@ -37,15 +38,18 @@ configure(json_object *record, json_object *request, struct sbx_error *e)
 
 /* Takes the tool's record, and returns what the client is to get. */
 static json_object *
-hand_over(json_object *record, json_object *request, struct sbx_error *e)
+hand_over(struct exchange *x, json_object *record, json_object *request)
 {
+	struct sbx_error *e = &x->e;
 	json_object *access = NULL;
 	struct sbx_error ignored;
 
 	if (record == NULL || sbx_json_error(record, e) == -1)
 		return NULL;
 	sbx_record_warn_of_choice(record);
-	if (configure(record, request, e) == -1 || (access = describe_access(record, e)) == NULL)
+	if (configure(record, request, e) == -1 ||
+	    give_secrets(x, sbx_json_str(record, "id"), request) == -1 ||
+	    (access = describe_access(record, e)) == NULL)
 		sbx_stop(record, false, &ignored);
 	return access;
 }
@@ -58,7 +62,7 @@ launch(struct exchange *x, struct template *t, json_object *spec, json_object *r
 
 	SBX_AUTOPUT json_object *record = template_launch(x, t, spec, request);
 	release(1);
-	return hand_over(record, request, &x->e);
+	return hand_over(x, record, request);
 }
 
 /* A repeated request gets the sandbox of the first, for as long as that lives. */
@@ -145,7 +149,7 @@ adopt_child(struct exchange *x, const char *line, int64_t ms)
 	set_lifetime(request, ms, sbx_json_int(x->record, "auto_pause_ms", 0) > 0);
 
 	SBX_AUTOPUT json_object *record = sbx_json_parse(line, strlen(line), &x->e);
-	json_object *access = hand_over(record, request, &x->e);
+	json_object *access = hand_over(x, record, request);
 	sbx_json_set(outcome, access != NULL ? "sandbox" : "error", access != NULL ? access : error_body(x));
 	return outcome;
 }

@@ -1,8 +1,10 @@
 /* A sandbox's record, as the control plane shows it. */
+#include <string.h>
 #include <sys/sysinfo.h>
 
 #include "base/units.h"
-#include "serve.h"
+#include "upkeep.h"
+#include "vault.h"
 
 /* The end of a sandbox that has none. Python cannot add a time zone to the last day of its calendar. */
 #define NO_END "9999-01-01T00:00:00Z"
@@ -81,11 +83,29 @@ add_sizes(json_object *o, json_object *limits)
 	sbx_json_set_int(o, "diskSizeMB", sbx_json_int(limits, "disk", 0) / SBX_MIB);
 }
 
+/* The SDKs need the first two keys even if they are null. */
+static void
+add_pause(json_object *o, json_object *record)
+{
+	bool files_only = sbx_json_bool(record, "files_only");
+
+	sbx_json_set(o, "pausedRetentionSeconds", NULL);
+	sbx_json_set(o, "expiresAt", NULL);
+	if (sbx_json_int(settings_of(record), "retention_s", 0) > 0)
+		sbx_json_set_int(o, "pausedRetentionSeconds",
+		    sbx_json_int(settings_of(record), "retention_s", 0));
+	if (kept_until(record) != SBX_NEVER)
+		set_instant(o, "expiresAt", kept_until(record));
+	if (sbx_json_is(record, "state", "paused"))
+		sbx_json_set_str(o, "pauseMode", files_only ? "filesystem" : "full");
+}
+
 json_object *
 describe_detail(json_object *record)
 {
 	json_object *o = describe(record), *settings = settings_of(record);
-	json_object *network = sbx_json_object(), *lifecycle = sbx_json_object();
+	json_object *network = sbx_json_object(), *lifecycle = sbx_json_object(),
+		    *rules = describe_rules(record);
 	const char *expires = sbx_json_str(record, "expires");
 
 	sbx_json_copy(o, record, "state");
@@ -96,17 +116,28 @@ describe_detail(json_object *record)
 		sbx_json_set_str(o, "endAt", expires != NULL ? expires : NO_END);
 	add_sizes(o, sbx_json_get(record, "limits"));
 	sbx_json_set(o, "metadata", json_object_get(sbx_json_get(record, "labels")));
-	sbx_json_set(o, "pausedRetentionSeconds", NULL);
-	sbx_json_set(o, "expiresAt", NULL);
+	add_pause(o, record);
+	if (sbx_json_get(settings, "volumes") != NULL)
+		sbx_json_set(o, "volumeMounts", json_object_get(sbx_json_get(settings, "volumes")));
 	if (sbx_json_get(settings, "internet") != NULL)
 		sbx_json_set_bool(o, "allowInternetAccess", sbx_json_bool(settings, "internet"));
 	sbx_json_merge(network, sbx_json_get(settings, "outbound"));
 	sbx_json_set_bool(network, "allowPublicTraffic", has_public_ports(record));
 	sbx_json_set_str(network, "maskRequestHost", sbx_json_str(settings, "mask_host"));
+	if (rules != NULL)
+		sbx_json_set(network, "rules", rules);
 	sbx_json_set(o, "network", network);
 	sbx_json_set_str(lifecycle, "onTimeout",
 	    sbx_json_int(record, "auto_pause_ms", 0) > 0 ? "pause" : "kill");
 	sbx_json_set_bool(lifecycle, "autoResume", sbx_json_bool(settings, "auto_resume"));
 	sbx_json_set(o, "lifecycle", lifecycle);
 	return o;
+}
+
+bool
+is_teams(const struct exchange *x, json_object *record)
+{
+	const char *team = sbx_json_str(settings_of(record), "team");
+
+	return strcmp(x->team, team != NULL ? team : SBX_FIRST_TEAM) == 0;
 }

@@ -2,6 +2,8 @@
  * GET /files. The agent gives the size that the file had when it was opened, unless that says nothing of its
  * content, as in /proc. A failure on the way, or a file that has shrunk, drops the connection.
  */
+#include "download.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,14 +11,6 @@
 #include "base/io.h"
 #include "base/units.h"
 #include "sbx-serve/media.h"
-#include "serve.h"
-
-struct download {
-	struct sbx_frame frame; /* what is left of it */
-	bool ended;
-	int64_t size; /* or -1 */
-	char tag[64];
-};
 
 static void
 note_version(struct download *d, json_object *item)
@@ -48,11 +42,9 @@ advance(struct exchange *x, struct download *d)
 	return 0;
 }
 
-static ssize_t
-produce(struct exchange *x, char *out, size_t max)
+ssize_t
+download_more(struct exchange *x, struct download *d, char *out, size_t max)
 {
-	struct download *d = x->state;
-
 	while (d->frame.len == 0 && !d->ended)
 		if (advance(x, d) == -1)
 			return -1;
@@ -67,12 +59,8 @@ produce(struct exchange *x, char *out, size_t max)
 }
 
 static int
-open_at(struct exchange *x, struct download *d, int64_t offset)
+open_at(struct exchange *x, struct download *d, json_object *request, int64_t offset)
 {
-	SBX_AUTOPUT json_object *request = file_request(x, "fs", "read", sbx_json_str(x->query, "path"));
-
-	if (request == NULL)
-		return -1;
 	*d = (struct download){ .size = -1 };
 	sbx_json_set_int(request, "offset", offset);
 	return agent_call(x, request, NULL) == 0 ? advance(x, d) : -1;
@@ -117,23 +105,19 @@ reply_part(struct exchange *x, const struct download *d, struct sbx_range range)
 }
 
 int
-download(struct exchange *x)
+download_start(struct exchange *x, struct download *d, json_object *request)
 {
-	struct download *d = x->state = sbx_must(calloc(1, sizeof(*d)));
 	const char *wanted = header(x, "Range"), *version = header(x, "If-Range");
 	struct sbx_range range = SBX_WHOLE_RANGE;
 	bool partial = wanted != NULL && sbx_range_parse(wanted, &range);
 
-	x->release = free;
-	x->produce = produce;
-	if (open_at(x, d, range.offset) == -1)
+	if (open_at(x, d, request, range.offset) == -1)
 		return -1;
 	if (partial && d->size >= 0 && version != NULL && strcmp(version, d->tag) != 0) {
 		partial = false;
-		if (open_at(x, d, 0) == -1)
+		if (open_at(x, d, request, 0) == -1)
 			return -1;
 	}
-	x->patience = LONG_STALL_MS;
 	if (partial && d->size >= 0)
 		reply_part(x, d, range);
 	else if (d->size >= 0)
@@ -141,4 +125,22 @@ download(struct exchange *x)
 	else
 		reply_file(x, d, MHD_HTTP_OK, d->ended ? 0 : MHD_SIZE_UNKNOWN);
 	return 0;
+}
+
+static ssize_t
+produce(struct exchange *x, char *out, size_t max)
+{
+	return download_more(x, x->state, out, max);
+}
+
+int
+download(struct exchange *x)
+{
+	SBX_AUTOPUT json_object *request = file_request(x, "fs", "read", sbx_json_str(x->query, "path"));
+
+	x->state = sbx_must(calloc(1, sizeof(struct download)));
+	x->release = free;
+	x->produce = produce;
+	x->patience = LONG_STALL_MS;
+	return request != NULL ? download_start(x, x->state, request) : -1;
 }

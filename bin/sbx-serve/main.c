@@ -18,6 +18,7 @@
 #include "spec/limits.h"
 #include "template.h"
 #include "token/seed.h"
+#include "upkeep.h"
 
 enum { DEFAULT_PORT = 8080, FILES_PER_CONNECTION = 4, SPARE_FILES = 512, MAX_PEM = 1 << 20, TICK_MS = 500 };
 enum {
@@ -303,7 +304,7 @@ start(struct options *o, struct sbx_error *e)
 	allow_files();
 	access_start();
 	if ((config.desktops && desktop_start(url.data, &o->address, o->port, e) == -1) ||
-	    server_start(listener, e) == -1)
+	    upkeep_start(e) == -1 || server_start(listener, e) == -1)
 		return -1;
 	sbx_json_set_str(ready, "url", url.data);
 	sbx_json_set_str(ready, "api_key_file", key_file.data);

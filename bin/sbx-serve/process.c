@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "client/events.h"
 #include "sbx-serve/envelope.h"
-#include "serve.h"
+#include "settings.h"
 #include "wire/message.h"
 
 enum { MAX_LISTED_BYTES = 32 << 20, MAX_TAG = 256 };
@@ -140,6 +140,7 @@ describe_program(struct exchange *x, json_object *request)
 	if ((env = sbx_fields_env(sbx_json_get(process, "envs"), &x->e)) == NULL)
 		return -1;
 	sbx_json_set(request, "env", env);
+	keep_proxy_variables(env, sbx_json_get(process, "envs"));
 	sbx_json_add_word(argv, sbx_json_str(process, "cmd"));
 	for (size_t i = 0; i < sbx_json_length(args); i++)
 		sbx_json_append(argv, json_object_get(json_object_array_get_idx(args, i)));

@@ -6,6 +6,8 @@
 #include "cors.h"
 #include "sbx-serve/query.h"
 #include "serve.h"
+#include "vault.h"
+#include "volumes.h"
 
 static int
 answer_health(struct exchange *x)
@@ -24,6 +26,9 @@ static const struct route envd_routes[] = {
 static const struct route *const control_tables[] = {
 	control_routes,
 	template_routes,
+	volume_routes,
+	content_routes,
+	secret_routes,
 };
 
 /* The path is split before it is decoded, as a template's name may hold an escaped slash. */

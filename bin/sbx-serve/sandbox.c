@@ -6,6 +6,7 @@
 #include "client/fs.h"
 #include "record/record.h"
 #include "serve.h"
+#include "volumes.h"
 #include "wire/message.h"
 
 /* Parsed JSON can be hundreds of times its size, and this process serves everyone. */
@@ -18,7 +19,8 @@ sandbox_load(const char *id, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *record = sbx_sandbox_describe(id, e);
 
-	if (sbx_json_is(record, "state", "running") || sbx_json_is(record, "state", "paused"))
+	if (!is_porter(record) &&
+	    (sbx_json_is(record, "state", "running") || sbx_json_is(record, "state", "paused")))
 		return json_object_get(record);
 	if (record != NULL)
 		sbx_error_set(e, SBX_NOT_FOUND, "no such sandbox: %s", id);

@@ -170,6 +170,8 @@ handler route;
 /* access.c */
 void access_start(void);
 handler check_api_key, find_signer, enter_envd, enter_port, wake;
+/* Admits a request that has this token in its Authorization. */
+int check_bearer(struct exchange *x, const char *token);
 /* Admits the holder of a link to a desktop. */
 int check_ticket(struct exchange *x, const char *text, struct sbx_ticket *ticket);
 struct secrets {
@@ -183,6 +185,7 @@ json_object *sandbox_load(const char *id, struct sbx_error *e);
 /* Returns an array of all those. */
 json_object *sandbox_all(struct sbx_error *e);
 json_object *settings_of(json_object *record);
+bool is_teams(const struct exchange *x, json_object *record);
 bool has_public_ports(json_object *record);
 /* Takes over request. Returns whether the keeper changed anything, or -1. */
 int ask_keeper(const char *id, json_object *request, struct sbx_error *e);
@@ -213,6 +216,8 @@ handler save_snapshot, list_snapshots, delete_snapshot;
 /* Parses the body, if there is one, into x->json. */
 int read_options(struct exchange *x, const struct sbx_field *fields);
 int read_timeout(struct exchange *x, const char *key, int64_t seconds, int64_t *ms);
+/* Reads a number from the query, and leaves *n as it is if there is none. */
+int read_count(struct exchange *x, const char *key, int64_t most, int64_t *n);
 /* Reads "limit" from the query, whose other keys must be among those given, each between spaces. */
 int read_page(struct exchange *x, const char *keys, int64_t *limit);
 

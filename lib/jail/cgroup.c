@@ -227,6 +227,8 @@ sbx_cgroup_create(struct sbx_cgroup *cg, const struct sbx_cgroup_plan *plan, str
 int
 sbx_cgroup_settle(const struct sbx_cgroup *cg, struct sbx_limits *limits, struct sbx_error *e)
 {
+	if (!limits->millicpus.asked && !cg->cpu)
+		limits->millicpus.value = 0;
 	if (limits->millicpus.value != 0 && !cg->cpu)
 		return sbx_refuse(e, SBX_UNSUPPORTED, "--cpus " SBX_NEEDS_CGROUP, "cpu");
 	limits->millicpus.held_by = "cgroup";

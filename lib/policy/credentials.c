@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "policy/policy.h"
 #include "spec/env.h"
+#include "spec/values.h"
 
 enum { MAX_NAME = 128, MAX_SECRETS = 256, MAX_HEADER = 8 << 10 };
 
@@ -134,13 +135,45 @@ sbx_policy_add_secret_header(struct sbx_policy *p, const char *name, const char 
 }
 
 int
+sbx_policy_add_injected(struct sbx_policy *p, const char *name, const char *value, struct sbx_buf *plain,
+    struct sbx_error *e)
+{
+	size_t len = strspn(value, "abcdefghijklmnopqrstuvwxyz0123456789_-.");
+
+	if (value[len] != '\0' || len > 2 * (size_t)MAX_NAME || !sbx_is_injected_name(value))
+		return sbx_refuse(e, SBX_INVALID,
+		    "such a secret's name has a dot, and else lower-case letters, digits, _ and -");
+	if (p->injected.len == MAX_SECRETS)
+		return sbx_refuse(e, SBX_LIMIT, "a policy has at most %d secrets", MAX_SECRETS);
+	sbx_list_add(&p->injected, value);
+	sbx_buf_puts(plain, value);
+	return 0;
+}
+
+/* A host alone gets none of the headers of a wider rule. */
+static int
+add_exemption(struct sbx_policy *p, const char *hosts, struct sbx_buf *plain, struct sbx_error *e)
+{
+	struct sbx_rule *rule = add_hosts(&p->headers, "header ", hosts, e);
+
+	if (rule == NULL)
+		return -1;
+	rule->manner = SBX_HEADER_INJECT;
+	sbx_buf_puts(plain, rule->text + strlen("header "));
+	return 0;
+}
+
+int
 sbx_policy_add_header(struct sbx_policy *p, const char *name, const char *value, struct sbx_buf *plain,
     struct sbx_error *e)
 {
 	SBX_AUTOFREE char *hosts = sbx_must(strndup(value, strcspn(value, " \t")));
 	const char *field = value + strlen(hosts) + strspn(value + strlen(hosts), " \t");
 	size_t len = strcspn(field, ":");
+	bool injects = strcmp(name, "inject") == 0;
 
+	if (injects && field[0] == '\0')
+		return add_exemption(p, hosts, plain, e);
 	if (field[len] != ':')
 		return sbx_refuse(e, SBX_INVALID, "a header is 'HOST[:PORT] NAME: VALUE'");
 
@@ -155,6 +188,8 @@ sbx_policy_add_header(struct sbx_policy *p, const char *name, const char *value,
 		return -1;
 	rule->subject = sbx_must(strndup(field, len));
 	rule->content = sbx_must(strdup(content));
+	if (strcmp(name, "header") != 0)
+		rule->manner = injects ? SBX_HEADER_INJECT : SBX_HEADER_SWAP;
 	sbx_buf_printf(plain, "%s %s: %s", rule->text + strlen("header "), rule->subject, content);
 	return 0;
 }
@@ -213,6 +248,8 @@ sbx_policy_check_credentials(const struct sbx_policy *p, struct sbx_error *e)
 	for (size_t i = 0; i < p->headers.count; i++) {
 		const struct sbx_rule *header = &p->headers.items[i];
 
+		if (header->manner != SBX_HEADER_SET)
+			continue;
 		for (const char *at = header->content; (at = strstr(at, "${")) != NULL;) {
 			size_t len = strcspn(at += 2, "}");
 
@@ -233,6 +270,21 @@ sbx_policy_grants(const struct sbx_policy *p, const char *secret, const struct s
 		    sbx_rule_covers(&p->secrets.items[i], host, port))
 			return true;
 	return false;
+}
+
+const struct sbx_rule *
+sbx_policy_closest_header(const struct sbx_policy *p, const struct sbx_host *host, int port)
+{
+	const struct sbx_rule *closest = NULL;
+
+	for (size_t i = 0; i < p->headers.count; i++) {
+		const struct sbx_rule *rule = &p->headers.items[i];
+
+		if (rule->manner != SBX_HEADER_SET && sbx_rule_covers(rule, host, port) &&
+		    (closest == NULL || rule->name_length > closest->name_length))
+			closest = rule;
+	}
+	return closest;
 }
 
 bool

@@ -19,6 +19,7 @@ struct sbx_policy {
 	struct sbx_rules secrets, headers;
 	struct sbx_list sourced;	/* the secrets whose values come from a file or a command */
 	struct sbx_list secret_headers; /* beside the usual ones */
+	struct sbx_list injected;	/* the secrets that only "inject" and "swap" use */
 	struct sbx_list roots;		/* certificates in base64 */
 	struct sbx_pin *pins;
 	size_t pin_count;
@@ -26,6 +27,7 @@ struct sbx_policy {
 
 	/* For sbx-egress alone. 0 leaves a number to it. */
 	bool has_upstream, upstream_resolves;
+	bool upstream_is_socks; /* and so is judged like any other host */
 	struct sbx_url upstream;
 	struct sbx_buf upstream_login; /* in base64 */
 	int64_t idle_ms, max_connections;
@@ -53,7 +55,7 @@ void sbx_policy_describe(json_object *written, json_object *o);
 /* credentials.c */
 
 sbx_setter sbx_policy_add_secret, sbx_policy_add_secret_header, sbx_policy_add_header, sbx_policy_add_root;
-sbx_setter sbx_policy_add_secret_source;
+sbx_setter sbx_policy_add_secret_source, sbx_policy_add_injected;
 
 bool sbx_is_secret_name(const char *name, size_t len);
 /* Whether the settings of a whole policy fit together. */
@@ -62,6 +64,9 @@ int sbx_policy_check_credentials(const struct sbx_policy *p, struct sbx_error *e
 /* Whether a placeholder in this header stands for its secret. */
 bool sbx_policy_carries_secrets(const struct sbx_policy *p, struct sbx_span header);
 bool sbx_policy_grants(const struct sbx_policy *p, const char *secret, const struct sbx_host *host, int port);
+/* Of the "inject" and "swap" rules for this host, the first with the longest name, or NULL. */
+const struct sbx_rule *sbx_policy_closest_header(const struct sbx_policy *p, const struct sbx_host *host,
+    int port);
 /* Whether the proxy must open TLS to this host, for a secret, a header or a rule on requests. */
 bool sbx_policy_opens(const struct sbx_policy *p, const struct sbx_host *host, int port);
 
@@ -141,6 +146,9 @@ bool sbx_judge_host(const struct sbx_policy *p, const struct sbx_host *host, int
 /* Adds a name's addresses to it. Any one can deny, as does having none. */
 void sbx_judge_addresses(const struct sbx_policy *p, const struct sbx_address *addresses, size_t count,
     int port, struct sbx_verdict *v);
+/* Judges the SOCKS proxy at these addresses. It needs no --allow rule, but all that denies applies. */
+void sbx_judge_socks(const struct sbx_policy *p, const struct sbx_address *addresses, size_t count,
+    struct sbx_verdict *v);
 /* Adds the addresses that a host has without a look-up to found, and returns their number. */
 size_t sbx_known_addresses(const struct sbx_policy *p, const struct sbx_host *host,
     struct sbx_address found[SBX_MAX_ADDRESSES]);

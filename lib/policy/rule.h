@@ -18,6 +18,7 @@ struct sbx_rule {
 	bool on_requests;	 /* it is about some requests, and not about whole connections */
 	char *methods, *path;	 /* of such a rule, or NULL for all */
 	char *subject, *content; /* a secret's name; or a header's, and its value */
+	enum { SBX_HEADER_SET, SBX_HEADER_INJECT, SBX_HEADER_SWAP } manner;
 };
 
 struct sbx_rules {

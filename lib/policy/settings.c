@@ -6,6 +6,8 @@
 #include "base/units.h"
 #include "policy/policy.h"
 
+#define TWO_PROXIES "a policy cannot have both an upstream proxy and a SOCKS proxy"
+
 enum { DNS_PORT = 53, MAX_DNS_SERVERS = 8, MAX_CONNECTIONS = 8192, MAX_UPSTREAM = 2048 };
 
 static int
@@ -76,6 +78,8 @@ set_upstream(struct sbx_policy *p, const char *name, const char *value, struct s
 	size_t len = strlen(value);
 	bool printable = len < MAX_UPSTREAM;
 
+	if (p->upstream_is_socks)
+		return sbx_refuse(e, SBX_INVALID, TWO_PROXIES);
 	for (size_t i = 0; i < len; i++)
 		printable &= value[i] > ' ' && value[i] < 0x7f;
 	if (!printable || strncasecmp(value, "http://", 7) != 0 ||
@@ -89,6 +93,28 @@ set_upstream(struct sbx_policy *p, const char *name, const char *value, struct s
 		login[len] = ':';
 		sbx_base64_encode(&p->upstream_login, login, len + (memchr(login, ':', len) == NULL));
 	}
+	sbx_buf_puts(plain, value);
+	return 0;
+}
+
+static int
+set_socks(struct sbx_policy *p, const char *name, const char *value, struct sbx_buf *plain,
+    struct sbx_error *e)
+{
+	SBX_AUTOBUF struct sbx_buf url = { 0 }, unused = { 0 };
+	const char *authority = strrchr(value, '@') != NULL ? strrchr(value, '@') + 1 : value;
+	struct sbx_host host;
+	int port = 0;
+
+	if (p->has_upstream && !p->upstream_is_socks)
+		return sbx_refuse(e, SBX_INVALID, TWO_PROXIES);
+	p->upstream_is_socks = false;
+	sbx_buf_printf(&url, "http://%s", value);
+	if (!sbx_authority_parse(authority, strlen(authority), &host, &port) || port <= 0 ||
+	    set_upstream(p, name, url.data, &unused, e) == -1)
+		return sbx_refuse(e, SBX_INVALID,
+		    "a SOCKS proxy is [USER:PASSWORD@]HOST:PORT, with %%XX for odd characters");
+	p->upstream_is_socks = true;
 	sbx_buf_puts(plain, value);
 	return 0;
 }
@@ -134,10 +160,14 @@ static const struct setting {
 	{ "secret-command", "secret_command", sbx_policy_add_secret_source, true },
 	{ "secret-header", "secret_header", sbx_policy_add_secret_header, true },
 	{ "header", "header", sbx_policy_add_header, true },
+	{ "inject", "inject", sbx_policy_add_header, true },
+	{ "swap", "swap", sbx_policy_add_header, true },
+	{ "inject-secret", "inject_secret", sbx_policy_add_injected, true },
 	{ "ca", "ca", sbx_policy_add_root, true },
 	{ "dns", "dns", add_server, true },
 	{ "resolve", "resolve", add_pin, true },
 	{ "upstream", "upstream", set_upstream, false },
+	{ "socks", "socks", set_socks, false },
 	{ "resolver", "resolver", set_who_resolves, false },
 	{ "idle-timeout", "idle_timeout", set_idle, false },
 	{ "max-connections", "max_connections", set_most, false },
@@ -223,27 +253,38 @@ describe_headers(json_object *headers)
 		const char *end = text != NULL ? strstr(text, ": ") : NULL;
 		SBX_AUTOBUF struct sbx_buf name = { 0 };
 
-		sbx_buf_printf(&name, "%.*s: ***", end != NULL ? (int)(end - text) : 0,
-		    end != NULL ? text : "");
+		if (end != NULL)
+			sbx_buf_printf(&name, "%.*s: ***", (int)(end - text), text);
+		else
+			sbx_buf_puts(&name, text != NULL && strchr(text, ' ') == NULL ? text : "***");
 		sbx_json_add_word(shown, name.data);
 	}
 	return shown;
 }
 
+static void
+hide_login(json_object *o, const char *key, const char *scheme)
+{
+	const char *proxy = sbx_json_str(o, key), *at = proxy != NULL ? strrchr(proxy, '@') : NULL;
+	SBX_AUTOBUF struct sbx_buf shown = { 0 };
+
+	if (at == NULL)
+		return;
+	sbx_buf_printf(&shown, "%s***%s", scheme, at);
+	sbx_json_set_str(o, key, shown.data);
+}
+
 void
 sbx_policy_describe(json_object *written, json_object *o)
 {
-	const char *upstream = sbx_json_str(written, "upstream"),
-		   *at = upstream != NULL ? strrchr(upstream, '@') : NULL;
-	SBX_AUTOBUF struct sbx_buf shown = { 0 };
+	static const char *const headers[] = { "header", "inject", "swap" };
 
 	sbx_json_merge(o, written);
-	if (at != NULL) {
-		sbx_buf_printf(&shown, "http://***%s", at);
-		sbx_json_set_str(o, "upstream", shown.data);
-	}
-	if (sbx_json_get(written, "header") != NULL)
-		sbx_json_set(o, "header", describe_headers(sbx_json_get(written, "header")));
+	hide_login(o, "upstream", "http://");
+	hide_login(o, "socks", "");
+	for (size_t i = 0; i < SBX_COUNT(headers); i++)
+		if (sbx_json_get(written, headers[i]) != NULL)
+			sbx_json_set(o, headers[i], describe_headers(sbx_json_get(written, headers[i])));
 }
 
 void
@@ -256,6 +297,7 @@ sbx_policy_free(struct sbx_policy *p)
 	sbx_rules_free(&p->headers);
 	sbx_list_free(&p->sourced);
 	sbx_list_free(&p->secret_headers);
+	sbx_list_free(&p->injected);
 	sbx_list_free(&p->roots);
 	for (size_t i = 0; i < p->pin_count; i++)
 		free(p->pins[i].name);

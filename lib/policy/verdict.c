@@ -100,6 +100,18 @@ sbx_judge_addresses(const struct sbx_policy *p, const struct sbx_address *addres
 		judge_address(p, &addresses[i], port, v);
 }
 
+void
+sbx_judge_socks(const struct sbx_policy *p, const struct sbx_address *addresses, size_t count,
+    struct sbx_verdict *v)
+{
+	*v = (struct sbx_verdict){ .rule = sbx_rules_match_host(&p->deny, &p->upstream.host,
+				       p->upstream.port) };
+	if (v->rule != NULL || sbx_names_the_host(&p->upstream.host))
+		v->reason = SBX_REASON_POLICY;
+	else if (count > 0)
+		sbx_judge_addresses(p, addresses, count, p->upstream.port, v);
+}
+
 static bool
 is_localhost(const char *name, size_t len)
 {

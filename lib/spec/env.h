@@ -3,6 +3,9 @@
 
 #include "json/json.h"
 
+/* Lists, with commas between them, the proxy variables that the agent is to leave as they are. */
+#define SBX_KEEP_PROXY "SBX_KEEP_PROXY"
+
 /* Sets or replaces a variable. */
 void sbx_env_put(struct sbx_list *env, const char *assignment);
 /* The value of name, or NULL. */

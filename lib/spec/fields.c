@@ -103,6 +103,8 @@ const struct sbx_spec_field sbx_spec_fields[] = {
 	{ .key = "authority", .type = SBX_TYPE_OBJECT, .flags = SBX_UNIQUE },
 	/* The configuration of the image that a snapshot began with. */
 	{ .key = "config", .type = SBX_TYPE_OBJECT, .flags = SBX_INHERITED },
+	/* Takes the place of --cpus, on a provider that has no default of its own and can hold the limit. */
+	{ .key = "usual_millicpus", .type = SBX_TYPE_NUMBER, .flags = SBX_INHERITED, .least = 10, .most = 4096000 },
 	/* The id of a snapshot that has no name, as in a fork. */
 	{ .key = "draft", .type = SBX_TYPE_NAME, .flags = SBX_UNIQUE },
 	/* The pool to join, in place of being printed, and the version of its options. */

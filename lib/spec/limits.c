@@ -14,7 +14,11 @@ limit_of(json_object *spec, const char *key)
 struct sbx_limits
 sbx_limits_of(json_object *spec)
 {
-	return (struct sbx_limits){ .millicpus = limit_of(spec, "limits.millicpus"),
+	struct sbx_limit millicpus = limit_of(spec, "limits.millicpus");
+
+	if (!millicpus.asked)
+		millicpus.value = sbx_spec_int(spec, "usual_millicpus");
+	return (struct sbx_limits){ .millicpus = millicpus,
 		.memory = limit_of(spec, "limits.memory"),
 		.pids = limit_of(spec, "limits.pids"),
 		.disk = limit_of(spec, "limits.disk") };

@@ -36,6 +36,12 @@ sbx_secret_names(json_object *policy, struct sbx_list *names)
 	}
 }
 
+bool
+sbx_is_injected_name(const char *name)
+{
+	return strchr(name, '.') != NULL;
+}
+
 json_object *
 sbx_policy_without_sources(json_object *policy)
 {

@@ -11,6 +11,8 @@ enum { SBX_MAX_VALUE = 16 << 10, SBX_MAX_VALUES = 256 << 10 };
 
 /* Adds the name of each of a written policy's secrets, once. */
 void sbx_secret_names(json_object *policy, struct sbx_list *names);
+/* Whether it is the name of a secret that only "inject" and "swap" use. No variable has such a name. */
+bool sbx_is_injected_name(const char *name);
 /* Takes out where the values come from. Returns a new object. */
 json_object *sbx_policy_without_sources(json_object *policy);
 /* Whether it is the caller's variable that gives this secret its value. */

@@ -8,8 +8,6 @@
 #include "state/home.h"
 #include "token/token.h"
 
-#define STORE_PREFIX "team."
-
 enum { FILE_NAME_LENGTH = 40 };
 
 static int
@@ -123,13 +121,13 @@ sbx_catalog_lock(struct sbx_catalog c, struct sbx_error *e)
 void
 sbx_catalog_new_store_name(char name[SBX_NAME_SIZE])
 {
-	sbx_random_name(stpcpy(name, STORE_PREFIX), SBX_ID_LENGTH);
+	sbx_random_name(stpcpy(name, SBX_STORE_PREFIX), SBX_ID_LENGTH);
 }
 
 bool
 sbx_catalog_is_store_name(const char *name)
 {
-	const char *id = sbx_after(name, STORE_PREFIX);
+	const char *id = sbx_after(name, SBX_STORE_PREFIX);
 
 	return id != NULL && sbx_is_id(id);
 }

@@ -27,6 +27,7 @@ json_object *sbx_catalog_list(struct sbx_catalog c, struct sbx_error *e);
 /* For a change that takes several of those steps. Closing the result ends the lock. */
 int sbx_catalog_lock(struct sbx_catalog c, struct sbx_error *e);
 
+#define SBX_STORE_PREFIX "team."
 /* Makes a name for the store. No client can ask for such a name, so it is reached only through a catalog. */
 void sbx_catalog_new_store_name(char name[SBX_NAME_SIZE]);
 bool sbx_catalog_is_store_name(const char *name);

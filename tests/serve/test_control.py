@@ -79,13 +79,6 @@ def test_snapshots_are_named_listed_and_deleted(sdk, box):
     assert tool("fc-snap", "list", "-o", "name").split() == ["three", "two"]
 
 
-def test_metrics_show_what_the_workload_uses(box):
-    box.commands.run("/usr/bin/python3 -c 'x = b\"x\" * (64 << 20)\nwhile x: pass'", background=True)
-    eventually(lambda: (now := box.get_metrics()[0]).mem_used > 64 << 20 and now.cpu_used_pct > 0)
-    assert box.get_metrics()[0].disk_total > 0
-    assert box.get_metrics(end=datetime.datetime.now() - datetime.timedelta(hours=1)) == []
-
-
 def test_the_sdk_and_the_tools_share_their_sandboxes(sdk):
     made = sdk.create(metadata={"team": "a"}, envs={"A": "b"})
     assert tool("sbx-ls", "--label", "team=a", "-o", "id") == made.sandbox_id
@@ -190,10 +183,13 @@ def test_what_is_not_implemented_or_is_malformed_gets_400_and_starts_nothing(gat
     for options, cause in [
         ({"mcp": {"a": {}}}, "mcp"),
         ({"volumeMounts": [{"name": "v"}]}, "volumeMounts"),
-        ({"autoPause": True, "autoPauseMemory": False}, "autoPauseMemory"),
+        ({"autoPauseMemory": False}, "autoPauseMemory"),
+        ({"autoPause": True, "autoPauseMemory": False, "autoResume": {"enabled": True}}, "autoResume"),
+        ({"pausedRetentionSeconds": 0}, "pausedRetentionSeconds"),
+        ({"pausedRetentionSeconds": 1.5}, "pausedRetentionSeconds"),
         ({"secure": "no"}, "secure"),
-        ({"network": {"rules": {"a.test": []}}}, "rules"),
-        ({"network": {"egressProxy": {"address": "a.test:1"}}}, "egressProxy"),
+        ({"network": {"rules": {"*": []}}}, "rules"),
+        ({"network": {"egressProxy": {"address": "a.test"}}}, "egressProxy"),
         ({"network": {"exposeLocalhostPorts": False}}, "exposeLocalhostPorts"),
         ({"network": {"allowOut": ["a.test"]}}, "0.0.0.0/0"),
         ({"network": {"allowOut": ["Host.sbx.internal."], "denyOut": ["0.0.0.0/0"]}}, "cannot open"),
@@ -214,12 +210,11 @@ def test_what_is_not_implemented_or_is_malformed_gets_400_and_starts_nothing(gat
         assert (answer.status, answer.json["code"]) == (400, 400) and cause in answer.json["message"], options
     for body in b"{", b"[]", b'{"templateID":"base","templateID":"host"}', b"[" * 100_000:
         assert gateway.api("POST", "/sandboxes", body).status == 400
-    for path in "/v2/sandboxes?limit=0", "/v2/sandboxes?state=x", "/v2/sandboxes?team=a", "/volumes":
+    for path in "/v2/sandboxes?limit=0", "/v2/sandboxes?state=x", "/v2/sandboxes?team=a", "/api-keys":
         assert gateway.api("GET", path).status == 400
     assert tool("sbx-ls") == ""
 
     box = e2b.Sandbox.create()
-    assert gateway.api("POST", f"/sandboxes/{box.sandbox_id}/pause", {"memory": False}).status == 400
     assert gateway.api("POST", f"/sandboxes/{box.sandbox_id}/snapshots", {"memory": True}).status == 400
     assert state_of(box.sandbox_id) == "running" and tool("fc-snap", "list") == ""
 

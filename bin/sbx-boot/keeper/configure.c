@@ -92,6 +92,7 @@ apply(struct sbx_keeper *k, json_object *request, int policy_room, struct sbx_er
 		sbx_json_copy(record, request, "labels");
 	if (renewal != 0)
 		sbx_json_set_int(record, "auto_pause_ms", renewal);
+	sbx_json_copy(record, request, "auto_pause_files");
 	if (ms != 0)
 		sbx_keeper_set_ttl(k, ms);
 	if (sbx_json_get(request, "gateway") != NULL && sbx_json_get(record, "gateway") == NULL)

@@ -337,7 +337,8 @@ sbx_keeper_replace_secrets(struct sbx_keeper *k, struct sbx_visit *v, struct sbx
 	SBX_AUTOPUT json_object *policy = sbx_keeper_policy(k, &later);
 
 	SBX_JSON_EACH(sbx_json_get(v->request, "secrets"), it)
-		if (sbx_json_get(sbx_json_get(k->secrets, it.key), "value") == NULL || policy == NULL)
+		if (!sbx_is_injected_name(it.key) &&
+		    (sbx_json_get(sbx_json_get(k->secrets, it.key), "value") == NULL || policy == NULL))
 			return sbx_refuse(e, SBX_NOT_FOUND,
 			    "the sandbox has no secret of that name: 'sbx-egress on --secret NAME@HOST' gives it one");
 	if (policy != NULL && sbx_keeper_hold_secrets(k, policy, v->request, e) == -1)

@@ -242,7 +242,7 @@ void sbx_keeper_load_secrets(struct sbx_keeper *k);
 int sbx_keeper_give_trust(struct sbx_keeper *k, struct sbx_error *e);
 
 /* pause.c, take.c and configure.c */
-sbx_keeper_handler sbx_keeper_pause, sbx_keeper_resume, sbx_keeper_save, sbx_keeper_take,
+sbx_keeper_handler sbx_keeper_pause, sbx_keeper_shed, sbx_keeper_resume, sbx_keeper_save, sbx_keeper_take,
     sbx_keeper_configure;
 /* Makes a sandbox dormant whose guest is dead. */
 int sbx_keeper_store_remains(struct sbx_keeper *k, struct sbx_error *e);

@@ -59,9 +59,16 @@ void
 sbx_keeper_set_state(struct sbx_keeper *k, enum sbx_keeper_state state)
 {
 	int64_t left = sbx_keeper_time_left(k);
+	bool was_paused = sbx_keeper_is_paused(k);
 
 	k->state = state;
 	sbx_keeper_set_ttl(k, left);
+	if (!sbx_keeper_is_paused(k)) {
+		sbx_json_unset(k->machine.record, "paused_ms");
+		sbx_json_unset(k->machine.record, "files_only");
+	} else if (!was_paused) {
+		sbx_json_set_int(k->machine.record, "paused_ms", sbx_wall_clock());
+	}
 	sbx_json_set_str(k->machine.record, "state", sbx_keeper_is_paused(k) ? "paused" : "running");
 }
 

@@ -129,7 +129,8 @@ store_machine(struct sbx_keeper *k, bool flushed, struct sbx_error *e)
 	    sbx_make_dirs(s.dir, SBX_SNAPSHOT_DATA, 0700, e) == -1)
 		return -1;
 
-	int result = capture(k, &s, k->lifeless ? SBX_KIND_FILES : NULL, true, e);
+	bool files_only = k->lifeless || sbx_json_bool(k->machine.record, "files_only");
+	int result = capture(k, &s, files_only ? SBX_KIND_FILES : NULL, true, e);
 	SBX_AUTOCLOSE int base = sbx_take_fd(&k->machine.base);
 	if (result == 0 && flushed)
 		sbx_keeper_note_flushed(s.meta);
@@ -241,13 +242,46 @@ hold_in_memory(struct sbx_keeper *k, bool must_pause, struct sbx_error *e)
 	return revert(k, e);
 }
 
+/* For a sandbox that is paused in memory. Its processes stay frozen until this keeper leaves, and ends them.
+ */
 static int
-pause_now(struct sbx_keeper *k, bool must_pause, struct sbx_error *e)
+shed_processes(struct sbx_keeper *k, struct sbx_error *e)
+{
+	const char *why = sbx_json_str(k->machine.record, "not_stored");
+
+	if (k->saved_files[0] == '\0')
+		return sbx_refuse(e, SBX_UNSUPPORTED, "its files are only in memory: %s",
+		    why != NULL ? why : "");
+	sbx_json_set_bool(k->machine.record, "files_only", true);
+	sbx_keeper_set_state(k, SBX_KEEPER_DORMANT);
+	if (sbx_keeper_store(k, e) == 0)
+		return 0;
+	sbx_json_unset(k->machine.record, "files_only");
+	sbx_keeper_set_state(k, SBX_KEEPER_PAUSED);
+	return -1;
+}
+
+int
+sbx_keeper_shed(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
+{
+	bool holds = k->state == SBX_KEEPER_PAUSED && !k->lifeless;
+
+	return holds && shed_processes(k, e) == -1 ? -1 : sbx_keeper_reply_state(k, v, holds);
+}
+
+/* With must_pause, a sandbox whose files cannot be kept alone keeps its memory too. */
+static int
+pause_now(struct sbx_keeper *k, bool must_pause, bool files_only, struct sbx_error *e)
 {
 	struct sbx_machine *m = &k->machine;
 	bool flushed = m->provider->own_kernel && sbx_keeper_flush(m);
 	struct sbx_error ignored;
 
+	if (files_only && m->provider->own_kernel && !flushed && !must_pause) {
+		sbx_machine_catch_up(m, &ignored);
+		return sbx_refuse(e, SBX_CONFLICT,
+		    "the sandbox was not paused, since it did not write out its files");
+	}
 	/* A paused machine can be stopped without running again. */
 	if (sbx_volumes_settle(m, false, e) == -1) {
 		sbx_machine_catch_up(m, &ignored);
@@ -261,12 +295,16 @@ pause_now(struct sbx_keeper *k, bool must_pause, struct sbx_error *e)
 		return -1;
 	}
 	sbx_keeper_set_state(k, SBX_KEEPER_PAUSED);
+	if (files_only && flushed)
+		sbx_json_set_bool(m->record, "files_only", true);
 	if (m->provider->own_kernel)
 		sbx_keeper_stop_proxy(k);
 	if ((m->provider->own_kernel ? become_dormant(k, flushed, e) : hold_in_memory(k, must_pause, e)) ==
 	    -1)
 		return -1;
 	sbx_history_add(m->id, "pause", NULL);
+	if (files_only && !m->provider->own_kernel && shed_processes(k, e) == -1 && !must_pause)
+		return sbx_refuse(e, e->code, "the sandbox was paused, but with its processes: %s", e->msg);
 	return 0;
 }
 
@@ -275,7 +313,9 @@ sbx_keeper_pause(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 {
 	bool ran = k->state == SBX_KEEPER_RUNNING;
 
-	return ran && pause_now(k, false, e) == -1 ? -1 : sbx_keeper_reply_state(k, v, ran);
+	return ran && pause_now(k, false, sbx_json_bool(v->request, "files_only"), e) == -1 ?
+	    -1 :
+	    sbx_keeper_reply_state(k, v, ran);
 }
 
 int
@@ -284,7 +324,7 @@ sbx_keeper_auto_pause(struct sbx_keeper *k)
 	struct sbx_error e;
 
 	sbx_keeper_set_ttl(k, sbx_json_int(k->machine.record, "auto_pause_ms", 0));
-	if (pause_now(k, true, &e) == 0)
+	if (pause_now(k, true, sbx_json_bool(k->machine.record, "auto_pause_files"), &e) == 0)
 		return 0;
 	sbx_error_set(&e, e.code, "its TTL ran out: %s", e.msg);
 	sbx_events_end("ttl", e.msg);

@@ -156,6 +156,7 @@ static const struct sbx_keeper_operation operations[] = {
 	{ "ttl", on_ttl, 0 },
 	{ "reprieve", sbx_keeper_ask_reprieve, 0 },
 	{ "pause", sbx_keeper_pause, SBX_OP_SLOW | SBX_OP_FREEZES },
+	{ "shed", sbx_keeper_shed, SBX_OP_SLOW | SBX_OP_FREEZES },
 	{ "resume", sbx_keeper_resume, SBX_OP_SLOW | SBX_OP_FREEZES },
 	{ "save", sbx_keeper_save, SBX_OP_SLOW | SBX_OP_FREEZES },
 	{ "take", sbx_keeper_take, SBX_OP_POOLED },

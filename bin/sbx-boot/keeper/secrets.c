@@ -65,7 +65,8 @@ placeholders_alone(const struct sbx_keeper *k)
 	json_object *secrets = sbx_json_object();
 
 	SBX_JSON_EACH(k->secrets, it)
-		sbx_json_set(secrets, it.key, new_entry(k, it.key, NULL, NULL));
+		if (!sbx_is_injected_name(it.key))
+			sbx_json_set(secrets, it.key, new_entry(k, it.key, NULL, NULL));
 	return secrets;
 }
 
@@ -141,7 +142,8 @@ choose(const struct sbx_keeper *k, const struct sbx_list *names, json_object *gi
 		if (k->state == SBX_KEEPER_POOLED)
 			sbx_json_set_str(entry, "value", sbx_json_str(entry, "placeholder"));
 		sbx_json_set(secrets, name, entry);
-		sbx_json_copy(valued, secrets, name);
+		if (!sbx_is_injected_name(name) || sbx_json_get(entry, "value") != NULL)
+			sbx_json_copy(valued, secrets, name);
 	}
 	return sbx_values_check(valued, e) == 0 ? json_object_get(secrets) : NULL;
 }
@@ -154,6 +156,8 @@ sbx_keeper_hold_secrets(struct sbx_keeper *k, json_object *policy, json_object *
 	if (k->authority == NULL)
 		k->authority = json_object_get(sbx_json_get(request, "authority"));
 	sbx_secret_names(policy, &names);
+	if (sbx_json_words(policy, "inject_secret", &names, e) == -1)
+		return -1;
 	if (names.len == 0 && k->secrets == NULL)
 		return 0;
 	sbx_core_hide_memory();

@@ -204,7 +204,9 @@ must_wait(json_object *request)
 		return (loop.look_again != SBX_NEVER && sbx_now() < loop.look_again &&
 			   !sbx_json_bool(request, "probe")) ||
 		    (loop.current != NULL && (loop.current->flags & SBX_OP_FREEZES));
-	return has_had_its_turn() || (loop.current != NULL && !sbx_json_is(request, "op", "stop"));
+	return has_had_its_turn() ||
+	    (loop.current != NULL &&
+		(!sbx_json_is(request, "op", "stop") || sbx_json_bool(request, "if_paused")));
 }
 
 /* A client is checked before it may wait, and again at its turn, as the token may have changed. */
@@ -229,6 +231,9 @@ attend(struct sbx_client *c)
 		sbx_buf_free(&c->line);
 	} else if (op->run != NULL) {
 		perform(op, c);
+	} else if (sbx_json_bool(c->request, "if_paused") && !sbx_keeper_is_paused(loop.keeper)) {
+		sbx_error_set(&e, SBX_CONFLICT, "the sandbox is not paused");
+		sbx_client_fail(c, &e);
 	} else {
 		loop.stopper = (struct sbx_stopper){ .fd = sbx_take_fd(&c->fd),
 			.early = sbx_json_bool(c->request, "early") };

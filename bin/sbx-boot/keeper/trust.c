@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "egress/roots.h"
 #include "sbx-boot/keeper/internal.h"
+#include "spec/values.h"
 #include "wire/message.h"
 
 /* A guest may never read them. */
@@ -54,7 +55,7 @@ sbx_keeper_give_trust(struct sbx_keeper *k, struct sbx_error *e)
 	SBX_AUTOCLOSE int agent = -1;
 
 	SBX_JSON_EACH(k->secrets, it)
-		if (sbx_json_get(it.val, "value") != NULL)
+		if (sbx_json_get(it.val, "value") != NULL && !sbx_is_injected_name(it.key))
 			sbx_list_printf(&variables, "%s=%s", it.key, sbx_json_str(it.val, "placeholder"));
 	sbx_json_set(request, "placeholders", sbx_json_words_of(&variables));
 	if (sbx_json_get(k->machine.record, "egress") != NULL)

@@ -32,7 +32,7 @@ sbx_vm_limits(const struct sbx_limits *asked)
 
 	if (!asked->memory.asked || asked->memory.value == 0)
 		limits.memory.value = DEFAULT_MIB * SBX_MIB;
-	if (asked->millicpus.value == 0)
+	if (!asked->millicpus.asked)
 		limits.millicpus.value = 1000;
 	return limits;
 }

@@ -85,27 +85,54 @@ fill_field(struct filling *f, char **value)
 	}
 }
 
+/* Whether ${name} stands for a secret in this rule. */
+static bool
+is_reference(const struct filling *f, const struct sbx_rule *rule, const char *name)
+{
+	const struct sbx_connection *c = f->connection;
+
+	return rule->manner == SBX_HEADER_SET ?
+	    sbx_policy_grants(&c->proxy->policy, name, &c->host, c->port) :
+	    sbx_list_has(&c->proxy->policy.injected, name);
+}
+
+/* Returns false if a secret has no value. */
+static bool
+expand(struct filling *f, const struct sbx_rule *rule, struct sbx_buf *real)
+{
+	sbx_buf_puts(real, "");
+	for (const char *text = rule->content; *text != '\0';) {
+		size_t len = sbx_after(text, "${") != NULL ? strcspn(text, "}") : 0;
+		SBX_AUTOFREE char *name = len > 0 && text[len] == '}' ? sbx_must(strndup(text + 2, len - 2)) :
+									NULL;
+
+		if (name == NULL || !is_reference(f, rule, name)) {
+			sbx_buf_add(real, text++, 1);
+			continue;
+		}
+
+		const struct sbx_secret *s = sbx_secrets_named(&f->connection->proxy->secrets,
+		    SBX_SPAN(name));
+		if (s == NULL)
+			return false;
+		add_value(f, s, real);
+		text += len + 1;
+	}
+	return true;
+}
+
 /* A value without ${NAME} may itself be a credential, after its scheme. */
 static void
 set_header(struct filling *f, const struct sbx_rule *rule, struct sbx_list *fields)
 {
 	SBX_AUTOBUF struct sbx_buf real = { 0 };
+	const char *sent = sbx_fields_find(fields, rule->subject);
 	size_t before = f->values;
 
-	sbx_buf_puts(&real, "");
-	for (const char *text = rule->content; *text != '\0';) {
-		size_t len = sbx_after(text, "${") != NULL ? strcspn(text, "}") : 0;
-		const struct sbx_secret *s = len > 0 && text[len] == '}' ?
-		    sbx_secrets_named(&f->connection->proxy->secrets,
-			(struct sbx_span){ text + 2, len - 2 }) :
-		    NULL;
-
-		if (is_granted(f, s)) {
-			add_value(f, s, &real);
-			text += len + 1;
-		} else {
-			sbx_buf_add(&real, text++, 1);
-		}
+	if ((rule->manner == SBX_HEADER_SWAP && (sent == NULL || strcmp(sent, rule->content) != 0)) ||
+	    !expand(f, rule, &real)) {
+		sbx_fields_set(fields, rule->subject, NULL);
+		return;
 	}
 	if (f->values == before &&
 	    sbx_policy_carries_secrets(&f->connection->proxy->policy, SBX_SPAN(rule->subject)))
@@ -119,15 +146,20 @@ void
 sbx_credentials_put(const struct sbx_connection *c, struct sbx_exchange *x, struct sbx_list *fields)
 {
 	const struct sbx_policy *policy = &c->proxy->policy;
+	const struct sbx_rule *closest = sbx_policy_closest_header(policy, &c->host, c->port);
 	struct filling f = { c, x, 0 };
 
 	SBX_EACH_PAIR(fields, pair)
 		if (sbx_policy_carries_secrets(policy, SBX_SPAN(pair[0])))
 			fill_field(&f, &pair[1]);
 	for (size_t i = 0; i < policy->headers.count; i++) {
+		const struct sbx_rule *rule = &policy->headers.items[i];
+
 		f.values = 0;
-		if (sbx_rule_covers(&policy->headers.items[i], &c->host, c->port))
-			set_header(&f, &policy->headers.items[i], fields);
+		if (rule->subject != NULL && sbx_rule_covers(rule, &c->host, c->port) &&
+		    (rule->manner == SBX_HEADER_SET ||
+			(closest != NULL && rule->name_length == closest->name_length)))
+			set_header(&f, rule, fields);
 	}
 	/* The mask cannot see into a compressed answer. */
 	if (x->mask.texts.len > 0 && sbx_fields_find(fields, "accept-encoding") != NULL)
