@@ -197,15 +197,18 @@ runs_start_command(const struct template *t)
 	return sbx_image_has_service(sbx_json_get(image, "config"));
 }
 
-/* Whether it is the choice of a provider that has failed, and not the start. */
 static bool
-lacks_host_image(json_object *spec)
+has_provider(json_object *spec, const char *image)
 {
+	SBX_AUTOPUT json_object *other = sbx_json_object();
 	struct sbx_error e;
-	SBX_AUTOPUT json_object *choice = sbx_call_with((char *[]){ "sbx-boot", "--spec=-", "--check", NULL },
-	    spec, &e);
 
-	return choice == NULL;
+	sbx_json_merge(other, spec);
+	sbx_json_set_str(other, "image", image);
+
+	SBX_AUTOPUT json_object *choice = sbx_call_with((char *[]){ "sbx-boot", "--spec=-", "--check", NULL },
+	    other, &e);
+	return choice != NULL;
 }
 
 json_object *
@@ -222,7 +225,7 @@ template_launch(struct exchange *x, struct template *t, json_object *spec, json_
 	}
 
 	json_object *record = boot_unconfigured(spec, &x->e);
-	if (record == NULL && is_stand_in(t) && lacks_host_image(spec))
+	if (record == NULL && is_stand_in(t) && !has_provider(spec, "host") && has_provider(spec, "default"))
 		not_built("base", &x->e);
 	return record;
 }

@@ -319,3 +319,14 @@ fails() {
 	sbx-run -i browser -- /bin/sh -c 'grep chromium /asked' </dev/null
 	sbx-run -i docker -- /bin/sh -c 'grep docker.io /asked' </dev/null
 }
+
+@test "a scope keeps a cache apart, --max-size counts all stages, and --no-pull fetches nothing" {
+	head -c 600000 /dev/urandom >big
+	printf '%s\n' 'FROM scratch AS one' 'COPY big /' 'FROM scratch' 'COPY --from=one big /copy' >Dockerfile
+	run -1 --separate-stderr sbx-build app --max-size 1M
+	is '.error.code == "limit" and .line == 4'
+	[ ! -L "$SBX_HOME/images/app" ]
+	[ "$(for scope in a a b; do sbx-build app --cache-scope $scope -o cached; done | xargs)" = '0 2 0' ]
+	run -1 --separate-stderr sbx-build app --no-pull -f - <<<'FROM absent'
+	is '.error.code == "not_found" and (.error.message | test("pull absent") | not)'
+}

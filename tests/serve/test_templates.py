@@ -6,6 +6,8 @@ import http.server
 import io
 import json
 import os
+import random
+import shlex
 import shutil
 import signal
 import ssl
@@ -121,6 +123,36 @@ def test_a_dockerfile_and_a_template_on_top_of_it(gateway, tmp_path):
     assert "anew" in log and sum(line.endswith("(cached)") for line in log) == 1
 
 
+def test_commands_and_values_arrive_as_they_were_written(gateway):
+    dice = random.Random(os.environ.get("SBX_TEST_SEED", "1"))
+    pieces = [*"\"'\\`!#;&|*?~{}()= \t\néa", "$(", "$ ", "\\\n"]
+    texts = ["".join(dice.choices(pieces, k=dice.randrange(12))) for _ in range(100)]
+    template = Template().from_image("base").set_envs({f"V{i}": text for i, text in enumerate(texts)})
+    build(template.run_cmd(f"printf '%s\\0' {shlex.join(texts)} >words"), "app")
+    values = " ".join(f'"$V{i}"' for i in range(len(texts)))
+    assert (
+        output("app", f"cat words; printf '%s\\0' {values}; echo .")
+        == ("\0".join(texts * 2) + "\0.").lstrip()
+    )
+
+
+@pytest.mark.parametrize("release", ["e2b-2.50", "e2b-2.62"])
+def test_the_javascript_sdk_builds(gateway, tmp_path, release):
+    if int(tool("node", "-p", "parseInt(process.versions.node)")) < 22:
+        pytest.skip("it needs Node 22")
+    (tmp_path / "file").write_text(release)
+    script = """
+        const { Template } = require(`${process.env.SBX_TEST_SDK}/node_modules/${process.argv[1]}`);
+        const template = Template({ fileContextPath: process.argv[2] }).fromBaseImage().copy("file", "/opt/");
+        Template.build(template.runCmd("cp /opt/file ."), "app:v1")
+            .then(() => Template.assignTags("app:v1", "default"))
+            .then(() => Template.exists("app"))
+            .then(console.log);
+    """
+    assert tool("node", "-e", script, release, tmp_path) == "true"
+    assert output("app", "cat file") == release
+
+
 def test_tags_lists_and_a_failed_build(gateway):
     def template(command):
         return Template().from_image("base").run_cmd("true").run_cmd(command)
@@ -225,6 +257,14 @@ def test_a_base_is_no_path_and_nothing_of_the_hosts(gateway, tmp_path):
     for name in "code-interpreter-v1", "desktop":
         with pytest.raises(e2b.SandboxException, match=f"'sbx-templates {name}'"):
             Sandbox.create(name)
+
+
+@pytest.mark.skipif(not IS_VM, reason="this provider may have the host image")
+def test_a_missing_base_names_the_command_that_builds_it(gateway, tmp_path):
+    tool("sbx-image", "remove", "base")
+    answer = gateway.api("POST", "/v2/sandboxes", {"templateID": "base"})
+    import_small_image(tmp_path / "small", "base")
+    assert answer.status == 404 and "'sbx-templates base'" in answer.json["message"]
 
 
 def test_another_team_shares_no_template_cache_or_snapshot(gateway, other_key, home):
