@@ -2,6 +2,7 @@
 
 import base64
 import fcntl
+import glob
 import http.server
 import io
 import json
@@ -121,6 +122,30 @@ def test_a_dockerfile_and_a_template_on_top_of_it(gateway, tmp_path):
     assert output("acme/second:v1", "echo $(cat file by ~/kept)") == "textroot other /app"
     log = build(top, "acme/second:v1")[1]
     assert "anew" in log and sum(line.endswith("(cached)") for line in log) == 1
+
+
+@pytest.mark.skipif(not os.path.exists("/usr/libexec/sudo/sudoers.so"), reason="sudo is not installed")
+def test_user_may_sudo_and_keeps_the_path_that_a_profile_resets(gateway, tmp_path):
+    root = tmp_path / "root"
+    import_small_image(root, "sudoer")
+    parts = ["/usr/bin/sudo", "/usr/libexec/sudo/sudoers.so", *glob.glob("/lib/*/security/pam_permit.so")]
+    for path in {*parts, *(word for part in parts for word in tool("ldd", part).split() if word[0] == "/")}:
+        (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, root / path[1:])
+    (root / "etc/pam.d").mkdir()
+    for name, text in (
+        (
+            "pam.d/sudo",
+            "".join(f"{kind} required pam_permit.so\n" for kind in ("auth", "account", "session")),
+        ),
+        ("sudoers", "Defaults !fqdn\n@includedir /etc/sudoers.d\n"),
+        ("profile", "PATH=/usr/bin:/bin\n"),
+    ):
+        (root / "etc" / name).write_text(text)
+    tool("sbx-image", "import", "sudoer", root)
+    template = Template().from_image("sudoer").set_envs({"PATH": "/opt/bin:/bin"})
+    assert "root /opt/bin:/usr/bin:/bin" in build(template.run_cmd("echo $(sudo -n id -un) $PATH"), "app")[1]
+    assert output("app", "touch /code/a /usr/local/b && sudo -n id -un") == "root"
 
 
 def test_commands_and_values_arrive_as_they_were_written(gateway):
