@@ -158,10 +158,10 @@ prepare(struct sbx_machine *m, const struct sbx_boot *boot, struct sbx_limits *l
 	ns.delegated = geteuid() != 0;
 	sbx_idmap_find(&ns.ids);
 	if (sbx_ns_root_prepare(&ns.root, m, boot, &ns.ids, e) == -1 ||
-	    sbx_processors_take(&ns.processors, limits->millicpus.value, e) == -1 ||
 	    sbx_find_sibling("sbx-agent", ns.agent_path, e) == -1 ||
 	    sbx_watcher_prepare(&ns.watcher, e) == -1 ||
-	    (!ns.late_cgroups && make_cgroups(m, limits, e) == -1))
+	    (!ns.late_cgroups && make_cgroups(m, limits, e) == -1) ||
+	    sbx_processors_take(&ns.processors, limits->millicpus.value, e) == -1)
 		return -1;
 
 	/* Only root can do this out here, and in the jail root may no longer reach the path. */
