@@ -12,19 +12,35 @@ enum { LOOK_MS = 100 };
 
 static const struct option long_options[] = {
 	{ "follow", no_argument, NULL, 'f' },
+	{ "team", required_argument, NULL, 'T' },
 	SBX_OPTIONS_END,
 };
 
 static const char help[] =
-    "usage: sbx-log [-f] [-o FIELDS] [ID...]\n"
+    "usage: sbx-log [-f] [--team NAME] [-o FIELDS] [ID...]\n"
     "Print the events of all sandboxes, or of those named, oldest first and one on each line.\n\n"
     "  -f, --follow         wait for more, until the sandboxes named have ended\n"
+    "      --team NAME      only the events of this team's sandboxes\n"
     "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n";
 
 struct choice {
 	json_object *asked; /* for each id or name, whether it has been found. NULL is every sandbox. */
 	json_object *open;  /* has the ids of the chosen sandboxes that have not ended */
+	json_object *teams; /* of the sandboxes that are not the first team's */
+	const char *team;   /* or NULL for any */
 };
+
+/* An event has no team if that is the first, or if it came while its sandbox was being removed. */
+static void
+add_team(struct choice *c, json_object *event)
+{
+	const char *id = sbx_json_str(event, "id"), *earlier = sbx_json_str(c->teams, id);
+
+	if (sbx_json_str(event, "team") != NULL)
+		sbx_json_set_str(c->teams, id, sbx_json_str(event, "team"));
+	else
+		sbx_json_set_str(event, "team", earlier != NULL ? earlier : SBX_FIRST_TEAM);
+}
 
 static bool
 is_asked(struct choice *c, const char *word)
@@ -95,7 +111,9 @@ print_new(struct sbx_history *h, struct choice *c, const char *fields)
 
 		if (event == NULL)
 			return SBX_EXIT_OK;
-		if (is_chosen(c, event) && sbx_record_print(event, fields, &e) == -1)
+		add_team(c, event);
+		if (is_chosen(c, event) && (c->team == NULL || sbx_json_is(event, "team", c->team)) &&
+		    sbx_record_print(event, fields, &e) == -1)
 			return sbx_cli_fail_output(&e);
 	}
 }
@@ -104,13 +122,18 @@ int
 main(int argc, char *argv[])
 {
 	SBX_AUTOHISTORY struct sbx_history h = SBX_NEW_HISTORY;
-	SBX_AUTOPUT json_object *asked = sbx_json_object(), *open = sbx_json_object();
+	SBX_AUTOPUT json_object *asked = sbx_json_object(), *open = sbx_json_object(),
+				*teams = sbx_json_object();
 	struct sbx_cli cli = { .help = help, .short_options = ":o:f", .long_options = long_options };
 	struct sbx_error e;
+	const char *team = NULL;
 	bool follow = false;
 
-	while (sbx_cli_next(&cli, argc, argv) != -1)
-		follow = true;
+	for (int ch; (ch = sbx_cli_next(&cli, argc, argv)) != -1;) {
+		follow |= ch == 'f';
+		if (ch == 'T')
+			sbx_cli_value(&cli, sbx_name_check(team = optarg, &e), &e);
+	}
 	for (int i = optind; i < argc; i++) {
 		if (sbx_name_check(argv[i], &e) == -1)
 			sbx_cli_reject(&cli, "%s", e.msg);
@@ -119,7 +142,9 @@ main(int argc, char *argv[])
 	}
 	sbx_cli_check(&cli);
 
-	struct choice c = { .asked = optind < argc ? asked : NULL, .open = open };
+	struct choice c = {
+		.asked = optind < argc ? asked : NULL, .open = open, .teams = teams, .team = team
+	};
 	if (print_new(&h, &c, cli.output) != SBX_EXIT_OK)
 		return SBX_EXIT_FAILED;
 

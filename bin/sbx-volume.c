@@ -64,7 +64,7 @@ main(int argc, char *argv[])
 {
 	static const struct option options[] = { { "size", required_argument, NULL, 'S' }, SBX_OPTIONS_END };
 	struct sbx_cli cli = { .help = help, .short_options = ":o:", .long_options = options };
-	int64_t size = 2 * SBX_GIB;
+	int64_t size = SBX_USUAL_VOLUME_SIZE;
 	struct sbx_error e;
 
 	while (sbx_cli_next(&cli, argc, argv) != -1)

@@ -22,7 +22,11 @@ struct sbx_job_option {
 	} type;
 };
 
-enum { SBX_JOB_MAX_OPTIONS = 128, SBX_OPT_JOB = 0x180, SBX_NOT_FOR_JOBS = SBX_UNIQUE | SBX_NO_RUN };
+enum {
+	SBX_JOB_MAX_OPTIONS = 128,
+	SBX_OPT_JOB = 0x180,
+	SBX_NOT_FOR_JOBS = SBX_UNIQUE | SBX_NO_RUN | SBX_NO_JOB
+};
 
 /* The options of a command and its files, and after sbx_job_options_init those of the spec too. */
 extern struct sbx_job_option sbx_job_options[SBX_JOB_MAX_OPTIONS];

@@ -15,12 +15,13 @@
 #include "state/sandbox.h"
 #include "wire/message.h"
 
-enum { OPT_ALL = SBX_OPT_TOOL, OPT_LABEL, OPT_STATE, OPT_STATS, OPT_PROMETHEUS };
+enum { OPT_ALL = SBX_OPT_TOOL, OPT_LABEL, OPT_STATE, OPT_TEAM, OPT_STATS, OPT_PROMETHEUS };
 
 static const struct option long_options[] = {
 	{ "all", no_argument, NULL, OPT_ALL },
 	{ "label", required_argument, NULL, OPT_LABEL },
 	{ "state", required_argument, NULL, OPT_STATE },
+	{ "team", required_argument, NULL, OPT_TEAM },
 	{ "stats", no_argument, NULL, OPT_STATS },
 	{ "prometheus", no_argument, NULL, OPT_PROMETHEUS },
 	SBX_OPTIONS_END,
@@ -32,6 +33,7 @@ static const char help[] =
     "      --all            also those that have ended, with the reason\n"
     "      --label K[=V]    only those with this label\n"
     "      --state STATE    only those that are running, paused, dead, pooled or ended\n"
+    "      --team NAME      only those of this team of sbx-key\n"
     "      --stats          add what each is using\n"
     "      --prometheus     print metrics, not records\n"
     "  -o, --output FIELDS  print one field as plain bytes, or several as CSV\n";
@@ -39,6 +41,7 @@ static const char help[] =
 static const struct sbx_column columns[] = {
 	{ "ID", "id", false },
 	{ "NAME", "name", false },
+	{ "TEAM", "team", false },
 	{ "STATE", "state", false },
 	{ "REASON", "reason", false },
 	{ "PROVIDER", "provider", false },
@@ -59,7 +62,7 @@ static const struct sbx_column columns[] = {
 struct options {
 	struct sbx_cli cli;
 	json_object *labels;
-	const char *state;
+	const char *state, *team;
 	bool all, stats, prometheus;
 };
 
@@ -71,6 +74,8 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 	o->prometheus |= ch == OPT_PROMETHEUS;
 	if (ch == OPT_LABEL)
 		return sbx_label_option(o->labels, arg, true, e);
+	if (ch == OPT_TEAM)
+		return sbx_name_check(o->team = arg, e);
 	if (ch != OPT_STATE)
 		return 0;
 	o->state = arg;
@@ -93,7 +98,8 @@ matches(const struct options *o, json_object *record)
 		if (value == NULL || (wanted.val != NULL && !json_object_equal(value, wanted.val)))
 			return false;
 	}
-	return o->state == NULL || sbx_json_is(record, "state", o->state);
+	return (o->state == NULL || sbx_json_is(record, "state", o->state)) &&
+	    (o->team == NULL || strcmp(sbx_team_of(record), o->team) == 0);
 }
 
 static int
@@ -232,7 +238,7 @@ print(const struct options *o, json_object *records)
 	}
 	if (!o->prometheus)
 		return sbx_table_end(&table, 0, &e) == 0 ? status : sbx_cli_fail_output(&e);
-	if (sbx_metrics_format(records, &metrics, &e) == -1)
+	if (sbx_metrics_format(records, o->team, &metrics, &e) == -1)
 		status = sbx_cli_fail(&e, SBX_EXIT_FAILED);
 	if (sbx_write_all(STDOUT_FILENO, metrics.data, metrics.len) == 0)
 		return status;

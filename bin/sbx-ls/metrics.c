@@ -1,8 +1,10 @@
 #include "sbx-ls/metrics.h"
 
+#include <string.h>
+
 #include "pool/pool.h"
 #include "state/home.h"
-#include "state/sandbox.h"
+#include "team/catalog.h"
 
 static void
 add_heading(struct sbx_buf *out, const char *name, const char *type, const char *help)
@@ -56,9 +58,22 @@ add_starts(json_object *pools, struct sbx_buf *out)
 	}
 }
 
+static bool
+is_of_team(const char *name, const char *team)
+{
+	SBX_AUTOPOOL struct sbx_pool pool = SBX_NO_POOL;
+	struct sbx_error ignored;
+
+	if (sbx_pool_open(&pool, name, 0, &ignored) == -1)
+		return false;
+	/* The pool of a built template may be any team's. */
+	return sbx_catalog_is_store_name(name) ? sbx_json_is(pool.config, "team", team) :
+						 strcmp(sbx_team_of(pool.config), team) == 0;
+}
+
 /* A pool's name has nothing in it to escape. */
 static int
-add_pools(struct sbx_buf *out, struct sbx_error *e)
+add_pools(const char *team, struct sbx_buf *out, struct sbx_error *e)
 {
 	static const char *const metrics[][4] = {
 		{ "sbx_pool_size", "gauge", "Sandboxes that the pool is filled to.", "size" },
@@ -72,8 +87,10 @@ add_pools(struct sbx_buf *out, struct sbx_error *e)
 	if (sbx_home_names("pools", &names, e) == -1)
 		return -1;
 	for (size_t i = 0; i < names.len; i++) {
-		json_object *status = sbx_pool_status(names.items[i], e);
+		if (team != NULL && !is_of_team(names.items[i], team))
+			continue;
 
+		json_object *status = sbx_pool_status(names.items[i], e);
 		if (status != NULL)
 			sbx_json_set(pools, names.items[i], status);
 		else if (e->code != SBX_NOT_FOUND)
@@ -90,7 +107,7 @@ add_pools(struct sbx_buf *out, struct sbx_error *e)
 }
 
 int
-sbx_metrics_format(json_object *records, struct sbx_buf *out, struct sbx_error *e)
+sbx_metrics_format(json_object *records, const char *team, struct sbx_buf *out, struct sbx_error *e)
 {
 	static const struct {
 		const char *name, *type, *help, *figure;
@@ -116,5 +133,5 @@ sbx_metrics_format(json_object *records, struct sbx_buf *out, struct sbx_error *
 			sbx_buf_printf(out, " %.15g\n", (double)value / metrics[m].scale);
 		}
 	}
-	return add_pools(out, e);
+	return add_pools(team, out, e);
 }

@@ -2,13 +2,12 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "admission.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "desktop/devtools.h"
 #include "desktop/rfb.h"
 #include "sbx-serve/throttle.h"
-#include "serve.h"
-#include "team/key.h"
 #include "token/seed.h"
 #include "wire/message.h"
 
@@ -66,6 +65,7 @@ check_api_key(struct exchange *x)
 			return -1;
 		memcpy(x->team, SBX_FIRST_TEAM, sizeof(SBX_FIRST_TEAM));
 	}
+	sbx_key_id(key, x->key_id);
 	x->known = true;
 	return connection_admit(x);
 }
@@ -199,7 +199,10 @@ wake(struct exchange *x)
 
 	json_object *request = sbx_request_new("resume");
 	sbx_json_set_int(request, "ms", ms > LEAST_RENEWAL_MS ? ms : LEAST_RENEWAL_MS);
-	return ask_keeper(x->id, request, &x->e) != -1 ? 0 : sandbox_lost(x);
+	if (ask_keeper(x->id, request, &x->e) != -1)
+		return 0;
+	x->status = 0;
+	return is_crowded(&x->e) || x->e.code == SBX_INVALID ? -1 : sandbox_lost(x);
 }
 
 static int

@@ -119,6 +119,7 @@ await_turn(struct builder *b, struct sbx_error *e)
 json_object *
 build_boot(json_object *job, json_object *spec, struct sbx_error *e)
 {
+	sbx_json_copy(spec, job, "team");
 	sbx_json_set_int(spec, "owner", getpid());
 	sbx_json_set_int(spec, "ttl_ms", BUILD_MS);
 	return sbx_call_with((char *[]){ "sbx-boot", "--spec=-", NULL }, spec, e);

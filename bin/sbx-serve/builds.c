@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/file.h>
 
+#include "admission.h"
 #include "base/io.h"
 #include "base/remove.h"
 #include "base/text.h"
@@ -12,7 +13,6 @@
 #include "spec/limits.h"
 #include "spec/spec.h"
 #include "state/home.h"
-#include "team/quota.h"
 #include "template.h"
 
 enum { MAX_BUILDS = 300, MAX_UNFINISHED = 100, UUID_SIZE = 37 };
@@ -134,7 +134,7 @@ open_build(struct exchange *x, struct built *b)
 
 /* Every sandbox of a build has the operator's options, and the network of a client that asks for no rules. */
 static json_object *
-spec_of(json_object *build, struct sbx_error *e)
+spec_of(const char *team, json_object *build, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *own = sbx_json_parse(config.spec.data, config.spec.len, e);
 	SBX_AUTOPUT json_object *rules = sbx_json_parse(config.policy.data, config.policy.len, e);
@@ -146,6 +146,7 @@ spec_of(json_object *build, struct sbx_error *e)
 
 	json_object *spec = sbx_spec_select(own, 0, SBX_NO_RUN);
 	sbx_json_unset(spec, "inherit_env");
+	sbx_json_set_str(spec, "team", team);
 	sbx_json_set(spec, "policy", json_object_get(policy.written));
 	template_size(&(struct template){ .kind = IMAGE,
 			  .cpus = sbx_json_int(build, "cpus", 0),
@@ -159,10 +160,9 @@ static int
 check_room(struct exchange *x, json_object *spec)
 {
 	SBX_AUTOPUT json_object *records = built_list(x->team, &x->e);
-	int64_t unfinished = 0, bytes = 0, memory = sbx_limits_of(spec).memory.value;
-	struct sbx_amounts quota;
+	int64_t unfinished = 0;
 
-	if (records == NULL || sbx_quota_load(x->team, &quota, &x->e) == -1)
+	if (records == NULL)
 		return -1;
 	for (size_t i = 0; i < sbx_json_length(records); i++) {
 		json_object *builds = sbx_json_get(json_object_array_get_idx(records, i), "builds");
@@ -172,24 +172,19 @@ check_room(struct exchange *x, json_object *spec)
 
 			unfinished += sbx_json_is(build, "status", "building") &&
 			    sbx_wall_clock() - sbx_json_int(build, "started_ms", 0) < BUILD_MS;
-			bytes += sbx_json_int(build, "added_bytes", 0);
 		}
 	}
 	if (unfinished >= MAX_UNFINISHED)
 		return refuse(x, MHD_HTTP_TOO_MANY_REQUESTS,
 		    "you have reached the maximum number of concurrent template builds (%d)", MAX_UNFINISHED);
-	if (quota.of[SBX_RUNNING] == 0)
-		return sbx_refuse(&x->e, SBX_DENIED,
-		    "a build needs a sandbox, and the team's quota allows none");
-	if ((memory != 0 ? memory : SBX_NO_QUOTA) > quota.of[SBX_MEMORY])
-		return sbx_refuse(&x->e, SBX_DENIED,
-		    "the build's sandboxes would have more memory than the team's quota of %lld MiB: lower \"memoryMB\"",
-		    (long long)(quota.of[SBX_MEMORY] / SBX_MIB));
-	if (bytes >= quota.of[SBX_DISK])
-		return sbx_refuse(&x->e, SBX_DENIED,
-		    "the team's templates have filled its quota of %lld MiB of disk: delete some",
-		    (long long)(quota.of[SBX_DISK] / SBX_MIB));
-	return 0;
+
+	/* The build outlives this request, and its sandboxes then count by their records. */
+	AUTOCLAIM struct claim claim = { 0 };
+	SBX_AUTOPUT json_object *foreseen = foresee_record(x->team, spec, NULL, &x->e);
+	if (foreseen != NULL && claim_sandboxes(&claim, x->team, foreseen, 1, &x->e) == 0)
+		return 0;
+	x->status = is_crowded(&x->e) ? MHD_HTTP_TOO_MANY_REQUESTS : 0;
+	return -1;
 }
 
 static json_object *
@@ -198,7 +193,7 @@ new_job(struct exchange *x, struct built *b, json_object *build)
 	SBX_AUTOPUT json_object *job = SBX_OBJECT(SBX_STR("team", x->team),
 	    SBX_STR("template", sbx_json_str(b->record, "id")), SBX_STR("id", sbx_json_str(build, "id")),
 	    SBX_STR("image", sbx_json_str(build, "image")), SBX_INT("at_once", build_limits.at_once),
-	    SBX_BOOL("force", sbx_json_bool(x->json, "force")), { "spec", spec_of(build, &x->e) });
+	    SBX_BOOL("force", sbx_json_bool(x->json, "force")), { "spec", spec_of(x->team, build, &x->e) });
 
 	return sbx_json_get(job, "spec") != NULL && check_room(x, sbx_json_get(job, "spec")) == 0 &&
 		choose_base(x, job) == 0 && translate_steps(x->json, job, &x->e) == 0 ?

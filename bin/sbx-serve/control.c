@@ -1,6 +1,7 @@
 /* The control plane's routes, and the calls that are one request to a keeper. */
 #include <string.h>
 
+#include "admission.h"
 #include "base/units.h"
 #include "client/connect.h"
 #include "settings.h"
@@ -82,7 +83,8 @@ resume(struct exchange *x, int64_t ms)
 {
 	if (!is_false(x->json, "memory"))
 		return ask_with_time(x, "resume", ms, false);
-	if (ask_keeper(x->id, sbx_request_new("shed"), &x->e) == -1)
+	if (check_room_to_resume(x->id, &x->e) == -1 ||
+	    ask_keeper(x->id, sbx_request_new("shed"), &x->e) == -1)
 		return -1;
 
 	json_object *request = sbx_request_new("resume");

@@ -57,11 +57,18 @@ hand_over(struct exchange *x, json_object *record, json_object *request)
 static json_object *
 launch(struct exchange *x, struct template *t, json_object *spec, json_object *request)
 {
-	if (reserve(x, 1) == -1)
+	AUTOCLAIM struct claim claim = { 0 };
+	SBX_AUTOPUT json_object *foreseen = foresee_record(x->team, spec, t->kind == POOL ? t->name : NULL,
+	    &x->e);
+
+	if (foreseen == NULL || check_lifetime(x->team, sbx_json_int(request, "ms", 0), &x->e) == -1)
 		return NULL;
+	sbx_json_copy(foreseen, request, "auto_pause_ms");
+	if (claim_sandboxes(&claim, x->team, foreseen, 1, &x->e) == -1)
+		return NULL;
+	sbx_json_set_str(spec, "team", x->team);
 
 	SBX_AUTOPUT json_object *record = template_launch(x, t, spec, request);
-	release(1);
 	return hand_over(x, record, request);
 }
 
@@ -83,7 +90,7 @@ launch_once(struct exchange *x, const char *key, struct template *t, json_object
 	pthread_mutex_t *turn = &turns[strtol((char[]){ hash[0], hash[1], '\0' }, NULL, 16)];
 	pthread_mutex_lock(turn);
 
-	SBX_AUTOPUT json_object *records = sandbox_all(&x->e);
+	SBX_AUTOPUT json_object *records = team_sandboxes(x);
 	for (size_t i = 0; i < sbx_json_length(records); i++)
 		if (sbx_json_is(settings_of(json_object_array_get_idx(records, i)), "idempotency", hash))
 			earlier = json_object_array_get_idx(records, i);
@@ -160,6 +167,7 @@ fork_sandbox(struct exchange *x)
 	static const struct sbx_field fields[] = { { "timeout", SBX_FIELD_COUNT },
 		{ "count", SBX_FIELD_COUNT }, { 0 } };
 	SBX_AUTOPUT json_object *outcomes = sbx_json_array();
+	AUTOCLAIM struct claim claim = { 0 };
 	SBX_AUTOOUTCOME struct sbx_outcome forked = { 0 };
 	char number[16],
 	    *argv[] = { "fc-snap", "fork", "-j4", "-s", x->id, "-n", number, UNCONFIGURED_TTL, NULL };
@@ -170,11 +178,11 @@ fork_sandbox(struct exchange *x)
 	if ((count = sbx_json_int(x->json, "count", 1)) < 1 || count > MAX_FORKS)
 		return sbx_refuse(&x->e, SBX_INVALID, "\"count\" must be from 1 to %d", MAX_FORKS);
 	sbx_decimal(number, (unsigned)count);
-	if (reserve(x, count) == -1)
+	if (check_lifetime(x->team, ms, &x->e) == -1 ||
+	    claim_sandboxes(&claim, x->team, x->record, count, &x->e) == -1)
 		return -1;
 
 	int result = sbx_call_tool(argv, -1, -1, &forked, &x->e);
-	release(count);
 	if (result == -1 && forked.out.len == 0)
 		return -1;
 	for (char *rest = forked.out.data, *line; (line = strsep(&rest, "\n")) != NULL && line[0] != '\0';)

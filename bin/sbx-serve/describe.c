@@ -133,11 +133,3 @@ describe_detail(json_object *record)
 	sbx_json_set(o, "lifecycle", lifecycle);
 	return o;
 }
-
-bool
-is_teams(const struct exchange *x, json_object *record)
-{
-	const char *team = sbx_json_str(settings_of(record), "team");
-
-	return strcmp(x->team, team != NULL ? team : SBX_FIRST_TEAM) == 0;
-}

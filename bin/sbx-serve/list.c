@@ -117,7 +117,7 @@ list(struct exchange *x, struct filter *f)
 	size_t count = 0;
 
 	if (read_metadata(sbx_json_str(x->query, "metadata"), metadata, &x->e) == -1 ||
-	    (records = sandbox_all(&x->e)) == NULL)
+	    (records = team_sandboxes(x)) == NULL)
 		return -1;
 
 	SBX_AUTOFREE struct row *rows = sbx_must(calloc(sbx_json_length(records) + 1, sizeof(*rows)));

@@ -33,6 +33,7 @@ enum {
 	OPT_MAX_SANDBOXES,
 	OPT_MAX_BUILDS,
 	OPT_MAX_UPLOAD,
+	OPT_OVERCOMMIT,
 	OPT_MAX_CONNECTIONS,
 	OPT_ACCESS_LOG,
 	OPT_DESKTOP,
@@ -54,6 +55,7 @@ static const struct option long_options[] = {
 	{ "max-sandboxes", required_argument, NULL, OPT_MAX_SANDBOXES },
 	{ "max-builds", required_argument, NULL, OPT_MAX_BUILDS },
 	{ "max-build-upload", required_argument, NULL, OPT_MAX_UPLOAD },
+	{ "overcommit", required_argument, NULL, OPT_OVERCOMMIT },
 	{ "max-connections", required_argument, NULL, OPT_MAX_CONNECTIONS },
 	{ "access-log", required_argument, NULL, OPT_ACCESS_LOG },
 	{ "desktop", no_argument, NULL, OPT_DESKTOP },
@@ -79,6 +81,7 @@ static const char help[] =
     "      --max-sandboxes N      running and paused (default 1000)\n"
     "      --max-builds N         of templates at once, while others wait (default 4)\n"
     "      --max-build-upload SIZE  of the files for one COPY (default 1G)\n"
+    "      --overcommit FACTOR    set aside this many times the host's memory and disk (default 1)\n"
     "      --max-connections N    open at once (default 2048)\n"
     "      --access-log FILE      append a JSON line for each request there, not to stderr\n"
     "      --desktop              serve the links of sbx-desktop\n"
@@ -90,6 +93,7 @@ static const char help[] =
     "For sandboxes that start from an image, and for the networks that clients ask for:\n";
 
 struct config config = { .max_sandboxes = 1000,
+	.overcommit = 1000,
 	.max_connections = 2048,
 	.log = STDERR_FILENO,
 	.novnc_path = "/usr/share/novnc",
@@ -165,6 +169,10 @@ take_option(struct options *o, int ch, const char *arg, struct sbx_error *e)
 		return sbx_parse_int(arg, 1, 256, &build_limits.at_once, e);
 	case OPT_MAX_UPLOAD:
 		return set_upload_limit(arg, e);
+	case OPT_OVERCOMMIT:
+		if (sbx_parse_thousandths(arg, &config.overcommit, e) == -1)
+			return -1;
+		return config.overcommit <= 1000000 ? 0 : sbx_refuse(e, SBX_INVALID, "the most is 1000");
 	case OPT_MAX_CONNECTIONS:
 		return sbx_parse_int(arg, 1, 65536, &config.max_connections, e);
 	default:

@@ -91,7 +91,8 @@ get_prometheus(struct exchange *x)
 {
 	SBX_AUTOOUTCOME struct sbx_outcome o = { 0 };
 
-	if (sbx_call_tool((char *[]){ "sbx-ls", "--prometheus", NULL }, -1, -1, &o, &x->e) == -1 &&
+	if (sbx_call_tool((char *[]){ "sbx-ls", "--prometheus", "--team", x->team, NULL }, -1, -1, &o,
+		&x->e) == -1 &&
 	    o.out.len == 0)
 		return -1;
 	sbx_buf_puts(&o.out, "\n");

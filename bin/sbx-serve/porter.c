@@ -95,6 +95,7 @@ find_or_start(struct exchange *x, const char *volume)
 	for (int64_t deadline = sbx_now() + STALL_MS;; usleep(RETRY_US)) {
 		if (find(volume, x->id, &x->e) == 0 && renew(x->id, &x->e) == 0)
 			return 0;
+		note_volumes_team(volume, spec);
 
 		SBX_AUTOPUT json_object *record = sbx_call_with((char *[]){ "sbx-boot", "--spec=-", NULL },
 		    spec, &x->e);

@@ -2,10 +2,10 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "admission.h"
 #include "base/io.h"
 #include "base/units.h"
 #include "sbx-serve/envelope.h"
-#include "serve.h"
 
 enum { BLOCK_BYTES = 64 << 10 };
 
@@ -124,6 +124,8 @@ reply_failure(struct exchange *x)
 {
 	SBX_AUTOBUF struct sbx_buf frame = { 0 };
 
+	if (x->status == 0 && is_crowded(&x->e))
+		x->status = MHD_HTTP_TOO_MANY_REQUESTS;
 	if (x->dialect == PROSE) {
 		sbx_buf_printf(&frame, "%s\n", x->e.msg);
 		reply_bytes(x, x->status != 0 ? x->status : statuses[x->e.code].plain,
@@ -154,6 +156,9 @@ log_exchange(const struct exchange *x, bool whole)
 
 	set_instant(entry, "time", sbx_wall_clock());
 	sbx_json_set_str(entry, "peer", sbx_address_format(&x->peer, peer));
+	if (x->team[0] != '\0' || x->record != NULL)
+		sbx_json_set_str(entry, "team", x->team[0] != '\0' ? x->team : sbx_team_of(x->record));
+	sbx_json_set_str(entry, "key", x->key_id[0] != '\0' ? x->key_id : NULL);
 	sbx_json_set_str(entry, "route", x->route);
 	sbx_json_set_str(entry, "id", sbx_is_id(x->id) ? x->id : NULL);
 	if (x->port != 0)

@@ -91,6 +91,24 @@ split_target(struct exchange *x)
 													-1;
 }
 
+/*
+ * No handler of the control plane gets a sandbox's id but from here. Another team's sandbox is like one that
+ * does not exist. A team never changes, so it still holds when the handler runs.
+ */
+static int
+enter_own_sandbox(struct exchange *x)
+{
+	const char *id = x->argument.data;
+	SBX_AUTOPUT json_object *record = sbx_is_id(id) ? sandbox_load(id, &x->e) : NULL;
+
+	if (sbx_is_id(id)) {
+		memcpy(x->id, id, SBX_ID_LENGTH + 1);
+		if (record == NULL && x->e.code != SBX_NOT_FOUND)
+			return -1;
+	}
+	return is_teams(x, record) ? 0 : sbx_refuse(&x->e, SBX_NOT_FOUND, "no such sandbox: %.64s", id);
+}
+
 /* To the SDKs a 404 means that a thing is missing, which is not so if we lack the call. */
 static int
 route_control(struct exchange *x)
@@ -104,11 +122,8 @@ route_control(struct exchange *x)
 	if (r == NULL)
 		return sbx_refuse(&x->e, SBX_UNSUPPORTED, "%.16s %.100s is not implemented", x->method,
 		    x->path.data);
-	if (strstr(r->name, "/sandboxes/{}") != NULL) {
-		if (!sbx_is_id(x->argument.data))
-			return sbx_refuse(&x->e, SBX_NOT_FOUND, "no such sandbox: %.64s", x->argument.data);
-		memcpy(x->id, x->argument.data, SBX_ID_LENGTH + 1);
-	}
+	if (strstr(r->name, "/sandboxes/{}") != NULL && enter_own_sandbox(x) == -1)
+		return -1;
 	return run(x, r);
 }
 

@@ -1,11 +1,12 @@
 /* Reaching a sandbox's record, its keeper and its agent. */
 #include <poll.h>
+#include <string.h>
 
+#include "admission.h"
 #include "base/units.h"
 #include "client/connect.h"
 #include "client/fs.h"
 #include "record/record.h"
-#include "serve.h"
 #include "volumes.h"
 #include "wire/message.h"
 
@@ -27,20 +28,26 @@ sandbox_load(const char *id, struct sbx_error *e)
 	return NULL;
 }
 
+bool
+is_teams(const struct exchange *x, json_object *record)
+{
+	return record != NULL && strcmp(sbx_team_of(record), x->team) == 0;
+}
+
 json_object *
-sandbox_all(struct sbx_error *e)
+team_sandboxes(struct exchange *x)
 {
 	SBX_AUTOLIST struct sbx_list ids = { 0 };
 
-	if (sbx_sandbox_list(&ids, true, e) == -1)
+	if (sbx_sandbox_list(&ids, true, &x->e) == -1)
 		return NULL;
 
 	json_object *records = sbx_json_array();
 	for (size_t i = 0; i < ids.len; i++) {
-		json_object *record = sandbox_load(ids.items[i], e);
+		SBX_AUTOPUT json_object *record = sandbox_load(ids.items[i], &x->e);
 
-		if (record != NULL)
-			sbx_json_append(records, record);
+		if (is_teams(x, record))
+			sbx_json_append(records, json_object_get(record));
 	}
 	return records;
 }
@@ -62,8 +69,15 @@ int
 ask_keeper(const char *id, json_object *request, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *owned = request, *record = sbx_record_new(id);
-	SBX_AUTOPUT json_object *reply = sbx_ask_keeper(record, request, false, e);
+	AUTOCLAIM struct claim claim = { 0 };
+	bool resumes = sbx_json_is(request, "op", "resume");
 
+	if ((resumes || sbx_json_is(request, "op", "pause")) && claim_state(&claim, id, resumes, e) == -1)
+		return -1;
+	if ((resumes || sbx_json_is(request, "op", "ttl")) && fit_lifetime(id, request, e) == -1)
+		return -1;
+
+	SBX_AUTOPUT json_object *reply = sbx_ask_keeper(record, request, false, e);
 	if (reply == NULL && e->code == SBX_DISCONNECTED)
 		e->code = SBX_NOT_FOUND;
 	return reply != NULL ? sbx_json_bool(reply, "changed") : -1;

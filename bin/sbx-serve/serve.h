@@ -10,6 +10,7 @@
 #include "net/address.h"
 #include "state/sandbox.h"
 #include "team/catalog.h"
+#include "team/key.h"
 #include "token/token.h"
 #include "wire/frame.h"
 #include "json/fields.h"
@@ -38,7 +39,8 @@ extern struct config {
 	struct sbx_buf spec;	   /* the same, for sandboxes that start from an image */
 	struct sbx_list templates; /* NAME=IMAGE */
 	int64_t max_sandboxes, max_connections;
-	double most_cpus; /* that a client may ask for */
+	int64_t overcommit; /* in thousandths */
+	double most_cpus;   /* that a client may ask for */
 	int64_t most_memory_mib;
 	int min_isolation;
 	bool behind_proxy;
@@ -79,8 +81,9 @@ struct exchange {
 	json_object *query;
 	int64_t began, patience;
 	char team[SBX_NAME_SIZE]; /* that of its API key */
-	bool known;		  /* it has shown a credential */
-	bool may_wake;		  /* it is admitted, to a sandbox that resumes by itself */
+	char key_id[SBX_KEY_ID_SIZE];
+	bool known;    /* it has shown a credential */
+	bool may_wake; /* it is admitted, to a sandbox that resumes by itself */
 
 	const char *route; /* for the log, which so holds no text of a client's */
 	enum { PLAIN, UNARY, STREAMING, PROSE } dialect;
@@ -182,12 +185,12 @@ int secrets_of(const char *id, struct secrets *s, struct sbx_error *e);
 /* sandbox.c: records, keepers and agents. */
 /* Only a running or paused one is found. */
 json_object *sandbox_load(const char *id, struct sbx_error *e);
-/* Returns an array of all those. */
-json_object *sandbox_all(struct sbx_error *e);
-json_object *settings_of(json_object *record);
+/* Returns an array of all those of the request's team. */
+json_object *team_sandboxes(struct exchange *x);
 bool is_teams(const struct exchange *x, json_object *record);
+json_object *settings_of(json_object *record);
 bool has_public_ports(json_object *record);
-/* Takes over request. Returns whether the keeper changed anything, or -1. */
+/* Takes over request, and holds it to the team's quotas. Returns whether anything has changed, or -1. */
 int ask_keeper(const char *id, json_object *request, struct sbx_error *e);
 handler sandbox_lost, agent_dial;
 /* Sends request on a new x->agent. Stores the reply unless reply is NULL. */

@@ -117,7 +117,6 @@ read_settings(struct exchange *x, const struct template *t, bool v2, json_object
 	sbx_buf_printf(&variable, "E2B_TEMPLATE_ID=%s", t->shown);
 	sbx_json_add_word(env, variable.data);
 	sbx_json_add_word(env, "E2B_SANDBOX=true");
-	sbx_json_set_str(settings, "team", x->team);
 	sbx_json_set_str(settings, "template", t->shown);
 	sbx_json_set_bool(settings, "auto_resume", sbx_json_bool(resume, "enabled"));
 	set_lifetime(request, ms, sbx_json_bool(x->json, "autoPause"));

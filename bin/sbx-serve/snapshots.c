@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/file.h>
 
+#include "admission.h"
 #include "base/io.h"
 #include "base/text.h"
 #include "client/call.h"
@@ -170,7 +171,13 @@ save_snapshot(struct exchange *x)
 	if (sbx_json_get(x->json, "memory") != NULL && sbx_json_bool(x->json, "memory") != has_memory)
 		return sbx_refuse(&x->e, SBX_UNSUPPORTED, "on %s a snapshot holds %s",
 		    sbx_json_str(x->record, "provider"), has_memory ? "memory too" : "only files");
-	if (lock_saves(x->team, &id, LOCK_SH, &lock, &x->e) == -1 ||
+
+	/* Its size is not known yet, but it holds no more than the sandbox can. */
+	struct footprint most = footprint_of(x->record, true);
+	AUTOCLAIM struct claim claim = { 0 };
+	if (claim_disk(&claim, x->team, most.of[SBX_DISK] + (has_memory ? most.of[SBX_MEMORY] : 0), &x->e) ==
+		-1 ||
+	    lock_saves(x->team, &id, LOCK_SH, &lock, &x->e) == -1 ||
 	    provide_name(x->team, &id, name, &x->e) == -1 ||
 	    run_fc_snap(x, (char *[]){ "fc-snap", "save", "-s", x->id, name, NULL }) == -1)
 		return -1;

@@ -214,7 +214,7 @@ has_provider(json_object *spec, const char *image)
 json_object *
 template_launch(struct exchange *x, struct template *t, json_object *spec, json_object *request)
 {
-	char *take[] = { "sbx-pool", "take", t->name, "--refill", UNCONFIGURED_TTL, NULL };
+	char *take[] = { "sbx-pool", "take", t->name, "--refill", "--team", x->team, UNCONFIGURED_TTL, NULL };
 
 	if (t->kind == POOL)
 		return sbx_call_with(take, NULL, &x->e);

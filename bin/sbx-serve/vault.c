@@ -97,7 +97,7 @@ uses(json_object *record, json_object *reference)
 static int
 spread(struct exchange *x, json_object *secret)
 {
-	SBX_AUTOPUT json_object *records = sandbox_all(&x->e), *references = sbx_json_array(),
+	SBX_AUTOPUT json_object *records = team_sandboxes(x), *references = sbx_json_array(),
 				*all = sbx_json_array();
 	json_object *reference = sbx_json_get(secret, "reference");
 	int result = records != NULL ? 0 : -1;
@@ -109,8 +109,8 @@ spread(struct exchange *x, json_object *secret)
 		const char *id = sbx_json_str(record, "id");
 		struct sbx_error e;
 
-		if (is_teams(x, record) && uses(record, reference) &&
-		    tell_keeper(id, references, all, &e) == -1 && e.code != SBX_NOT_FOUND)
+		if (uses(record, reference) && tell_keeper(id, references, all, &e) == -1 &&
+		    e.code != SBX_NOT_FOUND)
 			result = sbx_refuse(&x->e, SBX_INTERNAL, "sandbox %s did not take the change: %s", id,
 			    e.msg);
 	}

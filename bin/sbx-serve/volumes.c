@@ -3,10 +3,13 @@
 
 #include <string.h>
 
+#include "admission.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "client/call.h"
 #include "spec/attachments.h"
+#include "state/home.h"
+#include "volume/volume.h"
 
 #define NAME_SIGNS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
@@ -94,6 +97,10 @@ create_volume(struct exchange *x)
 		return -1;
 	if (sbx_json_length(all) >= MAX_VOLUMES)
 		return sbx_refuse(&x->e, SBX_DENIED, "a team has at most %d volumes", MAX_VOLUMES);
+
+	AUTOCLAIM struct claim claim = { 0 };
+	if (claim_disk(&claim, x->team, SBX_USUAL_VOLUME_SIZE, &x->e) == -1)
+		return -1;
 	sbx_catalog_new_store_name(stored);
 
 	SBX_AUTOPUT json_object *volume = SBX_OBJECT(SBX_STR("id", stored + strlen(SBX_STORE_PREFIX)));
@@ -214,3 +221,21 @@ const struct route volume_routes[] = {
 	{ "DELETE /volumes/{}", delete_volume, 0 },
 	{ NULL, NULL, 0 },
 };
+
+void
+note_volumes_team(const char *stored, json_object *spec)
+{
+	SBX_AUTOLIST struct sbx_list teams = { 0 };
+	struct sbx_error ignored;
+
+	sbx_home_names("teams", &teams, &ignored);
+	for (size_t i = 0; i < teams.len; i++) {
+		SBX_AUTOPUT json_object *all =
+		    sbx_catalog_list((struct sbx_catalog){ teams.items[i], "volumes" }, &ignored);
+
+		for (size_t k = 0; k < sbx_json_length(all); k++)
+			if (sbx_json_is(json_object_array_get_idx(all, k), "id",
+				stored + strlen(SBX_STORE_PREFIX)))
+				sbx_json_set_str(spec, "team", teams.items[i]);
+	}
+}

@@ -9,6 +9,8 @@ extern const struct route volume_routes[];
 int attach_volumes(struct exchange *x, json_object *spec);
 /* Fails with SBX_NOT_FOUND if id is no id. */
 int volume_store_name(const char *id, char name[SBX_NAME_SIZE], struct sbx_error *e);
+/* Gives spec the team that has this volume of the store, which its token does not tell. */
+void note_volumes_team(const char *stored, json_object *spec);
 int volume_token(const char *id, char token[SBX_TOKEN_SIZE], struct sbx_error *e);
 
 /* porter.c: the small sandbox through which a volume's files are reached. */

@@ -24,6 +24,7 @@ save(json_object *record, const char *kind, struct sbx_snapshot *s, json_object 
 		return -1;
 	}
 	if (spec != NULL) {
+		sbx_json_copy(spec, reply, "team");
 		sbx_json_copy(spec, reply, "policy");
 		sbx_json_copy(spec, reply, "secrets");
 		sbx_json_copy(spec, reply, "authority");

@@ -31,6 +31,8 @@ const struct sbx_spec_field sbx_spec_fields[] = {
 	{ .key = "labels", .option = "label", .type = SBX_TYPE_LABELS,
 	  .flags = SBX_INHERITED | SBX_AT_TAKE | SBX_AT_FORK | SBX_PER_REQUEST, .value = "K=V",
 	  .help = "a label for sbx-ls to filter on" },
+	{ .key = "team", .option = "team", .type = SBX_TYPE_NAME, .flags = SBX_AT_TAKE | SBX_PER_REQUEST | SBX_NO_JOB,
+	  .value = "NAME", .help = "the team of sbx-key whose sandbox it is" },
 	{ .key = "limits.millicpus", .option = "cpus", .type = SBX_TYPE_THOUSANDTHS,
 	  .flags = SBX_INHERITED | SBX_LIMITING, .least = 10, .most = 4096000, .range = "0.01 to 4096",
 	  .value = "N", .help = "CPU time, such as 0.5 (default: no limit)" },

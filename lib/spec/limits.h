@@ -18,6 +18,9 @@ struct sbx_limits {
 /* What it says before that, with a number of bytes, whenever it has measured more memory than ever. */
 #define SBX_NEW_PEAK "peak "
 
+/* A virtual machine's memory, unless a limit is asked for. */
+#define SBX_USUAL_VM_MEMORY (INT64_C(512) << 20)
+
 /* With NULL for spec, these are the defaults. */
 struct sbx_limits sbx_limits_of(json_object *spec);
 /* Sets a field in o for each that is not 0. */

@@ -48,6 +48,7 @@ enum {
 	SBX_REPEATED = 1 << 8,	  /* each use of its option adds to a list */
 	SBX_PER_REQUEST = 1 << 9, /* the gateway sets it anew for each sandbox, so its operator cannot */
 	SBX_MOUNTING = 1 << 10,	  /* it is for mounts, which would cover what a snapshot has there */
+	SBX_NO_JOB = 1 << 11,	  /* in a batch job, a field of this name is the job's own data */
 };
 
 struct sbx_spec_field {

@@ -86,11 +86,14 @@ void
 sbx_history_add(const char *id, const char *event, json_object *fields)
 {
 	SBX_AUTOBUF struct sbx_buf line = { 0 };
+	char team[SBX_NAME_SIZE];
 	int saved = errno;
 	/* To spell the time out, the C library would load the time zone. That is left to the readers. */
 	SBX_AUTOPUT json_object *whole = SBX_OBJECT(SBX_INT("time", sbx_wall_clock()), SBX_STR("id", id),
 	    SBX_STR("event", event));
 
+	if (strcmp(sbx_sandbox_team(id, team), SBX_FIRST_TEAM) != 0)
+		sbx_json_set_str(whole, "team", team);
 	sbx_json_merge(whole, fields);
 	sbx_json_putp(&fields);
 	sbx_buf_printf(&line, "%s\n", sbx_json_text(whole, NULL));

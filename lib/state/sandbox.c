@@ -240,3 +240,37 @@ sbx_sandbox_started_ms(json_object *record)
 	return sbx_json_int(known, "created_ms",
 	    created != NULL && sbx_parse_time(created, &ms, &ignored) == 0 ? ms : 0);
 }
+
+const char *
+sbx_team_of(json_object *record)
+{
+	return sbx_json_str(record, "team") != NULL ? sbx_json_str(record, "team") : SBX_FIRST_TEAM;
+}
+
+const char *
+sbx_sandbox_team(const char *id, char team[SBX_NAME_SIZE])
+{
+	SBX_AUTOBUF struct sbx_buf path = { 0 };
+	struct sbx_error ignored;
+
+	sbx_buf_printf(&path, "%s/sandboxes/%s/" SBX_TEAM_LINK,
+	    sbx_home_path() != NULL ? sbx_home_path() : "", id);
+	sbx_stored_link(AT_FDCWD, path.data, team, SBX_NAME_SIZE, &ignored);
+	if (team[0] == '\0')
+		strlcpy(team, SBX_FIRST_TEAM, SBX_NAME_SIZE);
+	return team;
+}
+
+int
+sbx_sandbox_set_team(int dir, json_object *record, const char *team, struct sbx_error *e)
+{
+	if (team == NULL)
+		return 0;
+	if (sbx_name_check(team, e) == -1)
+		return -1;
+	unlinkat(dir, SBX_TEAM_LINK, 0);
+	if (strcmp(team, SBX_FIRST_TEAM) != 0 && symlinkat(team, dir, SBX_TEAM_LINK) == -1)
+		return sbx_fail(e, errno, "note the sandbox's team");
+	sbx_json_set_str(record, "team", team);
+	return 0;
+}

@@ -13,6 +13,11 @@
 #define SBX_SAVED_DIR "saved"
 /* Is there while the keeper does something that may take longer than clients usually wait. */
 #define SBX_BUSY_FILE "busy"
+/* A link whose text is the record's "team", for those who need nothing else of it. */
+#define SBX_TEAM_LINK "team"
+
+/* The team of the gateway's own key, and of all that names no other. */
+#define SBX_FIRST_TEAM "default"
 
 #define SBX_IS_PAUSED "the sandbox is paused: run 'sbx-ctl resume'"
 
@@ -50,3 +55,10 @@ json_object *sbx_sandbox_load(int dir, const char *id, struct sbx_error *e);
 json_object *sbx_sandbox_describe(const char *id, struct sbx_error *e);
 /* When it was started or taken, by the wall clock, or 0. Another user's is known only by the given record. */
 int64_t sbx_sandbox_started_ms(json_object *record);
+
+/* The team of a record or of an event. */
+const char *sbx_team_of(json_object *record);
+/* Stores and returns a sandbox's team, without reading its record. */
+const char *sbx_sandbox_team(const char *id, char team[SBX_NAME_SIZE]);
+/* Gives a sandbox its team, before the record is stored. Does nothing if team is NULL. */
+int sbx_sandbox_set_team(int dir, json_object *record, const char *team, struct sbx_error *e);

@@ -4,11 +4,9 @@
  */
 #pragma once
 
-#include "spec/name.h"
+#include "state/sandbox.h"
 #include "json/json.h"
 
-/* The team of the gateway's own key, and of all that the tools make. */
-#define SBX_FIRST_TEAM "default"
 #define SBX_CATALOG_MAX_NAME 255
 
 struct sbx_catalog {

@@ -13,6 +13,7 @@
 #include "spec/name.h"
 #include "json/json.h"
 
+#define SBX_USUAL_VOLUME_SIZE (INT64_C(2) << 30)
 #define SBX_VOLUME_FORMAT 1
 #define SBX_VOLUME_RECORD "volume.json"
 

@@ -46,10 +46,10 @@ walk() {
 	walk '--count --name --owner --keep-files --image --from --fs-root --inherit-env --mount --hide' sbx-build app
 }
 
-@test "sbx-batch takes each that jobs can share" { walk '--count --name --owner --keep-files' sbx-batch; }
+@test "sbx-batch takes each that jobs can share" { walk '--count --name --team --owner --keep-files' sbx-batch; }
 
 @test "sbx-serve takes each that is not its client's choice" {
-	walk '--count --name --owner --keep-files --image --from --label --ttl --fs-root --mount --hide' sbx-serve --listen 127.0.0.1:0
+	walk '--count --name --owner --keep-files --image --from --label --team --ttl --fs-root --mount --hide' sbx-serve --listen 127.0.0.1:0
 	run -2 sbx-serve --listen 127.0.0.1:0 --allow a.test
 	[[ $output == *'clients say what a sandbox may reach'* ]]
 }
@@ -57,7 +57,7 @@ walk() {
 @test "each is a job's field, unless it is the job's own data" {
 	rows | sed -E 's/^--([a-z-]+).*/{"row":"\1","\1":{"a":[]}}/' >jobs.jsonl
 	run -1 --separate-stderr sbx-batch -c true -o row,error.code jobs.jsonl
-	[ "$(grep -v ',invalid$' <<<"$output" | xargs)" = 'count, name, owner, keep-files,' ]
+	[ "$(grep -v ',invalid$' <<<"$output" | xargs)" = 'count, name, team, owner, keep-files,' ]
 }
 
 @test "completion offers each" {
@@ -67,7 +67,7 @@ walk() {
 			sh -s "$BUILD/bin/$tool" -)
 		case $tool in
 		sbx-run) lacking='--count --owner --keep-files' ;;
-		sbx-batch) lacking='--count --name --owner --keep-files' ;;
+		sbx-batch) lacking='--count --name --team --owner --keep-files' ;;
 		*) lacking= ;;
 		esac
 		[ "$(grep -vxF -e "$offered" <<<"$all" | xargs echo '')" = "${lacking:+ $lacking}" ]

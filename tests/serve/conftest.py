@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import os
 import threading
 
@@ -27,6 +28,12 @@ def other_key(home):
     key = tool("sbx-key", "create", "other", "-o", "key")
     yield key
     tool("sbx-key", "revoke", key, check=False)
+
+
+@pytest.fixture
+def team(home):
+    """Makes a new team with these quotas, and returns its "team", "key" and "id"."""
+    return lambda *quotas: json.loads(tool("sbx-key", "create", "t" + os.urandom(6).hex(), *quotas))
 
 
 class Awaited:

@@ -433,3 +433,23 @@ def test_a_registry_is_judged_like_any_host_and_its_password_is_not_kept(
         build(Template().from_image(f"{registry.host}/app:v1"), "app", api_key=other_key)
     secrets = "-e", "open-sesame", "-e", base64.b64encode(b"me:open-sesame").decode()
     assert not tool("grep", "-rlsF", "-D", "skip", *secrets, home, gateway.log, check=False).stdout
+
+
+def test_a_build_is_admitted_like_a_sandbox_of_its_team_and_its_result_takes_disk(serve, team):
+    made = team("--sandboxes", "1", "--disk", "66M")
+    gateway = serve("--disk", "64M")
+    client = gateway.with_key(made["key"])
+    box = client.create()["sandboxID"]
+    refused, path = start(client, "app", **running("true"))
+    assert refused.status == 429 and "maximum number of concurrent" in refused.json["message"]
+    assert status(client, path)["status"] == "waiting"
+    assert client.api("DELETE", f"/sandboxes/{box}").status == 204
+
+    before = len(tool("sbx-log").splitlines())
+    steps = running("head -c 4000000 /dev/urandom >/tmp/filler; cp /tmp/filler ~")
+    assert client.api("POST", "/v2" + path, {"fromImage": "base", **steps}).status == 202
+    eventually(lambda: status(client, path)["status"] != "building")
+    assert status(client, path)["status"] == "ready"
+    assert set(tool("sbx-log", "-o", "team").split()[before:]) == {made["team"]}
+    assert "quota of disk" in client.api("POST", "/v2/sandboxes", {"templateID": "app"}).json["message"]
+    assert client.api("DELETE", "/templates/app").status == 204 and client.create()

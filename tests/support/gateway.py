@@ -1,5 +1,6 @@
 """A gateway under test, and plain HTTP to it."""
 
+import copy
 import http.client
 import json
 import os
@@ -134,6 +135,12 @@ class Gateway:
         connection.close()
         value = json.loads(data) if answer.getheader("Content-Type") == "application/json" and data else None
         return SimpleNamespace(status=answer.status, headers=answer.headers, data=data, json=value)
+
+    def with_key(self, key):
+        """The same gateway, as the holder of another key uses it."""
+        other = copy.copy(self)
+        other.key = key
+        return other
 
     def api(self, method, path, body=None, **headers):
         return self.request(method, path, body, {"X-API-Key": self.key, **headers})

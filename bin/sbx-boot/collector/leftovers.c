@@ -244,6 +244,7 @@ sbx_sandbox_tidy(int dir, const char *id, struct sbx_error *e)
 	for (size_t i = 0; i < names.len; i++)
 		if (strcmp(names.items[i], SBX_RECORD_FILE) != 0 && strcmp(names.items[i], NOTES_FILE) != 0 &&
 		    strcmp(names.items[i], SBX_SAVED_DIR) != 0 &&
+		    strcmp(names.items[i], SBX_TEAM_LINK) != 0 &&
 		    strcmp(names.items[i], SBX_BASELINES) != 0 && !sbx_egress_keeps(names.items[i]))
 			sbx_idmap_remove(dir, names.items[i], -1, 0, e);
 	remove_other_files(dir, id);

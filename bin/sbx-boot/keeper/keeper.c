@@ -239,6 +239,8 @@ bring_up(struct sbx_keeper *k, struct sbx_error *e)
 	m->record = new_record(m, boot, k->start->isolation);
 	k->state = pool != NULL ? SBX_KEEPER_POOLED : SBX_KEEPER_RUNNING;
 
+	if (sbx_sandbox_set_team(m->dir, m->record, sbx_json_str(boot->spec, "team"), e) == -1)
+		return -1;
 	if (name != NULL &&
 	    (sbx_leftover_note(m->dir, "name", name, e) == -1 || sbx_name_reserve(name, m->id, e) == -1))
 		return -1;

@@ -102,6 +102,7 @@ sbx_keeper_save(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 		return -1;
 	sbx_history_add(m->id, "snapshot", SBX_OBJECT(SBX_STR("kind", sbx_json_str(s.meta, "kind"))));
 	sbx_json_set(v->reply, "policy", sbx_keeper_policy(k, &later));
+	sbx_json_copy(v->reply, m->record, "team");
 	sbx_json_set(v->reply, "unsaved", json_object_get(k->unsaved));
 	if (sbx_json_bool(v->request, "fork") && sbx_json_get(v->reply, "policy") != NULL)
 		sbx_keeper_add_secrets(k, v->reply);
@@ -335,6 +336,7 @@ static void
 run_on(struct sbx_keeper *k, int64_t ttl_ms)
 {
 	k->ttl_left = ttl_ms;
+	sbx_json_set_int(k->machine.record, "resumed_ms", sbx_wall_clock());
 	sbx_keeper_set_state(k, SBX_KEEPER_RUNNING);
 	sbx_keeper_resume_proxy(k);
 }

@@ -96,7 +96,8 @@ sbx_keeper_take(struct sbx_keeper *k, struct sbx_visit *v, struct sbx_error *e)
 	sbx_json_merge(labels, sbx_json_get(found.spec, "labels"));
 	sbx_json_merge(labels, sbx_json_get(record, "labels"));
 	sbx_json_merge(labels, sbx_json_get(v->request, "labels"));
-	if (sbx_keeper_take_room(k, v->request, &room, e) == -1 || check(k, v->request, labels, e) == -1)
+	if (sbx_keeper_take_room(k, v->request, &room, e) == -1 || check(k, v->request, labels, e) == -1 ||
+	    sbx_sandbox_set_team(k->machine.dir, record, sbx_json_str(v->request, "team"), e) == -1)
 		return -1;
 	k->owner = sbx_take_fd(&v->passed);
 	sbx_json_set_str(record, "name", sbx_json_str(v->request, "name"));

@@ -17,7 +17,7 @@
 #include "snapshot/machine.h"
 
 /* A stock kernel needs this much to boot. A smaller --memory is then enforced within the guest. */
-enum { MIN_MIB = 160, DEFAULT_MIB = 512 };
+enum { MIN_MIB = 160 };
 
 #define UNLIMITED_DISK (256 * SBX_GIB)
 
@@ -31,7 +31,7 @@ sbx_vm_limits(const struct sbx_limits *asked)
 	struct sbx_limits limits = *asked;
 
 	if (!asked->memory.asked || asked->memory.value == 0)
-		limits.memory.value = DEFAULT_MIB * SBX_MIB;
+		limits.memory.value = SBX_USUAL_VM_MEMORY;
 	if (!asked->millicpus.asked)
 		limits.millicpus.value = 1000;
 	return limits;
