@@ -123,6 +123,11 @@ $(SCRIPTS:%=$(B)/bin/%): $(B)/bin/%: bin/%.sh $(wildcard lib/shell/*.sh lib/desk
 	@mkdir -p $(@D)
 	@awk -v version='$(VERSION)' -f build-aux/script.awk $< >$@.new && chmod 755 $@.new && mv $@.new $@
 
+# sbx-templates finds its Dockerfile there, as it does when installed.
+all: $(B)/share/sbx/images
+$(B)/share/sbx/images:
+	@mkdir -p $(@D) && ln -sfnr examples/images $@
+
 include tests/tests.mk
 include packaging/install.mk
 

@@ -152,6 +152,8 @@ bool volumes_have(const char *path);
 bool network_is_on(void);
 void network_stop(void);
 void network_add_variables(struct sbx_list *env, const struct sbx_list *own);
+/* Those, if it is on, after the sandbox's variables. own has the command's, which are not added. */
+void add_sandbox_variables(struct sbx_list *env, const struct sbx_list *own, const struct call *call);
 /* Undoes the changes to the resolver's files, if there may be any. */
 void network_restore_files(void);
 _Noreturn void egress_helper_run(struct sbx_listeners *listeners, int proxy, int line);

@@ -32,6 +32,15 @@ put_variable(struct sbx_list *env, const char *name, const char *value)
 	sbx_env_put(env, assignment.data);
 }
 
+void
+add_sandbox_variables(struct sbx_list *env, const struct sbx_list *own, const struct call *call)
+{
+	for (size_t i = 0; i < agent.env.len; i++)
+		sbx_env_put(env, agent.env.items[i]);
+	if (call->online)
+		network_add_variables(env, own);
+}
+
 static int
 build_env(struct program *p, const struct call *call, struct sbx_error *e)
 {
@@ -46,10 +55,7 @@ build_env(struct program *p, const struct call *call, struct sbx_error *e)
 		sbx_env_put(&p->env, "TERM=xterm");
 	if (sbx_json_words(call->request, "env", &own, e) == -1)
 		return -1;
-	for (size_t i = 0; i < agent.env.len; i++)
-		sbx_env_put(&p->env, agent.env.items[i]);
-	if (call->online)
-		network_add_variables(&p->env, &own);
+	add_sandbox_variables(&p->env, &own, call);
 	for (size_t i = 0; i < own.len; i++)
 		sbx_env_put(&p->env, own.items[i]);
 	trust_add_variables(&p->env);

@@ -196,7 +196,7 @@ route(const struct sbx_buf *line, struct call *call, struct sbx_error *e)
 			    "fetch and return are for the proxy, and nothing else is");
 		if (role != SBX_ROLE_KEEPER && ((flags & KEEPER) || agent.fs_root == NULL))
 			return sbx_refuse(e, SBX_DENIED, "only the keeper may ask for that");
-		if (operations[i].run == op_exec)
+		if (operations[i].run == op_exec || sbx_json_str(call->request, "variables_after") != NULL)
 			trust_refresh();
 		return flags & HELPER ? call_helper(operations[i].run, flags, call, line, e) :
 					operations[i].run(call, e);

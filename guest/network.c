@@ -8,10 +8,12 @@
 #include "agent.h"
 #include "base/io.h"
 #include "base/program.h"
+#include "base/text.h"
 #include "edits/edits.h"
 #include "net/address.h"
 #include "net/flow.h"
 #include "spec/env.h"
+#include "trust.h"
 #include "wire/message.h"
 #include "wire/unix.h"
 
@@ -176,6 +178,22 @@ connect_to(struct sbx_address address, int port)
 	return connect(fd, &sa.any, len) == 0 ? sbx_take_fd(&fd) : -1;
 }
 
+static void
+send_variables(int fd, const char *before, const struct call *call)
+{
+	SBX_AUTOLIST struct sbx_list env = { 0 };
+	SBX_AUTOBUF struct sbx_buf words = { 0 }, text = { 0 };
+
+	add_sandbox_variables(&env, &(struct sbx_list){ 0 }, call);
+	trust_add_variables(&env);
+	for (size_t i = 0; i < env.len; i++)
+		sbx_buf_add(&words, env.items[i], strlen(env.items[i]) + 1);
+	sbx_buf_puts(&text, before);
+	sbx_base64_encode(&text, words.data, words.len);
+	if (sbx_write_all(fd, text.data, text.len) == -1)
+		shutdown(fd, SHUT_RDWR);
+}
+
 /* Without an address, a server listens on localhost, of either family, or on the host's name. */
 int
 op_port(struct call *call, struct sbx_error *e)
@@ -200,6 +218,8 @@ op_port(struct call *call, struct sbx_error *e)
 		    (int)port);
 	sbx_socket_no_delay(fd);
 	sbx_reply(call->conn, NULL);
+	if (sbx_json_str(call->request, "variables_after") != NULL)
+		send_variables(fd, sbx_json_str(call->request, "variables_after"), call);
 	sbx_pair_run(call->conn, fd);
 	return 0;
 }

@@ -45,6 +45,13 @@ for name in $LIBEXEC; do
 	rm -f -- "$DESTDIR$BINDIR/$name" "$DESTDIR$BASHDIR/$name"
 	place "$helpers/$name" program "$B/bin/$name"
 done
+# sbx-templates finds these by its own place too.
+recipes=$BINDIR/../share/sbx
+for file in examples/images/Dockerfile examples/images/interpreter/*; do
+	[ -f "$file" ] || continue
+	if [ -x "$file" ]; then mode=755; else mode=644; fi
+	place "$recipes/${file#examples/}" install -m "$mode" -- "$file"
+done
 for page in man/*.[1-8]; do
 	place "$MANDIR/man${page##*.}/${page#man/}" install -m 644 -- "$page"
 done
@@ -67,7 +74,7 @@ find examples -type f ! -name quickstart.sh ! -name '*.pyc' | while IFS= read -r
 done
 
 if [ "$action" = uninstall ]; then
-	for own in "$helpers" "$DATADIR/sbx" "$DOCDIR"; do
+	for own in "$helpers" "$recipes" "$DATADIR/sbx" "$DOCDIR"; do
 		[ ! -d "$DESTDIR$own" ] || find "$DESTDIR$own" -type d -empty -delete
 	done
 fi

@@ -45,6 +45,8 @@ trap 'exit 130' INT TERM HUP
 mkdir "$stage/build"
 cp -R "$root/README.md" "$root/man" "$root/examples" "$root/tests" "$root/build-aux" "$stage"
 cp -R "$build/bin" "$build/tests" "$stage/build"
+mkdir -p "$stage/build/share/sbx"
+ln -s ../../../examples/images "$stage/build/share/sbx"
 chmod -R a+rX "$stage"
 mkdir -m 1777 "$stage/tmp"
 if [ -d "$root/build/sdk" ]; then

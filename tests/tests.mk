@@ -33,6 +33,7 @@ check-browser: test-programs
 
 check-e2b: test-programs
 	tests/support/clients.sh build/sdk
+	tests/e2b/images.sh $(B)
 	tests/suites.sh $(B) e2b
 
 include tests/soak/soak.mk
@@ -46,7 +47,7 @@ bench: test-programs
 
 C_FILES = $(SOURCES) $(TEST_SOURCES) $(wildcard lib/*/*.h guest/*.h bin/*/*.h bin/*/*/*.h tests/*/*.h \
 	examples/*/*.[ch] examples/*/*/*.c)
-SHELL_FILES = .ci/run $(wildcard bin/*.sh bin/*/*.sh lib/*/*.sh build-aux/*.sh examples/*.sh examples/sbx-provider-* tests/*.sh tests/*/*.sh \
+SHELL_FILES = .ci/run $(wildcard bin/*.sh bin/*/*.sh lib/*/*.sh build-aux/*.sh examples/*.sh examples/*/*/*.sh examples/sbx-provider-* tests/*.sh tests/*/*.sh \
 	tests/*/*.bash tests/*/*.bats tests/*/*/*.bats packaging/*.sh packaging/*/*.sh packaging/*/*.bash \
 	packaging/deb/p*)
 

@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "desktop/devtools.h"
 #include "desktop/rfb.h"
+#include "sbx-serve/interpreter.h"
 #include "sbx-serve/throttle.h"
 #include "token/seed.h"
 #include "wire/message.h"
@@ -241,9 +242,10 @@ enter_port(struct exchange *x)
 		return refuse(x, MHD_HTTP_FORBIDDEN,
 		    "this port is the desktop's, which takes a link from sbx-desktop");
 	/* DevTools can read and write the sandbox's files, so it is no more public than they are. */
-	if (x->port == SBX_DEVTOOLS_PORT)
+	if (x->port == SBX_DEVTOOLS_PORT ||
+	    (x->port == INTERPRETER_PORT && !interpreter_takes_traffic_token(x)))
 		return check_token(x) == 0 ? admit(x) : -1;
-	if (has_public_ports(x->record))
+	if (has_public_ports(x->record) && x->port != INTERPRETER_PORT)
 		return admit(x);
 	if (secrets_of(x->id, &s, &x->e) == -1)
 		return -1;

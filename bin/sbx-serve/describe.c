@@ -67,7 +67,8 @@ describe_access(json_object *record, struct sbx_error *e)
 
 	json_object *o = describe(record);
 	sbx_json_set_str(o, "envdAccessToken", s.token);
-	sbx_json_set_str(o, "trafficAccessToken", has_public_ports(record) ? NULL : s.traffic);
+	/* Even where ports are public: it is all that the SDKs send to the interpreter's contexts. */
+	sbx_json_set_str(o, "trafficAccessToken", s.traffic);
 	return o;
 }
 

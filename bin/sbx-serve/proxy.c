@@ -13,6 +13,7 @@
 #include "net/flow.h"
 #include "sbx-serve/body.h"
 #include "sbx-serve/devtools.h"
+#include "sbx-serve/interpreter.h"
 #include "wire/message.h"
 #include "withhold.h"
 
@@ -261,11 +262,13 @@ release(void *state)
 }
 
 static int
-open_port(struct exchange *x)
+open_port(struct exchange *x, struct sbx_buf *head)
 {
 	SBX_AUTOPUT json_object *request = sbx_request_new("port");
 
 	sbx_json_set_int(request, "port", x->port);
+	if (x->port == INTERPRETER_PORT)
+		interpreter_add_variables(request, head);
 	if (agent_call(x, request, NULL) == 0)
 		return 0;
 	if (x->status != 0)
@@ -299,7 +302,7 @@ proxy(struct exchange *x)
 	if (holds_secret(&p->secrets, head.data))
 		return refuse(x, MHD_HTTP_BAD_REQUEST,
 		    "the URL holds a token or an API key, which no application may see");
-	if (open_port(x) == -1)
+	if (open_port(x, &head) == -1)
 		return -1;
 	x->take = take;
 	x->finish = finish;

@@ -7,7 +7,7 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 build=$(cd "$1" && pwd)
 PATH=$build/bin:$PATH:/usr/sbin
 shift
-[ $# -gt 0 ] || set -- firecracker qemu start user exec stream files work idle watcher warm layers batch urls egress secrets serve browser images build gvisor docker
+[ $# -gt 0 ] || set -- firecracker qemu start user exec stream files work idle watcher warm layers batch urls egress secrets serve interpreter browser images build gvisor docker
 # shellcheck source=build-aux/common.sh
 . "$root/build-aux/common.sh"
 need_packages hyperfine bubblewrap runc crun jq time procps python3 qemu-system-x86 cpio runsc docker.io \
@@ -321,8 +321,19 @@ bench_serve() {
 	"$root/tests/support/clients.sh" "$root/build/sdk"
 	make_big
 	# The clients share one process, where the SDK would allow them 200 connections together.
-	rows env E2B_MAX_CONNECTIONS=1000 PYTHONPATH="$root/build/sdk/python:$root/tests/support" \
+	rows env E2B_MAX_CONNECTIONS=4000 PYTHONPATH="$root/build/sdk/python:$root/tests/support" \
 		"$root/tests/support/network.sh" /usr/bin/python3 -B "$root/tests/bench/serve.py" big/file
+}
+
+bench_interpreter() {
+	[ "$(id -u)" = 0 ] || return 0
+	need_packages mmdebstrap
+	"$root/tests/support/clients.sh" "$root/build/sdk"
+	built=$("$root/tests/e2b/images.sh" "$build" code-interpreter-v1)
+	[ -d "$SBX_HOME" ] || mkdir -m 700 "$SBX_HOME"
+	cp -anlT "$built/images" "$SBX_HOME/images" 2>/dev/null || cp -anT "$built/images" "$SBX_HOME/images"
+	rows env PYTHONPATH="$root/build/sdk/python:$root/tests/support" \
+		"$root/tests/support/network.sh" /usr/bin/python3 -B "$root/tests/bench/interpreter.py"
 }
 
 bench_browser() {

@@ -11,7 +11,7 @@ import time
 import e2b
 from gateway import Gateway, peak_mib, tool
 
-CLIENTS = 200
+CLIENTS = int(os.environ.get("SBX_BENCH_CLIENTS", "1000"))
 COMMAND = ["/bin/bash", "-l", "-c", "true"]
 
 
@@ -70,7 +70,7 @@ async def crowd(gateway):
         statuses = [json.loads(line)["status"] for line in log]
     errors = sum(not 200 <= status < 300 for status in statuses)
     figures = f"{len(statuses)} requests, {errors} errors, {peak_mib(gateway):.1f} MiB RSS"
-    print(f"{CLIENTS} SDK clients at once: {figures}  (target: none, under 100)", file=sys.stderr)
+    print(f"{CLIENTS} SDK clients at once: {figures}  (target: none, under 150)", file=sys.stderr)
 
 
 def drain(stream, original):
@@ -110,7 +110,7 @@ def transfers(gateway, path):
 
 
 def main():
-    gateway = Gateway("access.log")
+    gateway = Gateway("access.log", "--max-sandboxes", str(2 * CLIENTS))
     try:
         for internet in False, True:
             life_cycle(gateway, internet)
@@ -120,4 +120,5 @@ def main():
         gateway.kill()
 
 
-main()
+if __name__ == "__main__":
+    main()

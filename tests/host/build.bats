@@ -312,12 +312,18 @@ fails() {
 @test "the recipes of examples/images build, on a base whose apt only notes what it is asked" {
 	shell_layer debian.tar 'd etc' 'f etc/passwd "text=root:x:0:0::/:/bin/sh\nuser:x:1000:1000::/:/bin/sh\n"' \
 		'f bin/apt-get mode=755 "text=#!/bin/sh\necho $* >>/asked"' 'f bin/useradd mode=755 text=#!/bin/sh' \
-		'f bin/install mode=755 text=#!/bin/sh' 'f bin/usermod mode=755 text=#!/bin/sh'
+		'f bin/install mode=755 text=#!/bin/sh' 'f bin/usermod mode=755 text=#!/bin/sh' 'f bin/pip mode=755 text=#!/bin/sh' \
+		'f etc/group "text=root:x:0:\nuser:x:1000:\n"'
 	sbx-image import stand-in debian.tar
 	make -s -C "$ROOT/examples/images" PACKAGES='jq ed' OPTIONS='--build-arg DEBIAN=stand-in --no-policy'
 	[[ $(sbx-run -i base -c 'id -un; pwd; cat /asked; ls /etc/sudoers.d' </dev/null) == user?/workspace*'jq ed'*sudo?user ]]
 	sbx-run -i browser -- /bin/sh -c 'grep chromium /asked' </dev/null
 	sbx-run -i docker -- /bin/sh -c 'grep docker.io /asked' </dev/null
+
+	run -2 sbx-templates base browser
+	[[ $output == *'no template "browser"'* ]]
+	[ "$(sbx-templates code-interpreter-v1 --build-arg DEBIAN=stand-in -o name)" = code-interpreter-v1 ]
+	[ "$(sbx-templates base --build-arg DEBIAN=stand-in -o built,config.workdir)" = 1,/home/user ]
 }
 
 @test "a scope keeps a cache apart, --max-size counts all stages, and --no-pull fetches nothing" {

@@ -18,8 +18,8 @@ options_in() {
 
 @test "the manual's examples work" {
 	for page in "$ROOT"/man/*.[1-8]; do
-		# The first four have none. The rest need a kernel, a runtime, servers or an SDK, and their own suites run them.
-		[[ ${page##*/} =~ ^(sbx-bench|sbx-vm|sbx-install|sbx-security|sbx-image|sbx-pull|sbx-egress|sbx-serve|sbx-browser|sbx-desktop|sbx-boot-(qemu|gvisor|docker)|fc-boot)\. ]] || run_examples "$page"
+		# The first six have none. The rest need a kernel, a runtime, servers or an SDK, and their own suites run them.
+		[[ $page == */sbx-templates.1 || ${page##*/} =~ ^(sbx-interpreter|sbx-bench|sbx-vm|sbx-install|sbx-security|sbx-image|sbx-pull|sbx-egress|sbx-serve|sbx-browser|sbx-desktop|sbx-boot-(qemu|gvisor|docker)|fc-boot)\. ]] || run_examples "$page"
 	done
 }
 
