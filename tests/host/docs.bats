@@ -75,7 +75,7 @@ options_in() {
 
 @test "the source map of CONTRIBUTING.md has each directory, and no other" {
 	[ -d "$ROOT/lib" ] || skip 'this copy of the tree has no source'
-	diff <(sed -n '/^## Source tree/,/^## /s/^| \([^|]*\) |.*/\1/p' "$ROOT/CONTRIBUTING.md" | grep -oE '[a-z/-]+/' | sort) \
+	diff <(sed -n '/^## Source tree/,/^## /s/^| \([^|]*\) |.*/\1/p' "$ROOT/CONTRIBUTING.md" | grep -oE '[a-z0-9/-]+/' | sort) \
 		<(cd "$ROOT" && printf '%s\n' {,lib/,tests/,bin/sbx-boot/,bin/sbx-egress/,bin/sbx-image/}*/ | grep -vxE '(build|lib|tests)/' | sort)
 }
 
