@@ -16,7 +16,7 @@
 #define CROWDED_ERRNO EUSERS
 
 #define START_BYTES (64 * SBX_MIB)
-enum { PATIENCE_SECONDS = 20, RESERVE_DIVISOR = 20, AMOUNT_SIZE = 32 };
+enum { PATIENCE_MS = 60000, RESERVE_DIVISOR = 20, AMOUNT_SIZE = 32 };
 
 static const struct {
 	const char *name;
@@ -36,6 +36,7 @@ static const struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
 static struct claim *claims;
+static int64_t last_release;
 
 struct ledger {
 	const char *team;
@@ -101,8 +102,7 @@ read_use(struct ledger *l, struct sbx_error *e)
 
 	bool all = counts(l, HOST_MEMORY) || counts(l, HOST_DISK) ||
 	    (counts(l, HOST_SANDBOXES) &&
-		(int64_t)ids.len + l->claimed.of[HOST_SANDBOXES] + l->need.of[HOST_SANDBOXES] >
-		    config.max_sandboxes);
+		(int64_t)ids.len + l->need.of[HOST_SANDBOXES] > config.max_sandboxes);
 	for (size_t i = 0; i < ids.len && (all || own); i++) {
 		if ((l->id != NULL && strcmp(ids.items[i], l->id) == 0) ||
 		    (!all && strcmp(sbx_sandbox_team(ids.items[i], team), l->team) != 0))
@@ -117,6 +117,8 @@ read_use(struct ledger *l, struct sbx_error *e)
 		struct footprint f = footprint_of(record, sbx_json_is(record, "state", "running"));
 		add(&l->used, &f, strcmp(sbx_team_of(record), l->team) == 0);
 	}
+	if (!all)
+		l->used.of[HOST_SANDBOXES] = (int64_t)ids.len;
 	return 0;
 }
 
@@ -211,29 +213,49 @@ plan_change(struct claim *c, bool running, struct ledger *l, struct sbx_error *e
 	return 0;
 }
 
-/* With an id, the claim is for that sandbox's next state. */
+/* With an id, the claim is for that sandbox's next state. Returns as judge does. */
 static int
-take(struct claim *c, const char *id, bool running, struct sbx_error *e)
+try_to_take(struct claim *c, const char *id, bool running, struct sbx_error *e)
 {
-	struct timespec until;
-	int verdict;
+	struct ledger l = { .team = c->team, .id = id, .need = c->held };
+	int verdict = id == NULL || plan_change(c, running, &l, e) == 0 ? judge(&l, e) : -1;
 
-	clock_gettime(CLOCK_MONOTONIC, &until);
-	until.tv_sec += PATIENCE_SECONDS;
-	pthread_mutex_lock(&lock);
-	for (bool patient = true;;) {
-		struct ledger l = { .team = c->team, .id = id, .need = c->held };
-
-		verdict = id == NULL || plan_change(c, running, &l, e) == 0 ? judge(&l, e) : -1;
-		if (verdict != 0 || !patient)
-			break;
-		patient = pthread_cond_clockwait(&released, &lock, CLOCK_MONOTONIC, &until) == 0;
-	}
 	if (verdict == 1) {
 		c->next = claims;
 		claims = c;
 	}
+	return verdict;
+}
+
+/* Returns false once nothing has been released for long, counting from since at the earliest. */
+static bool
+await_release(int64_t since)
+{
+	int64_t until = (last_release > since ? last_release : since) + PATIENCE_MS;
+
+	return pthread_cond_clockwait(&released, &lock, CLOCK_MONOTONIC,
+		   &(struct timespec){ until / 1000, until % 1000 * 1000000 }) == 0;
+}
+
+/* Close calls stand in a queue, so that a release wakes one of them and not a thousand. */
+static int
+take(struct claim *c, const char *id, bool running, struct sbx_error *e)
+{
+	static pthread_mutex_t queue = PTHREAD_MUTEX_INITIALIZER;
+	int64_t since = sbx_now();
+
+	pthread_mutex_lock(&lock);
+
+	int verdict = try_to_take(c, id, running, e);
 	pthread_mutex_unlock(&lock);
+	if (verdict == 0) {
+		pthread_mutex_lock(&queue);
+		pthread_mutex_lock(&lock);
+		while ((verdict = try_to_take(c, id, running, e)) == 0 && await_release(since))
+			continue;
+		pthread_mutex_unlock(&lock);
+		pthread_mutex_unlock(&queue);
+	}
 	return verdict == 1 ? 0 : -1;
 }
 
@@ -246,7 +268,8 @@ claim_release(struct claim *c)
 	for (struct claim **at = &claims; *at != NULL; at = &(*at)->next) {
 		if (*at == c) {
 			*at = c->next;
-			pthread_cond_broadcast(&released);
+			last_release = sbx_now();
+			pthread_cond_signal(&released);
 			break;
 		}
 	}

@@ -235,6 +235,10 @@ def test_the_gateways_own_cgroup_is_its_host(cgroup, serve):
     (cgroup / "memory.limit_in_bytes").write_text(str(60 * MIB))
     (cgroup / "inner/cgroup.procs").write_text(str(gateway.process.pid))
     assert crowded(ask(gateway), "the host's free memory") and count("running") == 0
+    # There is room for few starts at a time, so the others wait.
+    (cgroup / "memory.limit_in_bytes").write_text(str(256 * MIB))
+    assert at_once(lambda _: ask(gateway), range(8)) == [201] * 8
+    tool("sbx-ctl", "stop", "--all")
     (cgroup / "memory.limit_in_bytes").write_text(str(GIB))
     assert at_once(lambda _: ask(gateway, memoryMB=2048 + 600), range(3)) == [201, 429, 429]
     assert "1024 MiB" in ask(gateway, memoryMB=4096).json["message"]
