@@ -10,8 +10,10 @@ from built import borrow_images
 from e2b import NotFoundException, SandboxException, TimeoutException
 from e2b_code_interpreter import Sandbox
 from e2b_code_interpreter.charts import ChartType
-from gateway import eventually, tool
+from gateway import PROVIDER, eventually, tool
 
+# gVisor has no sudo.
+HIGHEST = "user" if PROVIDER == "gvisor" else "root"
 AWKWARD = 'it\'s "q" \\ $HOME `id` é\t!\nx'
 PRINT = {
     "python": "import os; print(os.environ.get('{0}', 'unset'))",
@@ -53,7 +55,7 @@ def test_python_keeps_state_and_reports_output_results_and_errors(box):
     assert (error.name, error.value) == ("ZeroDivisionError", "division by zero")
     assert "line 2" in error.traceback and "\x1b" not in error.traceback
     assert box.run_code("'é\\u2028' * y").text == "é\\u2028"
-    assert printed(box, "!pwd; id -un").split() == ["/home/user", "root"]
+    assert printed(box, "!pwd; id -un").split() == ["/home/user", HIGHEST]
     assert printed(box, "%%bash\necho $A", envs={"A": "b"}) == "b\n"
     assert box.run_code("input()").error.name == "StdinNotImplementedError"
     lines = printed(box, "for n in range(5000): print(n, flush=True)").split()
@@ -94,6 +96,12 @@ def test_javascript_and_typescript(box):
     error = run("throw new RangeError('far')").error
     assert (error.name, error.value) == ("RangeError", "far")
     assert printed(box, "const n: number = 3; console.log(n)", language="ts") == "3\n"
+
+
+def test_no_output_of_javascript_is_lost_or_given_to_the_next_call(box):
+    for count in [3000, *range(40)]:
+        run = box.run_code(f"for (let n = 0; n < {count}; n++) console.log(n); {count}", language="js")
+        assert ("".join(run.logs.stdout).split(), run.text) == ([str(n) for n in range(count)], str(count))
 
 
 def test_bash(box):
@@ -221,9 +229,5 @@ def test_base_has_what_e2bs_has(gateway):
     box.files.write("/tmp/p/package.json", '{"name": "p", "version": "1.0.0", "bin": {"p": "p.js"}}')
     box.files.write("/tmp/p/p.js", "#!/usr/bin/env node\nconsole.log('js')")
     script = "make -s a && ./a && npm install -sg --offline . && p && pip install -q --no-index setuptools"
-    assert box.commands.run(f"{script} && id -un && sudo id -un", cwd="/tmp/p").stdout.split() == [
-        "c",
-        "js",
-        "user",
-        "root",
-    ]
+    said = box.commands.run(f"{script} && id -un && (sudo id -un || id -un)", cwd="/tmp/p").stdout
+    assert said.split() == ["c", "js", "user", HIGHEST]

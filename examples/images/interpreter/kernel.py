@@ -9,7 +9,7 @@ from typing import Any
 import zmq
 from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
-from languages import Language
+from languages import FLUSHED, Language
 
 Message = dict[str, Any]
 
@@ -42,7 +42,7 @@ class Kernel:
             ip=f"{self.directory.name}/socket" if language.transport == "ipc" else "127.0.0.1",
             connection_file=f"{self.directory.name}/connection.json",
         )
-        self.request = ""
+        self.requests: set[str] = set()
         self.inbox: asyncio.Queue[Message] = asyncio.Queue()
         self.readers: list[asyncio.Task[None]] = []
         self.stopped = False
@@ -64,7 +64,7 @@ class Kernel:
         while True:
             with contextlib.suppress(ValueError):
                 message = await self.client.iopub_channel.get_msg()
-                if message["parent_header"].get("msg_id") == self.request:
+                if message["parent_header"].get("msg_id") in self.requests:
                     self.inbox.put_nowait(message)
 
     async def drop_replies(self) -> None:
@@ -75,25 +75,34 @@ class Kernel:
     async def is_alive(self) -> bool:
         return not self.stopped and await self.manager.is_alive()
 
-    async def execute(self, code: str, silent: bool = False) -> AsyncIterator[Message | None]:
-        """Yields the output until the kernel is idle again, and None for each tick of silence."""
-        self.inbox = asyncio.Queue()
-        self.request = self.client.execute(
-            code, silent=silent, store_history=not silent, allow_stdin=False, stop_on_error=False
+    def submit(self, code: str, silent: bool) -> None:
+        self.requests.add(
+            self.client.execute(
+                code, silent=silent, store_history=not silent, allow_stdin=False, stop_on_error=False
+            )
         )
-        while True:
-            try:
-                async with asyncio.timeout(TICK_SECONDS):
-                    message = await self.inbox.get()
-            except TimeoutError:
-                if not await self.is_alive():
-                    raise KernelEnded("the kernel ended before the code did, and its state is lost") from None
-                yield None
-                continue
-            if message["msg_type"] == "status" and message["content"]["execution_state"] == "idle":
-                self.request = ""
-                return
+
+    async def receive(self) -> Message | None:
+        try:
+            async with asyncio.timeout(TICK_SECONDS):
+                return await self.inbox.get()
+        except TimeoutError:
+            if not await self.is_alive():
+                raise KernelEnded("the kernel ended before the code did, and its state is lost") from None
+            return None
+
+    async def execute(self, code: str, silent: bool = False) -> AsyncIterator[Message | None]:
+        """Yields all of the code's output, and None for each tick of silence."""
+        self.inbox = asyncio.Queue()
+        self.submit(code, silent)
+        while not (message := await self.receive()) or message["content"].get("execution_state") != "idle":
             yield message
+        if self.language.flush:
+            self.submit(self.language.flush, silent=True)
+            while not (message := await self.receive()) or message["msg_type"] not in (FLUSHED, "error"):
+                if not message or message["msg_type"] != "execute_input":
+                    yield message
+        self.requests.clear()
 
     async def set_variables(self, wanted: dict[str, str]) -> None:
         """Touches only those that differ from the last time, so that the code's own changes stay."""

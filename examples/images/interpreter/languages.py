@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).parent
+FLUSHED = "sbx_flushed"
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Language:
     argv: list[str]
     assign: Callable[[str, str | None], str]  # a value of None removes the variable
     prelude: str = ""  # runs before a kernel's first call
+    flush: str = ""  # for a kernel that is idle before its output is out: puts FLUSHED behind that output
     transport: str = "ipc"
     interrupt_mode: str = "signal"
     can_interrupt_waits: bool = True
@@ -53,6 +55,7 @@ JAVASCRIPT = Language(
     ["deno", "jupyter", "--kernel", "--conn", "{connection_file}"],
     assign_in_javascript,
     prelude="globalThis.require = (await import('node:module')).createRequire(Deno.cwd() + '/');",
+    flush=f"void Deno.jupyter.broadcast('{FLUSHED}', {{}});",
     transport="tcp",
     interrupt_mode="message",
     can_interrupt_waits=False,
