@@ -31,7 +31,13 @@ check-firecracker: test-programs
 check-browser: test-programs
 	tests/suites.sh $(B) $(foreach part,qemu gvisor docker self,$(part):browser/anywhere)
 
-check-e2b: test-programs
+# These clients are too large for every run of the tests.
+build/sdk/agents: tests/e2b/requirements.txt
+	rm -rf $@ $@.new
+	/usr/bin/python3 -m pip install -q --disable-pip-version-check --root-user-action=ignore --target $@.new -r $<
+	mv $@.new $@
+
+check-e2b: test-programs build/sdk/agents
 	tests/support/clients.sh build/sdk
 	tests/e2b/images.sh $(B)
 	tests/suites.sh $(B) e2b
