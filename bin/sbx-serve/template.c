@@ -219,10 +219,8 @@ template_launch(struct exchange *x, struct template *t, json_object *spec, json_
 	if (t->kind == POOL)
 		return sbx_call_with(take, NULL, &x->e);
 	/* A start command may need the network, as it had when its template was built. */
-	if (t->maker != OPERATOR && !sbx_json_bool(request, "off") && runs_start_command(t)) {
+	if (t->maker != OPERATOR && !sbx_json_bool(request, "off") && runs_start_command(t))
 		sbx_json_copy(spec, request, "policy");
-		sbx_json_copy(spec, request, "secrets");
-	}
 
 	json_object *record = boot_unconfigured(spec, &x->e);
 	if (record == NULL && is_stand_in(t) && !has_provider(spec, "host") && has_provider(spec, "default"))

@@ -215,6 +215,8 @@ def test_a_start_command_runs_in_each_sandbox_and_has_the_network(serve, interne
     build(Template().from_image("base").set_start_cmd(command, e2b.wait_for_file("/dev/shm/up")), "served")
     assert output("served", "echo $(cat page starts; pidof sleep | wc -w)") == "site 10.77.0.1 user 1"
     assert len((internet / "requests").read_text().splitlines()) == (1 if IS_VM else 2)
+    rules = {"pkg.test": [{"transform": {"headers": {"X-Key": e2b.Secret.fill("home")}}}]}
+    assert output("served", "cat starts", network={"rules": rules}) == "user"
     with pytest.raises(e2b.BuildException, match="start command ended with status 9: no"):
         build(Template().from_image("base").set_start_cmd("echo no >&2; exit 9", "false"), "served")
     assert Template.delete("served") and not tool("fc-snap", "list", "-o", "name")
