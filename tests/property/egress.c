@@ -43,6 +43,29 @@ stub_answers(void)
 }
 
 static void
+socks_answers(void)
+{
+	for (int i = 0; i < 300; i++) {
+		SBX_AUTOBUF struct sbx_buf answer = { 0 };
+		uint8_t name = (uint8_t)below(256), kind = (uint8_t[]){ 1, 3, 4 }[below(3)];
+
+		sbx_buf_add(&answer, (uint8_t[]){ 5, 0, 0, kind, name }, 5);
+		add_random_bytes(&answer, 2 + (kind == 3 ? name : (size_t)kind * 4 - 1));
+
+		size_t whole = answer.len;
+		add_random_bytes(&answer, 3);
+		for (size_t len = 0; len <= answer.len; len++)
+			CHECK(sbx_socks_answer(SBX_SOCKS_ASKED, false, answer.data, len) ==
+				(len < whole ? 0 : (ssize_t)whole),
+			    NULL);
+		answer.data[1] = (char)(1 + below(255));
+		CHECK(whole <= SBX_SOCKS_MAX_ANSWER &&
+			sbx_socks_answer(SBX_SOCKS_ASKED, true, answer.data, whole) == -1,
+		    NULL);
+	}
+}
+
+static void
 socks_requests(void)
 {
 	for (int round = 0; round < 30000; round++) {
@@ -247,6 +270,7 @@ tls_hellos(void)
 
 TESTS({ "the DNS stub answers each name with its own placeholder, and junk briefly", stub_answers },
     { "a SOCKS request is taken whole or not at all", socks_requests },
+    { "a SOCKS proxy's answer is taken whole, and only if it consents", socks_answers },
     { "no HTTP request passes before its Host is seen, however it is split", http_requests },
     { "a protocol that resembles HTTP passes whole, but no site's name unseen", other_protocols },
     { "no TLS hello passes before its name is seen, however it is split", tls_hellos })

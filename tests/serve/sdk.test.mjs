@@ -7,7 +7,7 @@ import { after, before, test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 
 const require = createRequire(`${process.env.SBX_TEST_SDK}/`);
-const { Sandbox, AuthenticationError } = require(process.env.SBX_TEST_RELEASE);
+const { Sandbox, Secret, Volume, AuthenticationError } = require(process.env.SBX_TEST_RELEASE);
 const WebSocket = require("ws");
 const url = process.env.E2B_API_URL;
 const hasPython = process.env.SBX_PROVIDER === "ns";
@@ -135,4 +135,20 @@ test("a WebSocket to a private port", { skip: !hasPython && "the image has no Py
   const closed = once(socket, "close");
   await app.kill();
   await closed;
+});
+
+test("volumes and secrets", { skip: !hasPython && "a second and third sandbox are slow here" }, async () => {
+  process.env.E2B_VOLUME_API_URL = url;
+  const volume = await Volume.create("from-javascript");
+  assert.equal((await volume.writeFile("/a/b", "text", { force: true, mode: 0o640 })).mode, 0o640);
+  assert.equal(await volume.readFile("/a/b"), "text");
+  assert.deepEqual((await volume.list("/a")).map((each) => each.path), ["/a/b"]);
+  const other = await Sandbox.create({ volumeMounts: { "/v": volume } });
+  assert.equal(await output(other, "cat /v/a/b"), "text");
+  await other.kill();
+  assert.ok(await Volume.destroy(volume.volumeId));
+
+  await Secret.create("Token", "first");
+  assert.equal((await Secret.update("token", "second")).version, 2);
+  assert.ok(await Secret.destroy("token"));
 });

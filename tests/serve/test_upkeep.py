@@ -121,3 +121,16 @@ def test_the_log_has_a_sandboxs_events(gateway):
     old = SandboxLogs.from_dict(gateway.api("GET", f"/sandboxes/{box.sandbox_id}/logs?start=1").json)
     assert json.loads(old.logs[0].line)["message"] == old.log_entries[0].message
     assert gateway.api("GET", f"/v2/sandboxes/{box.sandbox_id}/logs?level=loud").status == 400
+
+
+def test_another_team_reaches_none_of_this(gateway, other_key):
+    box = e2b.Sandbox.create()
+    for method, path, body in [
+        ("GET", "/sandboxes/{}/logs", None),
+        ("GET", "/v2/sandboxes/{}/logs", None),
+        ("GET", "/sandboxes/{}/metrics", None),
+        ("PUT", "/sandboxes/{}/paused-retention", {"pausedRetentionSeconds": 1}),
+    ]:
+        answer = gateway.request(method, path.format(box.sandbox_id), body, {"X-API-Key": other_key})
+        assert answer.status == 404
+    assert gateway.api("GET", f"/sandboxes/{box.sandbox_id}").json["pausedRetentionSeconds"] is None
