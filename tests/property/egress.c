@@ -145,7 +145,9 @@ compare_splits(const struct sbx_buf *stream, bool proxying, const char *expected
 	if (expected != NULL) {
 		CHECK(strcmp(at_once.names.data, expected) == 0, at_once.names.data);
 		CHECK(memmem(at_once.passed.data, at_once.passed.len, "evil", 4) == NULL, stream->data);
-		CHECK(proxying || memcmp(at_once.passed.data, stream->data, at_once.passed.len) == 0,
+		CHECK(proxying ||
+			(stream->data != NULL &&
+			    memcmp(at_once.passed.data, stream->data, at_once.passed.len) == 0),
 		    stream->data);
 	}
 	return at_once.passed.len;
