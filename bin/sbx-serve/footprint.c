@@ -23,7 +23,7 @@ footprint_of(json_object *record, bool running)
 	int64_t memory = sbx_json_int(sbx_json_get(record, "limits"), "memory", usual.memory.value);
 	int64_t disk = sbx_json_int(sbx_json_get(record, "limits"), "disk", usual.disk.value);
 	bool in_memory = running ||
-	    !(sbx_json_is(record, "isolation", "vm") ||
+	    !(sbx_json_get(record, "kernel") != NULL ||
 		(sbx_json_is(record, "state", "paused") && sbx_json_bool(record, "processes_gone")));
 
 	return (struct footprint){ { [SBX_RUNNING] = running,
@@ -58,7 +58,8 @@ starts_a_machine(json_object *spec)
 	SBX_AUTOPUT json_object *choice = sbx_call_with((char *[]){ "sbx-boot", "--spec=-", "--check", NULL },
 	    spec, &ignored);
 
-	return sbx_json_is(choice, "isolation", "vm");
+	/* An emulated one has only the isolation of a container. */
+	return sbx_json_is(choice, "isolation", "vm") || sbx_json_is(choice, "provider", "qemu");
 }
 
 json_object *

@@ -109,6 +109,16 @@ def test_memory_counts_the_limits_of_running_sandboxes_also_from_pools_and_snaps
     assert crowded(post(client, box, "connect"), "quota of memory")
 
 
+def test_the_default_limit_that_counts_is_the_providers(gateway, team):
+    made = team("--memory", "600M" if IS_VM else "3G")
+    client = gateway.with_key(made["key"])
+    box = client.create()
+    assert crowded(ask(client), "quota of memory")
+    assert post(client, box, "pause").status == 204 and post(client, box, "connect").status == 201
+    assert crowded(ask(client), "quota of memory")
+    assert set(tool("sbx-log", box["sandboxID"], "-o", "team").split()) == {made["team"]}
+
+
 def test_disk_counts_paused_sandboxes_too_and_needs_a_limit(serve, team):
     key = team("--disk", "1G")["key"]
     client = serve("--disk", "400M").with_key(key)
