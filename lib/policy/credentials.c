@@ -288,6 +288,34 @@ sbx_policy_closest_header(const struct sbx_policy *p, const struct sbx_host *hos
 }
 
 bool
+sbx_header_applies(const struct sbx_rule *rule, const struct sbx_rule *closest, const struct sbx_host *host,
+    int port)
+{
+	return rule->subject != NULL && sbx_rule_covers(rule, host, port) &&
+	    (rule->manner == SBX_HEADER_SET ||
+		(closest != NULL && rule->name_length == closest->name_length));
+}
+
+bool
+sbx_policy_injects(const struct sbx_policy *p, const char *secret, const struct sbx_host *host, int port)
+{
+	const struct sbx_rule *closest = sbx_policy_closest_header(p, host, port);
+	SBX_AUTOBUF struct sbx_buf reference = { 0 };
+
+	if (!sbx_list_has(&p->injected, secret))
+		return false;
+	sbx_buf_printf(&reference, "${%s}", secret);
+	for (size_t i = 0; i < p->headers.count; i++) {
+		const struct sbx_rule *rule = &p->headers.items[i];
+
+		if (rule->manner != SBX_HEADER_SET && sbx_header_applies(rule, closest, host, port) &&
+		    strstr(rule->content, reference.data) != NULL)
+			return true;
+	}
+	return false;
+}
+
+bool
 sbx_policy_opens(const struct sbx_policy *p, const struct sbx_host *host, int port)
 {
 	return sbx_rules_match_host(&p->secrets, host, port) != NULL ||

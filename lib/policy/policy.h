@@ -67,6 +67,12 @@ bool sbx_policy_grants(const struct sbx_policy *p, const char *secret, const str
 /* Of the "inject" and "swap" rules for this host, the first with the longest name, or NULL. */
 const struct sbx_rule *sbx_policy_closest_header(const struct sbx_policy *p, const struct sbx_host *host,
     int port);
+/* Whether this rule has a header for the host, given that closest one. */
+bool sbx_header_applies(const struct sbx_rule *rule, const struct sbx_rule *closest,
+    const struct sbx_host *host, int port);
+/* Whether an "inject" or "swap" rule gives the host this secret. */
+bool sbx_policy_injects(const struct sbx_policy *p, const char *secret, const struct sbx_host *host,
+    int port);
 /* Whether the proxy must open TLS to this host, for a secret, a header or a rule on requests. */
 bool sbx_policy_opens(const struct sbx_policy *p, const struct sbx_host *host, int port);
 

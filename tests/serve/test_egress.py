@@ -6,7 +6,7 @@ import threading
 
 import e2b
 import pytest
-from gateway import make_certificate, tool
+from gateway import eventually, make_certificate, tool
 
 OPEN = ("--dns", "127.0.0.1:5353", "--allow-private", "10.77.0.0/24")
 
@@ -92,6 +92,41 @@ def test_each_version_of_a_secret_reaches_the_site_and_never_the_sandbox(secure,
     assert arrives(box, internet) == "Bearer lily-third"
     box.update_network({})
     assert arrives(box, internet) == "" and "rules" not in box.get_info().network
+
+
+def test_a_request_under_way_outlasts_a_new_version_but_not_its_rule(secure, internet):
+    e2b.Secret.create("token", "lily-first")
+    box = e2b.Sandbox.create(network={"rules": rules(pkg={"Authorization": e2b.Secret.fill("token")})})
+
+    def answer_despite(change):
+        (internet / "credentials").write_text("")
+        command = "(cat; echo whole) | curl -ksm 60 -X POST -T - -H Expect: https://pkg.test/ || true"
+        upload = box.commands.run(command, background=True, stdin=True)
+        eventually(lambda: "lily" in (internet / "credentials").read_text())
+        change()
+        upload.close_stdin()
+        return upload.wait().stdout
+
+    assert answer_despite(lambda: e2b.Secret.update("token", "lily-second")) == "whole\n"
+    assert answer_despite(lambda: box.update_network({})) == ""
+
+
+def test_the_log_names_a_secret_that_is_missing(secure, internet):
+    box = e2b.Sandbox.create(network={"rules": rules(pkg={"Authorization": e2b.Secret.fill("typo")})})
+    assert arrives(box, internet) == ""
+    eventually(
+        lambda: '"missing_secrets":["e2b.secrets.typo"]' in tool("sbx-egress", "log", "-s", box.sandbox_id)
+    )
+
+
+def test_a_public_port_is_no_way_into_the_sandboxs_network(serve, internet):
+    gateway = serve(*OPEN)
+    name = gateway.create()["sandboxID"]
+    for port in "15080", "15081":
+        headers = {"Host": "pkg.test", "E2b-Sandbox-Id": name, "E2b-Sandbox-Port": port}
+        answer = gateway.request("GET", "/", headers=headers)
+        assert answer.status in (400, 403)
+    assert not (internet / "requests").exists()
 
 
 def test_only_the_closest_rule_applies_and_it_opens_no_host(secure, internet):

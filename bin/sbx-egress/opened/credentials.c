@@ -113,8 +113,11 @@ expand(struct filling *f, const struct sbx_rule *rule, struct sbx_buf *real)
 
 		const struct sbx_secret *s = sbx_secrets_named(&f->connection->proxy->secrets,
 		    SBX_SPAN(name));
-		if (s == NULL)
+		if (s == NULL) {
+			if (!sbx_list_has(&f->exchange->missing, name))
+				sbx_list_add(&f->exchange->missing, name);
 			return false;
+		}
 		add_value(f, s, real);
 		text += len + 1;
 	}
@@ -156,9 +159,7 @@ sbx_credentials_put(const struct sbx_connection *c, struct sbx_exchange *x, stru
 		const struct sbx_rule *rule = &policy->headers.items[i];
 
 		f.values = 0;
-		if (rule->subject != NULL && sbx_rule_covers(rule, &c->host, c->port) &&
-		    (rule->manner == SBX_HEADER_SET ||
-			(closest != NULL && rule->name_length == closest->name_length)))
+		if (sbx_header_applies(rule, closest, &c->host, c->port))
 			set_header(&f, rule, fields);
 	}
 	/* The mask cannot see into a compressed answer. */

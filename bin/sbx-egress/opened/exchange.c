@@ -182,6 +182,8 @@ log_once(struct sbx_opened *o, struct sbx_exchange *x, int status)
 	sbx_json_set(more, "status", status != 0 ? sbx_must(json_object_new_int(status)) : NULL);
 	if (x->secrets.len > 0)
 		sbx_json_set(more, "secrets", sbx_json_words_of(&x->secrets));
+	if (x->missing.len > 0)
+		sbx_json_set(more, "missing_secrets", sbx_json_words_of(&x->missing));
 	sbx_answer_note(o->connection, &d, more);
 }
 
@@ -232,7 +234,8 @@ sbx_exchange_is_allowed(const struct sbx_opened *o, const struct sbx_exchange *x
 	if (x->method == NULL || x->reason != SBX_REASON_OK)
 		return true;
 	for (size_t i = 0; i < x->secrets.len; i++)
-		if (!sbx_policy_grants(&c->proxy->policy, x->secrets.items[i], &c->host, c->port))
+		if (!sbx_policy_grants(&c->proxy->policy, x->secrets.items[i], &c->host, c->port) &&
+		    !sbx_policy_injects(&c->proxy->policy, x->secrets.items[i], &c->host, c->port))
 			return false;
 	sbx_judge_request(&c->proxy->policy, &c->host, c->port, x->method, SBX_SPAN(x->path), &v);
 	return v.reason == SBX_REASON_OK;
@@ -247,6 +250,7 @@ sbx_exchange_end(struct sbx_opened *o, struct sbx_exchange *x)
 	free(x->path);
 	free(x->rule);
 	sbx_list_free(&x->secrets);
+	sbx_list_free(&x->missing);
 	sbx_mask_free(&x->mask);
 	*x = (struct sbx_exchange){ 0 };
 }

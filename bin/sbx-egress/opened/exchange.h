@@ -16,6 +16,7 @@ struct sbx_exchange {
 	char *rule;
 	const char *detail;
 	struct sbx_list secrets; /* the names of those that were put in */
+	struct sbx_list missing; /* the same, of those for want of which a header was left out */
 	bool has_credentials, logged;
 	struct sbx_mask mask;
 	bool framed; /* its answer is a series of messages, none of which may wait */
