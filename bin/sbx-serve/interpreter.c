@@ -4,12 +4,14 @@
 
 #include "base/text.h"
 
+/* A server that declines an upgrade may read the request's body as the next request. */
 bool
 interpreter_takes_traffic_token(const struct exchange *x)
 {
 	const char *rest = sbx_after(x->target, "/contexts");
 
-	return header(x, "X-Access-Token") == NULL && rest != NULL && (rest[0] == '\0' || rest[0] == '/') &&
+	return header(x, "X-Access-Token") == NULL && header(x, "Upgrade") == NULL && rest != NULL &&
+	    (rest[0] == '\0' || rest[0] == '/') &&
 	    rest[strspn(rest, "abcdefghijklmnopqrstuvwxyz0123456789-/")] == '\0';
 }
 

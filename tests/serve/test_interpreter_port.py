@@ -39,6 +39,8 @@ def test_an_id_alone_does_not_reach_the_interpreter(gateway):
         assert post(gateway, box, "/execute", wrong).status == 401
     for path in "/contexts/../execute", "/contexts/%2e%2e/execute", "/contextsx", "/execute?/contexts":
         assert post(gateway, box, path, traffic).status == 401
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket"}
+    assert post(gateway, box, "/contexts", traffic | upgrade).status == 401
     for wrong in {}, {"E2B-Traffic-Access-Token": sibling["trafficAccessToken"]}:
         assert post(gateway, box, "/contexts", wrong).status == 403
     assert post(gateway, box, "/contexts/a-1/restart", traffic).status == 200
