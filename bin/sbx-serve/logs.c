@@ -57,7 +57,8 @@ visit(json_object *event, void *arg)
 	struct sbx_error ignored;
 	int64_t time;
 
-	if (text == NULL || sbx_parse_time(text, &time, &ignored) == -1 || time < s->earliest || time > s->latest || level_of(event) < s->level)
+	if (text == NULL || sbx_parse_time(text, &time, &ignored) == -1 || time < s->earliest ||
+	    time > s->latest || level_of(event) < s->level)
 		return false;
 
 	SBX_AUTOPUT json_object *entry = describe(event);

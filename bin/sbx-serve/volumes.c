@@ -9,6 +9,7 @@
 #include "client/call.h"
 #include "spec/attachments.h"
 #include "state/home.h"
+#include "token/seed.h"
 #include "volume/volume.h"
 
 #define NAME_SIGNS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
@@ -32,17 +33,46 @@ volume_store_name(const char *id, char name[SBX_NAME_SIZE], struct sbx_error *e)
 }
 
 /* No sandbox's id has a colon, so this is no sandbox's token. */
+static void
+derive_token(const struct sbx_seed *seed, const char *id, char token[SBX_TOKEN_SIZE])
+{
+	SBX_AUTOBUF struct sbx_buf subject = { 0 };
+
+	sbx_buf_printf(&subject, "volume:%s", id);
+	sbx_token_derive(seed->text, subject.data, token);
+}
+
 int
 volume_token(const char *id, char token[SBX_TOKEN_SIZE], struct sbx_error *e)
 {
-	SBX_AUTOBUF struct sbx_buf subject = { 0 };
-	struct secrets s;
+	SBX_AUTOSEED struct sbx_seed seed = SBX_NO_SEED;
 
-	sbx_buf_printf(&subject, "volume:%s", id);
-	if (secrets_of(subject.data, &s, e) == -1)
-		return -1;
-	memcpy(token, s.token, SBX_TOKEN_SIZE);
+	if (sbx_seed_load(&seed, e) == -1)
+		return sbx_refuse(e, SBX_INTERNAL, "the server cannot read its seed");
+	derive_token(&seed, id, token);
 	return 0;
+}
+
+bool
+holds_volume_token(const char *text)
+{
+	SBX_AUTOSEED struct sbx_seed seed = SBX_NO_SEED;
+	SBX_AUTOLIST struct sbx_list names = { 0 };
+	char token[SBX_TOKEN_SIZE];
+	struct sbx_error ignored;
+
+	if (sbx_home_lacks("volumes"))
+		return false;
+	if (sbx_home_names("volumes", &names, &ignored) == -1 || sbx_seed_load(&seed, &ignored) == -1)
+		return true;
+	for (size_t i = 0; i < names.len; i++) {
+		if (!sbx_catalog_is_store_name(names.items[i]))
+			continue;
+		derive_token(&seed, names.items[i] + strlen(SBX_STORE_PREFIX), token);
+		if (strstr(text, token) != NULL)
+			return true;
+	}
+	return false;
 }
 
 static json_object *

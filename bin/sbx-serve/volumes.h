@@ -12,6 +12,8 @@ int volume_store_name(const char *id, char name[SBX_NAME_SIZE], struct sbx_error
 /* Gives spec the team that has this volume of the store, which its token does not tell. */
 void note_volumes_team(const char *stored, json_object *spec);
 int volume_token(const char *id, char token[SBX_TOKEN_SIZE], struct sbx_error *e);
+/* Whether text has the token of any team's volume. In doubt, it does. */
+bool holds_volume_token(const char *text);
 
 /* porter.c: the small sandbox through which a volume's files are reached. */
 #define PORTERS_PLACE "/volume"

@@ -2,14 +2,13 @@
 
 #include <string.h>
 
-#include "team/key.h"
 #include "token/seed.h"
+#include "volumes.h"
 
 bool
 holds_secret(const struct secrets *s, const char *text)
 {
-	return strstr(text, s->token) != NULL || strstr(text, s->traffic) != NULL ||
-	    strstr(text, config.key.data) != NULL || sbx_key_is_within(text);
+	return strstr(text, s->token) != NULL || strstr(text, s->traffic) != NULL || holds_api_key(text);
 }
 
 static bool
@@ -46,5 +45,9 @@ is_secret_header(const struct secrets *s, const char *name, const char *value)
 {
 	bool for_tokens = strcasecmp(name, "X-Access-Token") == 0 || strcasecmp(name, "X-API-Key") == 0;
 
-	return holds_secret(s, value) || (for_tokens && could_hold_token(value) && holds_any_token(value));
+	if (holds_secret(s, value))
+		return true;
+	if (strcasecmp(name, "Authorization") == 0)
+		return could_hold_token(value) && holds_volume_token(value);
+	return for_tokens && could_hold_token(value) && holds_any_token(value);
 }

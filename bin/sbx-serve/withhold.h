@@ -5,5 +5,6 @@
 
 /* Whether text has any team's API key, or one of these tokens. */
 bool holds_secret(const struct secrets *s, const char *text);
-/* The same for a header. One that SDKs use for tokens is also searched for those of the other sandboxes. */
+/* The same for a header. One in which SDKs send a sandbox's or a volume's token is searched for all of those.
+ */
 bool is_secret_header(const struct secrets *s, const char *name, const char *value);

@@ -247,6 +247,15 @@ def test_no_credential_reaches_an_application_or_the_log(gateway, other_key):
     ].items()
 
 
+def test_a_volumes_token_does_not_reach_an_application(gateway):
+    box, volume = gateway.create(), gateway.api("POST", "/volumes", {"name": "withheld"}).json
+    start_app(box["sandboxID"])
+    for token in volume["token"], "a" * 64:
+        assert to_port(gateway, box, Authorization="Bearer " + token).status == 200
+    gateway.api("DELETE", f"/volumes/{volume['volumeID']}")
+    assert inside(box["sandboxID"], "grep ^Authorization ~/heard") == "Authorization: Bearer " + "a" * 64
+
+
 def exhaust(call):
     """Repeats a call until it is refused for its rate, and returns the statuses before that."""
     statuses = []
