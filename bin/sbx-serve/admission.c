@@ -10,6 +10,7 @@
 #include "base/units.h"
 #include "host.h"
 #include "state/home.h"
+#include "turn.h"
 
 /* Harbor waits for its turn after a 429 only if the message has these words. */
 #define CROWDED "the maximum number of concurrent sandboxes is reached: "
@@ -237,11 +238,13 @@ await_release(int64_t since)
 		   &(struct timespec){ until / 1000, until % 1000 * 1000000 }) == 0;
 }
 
-/* Close calls stand in a queue, so that a release wakes one of them and not a thousand. */
+/*
+ * Close calls stand in a queue, so that a release wakes a few of them and not a thousand. Each team has its
+ * own, as the outcome that one waits for may be a start of many minutes.
+ */
 static int
 take(struct claim *c, const char *id, bool running, struct sbx_error *e)
 {
-	static pthread_mutex_t queue = PTHREAD_MUTEX_INITIALIZER;
 	int64_t since = sbx_now();
 
 	pthread_mutex_lock(&lock);
@@ -249,12 +252,15 @@ take(struct claim *c, const char *id, bool running, struct sbx_error *e)
 	int verdict = try_to_take(c, id, running, e);
 	pthread_mutex_unlock(&lock);
 	if (verdict == 0) {
-		pthread_mutex_lock(&queue);
+		char team[SBX_NAME_SIZE];
+		AUTOTURN struct turn turn = { 0 };
+
+		strlcpy(team, c->team, sizeof(team));
+		turn_await(&turn, team);
 		pthread_mutex_lock(&lock);
 		while ((verdict = try_to_take(c, id, running, e)) == 0 && await_release(since))
 			continue;
 		pthread_mutex_unlock(&lock);
-		pthread_mutex_unlock(&queue);
 	}
 	return verdict == 1 ? 0 : -1;
 }
@@ -269,7 +275,7 @@ claim_release(struct claim *c)
 		if (*at == c) {
 			*at = c->next;
 			last_release = sbx_now();
-			pthread_cond_signal(&released);
+			pthread_cond_broadcast(&released);
 			break;
 		}
 	}

@@ -232,14 +232,20 @@ copy_and_import(json_object *job, const char *id, struct sbx_error *e)
 	return status == 0 ? 0 : sbx_refuse(e, SBX_INTERNAL, "the import ended with status %d", status);
 }
 
-/* Only skopeo runs there, so the provider is always the one that has the host's programs. */
+/*
+ * Only skopeo runs there, so the provider is always the one that has the host's programs. That may be weaker
+ * than the operator allows a client, so the sandbox has a name that hides it from them all.
+ */
 int
 fetch_base(json_object *job, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *spec = sbx_spec_new();
 	json_object *own = sbx_json_get(job, "spec");
 	struct sbx_error ignored;
+	char name[SBX_NAME_SIZE];
 
+	sbx_catalog_new_store_name(name);
+	sbx_json_set_str(spec, "name", name);
 	sbx_json_set_str(spec, "provider", "ns");
 	sbx_json_set_str(spec, "image", "host");
 	sbx_json_copy(spec, own, "policy");

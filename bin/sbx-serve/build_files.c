@@ -86,8 +86,7 @@ offer_upload(struct exchange *x)
 	if (uploads == -1)
 		return -1;
 	sbx_buf_printf(&url, "%s://%s" UPLOAD_PATH "%s/%s?expires=%s&signature=%s",
-	    config.certificate.data != NULL || config.behind_proxy ? "https" : "http", host, x->team, hash,
-	    expires, signature);
+	    config.secure ? "https" : "http", host, x->team, hash, expires, signature);
 	/* Its new time keeps it until the build has started. */
 	return reply_json(x, MHD_HTTP_CREATED,
 	    SBX_OBJECT(SBX_BOOL("present", utimensat(uploads, hash, NULL, 0) == 0),

@@ -156,24 +156,26 @@ spec_of(const char *team, json_object *build, struct sbx_error *e)
 }
 
 /* A build that has died counts until its template is next looked at, or it would have run out of time. */
+static void
+count_unfinished(json_object *record, void *count)
+{
+	json_object *builds = sbx_json_get(record, "builds");
+
+	for (size_t i = 0; i < sbx_json_length(builds); i++) {
+		json_object *build = json_object_array_get_idx(builds, i);
+
+		*(int64_t *)count += sbx_json_is(build, "status", "building") &&
+		    sbx_wall_clock() - sbx_json_int(build, "started_ms", 0) < BUILD_MS;
+	}
+}
+
 static int
 check_room(struct exchange *x, json_object *spec)
 {
-	SBX_AUTOPUT json_object *records = built_list(x->team, &x->e);
 	int64_t unfinished = 0;
 
-	if (records == NULL)
+	if (built_each(x->team, count_unfinished, &unfinished, &x->e) == -1)
 		return -1;
-	for (size_t i = 0; i < sbx_json_length(records); i++) {
-		json_object *builds = sbx_json_get(json_object_array_get_idx(records, i), "builds");
-
-		for (size_t k = 0; k < sbx_json_length(builds); k++) {
-			json_object *build = json_object_array_get_idx(builds, k);
-
-			unfinished += sbx_json_is(build, "status", "building") &&
-			    sbx_wall_clock() - sbx_json_int(build, "started_ms", 0) < BUILD_MS;
-		}
-	}
 	if (unfinished >= MAX_UNFINISHED)
 		return refuse(x, MHD_HTTP_TOO_MANY_REQUESTS,
 		    "you have reached the maximum number of concurrent template builds (%d)", MAX_UNFINISHED);

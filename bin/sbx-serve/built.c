@@ -93,10 +93,10 @@ built_peek(const char *team, const char *alias, struct sbx_error *e)
 	return record;
 }
 
-json_object *
-built_list(const char *team, struct sbx_error *e)
+int
+built_each(const char *team, sbx_catalog_visitor *visit, void *arg, struct sbx_error *e)
 {
-	return sbx_catalog_list((struct sbx_catalog){ team, KIND }, e);
+	return sbx_catalog_each((struct sbx_catalog){ team, KIND }, visit, arg, e);
 }
 
 json_object *

@@ -23,7 +23,8 @@ int tag_parse(const char *text, char tag[TAG_SIZE], struct sbx_error *e);
 
 /* Takes an alias or an id. Without a lock, a build that has died may still count as building. */
 json_object *built_peek(const char *team, const char *alias, struct sbx_error *e);
-json_object *built_list(const char *team, struct sbx_error *e);
+/* Together, a team's records can be too large to have in memory. */
+int built_each(const char *team, sbx_catalog_visitor *visit, void *arg, struct sbx_error *e);
 /* These return a part of record, or NULL. The second takes a tag or a build's id. */
 json_object *built_build(json_object *record, const char *id);
 json_object *built_tagged(json_object *record, const char *tag);

@@ -2,7 +2,6 @@
  * New sandboxes. A tool starts each with a short life, no network and every guard on, and one request to its
  * keeper then makes it the client's. If we die in between, it ends by itself.
  */
-#include <pthread.h>
 #include <string.h>
 
 #include "admission.h"
@@ -14,6 +13,7 @@
 #include "client/connect.h"
 #include "settings.h"
 #include "spec/spec.h"
+#include "turn.h"
 #include "vault.h"
 #include "wire/message.h"
 
@@ -76,19 +76,18 @@ launch(struct exchange *x, struct template *t, json_object *spec, json_object *r
 static json_object *
 launch_once(struct exchange *x, const char *key, struct template *t, json_object *spec, json_object *request)
 {
-	static pthread_mutex_t turns[256] = { [0 ... 255] = PTHREAD_MUTEX_INITIALIZER };
 	json_object *earlier = NULL, *access = NULL;
 	char hash[SBX_HASH_SIZE], digest[SBX_HASH_SIZE];
-	SBX_AUTOBUF struct sbx_buf whole = { 0 };
+	SBX_AUTOBUF struct sbx_buf whole = { 0 }, queue = { 0 };
+	AUTOTURN struct turn turn = { 0 };
 
 	sbx_token_hash(key, hash);
 	sbx_buf_printf(&whole, "%s\n%s\n%s", key, x->route, sbx_json_text(x->json, NULL));
 	sbx_token_hash(whole.data, digest);
 	sbx_json_set_str(settings_of(request), "request", digest);
 	sbx_json_set_str(settings_of(request), "idempotency", hash);
-
-	pthread_mutex_t *turn = &turns[strtol((char[]){ hash[0], hash[1], '\0' }, NULL, 16)];
-	pthread_mutex_lock(turn);
+	sbx_buf_printf(&queue, "%s %s", x->team, hash);
+	turn_await(&turn, queue.data);
 
 	SBX_AUTOPUT json_object *records = team_sandboxes(x);
 	for (size_t i = 0; i < sbx_json_length(records); i++)
@@ -98,7 +97,6 @@ launch_once(struct exchange *x, const char *key, struct template *t, json_object
 		sbx_error_set(&x->e, SBX_EXISTS, "this Idempotency-Key was used for a different request");
 	else if (records != NULL)
 		access = earlier != NULL ? describe_access(earlier, &x->e) : launch(x, t, spec, request);
-	pthread_mutex_unlock(turn);
 	return access;
 }
 

@@ -24,14 +24,6 @@ enum {
 	RETRY_US = 50000
 };
 
-bool
-is_porter(json_object *record)
-{
-	const char *name = sbx_json_str(record, "name");
-
-	return name != NULL && sbx_catalog_is_store_name(name);
-}
-
 /* The store locks the volume's directory, and leaves this file to us. */
 static int
 lock_volume(const char *volume, int operation, struct sbx_error *e)

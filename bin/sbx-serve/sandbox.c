@@ -7,7 +7,6 @@
 #include "client/connect.h"
 #include "client/fs.h"
 #include "record/record.h"
-#include "volumes.h"
 #include "wire/message.h"
 
 /* Parsed JSON can be hundreds of times its size, and this process serves everyone. */
@@ -15,12 +14,21 @@
 
 enum { MAX_REPLY = 16 << 10, MAX_OBJECT = 128 << 10 };
 
+/* A volume's porter, or the sandbox that fetches a build's base. */
+static bool
+is_gateways_own(json_object *record)
+{
+	const char *name = sbx_json_str(record, "name");
+
+	return name != NULL && sbx_catalog_is_store_name(name);
+}
+
 json_object *
 sandbox_load(const char *id, struct sbx_error *e)
 {
 	SBX_AUTOPUT json_object *record = sbx_sandbox_describe(id, e);
 
-	if (!is_porter(record) &&
+	if (!is_gateways_own(record) &&
 	    (sbx_json_is(record, "state", "running") || sbx_json_is(record, "state", "paused")))
 		return json_object_get(record);
 	if (record != NULL)

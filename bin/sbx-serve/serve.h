@@ -183,7 +183,7 @@ struct secrets {
 int secrets_of(const char *id, struct secrets *s, struct sbx_error *e);
 
 /* sandbox.c: records, keepers and agents. */
-/* Only a running or paused one is found. */
+/* Only a running or paused one is found, and none that the gateway runs for itself. */
 json_object *sandbox_load(const char *id, struct sbx_error *e);
 /* Returns an array of all those of the request's team. */
 json_object *team_sandboxes(struct exchange *x);

@@ -155,6 +155,18 @@ run_fc_snap(struct exchange *x, char *const argv[])
 	return record != NULL ? 0 : -1;
 }
 
+/* No call could remove the entry of a first save that has failed. Another save may have filled it since. */
+static void
+forget_unsaved(const char *team, const struct id *id, int lock)
+{
+	char name[SBX_NAME_SIZE];
+	struct sbx_error ignored;
+
+	if (!id->plain && sbx_lock(lock, LOCK_EX, &ignored) == 0 &&
+	    snapshot_find(team, id->text, name, &ignored) == 0 && name[0] == '\0')
+		sbx_catalog_remove((struct sbx_catalog){ team, KIND }, id->text, &ignored);
+}
+
 int
 save_snapshot(struct exchange *x)
 {
@@ -178,10 +190,13 @@ save_snapshot(struct exchange *x)
 	if (claim_disk(&claim, x->team, most.of[SBX_DISK] + (has_memory ? most.of[SBX_MEMORY] : 0), &x->e) ==
 		-1 ||
 	    lock_saves(x->team, &id, LOCK_SH, &lock, &x->e) == -1 ||
-	    provide_name(x->team, &id, name, &x->e) == -1 ||
-	    run_fc_snap(x, (char *[]){ "fc-snap", "save", "-s", x->id, name, NULL }) == -1)
+	    provide_name(x->team, &id, name, &x->e) == -1)
 		return -1;
-	return reply_json(x, MHD_HTTP_CREATED, describe(id.text));
+	if (run_fc_snap(x, (char *[]){ "fc-snap", "save", "-s", x->id, name, NULL }) == 0)
+		return reply_json(x, MHD_HTTP_CREATED, describe(id.text));
+	claim_release(&claim);
+	forget_unsaved(x->team, &id, lock);
+	return -1;
 }
 
 static int

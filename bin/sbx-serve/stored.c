@@ -17,29 +17,27 @@ snapshot_bytes(const char *name)
 	return sbx_json_int(snapshot, "bytes", 0);
 }
 
-static int64_t
-of_snapshot(json_object *entry)
+static void
+add_snapshot(json_object *entry, void *bytes)
 {
-	return snapshot_bytes(sbx_json_str(entry, "store"));
+	*(int64_t *)bytes += snapshot_bytes(sbx_json_str(entry, "store"));
 }
 
-static int64_t
-of_template(json_object *entry)
+static void
+add_template(json_object *entry, void *bytes)
 {
 	json_object *builds = sbx_json_get(entry, "builds");
-	int64_t bytes = 0;
 
 	for (size_t i = 0; i < sbx_json_length(builds); i++) {
 		json_object *build = json_object_array_get_idx(builds, i);
 
-		bytes += sbx_json_int(build, "added_bytes", 0) +
+		*(int64_t *)bytes += sbx_json_int(build, "added_bytes", 0) +
 		    (sbx_json_bool(build, "saved") ? snapshot_bytes(sbx_json_str(build, "image")) : 0);
 	}
-	return bytes;
 }
 
-static int64_t
-of_volume(json_object *entry)
+static void
+add_volume(json_object *entry, void *bytes)
 {
 	const char *id = sbx_json_str(entry, "id");
 	char name[SBX_NAME_SIZE];
@@ -48,18 +46,7 @@ of_volume(json_object *entry)
 	    sbx_volume_describe(name, false, &absent) :
 	    NULL;
 
-	return sbx_json_int(volume, "size", 0);
-}
-
-/* Takes over entries, which is NULL after a failure. */
-static int
-add_each(json_object *entries, int64_t (*size)(json_object *), int64_t *bytes)
-{
-	SBX_AUTOPUT json_object *owned = entries;
-
-	for (size_t i = 0; i < sbx_json_length(entries); i++)
-		*bytes += size(json_object_array_get_idx(entries, i));
-	return entries != NULL ? 0 : -1;
+	*(int64_t *)bytes += sbx_json_int(volume, "size", 0);
 }
 
 /* The first team's snapshots have their plain names in the store. */
@@ -73,9 +60,8 @@ add_stored(const char *team, int64_t *bytes, struct sbx_error *e)
 	for (size_t i = 0; i < names.len; i++)
 		if (!sbx_catalog_is_store_name(names.items[i]))
 			*bytes += snapshot_bytes(names.items[i]);
-	if (add_each(sbx_catalog_list((struct sbx_catalog){ team, "snapshots" }, e), of_snapshot, bytes) ==
-		-1 ||
-	    add_each(sbx_catalog_list((struct sbx_catalog){ team, "volumes" }, e), of_volume, bytes) == -1)
+	if (sbx_catalog_each((struct sbx_catalog){ team, "snapshots" }, add_snapshot, bytes, e) == -1 ||
+	    sbx_catalog_each((struct sbx_catalog){ team, "volumes" }, add_volume, bytes, e) == -1)
 		return -1;
-	return add_each(built_list(team, e), of_template, bytes);
+	return built_each(team, add_template, bytes, e);
 }

@@ -107,19 +107,27 @@ reply_page(struct exchange *x, json_object *body, const char *next)
 	return 0;
 }
 
+static void
+add_id(json_object *record, void *ids)
+{
+	sbx_list_add(ids, sbx_json_str(record, "name"));
+}
+
 /* The older route has no pages. */
 static int
 list_templates(struct exchange *x)
 {
 	const char *cursor = sbx_json_str(x->query, "nextToken"), *last = NULL;
-	SBX_AUTOPUT json_object *records = NULL, *page = sbx_json_array();
+	SBX_AUTOPUT json_object *page = sbx_json_array();
+	SBX_AUTOLIST struct sbx_list ids = { 0 };
 	int64_t limit;
 
 	if (read_page(x, " teamID limit nextToken ", &limit) == -1 ||
-	    (records = built_list(x->team, &x->e)) == NULL)
+	    built_each(x->team, add_id, &ids, &x->e) == -1)
 		return -1;
-	for (size_t i = 0; i < sbx_json_length(records); i++) {
-		const char *id = sbx_json_str(json_object_array_get_idx(records, i), "id");
+	sbx_list_sort(&ids);
+	for (size_t i = 0; i < ids.len; i++) {
+		const char *id = ids.items[i];
 		SBX_AUTOBUILT struct built b = NO_BUILT;
 
 		if (cursor != NULL && strcmp(id, cursor) <= 0)
@@ -275,19 +283,32 @@ read_tags(struct exchange *x, const char *first)
 	return sbx_json_words_of(&tags);
 }
 
+static void
+add_to_set(json_object *set, json_object *words)
+{
+	for (size_t i = 0; i < sbx_json_length(words); i++)
+		sbx_json_set_bool(set, sbx_json_as_str(json_object_array_get_idx(words, i)), true);
+}
+
+/* Those that unfinished builds are to get count too. */
 int
 check_tag_count(json_object *record, json_object *tags, struct sbx_error *e)
 {
-	json_object *all = sbx_json_get(record, "tags");
-	int count = json_object_object_length(all), before = count;
+	SBX_AUTOPUT json_object *all = sbx_json_object();
+	json_object *builds = sbx_json_get(record, "builds");
 
-	for (size_t i = 0; i < sbx_json_length(tags); i++) {
-		const char *tag = sbx_json_as_str(json_object_array_get_idx(tags, i));
-
-		if (built_build(record, tag) != NULL)
+	for (size_t i = 0; i < sbx_json_length(tags); i++)
+		if (built_build(record, sbx_json_as_str(json_object_array_get_idx(tags, i))) != NULL)
 			return sbx_refuse(e, SBX_INVALID, "a build's id cannot be a tag");
-		count += sbx_json_get(all, tag) == NULL;
-	}
+	sbx_json_merge(all, sbx_json_get(record, "tags"));
+	for (size_t i = 0; i < sbx_json_length(builds); i++)
+		if (sbx_json_get(json_object_array_get_idx(builds, i), "finished_ms") == NULL)
+			add_to_set(all, sbx_json_get(json_object_array_get_idx(builds, i), "tags"));
+
+	int before = json_object_object_length(all);
+	add_to_set(all, tags);
+
+	int count = json_object_object_length(all);
 	if (count > MAX_TAGS && count > before)
 		return sbx_refuse(e, SBX_INVALID, "a template can have %d tags", MAX_TAGS);
 	return 0;

@@ -27,7 +27,6 @@ int porter_call(struct exchange *x, const char *volume, struct porter *p);
 void porter_keep(struct exchange *x, struct porter *p);
 /* Stops it, unless a request is using it. */
 void porter_dismiss(const char *volume);
-bool is_porter(json_object *record);
 
 /* content.c */
 extern const struct route content_routes[];

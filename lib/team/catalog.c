@@ -87,25 +87,40 @@ by_name(const void *a, const void *b)
 	    sbx_json_str(*(json_object *const *)b, "name"));
 }
 
-json_object *
-sbx_catalog_list(struct sbx_catalog c, struct sbx_error *e)
+int
+sbx_catalog_each(struct sbx_catalog c, sbx_catalog_visitor *visit, void *arg, struct sbx_error *e)
 {
 	SBX_AUTOCLOSE int dir = open_catalog(c, e);
 	SBX_AUTOLIST struct sbx_list files = { 0 };
-	SBX_AUTOPUT json_object *records = sbx_json_array();
 
 	if (dir == -1 || sbx_list_dir(dir, ".", &files, e) == -1)
-		return NULL;
+		return -1;
 	for (size_t i = 0; i < files.len; i++) {
 		if (files.items[i][0] == '.')
 			continue;
 
 		SBX_AUTOPUT json_object *record = sbx_stored_load(dir, files.items[i], c.kind, e);
 		if (record == NULL && e->code != SBX_NOT_FOUND)
-			return NULL;
+			return -1;
 		if (sbx_json_str(record, "name") != NULL)
-			sbx_json_append(records, json_object_get(record));
+			visit(record, arg);
 	}
+	return 0;
+}
+
+static void
+keep(json_object *record, void *records)
+{
+	sbx_json_append(records, json_object_get(record));
+}
+
+json_object *
+sbx_catalog_list(struct sbx_catalog c, struct sbx_error *e)
+{
+	SBX_AUTOPUT json_object *records = sbx_json_array();
+
+	if (sbx_catalog_each(c, keep, records, e) == -1)
+		return NULL;
 	json_object_array_sort(records, by_name);
 	return json_object_get(records);
 }

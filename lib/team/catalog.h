@@ -20,6 +20,9 @@ json_object *sbx_catalog_get(struct sbx_catalog c, const char *name, struct sbx_
 int sbx_catalog_put(struct sbx_catalog c, const char *name, json_object *record, bool replace,
     struct sbx_error *e);
 int sbx_catalog_remove(struct sbx_catalog c, const char *name, struct sbx_error *e);
+typedef void sbx_catalog_visitor(json_object *record, void *arg);
+/* Lends each record to visit, one at a time and in no order. */
+int sbx_catalog_each(struct sbx_catalog c, sbx_catalog_visitor *visit, void *arg, struct sbx_error *e);
 /* Returns an array of the records, in the order of their names. */
 json_object *sbx_catalog_list(struct sbx_catalog c, struct sbx_error *e);
 /* For a change that takes several of those steps. Closing the result ends the lock. */

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -68,6 +69,26 @@ def test_running_sandboxes_are_limited_however_they_come_to_run(gateway, team):
     assert ask(client).status == 429
     tool("sbx-key", "quota", made["team"], "--sandboxes", "unlimited")
     assert ask(client).status == 201
+
+
+def test_a_slow_start_holds_up_no_other_team(gateway, team):
+    slow, other = (gateway.with_key(team("--sandboxes", n)["key"]) for n in "12")
+    tool("sbx-build", "slow", "-f", "-", stdin='FROM default\nLABEL sbx.ready="false"')
+    same = {"Idempotency-Key": "same"}
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(slow.api, "POST", "/v2/sandboxes", {"templateID": "slow"}, **same)
+        children = "pgrep", "-P", str(gateway.process.pid), "-f", "sbx-boot.*--ttl"
+        starting = int(eventually(lambda: tool(*children, check=False).stdout))
+        try:
+            second = pool.submit(ask, slow)
+            time.sleep(0.3)
+            assert at_once(lambda _: ask(other), range(6)) == [201] * 2 + [429] * 4 and not second.done()
+            assert other.api("POST", "/v2/sandboxes", {"templateID": "base"}, **same).status == 429
+            assert not first.done()
+        finally:
+            os.kill(starting, signal.SIGTERM)
+        assert first.result().status != 201 and second.result().status == 201
+    tool("sbx-image", "remove", "slow")
 
 
 def test_pauses_and_resumes_at_once_keep_to_their_quotas(gateway, team):

@@ -8,6 +8,7 @@ import io
 import json
 import os
 import random
+import resource
 import shlex
 import shutil
 import signal
@@ -20,7 +21,7 @@ from urllib.parse import urlsplit
 import e2b
 import pytest
 from e2b import Sandbox, Template
-from gateway import IS_VM, eventually, import_small_image, make_certificate, tool
+from gateway import IS_VM, eventually, import_small_image, make_certificate, peak_mib, tool
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -379,10 +380,13 @@ def registry(tmp_path):
     tool("sh", "-c", 'sbx-image export base | tar -C "$0" -x', layout)
     top = json.loads((layout / "index.json").read_text())["manifests"][0]
     state = SimpleNamespace(heard=[], away=None, certificate=tmp_path / "certificate")
+    state.gate = threading.Lock()
 
     class Registry(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             state.heard.append(self.path)
+            with state.gate:
+                pass
             code, headers, body = 200, {"Content-Type": top["mediaType"]}, b""
             if self.headers["Authorization"] != "Basic " + base64.b64encode(b"me:open-sesame").decode():
                 code, headers = 401, {"WWW-Authenticate": 'Basic realm="test"'}
@@ -435,6 +439,56 @@ def test_a_registry_is_judged_like_any_host_and_its_password_is_not_kept(
         build(Template().from_image(f"{registry.host}/app:v1"), "app", api_key=other_key)
     secrets = "-e", "open-sesame", "-e", base64.b64encode(b"me:open-sesame").decode()
     assert not tool("grep", "-rlsF", "-D", "skip", *secrets, home, gateway.log, check=False).stdout
+
+
+@pytest.mark.skipif(not shutil.which("skopeo"), reason="skopeo is not installed")
+def test_no_client_reaches_the_sandbox_that_fetches_a_base(serve, registry, other_key):
+    client = serve("--ca", registry.certificate, "--allow-private", "10.77.0.3/32").with_key(other_key)
+    with registry.gate:
+        _, path = start(client, "app", fromImage=f"{registry.host}/app")
+        eventually(lambda: registry.heard)
+        (fetcher,) = tool("sbx-ls", "--state", "running", "-o", "id").split()
+        for verb in "connect", "fork", "snapshots":
+            assert client.api("POST", f"/sandboxes/{fetcher}/{verb}", {"timeout": 60}).status == 404
+        assert client.api("GET", "/sandboxes").json == [] and not tool("fc-snap", "list", "-o", "name")
+    eventually(lambda: status(client, path)["status"] == "error")
+
+
+def test_the_tags_of_unfinished_builds_count(gateway):
+    def ask(*tags):
+        return gateway.api("POST", "/v3/templates", {"name": "app", "tags": tags})
+
+    assert ask(*map(str, range(100))).status == ask("7").status == 202
+    assert "can have 100 tags" in ask("more").json["message"]
+    assert len(gateway.api("GET", "/templates/app/builds").json) == 2
+
+
+def test_a_teams_templates_are_not_in_memory_all_at_once(serve, team, home):
+    made = team("--disk", "100G")
+    client = serve().with_key(made["key"])
+    client.api("POST", "/v3/templates", {"name": "full", "tags": list(map(str, range(100)))})
+    (file,) = home.glob(f"teams/{made['team']}/templates/*")
+    record = json.loads(file.read_text())
+    file.write_text(json.dumps({**record, "builds": record["builds"] * 300}))
+    for number in range(40):
+        os.link(file, file.with_name(str(number)))
+    before = peak_mib(client)
+    assert client.api("GET", "/v2/templates?limit=1").status == 200 and client.create()
+    assert start(client, "app", fromImage="/")[0].status == 400
+    assert peak_mib(client) - before < 32
+
+
+def test_a_snapshot_that_fails_leaves_no_entry_and_spares_an_earlier_one(gateway, other_key, home):
+    client = gateway.with_key(other_key)
+    box = client.create()["sandboxID"]
+    path = f"/sandboxes/{box}/snapshots"
+    assert client.api("POST", path, {"name": "kept"}).status == 201
+    # That is room for an entry, and not for a snapshot.
+    resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (128, 128))
+    for name in "kept", "new":
+        assert client.api("POST", path, {"name": name}).status >= 400
+    assert len(list(home.glob("teams/other/snapshots/*"))) == 1
+    assert [each["snapshotID"] for each in client.api("GET", "/snapshots").json] == ["kept"]
 
 
 def test_a_build_is_admitted_like_a_sandbox_of_its_team_and_its_result_takes_disk(serve, team):
