@@ -93,3 +93,17 @@ agrees() {
 	sbx-fs put -s "$id" "$BUILD/tests/rename" rename
 	agrees 'rename flags' test "$(inside 'touch a b; ./rename exchange a b; ./rename noreplace a c' | xargs)" = 'ok ok'
 }
+
+@test "what stays in a renamed directory of the image is as the table says" {
+	boot
+	sbx-fs put -s "$id" "$BUILD/tests/rename" /tmp/rename
+	inside 'mkdir -p src top/place; touch src/f'
+	sbx-image commit -s "$id" renamed
+	sbx-ctl stop -s "$id"
+	mkdir tree
+	boot -i renamed --mount tree:/workspace/top/place:ro
+	agrees 'held renames' test "$(inside 'cd src; /tmp/rename plain /workspace/src /workspace/lib; ls' | xargs)" = 'ok f'
+	# Without FUSE that mount would be a view of a copy, which stays where it is.
+	[ "$(inside 'grep -c "/place .* overlay " /proc/self/mountinfo; true')" = 0 ] || is_vm || return 0
+	agrees 'moved mounts' test "$(inside '/tmp/rename plain top moved')" = ok
+}
