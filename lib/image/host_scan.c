@@ -48,15 +48,13 @@ may(int dir, const char *name, int how)
 	return faccessat(dir, name, how, AT_EACCESS | AT_SYMLINK_NOFOLLOW) == 0;
 }
 
+/* A directory that can be entered and not listed counts, since there is no telling what it holds. */
 static bool
 is_private(int dir, const char *name, const struct stat *st)
 {
-	if (S_ISLNK(st->st_mode))
-		return false;
-	if (!(st->st_mode & S_IROTH) && (st->st_uid == geteuid() || may(dir, name, R_OK)))
-		return true;
-	return S_ISDIR(st->st_mode) && !(st->st_mode & S_IXOTH) &&
-	    (st->st_uid == geteuid() || may(dir, name, X_OK));
+	return !S_ISLNK(st->st_mode) && !sbx_host_is_public(st) &&
+	    (st->st_uid == geteuid() || may(dir, name, R_OK) ||
+		(S_ISDIR(st->st_mode) && may(dir, name, X_OK)));
 }
 
 /* What others cannot read counts too, since a new owner or group would leave no trace in its directory. */

@@ -183,6 +183,19 @@ PRY='cd /usr/share/app/deep
 	done
 }
 
+@test "a public file is reached by its name in a directory that cannot be listed" {
+	make_host
+	plant_all before
+	echo public >"$world/usr/share/app/deep/before/unlisted/open"
+	plant usr/share/app/deep/before/unlisted/key 600 61235
+	for caller in root:ns separate:ns shared:ns; do
+		run -0 fresh 'cd /usr/share/app/deep/before/unlisted; exec 2>&1; cat key open; ls; cat open'
+		[[ $output == *'Permission denied'*public*'Permission denied'*public && $output != *SECRET* ]]
+	done
+	caller=bare:ns
+	[ "$(fresh 'cat /usr/share/app/deep/before/unlisted/key; echo read')" = read ]
+}
+
 @test "a private file of /usr that root hands to the caller is hidden from the next start" {
 	make_host
 	caller=bare:ns

@@ -118,7 +118,8 @@ serve_lookup(struct server *s, uint32_t dir)
 			answer(s, e.errnum, NULL, 0);
 			return;
 		}
-		if ((node = sbx_tree_find(s->tree, dir, s->request.name)) != 0)
+		if ((node = sbx_tree_find(s->tree, dir, s->request.name)) != 0 ||
+		    (node = sbx_tree_find_unlisted(s->tree, dir, s->request.name)) != 0)
 			refresh(s, node);
 	}
 

@@ -386,6 +386,25 @@ sbx_tree_list(struct sbx_tree *t, uint32_t dir, struct sbx_error *e)
 	return 0;
 }
 
+uint32_t
+sbx_tree_find_unlisted(struct sbx_tree *t, uint32_t dir, const char *name)
+{
+	SBX_AUTOBUF struct sbx_buf path = { 0 };
+	struct sbx_error ignored;
+	struct stat own, st;
+	SBX_AUTOCLOSE int fd = t->system.len > 0 ? sbx_tree_open_node(t, dir, SBX_O_PATH, &own, &ignored) :
+						   -1;
+
+	if (fd == -1 || (own.st_mode & (S_IROTH | S_IXOTH)) != S_IXOTH)
+		return 0;
+	add_path(t, dir, &path);
+	sbx_buf_printf(&path, "/%s", name);
+	if (judge(t, fd, own.st_dev, name, &path, &st, &ignored) != 1 ||
+	    add_child(t, dir, fd, name, &st, &ignored) == -1)
+		return 0;
+	return sbx_tree_find(t, dir, name);
+}
+
 struct timespec
 sbx_node_time(const struct sbx_base_entry *entry)
 {

@@ -1,7 +1,7 @@
 /*
  * What a mount shows of a host directory. A name gets here only from a listing of the host's, and through the
  * filter. So no name from a sandbox reaches the host's file system, where another spelling might find a
- * hidden file.
+ * hidden file. The host image's directories hide nothing by name, and are the one exception.
  */
 #pragma once
 
@@ -64,5 +64,8 @@ void sbx_tree_keep(struct sbx_tree *t, uint32_t node, int fd);
 
 /* A child of a listed directory, or 0. */
 uint32_t sbx_tree_find(struct sbx_tree *t, uint32_t dir, const char *name);
+/* The same in a directory of the system that others may enter and not list, as with mode 711. May move
+ * t->nodes. */
+uint32_t sbx_tree_find_unlisted(struct sbx_tree *t, uint32_t dir, const char *name);
 /* When it was last modified. */
 struct timespec sbx_node_time(const struct sbx_base_entry *entry);
