@@ -115,7 +115,7 @@ ends() { jq -r --arg id "$id" 'select(.id == $id and .event == "end") | .reason'
 		inside 'seq 1000000 >notes; sync'
 		fill_home
 		kill_guest
-		fails_with 'is paused' sbx-exec -s "$id" -n -- true
+		eventually fails_with 'is paused' sbx-exec -s "$id" -n -- true
 		fails_with 'cannot be stored yet' sbx-ctl resume "$id"
 		empty_home
 		fails_with 'resume it again' sbx-ctl resume "$id"
