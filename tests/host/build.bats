@@ -310,6 +310,9 @@ fails() {
 }
 
 @test "the recipes of examples/images build, on a base whose apt only notes what it is asked" {
+	boot
+	need_separate_accounts
+	sbx-ctl stop -s "$id"
 	shell_layer debian.tar 'd etc' 'f etc/passwd "text=root:x:0:0::/:/bin/sh\nuser:x:1000:1000::/:/bin/sh\n"' \
 		'f bin/apt-get mode=755 "text=#!/bin/sh\necho $* >>/asked"' 'f bin/useradd mode=755 text=#!/bin/sh' \
 		'f bin/install mode=755 text=#!/bin/sh' 'f bin/usermod mode=755 text=#!/bin/sh' 'f bin/pip mode=755 text=#!/bin/sh' \
