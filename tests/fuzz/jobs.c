@@ -84,7 +84,7 @@ describe_sandbox(struct bytes in)
 	REQUIRE(sbx_json_get(record, "token_hash") == NULL);
 	check_printable(detail = describe_detail(record));
 	sbx_json_append(all, json_object_get(record));
-	REQUIRE(OK(sbx_metrics_format(all, &text, &e)));
+	REQUIRE(OK(sbx_metrics_format(all, NULL, &text, &e)));
 }
 
 TARGET("jobs", NULL, { 'j', plan_job }, { 'r', open_results }, { 'q', read_queue }, { 's', apply_settings },
