@@ -32,8 +32,9 @@ WARNINGS += -Wno-missing-field-initializers
 SANITIZERS = -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-coverage=stack-depth,indirect-calls \
 	-fno-sanitize-recover=all -fno-omit-frame-pointer -fno-delete-null-pointer-checks -D__SANITIZE_ADDRESS__
 endif
+# Nothing unwinds the stack at run time, and with -g a debugger has its own tables.
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) $(HARDENING) -fPIE -ffunction-sections -fdata-sections \
-	-U_FORTIFY_SOURCE $(if $(SANITIZE),$(SANITIZERS),-D_FORTIFY_SOURCE=2) $(CFLAGS)
+	-U_FORTIFY_SOURCE $(if $(SANITIZE),$(SANITIZERS),-D_FORTIFY_SOURCE=2 -fno-asynchronous-unwind-tables) $(CFLAGS)
 LINK = $(CC) $(CFLAGS) $(if $(SANITIZE),$(SANITIZERS)) -Wl,-z,relro,-z,now,--gc-sections $(LDFLAGS)
 
 # The C library precedes libbsd for its arc4random, which asks the kernel each time. That of libbsd

@@ -18,11 +18,14 @@ enum { LEAST_RENEWAL_MS = 300000 };
  * Each secret has at least 128 random bits, so a right one always gets in, whatever else has come from its
  * address. The rate only tells a peer that keeps failing to slow down.
  */
-static struct sbx_throttle failures = { .burst = 100, .interval_ms = 100 };
+static struct sbx_throttle failures;
 
 void
 access_start(void)
 {
+	/* With an initializer, its whole table would be in the program's file. */
+	failures.burst = 100;
+	failures.interval_ms = 100;
 	arc4random_buf(&failures.key, sizeof(failures.key));
 }
 
