@@ -143,7 +143,7 @@ consider(struct reading *r, const char *line, size_t len, json_object *entries)
 		json_object_array_del_idx(entries, 0, 1);
 }
 
-json_object *
+static json_object *
 build_log_read(struct exchange *x, json_object *build)
 {
 	SBX_AUTOPUT json_object *entries = sbx_json_array();
@@ -173,14 +173,19 @@ build_log_read(struct exchange *x, json_object *build)
 	return reversed;
 }
 
+json_object *
+open_build_log(struct exchange *x, struct built *b, json_object **build)
+{
+	*build = open_build(x, b);
+	sbx_closep(&b->lock);
+	return *build != NULL ? build_log_read(x, *build) : NULL;
+}
+
 int
 get_build_logs(struct exchange *x)
 {
 	SBX_AUTOBUILT struct built b = NO_BUILT;
-	json_object *build = open_build(x, &b);
+	json_object *build, *entries = open_build_log(x, &b, &build);
 
-	sbx_closep(&b.lock);
-
-	json_object *entries = build != NULL ? build_log_read(x, build) : NULL;
 	return entries != NULL ? reply_json(x, MHD_HTTP_OK, SBX_OBJECT({ "logs", entries })) : -1;
 }

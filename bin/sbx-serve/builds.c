@@ -271,11 +271,8 @@ int
 get_build_status(struct exchange *x)
 {
 	SBX_AUTOBUILT struct built b = NO_BUILT;
-	json_object *build = open_build(x, &b);
+	json_object *build, *entries = open_build_log(x, &b, &build);
 
-	sbx_closep(&b.lock);
-
-	json_object *entries = build != NULL ? build_log_read(x, build) : NULL;
 	if (entries == NULL)
 		return -1;
 

@@ -55,8 +55,8 @@ struct build_log {
 void build_log_add(struct build_log *log, const char *level, const char *text);
 /* Takes what sbx-build writes to stderr. A len of 0 is the end. */
 void build_log_feed(struct build_log *log, const char *data, size_t len);
-/* Returns the entries that the query asks for. */
-json_object *build_log_read(struct exchange *x, json_object *build);
+/* Opens the request's build, leaves b unlocked, and returns the entries that the query asks for. */
+json_object *open_build_log(struct exchange *x, struct built *b, json_object **build);
 handler get_build_logs;
 
 /* builder.c: sbx-serve with BUILD_OPTION or DROP_OPTION. */
